@@ -1,0 +1,20 @@
+//! The list of formats, and the choice between them.
+
+use tailsight_model::Recording;
+
+use crate::input::Input;
+use crate::{ReadError, ReadOptions, otlp};
+
+pub(crate) struct Format {
+    pub name: &'static str,
+    /// Given the start of the file, decompressed and without a byte-order mark.
+    pub recognises: fn(head: &[u8]) -> bool,
+    pub read: fn(&mut Input, &ReadOptions, &mut Recording) -> Result<(), ReadError>,
+}
+
+/// The first match wins, so looser formats come later.
+const FORMATS: &[&Format] = &[&otlp::JSON];
+
+pub(crate) fn recognise(head: &[u8]) -> Option<&'static Format> {
+    FORMATS.iter().copied().find(|format| (format.recognises)(head))
+}

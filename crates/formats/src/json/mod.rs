@@ -1,0 +1,14 @@
+//! JSON for files that are large, and sometimes broken.
+
+mod cursor;
+mod records;
+
+pub(crate) use cursor::{Cursor, Parsed, Scalar};
+pub(crate) use records::read_records;
+
+/// Whether `"key"` stands as an object's key somewhere in `text`.
+pub(crate) fn has_key(text: &[u8], key: &str) -> bool {
+    let quoted = format!("\"{key}\"");
+    memchr::memmem::find_iter(text, &quoted)
+        .any(|at| text[at + quoted.len()..].trim_ascii_start().starts_with(b":"))
+}

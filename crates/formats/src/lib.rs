@@ -1,0 +1,23 @@
+//! Turns files, folders and streams into one [`Recording`](tailsight_model::Recording).
+//!
+//! A *format* is an encoding, recognised by its content; each has one reader. A *dialect* is what
+//! one server means by its spans, and runs once everything is read.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod chunks;
+mod error;
+mod files;
+mod format;
+mod ids;
+mod input;
+mod json;
+mod load;
+mod otlp;
+mod parallel;
+mod sampling;
+mod timestamp;
+
+pub use error::ReadError;
+pub use load::{Progress, ReadOptions, load, load_bytes};
+pub use timestamp::parse_timestamp;

@@ -1,0 +1,158 @@
+//! Reads every input and joins the results.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use tailsight_model::time::Unit;
+use tailsight_model::{Recording, Repair, Source, SourceId};
+
+use crate::files::{self, File};
+use crate::input::{Input, Stream};
+use crate::parallel::map_in_order;
+use crate::{ReadError, format};
+
+/// Small enough to stay in a core's cache between reading and parsing.
+const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
+/// Files up to this size are read side by side; a larger one has all threads to itself.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// The unit of a request log's durations, where neither header nor cell gives one.
+    pub unit: Option<Unit>,
+    /// Tests lower it, to put a chunk's edge at every record.
+    pub chunk_bytes: usize,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        ReadOptions { unit: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
+    }
+}
+
+/// Told how much of the input, in bytes as stored, has been read.
+pub trait Progress: Sync {
+    /// `total` is `None` if an input is a pipe.
+    fn begin(&self, _total: Option<u64>) {}
+    fn advance(&self, _bytes: u64) {}
+}
+
+impl Progress for () {}
+
+/// Reads files, folders and `-`. A file that cannot be used is logged and passed over; that is an
+/// error only if it leaves nothing.
+pub fn load(
+    inputs: &[PathBuf],
+    options: &ReadOptions,
+    progress: &dyn Progress,
+) -> Result<Recording, ReadError> {
+    let files = files::list(inputs)?;
+    progress.begin(files.iter().map(|file| file.size).sum());
+    let read = |(idx, file): &(usize, &File), recording: &mut Recording| {
+        let stream =
+            open(file).map_err(|cause| ReadError::Io { file: file.name.clone(), cause })?;
+        let stream = Box::new(Counted { stream, progress });
+        read_stream(&file.name, SourceId(*idx as u32), stream, options, recording)
+    };
+
+    let mut recording = Recording::default();
+    let mut outcomes = Vec::new();
+    let is_small = |(_, file): &(usize, &File)| file.size.is_some_and(|n| n <= SMALL_FILE_BYTES);
+    let numbered: Vec<_> = files.iter().enumerate().collect();
+    for run in numbered.chunk_by(|a, b| is_small(a) && is_small(b)) {
+        if let [file] = run {
+            outcomes.push(read(file, &mut recording));
+            continue;
+        }
+        let read_apart = |file| {
+            let mut piece = Recording::default();
+            (read(file, &mut piece), piece)
+        };
+        map_in_order(run.iter(), read_apart, |(outcome, piece)| {
+            outcomes.push(outcome);
+            recording.absorb(piece);
+        });
+    }
+    finish(recording, files.into_iter().map(|file| file.name).zip(outcomes))
+}
+
+/// As [`load`], for inputs that are already in memory, each with a name.
+pub fn load_bytes(inputs: &[(&str, &[u8])], options: &ReadOptions) -> Result<Recording, ReadError> {
+    let mut recording = Recording::default();
+    let mut outcomes = Vec::new();
+    for (idx, &(name, bytes)) in inputs.iter().enumerate() {
+        let source = SourceId(idx as u32);
+        let outcome = read_stream(name, source, Box::new(bytes), options, &mut recording);
+        outcomes.push((name.to_owned(), outcome));
+    }
+    finish(recording, outcomes)
+}
+
+/// The name of the format that a file turned out to have.
+type Outcome = Result<&'static str, ReadError>;
+
+fn open(file: &File) -> io::Result<Stream<'static>> {
+    Ok(match &file.path {
+        Some(path) => Box::new(std::fs::File::open(path)?),
+        None => Box::new(io::stdin()),
+    })
+}
+
+fn read_stream(
+    name: &str,
+    source: SourceId,
+    stream: Stream,
+    options: &ReadOptions,
+    recording: &mut Recording,
+) -> Outcome {
+    let mut input = Input::open(name, source, options.chunk_bytes, stream)?;
+    let format = format::recognise(input.head())
+        .ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
+    let cuts_before = recording.log.repairs.get(Repair::CutShort);
+    (format.read)(&mut input, options, recording)?;
+    if let Some(error) = input.failure() {
+        if recording.log.repairs.get(Repair::CutShort) == cuts_before {
+            recording.log.repairs.count(Repair::CutShort);
+        }
+        recording.log.problem(source, || {
+            format!("reading stopped early ({error}). Copy the file again to get the rest")
+        });
+    }
+    Ok(format.name)
+}
+
+fn finish(
+    mut recording: Recording,
+    outcomes: impl IntoIterator<Item = (String, Outcome)>,
+) -> Result<Recording, ReadError> {
+    let mut errors = Vec::new();
+    for (name, outcome) in outcomes {
+        let source = SourceId(recording.sources.len() as u32);
+        recording.sources.push(Source { name, format: outcome.as_ref().ok().copied() });
+        if let Err(error) = outcome {
+            if !matches!(error, ReadError::Unrecognised { .. }) {
+                recording.log.problem(source, || error.without_file());
+            }
+            errors.push(error);
+        }
+    }
+    if recording.sources.iter().all(|source| source.format.is_none()) {
+        // Among a folder's files, one that was nearly readable is the one the user meant.
+        errors.sort_by_key(|error| matches!(error, ReadError::Unrecognised { .. }));
+        if let Some(error) = errors.into_iter().next() {
+            return Err(error);
+        }
+    }
+    Ok(recording)
+}
+
+struct Counted<'a> {
+    stream: Stream<'static>,
+    progress: &'a dyn Progress,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer).inspect(|&count| self.progress.advance(count as u64))
+    }
+}

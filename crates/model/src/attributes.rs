@@ -1,0 +1,137 @@
+//! Attribute values, and the columns that hold those of all spans.
+
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+use crate::{Strings, Sym};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value {
+    Text(Sym),
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+}
+
+impl Value {
+    /// Zipkin and CSV write every value as text, so text that spells a number counts as one.
+    pub fn number(self, strings: &Strings) -> Option<f64> {
+        let number = match self {
+            Value::Int(int) => int as f64,
+            Value::Float(float) => float,
+            Value::Text(sym) => strings.get(sym).trim().parse().ok()?,
+            Value::Bool(_) => return None,
+        };
+        number.is_finite().then_some(number)
+    }
+
+    pub fn truth(self, strings: &Strings) -> Option<bool> {
+        match self.text(strings).to_ascii_lowercase().as_str() {
+            "true" | "1" | "yes" => Some(true),
+            "false" | "0" | "no" => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn text(self, strings: &Strings) -> Cow<'_, str> {
+        match self {
+            Value::Text(sym) => strings.get(sym).into(),
+            Value::Int(int) => int.to_string().into(),
+            Value::Float(float) => float.to_string().into(),
+            Value::Bool(truth) => if truth { "true" } else { "false" }.into(),
+        }
+    }
+
+    pub(crate) fn remapped(self, syms: &[Sym]) -> Value {
+        match self {
+            Value::Text(sym) => Value::Text(syms[sym.index()]),
+            other => other,
+        }
+    }
+
+    fn packed(self) -> (Tag, u64) {
+        match self {
+            Value::Text(sym) => (Tag::Text, sym.0.into()),
+            Value::Int(int) => (Tag::Int, int as u64),
+            Value::Float(float) => (Tag::Float, float.to_bits()),
+            Value::Bool(truth) => (Tag::Bool, truth.into()),
+        }
+    }
+}
+
+// By bits, so that values can be keys: NaN equals itself.
+impl PartialEq for Value {
+    fn eq(&self, other: &Value) -> bool {
+        self.packed() == other.packed()
+    }
+}
+
+impl Eq for Value {}
+
+impl Hash for Value {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.packed().hash(state);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Tag {
+    Text,
+    Int,
+    Float,
+    Bool,
+}
+
+/// Thirteen bytes an attribute, where a vector of pairs would take twenty-four.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AttributeColumns {
+    keys: Vec<Sym>,
+    tags: Vec<Tag>,
+    bits: Vec<u64>,
+}
+
+impl AttributeColumns {
+    pub(crate) fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, key: Sym, value: Value) {
+        let (tag, bits) = value.packed();
+        self.keys.push(key);
+        self.tags.push(tag);
+        self.bits.push(bits);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, idx: usize) -> (Sym, Value) {
+        let bits = self.bits[idx];
+        let value = match self.tags[idx] {
+            Tag::Text => Value::Text(Sym(bits as u32)),
+            Tag::Int => Value::Int(bits as i64),
+            Tag::Float => Value::Float(f64::from_bits(bits)),
+            Tag::Bool => Value::Bool(bits != 0),
+        };
+        (self.keys[idx], value)
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, range: Range<usize>, key: Sym) -> Option<Value> {
+        let offset = self.keys[range.clone()].iter().position(|&candidate| candidate == key)?;
+        Some(self.get(range.start + offset).1)
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.keys.truncate(len);
+        self.tags.truncate(len);
+        self.bits.truncate(len);
+    }
+
+    pub(crate) fn absorb(&mut self, other: &AttributeColumns, syms: &[Sym]) {
+        for idx in 0..other.len() {
+            let (key, value) = other.get(idx);
+            self.push(syms[key.index()], value.remapped(syms));
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! What Tailsight knows about a recording, free of any format or I/O.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod attributes;
+mod ids;
+mod read_log;
+mod recording;
+mod resources;
+mod spans;
+mod stage;
+mod strings;
+pub mod time;
+pub mod vocabulary;
+
+pub use attributes::Value;
+pub use ids::{SpanId, TraceId};
+pub use read_log::{Problem, ReadLog, Repair, Repairs};
+pub use recording::{Recording, Source, SourceId};
+pub use resources::{Clock, Resource, ResourceId};
+pub use spans::{Event, Link, NewSpan, SpanIdx, SpanKind, Spans, Status};
+pub use stage::{Origin, Role, StageKind, TimeClass};
+pub use strings::{Strings, Sym};
+pub use time::Nanos;

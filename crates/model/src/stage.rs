@@ -1,0 +1,112 @@
+//! What a span means as a stage of a request.
+
+use std::fmt;
+
+macro_rules! stage_kinds {
+    ($($variant:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum StageKind { $($variant,)* }
+
+        impl StageKind {
+            pub const ALL: &[StageKind] = &[$(StageKind::$variant,)*];
+
+            /// The public name, as in reports and config files.
+            pub fn name(self) -> &'static str {
+                match self { $(StageKind::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+stage_kinds! {
+    Network "network",
+    Parse "parse",
+    FeatureFetch "feature_fetch",
+    Tokenize "tokenize",
+    Preprocess "preprocess",
+    Queue "queue",
+    BatchAssembly "batch_assembly",
+    ComputeInput "compute_input",
+    Compute "compute",
+    ComputeOutput "compute_output",
+    Prefill "prefill",
+    Decode "decode",
+    Detokenize "detokenize",
+    Postprocess "postprocess",
+    Downstream "downstream",
+    Unobserved "unobserved",
+    Other "other",
+}
+
+/// The coarse split of a request's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeClass {
+    Model,
+    Waiting,
+    Other,
+}
+
+impl StageKind {
+    pub fn from_name(name: &str) -> Option<StageKind> {
+        StageKind::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn class(self) -> TimeClass {
+        use StageKind::*;
+        match self {
+            ComputeInput | Compute | ComputeOutput | Prefill | Decode => TimeClass::Model,
+            Queue | BatchAssembly | FeatureFetch | Downstream => TimeClass::Waiting,
+            _ => TimeClass::Other,
+        }
+    }
+}
+
+impl fmt::Display for StageKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// How far a span's start and end can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// Both ends were stamped by the service.
+    Observed,
+    /// Its length was reported; its place in the request was worked out.
+    Derived,
+    /// Nothing says what happened in this time.
+    Unobserved,
+}
+
+impl Origin {
+    pub fn name(self) -> &'static str {
+        match self {
+            Origin::Observed => "observed",
+            Origin::Derived => "derived",
+            Origin::Unobserved => "unobserved",
+        }
+    }
+}
+
+/// What a reader or dialect knows about a span that it made, so that analysis need not know the
+/// server. Such a span's name is never folded, and its overhang is by design, not a repair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Role {
+    /// `None` leaves the kind to the attribute, the config file or the name.
+    pub kind: Option<StageKind>,
+    pub origin: Origin,
+    /// The timestamps or fields behind it, as the source names them.
+    pub basis: &'static str,
+    /// Time that no child covers is this stage's own work, and not unobserved.
+    pub owns_gaps: bool,
+}
+
+impl Role {
+    pub const fn new(kind: Option<StageKind>, origin: Origin, basis: &'static str) -> Role {
+        Role { kind, origin, basis, owns_gaps: false }
+    }
+
+    pub const fn owning_gaps(self) -> Role {
+        Role { owns_gaps: true, ..self }
+    }
+}

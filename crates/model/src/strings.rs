@@ -1,0 +1,112 @@
+//! Interned text: each distinct string is stored once and handled as four bytes.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+/// A handle to a string in one [`Strings`] table. Handles of different tables do not compare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Sym(pub(crate) u32);
+
+impl Sym {
+    /// The empty string, in every table.
+    pub const EMPTY: Sym = Sym(0);
+
+    pub fn is_empty(self) -> bool {
+        self == Sym::EMPTY
+    }
+
+    /// A dense index below [`Strings::count`], for side tables.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Strings {
+    text: String,
+    /// String `n` is `text[bounds[n]..bounds[n + 1]]`.
+    bounds: Vec<usize>,
+    table: HashTable<Sym>,
+    hasher: RandomState,
+}
+
+impl Default for Strings {
+    fn default() -> Self {
+        let mut strings = Strings {
+            text: String::new(),
+            bounds: vec![0],
+            table: HashTable::new(),
+            hasher: RandomState::default(),
+        };
+        strings.intern("");
+        strings
+    }
+}
+
+impl Strings {
+    pub fn intern(&mut self, text: &str) -> Sym {
+        self.find(text).unwrap_or_else(|| self.insert(text))
+    }
+
+    /// Interns bytes from a file. Invalid UTF-8 becomes U+FFFD; known strings skip the check.
+    #[inline]
+    pub fn intern_bytes(&mut self, bytes: &[u8]) -> Sym {
+        self.find_bytes(bytes).unwrap_or_else(|| self.intern(&String::from_utf8_lossy(bytes)))
+    }
+
+    pub fn find(&self, text: &str) -> Option<Sym> {
+        self.find_bytes(text.as_bytes())
+    }
+
+    #[inline]
+    pub fn get(&self, sym: Sym) -> &str {
+        &self.text[self.bounds[sym.index()]..self.bounds[sym.index() + 1]]
+    }
+
+    pub fn count(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    /// Interns all of `other`; the result maps its handles to ours.
+    pub(crate) fn absorb(&mut self, other: &Strings) -> Vec<Sym> {
+        (0..other.count()).map(|n| self.intern(other.get(Sym(n as u32)))).collect()
+    }
+
+    #[inline]
+    fn find_bytes(&self, bytes: &[u8]) -> Option<Sym> {
+        let hash = self.hasher.hash_one(bytes);
+        self.table.find(hash, |&sym| slice(&self.text, &self.bounds, sym) == bytes).copied()
+    }
+
+    fn insert(&mut self, new: &str) -> Sym {
+        let sym = Sym(self.count() as u32);
+        self.text.push_str(new);
+        self.bounds.push(self.text.len());
+        let Strings { text, bounds, table, hasher } = self;
+        let hash = |sym: &Sym| hasher.hash_one(slice(text, bounds, *sym));
+        table.insert_unique(hash(&sym), sym, hash);
+        sym
+    }
+}
+
+#[inline]
+fn slice<'a>(text: &'a str, bounds: &[usize], sym: Sym) -> &'a [u8] {
+    &text.as_bytes()[bounds[sym.index()]..bounds[sym.index() + 1]]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_text_gets_one_handle_even_when_it_is_not_utf8() {
+        let mut strings = Strings::default();
+        assert_eq!(strings.intern(""), Sym::EMPTY);
+        let broken = strings.intern_bytes(b"caf\xe9");
+        assert_eq!(strings.intern_bytes(b"caf\xe9"), broken);
+        assert_eq!(strings.get(broken), "caf\u{fffd}");
+        assert_eq!(strings.count(), 2);
+    }
+}

@@ -1,0 +1,180 @@
+//! Time as integer nanoseconds, and the one place that knows its units.
+
+/// An instant on some clock, or a duration.
+pub type Nanos = i64;
+
+pub const MICROSECOND: Nanos = 1_000;
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000_000_000;
+
+/// Instants lie within this of zero (the year 2116), so that the difference of any two fits.
+pub const MAX_INSTANT: Nanos = Nanos::MAX / 2;
+/// A longer span has a wrong timestamp, most often a missing start read as 1970.
+pub const MAX_DURATION: Nanos = 366 * 24 * 3600 * SECOND;
+
+pub fn to_ms(nanos: Nanos) -> f64 {
+    nanos as f64 / MILLISECOND as f64
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unit {
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Seconds,
+    Minutes,
+    Hours,
+    Days,
+}
+
+impl Unit {
+    /// Reads a unit in any usual spelling and case.
+    pub fn parse(text: &str) -> Option<Unit> {
+        let text = text.trim().to_lowercase();
+        let singular = text.strip_suffix('s').filter(|stem| stem.chars().count() > 2);
+        Some(match singular.unwrap_or(&text) {
+            "ns" | "nsec" | "nano" | "nanosec" | "nanosecond" => Unit::Nanoseconds,
+            "us" | "µs" | "μs" | "usec" | "µsec" | "μsec" | "micro" | "microsec"
+            | "microsecond" => Unit::Microseconds,
+            "ms" | "msec" | "milli" | "millisec" | "millisecond" => Unit::Milliseconds,
+            "s" | "sec" | "second" => Unit::Seconds,
+            "m" | "min" | "minute" => Unit::Minutes,
+            "h" | "hr" | "hour" => Unit::Hours,
+            "d" | "day" => Unit::Days,
+            _ => return None,
+        })
+    }
+
+    pub fn nanos(self) -> Nanos {
+        match self {
+            Unit::Nanoseconds => 1,
+            Unit::Microseconds => MICROSECOND,
+            Unit::Milliseconds => MILLISECOND,
+            Unit::Seconds => SECOND,
+            Unit::Minutes => 60 * SECOND,
+            Unit::Hours => 3600 * SECOND,
+            Unit::Days => 24 * 3600 * SECOND,
+        }
+    }
+
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Unit::Nanoseconds => "ns",
+            Unit::Microseconds => "us",
+            Unit::Milliseconds => "ms",
+            Unit::Seconds => "s",
+            Unit::Minutes => "min",
+            Unit::Hours => "h",
+            Unit::Days => "d",
+        }
+    }
+
+    /// `amount` of this unit, or `None` if that is not finite or out of range.
+    pub fn times(self, amount: f64) -> Option<Nanos> {
+        let nanos = (amount * self.nanos() as f64).round();
+        (nanos.abs() < Nanos::MAX as f64).then_some(nanos as Nanos)
+    }
+
+    /// A decimal number of this unit, such as `1798173568.476423919`, without a pass through
+    /// `f64`, which would round epoch times to a quarter of a microsecond.
+    #[inline]
+    pub fn decimal(self, text: &[u8]) -> Option<Nanos> {
+        let (sign, unsigned) = match text {
+            [b'-', rest @ ..] => (-1, rest),
+            [b'+', rest @ ..] => (1, rest),
+            _ => (1, text),
+        };
+        let point = unsigned.iter().position(|&byte| byte == b'.').unwrap_or(unsigned.len());
+        let (whole, fraction) = (&unsigned[..point], unsigned.get(point + 1..).unwrap_or(&[]));
+        match digits(whole) {
+            Some(whole) if fraction.iter().all(u8::is_ascii_digit) => {
+                let whole = Nanos::try_from(whole).ok()?.checked_mul(self.nanos())?;
+                let fraction = &fraction[..fraction.len().min(15)];
+                let part = digits(fraction).map_or(0.0, |part| {
+                    (part as f64 * self.nanos() as f64 / 10f64.powi(fraction.len() as i32)).round()
+                });
+                Some(sign * whole.checked_add(part as Nanos)?)
+            }
+            _ => self.times(str::from_utf8(text).ok()?.parse().ok()?),
+        }
+    }
+}
+
+/// One to nineteen ASCII digits as a number. Timestamps are most of a trace file, hence eight
+/// digits a step.
+#[inline]
+pub fn digits(text: &[u8]) -> Option<u64> {
+    const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+    if text.is_empty() || text.len() > 19 {
+        return None;
+    }
+    let (words, rest) = text.as_chunks::<8>();
+    let mut number = 0;
+    for word in words {
+        let ones = u64::from_le_bytes(*word) ^ ZEROS;
+        if (ones | ones.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
+            return None;
+        }
+        let pairs = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        number = number * 100_000_000 + (fours & 0xffff) * 10_000 + (fours >> 32);
+    }
+    rest.iter().try_fold(number, |number, byte| {
+        byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0'))
+    })
+}
+
+/// Reads `200ms`, `1.5 s` or `1h30m`. A bare number has no unit and is refused.
+pub fn parse_duration(text: &str) -> Option<Nanos> {
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let mut rest = text.trim();
+    let mut total = None;
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
+        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
+        let part = Unit::parse(unit)?.decimal(number.as_bytes())?;
+        total = Some(part.checked_add(total.unwrap_or(0))?);
+        rest = after;
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn epoch_seconds_keep_every_nanosecond() {
+        let read = |text: &str| Unit::Seconds.decimal(text.as_bytes());
+        assert_eq!(read("1798173568.476423919"), Some(1_798_173_568_476_423_919));
+        assert_eq!(read("-.5"), Some(-500_000_000));
+        assert_eq!(read("1.5e-3"), Some(1_500_000));
+        for refused in ["", ".", "nan", "inf", "1e30", "99999999999", "1.2.3", "12a"] {
+            assert_eq!(read(refused), None, "{refused:?}");
+        }
+    }
+
+    #[test]
+    fn digits_agree_with_the_standard_library_and_refuse_every_other_byte() {
+        let text = b"9876543210123456789";
+        for len in 1..=text.len() {
+            assert_eq!(digits(&text[..len]), str::from_utf8(&text[..len]).unwrap().parse().ok());
+        }
+        for byte in (0..=255u8).filter(|byte| !byte.is_ascii_digit()) {
+            for at in 0..text.len() {
+                let mut spoiled = *text;
+                spoiled[at] = byte;
+                assert_eq!(digits(&spoiled), None);
+            }
+        }
+    }
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(parse_duration("1h30m"), Some(5400 * SECOND));
+        assert_eq!(parse_duration("505.264µs"), Some(505_264));
+        assert_eq!(parse_duration("2 Seconds"), Some(2 * SECOND));
+        assert_eq!(parse_duration("200"), None);
+        assert_eq!(parse_duration("ms"), None);
+    }
+}

@@ -1,0 +1,84 @@
+//! Attribute keys with a meaning. Each list holds the preferred spelling first, then its aliases.
+
+pub const SERVICE: &str = "service.name";
+pub const STAGE_KIND: &str = "tailsight.stage";
+/// The weight that a reader worked out from a W3C `tracestate`.
+pub const TRACESTATE_WEIGHT: &str = "tailsight.sampling.weight";
+pub const CACHE_HIT: &str = "cache.hit";
+
+/// How many requests this one stands for. Honeycomb's attribute wins over `tracestate`.
+pub const WEIGHT: &[&str] = &["sampleRate", "SampleRate", "sample_rate", TRACESTATE_WEIGHT];
+/// What tells one running copy of a service from another.
+pub const INSTANCE: &[&str] =
+    &["k8s.pod.name", "service.instance.id", "host.name", "hostname", "host.id", "host.ip", "ip"];
+pub const REQUEST_ID: &[&str] =
+    &["request.id", "gen_ai.request.id", "gen_ai.response.id", "request_id", "guid:x-request-id"];
+pub const MODEL: &[&str] = &["model", "model.name", "gen_ai.request.model", "model_name"];
+pub const MODEL_VERSION: &[&str] = &["model.version", "version", "model_version"];
+pub const PEER: &[&str] =
+    &["peer.service", "db.system.name", "db.system", "rpc.service", "messaging.system"];
+pub const PEER_ADDRESS: &[&str] = &["server.address", "net.peer.name"];
+pub const ROUTE: &[&str] = &["http.route", "url.path", "http.target"];
+pub const HTTP_STATUS: &[&str] = &["http.response.status_code", "http.status_code"];
+pub const INPUT_TOKENS: &[&str] = &[
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.prompt_tokens",
+    "input_tokens",
+    "prompt_tokens",
+    "llm.token_count.prompt",
+];
+pub const OUTPUT_TOKENS: &[&str] = &[
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+    "output_tokens",
+    "completion_tokens",
+    "llm.token_count.completion",
+];
+
+const ALIAS_LISTS: &[&[&str]] =
+    &[REQUEST_ID, MODEL, MODEL_VERSION, HTTP_STATUS, INPUT_TOKENS, OUTPUT_TOKENS];
+
+/// The other spellings of a key that a user typed.
+pub fn aliases(key: &str) -> &'static [&'static str] {
+    ALIAS_LISTS.iter().copied().find(|list| list.contains(&key)).unwrap_or(&[])
+}
+
+/// Whether a text attribute may hold a prompt, a reply or a secret, which no report shows.
+pub fn may_hold_content(key: &str) -> bool {
+    const LAST_WORDS: &[&str] = &[
+        "answer",
+        "arguments",
+        "authorization",
+        "body",
+        "completion",
+        "completions",
+        "content",
+        "cookie",
+        "data",
+        "input",
+        "inputs",
+        "instructions",
+        "message",
+        "messages",
+        "output",
+        "outputs",
+        "password",
+        "payload",
+        "prompt",
+        "prompts",
+        "query",
+        "question",
+        "response",
+        "result",
+        "secret",
+        "statement",
+        "text",
+        "texts",
+        "token",
+        "value",
+    ];
+    let key = key.to_ascii_lowercase();
+    let mut words = key.rsplit(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
+    words.next().is_some_and(|word| LAST_WORDS.contains(&word))
+        || key.replace(['_', '-', '.'], "").ends_with("apikey")
+}
