@@ -3,7 +3,7 @@
 use tailsight_model::Recording;
 
 use crate::input::Input;
-use crate::{ReadError, ReadOptions, otlp};
+use crate::{ReadError, ReadOptions, console, jaeger, otlp, request_log, zipkin};
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -13,7 +13,15 @@ pub(crate) struct Format {
 }
 
 /// The first match wins, so looser formats come later.
-const FORMATS: &[&Format] = &[&otlp::JSON];
+const FORMATS: &[&Format] = &[
+    &otlp::PROTOBUF,
+    &otlp::JSON,
+    &jaeger::FORMAT,
+    &zipkin::FORMAT,
+    &console::FORMAT,
+    &request_log::JSON_LINES,
+    &request_log::DELIMITED,
+];
 
 pub(crate) fn recognise(head: &[u8]) -> Option<&'static Format> {
     FORMATS.iter().copied().find(|format| (format.recognises)(head))

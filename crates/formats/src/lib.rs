@@ -6,17 +6,21 @@
 //! This crate is internal to Tailsight: its API may change in any release.
 
 mod chunks;
+mod console;
 mod error;
 mod files;
 mod format;
 mod ids;
 mod input;
+mod jaeger;
 mod json;
 mod load;
 mod otlp;
 mod parallel;
+mod request_log;
 mod sampling;
 mod timestamp;
+mod zipkin;
 
 pub use error::ReadError;
 pub use load::{Progress, ReadOptions, load, load_bytes};

@@ -1,8 +1,10 @@
 //! OTLP traces, as collectors, SDKs, Tempo and Jaeger's v3 API write them.
 
 mod json;
+mod protobuf;
 
 pub(crate) use json::JSON;
+pub(crate) use protobuf::PROTOBUF;
 use tailsight_model::{NewSpan, Recording};
 
 /// Zero is how OTLP leaves a time out. A test's clock may well start there, but cannot end there.

@@ -1,0 +1,4 @@
+//! One test binary for the crate, so that it is linked once.
+
+mod request_logs;
+mod trace_formats;
