@@ -7,6 +7,7 @@
 
 mod chunks;
 mod console;
+mod dialects;
 mod error;
 mod files;
 mod format;
@@ -20,6 +21,7 @@ mod parallel;
 mod request_log;
 mod sampling;
 mod timestamp;
+mod triton;
 mod zipkin;
 
 pub use error::ReadError;

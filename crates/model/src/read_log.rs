@@ -106,7 +106,7 @@ impl ReadLog {
         })
     }
 
-    pub(crate) fn absorb(&mut self, other: &ReadLog) {
+    pub fn absorb(&mut self, other: &ReadLog) {
         self.spans_read += other.spans_read;
         self.repairs.absorb(&other.repairs);
         for problem in other.problems() {

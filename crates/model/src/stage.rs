@@ -99,14 +99,20 @@ pub struct Role {
     pub basis: &'static str,
     /// Time that no child covers is this stage's own work, and not unobserved.
     pub owns_gaps: bool,
+    /// The request moves on as soon as the next sibling starts, even if this one is still running.
+    pub hands_over: bool,
 }
 
 impl Role {
     pub const fn new(kind: Option<StageKind>, origin: Origin, basis: &'static str) -> Role {
-        Role { kind, origin, basis, owns_gaps: false }
+        Role { kind, origin, basis, owns_gaps: false, hands_over: false }
     }
 
     pub const fn owning_gaps(self) -> Role {
         Role { owns_gaps: true, ..self }
+    }
+
+    pub const fn handing_over(self) -> Role {
+        Role { hands_over: true, ..self }
     }
 }

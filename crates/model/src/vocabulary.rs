@@ -5,9 +5,13 @@ pub const STAGE_KIND: &str = "tailsight.stage";
 /// The weight that a reader worked out from a W3C `tracestate`.
 pub const TRACESTATE_WEIGHT: &str = "tailsight.sampling.weight";
 pub const CACHE_HIT: &str = "cache.hit";
+/// From the start of the span to the first piece of its reply.
+pub const TTFT_MS: &str = "tailsight.ttft_ms";
+/// The longest gap between two pieces of a streamed reply.
+pub const STALL_MS: &str = "tailsight.stall_ms";
 
 /// How many requests this one stands for. Honeycomb's attribute wins over `tracestate`.
-pub const WEIGHT: &[&str] = &["sampleRate", "SampleRate", "sample_rate", TRACESTATE_WEIGHT];
+pub const WEIGHT: &[&str] = &["sampleRate", "SampleRate", TRACESTATE_WEIGHT];
 /// What tells one running copy of a service from another.
 pub const INSTANCE: &[&str] =
     &["k8s.pod.name", "service.instance.id", "host.name", "hostname", "host.id", "host.ip", "ip"];

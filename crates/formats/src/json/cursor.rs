@@ -83,6 +83,10 @@ impl<'a> Cursor<'a> {
         self.at
     }
 
+    pub(crate) fn seek(&mut self, at: usize) {
+        self.at = at.min(self.bytes.len());
+    }
+
     /// The first byte of the next token, or `None` at the end.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<u8> {

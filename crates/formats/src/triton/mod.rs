@@ -1,0 +1,11 @@
+//! NVIDIA Triton. Both of its trace modes hold the same named timestamps, which become the same
+//! stages.
+
+mod file;
+mod otel;
+mod roles;
+mod stages;
+mod trace;
+
+pub(crate) use file::FILE;
+pub(crate) use otel::rewrite_otel_spans;

@@ -1,0 +1,137 @@
+//! What Triton calls a trace: the timestamps of one request to one model.
+
+use tailsight_model::Nanos;
+use tailsight_model::time::MAX_INSTANT;
+
+/// The timestamps that occur at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stamp {
+    HttpReceiveStart,
+    HttpReceiveEnd,
+    GrpcReadEnd,
+    RequestStart,
+    QueueStart,
+    ComputeStart,
+    ComputeInputEnd,
+    ComputeOutputStart,
+    ComputeEnd,
+    RequestEnd,
+}
+
+const STAMP_COUNT: usize = Stamp::RequestEnd as usize + 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    Once(Stamp),
+    Response,
+    SendStart,
+    SendEnd,
+    /// `GRPC_WAITREAD_START`: a handler waiting for a future request, which is no latency.
+    Idle,
+    /// A backend's own.
+    Custom,
+}
+
+impl Activity {
+    pub(super) fn from_name(name: &[u8]) -> Activity {
+        Activity::Once(match name {
+            b"HTTP_RECV_START" => Stamp::HttpReceiveStart,
+            b"HTTP_RECV_END" => Stamp::HttpReceiveEnd,
+            b"GRPC_WAITREAD_END" => Stamp::GrpcReadEnd,
+            b"REQUEST_START" => Stamp::RequestStart,
+            b"QUEUE_START" => Stamp::QueueStart,
+            b"COMPUTE_START" => Stamp::ComputeStart,
+            b"COMPUTE_INPUT_END" => Stamp::ComputeInputEnd,
+            b"COMPUTE_OUTPUT_START" => Stamp::ComputeOutputStart,
+            b"COMPUTE_END" => Stamp::ComputeEnd,
+            b"REQUEST_END" => Stamp::RequestEnd,
+            b"INFER_RESPONSE_COMPLETE" => return Activity::Response,
+            b"HTTP_SEND_START" | b"GRPC_SEND_START" => return Activity::SendStart,
+            b"HTTP_SEND_END" | b"GRPC_SEND_END" => return Activity::SendEnd,
+            b"GRPC_WAITREAD_START" => return Activity::Idle,
+            _ => return Activity::Custom,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Identity {
+    pub model: String,
+    pub version: Option<i64>,
+    pub request_id: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Trace {
+    pub identity: Option<Identity>,
+    once: [Option<Nanos>; STAMP_COUNT],
+    /// A stream has these for every response.
+    repeated: Vec<(Activity, Nanos)>,
+    custom: Vec<(String, Nanos)>,
+}
+
+impl Trace {
+    pub(super) fn stamp(&mut self, name: &[u8], time: Nanos) {
+        if !(-MAX_INSTANT..=MAX_INSTANT).contains(&time) {
+            return;
+        }
+        match Activity::from_name(name) {
+            Activity::Once(stamp) => self.once[stamp as usize] = Some(time),
+            Activity::Idle => {}
+            Activity::Custom => self.custom.push((String::from_utf8_lossy(name).into(), time)),
+            repeated => self.repeated.push((repeated, time)),
+        }
+    }
+
+    pub(super) fn at(&self, stamp: Stamp) -> Option<Nanos> {
+        self.once[stamp as usize]
+    }
+
+    pub(super) fn all(&self, activity: Activity) -> impl Iterator<Item = Nanos> + '_ {
+        self.repeated.iter().filter(move |(kind, _)| *kind == activity).map(|&(_, time)| time)
+    }
+
+    pub(super) fn frontend_start(&self) -> Option<Nanos> {
+        self.at(Stamp::HttpReceiveStart).or(self.at(Stamp::GrpcReadEnd))
+    }
+
+    /// When each response of a stream was ready, in order. Over gRPC only the sends repeat.
+    pub(super) fn responses(&self) -> Vec<Nanos> {
+        let [ready, sent] = [Activity::Response, Activity::SendStart].map(|a| self.all(a).count());
+        let series = if ready >= sent { Activity::Response } else { Activity::SendStart };
+        let mut times: Vec<Nanos> = self.all(series).collect();
+        times.sort_unstable();
+        times.dedup();
+        times
+    }
+
+    /// Each `X_START` with the next `X_END`.
+    pub(super) fn custom_activities(&self) -> Vec<(&str, Nanos, Nanos)> {
+        let mut stamps: Vec<(&str, Nanos, bool)> = (self.custom.iter())
+            .filter_map(|(name, time)| match name.strip_suffix("_START") {
+                Some(stem) => Some((stem, *time, false)),
+                None => name.strip_suffix("_END").map(|stem| (stem, *time, true)),
+            })
+            .collect();
+        stamps.sort_unstable();
+        (stamps.windows(2))
+            .filter(|pair| pair[0].0 == pair[1].0 && !pair[0].2 && pair[1].2)
+            .map(|pair| (pair[0].0, pair[0].1, pair[1].1))
+            .collect()
+    }
+
+    /// Whether the two cannot be parts of one trace, although they share an id.
+    pub(super) fn conflicts_with(&self, other: &Trace) -> bool {
+        (self.identity.is_some() && other.identity.is_some())
+            || self.once.iter().zip(&other.once).any(|(a, b)| a.is_some() && b.is_some())
+    }
+
+    pub(super) fn absorb(&mut self, other: Trace) {
+        self.identity = self.identity.take().or(other.identity);
+        for (ours, theirs) in self.once.iter_mut().zip(other.once) {
+            *ours = ours.or(theirs);
+        }
+        self.repeated.extend(other.repeated);
+        self.custom.extend(other.custom);
+    }
+}
