@@ -1,1 +1,21 @@
+//! From spans to answers: which requests there were, where each spent its time, and what sets the
+//! slow ones apart. It knows nothing of files, clocks or terminals.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
 
+mod analyze;
+mod caveats;
+mod error;
+mod explain;
+mod options;
+mod path;
+mod requests;
+mod stats;
+mod study;
+mod tail;
+
+pub use analyze::analyze;
+pub use error::{Error, closest};
+pub use explain::explain;
+pub use options::{Condition, Instant, KindRules, Options};
+pub use study::Study;

@@ -1,0 +1,247 @@
+//! Builds the report of `tailsight analyze`.
+
+use rayon::prelude::*;
+use tailsight_model::time::to_ms;
+use tailsight_model::{Repairs, Status, TimeClass};
+use tailsight_report as report;
+
+use crate::path::{Label, Profile, StageId, labels};
+use crate::requests::Group;
+use crate::stats::{Distribution, mean_to_ms};
+use crate::tail::{self, Cap, Cohorts, Excess, Means};
+use crate::{Study, caveats};
+
+/// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
+const NOTABLE_SHARE_OF_P50: f64 = 0.25;
+const NOTABLE_MS: f64 = 1.0;
+/// Intervals and "if fixed" are worked out for this many stages of a group, the largest first.
+const MAX_DETAILED_STAGES: usize = 200;
+const MAX_OUTLIERS_LISTED: usize = 10;
+
+pub fn analyze(study: &Study) -> report::Analysis {
+    let analysed: Vec<_> =
+        study.groups().par_iter().map(|group| analyze_group(study, group)).collect();
+    let mut repairs = Repairs::default();
+    analysed.iter().for_each(|(_, of_group)| repairs.absorb(of_group));
+    report::Analysis {
+        schema: tailsight_report::SCHEMA_VERSION,
+        metric: "latency".to_owned(),
+        percentile: study.options.percentile,
+        input: study.input(&repairs),
+        groups: analysed.into_iter().map(|(group, _)| group).collect(),
+    }
+}
+
+/// A group's tail set against its typical requests.
+pub(crate) struct Attribution {
+    pub profile: Profile,
+    pub cohorts: Cohorts,
+    pub typical: Means,
+    pub excess: Excess,
+    pub labels: Vec<Label>,
+}
+
+impl Attribution {
+    pub(crate) fn new(study: &Study, group: &Group) -> Attribution {
+        let profile = Profile::new(study, &group.requests);
+        let cohorts = Cohorts::new(&profile, study.options.percentile);
+        let typical = Means::of(&profile, cohorts.typical());
+        let tail: Vec<_> = cohorts
+            .tail()
+            .iter()
+            .map(|&request| (request, profile.weight[request as usize]))
+            .collect();
+        let excess = Excess::new(&profile, &tail, &typical);
+        let labels = labels(profile.catalog(), &study.recording.strings);
+        Attribution { profile, cohorts, typical, excess, labels }
+    }
+
+    pub(crate) fn latencies(&self, keep: impl Fn(usize) -> bool) -> Distribution {
+        let ranked = self
+            .cohorts
+            .ranked
+            .iter()
+            .map(|&request| request as usize)
+            .filter(|&request| keep(request));
+        Distribution::new(
+            ranked
+                .map(|request| (self.profile.latency[request], self.profile.weight[request]))
+                .collect(),
+        )
+    }
+
+    /// Mean critical-path time in the tail, after the outlier cap.
+    pub(crate) fn tail_time(&self, stage: usize) -> f64 {
+        (self.typical.stage(stage) + self.excess.stages[stage]).max(0.0)
+    }
+
+    fn split(&self, time_in: impl Fn(usize) -> f64) -> report::Split {
+        let mut split = report::Split::default();
+        for (idx, stage) in self.profile.catalog().stages.iter().enumerate() {
+            *match stage.kind.class() {
+                TimeClass::Model => &mut split.model_ms,
+                TimeClass::Waiting => &mut split.waiting_ms,
+                TimeClass::Other => &mut split.other_ms,
+            } += mean_to_ms(time_in(idx));
+        }
+        split
+    }
+}
+
+fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
+    let mut attribution = Attribution::new(study, group);
+    let stages = stages(study, group, &mut attribution);
+    let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
+    let latency_ms = attribution.latencies(|_| true).summary();
+    let tail_excess_ms = mean_to_ms(excess.total);
+    let tail_weight: f64 =
+        cohorts.tail().iter().map(|&request| profile.weight[request as usize]).sum();
+    let mut report = report::Group {
+        name: group.name.clone(),
+        service: group.service.clone(),
+        labels: group.labels.clone(),
+        requests: group.requests.len() as u64,
+        estimated_requests: cohorts.total_weight,
+        recorded_ms: group.recorded.map(to_ms),
+        requests_per_second: group
+            .recorded
+            .map(|length| cohorts.total_weight * 1000.0 / to_ms(length)),
+        failures: failures(group, &attribution),
+        latency_ms,
+        percentile_ms: to_ms(cohorts.threshold),
+        tail_requests: cohorts.tail().len() as u64,
+        tail_share: tail_weight / cohorts.total_weight,
+        tail_widened: cohorts.is_widened,
+        tail_excess_ms,
+        tail_is_notable: tail_excess_ms >= NOTABLE_MS.max(NOTABLE_SHARE_OF_P50 * latency_ms.p50),
+        outliers_ms: mean_to_ms(excess.outliers),
+        outliers: outliers(study, group, &attribution),
+        typical_split: attribution.split(|stage| typical.stage(stage)),
+        tail_split: attribution.split(|stage| attribution.tail_time(stage)),
+        stages,
+        findings: Vec::new(),
+        ruled_out: Vec::new(),
+        not_checked: Vec::new(),
+        caveats: Vec::new(),
+    };
+    report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    (report, attribution.profile.repairs)
+}
+
+fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<report::Stage> {
+    let described: Vec<(report::Stage, Cap)> =
+        (attribution.profile.requests_by_stage().into_par_iter())
+            .enumerate()
+            .skip(1)
+            .map(|(stage, requests)| describe_stage(attribution, StageId(stage as u32), &requests))
+            .collect();
+    let (mut stages, caps): (Vec<_>, Vec<_>) = described.into_iter().unzip();
+
+    let size = |stage: &report::Stage| (stage.tail_excess_ms.abs(), stage.duration_ms.p99);
+    let mut detailed: Vec<usize> = (0..stages.len()).collect();
+    detailed.sort_by(|&a, &b| {
+        size(&stages[b]).partial_cmp(&size(&stages[a])).unwrap_or(std::cmp::Ordering::Equal)
+    });
+    detailed.truncate(MAX_DETAILED_STAGES);
+    let caps: Vec<Cap> = detailed.iter().map(|&idx| caps[idx]).collect();
+    let ids: Vec<usize> = caps.iter().map(|cap| cap.stage.index()).collect();
+    let Attribution { profile, cohorts, excess, .. } = attribution;
+    let intervals = tail::intervals(profile, cohorts, excess, &ids);
+    let fixed = tail::if_fixed(study, &group.requests, profile, cohorts, &caps);
+    for (nth, &idx) in detailed.iter().enumerate() {
+        stages[idx].tail_excess_interval_ms =
+            intervals.as_ref().map(|all| all[nth].map(mean_to_ms));
+        stages[idx].if_fixed_ms = Some(to_ms(fixed[nth]));
+    }
+    stages.sort_by(|a, b| {
+        let by_excess = (b.tail_excess_ms + 0.0).total_cmp(&(a.tail_excess_ms + 0.0));
+        by_excess.then(b.typical_ms.total_cmp(&a.typical_ms)).then_with(|| a.id.cmp(&b.id))
+    });
+    stages
+}
+
+fn describe_stage(
+    attribution: &Attribution,
+    id: StageId,
+    requests: &[u32],
+) -> (report::Stage, Cap) {
+    let Attribution { profile, cohorts, typical, excess, labels } = attribution;
+    let (stage, label) = (&profile.catalog()[id], &labels[id.index()]);
+    let cells = || {
+        requests
+            .iter()
+            .filter_map(|&at| Some((profile.cell(at as usize, id)?, profile.weight[at as usize])))
+    };
+    let durations =
+        Distribution::new(cells().map(|(cell, weight)| (cell.duration, weight)).collect());
+    let is_own_time = stage.has_children && stage.owns_gaps();
+    let median = match is_own_time {
+        true => Distribution::new(cells().map(|(cell, weight)| (cell.critical, weight)).collect())
+            .median_among(cohorts.total_weight),
+        false => durations.median_among(cohorts.total_weight),
+    };
+    let described = report::Stage {
+        id: label.id.clone(),
+        name: label.name.clone(),
+        kind: stage.kind.name().to_owned(),
+        service: label.service.clone(),
+        parent: (stage.parent != StageId::ROOT).then(|| labels[stage.parent.index()].id.clone()),
+        basis: stage.role.map(|role| role.basis.to_owned()),
+        is_container: stage.has_children && cells().all(|(cell, _)| cell.critical == 0),
+        requests: requests.len() as u64,
+        duration_ms: durations.summary(),
+        typical_ms: mean_to_ms(typical.stage(id.index())),
+        tail_ms: mean_to_ms(attribution.tail_time(id.index())),
+        tail_excess_ms: mean_to_ms(excess.stages[id.index()]),
+        tail_excess_interval_ms: None,
+        if_fixed_ms: None,
+    };
+    (described, Cap { stage: id, median, is_own_time })
+}
+
+fn failures(group: &Group, attribution: &Attribution) -> report::Failures {
+    let count =
+        |status| group.requests.iter().filter(|request| request.status == status).count() as u64;
+    let succeeded = |request: usize| group.requests[request].status == Status::Ok;
+    let (errors, timed_out, rejected) =
+        (count(Status::Failed), count(Status::TimedOut), count(Status::Rejected));
+    let total = errors + timed_out + rejected;
+    let is_mixed = (1..group.requests.len() as u64).contains(&total);
+    report::Failures {
+        total,
+        errors,
+        timed_out,
+        rejected,
+        in_tail: attribution
+            .cohorts
+            .tail()
+            .iter()
+            .filter(|&&request| !succeeded(request as usize))
+            .count() as u64,
+        successful_latency_ms: is_mixed.then(|| attribution.latencies(succeeded).summary()),
+    }
+}
+
+fn outliers(study: &Study, group: &Group, attribution: &Attribution) -> Vec<report::Outlier> {
+    let Attribution { profile, cohorts, typical, excess, labels } = attribution;
+    (cohorts.tail().iter().rev().map(|&request| request as usize))
+        .take_while(|&request| profile.latency[request] as f64 - typical.latency() > excess.cap)
+        .take(MAX_OUTLIERS_LISTED)
+        .map(|request| {
+            let extra = profile.cells(request).iter().map(|cell| {
+                (
+                    cell.critical as f64 - typical.stage(cell.stage.index()),
+                    &labels[cell.stage.index()].name,
+                )
+            });
+            report::Outlier {
+                request: group.requests[request].id(study),
+                latency_ms: to_ms(profile.latency[request]),
+                stage: extra
+                    .max_by(|a, b| a.0.total_cmp(&b.0))
+                    .map(|(_, name)| name.clone())
+                    .unwrap_or_default(),
+            }
+        })
+        .collect()
+}

@@ -1,0 +1,51 @@
+//! Questions that the recording cannot answer.
+
+const MAX_LISTED: usize = 12;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no span belongs to a service named {name:?}. {}", choices(name, "services", known))]
+    UnknownService { name: String, known: Vec<String> },
+    #[error("no request has an attribute {name:?}. {}", choices(name, "attributes", known))]
+    UnknownAttribute { name: String, known: Vec<String> },
+    #[error("no request has {condition}. {}", choices(value, "values", known))]
+    NoSuchValue { condition: String, value: String, known: Vec<String> },
+    #[error("none of the {requests} requests passes all the filters. {hint}")]
+    NothingSelected { requests: usize, hint: String },
+    #[error(
+        "{file} has no wall-clock time, so --from and --to cannot be dates. Give an offset from \
+         its first request, such as --from 30s"
+    )]
+    NoWallClock { file: String },
+    #[error("{file} has no timestamps, so --from and --to cannot be used. Add a timestamp column")]
+    NoClock { file: String },
+    #[error("no request has the id {id:?}. Give a request id, or a trace id or its start")]
+    UnknownRequest { id: String },
+    #[error("there is no request to explain: no span has a start, an end and a place in a request")]
+    NoRequests,
+}
+
+/// The one of `known` that `typed` is most likely a slip for.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let is_part = typed.len() >= 3 && name.contains(&typed);
+        strsim::normalized_damerau_levenshtein(&typed, &name).max(if is_part { 0.7 } else { 0.0 })
+    };
+    (known.into_iter().map(|name| (likeness(name), name)))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+fn choices(typed: &str, noun: &str, known: &[String]) -> String {
+    if let Some(name) = closest(typed, known.iter().map(String::as_str)) {
+        return format!("Did you mean {name:?}?");
+    }
+    match known.len() {
+        0 => format!("The input names no {noun}"),
+        1..=MAX_LISTED => format!("The {noun} are: {}", known.join(", ")),
+        _ => format!("The {noun} include: {}", known[..MAX_LISTED].join(", ")),
+    }
+}

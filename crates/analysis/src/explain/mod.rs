@@ -1,0 +1,143 @@
+//! Builds the report of `tailsight explain`.
+
+mod timeline;
+
+use std::collections::BTreeSet;
+
+use tailsight_model::Status;
+use tailsight_model::time::to_ms;
+use tailsight_report as report;
+
+use crate::analyze::Attribution;
+use crate::path::StageId;
+use crate::requests::{Group, Request};
+use crate::{Error, Study};
+
+/// A shorter start of a trace id would match by chance.
+const MIN_TRACE_ID_PREFIX: usize = 6;
+
+/// Explains the request with this id, or else a representative slow one of the largest group.
+pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, Error> {
+    let mut caveats = Vec::new();
+    let (group, named) = match id {
+        Some(id) => find(study, id, &mut caveats).map(|(group, request)| (group, Some(request)))?,
+        None => (study.groups().first().ok_or(Error::NoRequests)?, None),
+    };
+    if id.is_none() && study.groups().len() > 1 {
+        caveats.push(format!(
+            "This is the largest of {} groups. Choose another with --where name=NAME.",
+            study.groups().len()
+        ));
+    }
+    let mut attribution = Attribution::new(study, group);
+    let tail = attribution.cohorts.tail().iter().map(|&request| request as usize);
+    let request = named
+        .or_else(|| nearest(&attribution, tail, |stage| attribution.tail_time(stage)))
+        .ok_or(Error::NoRequests)?;
+    let control = control(&attribution, group, request);
+    Ok(report::Explanation {
+        schema: tailsight_report::SCHEMA_VERSION,
+        input: study.input(&attribution.profile.repairs),
+        group: group.name.clone(),
+        group_requests: group.requests.len() as u64,
+        stages: compare(&attribution, request, control),
+        request: timeline::build(study, group, &mut attribution, request),
+        control: control.map(|control| timeline::build(study, group, &mut attribution, control)),
+        caveats,
+    })
+}
+
+/// Of several requests with one id, the slowest.
+fn find<'a>(
+    study: &'a Study,
+    id: &str,
+    caveats: &mut Vec<String>,
+) -> Result<(&'a Group, usize), Error> {
+    let spans = &study.recording.spans;
+    let hex = id.trim_start_matches("0x").to_ascii_lowercase();
+    let has_id = |request: &Request| request.id(study) == id;
+    let in_trace = |request: &Request| {
+        let trace = spans.trace_id(request.root);
+        u128::from_str_radix(&hex, 16) == Ok(trace.0)
+            || (hex.len() >= MIN_TRACE_ID_PREFIX && trace.to_string().starts_with(&hex))
+    };
+    let matching = |matches: &dyn Fn(&Request) -> bool| -> Vec<(&Group, usize)> {
+        let all = study
+            .groups()
+            .iter()
+            .flat_map(|group| (0..group.requests.len()).map(move |at| (group, at)));
+        all.filter(|&(group, at)| matches(&group.requests[at])).collect()
+    };
+    let found = Some(matching(&has_id))
+        .filter(|found| !found.is_empty())
+        .unwrap_or_else(|| matching(&in_trace));
+    if found.len() > 1 {
+        caveats.push(format!("{} requests have this id; this is the slowest.", found.len()));
+    }
+    (found.into_iter().max_by_key(|&(group, at)| spans.duration(group.requests[at].root)))
+        .ok_or_else(|| Error::UnknownRequest { id: id.to_owned() })
+}
+
+/// The most ordinary of the typical requests: one that succeeded, if any did.
+fn control(attribution: &Attribution, group: &Group, request: usize) -> Option<usize> {
+    let others = |requests: &[u32]| -> Vec<usize> {
+        requests.iter().map(|&other| other as usize).filter(|&other| other != request).collect()
+    };
+    let typical = others(attribution.cohorts.typical());
+    let succeeded = typical
+        .iter()
+        .copied()
+        .filter(|&other| group.requests[other].status == Status::Ok)
+        .collect();
+    let candidates = [succeeded, typical, others(&attribution.cohorts.ranked)];
+    let candidates = candidates.into_iter().find(|candidates| !candidates.is_empty())?;
+    nearest(attribution, candidates.into_iter(), |stage| attribution.typical.stage(stage))
+}
+
+/// The request whose time in each stage differs least from `wanted`.
+fn nearest(
+    attribution: &Attribution,
+    requests: impl Iterator<Item = usize>,
+    wanted: impl Fn(usize) -> f64,
+) -> Option<usize> {
+    // Up to a constant, which is the distance of a request with no stages at all.
+    let distance = |request: usize| -> f64 {
+        let cells = attribution.profile.cells(request).iter();
+        cells
+            .map(|cell| {
+                (cell.critical as f64 - wanted(cell.stage.index())).abs()
+                    - wanted(cell.stage.index())
+            })
+            .sum()
+    };
+    requests
+        .map(|request| (distance(request), request))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|nearest| nearest.1)
+}
+
+fn compare(
+    attribution: &Attribution,
+    request: usize,
+    control: Option<usize>,
+) -> Vec<report::StageComparison> {
+    let profile = &attribution.profile;
+    let cells = [request].into_iter().chain(control).flat_map(|request| profile.cells(request));
+    let stages: BTreeSet<StageId> =
+        cells.filter(|cell| cell.critical > 0).map(|cell| cell.stage).collect();
+    let time =
+        |request: usize, stage| to_ms(profile.cell(request, stage).map_or(0, |cell| cell.critical));
+    let mut rows: Vec<_> = (stages.into_iter())
+        .map(|stage| report::StageComparison {
+            id: attribution.labels[stage.index()].id.clone(),
+            name: attribution.labels[stage.index()].name.clone(),
+            kind: profile.catalog()[stage].kind.name().to_owned(),
+            request_ms: time(request, stage),
+            control_ms: control.map(|control| time(control, stage)),
+            difference_ms: control.map(|control| time(request, stage) - time(control, stage)),
+        })
+        .collect();
+    let size = |row: &report::StageComparison| row.difference_ms.unwrap_or(row.request_ms);
+    rows.sort_by(|a, b| size(b).total_cmp(&size(a)).then_with(|| a.id.cmp(&b.id)));
+    rows
+}

@@ -1,0 +1,176 @@
+//! One request as the rows of a waterfall.
+
+use tailsight_model::time::to_ms;
+use tailsight_model::{Clock, Nanos, Origin, Sym, Value, vocabulary};
+use tailsight_report::{self as report, number};
+
+use crate::Study;
+use crate::analyze::Attribution;
+use crate::path::{Fit, Label, Place, Segment, StageId, Tracer};
+use crate::requests::{Group, status_name};
+
+pub(super) fn build(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+    at: usize,
+) -> report::Timeline {
+    let (recording, request) = (&study.recording, &group.requests[at]);
+    attribution.profile.tracer.follow(study, request.root);
+    let latency = attribution.profile.latency[at];
+    let is_dated = recording.resource_of(request.root).clock == Clock::Wall;
+    let rows =
+        Rows { study, tracer: &attribution.profile.tracer, labels: &attribution.labels, group };
+    report::Timeline {
+        id: request.id(study),
+        trace_id: recording.spans.trace_id(request.root).to_string(),
+        started_at: is_dated
+            .then(|| number::timestamp(recording.spans.start[request.root as usize])),
+        latency_ms: to_ms(latency),
+        percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
+        status: status_name(request.status).to_owned(),
+        rows: rows.depth_first(),
+    }
+}
+
+struct Rows<'a> {
+    study: &'a Study,
+    tracer: &'a Tracer,
+    labels: &'a [Label],
+    group: &'a Group,
+}
+
+#[derive(Clone, Copy)]
+enum Item {
+    Span(usize),
+    Gap(StageId, Segment),
+}
+
+impl Rows<'_> {
+    fn depth_first(&self) -> Vec<report::Row> {
+        let nodes = &self.tracer.tree.nodes;
+        let mut own_time = vec![0; nodes.len()];
+        let mut gaps = vec![Vec::new(); nodes.len()];
+        for &(stage, segment) in &self.tracer.path {
+            match self.tracer.catalog[stage].place {
+                Place::Span { .. } => own_time[segment.node] += segment.end - segment.start,
+                _ => gaps[segment.node].push((segment.start, Item::Gap(stage, segment))),
+            }
+        }
+        let mut rows: Vec<report::Row> = Vec::new();
+        let mut pending = vec![(Item::Span(0), None::<usize>)];
+        while let Some((item, parent_row)) = pending.pop() {
+            let mut row = match item {
+                Item::Gap(stage, segment) => self.gap_row(stage, segment),
+                Item::Span(node) => {
+                    let mut inside = std::mem::take(&mut gaps[node]);
+                    inside.extend(
+                        nodes[node]
+                            .children
+                            .clone()
+                            .map(|child| (nodes[child].whole.0, Item::Span(child))),
+                    );
+                    inside.sort_by_key(|&(start, _)| start);
+                    pending.extend(inside.iter().rev().map(|&(_, item)| (item, Some(rows.len()))));
+                    self.span_row(node, own_time[node])
+                }
+            };
+            if let Some(parent) = parent_row.map(|idx| &rows[idx]) {
+                row.depth = parent.depth + 1;
+                row.parent = Some(parent.name.clone());
+                row.model = row.model.or_else(|| parent.model.clone());
+            }
+            rows.push(row);
+        }
+        rows
+    }
+
+    fn span_row(&self, idx: usize, own_time: Nanos) -> report::Row {
+        let (recording, node) = (&self.study.recording, &self.tracer.tree.nodes[idx]);
+        let (spans, strings) = (&recording.spans, &recording.strings);
+        let resource = recording.resource_of(node.span);
+        let text = |sym: Sym| (!sym.is_empty()).then(|| strings.get(sym).to_owned());
+        let role = spans.role(node.span);
+        let is_safe = |&(key, value): &(Sym, Value)| {
+            let is_content =
+                matches!(value, Value::Text(_)) && vocabulary::may_hold_content(strings.get(key));
+            !is_content && !self.study.keys.request_id.contains(&key)
+        };
+        report::Row {
+            name: if idx == 0 {
+                self.group.name.clone()
+            } else {
+                recording.name_of(node.span).to_owned()
+            },
+            stage: self.labels[node.stage.index()].id.clone(),
+            kind: self.tracer.catalog[node.stage].kind.name().to_owned(),
+            depth: 0,
+            parent: None,
+            service: text(resource.service),
+            model: spans
+                .first_attribute(node.span, &self.study.keys.model)
+                .map(|model| model.text(strings).into()),
+            start_ms: to_ms(node.whole.0),
+            end_ms: to_ms(node.whole.1),
+            critical_ms: to_ms(own_time),
+            is_blocking: self.tracer.is_blocking(idx),
+            origin: role.map_or(Origin::Observed, |role| role.origin).name().to_owned(),
+            basis: role.map_or("the span's start and end", |role| role.basis).to_owned(),
+            source: recording.source_name(resource.source).to_owned(),
+            clock: resource.clock.name().to_owned(),
+            instance: text(resource.instance),
+            note: self.note(idx),
+            attributes: (spans.attributes(node.span).filter(is_safe))
+                .map(|(key, value)| {
+                    (strings.get(key).to_owned(), without_query(&value.text(strings)).to_owned())
+                })
+                .collect(),
+        }
+    }
+
+    fn gap_row(&self, stage: StageId, segment: Segment) -> report::Row {
+        let is_around = matches!(self.tracer.catalog[stage].place, Place::Around(_));
+        report::Row {
+            name: "unobserved".to_owned(),
+            stage: self.labels[stage.index()].id.clone(),
+            kind: self.tracer.catalog[stage].kind.name().to_owned(),
+            start_ms: to_ms(segment.start),
+            end_ms: to_ms(segment.end),
+            critical_ms: to_ms(segment.end - segment.start),
+            origin: Origin::Unobserved.name().to_owned(),
+            basis: match is_around {
+                true => {
+                    "the caller's time less the callee's; the two clocks cannot say how it divides"
+                        .to_owned()
+                }
+                false => self.labels[stage.index()].name.clone(),
+            },
+            note: None,
+            attributes: Default::default(),
+            ..self.span_row(segment.node, 0)
+        }
+    }
+
+    fn note(&self, idx: usize) -> Option<String> {
+        let nodes = &self.tracer.tree.nodes;
+        let (node, parent) = (&nodes[idx], &nodes[nodes[idx].parent]);
+        Some(match node.fit {
+            Fit::Inside => return None,
+            Fit::Shifted => {
+                let starts = &self.study.recording.spans.start;
+                let recorded = starts[node.span as usize] - starts[parent.span as usize];
+                let shift = (node.whole.0 - parent.whole.0).saturating_sub(recorded);
+                format!("shifted by {} for clock skew", number::duration(to_ms(shift)))
+            }
+            Fit::Clipped => "clipped to its parent".to_owned(),
+            Fit::Outlived => "outlived its parent".to_owned(),
+            Fit::Outside => "outside its parent".to_owned(),
+            Fit::Detached => "not waited for".to_owned(),
+        })
+    }
+}
+
+/// A URL's query string may hold a key or a prompt.
+fn without_query(value: &str) -> &str {
+    value.split_once('?').filter(|(path, _)| path.contains('/')).map_or(value, |(path, _)| path)
+}

@@ -1,0 +1,97 @@
+//! The critical path: a partition of a request's time into segments that each have one owner.
+//!
+//! Within a parent, walk back from its end: to the child that ended last, then to the sibling that
+//! ended nearest that child's start, and so on. What the chain leaves is the parent's gap.
+//!
+//! ```text
+//! parent  |------------------------------|
+//! a         |------|
+//! b                |------------|             a touches b: sequential
+//! c                  |-----|                  ran beside b: counts for nothing
+//! d                               |----|
+//! path    ..aaaaaaabbbbbbbbbbbbbb.dddddd..    dots are unobserved
+//! ```
+
+use tailsight_model::Nanos;
+
+use super::Tree;
+use super::layout::is_slight;
+
+/// How many siblings that end just after a start are tried as its predecessor.
+const MAX_OVERLAPPING: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub node: usize,
+    /// For time between the children of `node`: those on either side, `None` at its edges.
+    pub between: Option<(Option<usize>, Option<usize>)>,
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Walker {
+    pub segments: Vec<Segment>,
+    pub is_blocking: Vec<bool>,
+    by_end: Vec<usize>,
+}
+
+impl Walker {
+    /// Also trims `until` where siblings overlap slightly, so that each chain is strictly in turn.
+    pub(super) fn walk(&mut self, tree: &mut Tree) {
+        self.segments.clear();
+        self.is_blocking.clear();
+        self.is_blocking.resize(tree.nodes.len(), false);
+        self.is_blocking[0] = true;
+        for node in 0..tree.nodes.len() {
+            self.by_end.clear();
+            self.by_end.extend(tree.awaited_children(node));
+            if self.by_end.is_empty() && node > 0 {
+                let (start, end) = (tree.nodes[node].start, tree.nodes[node].until);
+                self.emit(Segment { node, between: None, start, end });
+            } else {
+                self.chain(tree, node);
+            }
+        }
+    }
+
+    fn chain(&mut self, tree: &mut Tree, node: usize) {
+        let parent = tree.nodes[node].clone();
+        for &child in &self.by_end {
+            let child = &mut tree.nodes[child];
+            child.until = child.until.min(parent.until).max(child.start);
+        }
+        let nodes = &mut tree.nodes;
+        self.by_end.retain(|&child| nodes[child].start < nodes[child].until);
+        // Of two that end together, the one that began first explains more.
+        self.by_end.sort_unstable_by_key(|&child| (nodes[child].until, std::cmp::Reverse(child)));
+
+        let (mut cursor, mut later) = (parent.until, None);
+        loop {
+            let ended = self.by_end.partition_point(|&child| nodes[child].until <= cursor);
+            let clear = ended.checked_sub(1).map(|at| (cursor - nodes[self.by_end[at]].until, at));
+            let overlapping = (ended..self.by_end.len()).take(MAX_OVERLAPPING).find_map(|at| {
+                let child = &nodes[self.by_end[at]];
+                let overlap = child.until - cursor;
+                let is_slight =
+                    is_slight(overlap, child.until - child.start, parent.end - parent.start);
+                is_slight.then_some((overlap, at))
+            });
+            let Some((_, at)) = clear.into_iter().chain(overlapping).min() else { break };
+            let child = self.by_end[at];
+            self.by_end.truncate(at);
+            nodes[child].until = nodes[child].until.min(cursor);
+            let between = Some((Some(child), later));
+            self.emit(Segment { node, between, start: nodes[child].until, end: cursor });
+            self.is_blocking[child] = self.is_blocking[node];
+            (cursor, later) = (nodes[child].start, Some(child));
+        }
+        self.emit(Segment { node, between: Some((None, later)), start: parent.start, end: cursor });
+    }
+
+    fn emit(&mut self, segment: Segment) {
+        if self.is_blocking[segment.node] && segment.start < segment.end {
+            self.segments.push(segment);
+        }
+    }
+}

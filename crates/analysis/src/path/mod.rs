@@ -1,0 +1,29 @@
+//! Where each request's time went: its spans on one timeline, its critical path, and its stages.
+
+mod critical;
+mod kinds;
+mod labels;
+mod layout;
+mod profile;
+mod retime;
+mod stages;
+
+pub(crate) use critical::Segment;
+pub(crate) use labels::{Label, labels};
+pub(crate) use layout::{Fit, Tree};
+pub(crate) use profile::{Profile, Tracer};
+pub(crate) use retime::Retimer;
+pub(crate) use stages::{Catalog, Place, StageId};
+use tailsight_model::Nanos;
+
+/// How much time the intervals cover. They must be in order of their start.
+pub(crate) fn union_length(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> Nanos {
+    let (mut length, mut covered_to) = (0, Nanos::MIN);
+    for (start, end) in intervals {
+        if end > covered_to {
+            length += end - start.max(covered_to);
+            covered_to = end;
+        }
+    }
+    length
+}

@@ -1,0 +1,136 @@
+//! Every request of a group reduced to its time in each stage.
+
+use tailsight_model::{Nanos, Repairs, SpanIdx};
+
+use super::critical::Walker;
+use super::{Catalog, Place, Segment, StageId, Tree, union_length};
+use crate::Study;
+use crate::requests::Request;
+
+/// Follows one request at a time, reusing its buffers and growing one catalog of stages.
+#[derive(Default)]
+pub(crate) struct Tracer {
+    pub catalog: Catalog,
+    pub tree: Tree,
+    /// The critical path of the current request, in no order.
+    pub path: Vec<(StageId, Segment)>,
+    walker: Walker,
+}
+
+impl Tracer {
+    pub(crate) fn follow(&mut self, study: &Study, root: SpanIdx) {
+        self.tree.lay_out(study, root);
+        self.catalog.identify(study, &mut self.tree);
+        self.walker.walk(&mut self.tree);
+        self.path.clear();
+        let owned = |segment: &Segment| (self.catalog.owner(&self.tree, segment), *segment);
+        self.path.extend(self.walker.segments.iter().map(owned));
+    }
+
+    pub(crate) fn is_blocking(&self, node: usize) -> bool {
+        self.walker.is_blocking[node]
+    }
+}
+
+/// One stage in one request.
+#[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
+pub(crate) struct Cell {
+    pub stage: StageId,
+    /// Its time on the critical path. A request's cells sum to its latency.
+    pub critical: Nanos,
+    /// The union of its spans, on the path or not.
+    pub duration: Nanos,
+}
+
+/// Requests are numbered as in their group.
+pub(crate) struct Profile {
+    pub tracer: Tracer,
+    pub latency: Vec<Nanos>,
+    pub weight: Vec<f64>,
+    pub repairs: Repairs,
+    bounds: Vec<u32>,
+    cells: Vec<Cell>,
+}
+
+impl Profile {
+    pub(crate) fn new(study: &Study, requests: &[Request]) -> Profile {
+        let mut profile = Profile {
+            tracer: Tracer::default(),
+            latency: Vec::with_capacity(requests.len()),
+            weight: requests.iter().map(|request| request.weight).collect(),
+            repairs: Repairs::default(),
+            bounds: vec![0],
+            cells: Vec::new(),
+        };
+        let mut intervals = Vec::new();
+        for request in requests {
+            profile.tracer.follow(study, request.root);
+            profile.add_current(&mut intervals);
+        }
+        profile
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.latency.len()
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.tracer.catalog
+    }
+
+    pub(crate) fn stage_count(&self) -> usize {
+        self.catalog().stages.len()
+    }
+
+    /// In order of stage.
+    #[inline]
+    pub(crate) fn cells(&self, request: usize) -> &[Cell] {
+        &self.cells[self.bounds[request] as usize..self.bounds[request + 1] as usize]
+    }
+
+    pub(crate) fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
+        let cells = self.cells(request);
+        cells.binary_search_by_key(&stage, |cell| cell.stage).ok().map(|at| cells[at])
+    }
+
+    /// For each stage, the requests that have it.
+    pub(crate) fn requests_by_stage(&self) -> Vec<Vec<u32>> {
+        let mut requests = vec![Vec::new(); self.stage_count()];
+        for request in 0..self.len() {
+            self.cells(request)
+                .iter()
+                .for_each(|cell| requests[cell.stage.index()].push(request as u32));
+        }
+        requests
+    }
+
+    fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>) {
+        let Tracer { catalog, tree, path, .. } = &self.tracer;
+        self.latency.push(tree.nodes[0].end);
+        tree.nodes
+            .iter()
+            .filter_map(|node| node.fit.repair())
+            .for_each(|repair| self.repairs.count(repair));
+
+        intervals.clear();
+        intervals
+            .extend(tree.nodes[1..].iter().map(|node| (node.stage, node.whole.0, node.whole.1)));
+        let gaps =
+            path.iter().filter(|(stage, _)| !matches!(catalog[*stage].place, Place::Span { .. }));
+        intervals.extend(gaps.map(|(stage, segment)| (*stage, segment.start, segment.end)));
+        intervals.sort_unstable();
+        let first = self.cells.len();
+        self.cells.extend(intervals.chunk_by(|a, b| a.0 == b.0).map(|spans| Cell {
+            stage: spans[0].0,
+            critical: 0,
+            duration: union_length(spans.iter().map(|&(_, start, end)| (start, end))),
+        }));
+        let cells = &mut self.cells[first..];
+        for (stage, segment) in path {
+            let at = cells.partition_point(|cell| { cell.stage } < *stage);
+            cells[at].critical += segment.end - segment.start;
+        }
+        self.bounds.push(self.cells.len() as u32);
+    }
+}

@@ -1,0 +1,177 @@
+//! The stages of one group. A stage is a span's service, name and peer under its parent's stage,
+//! or a gap between two such stages.
+
+use foldhash::HashMap;
+use tailsight_model::{Role, SpanIdx, SpanKind, StageKind, Sym, Value};
+
+use super::kinds::kind_from_name;
+use super::{Segment, Tree};
+use crate::Study;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct StageId(pub u32);
+
+impl StageId {
+    /// The request itself.
+    pub(crate) const ROOT: StageId = StageId(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    Span {
+        service: Sym,
+        name: Sym,
+        peer: Sym,
+    },
+    /// `None` is the parent's own start or end.
+    Gap {
+        after: Option<StageId>,
+        before: Option<StageId>,
+    },
+    /// Both sides of a call to another clock: only their sum can be known.
+    Around(StageId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stage {
+    pub parent: StageId,
+    pub place: Place,
+    pub kind: StageKind,
+    pub role: Option<&'static Role>,
+    /// Whether any of its spans had children that it waited for.
+    pub has_children: bool,
+}
+
+impl Stage {
+    pub(crate) fn owns_gaps(&self) -> bool {
+        self.role.is_some_and(|role| role.owns_gaps)
+    }
+}
+
+/// A parent always has a lower id than its children.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub stages: Vec<Stage>,
+    ids: HashMap<(StageId, Place), StageId>,
+}
+
+impl std::ops::Index<StageId> for Catalog {
+    type Output = Stage;
+
+    fn index(&self, id: StageId) -> &Stage {
+        &self.stages[id.index()]
+    }
+}
+
+impl Catalog {
+    /// Sets the `stage` of every node.
+    pub(super) fn identify(&mut self, study: &Study, tree: &mut Tree) {
+        if self.stages.is_empty() {
+            let place = span_place(study, tree.nodes[0].span);
+            let (parent, kind) = (StageId::ROOT, StageKind::Other);
+            let role = study.recording.spans.role(tree.nodes[0].span);
+            self.stages.push(Stage { parent, place, kind, role, has_children: true });
+        }
+        for node in 1..tree.nodes.len() {
+            let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
+            self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
+            let parent_kind = self[parent].kind;
+            let describe = || (kind(study, span, parent_kind), study.recording.spans.role(span));
+            tree.nodes[node].stage = self.intern(parent, span_place(study, span), describe);
+        }
+    }
+
+    pub(super) fn owner(&mut self, tree: &Tree, segment: &Segment) -> StageId {
+        let own = tree.nodes[segment.node].stage;
+        match segment.between.filter(|_| !self[own].owns_gaps()) {
+            None => own,
+            Some((after, before)) => {
+                let place = gap_place(tree, segment.node, after, before);
+                self.intern(own, place, || (StageKind::Unobserved, None))
+            }
+        }
+    }
+
+    fn intern(
+        &mut self,
+        parent: StageId,
+        place: Place,
+        describe: impl FnOnce() -> (StageKind, Option<&'static Role>),
+    ) -> StageId {
+        *self.ids.entry((parent, place)).or_insert_with(|| {
+            let (kind, role) = describe();
+            self.stages.push(Stage { parent, place, kind, role, has_children: false });
+            StageId(self.stages.len() as u32 - 1)
+        })
+    }
+}
+
+/// The gap in `node` between two of its children.
+pub(super) fn gap_place(
+    tree: &Tree,
+    node: usize,
+    after: Option<usize>,
+    before: Option<usize>,
+) -> Place {
+    let has_one_child = tree.nodes[node].children.len() == 1;
+    match after.or(before).map(|child| &tree.nodes[child]) {
+        Some(callee) if has_one_child && callee.is_remote => Place::Around(callee.stage),
+        _ => {
+            let [after, before] =
+                [after, before].map(|side| side.map(|child| tree.nodes[child].stage));
+            Place::Gap { after, before }
+        }
+    }
+}
+
+#[inline]
+fn span_place(study: &Study, span: SpanIdx) -> Place {
+    let (recording, spans) = (&study.recording, &study.recording.spans);
+    let text = |keys: &[Sym]| match spans.first_attribute(span, keys) {
+        Some(Value::Text(text)) => Some(text),
+        _ => None,
+    };
+    // A bare address would split one dependency into a stage for each of its replicas.
+    let is_name = |host: &Sym| recording.strings.get(*host).parse::<std::net::IpAddr>().is_err();
+    let peer = match spans.kind[span as usize] {
+        SpanKind::Server | SpanKind::Consumer => None,
+        SpanKind::Client => {
+            text(&study.keys.peer).or_else(|| text(&study.keys.peer_address).filter(is_name))
+        }
+        _ => text(&study.keys.peer),
+    };
+    Place::Span {
+        service: recording.resource_of(span).service,
+        name: study.names.folded(spans.name[span as usize]),
+        peer: peer.unwrap_or_default(),
+    }
+}
+
+/// From the dialect, the attribute, the config file or the name; failing those, from its parent.
+fn kind(study: &Study, span: SpanIdx, parent_kind: StageKind) -> StageKind {
+    let (recording, spans) = (&study.recording, &study.recording.spans);
+    let name = recording.strings.get(study.names.folded(spans.name[span as usize]));
+    let from_attribute = || {
+        StageKind::from_name(
+            &spans.first_attribute(span, &study.keys.stage_kind)?.text(&recording.strings),
+        )
+    };
+    let stated = (spans.role(span).and_then(|role| role.kind))
+        .or_else(from_attribute)
+        .or_else(|| study.options.kinds.kind_of(name))
+        .or_else(|| study.options.kinds.kind_of(recording.name_of(span)))
+        .or_else(|| StageKind::from_name(name));
+    let is_call = spans.kind[span as usize] == SpanKind::Client;
+    stated.unwrap_or_else(|| match (kind_from_name(name), parent_kind) {
+        (Some(StageKind::FeatureFetch), _) => StageKind::FeatureFetch,
+        (None | Some(StageKind::Downstream), StageKind::FeatureFetch) => StageKind::FeatureFetch,
+        // A call named `predict` includes the other side's queue and network.
+        _ if is_call => StageKind::Downstream,
+        (None, StageKind::Unobserved) => StageKind::Other,
+        (named, inherited) => named.unwrap_or(inherited),
+    })
+}

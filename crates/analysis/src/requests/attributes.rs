@@ -1,0 +1,114 @@
+//! The attributes of a request, as `--by` and `--where` see them: those of any of its spans and
+//! their resources, outermost first, and a few that every request has.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use tailsight_model::{SpanIdx, Sym, vocabulary};
+
+use super::{Request, status_name};
+use crate::{Error, Study};
+
+const BUILT_IN: &[(&str, BuiltIn)] = &[
+    ("name", BuiltIn::Name),
+    ("service", BuiltIn::Service),
+    ("instance", BuiltIn::Instance),
+    ("outcome", BuiltIn::Outcome),
+    ("status", BuiltIn::Outcome),
+    ("file", BuiltIn::File),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BuiltIn {
+    Name,
+    Service,
+    Instance,
+    Outcome,
+    File,
+}
+
+/// A key as the user typed it, resolved against the recording.
+pub(super) struct Attribute {
+    keys: Vec<Sym>,
+    built_in: Option<BuiltIn>,
+}
+
+impl Attribute {
+    /// The recording's own attribute of that name wins over a built-in one.
+    pub(super) fn resolve(study: &Study, name: &str) -> Result<Attribute, Error> {
+        let used = used_keys(study);
+        let spellings = [&[name], vocabulary::aliases(name)].concat();
+        let mut keys = study.recording.keys(&spellings);
+        keys.retain(|key| used.contains(key));
+        if keys.is_empty() {
+            // `tenant` for `app.tenant`, `pod` for `k8s.pod.name`, if only one key fits.
+            let fits = |key: &&Sym| {
+                let key = study.recording.strings.get(**key);
+                key.trim_end_matches(".name").rsplit('.').next() == Some(name)
+            };
+            keys.extend(used.iter().filter(fits));
+            if keys.len() > 1 || BUILT_IN.iter().any(|(known, _)| *known == name) {
+                keys.clear();
+            }
+        }
+        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name && keys.is_empty());
+        if keys.is_empty() && built_in.is_none() {
+            let own = used.iter().map(|&key| study.recording.strings.get(key));
+            let known: BTreeSet<&str> = own.chain(BUILT_IN.iter().map(|(name, _)| *name)).collect();
+            let known = known.into_iter().map(str::to_owned).collect();
+            return Err(Error::UnknownAttribute { name: name.to_owned(), known });
+        }
+        Ok(Attribute { keys, built_in: built_in.map(|&(_, built_in)| built_in) })
+    }
+
+    pub(super) fn is_name(&self) -> bool {
+        self.built_in == Some(BuiltIn::Name)
+    }
+
+    /// The outermost value for which `accept` holds; of several at one depth, the earliest.
+    pub(super) fn find<'a>(
+        &self,
+        study: &'a Study,
+        request: &Request,
+        accept: impl Fn(&str) -> bool,
+    ) -> Option<Cow<'a, str>> {
+        let recording = &study.recording;
+        if let Some(built_in) = self.built_in {
+            let resource = recording.resource_of(request.root);
+            let text: Cow<str> = match built_in {
+                BuiltIn::Name => super::groups::endpoint_name(study, request.root).into(),
+                BuiltIn::Service => recording.strings.get(resource.service).into(),
+                BuiltIn::Instance => recording.strings.get(resource.instance).into(),
+                BuiltIn::Outcome => status_name(request.status).into(),
+                BuiltIn::File => recording.source_name(resource.source).into(),
+            };
+            return Some(text).filter(|text| !text.is_empty() && accept(text));
+        }
+        let value_of = |span: SpanIdx| {
+            let resource = recording.resource_of(span);
+            let value = (recording.spans.first_attribute(span, &self.keys))
+                .or_else(|| self.keys.iter().find_map(|&key| resource.attribute(key)))?;
+            let text = value.text(&recording.strings);
+            accept(&text).then(|| (recording.spans.start[span as usize], text))
+        };
+        let mut level = vec![request.root];
+        while !level.is_empty() {
+            if let Some((_, text)) = level.iter().filter_map(|&span| value_of(span)).min() {
+                return Some(text);
+            }
+            level = level.iter().flat_map(|&span| study.forest.children(span)).copied().collect();
+        }
+        None
+    }
+}
+
+fn used_keys(study: &Study) -> BTreeSet<Sym> {
+    let spans = &study.recording.spans;
+    let mut is_used = vec![None; study.recording.strings.count()];
+    let of_resources =
+        study.recording.resources().iter().flat_map(|resource| resource.attributes.iter().copied());
+    for (key, _) in spans.indices().flat_map(|span| spans.attributes(span)).chain(of_resources) {
+        is_used[key.index()] = Some(key);
+    }
+    is_used.into_iter().flatten().collect()
+}

@@ -1,0 +1,103 @@
+//! `--where`, `--from` and `--to`.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use tailsight_model::time::to_ms;
+use tailsight_model::{Clock, Nanos, Sym, vocabulary};
+use tailsight_report::number;
+
+use super::Request;
+use super::attributes::Attribute;
+use crate::{Error, Instant, Study};
+
+/// Instants on one timeline can be compared: all wall clocks, or one instance's monotonic clock.
+pub(super) type Timeline = (Clock, Sym);
+
+/// The first start and the last end on each timeline.
+pub(super) fn extents(study: &Study, requests: &[Request]) -> HashMap<Timeline, (Nanos, Nanos)> {
+    let spans = &study.recording.spans;
+    let mut extents = HashMap::<Timeline, (Nanos, Nanos)>::default();
+    for request in requests {
+        let (start, end) = (spans.start[request.root as usize], spans.end[request.root as usize]);
+        let extent = extents.entry(timeline(study, request)).or_insert((start, end));
+        *extent = (extent.0.min(start), extent.1.max(end));
+    }
+    extents
+}
+
+fn timeline(study: &Study, request: &Request) -> Timeline {
+    match study.recording.resource_of(request.root) {
+        resource if resource.clock == Clock::Wall => (Clock::Wall, Sym::EMPTY),
+        resource => (resource.clock, resource.instance),
+    }
+}
+
+pub(super) fn apply(study: &Study, all: &[Request]) -> Result<Vec<Request>, Error> {
+    let mut kept = within_times(study, all)?;
+    if kept.is_empty() && !all.is_empty() {
+        let (start, end) = extents(study, all)
+            .into_values()
+            .max_by_key(|(start, end)| end - start)
+            .unwrap_or_default();
+        let length = number::duration(to_ms(end - start));
+        let hint = match study.recording.resource_of(all[0].root).clock {
+            Clock::Wall => {
+                format!("The recording starts at {} and lasts {length}", number::timestamp(start))
+            }
+            _ => format!("The recording lasts {length}"),
+        };
+        return Err(Error::NothingSelected { requests: all.len(), hint });
+    }
+    for condition in &study.options.conditions {
+        let attribute = Attribute::resolve(study, &condition.key)?;
+        let holds = |request: &Request| {
+            attribute.find(study, request, |value| condition.matches(value)).is_some()
+                != condition.is_negated()
+        };
+        kept.retain(holds);
+        if !kept.is_empty() || all.is_empty() {
+            continue;
+        }
+        if all.iter().any(holds) {
+            let hint = format!("Some have {condition}, but fail another one");
+            return Err(Error::NothingSelected { requests: all.len(), hint });
+        }
+        let shown = all.iter().filter(|_| !vocabulary::may_hold_content(&condition.key));
+        let known: BTreeSet<_> =
+            shown.filter_map(|request| attribute.find(study, request, |_| true)).collect();
+        return Err(Error::NoSuchValue {
+            condition: condition.to_string(),
+            value: condition.value.clone(),
+            known: known.into_iter().map(Into::into).collect(),
+        });
+    }
+    Ok(kept)
+}
+
+fn within_times(study: &Study, all: &[Request]) -> Result<Vec<Request>, Error> {
+    let (from, to) = (study.options.from, study.options.to);
+    if from.is_none() && to.is_none() {
+        return Ok(all.to_vec());
+    }
+    let recording = &study.recording;
+    let extents = extents(study, all);
+    let mut kept = Vec::new();
+    for request in all {
+        let timeline = timeline(study, request);
+        let file = || recording.source_name(recording.resource_of(request.root).source).to_owned();
+        let (first, last) = extents[&timeline];
+        let resolve = |instant| match (instant, timeline.0) {
+            (_, Clock::Absent) => Err(Error::NoClock { file: file() }),
+            (Instant::Wall(_), Clock::Monotonic) => Err(Error::NoWallClock { file: file() }),
+            (Instant::Wall(time), Clock::Wall) => Ok(time),
+            (Instant::AfterFirst(offset), _) => Ok(first.saturating_add(offset)),
+            (Instant::BeforeLast(offset), _) => Ok(last.saturating_sub(offset)),
+        };
+        let window = from.map_or(Ok(Nanos::MIN), resolve)?..to.map_or(Ok(Nanos::MAX), resolve)?;
+        if window.contains(&recording.spans.start[request.root as usize]) {
+            kept.push(*request);
+        }
+    }
+    Ok(kept)
+}

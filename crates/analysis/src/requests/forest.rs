@@ -1,0 +1,285 @@
+//! Links spans to their parents, and mends what real traces get wrong: duplicates, reused ids,
+//! cycles and orphans. The result does not depend on the order in which the spans were read.
+
+use std::cmp::Reverse;
+
+use foldhash::HashSet;
+use tailsight_model::time::MICROSECOND;
+use tailsight_model::{Recording, Repair, Repairs, SpanIdx, SpanKind, Sym};
+
+const ROOT: SpanIdx = SpanIdx::MAX;
+const ORPHAN: SpanIdx = ROOT - 1;
+const DROPPED: SpanIdx = ROOT - 2;
+/// Jaeger and Zipkin round a start and a duration to microseconds, so a copy's end can be two off.
+const COPY_TOLERANCE: i64 = 2 * MICROSECOND;
+/// Bounds the search among spans that share one id.
+const MAX_NAMESAKES: usize = 16;
+
+pub(crate) struct Forest {
+    /// A span, or one of the three markers.
+    parent: Vec<SpanIdx>,
+    children: Buckets,
+}
+
+impl Forest {
+    pub(crate) fn link(recording: &mut Recording) -> Forest {
+        let spans = &recording.spans;
+        let live =
+            |span: SpanIdx| (!spans.retired[span as usize]).then(|| spans.trace[span as usize]);
+        let mut traces = Buckets::new(spans.trace_ids().len(), spans.len(), live);
+        let mut linker = Linker {
+            recording,
+            parent: vec![DROPPED; spans.len()],
+            visit: vec![Visit::New; spans.len()],
+            repairs: Repairs::default(),
+            unique: Vec::new(),
+        };
+        let mut with_orphans = Vec::new();
+        for trace in 0..spans.trace_ids().len() as u32 {
+            if linker.link_trace(traces.get_mut(trace)) {
+                with_orphans.push(trace);
+            }
+        }
+        if !with_orphans.is_empty() {
+            let attached = spans.indices().filter(|&span| linker.parent[span as usize] < DROPPED);
+            let stage_names = attached.map(|span| operation(recording, span)).collect();
+            for trace in with_orphans {
+                linker.place_orphans(traces.get(trace), &stage_names);
+            }
+        }
+        let Linker { parent, repairs, .. } = linker;
+        drop(traces);
+        recording.log.repairs.absorb(&repairs);
+        let parent_of =
+            |span: SpanIdx| Some(parent[span as usize]).filter(|&parent| parent < DROPPED);
+        Forest { children: Buckets::new(parent.len(), parent.len(), parent_of), parent }
+    }
+
+    pub(crate) fn parent(&self, span: SpanIdx) -> Option<SpanIdx> {
+        Some(self.parent[span as usize]).filter(|&parent| parent < DROPPED)
+    }
+
+    pub(crate) fn is_root(&self, span: SpanIdx) -> bool {
+        self.parent[span as usize] == ROOT
+    }
+
+    /// In the order in which they were read.
+    pub(crate) fn children(&self, span: SpanIdx) -> &[SpanIdx] {
+        self.children.get(span)
+    }
+}
+
+fn operation(recording: &Recording, span: SpanIdx) -> (Sym, Sym) {
+    (recording.resource_of(span).service, recording.spans.name[span as usize])
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visit {
+    New,
+    OnPath,
+    Done,
+}
+
+struct Linker<'a> {
+    recording: &'a Recording,
+    parent: Vec<SpanIdx>,
+    visit: Vec<Visit>,
+    repairs: Repairs,
+    /// The current trace without its duplicates, by id.
+    unique: Vec<SpanIdx>,
+}
+
+impl Linker<'_> {
+    /// Says whether the trace has orphans.
+    fn link_trace(&mut self, trace: &mut [SpanIdx]) -> bool {
+        let spans = &self.recording.spans;
+        trace.sort_unstable_by(|&a, &b| {
+            let rest = |span: SpanIdx| {
+                let at = span as usize;
+                (spans.start[at], spans.end[at], self.recording.name_of(span), spans.kind[at])
+            };
+            spans.id[a as usize].cmp(&spans.id[b as usize]).then_with(|| rest(a).cmp(&rest(b)))
+        });
+        self.unique.clear();
+        for &span in trace.iter() {
+            let id = spans.id[span as usize];
+            let mut namesakes = (self.unique.iter().rev().take(MAX_NAMESAKES))
+                .take_while(|&&other| spans.id[other as usize] == id);
+            if namesakes.any(|&other| self.is_copy(span, other)) {
+                self.repairs.count(Repair::Duplicate);
+            } else {
+                self.unique.push(span);
+            }
+        }
+        for nth in 0..self.unique.len() {
+            let span = self.unique[nth];
+            self.parent[span as usize] = self.find_parent(span);
+            let Some(&before) = self.unique[..nth].last() else { continue };
+            let id = spans.id[span as usize];
+            let are_halves = self.are_halves(before, span) || self.are_halves(span, before);
+            if spans.id[before as usize] == id && !id.is_none() && !are_halves {
+                self.repairs.count(Repair::ReusedId);
+            }
+        }
+        for nth in 0..self.unique.len() {
+            self.break_cycle_above(self.unique[nth]);
+        }
+        self.unique.iter().any(|&span| self.parent[span as usize] == ORPHAN)
+    }
+
+    fn is_copy(&self, a: SpanIdx, b: SpanIdx) -> bool {
+        let (spans, a, b) = (&self.recording.spans, a as usize, b as usize);
+        spans.name[a] == spans.name[b]
+            && spans.kind[a] == spans.kind[b]
+            && (spans.start[a] - spans.start[b]).abs() <= COPY_TOLERANCE
+            && (spans.end[a] - spans.end[b]).abs() <= COPY_TOLERANCE
+    }
+
+    /// Zipkin lets the two sides of a call share one id.
+    fn are_halves(&self, client: SpanIdx, server: SpanIdx) -> bool {
+        let kind = &self.recording.spans.kind;
+        (kind[client as usize], kind[server as usize]) == (SpanKind::Client, SpanKind::Server)
+    }
+
+    fn find_parent(&self, span: SpanIdx) -> SpanIdx {
+        let (spans, at) = (&self.recording.spans, span as usize);
+        let with_id = |id| {
+            let first = self.unique.partition_point(|&other| spans.id[other as usize] < id);
+            let candidates = self.unique[first..].iter().copied().take(MAX_NAMESAKES);
+            candidates.take_while(move |&other| spans.id[other as usize] == id)
+        };
+        if spans.kind[at] == SpanKind::Server
+            && !spans.id[at].is_none()
+            && let Some(client) = with_id(spans.id[at]).find(|&other| self.are_halves(other, span))
+        {
+            return client;
+        }
+        if spans.parent[at].is_none() {
+            return ROOT;
+        }
+        let nearness = |&other: &SpanIdx| {
+            let [ours, theirs] = [span, other].map(|span| self.recording.resource_of(span));
+            let around = spans.start[other as usize]..=spans.end[other as usize];
+            let same_process = (ours.service, ours.instance) == (theirs.service, theirs.instance);
+            let is_server = spans.kind[other as usize] == SpanKind::Server;
+            (
+                other != span,
+                same_process,
+                ours.source == theirs.source,
+                around.contains(&spans.start[at]),
+                is_server,
+            )
+        };
+        let mut candidates = with_id(spans.parent[at]);
+        match (candidates.next(), candidates.next()) {
+            (only, None) => only.unwrap_or(ORPHAN),
+            _ => with_id(spans.parent[at]).max_by_key(nearness).unwrap_or(ORPHAN),
+        }
+    }
+
+    /// A cycle is cut above its outermost span.
+    fn break_cycle_above(&mut self, from: SpanIdx) {
+        let mut span = from;
+        while span < DROPPED && self.visit[span as usize] == Visit::New {
+            self.visit[span as usize] = Visit::OnPath;
+            span = self.parent[span as usize];
+        }
+        let closes_at =
+            (span < DROPPED && self.visit[span as usize] == Visit::OnPath).then_some(span);
+        span = from;
+        while span < DROPPED && self.visit[span as usize] == Visit::OnPath {
+            self.visit[span as usize] = Visit::Done;
+            span = self.parent[span as usize];
+        }
+        let next =
+            |&span: &SpanIdx| Some(self.parent[span as usize]).filter(|&up| Some(up) != closes_at);
+        if let Some(top) =
+            std::iter::successors(closes_at, next).min_by_key(|&span| self.outermost(span))
+        {
+            self.parent[top as usize] = ORPHAN;
+            self.repairs.count(Repair::Cycle);
+        }
+    }
+
+    fn outermost(&self, span: SpanIdx) -> impl Ord + use<> {
+        let (spans, at) = (&self.recording.spans, span as usize);
+        (spans.start[at], Reverse(spans.end[at]), spans.id[at])
+    }
+
+    /// An orphan that ran during a request of its trace belongs to it. Otherwise it is a request
+    /// whose caller was not exported, unless it is elsewhere a mere stage of one.
+    fn place_orphans(&mut self, trace: &[SpanIdx], stage_names: &HashSet<(Sym, Sym)>) {
+        let recording = self.recording;
+        let spans = &recording.spans;
+        let mut heads: Vec<SpanIdx> =
+            trace.iter().copied().filter(|&span| self.parent[span as usize] >= ORPHAN).collect();
+        heads.sort_by_key(|&span| self.outermost(span));
+        let first_root = heads.iter().copied().find(|&span| self.parent[span as usize] == ROOT);
+        let mut latest_root = None;
+        for span in heads {
+            let at = span as usize;
+            if self.parent[at] == ORPHAN {
+                let is_server = spans.kind[at] == SpanKind::Server;
+                let can_adopt = |&root: &SpanIdx| {
+                    let is_peer = operation(recording, root).0 == operation(recording, span).0;
+                    let overlaps = spans.start[at] < spans.end[root as usize]
+                        && spans.start[root as usize] <= spans.end[at];
+                    overlaps && !(is_server && is_peer)
+                };
+                let (parent, repair) =
+                    match latest_root.into_iter().chain(first_root).find(can_adopt) {
+                        Some(root) => (root, Repair::OrphanAdopted),
+                        None if is_server || !stage_names.contains(&operation(recording, span)) => {
+                            (ROOT, Repair::OrphanAsRequest)
+                        }
+                        None => (DROPPED, Repair::OrphanDropped),
+                    };
+                self.parent[at] = parent;
+                self.repairs.count(repair);
+            }
+            if self.parent[at] == ROOT {
+                latest_root = Some(span);
+            }
+        }
+    }
+}
+
+/// Items sorted into numbered buckets, in two flat vectors.
+struct Buckets {
+    bounds: Vec<u32>,
+    items: Vec<u32>,
+}
+
+impl Buckets {
+    fn new(buckets: usize, items: usize, bucket_of: impl Fn(u32) -> Option<u32>) -> Buckets {
+        let mut bounds = vec![0u32; buckets + 2];
+        (0..items as u32)
+            .filter_map(&bucket_of)
+            .for_each(|bucket| bounds[bucket as usize + 2] += 1);
+        for idx in 1..bounds.len() {
+            bounds[idx] += bounds[idx - 1];
+        }
+        let mut sorted = vec![0; bounds[buckets + 1] as usize];
+        for item in 0..items as u32 {
+            if let Some(bucket) = bucket_of(item) {
+                let next_free = &mut bounds[bucket as usize + 1];
+                sorted[*next_free as usize] = item;
+                *next_free += 1;
+            }
+        }
+        Buckets { bounds, items: sorted }
+    }
+
+    fn range(&self, bucket: u32) -> std::ops::Range<usize> {
+        self.bounds[bucket as usize] as usize..self.bounds[bucket as usize + 1] as usize
+    }
+
+    fn get(&self, bucket: u32) -> &[u32] {
+        &self.items[self.range(bucket)]
+    }
+
+    fn get_mut(&mut self, bucket: u32) -> &mut [u32] {
+        let range = self.range(bucket);
+        &mut self.items[range]
+    }
+}

@@ -1,0 +1,36 @@
+//! The attribute keys that are read for every request, looked up once.
+
+use tailsight_model::{Recording, Sym, vocabulary};
+
+/// Each list holds only the spellings that occur in the recording, so most are empty.
+pub(crate) struct Keys {
+    pub weight: Vec<Sym>,
+    pub sampler_type: Vec<Sym>,
+    pub sampler_param: Vec<Sym>,
+    pub http_status: Vec<Sym>,
+    pub grpc_status: Vec<Sym>,
+    pub route: Vec<Sym>,
+    pub request_id: Vec<Sym>,
+    pub model: Vec<Sym>,
+    pub peer: Vec<Sym>,
+    pub peer_address: Vec<Sym>,
+    pub stage_kind: Vec<Sym>,
+}
+
+impl Keys {
+    pub(crate) fn find(recording: &Recording) -> Keys {
+        Keys {
+            weight: recording.keys(vocabulary::WEIGHT),
+            sampler_type: recording.keys(&["sampler.type"]),
+            sampler_param: recording.keys(&["sampler.param"]),
+            http_status: recording.keys(vocabulary::HTTP_STATUS),
+            grpc_status: recording.keys(&["rpc.grpc.status_code"]),
+            route: recording.keys(vocabulary::ROUTE),
+            request_id: recording.keys(vocabulary::REQUEST_ID),
+            model: recording.keys(vocabulary::MODEL),
+            peer: recording.keys(vocabulary::PEER),
+            peer_address: recording.keys(vocabulary::PEER_ADDRESS),
+            stage_kind: recording.keys(&[vocabulary::STAGE_KIND]),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Identity: which spans are requests, and which requests belong together.
+
+mod attributes;
+mod filters;
+mod forest;
+mod groups;
+mod keys;
+mod names;
+mod request;
+
+pub(crate) use forest::Forest;
+pub(crate) use groups::{Group, Selection, select};
+pub(crate) use keys::Keys;
+pub(crate) use names::Names;
+pub(crate) use request::{Request, status_name};

@@ -1,0 +1,77 @@
+//! One request: its root span, how many it stands for, and how it ended.
+
+use tailsight_model::{SpanIdx, Status, Sym, Value};
+
+use crate::Study;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub root: SpanIdx,
+    pub weight: f64,
+    pub is_weighted: bool,
+    pub status: Status,
+}
+
+/// No sampler keeps less than this, and a wilder figure would drown every other request.
+const MAX_WEIGHT: f64 = 1e9;
+
+impl Request {
+    pub(super) fn new(study: &Study, root: SpanIdx) -> Request {
+        // With `--service`, the sampler's decision may be written only on the trace's root.
+        let mut lineage = std::iter::successors(Some(root), |&span| study.forest.parent(span));
+        let weight = lineage.find_map(|span| stated_weight(study, span));
+        Request {
+            root,
+            weight: weight.unwrap_or(1.0),
+            is_weighted: weight.is_some(),
+            status: status(study, root),
+        }
+    }
+
+    /// The id that a client or the server gave it, or else its trace's.
+    pub(crate) fn id(&self, study: &Study) -> String {
+        let recording = &study.recording;
+        match recording.spans.first_attribute(self.root, &study.keys.request_id) {
+            Some(id) => id.text(&recording.strings).into_owned(),
+            None => recording.spans.trace_id(self.root).to_string(),
+        }
+    }
+}
+
+pub(crate) fn status_name(status: Status) -> &'static str {
+    match status {
+        Status::Ok => "ok",
+        Status::Failed => "error",
+        Status::TimedOut => "timed_out",
+        Status::Rejected => "rejected",
+    }
+}
+
+fn stated_weight(study: &Study, span: SpanIdx) -> Option<f64> {
+    let (recording, keys) = (&study.recording, &study.keys);
+    let find = |keys: &[Sym]| -> Option<Value> {
+        let of_resource =
+            || keys.iter().find_map(|&key| recording.resource_of(span).attribute(key));
+        recording.spans.first_attribute(span, keys).or_else(of_resource)
+    };
+    let from_jaeger = || {
+        find(&keys.sampler_type).filter(|kind| kind.text(&recording.strings) == "probabilistic")?;
+        Some(1.0 / find(&keys.sampler_param)?.number(&recording.strings)?)
+    };
+    let weight = find(&keys.weight).and_then(|weight| weight.number(&recording.strings));
+    weight.or_else(from_jaeger).filter(|weight| (1.0..=MAX_WEIGHT).contains(weight))
+}
+
+fn status(study: &Study, root: SpanIdx) -> Status {
+    let recording = &study.recording;
+    let code = |keys: &[Sym]| {
+        Some(recording.spans.first_attribute(root, keys)?.number(&recording.strings)? as i64)
+    };
+    let from_codes = match (code(&study.keys.http_status), code(&study.keys.grpc_status)) {
+        (Some(408 | 504), _) | (_, Some(4)) => Status::TimedOut,
+        (Some(429 | 503), _) | (_, Some(8 | 14)) => Status::Rejected,
+        (Some(500..600), _) | (_, Some(2 | 12 | 13 | 15)) => Status::Failed,
+        _ => Status::Ok,
+    };
+    from_codes.max(recording.spans.status[root as usize])
+}

@@ -1,0 +1,95 @@
+//! Weighted nearest-rank percentiles.
+
+use tailsight_model::Nanos;
+use tailsight_model::time::{MILLISECOND, to_ms};
+use tailsight_report::Percentiles;
+
+/// `0.99 * 700` is a hair above 693 in floating point, which must not move the rank to 694.
+pub(crate) const RANK_TOLERANCE: f64 = 1e-11;
+
+pub(crate) fn mean_to_ms(nanos: f64) -> f64 {
+    nanos / MILLISECOND as f64
+}
+
+/// The first of `sorted` at which the running weight reaches `share` of `total`.
+pub(crate) fn nearest_rank<T>(
+    sorted: impl IntoIterator<Item = (T, f64)>,
+    total: f64,
+    share: f64,
+) -> Option<T> {
+    let wanted = total * (share - RANK_TOLERANCE);
+    let (mut seen, mut last) = (0.0, None);
+    for (value, weight) in sorted {
+        seen += weight;
+        last = Some(value);
+        if seen >= wanted {
+            break;
+        }
+    }
+    last
+}
+
+/// Durations with their weights.
+pub(crate) struct Distribution {
+    sorted: Vec<(Nanos, f64)>,
+    weight: f64,
+}
+
+impl Distribution {
+    pub(crate) fn new(mut values: Vec<(Nanos, f64)>) -> Distribution {
+        values.sort_unstable_by_key(|&(value, _)| value);
+        Distribution { weight: values.iter().map(|&(_, weight)| weight).sum(), sorted: values }
+    }
+
+    /// Zero if there are no values.
+    pub(crate) fn quantile(&self, share: f64) -> Nanos {
+        nearest_rank(self.sorted.iter().copied(), self.weight, share).unwrap_or(0)
+    }
+
+    /// The median if zeros made the weight up to `total`.
+    pub(crate) fn median_among(&self, total: f64) -> Nanos {
+        let zeros = (0, (total - self.weight).max(0.0));
+        nearest_rank([zeros].into_iter().chain(self.sorted.iter().copied()), total, 0.5)
+            .unwrap_or(0)
+    }
+
+    /// The share of the weight at or below `value`.
+    pub(crate) fn rank_of(&self, value: Nanos) -> f64 {
+        let no_slower = self.sorted.iter().take_while(|&&(other, _)| other <= value);
+        no_slower.map(|&(_, weight)| weight).sum::<f64>() / self.weight
+    }
+
+    pub(crate) fn summary(&self) -> Percentiles {
+        let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| to_ms(self.quantile(share)));
+        let sum: f64 = self.sorted.iter().map(|&(value, weight)| value as f64 * weight).sum();
+        let max = self.sorted.last().map_or(0.0, |&(value, _)| to_ms(value));
+        Percentiles {
+            p50,
+            p95,
+            p99,
+            max,
+            mean: mean_to_ms(sum / self.weight.max(f64::MIN_POSITIVE)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_exact_where_floating_point_is_not() {
+        for count in 1..=1500 {
+            let values = Distribution::new((1..=count).map(|value| (value, 1.0)).collect());
+            assert_eq!(values.quantile(0.99), (count * 99 + 99) / 100);
+            assert_eq!(values.quantile(0.95), (count * 95 + 99) / 100);
+        }
+    }
+
+    #[test]
+    fn a_weight_counts_as_that_many_requests() {
+        let values = Distribution::new(vec![(900, 1.0), (10, 99.0)]);
+        assert_eq!([0.5, 0.99, 0.995].map(|share| values.quantile(share)), [10, 10, 900]);
+        assert_eq!((values.median_among(150.0), values.median_among(201.0)), (10, 0));
+    }
+}

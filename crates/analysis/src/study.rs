@@ -1,0 +1,77 @@
+//! A recording made ready for questions: linked into trees, its requests chosen and grouped.
+
+use std::collections::BTreeMap;
+
+use tailsight_model::{Recording, Repairs};
+use tailsight_report as report;
+
+use crate::requests::{self, Forest, Group, Keys, Names, Selection};
+use crate::{Error, Options};
+
+pub struct Study {
+    pub(crate) recording: Recording,
+    pub(crate) options: Options,
+    pub(crate) forest: Forest,
+    pub(crate) names: Names,
+    pub(crate) keys: Keys,
+    selection: Selection,
+}
+
+impl Study {
+    pub fn new(mut recording: Recording, options: Options) -> Result<Study, Error> {
+        let forest = Forest::link(&mut recording);
+        let names = Names::fold(&mut recording);
+        let keys = Keys::find(&recording);
+        let mut study =
+            Study { recording, options, forest, names, keys, selection: Selection::default() };
+        study.selection = requests::select(&study)?;
+        Ok(study)
+    }
+
+    /// Largest first.
+    pub(crate) fn groups(&self) -> &[Group] {
+        &self.selection.groups
+    }
+
+    /// `layout_repairs` are those made while requests were laid out on their timelines.
+    pub(crate) fn input(&self, layout_repairs: &Repairs) -> report::Input {
+        let recording = &self.recording;
+        let mut repairs = recording.log.repairs.clone();
+        repairs.absorb(layout_repairs);
+        let mut formats = BTreeMap::<&str, u64>::new();
+        for format in recording.sources.iter().filter_map(|source| source.format) {
+            *formats.entry(format).or_default() += 1;
+        }
+        let requests = || self.groups().iter().flat_map(|group| &group.requests);
+        report::Input {
+            spans: recording.log.spans_read,
+            traces: recording.spans.trace_ids().len() as u64,
+            requests: requests().count() as u64,
+            filtered_out: self.selection.filtered_out as u64,
+            sampling: report::Sampling {
+                weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,
+                estimated_requests: requests().fold(0.0, |sum, request| sum + request.weight),
+            },
+            formats: (formats.into_iter())
+                .map(|(format, files)| report::FormatCount { format: format.to_owned(), files })
+                .collect(),
+            passed_over: (recording.sources.iter().filter(|source| source.format.is_none()))
+                .map(|source| source.name.clone())
+                .collect(),
+            set_aside: self.selection.set_aside.clone(),
+            repairs: (repairs.iter())
+                .map(|(repair, count)| report::RepairCount {
+                    kind: repair.name().to_owned(),
+                    count,
+                    description: repair.description().to_owned(),
+                })
+                .collect(),
+            problems: (recording.log.problems())
+                .map(|problem| report::Problem {
+                    file: recording.source_name(problem.source).to_owned(),
+                    message: problem.message,
+                })
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Intervals for the tail excess. Neighbouring requests share a queue, so whole blocks of time are
+//! resampled, not requests.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::{Cohorts, Excess, Means};
+use crate::path::Profile;
+
+pub(crate) const MIN_REQUESTS_FOR_INTERVALS: usize = 100;
+const REPLICATES: usize = 400;
+/// 2.5% of the replicates fall off each end.
+const TRIMMED: usize = REPLICATES / 40;
+const SEED: u64 = 1;
+
+/// A 95% interval for each of `stages`, in nanoseconds, or `None` for too few requests.
+pub(crate) fn intervals(
+    profile: &Profile,
+    cohorts: &Cohorts,
+    estimate: &Excess,
+    stages: &[usize],
+) -> Option<Vec<[f64; 2]>> {
+    let count = profile.len();
+    if count < MIN_REQUESTS_FOR_INTERVALS {
+        return None;
+    }
+    // Long enough to hold a burst, and still enough of them to resample.
+    let blocks = (count.isqrt() / 2).clamp(10, 50);
+    let block_of = |request: u32| request as usize * blocks / count;
+    let weight_of = |request: u32| profile.weight[request as usize];
+    let mut block_weights = vec![0.0; blocks];
+    (0..count as u32).for_each(|request| block_weights[block_of(request)] += weight_of(request));
+    let mut typical_by_block = vec![Means::empty(profile); blocks];
+    for &request in cohorts.typical() {
+        typical_by_block[block_of(request)].add(profile, request, weight_of(request));
+    }
+    let tail_share =
+        cohorts.tail().iter().copied().map(weight_of).sum::<f64>() / cohorts.total_weight;
+
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(SEED);
+    let mut samples = vec![Vec::with_capacity(REPLICATES); stages.len()];
+    let mut tail = Vec::new();
+    for _ in 0..REPLICATES {
+        let mut draws = vec![0.0; blocks];
+        (0..blocks).for_each(|_| draws[rng.random_range(0..blocks as u32) as usize] += 1.0);
+        let mut typical = Means::empty(profile);
+        typical_by_block
+            .iter()
+            .zip(&draws)
+            .for_each(|(block, &times)| typical.add_all(block, times));
+        if typical.weight() == 0.0 {
+            typical = Means::of(profile, cohorts.typical());
+        }
+        let mut missing =
+            tail_share * block_weights.iter().zip(&draws).map(|(a, b)| a * b).sum::<f64>();
+        tail.clear();
+        for &request in cohorts.ranked.iter().rev() {
+            let weight = (weight_of(request) * draws[block_of(request)]).min(missing);
+            if weight > 0.0 {
+                tail.push((request, weight));
+                missing -= weight;
+            } else if missing <= 0.0 {
+                break;
+            }
+        }
+        tail.reverse();
+        let excess = Excess::new(profile, &tail, &typical);
+        samples
+            .iter_mut()
+            .zip(stages)
+            .for_each(|(sample, &stage)| sample.push(excess.stages[stage]));
+    }
+    let interval = |(mut sample, &stage): (Vec<f64>, &usize)| {
+        sample.sort_unstable_by(f64::total_cmp);
+        let estimate = estimate.stages[stage];
+        [sample[TRIMMED].min(estimate), sample[REPLICATES - 1 - TRIMMED].max(estimate)]
+    };
+    Some(samples.into_iter().zip(stages).map(interval).collect())
+}

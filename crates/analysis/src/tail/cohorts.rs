@@ -1,0 +1,69 @@
+//! The two sets of requests that are compared: the tail, and the typical ones.
+
+use std::ops::Range;
+
+use tailsight_model::Nanos;
+
+use crate::path::Profile;
+use crate::stats::nearest_rank;
+
+const TYPICAL_BAND: (f64, f64) = (0.4, 0.6);
+/// The tail holds this many requests, or a fifth of all if that is fewer.
+const MIN_TAIL: usize = 10;
+
+pub(crate) struct Cohorts {
+    /// All requests, fastest first.
+    pub ranked: Vec<u32>,
+    pub total_weight: f64,
+    /// The latency at the percentile.
+    pub threshold: Nanos,
+    /// Whether the tail had to reach below the percentile.
+    pub is_widened: bool,
+    typical: Range<usize>,
+    tail_start: usize,
+}
+
+impl Cohorts {
+    /// `profile` must have a request.
+    pub(crate) fn new(profile: &Profile, percentile: f64) -> Cohorts {
+        let mut keyed: Vec<(Nanos, u32)> = profile.latency.iter().copied().zip(0..).collect();
+        keyed.sort_unstable();
+        let total_weight = profile.weight.iter().sum();
+        let quantile = |share| {
+            let weighted =
+                keyed.iter().map(|&(latency, request)| (latency, profile.weight[request as usize]));
+            nearest_rank(weighted, total_weight, share).unwrap_or(0)
+        };
+        let first_from = |latency| keyed.partition_point(|&(other, _)| other < latency);
+        let typical =
+            first_from(quantile(TYPICAL_BAND.0))..first_from(quantile(TYPICAL_BAND.1) + 1);
+        let threshold = quantile(percentile / 100.0);
+
+        let count = keyed.len();
+        let at_percentile = first_from(threshold);
+        let mut tail_start =
+            at_percentile.min(first_from(keyed[count - (count / 5).clamp(1, MIN_TAIL)].0));
+        // Where coarse timestamps make most requests equal, a tie must not pull them all in.
+        let is_tied = keyed[tail_start].0 == keyed[typical.end - 1].0;
+        if is_tied && percentile / 100.0 > TYPICAL_BAND.1 && typical.end < count {
+            tail_start = typical.end;
+        }
+        let ranked = keyed.iter().map(|&(_, request)| request).collect();
+        Cohorts {
+            ranked,
+            total_weight,
+            threshold,
+            is_widened: tail_start != at_percentile,
+            typical,
+            tail_start,
+        }
+    }
+
+    pub(crate) fn typical(&self) -> &[u32] {
+        &self.ranked[self.typical.clone()]
+    }
+
+    pub(crate) fn tail(&self) -> &[u32] {
+        &self.ranked[self.tail_start..]
+    }
+}

@@ -1,0 +1,156 @@
+//! The report of `tailsight analyze`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Input;
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Analysis {
+    pub schema: u32,
+    /// What the tail is a tail of: `latency`, end to end.
+    pub metric: String,
+    pub percentile: f64,
+    pub input: Input,
+    /// Largest first.
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Group {
+    pub name: String,
+    pub service: Option<String>,
+    /// The values of the `--by` attributes; `null` for requests without one.
+    pub labels: BTreeMap<String, Option<String>>,
+    /// As seen in the input, failed ones included.
+    pub requests: u64,
+    /// With sampling weights applied.
+    pub estimated_requests: f64,
+    /// From the first start to the last end, summed over clocks that cannot be compared.
+    pub recorded_ms: Option<f64>,
+    pub requests_per_second: Option<f64>,
+    pub failures: Failures,
+    pub latency_ms: Percentiles,
+    /// At the report's `percentile`.
+    pub percentile_ms: f64,
+    /// How many requests the tail's figures rest on.
+    pub tail_requests: u64,
+    /// The part of all requests that the tail stands for, 0 to 1.
+    pub tail_share: f64,
+    /// The tail is wider than the percentile asks, since that would leave too few requests.
+    pub tail_widened: bool,
+    /// Mean latency of the tail less that of the typical requests (p40 to p60).
+    pub tail_excess_ms: f64,
+    /// Whether that is at least 1 ms and a quarter of p50.
+    pub tail_is_notable: bool,
+    /// The part of `tail_excess_ms` that the outlier cap kept out of the stages.
+    pub outliers_ms: f64,
+    /// The requests that were capped, slowest first; at most ten.
+    pub outliers: Vec<Outlier>,
+    pub typical_split: Split,
+    pub tail_split: Split,
+    /// By tail excess, largest first.
+    pub stages: Vec<Stage>,
+    /// By time explained, largest first.
+    pub findings: Vec<Finding>,
+    pub ruled_out: Vec<RuledOut>,
+    pub not_checked: Vec<NotChecked>,
+    /// What to keep in mind when reading these figures.
+    pub caveats: Vec<String>,
+}
+
+/// Nearest rank, over requests, weighted where they carry a sampling weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Failures {
+    /// The sum of the next three.
+    pub total: u64,
+    pub errors: u64,
+    pub timed_out: u64,
+    pub rejected: u64,
+    pub in_tail: u64,
+    /// Latency without the failures; `null` if there are none, or nothing else.
+    pub successful_latency_ms: Option<Percentiles>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Outlier {
+    pub request: String,
+    pub latency_ms: f64,
+    /// Where most of its extra time went.
+    pub stage: String,
+}
+
+/// Mean time on the critical path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Split {
+    pub model_ms: f64,
+    /// In queues, and for features and other downstream calls.
+    pub waiting_ms: f64,
+    pub other_ms: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Stage {
+    /// Its path from the request's root: the same in every recording of a service.
+    pub id: String,
+    /// The shortest name that is unique in the group.
+    pub name: String,
+    /// Such as `queue`, `compute` or `unobserved`.
+    pub kind: String,
+    pub service: Option<String>,
+    /// The `id` of the stage that it lies in; `null` directly under the request.
+    pub parent: Option<String>,
+    /// The timestamps behind it, where a dialect made the stage.
+    pub basis: Option<String>,
+    /// Whether its time is booked to the stages inside it.
+    pub is_container: bool,
+    /// How many requests have this stage.
+    pub requests: u64,
+    /// Over the requests that have it. Several spans in one request count as their union.
+    pub duration_ms: Percentiles,
+    /// Mean time on the critical path of the typical requests.
+    pub typical_ms: f64,
+    /// The same for the tail, after the outlier cap.
+    pub tail_ms: f64,
+    pub tail_excess_ms: f64,
+    /// 95%, from a bootstrap over blocks of time; `null` under 100 requests.
+    pub tail_excess_interval_ms: Option<[f64; 2]>,
+    /// Latency at the report's percentile if no request spent more than the median in this stage.
+    pub if_fixed_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Finding {
+    pub cause: String,
+    /// `tail` or `typical`.
+    pub scope: String,
+    pub stage: String,
+    pub explains_ms: f64,
+    /// `direct`, `correlated` or `hypothesis`.
+    pub evidence: String,
+    pub summary: String,
+    pub next_check: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct RuledOut {
+    pub cause: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct NotChecked {
+    pub cause: String,
+    pub needs: String,
+}

@@ -1,0 +1,232 @@
+//! `analyze` as text: for each group the verdict, one ranked table, and the caveats.
+
+use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
+use super::table::Table;
+use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
+use crate::{Analysis, Group, Report, Split, Stage};
+
+const MAX_GROUPS_IN_FULL: usize = 3;
+const MAX_GROUPS_LISTED: usize = 12;
+const MAX_STAGE_ROWS: usize = 10;
+/// A stage below this share of both the tail's excess and the typical request is a detail.
+const MINOR_SHARE: f64 = 0.01;
+
+impl Report for Analysis {
+    fn write_text(&self, page: &mut Page) {
+        if self.groups.is_empty() {
+            page.paragraph(
+                BOLD,
+                "No requests to analyse: no span has a start, an end and a place in a request.",
+            );
+        }
+        let in_full = if page.shows_all { usize::MAX } else { MAX_GROUPS_IN_FULL };
+        let (first, rest) = self.groups.split_at(in_full.min(self.groups.len()));
+        for group in first {
+            write_group(page, group, self.percentile);
+        }
+        write_other_groups(page, rest);
+        super::input::write(page, &self.input);
+        if !self.groups.is_empty() {
+            page.command("Next", &format!("tailsight explain {}", page.arguments));
+        }
+    }
+}
+
+fn write_group(page: &mut Page, group: &Group, percentile: f64) {
+    page.gap();
+    write_heading(page, group, percentile);
+    page.gap();
+    if group.requests > 1 {
+        page.paragraph(BOLD, &verdict(group, percentile));
+    }
+    page.paragraph(PLAIN, &splits(group));
+    page.gap();
+    write_stages(page, group, percentile);
+    page.gap();
+    for (nth, caveat) in group.caveats.iter().enumerate() {
+        page.labelled(if nth == 0 { "Note" } else { "" }, caveat);
+    }
+}
+
+fn write_heading(page: &mut Page, group: &Group, percentile: f64) {
+    let mut size = counted(group.requests, "request");
+    if (group.estimated_requests - group.requests as f64).abs() >= 0.5 {
+        size += &format!(" sampled from {}", figure(group.estimated_requests));
+    }
+    if let (Some(recorded), Some(rate)) = (group.recorded_ms, group.requests_per_second) {
+        size += &format!(" over {} ({}/s)", duration(recorded), figure(rate));
+    }
+    if group.name.len() + size.len() + 3 <= page.width {
+        page.line(&[(BOLD, &group.name), (PLAIN, "   "), (PLAIN, &size)]);
+    } else {
+        page.paragraph(BOLD, &group.name);
+        page.paragraph(PLAIN, &size);
+    }
+    let latency = &group.latency_ms;
+    let mut points = vec![(50.0, latency.p50), (95.0, latency.p95), (99.0, latency.p99)];
+    if points.iter().all(|point| point.0 != percentile) {
+        points.push((percentile, group.percentile_ms));
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    }
+    let mut figures: Vec<String> =
+        points.iter().map(|(at, ms)| format!("p{at} {}", duration(*ms))).collect();
+    figures.push(format!("max {}", duration(latency.max)));
+    if group.failures.total > 0 {
+        let share = group.failures.total as f64 / group.requests as f64;
+        figures.push(format!("{} failed ({})", count(group.failures.total), fine_percent(share)));
+    }
+    page.paragraph(PLAIN, &figures.join("   "));
+}
+
+fn verdict(group: &Group, percentile: f64) -> String {
+    let slowest = match group.tail_requests {
+        1 => format!("The slowest of {} takes", count(group.requests)),
+        tail if group.tail_widened || group.requests < 100 => {
+            format!("The slowest {} of {} take", count(tail), count(group.requests))
+        }
+        _ => format!("The slowest {}% take", ((100.0 - percentile) * 1e6).round() / 1e6),
+    };
+    let gap = duration(group.tail_excess_ms);
+    if !group.tail_is_notable {
+        return format!(
+            "{slowest} only {gap} longer than a typical request: there is no tail to speak of."
+        );
+    }
+    let mut verdict = format!("{slowest} {gap} longer than a typical request.");
+    let Some((top, others)) = group.stages.split_first() else { return verdict };
+    let of = match group.outliers_ms > 0.0 {
+        true => "Outliers aside, ",
+        false => "",
+    };
+    verdict += &match share(group, top) {
+        share if share > 1.005 => format!(
+            " {of}{} is in {}",
+            if of.is_empty() { "All of that" } else { "all of that" },
+            top.name
+        ),
+        share => format!(" {of}{} of that is in {}", percent(share), top.name),
+    };
+    if let Some(second) = others.first().filter(|stage| share(group, stage) >= 0.25) {
+        verdict += &format!(", and {} in {}", percent(share(group, second)), second.name);
+    }
+    verdict + "."
+}
+
+/// Of the excess that the stages account for.
+fn share(group: &Group, stage: &Stage) -> f64 {
+    match group.tail_excess_ms - group.outliers_ms {
+        whole if whole > 0.0 => stage.tail_excess_ms / whole,
+        _ => 0.0,
+    }
+}
+
+fn splits(group: &Group) -> String {
+    let shares = |split: &Split| {
+        let total = (split.model_ms + split.waiting_ms + split.other_ms).max(f64::MIN_POSITIVE);
+        [split.model_ms, split.waiting_ms, split.other_ms].map(|part| percent(part / total))
+    };
+    let [model, waiting, other] = shares(&group.typical_split);
+    let typical = format!("{model} model, {waiting} waiting, {other} other");
+    match group.requests {
+        1 => format!("This request is {typical}."),
+        _ => format!(
+            "A typical request is {typical}; a slow one {}.",
+            shares(&group.tail_split).join(", ")
+        ),
+    }
+}
+
+fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
+    let (shown, folded) = choose_rows(group, page.shows_all);
+    let if_fixed = format!("p{percentile} if");
+    let mut table = Table::new(&["tail", "95%", "", "", "", "", &if_fixed, ""]).left_aligning(&[1]);
+    let has_intervals = shown.iter().any(|stage| stage.tail_excess_interval_ms.is_some());
+    let range = if has_intervals { "range" } else { "" };
+    let headings = ["excess", range, "share", "p50", "p95", "p99", "fixed"];
+    table.row(DIM, headings.map(str::to_owned).to_vec(), "stage (times in ms)");
+    for (nth, stage) in shown.iter().enumerate() {
+        let mut cells = excess_cells(group, stage.tail_excess_ms, stage.tail_excess_interval_ms);
+        let durations = &stage.duration_ms;
+        cells.extend([durations.p50, durations.p95, durations.p99].map(figure));
+        cells.push(match stage.if_fixed_ms {
+            Some(fixed) if fixed < group.percentile_ms * 0.99 => figure(fixed),
+            Some(_) => "~".to_owned(),
+            None => String::new(),
+        });
+        let mut name = stage.name.clone();
+        if stage.is_container {
+            cells[..3].fill(String::new());
+            name += " (whole)";
+        } else if stage.kind == "unobserved" && !name.starts_with("unobserved") {
+            name += " (unobserved)";
+        }
+        table.row(if nth == 0 && group.tail_is_notable { CULPRIT } else { PLAIN }, cells, &name);
+    }
+    if !folded.is_empty() {
+        let excess = folded.iter().map(|stage| stage.tail_excess_ms).sum();
+        let gaps = folded.iter().all(|stage| stage.kind == "unobserved");
+        let noun = if gaps { "unobserved gap" } else { "smaller stage" };
+        table.row(DIM, excess_cells(group, excess, None), &counted(folded.len() as u64, noun));
+    }
+    if group.outliers_ms > 0.0 {
+        table.row(PLAIN, vec![change(group.outliers_ms)], "outliers");
+    }
+    table.write(page);
+}
+
+fn excess_cells(group: &Group, excess: f64, interval: Option<[f64; 2]>) -> Vec<String> {
+    let whole = group.tail_excess_ms - group.outliers_ms;
+    let share = if whole > 0.0 { excess / whole } else { 0.0 };
+    let interval = interval.filter(|_| share.abs() >= MINOR_SHARE);
+    let range = interval.map(|[low, high]| format!("{}..{}", figure(low), figure(high)));
+    vec![change(excess), range.unwrap_or_default(), percent(share)]
+}
+
+/// Keeps the stages that matter to the tail or to the typical request, then, while there is room,
+/// the other named ones.
+fn choose_rows(group: &Group, shows_all: bool) -> (Vec<&Stage>, Vec<&Stage>) {
+    let weight = |stage: &Stage| {
+        let of_typical = stage.typical_ms / group.latency_ms.p50.max(f64::MIN_POSITIVE);
+        share(group, stage).abs().max(of_typical / 2.0)
+    };
+    let mut ranked: Vec<usize> = (0..group.stages.len()).collect();
+    let rank = |&idx: &usize| match (&group.stages[idx], weight(&group.stages[idx])) {
+        (_, weight) if weight >= MINOR_SHARE || idx == 0 => Some(1.0 + weight),
+        (stage, _) if stage.kind == "unobserved" => None,
+        (stage, _) => Some(stage.duration_ms.p99 / (1.0 + stage.duration_ms.p99)),
+    };
+    if !shows_all {
+        ranked.retain(|idx| rank(idx).is_some());
+        ranked.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+        ranked.truncate(MAX_STAGE_ROWS);
+        ranked.sort_unstable();
+    }
+    let (shown, folded): (Vec<_>, Vec<_>) =
+        group.stages.iter().enumerate().partition(|(idx, _)| ranked.binary_search(idx).is_ok());
+    let [mut shown, folded] =
+        [shown, folded].map(|rows| rows.into_iter().map(|row| row.1).collect::<Vec<_>>());
+    shown.sort_by_key(|stage| stage.is_container);
+    (shown, folded)
+}
+
+fn write_other_groups(page: &mut Page, groups: &[Group]) {
+    if groups.is_empty() {
+        return;
+    }
+    page.gap();
+    let heading = counted(groups.len() as u64, "more group");
+    page.paragraph(BOLD, &format!("{heading}; --all shows each in full"));
+    let mut table = Table::new(&["requests", "p50", "p99", "group: top stage (times in ms)"]);
+    for group in groups.iter().take(MAX_GROUPS_LISTED) {
+        let top = group.stages.first().filter(|_| group.tail_is_notable);
+        let name = [Some(&group.name), top.map(|stage| &stage.name)].into_iter().flatten();
+        let latency = &group.latency_ms;
+        let cells = vec![count(group.requests), figure(latency.p50), figure(latency.p99)];
+        table.row(PLAIN, cells, &name.cloned().collect::<Vec<_>>().join(": "));
+    }
+    if let Some(rest) = groups.get(MAX_GROUPS_LISTED..).filter(|rest| !rest.is_empty()) {
+        let requests = rest.iter().map(|group| group.requests).sum();
+        table.row(DIM, vec![count(requests)], &counted(rest.len() as u64, "smaller group"));
+    }
+    table.write(page);
+}

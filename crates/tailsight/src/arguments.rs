@@ -1,0 +1,127 @@
+//! What the user typed. Commands and flags are a promise to users: add, never rename.
+
+use std::path::PathBuf;
+
+use clap::{Args, ColorChoice, Parser, Subcommand};
+use tailsight_analysis::{Condition, Instant};
+use tailsight_model::time::{Unit, parse_duration};
+
+/// Shows where an inference service's p99 goes, from the traces that it already has.
+#[derive(Parser)]
+#[command(name = "tailsight", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Find the stage that makes the slow requests slow
+    #[command(after_help = "Examples:
+  tailsight analyze traces.jsonl.gz
+  tailsight analyze triton-traces/ --by version --from 30s
+  tailsight analyze timings.csv --unit ms --json")]
+    Analyze {
+        #[command(flatten)]
+        input: InputArgs,
+        #[command(flatten)]
+        selection: SelectionArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Show one request's timeline beside a typical one
+    #[command(after_help = "Examples:
+  tailsight explain traces.jsonl.gz
+  tailsight explain traces.jsonl.gz --request 2878d5cb")]
+    Explain {
+        /// A request id, or a trace id or its start [default: a representative slow request]
+        #[arg(long, value_name = "ID")]
+        request: Option<String>,
+        #[command(flatten)]
+        input: InputArgs,
+        #[command(flatten)]
+        selection: SelectionArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+}
+
+#[derive(Args)]
+pub struct InputArgs {
+    /// Files, folders, or - for standard input. Format and compression are recognised
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    /// The unit of a request log's durations where it states none: ns, us, ms or s
+    #[arg(long, value_parser = unit)]
+    pub unit: Option<Unit>,
+    /// A TOML file that maps span names to stage kinds
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Choosing requests")]
+pub struct SelectionArgs {
+    /// Where the tail begins
+    #[arg(long, value_name = "P", default_value = "99", value_parser = percentile)]
+    pub percentile: f64,
+    /// Take this service's entry spans as the requests, not the traces' roots
+    #[arg(long, value_name = "NAME")]
+    pub service: Option<String>,
+    /// Split each group by an attribute, or by name, service, instance, outcome or file
+    #[arg(long, value_name = "ATTR", value_delimiter = ',')]
+    pub by: Vec<String>,
+    /// Keep the requests with ATTR=VALUE; also !=, <, <=, > and >=. Repeat it to narrow further
+    #[arg(long = "where", value_name = "ATTR=VALUE")]
+    pub conditions: Vec<Condition>,
+    /// Keep the requests that start from here: 2026-03-01T09:30:00Z, Unix time, 30s after the
+    /// first request, or -5m before the last
+    #[arg(long, value_name = "TIME", value_parser = instant, allow_hyphen_values = true)]
+    pub from: Option<Instant>,
+    /// Keep the requests that start before here; written as for --from
+    #[arg(long, value_name = "TIME", value_parser = instant, allow_hyphen_values = true)]
+    pub to: Option<Instant>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Print the whole report as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show every group, stage and span, however small
+    #[arg(long)]
+    pub all: bool,
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: ColorChoice,
+}
+
+fn unit(text: &str) -> Result<Unit, String> {
+    Unit::parse(text).ok_or_else(|| "use ns, us, ms or s".to_owned())
+}
+
+fn percentile(text: &str) -> Result<f64, String> {
+    let number = text.trim_start_matches(['p', 'P']).trim_end_matches('%').parse().ok();
+    number
+        .filter(|number| (50.0..100.0).contains(number))
+        .ok_or_else(|| "give a number from 50 to just under 100, such as 99.9".to_owned())
+}
+
+fn instant(text: &str) -> Result<Instant, String> {
+    /// The year 2001 to 2286 in seconds; times in other units lie a thousand times higher each.
+    const UNIX_SECONDS: std::ops::Range<f64> = 1e9..1e10;
+    let units = [Unit::Seconds, Unit::Milliseconds, Unit::Microseconds, Unit::Nanoseconds];
+    let unix = || {
+        let number: f64 = text.parse().ok()?;
+        let in_seconds = |unit: &Unit| number * unit.nanos() as f64 / 1e9;
+        units.iter().find(|unit| UNIX_SECONDS.contains(&in_seconds(unit)))?.decimal(text.as_bytes())
+    };
+    let offset = match text.strip_prefix('-') {
+        Some(length) => parse_duration(length).map(Instant::BeforeLast),
+        None if text == "0" => Some(Instant::AfterFirst(0)),
+        None => parse_duration(text.trim_start_matches('+')).map(Instant::AfterFirst),
+    };
+    (offset.or_else(|| unix().or_else(|| tailsight_formats::parse_timestamp(text)).map(Instant::Wall)))
+        .ok_or_else(|| "give a time such as 2026-03-01T09:30:00Z, Unix time, or an offset with a unit, such as 30s or -5m".to_owned())
+}

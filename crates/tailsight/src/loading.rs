@@ -1,0 +1,73 @@
+//! From arguments to a recording that is ready to be questioned.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tailsight_analysis::{Options, Study};
+use tailsight_formats::{Progress, ReadOptions};
+use tailsight_model::Recording;
+
+use crate::arguments::{InputArgs, SelectionArgs};
+use crate::{config, output};
+
+/// A quicker read is over before a bar could be of use.
+const PROGRESS_DELAY: Duration = Duration::from_millis(300);
+
+pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
+    let options = Options {
+        percentile: selection.percentile,
+        service: selection.service.clone(),
+        by: selection.by.clone(),
+        conditions: selection.conditions.clone(),
+        from: selection.from,
+        to: selection.to,
+        kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
+    };
+    let recording = read(input)?;
+    if recording.log.spans_read == 0 {
+        for problem in recording.log.problems() {
+            output::complain(
+                "warning",
+                &format!("{}: {}", recording.source_name(problem.source), problem.message),
+            );
+        }
+        let names: Vec<_> = input.inputs.iter().map(|path| path.display().to_string()).collect();
+        bail!(
+            "found no spans in {}. Check that tracing is on and that the service has had requests",
+            names.join(", ")
+        );
+    }
+    Ok(Study::new(recording, options)?)
+}
+
+fn read(input: &InputArgs) -> Result<Recording> {
+    let bar = Bar(ProgressBar::hidden());
+    let options = ReadOptions { unit: input.unit, ..ReadOptions::default() };
+    let recording = tailsight_formats::load(&input.inputs, &options, &bar);
+    bar.0.finish_and_clear();
+    Ok(recording?)
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+struct Bar(ProgressBar);
+
+impl Progress for Bar {
+    fn begin(&self, total: Option<u64>) {
+        let template = match total {
+            Some(_) => "Reading {bar:40} {decimal_bytes} of {decimal_total_bytes}, {eta} left",
+            None => "Reading {spinner} {decimal_bytes}",
+        };
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            self.0.set_style(style);
+        }
+        self.0.set_length(total.unwrap_or(u64::MAX));
+    }
+
+    fn advance(&self, bytes: u64) {
+        if self.0.is_hidden() && self.0.elapsed() > PROGRESS_DELAY {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.0.inc(bytes);
+    }
+}

@@ -1,0 +1,60 @@
+//! Results to standard output, warnings and errors to standard error.
+
+use std::io::{self, BufWriter, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use anyhow::{Context, Result};
+use tailsight_report::text::{Page, printable};
+use tailsight_report::{Input, Report};
+
+use crate::arguments::OutputArgs;
+
+/// For a pipe or a file, and the least for a terminal.
+const DEFAULT_WIDTH: usize = 80;
+/// Longer lines of prose are hard to follow.
+const MAX_WIDTH: usize = 110;
+
+pub fn print(report: &impl Report, input: &Input, args: &OutputArgs) -> Result<()> {
+    input.warnings().iter().for_each(|warning| complain("warning", warning));
+    let written = if args.json { print_json(report) } else { print_text(report, args) };
+    match written {
+        // `tailsight ... | head` has had what it wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the report"),
+    }
+}
+
+pub fn complain(severity: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{severity}: {}", printable(message));
+}
+
+fn print_json(report: &impl Report) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, report)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn print_text(report: &impl Report, args: &OutputArgs) -> io::Result<()> {
+    let columns =
+        terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
+    let mut page = Page::new(columns.unwrap_or(DEFAULT_WIDTH).clamp(DEFAULT_WIDTH, MAX_WIDTH));
+    page.shows_all = args.all;
+    page.arguments = typed_arguments();
+    report.write_text(&mut page);
+    let choice = match args.color {
+        clap::ColorChoice::Auto => ColorChoice::Auto,
+        clap::ColorChoice::Always => ColorChoice::Always,
+        clap::ColorChoice::Never => ColorChoice::Never,
+    };
+    AutoStream::new(io::stdout().lock(), choice).write_all(page.finish().as_bytes())
+}
+
+/// What followed the command's name, quoted for a shell. A glob's many files are not spelled out.
+fn typed_arguments() -> String {
+    const MAX_ARGUMENTS: usize = 12;
+    let words: Vec<String> =
+        std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
+    let quoted = shlex::try_join(words.iter().map(String::as_str)).ok();
+    quoted.filter(|_| words.len() <= MAX_ARGUMENTS).unwrap_or_else(|| "INPUT...".to_owned())
+}
