@@ -19,6 +19,8 @@ mod otlp;
 mod parallel;
 mod request_log;
 mod sampling;
+mod skipped;
+mod tags;
 mod timestamp;
 mod zipkin;
 

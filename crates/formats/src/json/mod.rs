@@ -1,10 +1,12 @@
 //! JSON for files that are large, and sometimes broken.
 
 mod cursor;
+mod elements;
+pub(crate) mod members;
 mod records;
 
 pub(crate) use cursor::{Cursor, Parsed, Scalar};
-pub(crate) use records::read_records;
+pub(crate) use records::{Layout, read_records};
 
 /// Whether `"key"` stands as an object's key somewhere in `text`.
 pub(crate) fn has_key(text: &[u8], key: &str) -> bool {
