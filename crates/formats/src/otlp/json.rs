@@ -2,56 +2,88 @@
 //! names and snake_case keys.
 
 use tailsight_model::time::Unit;
-use tailsight_model::{NewSpan, Recording, Repair, SpanId, SpanKind, Status, Sym, Value};
+use tailsight_model::{Recording, ResourceId, SpanId, SpanKind, Status, Sym, Value};
 
-use crate::chunks::Chunk;
+use super::Sink;
+use crate::ReadError;
 use crate::format::Format;
-use crate::ids::{span_id, trace_id};
+use crate::ids::span_id;
+use crate::input::Input;
+use crate::json::members::{self, first_key};
 use crate::json::{Cursor, Parsed, Scalar, has_key, read_records};
 use crate::sampling::add_tracestate_weight;
 
 pub(crate) const JSON: Format = Format {
     name: "OTLP JSON",
-    recognises: |head| {
-        let keys = ["resourceSpans", "resource_spans", "scopeSpans", "instrumentationLibrarySpans"];
-        keys.iter().any(|key| has_key(head, key))
-    },
-    read: |input, _, recording| {
-        read_records(input, ENVELOPE, recording, |cursor, chunk, piece| {
-            Reader { chunk, piece }.record(cursor, 0)
-        })
-    },
+    recognises: |head| has_spans(head) || is_other_signal(head) || is_tempo_search(head),
+    read: |input, _, recording| read(input, recording),
 };
 
 /// The collector's and its snake_case twin, Tempo v1's, Tempo v2's and Jaeger v3's.
 const ENVELOPE: &[&str] = &["resourceSpans", "resource_spans", "batches", "trace", "result"];
 const MAX_ENVELOPE_DEPTH: usize = 4;
 
-struct Reader<'a> {
-    chunk: &'a Chunk,
-    piece: &'a mut Recording,
+fn has_spans(head: &[u8]) -> bool {
+    let keys = ["resourceSpans", "resource_spans", "scopeSpans", "instrumentationLibrarySpans"];
+    keys.iter().any(|key| has_key(head, key))
 }
 
-impl Reader<'_> {
+/// Traces may follow any number of these lines.
+fn is_other_signal(head: &[u8]) -> bool {
+    matches!(first_key(head), Some(b"resourceMetrics" | b"resourceLogs"))
+}
+
+fn is_tempo_search(head: &[u8]) -> bool {
+    let keys = ["rootServiceName", "spanSet", "spanSets", "inspectedBytes", "completedJobs"];
+    matches!(first_key(head), Some(b"traces" | b"metrics"))
+        && has_key(head, "traces")
+        && keys.iter().any(|key| has_key(head, key))
+}
+
+fn read(input: &mut Input, recording: &mut Recording) -> Result<(), ReadError> {
+    let is_known_to_be_traces = has_spans(input.head());
+    if !is_known_to_be_traces && is_tempo_search(input.head()) {
+        return Err(input.unusable(
+            "this is a Tempo search reply, which holds summaries, not traces. Fetch each traceID \
+             from /api/traces/ID and pass those files",
+        ));
+    }
+    let spans_before = recording.log.spans_read;
+    read_records(input, ENVELOPE, recording, |cursor, chunk, piece| {
+        read_record(cursor, &mut Sink { piece, source: chunk.source, place: &|at| chunk.place(at) })
+    })?;
+    if !is_known_to_be_traces && recording.log.spans_read == spans_before {
+        return Err(input.unusable(super::NO_SPANS));
+    }
+    Ok(())
+}
+
+pub(super) fn read_record(cursor: &mut Cursor, sink: &mut Sink) -> Parsed {
+    Reader { sink }.record(cursor, 0)
+}
+
+struct Reader<'a, 'sink> {
+    sink: &'a mut Sink<'sink>,
+}
+
+impl Reader<'_, '_> {
     /// An envelope, or one resource with its spans.
-    fn record(&mut self, cursor: &mut Cursor, depth: usize) -> Parsed {
-        let mut attributes = Vec::new();
-        let mut first_span = None;
-        let parsed = cursor.object(|cursor, key| match key {
-            b"resource" => cursor.object(|cursor, key| match key {
-                b"attributes" => cursor.array(|cursor| {
-                    attributes.extend(self.attribute(cursor)?);
-                    Ok(())
-                }),
-                _ => cursor.skip(),
-            }),
+    fn record<'j>(&mut self, cursor: &mut Cursor<'j>, depth: usize) -> Parsed {
+        let mut resource = None;
+        // Spans that come before their resource wait for it, so that a cut cannot part the two.
+        let mut waiting = Vec::new();
+        cursor.object(|cursor, key| match key {
+            b"resource" => self.resource(cursor).map(|id| resource = Some(id)),
             b"scopeSpans"
             | b"scope_spans"
             | b"instrumentationLibrarySpans"
-            | b"instrumentation_library_spans" => {
-                first_span.get_or_insert(self.piece.spans.len());
-                cursor.array(|cursor| self.scope(cursor))
-            }
+            | b"instrumentation_library_spans" => match resource {
+                Some(resource) => self.scopes(cursor, resource),
+                None => {
+                    waiting.push(cursor.clone());
+                    cursor.skip()
+                }
+            },
             _ if depth < MAX_ENVELOPE_DEPTH && ENVELOPE.iter().any(|k| k.as_bytes() == key) => {
                 match cursor.peek() {
                     Some(b'[') => cursor.array(|cursor| self.record(cursor, depth + 1)),
@@ -59,32 +91,42 @@ impl Reader<'_> {
                 }
             }
             _ => cursor.skip(),
-        });
-        // The resource may follow its spans; and those before a fault are kept.
-        if let Some(first_span) = first_span {
-            let resource = self.piece.add_described_resource(self.chunk.source, attributes);
-            self.piece.spans.resource[first_span..].fill(resource);
+        })?;
+        for mut scopes in waiting {
+            let resource = resource.unwrap_or_else(|| self.sink.add_resource(Vec::new()));
+            self.scopes(&mut scopes, resource).inspect_err(|_| *cursor = scopes)?;
         }
-        parsed
+        Ok(())
     }
 
-    fn scope(&mut self, cursor: &mut Cursor) -> Parsed {
+    fn resource(&mut self, cursor: &mut Cursor) -> Parsed<ResourceId> {
+        let mut attributes = Vec::new();
         cursor.object(|cursor, key| match key {
-            b"spans" => cursor.array(|cursor| self.span(cursor)),
+            b"attributes" => cursor.array(|cursor| {
+                attributes.extend(self.attribute(cursor)?);
+                Ok(())
+            }),
             _ => cursor.skip(),
+        })?;
+        Ok(self.sink.add_resource(attributes))
+    }
+
+    fn scopes(&mut self, cursor: &mut Cursor, resource: ResourceId) -> Parsed {
+        cursor.array(|cursor| {
+            cursor.object(|cursor, key| match key {
+                b"spans" => cursor.array(|cursor| self.span(cursor, resource)),
+                _ => cursor.skip(),
+            })
         })
     }
 
-    fn span(&mut self, cursor: &mut Cursor) -> Parsed {
+    fn span(&mut self, cursor: &mut Cursor, resource: ResourceId) -> Parsed {
         let at = cursor.position();
-        let mut span = NewSpan::default();
+        let mut span = super::blank_span(resource);
         let mut trace = None;
         cursor.object(|cursor, key| {
             match key {
-                b"traceId" | b"trace_id" => {
-                    let text = cursor.scalar()?;
-                    trace = (!text.bytes().is_empty()).then(|| trace_id(text.bytes()));
-                }
+                b"traceId" | b"trace_id" => trace = members::trace(cursor)?,
                 b"spanId" | b"span_id" => span.id = span_id(cursor.scalar()?.bytes()),
                 b"parentSpanId" | b"parent_span_id" => {
                     span.parent = span_id(cursor.scalar()?.bytes());
@@ -105,13 +147,13 @@ impl Reader<'_> {
                 }
                 b"attributes" => cursor.array(|cursor| {
                     if let Some((key, value)) = self.attribute(cursor)? {
-                        self.piece.spans.add_attribute(key, value);
+                        self.sink.piece.spans.add_attribute(key, value);
                     }
                     Ok(())
                 })?,
                 b"status" => span.status = status(cursor)?,
                 b"traceState" | b"trace_state" => {
-                    add_tracestate_weight(self.piece, cursor.scalar()?.bytes());
+                    add_tracestate_weight(self.sink.piece, cursor.scalar()?.bytes());
                 }
                 b"events" => cursor.array(|cursor| self.event(cursor))?,
                 b"links" => cursor.array(|cursor| self.link(cursor))?,
@@ -119,15 +161,7 @@ impl Reader<'_> {
             }
             Ok(())
         })?;
-        match trace {
-            Some(trace) => super::push_span(self.piece, NewSpan { trace, ..span }),
-            None => {
-                self.piece.spans.discard_pending();
-                self.piece.log.repaired(Repair::BadRecord, self.chunk.source, || {
-                    format!("{}: a span without a traceId was skipped", self.chunk.place(at))
-                });
-            }
-        }
+        self.sink.push_span(trace, span, at);
         Ok(())
     }
 
@@ -141,7 +175,7 @@ impl Reader<'_> {
                 let scalar = cursor.scalar()?;
                 let typed = match key {
                     b"stringValue" | b"string_value" | b"boolValue" | b"bool_value" => {
-                        scalar.value(self.piece)
+                        scalar.value(self.sink.piece)
                     }
                     b"intValue" | b"int_value" => scalar.int().map(Value::Int),
                     b"doubleValue" | b"double_value" => scalar.float().map(Value::Float),
@@ -164,30 +198,26 @@ impl Reader<'_> {
             }
             _ => cursor.skip(),
         })?;
-        if let Some(time) = time {
-            self.piece.spans.add_event(name, time);
-        }
+        self.sink.add_event(name, time);
         Ok(())
     }
 
     fn link(&mut self, cursor: &mut Cursor) -> Parsed {
         let (mut trace, mut span) = (None, SpanId::NONE);
         cursor.object(|cursor, key| match key {
-            b"traceId" | b"trace_id" => {
-                cursor.scalar().map(|id| trace = Some(trace_id(id.bytes())))
-            }
+            b"traceId" | b"trace_id" => members::trace(cursor).map(|id| trace = id),
             b"spanId" | b"span_id" => cursor.scalar().map(|id| span = span_id(id.bytes())),
             _ => cursor.skip(),
         })?;
         if let Some(trace) = trace {
-            self.piece.spans.add_link(trace, span);
+            self.sink.piece.spans.add_link(trace, span);
         }
         Ok(())
     }
 
     #[inline]
     fn sym(&mut self, cursor: &mut Cursor) -> Parsed<Sym> {
-        Ok(self.piece.strings.intern_bytes(cursor.scalar()?.bytes()))
+        Ok(self.sink.piece.strings.intern_bytes(cursor.scalar()?.bytes()))
     }
 }
 
