@@ -1,0 +1,26 @@
+//! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
+
+mod bench;
+mod generate;
+mod process;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Jobs for Tailsight's developers
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Job {
+    /// Write a seeded recording of an embedding service as OTLP JSON lines
+    Generate(generate::Args),
+    /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
+    Bench(bench::Args),
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    match Job::parse() {
+        Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
+        Job::Bench(args) => bench::run(&args),
+    }
+}

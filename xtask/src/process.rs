@@ -1,0 +1,42 @@
+//! Runs other programs, and measures them.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use wait4::Wait4;
+
+pub struct Finished {
+    pub stdout: Vec<u8>,
+    pub wall_time: Duration,
+    pub peak_rss_bytes: u64,
+}
+
+pub fn repository_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the repository")
+}
+
+pub fn target_dir() -> PathBuf {
+    repository_root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+pub fn cargo() -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(repository_root());
+    command
+}
+
+/// Fails unless the command succeeds. Its standard error goes to ours.
+pub fn run(command: &mut Command) -> Result<Finished> {
+    let program = command.get_program().display().to_string();
+    let started = Instant::now();
+    let spawned = command.stdout(Stdio::piped()).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start {program}"))?;
+    let mut stdout = Vec::new();
+    child.stdout.take().context("no pipe from the child")?.read_to_end(&mut stdout)?;
+    let usage = child.wait4()?;
+    ensure!(usage.status.success(), "{program} failed ({})", usage.status);
+    Ok(Finished { stdout, wall_time: started.elapsed(), peak_rss_bytes: usage.rusage.maxrss })
+}
