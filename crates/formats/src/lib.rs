@@ -20,6 +20,8 @@ mod otlp;
 mod parallel;
 mod request_log;
 mod sampling;
+mod skipped;
+mod tags;
 mod timestamp;
 mod triton;
 mod zipkin;
