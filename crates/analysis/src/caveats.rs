@@ -77,7 +77,9 @@ fn failures(report: &report::Group) -> Option<String> {
         .map(|(number, how)| format!("{} {how}", count(*number)))
         .collect();
     let mut caveat = format!("Failed requests are included: {}", list(&kinds));
-    if failures.in_tail > 0 {
+    if failures.in_tail == report.tail_requests {
+        caveat += "; they are the whole tail";
+    } else if failures.in_tail > 0 {
         caveat += &format!(
             "; they are {} of the tail's {}",
             count(failures.in_tail),

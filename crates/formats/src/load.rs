@@ -143,6 +143,7 @@ fn finish(
             return Err(error);
         }
     }
+    recording.series.sort();
     dialects::apply(&mut recording);
     Ok(recording)
 }

@@ -3,8 +3,8 @@
 use crate::resources::Resources;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
 use crate::{
-    Clock, NewSpan, ReadLog, Repair, Resource, ResourceId, SpanIdx, Spans, Strings, Sym, Value,
-    vocabulary,
+    Clock, NewSpan, ReadLog, Repair, Resource, ResourceId, SeriesSet, SpanIdx, Spans, Strings, Sym,
+    Value, vocabulary,
 };
 
 /// Longer attribute text is a prompt, a query or a stack trace: costly, and no use for grouping.
@@ -26,6 +26,7 @@ pub struct Source {
 pub struct Recording {
     pub strings: Strings,
     pub spans: Spans,
+    pub series: SeriesSet,
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,
@@ -136,6 +137,7 @@ impl Recording {
             .map(|resource| self.resources.intern(resource.remapped(&syms)))
             .collect();
         self.spans.absorb(&piece.spans, &syms, &resources);
+        self.series.absorb(piece.series, &syms);
         self.log.absorb(&piece.log);
     }
 }

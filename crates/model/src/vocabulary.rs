@@ -86,3 +86,25 @@ pub fn may_hold_content(key: &str) -> bool {
     words.next().is_some_and(|word| LAST_WORDS.contains(&word))
         || key.replace(['_', '-', '.'], "").ends_with("apikey")
 }
+
+/// The names that GPU series have once read, whatever their source. Each carries the label
+/// [`gpu::INDEX`], and [`gpu::HOST`] if the source names one.
+pub mod gpu {
+    pub const INDEX: &str = "gpu";
+    pub const HOST: &str = "host";
+
+    pub const TEMPERATURE: &str = "tailsight_gpu_temperature_celsius";
+    pub const CLOCK: &str = "tailsight_gpu_sm_clock_mhz";
+    pub const MAX_CLOCK: &str = "tailsight_gpu_max_sm_clock_mhz";
+    pub const POWER: &str = "tailsight_gpu_power_watts";
+    pub const POWER_LIMIT: &str = "tailsight_gpu_power_limit_watts";
+    /// From 0 to 1.
+    pub const UTILIZATION: &str = "tailsight_gpu_utilization_ratio";
+    pub const MEMORY_USED: &str = "tailsight_gpu_memory_used_bytes";
+    pub const MEMORY_TOTAL: &str = "tailsight_gpu_memory_total_bytes";
+    /// NVML's bit mask of the reasons why the clock is held down.
+    pub const THROTTLE_REASONS: &str = "tailsight_gpu_throttle_reasons";
+    /// Counters of the time for which heat, or a power cap, held the clock down.
+    pub const THERMAL_THROTTLED: &str = "tailsight_gpu_thermal_throttled_seconds_total";
+    pub const POWER_THROTTLED: &str = "tailsight_gpu_power_throttled_seconds_total";
+}

@@ -1,50 +1,10 @@
-//! What the user typed. Commands and flags are a promise to users: add, never rename.
+//! The flags that several commands share. Flags are a promise to users: add, never rename.
 
 use std::path::PathBuf;
 
-use clap::{Args, ColorChoice, Parser, Subcommand};
+use clap::{Args, ColorChoice};
 use tailsight_analysis::{Condition, Instant};
 use tailsight_model::time::{Unit, parse_duration};
-
-/// Shows where an inference service's p99 goes, from the traces that it already has.
-#[derive(Parser)]
-#[command(name = "tailsight", version)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Find the stage that makes the slow requests slow
-    #[command(after_help = "Examples:
-  tailsight analyze traces.jsonl.gz
-  tailsight analyze triton-traces/ --by version --from 30s
-  tailsight analyze timings.csv --unit ms --json")]
-    Analyze {
-        #[command(flatten)]
-        input: InputArgs,
-        #[command(flatten)]
-        selection: SelectionArgs,
-        #[command(flatten)]
-        output: OutputArgs,
-    },
-    /// Show one request's timeline beside a typical one
-    #[command(after_help = "Examples:
-  tailsight explain traces.jsonl.gz
-  tailsight explain traces.jsonl.gz --request 2878d5cb")]
-    Explain {
-        /// A request id, or a trace id or its start [default: a representative slow request]
-        #[arg(long, value_name = "ID")]
-        request: Option<String>,
-        #[command(flatten)]
-        input: InputArgs,
-        #[command(flatten)]
-        selection: SelectionArgs,
-        #[command(flatten)]
-        output: OutputArgs,
-    },
-}
 
 #[derive(Args)]
 pub struct InputArgs {

@@ -113,7 +113,7 @@ impl Rows<'_> {
             start_ms: to_ms(node.whole.0),
             end_ms: to_ms(node.whole.1),
             critical_ms: to_ms(own_time),
-            is_blocking: self.tracer.is_blocking(idx),
+            is_blocking: self.tracer.is_blocking(idx) || own_time > 0,
             origin: role.map_or(Origin::Observed, |role| role.origin).name().to_owned(),
             basis: role.map_or("the span's start and end", |role| role.basis).to_owned(),
             source: recording.source_name(resource.source).to_owned(),

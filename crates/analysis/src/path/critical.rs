@@ -15,9 +15,9 @@
 use tailsight_model::Nanos;
 
 use super::Tree;
-use super::layout::is_slight;
+use super::layout::{Node, is_slight};
 
-/// How many siblings that end just after a start are tried as its predecessor.
+/// How many siblings that are running at a span's start are tried as its predecessor.
 const MAX_OVERLAPPING: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,12 +81,41 @@ impl Walker {
             let child = self.by_end[at];
             self.by_end.truncate(at);
             nodes[child].until = nodes[child].until.min(cursor);
-            let between = Some((Some(child), later));
-            self.emit(Segment { node, between, start: nodes[child].until, end: cursor });
+            self.gap(nodes, node, (Some(child), later), nodes[child].until, cursor);
             self.is_blocking[child] = self.is_blocking[node];
             (cursor, later) = (nodes[child].start, Some(child));
         }
-        self.emit(Segment { node, between: Some((None, later)), start: parent.start, end: cursor });
+        self.gap(nodes, node, (None, later), parent.start, cursor);
+    }
+
+    /// In a fan-out the blocking call may be the last to start. The time until then is not
+    /// unobserved while calls of the same stage are running.
+    fn gap(
+        &mut self,
+        nodes: &[Node],
+        node: usize,
+        between: (Option<usize>, Option<usize>),
+        start: Nanos,
+        mut end: Nanos,
+    ) {
+        if !self.is_blocking[node] {
+            return;
+        }
+        let mut later = between.1;
+        while let Some(call) = later.filter(|_| start < end) {
+            let is_like = |&other: &usize| {
+                let other = &nodes[other];
+                let is_call = other.stage == nodes[call].stage && other.children.is_empty();
+                is_call && other.fit.is_awaited() && other.until >= end
+            };
+            later = (nodes[node].children.start..call).rev().take(MAX_OVERLAPPING).find(is_like);
+            if let Some(other) = later.filter(|&other| nodes[other].start < end) {
+                let from = nodes[other].start.max(start);
+                self.segments.push(Segment { node: other, between: None, start: from, end });
+                end = from;
+            }
+        }
+        self.emit(Segment { node, between: Some(between), start, end });
     }
 
     fn emit(&mut self, segment: Segment) {

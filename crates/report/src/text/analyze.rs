@@ -153,7 +153,10 @@ fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
             Some(_) => "~".to_owned(),
             None => String::new(),
         });
-        let mut name = stage.name.clone();
+        // In a model's own group, its name before every phase only takes up room.
+        let phase =
+            stage.name.strip_prefix(&format!("{} ", group.name.split(" [").next().unwrap_or("")));
+        let mut name = phase.filter(|_| stage.basis.is_some()).unwrap_or(&stage.name).to_owned();
         if stage.is_container {
             cells[..3].fill(String::new());
             name += " (whole)";
@@ -193,6 +196,7 @@ fn choose_rows(group: &Group, shows_all: bool) -> (Vec<&Stage>, Vec<&Stage>) {
     let rank = |&idx: &usize| match (&group.stages[idx], weight(&group.stages[idx])) {
         (_, weight) if weight >= MINOR_SHARE || idx == 0 => Some(1.0 + weight),
         (stage, _) if stage.kind == "unobserved" => None,
+        (stage, _) if stage.is_container && stage.basis.is_some() => None,
         (stage, _) => Some(stage.duration_ms.p99 / (1.0 + stage.duration_ms.p99)),
     };
     if !shows_all {

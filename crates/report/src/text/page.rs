@@ -10,6 +10,9 @@ pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
 pub(super) const CULPRIT: Style = AnsiColor::Yellow.on_default().bold();
 
+/// Text with less room than this beside its margin goes below it.
+const MIN_ROOM: usize = 14;
+
 pub struct Page {
     /// Show every group, stage and span, however small.
     pub shows_all: bool,
@@ -21,7 +24,12 @@ pub struct Page {
 
 impl Page {
     pub fn new(width: usize) -> Page {
-        Page { shows_all: false, arguments: String::new(), width, text: String::new() }
+        Page {
+            shows_all: false,
+            arguments: String::new(),
+            width: width.max(2 * MIN_ROOM),
+            text: String::new(),
+        }
     }
 
     /// With ANSI styles, for the caller to strip where they are not wanted.
@@ -53,8 +61,12 @@ impl Page {
     /// `text` wrapped in the space to the right of `margin`.
     pub(super) fn hanging(&mut self, margin: &[(Style, &str)], style: Style, text: &str) {
         let indent: usize = margin.iter().map(|(_, part)| part.width()).sum();
+        let room = self.width.saturating_sub(indent);
+        if room < MIN_ROOM {
+            self.line(margin);
+            return self.hanging(&[(PLAIN, &" ".repeat(self.width / 2))], style, text);
+        }
         let blank = " ".repeat(indent);
-        let room = self.width.saturating_sub(indent).max(12);
         for (nth, line) in wrap(&printable(text), room).iter().enumerate() {
             let mut parts = if nth == 0 { margin.to_vec() } else { vec![(PLAIN, blank.as_str())] };
             parts.push((style, line));

@@ -1,0 +1,29 @@
+//! `tailsight explain`.
+
+use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::{loading, output};
+
+/// Show one request's timeline beside a typical one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailsight explain traces.jsonl.gz
+  tailsight explain traces.jsonl.gz --request 2878d5cb")]
+pub struct Explain {
+    /// A request id, or a trace id or its start [default: a representative slow request]
+    #[arg(long, value_name = "ID")]
+    request: Option<String>,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Explain {
+    pub fn run(self) -> anyhow::Result<()> {
+        let study = loading::study(&self.input, &self.selection)?;
+        let report = tailsight_analysis::explain(&study, self.request.as_deref())?;
+        output::print(&report, &report.input, &self.output)
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the product as a whole. One binary, so that it is linked once.
+
+mod bad_input;
+mod critical_path;
+mod explain;
+mod output;
+mod properties;
+mod public_traces;
+mod recordings;
+mod selection;
+mod support;
+mod triton;
