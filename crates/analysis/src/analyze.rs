@@ -9,7 +9,7 @@ use crate::path::{Label, Profile, StageId, labels};
 use crate::requests::Group;
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{self, Cap, Cohorts, Excess, Means};
-use crate::{Study, caveats};
+use crate::{Study, caveats, streams};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -25,7 +25,7 @@ pub fn analyze(study: &Study) -> report::Analysis {
     analysed.iter().for_each(|(_, of_group)| repairs.absorb(of_group));
     report::Analysis {
         schema: tailsight_report::SCHEMA_VERSION,
-        metric: "latency".to_owned(),
+        metric: study.options.metric.name().to_owned(),
         percentile: study.options.percentile,
         input: study.input(&repairs),
         groups: analysed.into_iter().map(|(group, _)| group).collect(),
@@ -108,6 +108,7 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
             .map(|length| cohorts.total_weight * 1000.0 / to_ms(length)),
         failures: failures(group, &attribution),
         latency_ms,
+        streams: streams::summary(study, &group.requests),
         percentile_ms: to_ms(cohorts.threshold),
         tail_requests: cohorts.tail().len() as u64,
         tail_share: tail_weight / cohorts.total_weight,
@@ -133,6 +134,7 @@ fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<re
         (attribution.profile.requests_by_stage().into_par_iter())
             .enumerate()
             .skip(1)
+            .filter(|(_, requests)| !requests.is_empty())
             .map(|(stage, requests)| describe_stage(attribution, StageId(stage as u32), &requests))
             .collect();
     let (mut stages, caps): (Vec<_>, Vec<_>) = described.into_iter().unzip();
@@ -172,8 +174,9 @@ fn describe_stage(
             .iter()
             .filter_map(|&at| Some((profile.cell(at as usize, id)?, profile.weight[at as usize])))
     };
-    let durations =
-        Distribution::new(cells().map(|(cell, weight)| (cell.duration, weight)).collect());
+    let mut durations = Vec::with_capacity(requests.len());
+    durations.extend(cells().map(|(cell, weight)| (cell.duration, weight)));
+    let durations = Distribution::new(durations);
     let is_own_time = stage.has_children && stage.owns_gaps();
     let median = match is_own_time {
         true => Distribution::new(cells().map(|(cell, weight)| (cell.critical, weight)).collect())

@@ -3,7 +3,7 @@
 use tailsight_report::number::{count, counted, duration, list};
 use tailsight_report::{self as report, Stage};
 
-use crate::requests::Group;
+use crate::requests::{Group, Seen};
 use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 
 /// With fewer requests beyond it, a percentile moves by tens of per cent from run to run.
@@ -14,7 +14,7 @@ const NOTABLE_NEGATIVE_SHARE: f64 = 0.03;
 pub(crate) fn of_group(report: &report::Group, group: &Group, percentile: f64) -> Vec<String> {
     let caveats = [
         sample_size(report, percentile),
-        no_stages(report),
+        one_view(group).or_else(|| no_stages(report)),
         close_call(report),
         failures(report),
         outliers(report),
@@ -44,6 +44,19 @@ fn sample_size(report: &report::Group, percentile: f64) -> Option<String> {
         }
         _ => format!("The tail rests on {tail} requests."),
     })
+}
+
+fn one_view(group: &Group) -> Option<String> {
+    let caveat = match group.seen {
+        Seen::ClientOnly => {
+            "The server's traces do not have these requests: they were not sampled, were lost, or never arrived."
+        }
+        Seen::ServerOnly => {
+            "The client's results do not have these requests, so their time outside the server is unknown."
+        }
+        Seen::Once | Seen::Both => return None,
+    };
+    Some(caveat.to_owned())
 }
 
 fn no_stages(report: &report::Group) -> Option<String> {

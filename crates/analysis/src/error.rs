@@ -23,6 +23,10 @@ pub enum Error {
     UnknownRequest { id: String },
     #[error("there is no request to explain: no span has a start, an end and a place in a request")]
     NoRequests,
+    #[error(
+        "no request says when its first token came, so --metric ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
+    )]
+    NoFirstToken,
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

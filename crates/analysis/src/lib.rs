@@ -11,11 +11,12 @@ mod options;
 mod path;
 mod requests;
 mod stats;
+mod streams;
 mod study;
 mod tail;
 
 pub use analyze::analyze;
 pub use error::{Error, closest};
 pub use explain::explain;
-pub use options::{Condition, Instant, KindRules, Options};
+pub use options::{Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;

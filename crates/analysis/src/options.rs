@@ -10,6 +10,7 @@ use tailsight_model::{Nanos, StageKind};
 pub struct Options {
     /// From 50 to 100.
     pub percentile: f64,
+    pub metric: Metric,
     /// Take this service's entry spans as the requests.
     pub service: Option<String>,
     pub by: Vec<String>,
@@ -24,6 +25,7 @@ impl Default for Options {
     fn default() -> Self {
         Options {
             percentile: 99.0,
+            metric: Metric::Latency,
             service: None,
             by: Vec::new(),
             conditions: Vec::new(),
@@ -31,6 +33,33 @@ impl Default for Options {
             to: None,
             kinds: KindRules::default(),
         }
+    }
+}
+
+/// What the tail is a tail of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Latency,
+    Ttft,
+}
+
+impl Metric {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Metric::Latency => "latency",
+            Metric::Ttft => "ttft",
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Metric, Self::Err> {
+        let named = [Metric::Latency, Metric::Ttft]
+            .into_iter()
+            .find(|metric| metric.name().eq_ignore_ascii_case(text));
+        named.ok_or("use latency or ttft")
     }
 }
 

@@ -47,6 +47,7 @@ impl Study {
             spans: recording.log.spans_read,
             traces: recording.spans.trace_ids().len() as u64,
             requests: requests().count() as u64,
+            joined_requests: self.forest.joins.len() as u64,
             filtered_out: self.selection.filtered_out as u64,
             sampling: report::Sampling {
                 weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,

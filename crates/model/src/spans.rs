@@ -218,6 +218,13 @@ impl Spans {
         self.links.push(Link { span: self.len() as SpanIdx, to_trace, to_span });
     }
 
+    /// Frees what only reading and linking need. No span can be added, or read by [`Spans::row`],
+    /// afterwards.
+    pub fn forget_parent_ids(&mut self) {
+        self.parent = Vec::new();
+        self.trace_table = HashTable::new();
+    }
+
     /// Forgets the attributes, events and links added since the last push.
     pub fn discard_pending(&mut self) {
         let next = self.len() as SpanIdx;

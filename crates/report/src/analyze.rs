@@ -10,7 +10,8 @@ use crate::Input;
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Analysis {
     pub schema: u32,
-    /// What the tail is a tail of: `latency`, end to end.
+    /// What the tail is a tail of: `latency`, end to end, or `ttft`. Every figure of a group, its
+    /// `latency_ms` too, is of this metric.
     pub metric: String,
     pub percentile: f64,
     pub input: Input,
@@ -33,6 +34,8 @@ pub struct Group {
     pub requests_per_second: Option<f64>,
     pub failures: Failures,
     pub latency_ms: Percentiles,
+    /// `null` if no request says when its first token came.
+    pub streams: Option<Streams>,
     /// At the report's `percentile`.
     pub percentile_ms: f64,
     /// How many requests the tail's figures rest on.
@@ -69,6 +72,19 @@ pub struct Percentiles {
     pub p99: f64,
     pub mean: f64,
     pub max: f64,
+}
+
+/// Over the requests that say when their first token came.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Streams {
+    pub requests: u64,
+    pub end_to_end_ms: Percentiles,
+    /// From the request's start to its first token.
+    pub ttft_ms: Percentiles,
+    /// For each request, (end - first token) / (output tokens - 1). Tokens, never chunks.
+    pub time_per_output_token_ms: Option<Percentiles>,
+    /// For each request, the longest gap between two chunks of its reply.
+    pub longest_stall_ms: Option<Percentiles>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]

@@ -10,6 +10,8 @@ use crate::Input;
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Explanation {
     pub schema: u32,
+    /// `latency`, or `ttft`, where every timeline ends at its first token.
+    pub metric: String,
     pub input: Input,
     pub group: String,
     pub group_requests: u64,

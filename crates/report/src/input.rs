@@ -10,7 +10,9 @@ pub struct Input {
     pub traces: u64,
     /// Requests analysed, after filters.
     pub requests: u64,
-    /// Requests left out by `--where`, `--from` and `--to`.
+    /// Requests that both a client and a server saw, each counted once.
+    pub joined_requests: u64,
+    /// Requests left out by `--where`, `--from`, `--to` and `--metric`.
     pub filtered_out: u64,
     pub sampling: Sampling,
     pub formats: Vec<FormatCount>,

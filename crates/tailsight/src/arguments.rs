@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ColorChoice};
-use tailsight_analysis::{Condition, Instant};
+use tailsight_analysis::{Condition, Instant, Metric};
 use tailsight_model::time::{Unit, parse_duration};
 
 #[derive(Args)]
@@ -25,6 +25,9 @@ pub struct SelectionArgs {
     /// Where the tail begins
     #[arg(long, value_name = "P", default_value = "99", value_parser = percentile)]
     pub percentile: f64,
+    /// What to explain: latency, end to end, or ttft, the time to the first token
+    #[arg(long, default_value = "latency")]
+    pub metric: Metric,
     /// Take this service's entry spans as the requests, not the traces' roots
     #[arg(long, value_name = "NAME")]
     pub service: Option<String>,

@@ -17,6 +17,7 @@ const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
     let options = Options {
         percentile: selection.percentile,
+        metric: selection.metric,
         service: selection.service.clone(),
         by: selection.by.clone(),
         conditions: selection.conditions.clone(),

@@ -37,6 +37,7 @@ pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, E
     let control = control(&attribution, group, request);
     Ok(report::Explanation {
         schema: tailsight_report::SCHEMA_VERSION,
+        metric: study.options.metric.name().to_owned(),
         input: study.input(&attribution.profile.repairs),
         group: group.name.clone(),
         group_requests: group.requests.len() as u64,
@@ -55,7 +56,7 @@ fn find<'a>(
 ) -> Result<(&'a Group, usize), Error> {
     let spans = &study.recording.spans;
     let hex = id.trim_start_matches("0x").to_ascii_lowercase();
-    let has_id = |request: &Request| request.id(study) == id;
+    let has_id = |request: &Request| request.stated_ids(study).any(|stated| stated == id);
     let in_trace = |request: &Request| {
         let trace = spans.trace_id(request.root);
         u128::from_str_radix(&hex, 16) == Ok(trace.0)

@@ -68,6 +68,7 @@ impl Rows<'_> {
                         nodes[node]
                             .children
                             .clone()
+                            .filter(|&child| nodes[child].fit != Fit::Later)
                             .map(|child| (nodes[child].whole.0, Item::Span(child))),
                     );
                     inside.sort_by_key(|&(start, _)| start);
@@ -155,7 +156,8 @@ impl Rows<'_> {
         let nodes = &self.tracer.tree.nodes;
         let (node, parent) = (&nodes[idx], &nodes[nodes[idx].parent]);
         Some(match node.fit {
-            Fit::Inside => return None,
+            Fit::Inside | Fit::Later => return None,
+            Fit::Joined => "placed by its length; its clock is another".to_owned(),
             Fit::Shifted => {
                 let starts = &self.study.recording.spans.start;
                 let recorded = starts[node.span as usize] - starts[parent.span as usize];

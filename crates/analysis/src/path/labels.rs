@@ -60,6 +60,9 @@ pub(crate) fn labels(catalog: &Catalog, strings: &Strings) -> Vec<Label> {
         let own_step = |stage: StageId| step(parts(stage), parts(catalog[stage].parent)[0]);
         let (step, mut name) = match catalog[stage].place {
             Place::Span { .. } => (own_step(stage), names[stage.index()].clone()),
+            Place::Around(server) if catalog[server].is_joined => {
+                ("outside the server".to_owned(), "outside the server".to_owned())
+            }
             gap => {
                 let inside = parent.map(|parent| format!(" in {}", labels[parent.index()].name));
                 let sides = gap_sides(gap, |side| labels[side.index()].name.clone());

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use tailsight_model::{Nanos, Repair, SpanIdx, SpanKind};
 
-use super::StageId;
-use crate::Study;
+use super::{StageId, stated_ttft};
+use crate::{Metric, Study};
 
 /// How a span relates to its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +20,15 @@ pub(crate) enum Fit {
     Outside,
     /// A producer, a consumer or a follows-from span.
     Detached,
+    /// A server's view inside its client's, placed by its length because their clocks disagree.
+    Joined,
+    /// After the first token, where only the time until then is asked for.
+    Later,
 }
 
 impl Fit {
     pub(crate) fn is_awaited(self) -> bool {
-        !matches!(self, Fit::Outside | Fit::Detached)
+        !matches!(self, Fit::Outside | Fit::Detached | Fit::Later)
     }
 
     pub(crate) fn repair(self) -> Option<Repair> {
@@ -32,7 +36,7 @@ impl Fit {
             Fit::Shifted => Some(Repair::Shifted),
             Fit::Clipped | Fit::Outlived => Some(Repair::Clipped),
             Fit::Outside => Some(Repair::Outside),
-            Fit::Inside | Fit::Detached => None,
+            Fit::Inside | Fit::Detached | Fit::Joined | Fit::Later => None,
         }
     }
 }
@@ -70,7 +74,15 @@ pub(super) fn is_slight(overlap: Nanos, span_length: Nanos, parent_length: Nanos
 }
 
 impl Tree {
+    /// As far as the metric reaches.
     pub(crate) fn lay_out(&mut self, study: &Study, root: SpanIdx) {
+        self.lay_out_whole(study, root);
+        if study.options.metric == Metric::Ttft {
+            self.end_at_first_token(study);
+        }
+    }
+
+    pub(crate) fn lay_out_whole(&mut self, study: &Study, root: SpanIdx) {
         let end = study.recording.spans.duration(root);
         self.nodes.clear();
         self.nodes.push(Node {
@@ -130,22 +142,15 @@ fn place(
     let (recording, spans) = (&study.recording, &study.recording.spans);
     let (at, parent_at) = (span as usize, parent.span as usize);
     let (length, parent_length) = (spans.duration(span), spans.duration(parent.span));
-    let is_remote = spans.resource[at] != spans.resource[parent_at]
-        && !recording.resource_of(span).shares_clock_with(recording.resource_of(parent.span));
+    let is_joined = study.forest.joins.is_server(span);
+    let is_remote = is_joined
+        || (spans.resource[at] != spans.resource[parent_at]
+            && !recording.resource_of(span).shares_clock_with(recording.resource_of(parent.span)));
 
     let recorded_offset = spans.start[at] - spans.start[parent_at];
-    let is_callee = match (spans.kind[parent_at], spans.kind[at]) {
-        (SpanKind::Producer, _) => false,
-        (SpanKind::Client, SpanKind::Server) => true,
-        (_, SpanKind::Server) => is_only_child,
-        // Without kinds, only a call to a named other host is clearly a call.
-        (_, SpanKind::Internal) => {
-            is_only_child && !recording.resource_of(span).instance.is_empty()
-        }
-        _ => false,
-    };
     let offset = match parent_length - length {
-        _ if !(is_remote && is_callee) => recorded_offset,
+        _ if is_joined => joined_offset(study, span, parent.span, recorded_offset),
+        _ if !is_remote || !is_callee(study, span, parent.span, is_only_child) => recorded_offset,
         room @ 0.. => recorded_offset.clamp(0, room),
         // A callee may outlast a caller that gave up, but cannot start before it or after it.
         _ if (0..parent_length).contains(&recorded_offset) => recorded_offset,
@@ -160,6 +165,7 @@ fn place(
         _ if !spans.kind[at].is_awaited() || spans.kind[parent_at] == SpanKind::Producer => {
             Fit::Detached
         }
+        _ if is_joined && offset != recorded_offset => Fit::Joined,
         _ if offset != recorded_offset => Fit::Shifted,
         _ if is_inside
             || (spans.role(span).is_some_and(|role| role.kind.is_some()) && !is_remote) =>
@@ -184,6 +190,33 @@ fn place(
         is_remote,
         stage,
     }
+}
+
+fn is_callee(study: &Study, span: SpanIdx, parent: SpanIdx, is_only_child: bool) -> bool {
+    let kind = &study.recording.spans.kind;
+    match (kind[parent as usize], kind[span as usize]) {
+        (SpanKind::Producer, _) => false,
+        (SpanKind::Client, SpanKind::Server) => true,
+        (_, SpanKind::Server) => is_only_child,
+        // Without kinds, only a call to a named other host is clearly a call.
+        (_, SpanKind::Internal) => {
+            is_only_child && !study.recording.resource_of(span).instance.is_empty()
+        }
+        _ => false,
+    }
+}
+
+/// Where the server's view starts in the client's. No stage's time depends on the choice.
+fn joined_offset(study: &Study, server: SpanIdx, client: SpanIdx, recorded: Nanos) -> Nanos {
+    let spans = &study.recording.spans;
+    let room = spans.duration(client) - spans.duration(server);
+    let room = match [client, server].map(|span| stated_ttft(study, span)) {
+        [Some(ours), Some(theirs)] if study.options.metric == Metric::Ttft => ours - theirs,
+        // Only the server's own first token is known, so nothing may be added to it.
+        [None, Some(_)] => 0,
+        _ => room,
+    };
+    if (0..=room).contains(&recorded) { recorded } else { room.max(0) / 2 }
 }
 
 /// A span that hands over, or that outlives its parent, holds the request up only until the next

@@ -1,6 +1,7 @@
 //! Where each request's time went: its spans on one timeline, its critical path, and its stages.
 
 mod critical;
+mod first_token;
 mod kinds;
 mod labels;
 mod layout;
@@ -9,6 +10,7 @@ mod retime;
 mod stages;
 
 pub(crate) use critical::Segment;
+pub(crate) use first_token::stated_ttft;
 pub(crate) use labels::{Label, labels};
 pub(crate) use layout::{Fit, Tree};
 pub(crate) use profile::{Profile, Tracer};

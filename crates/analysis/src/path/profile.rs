@@ -3,7 +3,7 @@
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
 use super::critical::Walker;
-use super::{Catalog, Place, Segment, StageId, Tree, union_length};
+use super::{Catalog, Fit, Place, Segment, StageId, Tree, union_length};
 use crate::Study;
 use crate::requests::Request;
 
@@ -114,8 +114,12 @@ impl Profile {
             .for_each(|repair| self.repairs.count(repair));
 
         intervals.clear();
-        intervals
-            .extend(tree.nodes[1..].iter().map(|node| (node.stage, node.whole.0, node.whole.1)));
+        intervals.extend(
+            tree.nodes[1..]
+                .iter()
+                .filter(|node| node.fit != Fit::Later)
+                .map(|node| (node.stage, node.whole.0, node.whole.1)),
+        );
         let gaps =
             path.iter().filter(|(stage, _)| !matches!(catalog[*stage].place, Place::Span { .. }));
         intervals.extend(gaps.map(|(stage, segment)| (*stage, segment.start, segment.end)));

@@ -44,6 +44,8 @@ pub(crate) struct Stage {
     pub role: Option<&'static Role>,
     /// Whether any of its spans had children that it waited for.
     pub has_children: bool,
+    /// It is the server's view of a request that a client saw too.
+    pub is_joined: bool,
 }
 
 impl Stage {
@@ -74,14 +76,23 @@ impl Catalog {
             let place = span_place(study, tree.nodes[0].span);
             let (parent, kind) = (StageId::ROOT, StageKind::Other);
             let role = study.recording.spans.role(tree.nodes[0].span);
-            self.stages.push(Stage { parent, place, kind, role, has_children: true });
+            self.stages.push(Stage {
+                parent,
+                place,
+                kind,
+                role,
+                has_children: true,
+                is_joined: false,
+            });
         }
         for node in 1..tree.nodes.len() {
             let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
             self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
             let parent_kind = self[parent].kind;
             let describe = || (kind(study, span, parent_kind), study.recording.spans.role(span));
-            tree.nodes[node].stage = self.intern(parent, span_place(study, span), describe);
+            let stage = self.intern(parent, span_place(study, span), describe);
+            self.stages[stage.index()].is_joined |= study.forest.joins.is_server(span);
+            tree.nodes[node].stage = stage;
         }
     }
 
@@ -104,7 +115,14 @@ impl Catalog {
     ) -> StageId {
         *self.ids.entry((parent, place)).or_insert_with(|| {
             let (kind, role) = describe();
-            self.stages.push(Stage { parent, place, kind, role, has_children: false });
+            self.stages.push(Stage {
+                parent,
+                place,
+                kind,
+                role,
+                has_children: false,
+                is_joined: false,
+            });
             StageId(self.stages.len() as u32 - 1)
         })
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use tailsight_model::{SpanIdx, Sym, vocabulary};
 
+use super::endpoint::Endpoint;
 use super::{Request, status_name};
 use crate::{Error, Study};
 
@@ -74,9 +75,9 @@ impl Attribute {
     ) -> Option<Cow<'a, str>> {
         let recording = &study.recording;
         if let Some(built_in) = self.built_in {
-            let resource = recording.resource_of(request.root);
+            let resource = recording.resource_of(study.forest.joins.innermost(request.root));
             let text: Cow<str> = match built_in {
-                BuiltIn::Name => super::groups::endpoint_name(study, request.root).into(),
+                BuiltIn::Name => Endpoint::of(study, request.root).name(study).into(),
                 BuiltIn::Service => recording.strings.get(resource.service).into(),
                 BuiltIn::Instance => recording.strings.get(resource.instance).into(),
                 BuiltIn::Outcome => status_name(request.status).into(),

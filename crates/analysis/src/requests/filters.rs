@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tailsight_model::time::to_ms;
-use tailsight_model::{Clock, Nanos, Sym, vocabulary};
+use tailsight_model::{Clock, Nanos, Status, Sym, vocabulary};
 use tailsight_report::number;
 
 use super::Request;
 use super::attributes::Attribute;
-use crate::{Error, Instant, Study};
+use super::endpoint::Endpoint;
+use crate::path::Tree;
+use crate::{Error, Instant, Metric, Study};
 
 /// Instants on one timeline can be compared: all wall clocks, or one instance's monotonic clock.
 pub(super) type Timeline = (Clock, Sym);
@@ -49,6 +51,9 @@ pub(super) fn apply(study: &Study, all: &[Request]) -> Result<Vec<Request>, Erro
         };
         return Err(Error::NothingSelected { requests: all.len(), hint });
     }
+    if study.options.metric == Metric::Ttft {
+        keep_streams(study, &mut kept)?;
+    }
     for condition in &study.options.conditions {
         let attribute = Attribute::resolve(study, &condition.key)?;
         let holds = |request: &Request| {
@@ -73,6 +78,23 @@ pub(super) fn apply(study: &Study, all: &[Request]) -> Result<Vec<Request>, Erro
         });
     }
     Ok(kept)
+}
+
+/// A request that failed before its first token stays in, with the time that it took to fail.
+fn keep_streams(study: &Study, requests: &mut Vec<Request>) -> Result<(), Error> {
+    let mut tree = Tree::default();
+    let mut is_stream = |request: &Request| {
+        tree.lay_out_whole(study, request.root);
+        tree.first_token(study).is_some()
+    };
+    let streams = requests.iter().filter(|request| is_stream(request));
+    let streaming: HashSet<Endpoint> =
+        streams.map(|request| Endpoint::of(study, request.root)).collect();
+    requests.retain(|request| {
+        streaming.contains(&Endpoint::of(study, request.root))
+            && (request.status != Status::Ok || is_stream(request))
+    });
+    if requests.is_empty() { Err(Error::NoFirstToken) } else { Ok(()) }
 }
 
 fn within_times(study: &Study, all: &[Request]) -> Result<Vec<Request>, Error> {

@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 use tailsight_model::time::MICROSECOND;
-use tailsight_model::{Recording, Repair, Repairs, SpanIdx, SpanKind, Sym};
+use tailsight_model::{Problem, Recording, Repair, Repairs, SpanIdx, SpanKind, StageKind, Sym};
+
+use super::buckets::Buckets;
+use super::join::{Joins, view};
 
 const ROOT: SpanIdx = SpanIdx::MAX;
 const ORPHAN: SpanIdx = ROOT - 1;
@@ -19,6 +22,7 @@ pub(crate) struct Forest {
     /// A span, or one of the three markers.
     parent: Vec<SpanIdx>,
     children: Buckets,
+    pub joins: Joins,
 }
 
 impl Forest {
@@ -40,6 +44,8 @@ impl Forest {
                 with_orphans.push(trace);
             }
         }
+        let mut problems = Vec::new();
+        let joins = linker.join_views(&traces, &mut problems);
         if !with_orphans.is_empty() {
             let attached = spans.indices().filter(|&span| linker.parent[span as usize] < DROPPED);
             let stage_names = attached.map(|span| operation(recording, span)).collect();
@@ -50,9 +56,13 @@ impl Forest {
         let Linker { parent, repairs, .. } = linker;
         drop(traces);
         recording.log.repairs.absorb(&repairs);
+        for Problem { source, message } in problems {
+            recording.log.problem(source, || message);
+        }
+        recording.spans.forget_parent_ids();
         let parent_of =
             |span: SpanIdx| Some(parent[span as usize]).filter(|&parent| parent < DROPPED);
-        Forest { children: Buckets::new(parent.len(), parent.len(), parent_of), parent }
+        Forest { children: Buckets::new(parent.len(), parent.len(), parent_of), parent, joins }
     }
 
     pub(crate) fn parent(&self, span: SpanIdx) -> Option<SpanIdx> {
@@ -206,6 +216,49 @@ impl Linker<'_> {
         (spans.start[at], Reverse(spans.end[at]), spans.id[at])
     }
 
+    /// Hangs each server's view of a request inside its client's.
+    fn join_views(&mut self, traces: &Buckets, problems: &mut Vec<Problem>) -> Joins {
+        let (recording, spans) = (self.recording, &self.recording.spans);
+        let mut formats = recording.sources.iter().filter_map(|source| source.format);
+        if formats.next().is_none_or(|first| formats.all(|other| other == first)) {
+            return Joins::default();
+        }
+        let is_head = |&span: &SpanIdx| match self.parent[span as usize] {
+            ROOT => true,
+            DROPPED => false,
+            _ if spans.kind[span as usize] != SpanKind::Server => false,
+            ORPHAN => true,
+            // A log row that names the span id which its client sent.
+            parent => {
+                self.parent[parent as usize] == ROOT
+                    && recording.resource_of(parent).service.is_empty()
+                    && view(recording, parent) != view(recording, span)
+            }
+        };
+        let joins =
+            Joins::find(recording, &spans.indices().filter(is_head).collect::<Vec<_>>(), problems);
+        for (client, server) in joins.pairs() {
+            let is_stage = |&span: &SpanIdx| self.parent[span as usize] == client && span != server;
+            let stages: Vec<SpanIdx> =
+                traces.get(spans.trace[client as usize]).iter().copied().filter(is_stage).collect();
+            let is_call = |&stage: &SpanIdx| {
+                let is_of_stream = matches!(
+                    spans.role(stage).and_then(|role| role.kind),
+                    Some(StageKind::Decode | StageKind::Unobserved)
+                );
+                spans.duration(stage) >= spans.duration(server) && !is_of_stream
+            };
+            let call =
+                stages.iter().copied().filter(is_call).min_by_key(|&stage| spans.duration(stage));
+            // With no stage that holds the call, the client's stages retell the server's.
+            if call.is_none() {
+                stages.iter().for_each(|&stage| self.parent[stage as usize] = DROPPED);
+            }
+            self.parent[server as usize] = call.unwrap_or(client);
+        }
+        joins
+    }
+
     /// An orphan that ran during a request of its trace belongs to it. Otherwise it is a request
     /// whose caller was not exported, unless it is elsewhere a mere stage of one.
     fn place_orphans(&mut self, trace: &[SpanIdx], stage_names: &HashSet<(Sym, Sym)>) {
@@ -241,45 +294,5 @@ impl Linker<'_> {
                 latest_root = Some(span);
             }
         }
-    }
-}
-
-/// Items sorted into numbered buckets, in two flat vectors.
-struct Buckets {
-    bounds: Vec<u32>,
-    items: Vec<u32>,
-}
-
-impl Buckets {
-    fn new(buckets: usize, items: usize, bucket_of: impl Fn(u32) -> Option<u32>) -> Buckets {
-        let mut bounds = vec![0u32; buckets + 2];
-        (0..items as u32)
-            .filter_map(&bucket_of)
-            .for_each(|bucket| bounds[bucket as usize + 2] += 1);
-        for idx in 1..bounds.len() {
-            bounds[idx] += bounds[idx - 1];
-        }
-        let mut sorted = vec![0; bounds[buckets + 1] as usize];
-        for item in 0..items as u32 {
-            if let Some(bucket) = bucket_of(item) {
-                let next_free = &mut bounds[bucket as usize + 1];
-                sorted[*next_free as usize] = item;
-                *next_free += 1;
-            }
-        }
-        Buckets { bounds, items: sorted }
-    }
-
-    fn range(&self, bucket: u32) -> std::ops::Range<usize> {
-        self.bounds[bucket as usize] as usize..self.bounds[bucket as usize + 1] as usize
-    }
-
-    fn get(&self, bucket: u32) -> &[u32] {
-        &self.items[self.range(bucket)]
-    }
-
-    fn get_mut(&mut self, bucket: u32) -> &mut [u32] {
-        let range = self.range(bucket);
-        &mut self.items[range]
     }
 }

@@ -15,6 +15,10 @@ pub(crate) struct Keys {
     pub peer: Vec<Sym>,
     pub peer_address: Vec<Sym>,
     pub stage_kind: Vec<Sym>,
+    pub not_a_request: Vec<Sym>,
+    pub ttft: Vec<Sym>,
+    pub stall: Vec<Sym>,
+    pub output_tokens: Vec<Sym>,
 }
 
 impl Keys {
@@ -31,6 +35,10 @@ impl Keys {
             peer: recording.keys(vocabulary::PEER),
             peer_address: recording.keys(vocabulary::PEER_ADDRESS),
             stage_kind: recording.keys(&[vocabulary::STAGE_KIND]),
+            not_a_request: recording.keys(&[vocabulary::NOT_A_REQUEST]),
+            ttft: recording.keys(&[vocabulary::TTFT_MS]),
+            stall: recording.keys(&[vocabulary::STALL_MS]),
+            output_tokens: recording.keys(vocabulary::OUTPUT_TOKENS),
         }
     }
 }

@@ -1,15 +1,20 @@
 //! Identity: which spans are requests, and which requests belong together.
 
 mod attributes;
+mod buckets;
+mod endpoint;
 mod filters;
 mod forest;
 mod groups;
+mod join;
 mod keys;
 mod names;
 mod request;
+mod set_aside;
 
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
+pub(crate) use join::Seen;
 pub(crate) use keys::Keys;
 pub(crate) use names::Names;
 pub(crate) use request::{Request, status_name};

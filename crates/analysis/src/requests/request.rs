@@ -1,5 +1,7 @@
 //! One request: its root span, how many it stands for, and how it ended.
 
+use std::borrow::Cow;
+
 use tailsight_model::{SpanIdx, Status, Sym, Value};
 
 use crate::Study;
@@ -18,23 +20,31 @@ const MAX_WEIGHT: f64 = 1e9;
 impl Request {
     pub(super) fn new(study: &Study, root: SpanIdx) -> Request {
         // With `--service`, the sampler's decision may be written only on the trace's root.
-        let mut lineage = std::iter::successors(Some(root), |&span| study.forest.parent(span));
+        let joins = &study.forest.joins;
+        let mut lineage =
+            std::iter::successors(Some(joins.innermost(root)), |&span| study.forest.parent(span));
         let weight = lineage.find_map(|span| stated_weight(study, span));
-        Request {
-            root,
-            weight: weight.unwrap_or(1.0),
-            is_weighted: weight.is_some(),
-            status: status(study, root),
-        }
+        let status = joins.views_of(root).map(|view| status(study, view)).max().unwrap_or_default();
+        Request { root, weight: weight.unwrap_or(1.0), is_weighted: weight.is_some(), status }
     }
 
     /// The id that a client or the server gave it, or else its trace's.
     pub(crate) fn id(&self, study: &Study) -> String {
-        let recording = &study.recording;
-        match recording.spans.first_attribute(self.root, &study.keys.request_id) {
-            Some(id) => id.text(&recording.strings).into_owned(),
-            None => recording.spans.trace_id(self.root).to_string(),
+        match self.stated_ids(study).next() {
+            Some(id) => id.into_owned(),
+            None => study.recording.spans.trace_id(self.root).to_string(),
         }
+    }
+
+    /// The client's first, then the server's.
+    pub(crate) fn stated_ids<'a>(
+        &self,
+        study: &'a Study,
+    ) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+        let recording = &study.recording;
+        (study.forest.joins.views_of(self.root))
+            .filter_map(|view| recording.spans.first_attribute(view, &study.keys.request_id))
+            .map(|id| id.text(&recording.strings))
     }
 }
 

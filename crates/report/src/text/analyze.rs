@@ -3,7 +3,7 @@
 use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
-use crate::{Analysis, Group, Report, Split, Stage};
+use crate::{Analysis, Group, Report, Split, Stage, Streams};
 
 const MAX_GROUPS_IN_FULL: usize = 3;
 const MAX_GROUPS_LISTED: usize = 12;
@@ -22,7 +22,7 @@ impl Report for Analysis {
         let in_full = if page.shows_all { usize::MAX } else { MAX_GROUPS_IN_FULL };
         let (first, rest) = self.groups.split_at(in_full.min(self.groups.len()));
         for group in first {
-            write_group(page, group, self.percentile);
+            write_group(page, group, self.percentile, self.metric == "ttft");
         }
         write_other_groups(page, rest);
         super::input::write(page, &self.input);
@@ -32,12 +32,15 @@ impl Report for Analysis {
     }
 }
 
-fn write_group(page: &mut Page, group: &Group, percentile: f64) {
+fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     page.gap();
-    write_heading(page, group, percentile);
+    write_heading(page, group, percentile, is_ttft);
+    if let Some(streams) = &group.streams {
+        write_streams(page, streams, is_ttft);
+    }
     page.gap();
     if group.requests > 1 {
-        page.paragraph(BOLD, &verdict(group, percentile));
+        page.paragraph(BOLD, &verdict(group, percentile, is_ttft));
     }
     page.paragraph(PLAIN, &splits(group));
     page.gap();
@@ -48,7 +51,7 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64) {
     }
 }
 
-fn write_heading(page: &mut Page, group: &Group, percentile: f64) {
+fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     let mut size = counted(group.requests, "request");
     if (group.estimated_requests - group.requests as f64).abs() >= 0.5 {
         size += &format!(" sampled from {}", figure(group.estimated_requests));
@@ -75,10 +78,30 @@ fn write_heading(page: &mut Page, group: &Group, percentile: f64) {
         let share = group.failures.total as f64 / group.requests as f64;
         figures.push(format!("{} failed ({})", count(group.failures.total), fine_percent(share)));
     }
-    page.paragraph(PLAIN, &figures.join("   "));
+    let metric = if is_ttft { "TTFT   " } else { "" };
+    page.paragraph(PLAIN, &format!("{metric}{}", figures.join("   ")));
 }
 
-fn verdict(group: &Group, percentile: f64) -> String {
+fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {
+    let rows = [
+        if is_ttft {
+            ("end to end", Some(streams.end_to_end_ms))
+        } else {
+            ("time to first token", Some(streams.ttft_ms))
+        },
+        ("time per output token", streams.time_per_output_token_ms),
+        ("longest stall", streams.longest_stall_ms),
+    ];
+    let mut table = Table::new(&["p50", "p95", "p99", "of the streams, in ms"]);
+    for (name, times) in rows {
+        if let Some(times) = times {
+            table.row(PLAIN, [times.p50, times.p95, times.p99].map(figure).to_vec(), name);
+        }
+    }
+    table.write(page);
+}
+
+fn verdict(group: &Group, percentile: f64, is_ttft: bool) -> String {
     let slowest = match group.tail_requests {
         1 => format!("The slowest of {} takes", count(group.requests)),
         tail if group.tail_widened || group.requests < 100 => {
@@ -86,13 +109,14 @@ fn verdict(group: &Group, percentile: f64) -> String {
         }
         _ => format!("The slowest {}% take", ((100.0 - percentile) * 1e6).round() / 1e6),
     };
-    let gap = duration(group.tail_excess_ms);
+    let until = if is_ttft { " to the first token" } else { "" };
+    let gap = format!("{} longer{until}", duration(group.tail_excess_ms));
     if !group.tail_is_notable {
         return format!(
-            "{slowest} only {gap} longer than a typical request: there is no tail to speak of."
+            "{slowest} only {gap} than a typical request: there is no tail to speak of."
         );
     }
-    let mut verdict = format!("{slowest} {gap} longer than a typical request.");
+    let mut verdict = format!("{slowest} {gap} than a typical request.");
     let Some((top, others)) = group.stages.split_first() else { return verdict };
     let of = match group.outliers_ms > 0.0 {
         true => "Outliers aside, ",

@@ -42,7 +42,8 @@ impl Report for Explanation {
 
 impl Explanation {
     fn verdict(&self) -> String {
-        let took = format!("This request took {}", duration(self.request.latency_ms));
+        let until = if self.metric == "ttft" { " to its first token" } else { "" };
+        let took = format!("This request took {}{until}", duration(self.request.latency_ms));
         let Some(control) = &self.control else { return took + "." };
         let against = format!("{took}, a typical one {}.", duration(control.latency_ms));
         let top = self.stages.first().and_then(|stage| Some((stage, stage.difference_ms?)));

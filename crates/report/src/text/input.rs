@@ -14,6 +14,12 @@ pub(super) fn write(page: &mut Page, input: &Input) {
         .map(|read| format!("{} ({})", counted(read.files, "file"), read.format))
         .collect();
     let mut sentences = vec![format!("{} from {}.", counted(input.spans, "span"), list(&formats))];
+    if input.joined_requests > 0 {
+        sentences.push(format!(
+            "Joined client and server for {}.",
+            counted(input.joined_requests, "request")
+        ));
+    }
     if input.filtered_out > 0 {
         sentences.push(format!("Filters left out {}.", counted(input.filtered_out, "request")));
     }

@@ -1,6 +1,7 @@
 //! Tests of the product as a whole. One binary, so that it is linked once.
 
 mod bad_input;
+mod clients;
 mod critical_path;
 mod explain;
 mod output;

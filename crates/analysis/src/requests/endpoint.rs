@@ -1,0 +1,47 @@
+//! What a request was a request for.
+
+use tailsight_model::{SpanIdx, Sym};
+
+use crate::Study;
+
+/// The root that a request log gets when it has no column to name its rows.
+const UNNAMED_ROW: &str = "request";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Endpoint {
+    pub service: Sym,
+    name: Sym,
+    route: Sym,
+    /// The name of the server's view, if that is another.
+    served_as: Sym,
+}
+
+impl Endpoint {
+    pub(super) fn of(study: &Study, root: SpanIdx) -> Endpoint {
+        let recording = &study.recording;
+        let server = study.forest.joins.innermost(root);
+        let [name, served_as] =
+            [root, server].map(|span| study.names.folded(recording.spans.name[span as usize]));
+        Endpoint {
+            service: recording.resource_of(server).service,
+            name,
+            route: study.names.missing_route(recording, root, &study.keys.route),
+            served_as: if served_as == name { Sym::EMPTY } else { served_as },
+        }
+    }
+
+    pub(super) fn without_service(self) -> Endpoint {
+        Endpoint { service: Sym::EMPTY, ..self }
+    }
+
+    pub(super) fn name(&self, study: &Study) -> String {
+        match [self.name, self.route, self.served_as]
+            .map(|sym| study.recording.strings.get(sym).trim())
+        {
+            ["", "", ""] => "(unnamed)".to_owned(),
+            [name, "", ""] | [UNNAMED_ROW | "", "", name] => name.to_owned(),
+            [name, "", served_as] => format!("{name} > {served_as}"),
+            [method, route, _] => format!("{} {route}", method.trim_start_matches("HTTP ")),
+        }
+    }
+}
