@@ -1,0 +1,169 @@
+//! Finds the header of a delimited log, below whatever titles and comments come first.
+
+use tailsight_model::time::Unit;
+
+use super::csv_rows::{CsvRows, with_quotes_first};
+use super::header::Header;
+use super::meaning::Meaning;
+use super::row::Row;
+use super::table::{Column, has_times_of_requests, is_value};
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+const MAX_LINES_ABOVE: usize = 50;
+/// How far below a header its first usable row may lie.
+const MAX_ROWS_TO_DATA: usize = 20;
+/// Longer ones are prose.
+const MAX_TITLE_WORDS: usize = 10;
+pub(super) const MAX_COLUMNS: usize = 1024;
+
+pub(super) struct CsvHeader {
+    pub delimiter: u8,
+    pub columns: Vec<Column>,
+    /// Where the rows start in the file.
+    pub end: usize,
+}
+
+impl CsvHeader {
+    /// `None` if the file does not look meant as a request log.
+    pub(super) fn find(head: &[u8]) -> Option<CsvHeader> {
+        if head.contains(&0) || matches!(head.trim_ascii_start(), [b'{' | b'<', ..]) {
+            return None;
+        }
+        let mut without_times = None;
+        let mut start = 0;
+        let lines = head.split_inclusive(|byte| matches!(byte, b'\n' | b'\r'));
+        let lines = lines.map(|line| {
+            start += line.len();
+            (start - line.len(), line)
+        });
+        let lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
+        for (n_above, (start, line)) in lines.take(MAX_LINES_ABOVE).enumerate() {
+            // A table further down a Markdown page is an example, not a log.
+            if n_above > 0 && (line.starts_with(b"```") || line.starts_with(b"|")) {
+                break;
+            }
+            let Some(mut header) = CsvHeader::of_line(line, start + line.len()) else { continue };
+            let is_timed = has_times_of_requests(&header.columns);
+            if is_timed && header.leads_to_data(head) {
+                return Some(header);
+            }
+            if without_times.is_none() && header.is_meant_as_log(is_timed, n_above) {
+                without_times = Some(header);
+            }
+        }
+        without_times
+    }
+
+    /// Whether `row` is this header again, as in files that were joined.
+    pub(super) fn is_repeated_by(&self, row: &Row) -> bool {
+        let titles = titles(row);
+        let is_same = |(column, header): (&Column, Header)| {
+            let is_same_unit = header.unit.is_none_or(|unit| Some(unit) == column.header.unit);
+            header.words == column.header.words && is_same_unit
+        };
+        row.width() == self.columns.len() && self.columns.iter().zip(titles).all(is_same)
+    }
+
+    /// Whether a column of times holds one.
+    #[inline]
+    pub(super) fn has_a_time(&self, row: &Row) -> bool {
+        let mut times = self.columns.iter().filter(|column| column.meaning.is_time());
+        times.any(|column| {
+            row.cell(column.idx).iter().any(u8::is_ascii_digit) && !is_name(row.cell(column.idx))
+        })
+    }
+
+    fn of_line(line: &[u8], end: usize) -> Option<CsvHeader> {
+        let delimiters = DELIMITERS.into_iter().filter(|mark| *mark == b',' || line.contains(mark));
+        let headers = delimiters.filter_map(|delimiter| {
+            let mut row = Row::default();
+            CsvRows::new(&with_quotes_first(line, delimiter), 0, delimiter).next(&mut row)?;
+            Some(CsvHeader { delimiter, columns: header_columns(&row)?, end })
+        });
+        headers.max_by_key(|header| (n_understood(&header.columns), header.columns.len()))
+    }
+
+    /// Whether rows follow before a better header does. It takes in a row of units on the way.
+    fn leads_to_data(&mut self, head: &[u8]) -> bool {
+        let mut rows = CsvRows::new(head, self.end, self.delimiter);
+        let mut row = Row::default();
+        for n_rows in 0..MAX_ROWS_TO_DATA {
+            if rows.next(&mut row).is_none() {
+                break;
+            }
+            let holds_time =
+                |column: &Column| column.meaning.is_time() && is_value(row.cell(column.idx));
+            if row.width() <= self.columns.len() && self.columns.iter().any(holds_time) {
+                return true;
+            }
+            if n_rows == 0 && self.take_units(&row) {
+                self.end = rows.position();
+                continue;
+            }
+            let is_better = |other: Vec<Column>| {
+                has_times_of_requests(&other) && n_understood(&other) > n_understood(&self.columns)
+            };
+            let is_title = self.columns.len() == 1 && row.width() > 0;
+            if is_title || header_columns(&row).is_some_and(is_better) {
+                break;
+            }
+        }
+        false
+    }
+
+    fn take_units(&mut self, row: &Row) -> bool {
+        let unit = |cell: &[u8]| {
+            Unit::parse(str::from_utf8(cell).ok()?.trim_matches(['(', ')', '[', ']']))
+        };
+        let is_units_row =
+            row.cells().any(|cell| unit(cell).is_some()) && !row.cells().any(is_value);
+        for column in self.columns.iter_mut().filter(|_| is_units_row) {
+            if let Some(unit) = unit(row.cell(column.idx)).filter(|&unit| unit <= Unit::Seconds) {
+                column.header.unit.get_or_insert(unit);
+                column.meaning = Meaning::of(&column.header);
+            }
+        }
+        is_units_row
+    }
+
+    /// Whether a header that leads to no times deserves to be told so.
+    fn is_meant_as_log(&self, is_timed: bool, n_above: usize) -> bool {
+        let has =
+            |test: fn(Meaning) -> bool| self.columns.iter().any(|column| test(column.meaning));
+        let has_id = has(|meaning| matches!(meaning, Meaning::RequestId | Meaning::TraceId));
+        let has_call = has(|meaning| matches!(meaning, Meaning::Endpoint(_)))
+            && has(|meaning| matches!(meaning, Meaning::Outcome(_)));
+        let is_terse = self.columns.iter().all(|column| column.header.words.len() <= 4);
+        let is_clear = n_above == 0 || n_understood(&self.columns) >= 3;
+        self.columns.len() > 1 && is_terse && is_clear && (has_id || has_call || is_timed)
+    }
+}
+
+/// Whether `row` is the header of some request log.
+pub(super) fn is_a_header(row: &Row) -> bool {
+    header_columns(row)
+        .is_some_and(|columns| n_understood(&columns) > 1 && has_times_of_requests(&columns))
+}
+
+fn header_columns(row: &Row) -> Option<Vec<Column>> {
+    if row.width() > MAX_COLUMNS || row.cells().any(is_value) {
+        return None;
+    }
+    let columns: Vec<Column> =
+        titles(row).enumerate().map(|(idx, header)| Column::new(idx, header)).collect();
+    columns.iter().all(|column| column.header.words.len() <= MAX_TITLE_WORDS).then_some(columns)
+}
+
+fn titles(row: &Row) -> impl Iterator<Item = Header> {
+    row.cells().map(|cell| Header::new(&String::from_utf8_lossy(cell)))
+}
+
+fn n_understood(columns: &[Column]) -> usize {
+    columns.iter().filter(|column| column.meaning != Meaning::Unknown).count()
+}
+
+/// Such as `e2e_ms`, in spite of its digit.
+#[inline]
+fn is_name(cell: &[u8]) -> bool {
+    cell.first().is_some_and(u8::is_ascii_alphabetic) && !cell.contains(&b':')
+}
