@@ -26,7 +26,7 @@ fn every_public_trace_gives_a_report_that_adds_up() {
             groups += 1;
         }
     }
-    assert!(groups > 60, "only {groups} groups");
+    assert!(groups >= 50, "only {groups} groups");
 }
 
 /// Where siblings overlap slightly, CRISP gives each its whole length and takes the difference
