@@ -26,7 +26,7 @@ pub(super) struct CsvHeader {
 impl CsvHeader {
     /// `None` if the file does not look meant as a request log.
     pub(super) fn find(head: &[u8]) -> Option<CsvHeader> {
-        if head.contains(&0) || matches!(head.trim_ascii_start(), [b'{' | b'<', ..]) {
+        if matches!(head.trim_ascii_start(), [b'{' | b'<', ..]) {
             return None;
         }
         let mut without_times = None;
@@ -39,7 +39,8 @@ impl CsvHeader {
         let lines = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
         for (n_above, (start, line)) in lines.take(MAX_LINES_ABOVE).enumerate() {
             // A table further down a Markdown page is an example, not a log.
-            if n_above > 0 && (line.starts_with(b"```") || line.starts_with(b"|")) {
+            let is_markdown = n_above > 0 && (line.starts_with(b"```") || line.starts_with(b"|"));
+            if is_markdown || line.contains(&0) {
                 break;
             }
             let Some(mut header) = CsvHeader::of_line(line, start + line.len()) else { continue };

@@ -22,6 +22,9 @@ pub(super) struct StageColumn {
     pub column: TimeColumn,
 }
 
+/// How long a row says that its request took.
+pub(super) type RowLength<'a> = &'a dyn Fn(&Row) -> Option<Nanos>;
+
 /// Of several totals, such as the client's and the server's, the longest is the request.
 pub(super) fn total(table: &Table) -> Option<TimeColumn> {
     let totals = table.all(Meaning::Total).filter(|column| column.content != Content::Text);
@@ -91,7 +94,7 @@ pub(super) fn settle_units(
 ) -> Result<(), String> {
     let has_any_unit = total.iter().chain(columns(stages)).any(|column| !column.lacks_unit());
     if let Some(column) = total.as_mut().filter(|total| total.lacks_unit()) {
-        let against = |known: &dyn Fn(&Row) -> Option<Nanos>| -> Vec<(f64, Nanos)> {
+        let against = |known: RowLength| -> Vec<(f64, Nanos)> {
             let pair = |row| Some((table.number(row, column.idx)?, known(row)?));
             table.rows.iter().filter_map(pair).collect()
         };
@@ -130,10 +133,9 @@ pub(super) fn settle_units(
 }
 
 /// Takes out the columns that would be counted twice if the stages were laid end to end.
-/// `whole` gives a row's length, if the log states it.
 pub(super) fn remove_overlaps(
     table: &Table,
-    whole: Option<&dyn Fn(&Row) -> Option<Nanos>>,
+    whole: Option<RowLength>,
     rounding: Nanos,
     stages: &mut Vec<StageColumn>,
     notes: &mut Vec<String>,

@@ -243,7 +243,7 @@ fn value(
         Kind::Text | Kind::Map => None,
     };
     typed
-        .or_else(|| is_one_of(cell, &["true", "false"]).then(|| Value::Bool(cell.len() == 4)))
+        .or_else(|| is_one_of(cell, &["true", "false"]).then_some(Value::Bool(cell.len() == 4)))
         .or_else(|| piece.text_value(cell))
 }
 

@@ -83,7 +83,7 @@ words! {
         offset expected estimated since after per itl tpot tbt inter jitter ttfb ttlb ttlt;
     STATISTIC = mean avg average median min max std stddev percentile;
     FIRST_OUTPUT = token tok byte event chunk response output audio frame;
-    MEDIA = audio video clip speech input output cpu user sys;
+    MEDIA = audio video speech;
     ERROR_DETAIL = message msg code kind class reason text name;
 }
 
@@ -240,8 +240,9 @@ fn by_words(header: &Header) -> Meaning {
         || ["headers", "header", "responseheaders"].contains(&core.as_str());
     let is_media_length = header.has_any(MEDIA)
         && header.words_except(&[MEDIA, LENGTH, &["time", "length", "len"]]).is_empty();
+    let is_cpu_time = name.ends_with("cputime");
     let is_count = is_count && (header.has_any(&["per"]) || !header.has_any(&["time", "latency"]));
-    if is_milestone || is_media_length || is_count || header.has_any(SETTING) {
+    if is_milestone || is_media_length || is_cpu_time || is_count || header.has_any(SETTING) {
         Meaning::Aside
     } else if is_total(header) {
         Meaning::Total

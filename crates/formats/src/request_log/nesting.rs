@@ -76,7 +76,9 @@ fn root_names(log: &Recording, by_id: &[&[usize]], layout: &SpanLayout) -> HashS
             let contains_the_rest = if layout.is_end_to_end {
                 rows.len() > 2 && (own / 5 * 4..=own + own / 100).contains(&rest)
             } else {
-                spans.start[row] == spans.start[rows[0]] && Some(spans.end[row]) == last_end
+                rest > 0
+                    && spans.start[row] == spans.start[rows[0]]
+                    && Some(spans.end[row]) == last_end
             };
             let (n_containing, n_seen) = tallies.entry(spans.name[row]).or_default();
             if rows.len() > 1 {
@@ -92,6 +94,12 @@ fn root_names(log: &Recording, by_id: &[&[usize]], layout: &SpanLayout) -> HashS
         return totals;
     }
     tallies.retain(|_, &mut (n_containing, n_seen)| n_seen > 0 && 10 * n_containing >= 9 * n_seen);
+    if layout.is_end_to_end {
+        // One stage can be about as long as all the others by chance.
+        tallies.retain(|&name, &mut (_, n_seen)| {
+            n_seen >= 3 && !meaning::names_a_stage(&header(name))
+        });
+    }
     tallies.into_keys().collect()
 }
 
@@ -172,10 +180,10 @@ impl Nester<'_> {
             (spans.start[root], spans.end[root]) = (start, start + whole);
         }
         if overlap {
-            let line = format!("request {}", self.request_id(rows[0]));
+            let id = self.request_id(rows[0]);
             self.log.log.repaired(Repair::BadValue, self.source, || {
                 format!(
-                    "{line}: the stages add up to more than the total, so they overlap, and were \
+                    "request {id}: the stages add up to more than the total, so they overlap, and were \
                      left out. Log a start and an end for each"
                 )
             });

@@ -80,7 +80,18 @@ impl RequestLayout {
         } else {
             intervals.clear();
         }
-        let is_closed = timeline.series.last().is_some_and(closes_the_request);
+        let mut is_closed = timeline.series.last().is_some_and(closes_the_request);
+        if total.is_none() && timeline.is_too_coarse(table) {
+            is_closed &= stages.is_empty();
+            let effect = if is_closed {
+                "latencies are rough"
+            } else {
+                "a request is the sum of its stages"
+            };
+            notes.push(format!(
+                "the timestamps are whole seconds, so {effect}. Log milliseconds, or a `total_ms`"
+            ));
+        }
         let dating_column = timeline.dating_column();
         let mut layout = RequestLayout {
             series_is_whole: is_closed && (stages.is_empty() || has_plain_ends(&timeline.series))
@@ -99,6 +110,7 @@ impl RequestLayout {
         };
         layout.check_stages(table, notes)?;
         layout.check_series(table, notes);
+        layout.check_ids(table, notes);
         Ok(layout)
     }
 
@@ -137,9 +149,21 @@ impl RequestLayout {
             Some(total) => total.get(row),
             None => self.timeline.length(row),
         };
-        let whole = self.states_length().then_some(&length as &dyn Fn(&Row) -> Option<Nanos>);
+        let whole = self.states_length().then_some(&length as durations::RowLength);
         durations::remove_overlaps(table, whole, self.rounding, &mut self.stages, notes);
         Ok(())
+    }
+
+    fn check_ids(&self, table: &Table, notes: &mut Vec<String>) {
+        let Some(column) = self.request_id.or(self.trace_id) else { return };
+        let n_ids = table.values(column).collect::<foldhash::HashSet<_>>().len();
+        if self.stages.is_empty() && n_ids > 0 && 2 * n_ids <= table.values(column).count() {
+            notes.push(format!(
+                "the ids in `{}` repeat, and each row was taken for a request. If the rows are \
+                 stages, name the column that says which `stage`",
+                table.columns[column].header.title
+            ));
+        }
     }
 
     /// Says where the instants tell another story than the total, or only part of it.

@@ -82,6 +82,12 @@ impl SpanLayout {
         if duration.is_none() && !has_end {
             return Err(NO_TIMES.to_owned());
         }
+        if duration.is_none() && timeline.is_too_coarse(table) {
+            notes.push(
+                "the timestamps are whole seconds, so latencies are rough. Log milliseconds"
+                    .to_owned(),
+            );
+        }
         let rounding = duration.as_ref().map_or(0, |duration| duration.resolution(table));
         let mut layout = SpanLayout {
             prefers_duration: duration.is_some()
@@ -188,9 +194,12 @@ impl SpanLayout {
         else {
             return;
         };
-        let step = dating.resolution(table);
+        if !self.timeline.series.is_empty() {
+            return;
+        }
+        // For each two stages in turn: the time between their rows, and their lengths.
+        let mut pairs: Vec<[i128; 3]> = Vec::new();
         let mut previous = HashMap::default();
-        let (mut n_pairs, mut n_same, mut n_as_start, mut n_as_end) = (0, 0, 0, 0);
         for row in &table.rows {
             let name = Header::new(&String::from_utf8_lossy(row.cell(self.name)));
             if let Some((time, length)) = dating.get(row).zip(duration.get(row))
@@ -198,21 +207,21 @@ impl SpanLayout {
                 && let Some((time_before, length_before)) =
                     previous.insert(row.cell(self.request), (time, length))
             {
-                let gap = time - time_before;
-                n_pairs += 1;
-                n_same += usize::from(gap == 0);
-                n_as_start += usize::from(gap > length_before - step - self.rounding);
-                n_as_end += usize::from(gap > length - step - self.rounding);
+                pairs.push([time - time_before, length_before, length].map(i128::from));
             }
         }
-        if !self.timeline.series.is_empty() {
-            return;
-        }
-        if step == SECOND && self.rounding < SECOND && dating.content.is_wall_time()
-            || anchor.edge == Edge::Stamp && n_pairs > 0 && n_same == n_pairs
-        {
+        let step = dating.resolution(table);
+        let is_coarse = step == SECOND && self.rounding < SECOND && dating.content.is_wall_time();
+        let is_plain = anchor.edge == Edge::Stamp;
+        let slack = i128::from(step + self.rounding);
+        let misfit =
+            |nth: usize| pairs.iter().map(|pair| (pair[0] - pair[nth]).abs()).sum::<i128>();
+        if is_coarse || is_plain && nearly_all(pairs.iter().map(|&[gap, ..]| gap == 0)) {
             self.is_end_to_end = true;
-        } else if anchor.edge == Edge::Stamp && n_as_end > n_as_start {
+        } else if is_plain
+            && nearly_all(pairs.iter().map(|&[gap, _, length]| gap > length - slack))
+            && misfit(2) < misfit(1)
+        {
             anchor.edge = Edge::End;
         }
     }

@@ -6,12 +6,14 @@ use tailsight_model::{Clock, Nanos};
 
 use super::meaning::{self, Edge, Meaning};
 use super::row::{Row, quoted};
-use super::statistics::{median, nearly_all};
+use super::statistics::{median, most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{Fault, TimeColumn, ambiguous_unit, titles, unit_that_fits};
 
 /// Instants of one request that usually lie further apart are on different clocks.
 const MAX_USUAL_GAP: Nanos = 3600 * SECOND;
+/// Ordering them takes time quadratic in their number.
+const MAX_INSTANTS: usize = 128;
 pub(super) const QUEUED: &[&str] = &["queued", "enqueued", "enqueue"];
 
 #[derive(Clone, Debug)]
@@ -144,6 +146,15 @@ impl Timeline {
         self.series.iter().map(|mark| mark.column.resolution(table)).max().unwrap_or(0)
     }
 
+    /// Whether the series is in whole seconds, and most rows last only a few.
+    pub(super) fn is_too_coarse(&self, table: &Table) -> bool {
+        let lengths = table.rows.iter().filter_map(|row| self.length(row));
+        let is_in_seconds = |mark: &Mark| {
+            mark.column.content.is_wall_time() && mark.column.resolution(table) == SECOND
+        };
+        self.series.iter().all(is_in_seconds) && most(lengths.map(|length| length < 3 * SECOND))
+    }
+
     fn settle_clock(&self, table: &Table, notes: &mut Vec<String>) -> Result<Clock, String> {
         let doubt = |column: &TimeColumn| {
             let example = quoted(table.values(column.idx).next().unwrap_or(b""));
@@ -181,6 +192,13 @@ impl Timeline {
             return Err(format!(
                 "the unit of {} is ambiguous: as epoch times they make requests last for hours. \
                  Put it in the names, as in `start_ns`",
+                titles(self.series.iter().map(|mark| &mark.column))
+            ));
+        }
+        if !hints.has_durations && usual == Some(0) {
+            return Err(format!(
+                "{} are equal in most rows, so they are too coarse to give durations. Export them \
+                 in full: a spreadsheet rounds long numbers and hides fractions of a second",
                 titles(self.series.iter().map(|mark| &mark.column))
             ));
         }
@@ -268,43 +286,56 @@ fn series(table: &Table, marks: &[Mark], notes: &mut Vec<String>) -> Vec<Mark> {
         let finest = marks.iter().map(|mark| mark.column.resolution(table)).min();
         let is_coarse = stamp.column.resolution(table) == SECOND && finest < Some(SECOND);
         let has_stage_start = marks.iter().any(|mark| mark.edge == Edge::StageStart);
-        !has_start && !(is_coarse && has_stage_start) && precedes_the_rest(stamp)
+        !(has_start || is_coarse && has_stage_start) && precedes_the_rest(stamp)
     };
     let mut seen = HashSet::default();
     let mut kept: Vec<&Mark> = marks.iter().filter(|m| m.edge != Edge::Stamp || opens(m)).collect();
     kept.retain(|mark| seen.insert((mark.edge as u8, &mark.label)));
-    let Some(reference) = kept.iter().min_by_key(|mark| mark.edge) else { return Vec::new() };
-    let offset = |mark: &Mark| {
-        let gap = |row| Some(mark.column.get(row)? - reference.column.get(row)?);
-        median(table.rows.iter().filter_map(gap))
-    };
-    let mut placed: Vec<(Nanos, &Mark)> =
-        kept.iter().filter_map(|&mark| Some((offset(mark)?, mark))).collect();
-    // Of instants that coincide, starts come first and the end last.
-    placed.sort_by_key(|&(offset, mark)| (offset, mark.edge > Edge::Stamp, mark.edge == Edge::End));
+    kept.truncate(MAX_INSTANTS);
 
-    let bound = |edge| placed.iter().filter(move |(_, mark)| mark.edge == edge).map(|&(at, _)| at);
-    let (start, end) = (bound(Edge::Start).chain(bound(Edge::Stamp)).min(), bound(Edge::End).max());
-    let belongs = |&(at, mark): &(Nanos, &Mark)| {
-        let may_be_early = QUEUED.contains(&&*mark.label) || mark.edge != Edge::Event;
-        let is_inside = (may_be_early || start.is_none_or(|start| start <= at))
-            && end.is_none_or(|end| at <= end);
-        mark.edge <= Edge::End
-            || is_first_reply(mark)
-            || is_inside && at.abs() <= MAX_USUAL_GAP.max(end.unwrap_or(0))
+    // Instants are compared in the rows that have both: some occur only in the slow requests.
+    let times: Vec<Vec<Option<Nanos>>> = kept
+        .iter()
+        .map(|mark| table.rows.iter().map(|row| mark.column.get(row)).collect())
+        .collect();
+    let gaps = |from: usize, to: usize| {
+        times[from].iter().zip(&times[to]).filter_map(|(&from, &to)| Some(to? - from?))
     };
-    let (inside, outside): (Vec<_>, Vec<_>) = placed.iter().copied().partition(belongs);
+    let precedes = |early, late| most(gaps(early, late).map(|gap| gap > 0));
+    let all = || 0..kept.len();
+    let with_edge = |edges: &'static [Edge]| {
+        let kept = &kept;
+        all().filter(move |&idx| edges.contains(&kept[idx].edge))
+    };
+    let Some(reference) = all().min_by_key(|&idx| kept[idx].edge) else { return Vec::new() };
+    let belongs = |&idx: &usize| {
+        let mark = kept[idx];
+        let lies_beyond = |edges, is_beyond: &dyn Fn(usize) -> bool| {
+            with_edge(edges).next().is_some() && with_edge(edges).all(is_beyond)
+        };
+        let is_early = lies_beyond(&[Edge::Start, Edge::Stamp], &|start| precedes(idx, start));
+        let may_be_early = mark.edge != Edge::Event || QUEUED.contains(&&*mark.label);
+        let is_late = lies_beyond(&[Edge::End], &|end| precedes(end, idx));
+        let is_far = most(gaps(reference, idx).map(|gap| gap.abs() > MAX_USUAL_GAP));
+        mark.edge <= Edge::End || (may_be_early || !is_early) && !is_late && !is_far
+    };
+    let (mut inside, outside): (Vec<usize>, Vec<usize>) = all().partition(belongs);
     if !outside.is_empty() {
         notes.push(format!(
             "{} mostly lies outside the request, or on another clock, and was not used. Log all \
              instants of a request from one clock",
-            titles(outside.iter().map(|(_, mark)| &mark.column))
+            titles(outside.iter().map(|&idx| &kept[idx].column))
         ));
     }
     if inside.len() < 2 {
         return Vec::new();
     }
-    let mut series: Vec<Mark> = inside.into_iter().map(|(_, mark)| mark.clone()).collect();
+    // Of instants that coincide, starts come first and the end last.
+    inside.sort_by_cached_key(|&idx| {
+        let n_before = all().filter(|&other| precedes(other, idx)).count();
+        (n_before, kept[idx].edge > Edge::Stamp, kept[idx].edge == Edge::End)
+    });
+    let mut series: Vec<Mark> = inside.into_iter().map(|idx| kept[idx].clone()).collect();
     // An end that mostly comes before its start is an error to report, and no reason to swap them.
     if series[0].edge == Edge::End {
         series.sort_by_key(|mark| mark.edge == Edge::End);
