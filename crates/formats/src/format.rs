@@ -3,7 +3,9 @@
 use tailsight_model::Recording;
 
 use crate::input::Input;
-use crate::{ReadError, ReadOptions, console, jaeger, otlp, request_log, triton, zipkin};
+use crate::{
+    ReadError, ReadOptions, console, jaeger, otlp, prometheus, request_log, triton, zipkin,
+};
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -17,9 +19,12 @@ const FORMATS: &[&Format] = &[
     &otlp::PROTOBUF,
     &otlp::JSON,
     &triton::FILE,
+    &triton::STATISTICS,
+    &prometheus::QUERY_RESULT,
     &jaeger::FORMAT,
     &zipkin::FORMAT,
     &console::FORMAT,
+    &prometheus::TEXT,
     &request_log::JSON_LINES,
     &request_log::DELIMITED,
 ];

@@ -18,6 +18,7 @@ mod json;
 mod load;
 mod otlp;
 mod parallel;
+mod prometheus;
 mod request_log;
 mod sampling;
 mod skipped;

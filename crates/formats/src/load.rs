@@ -9,7 +9,7 @@ use tailsight_model::{Recording, Repair, Source, SourceId};
 use crate::files::{self, File};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
-use crate::{ReadError, dialects, format};
+use crate::{ReadError, dialects, format, prometheus};
 
 /// Small enough to stay in a core's cache between reading and parsing.
 const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
@@ -143,6 +143,7 @@ fn finish(
             return Err(error);
         }
     }
+    prometheus::join_targets(&mut recording);
     recording.series.sort();
     dialects::apply(&mut recording);
     Ok(recording)

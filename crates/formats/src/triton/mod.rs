@@ -5,7 +5,9 @@ mod file;
 mod otel;
 mod roles;
 mod stages;
+mod statistics;
 mod trace;
 
 pub(crate) use file::FILE;
 pub(crate) use otel::rewrite_otel_spans;
+pub(crate) use statistics::STATISTICS;

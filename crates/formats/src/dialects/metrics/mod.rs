@@ -1,0 +1,101 @@
+//! What each server means by its metrics, as data. A new server is one new file.
+
+mod container;
+mod llama_cpp;
+mod rules;
+mod sglang;
+mod tei;
+mod tgi;
+mod triton;
+mod vllm;
+
+use foldhash::HashMap;
+use tailsight_model::signals::{Counter, Detail, Meaning, Signal};
+use tailsight_model::{Recording, SeriesKey, Strings, Sym};
+
+use rules::{Dialect, Entry};
+
+const DIALECTS: &[&Dialect] = &[
+    &triton::DIALECT,
+    &vllm::DIALECT,
+    &sglang::DIALECT,
+    &tgi::DIALECT,
+    &tei::DIALECT,
+    &llama_cpp::DIALECT,
+    &container::CPU_QUOTA,
+    &container::PROCESS,
+];
+
+/// Looks each name up once.
+#[derive(Default)]
+pub(crate) struct Lexicon(HashMap<Sym, Option<Entry>>);
+
+impl Lexicon {
+    pub(crate) fn look_up(&mut self, name: Sym, strings: &Strings) -> Option<Entry> {
+        let find = || DIALECTS.iter().find_map(|dialect| dialect.look_up(strings.get(name)));
+        *self.0.entry(name).or_insert_with(find)
+    }
+}
+
+/// Gives a meaning to every series that a dialect knows.
+pub(crate) fn interpret(recording: &mut Recording) {
+    if recording.series.is_empty() {
+        return;
+    }
+    let model_key = recording.strings.intern("model");
+    let mut lexicon = Lexicon::default();
+    let mut found = Vec::new();
+    for (idx, series) in recording.series.all().iter().enumerate() {
+        let Some(entry) = lexicon.look_up(series.key.name, &recording.strings) else { continue };
+        let meaning = meaning(&entry, &series.key, model_key, &recording.strings);
+        found.extend(meaning.map(|meaning| (idx, series.key.target, entry, meaning)));
+    }
+    // An old name and its successor can stand in one scrape, and count the same events.
+    let mut best = HashMap::default();
+    for (_, target, entry, meaning) in &found {
+        let rank =
+            best.entry((*target, &meaning.owner, entry.rule, entry.signal)).or_insert(entry.rank);
+        *rank = entry.rank.min(*rank);
+    }
+    recording.series.meanings = (found.iter())
+        .filter(|(_, target, entry, meaning)| {
+            best[&(*target, &meaning.owner, entry.rule, entry.signal)] == entry.rank
+        })
+        .map(|(idx, _, _, meaning)| (*idx, meaning.clone()))
+        .collect();
+}
+
+fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) -> Option<Meaning> {
+    let dialect = entry.dialect;
+    let label = |name: &str| key.label(strings.find(name)?);
+    let number = |name: &str| strings.get(label(name)?).parse::<f64>().ok();
+    let reason = dialect.detail_labels.iter().find_map(|name| label(name));
+    let has_failed = reason.is_some_and(|reason| dialect.failures.contains(&strings.get(reason)));
+    let (signal, detail) = match entry.signal {
+        Signal::Bucket(_) => (entry.signal, Detail::of_number(number("le")? * entry.unit_ms)?),
+        Signal::Quantile(_) => (entry.signal, Detail::of_number(number("quantile")?)?),
+        Signal::Counter(Counter::BatchesOfSize | Counter::BatchTimeOfSize) => {
+            (entry.signal, Detail::of_number(number("batch_size")?)?)
+        }
+        Signal::Counter(counter)
+            if counter == Counter::Failures || (counter == Counter::Requests && has_failed) =>
+        {
+            (Signal::Counter(Counter::Failures), reason.map_or(Detail::None, Detail::Text))
+        }
+        signal => (signal, Detail::None),
+    };
+    let is_detail = |name: &str| {
+        ["le", "quantile", "batch_size"].contains(&name) || dialect.detail_labels.contains(&name)
+    };
+    let model = dialect.model_labels.iter().find_map(|name| label(name));
+    let mut owner: Vec<(Sym, Sym)> = (key.labels.iter().copied())
+        .filter(|&(name, _)| {
+            !is_detail(strings.get(name)) && !dialect.model_labels.contains(&strings.get(name))
+        })
+        .chain(model.map(|model| (model_key, model)))
+        .collect();
+    owner.sort_unstable();
+    let is_a_count = matches!(signal, Signal::Bucket(_) | Signal::Count(_));
+    let scale = if is_a_count { 1.0 } else { entry.unit_ms };
+    Some(Meaning { server: &dialect.server, signal, detail, scale, owner })
+}

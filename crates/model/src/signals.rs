@@ -1,0 +1,176 @@
+//! What a server's metrics mean, in terms that are the same for every server.
+
+use crate::{Nanos, StageKind, Sym};
+
+/// Something that only grows, until its process restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Counter {
+    /// Those that succeeded, cache hits included.
+    Requests,
+    /// Its detail is the reason.
+    Failures,
+    Batches,
+    BatchRows,
+    BatchTokens,
+    /// Requests answered from a cache of whole responses.
+    CacheHits,
+    CacheMisses,
+    InputTokens,
+    OutputTokens,
+    /// Both in tokens.
+    PrefixLookups,
+    PrefixHits,
+    Preemptions,
+    Drafts,
+    DraftTokens,
+    AcceptedTokens,
+    /// Executions, and the milliseconds that they took. The detail of both is the batch size.
+    BatchesOfSize,
+    BatchTimeOfSize,
+    /// A container's scheduling periods, and those in which its CPU quota ran out.
+    CpuPeriods,
+    CpuThrottledPeriods,
+    CpuThrottledMs,
+}
+
+/// A level at the instant of the scrape. Ratios run from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Gauge {
+    Waiting,
+    Running,
+    KvUsage,
+    PrefixHitRate,
+    AcceptanceRate,
+    /// Tokens that a request gains in one step of speculative decoding.
+    AcceptedLength,
+}
+
+/// A length of time that a server adds up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Timing {
+    Request,
+    FirstToken,
+    /// Between two outputs of a stream, each of which may hold several tokens.
+    OutputGap,
+    /// One mean for each request.
+    TimePerToken,
+    FailedRequest,
+    Stage(StageKind),
+    CacheHit,
+    CacheMiss,
+}
+
+/// Times are in milliseconds once scaled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Signal {
+    Counter(Counter),
+    Gauge(Gauge),
+    Sum(Timing),
+    Count(Timing),
+    /// Cumulative. Its detail is the upper bound.
+    Bucket(Timing),
+    /// Over the server's own sliding window. Its detail is the quantile, 0 to 1.
+    Quantile(Timing),
+    /// Changes when the process restarts.
+    StartTime,
+}
+
+impl Signal {
+    pub fn is_cumulative(self) -> bool {
+        !matches!(self, Signal::Gauge(_) | Signal::Quantile(_) | Signal::StartTime)
+    }
+}
+
+/// What tells apart the series of one signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Detail {
+    None,
+    Text(Sym),
+    /// The bits of a number that is not negative, which sort as the number does.
+    Number(u64),
+}
+
+impl Detail {
+    pub fn of_number(number: f64) -> Option<Detail> {
+        (number >= 0.0).then(|| Detail::Number(number.abs().to_bits()))
+    }
+
+    pub fn number(self) -> Option<f64> {
+        match self {
+            Detail::Number(bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+}
+
+/// What a dialect made of one series.
+#[derive(Clone, Debug)]
+pub struct Meaning {
+    pub server: &'static Server,
+    pub signal: Signal,
+    pub detail: Detail,
+    /// Takes its values to the signal's unit.
+    pub scale: f64,
+    /// The labels that say whose it is, sorted, with the model's under the key `model`.
+    pub owner: Vec<(Sym, Sym)>,
+}
+
+/// What analysis has to know about a server in order to read its signals.
+#[derive(Debug)]
+pub struct Server {
+    pub name: &'static str,
+    /// Stages come in the order in which a request passes them.
+    pub timers: &'static [Timer],
+    /// What a request's time holds besides its stages, and how to see into that.
+    pub remainder: &'static str,
+    /// True of all its figures, and easily overlooked.
+    pub caveat: Option<&'static str>,
+    /// Which failures its counters miss.
+    pub uncounted_failures: Option<&'static str>,
+    pub pipelines: Option<Pipelines>,
+    /// The last words of the names of the spans that last as long as [`Timing::Request`]. Without
+    /// any, a request's span is named after its model.
+    pub request_spans: &'static [&'static str],
+    /// How to get a time for each request.
+    pub tracing: &'static str,
+}
+
+impl Server {
+    pub const UNDESCRIBED: Server = Server {
+        name: "",
+        timers: &[],
+        remainder: "",
+        caveat: None,
+        uncounted_failures: None,
+        pipelines: None,
+        request_spans: &[],
+        tracing: "",
+    };
+}
+
+/// For a server whose models may be pipelines of other models, with nothing to mark them so.
+#[derive(Debug)]
+pub struct Pipelines {
+    /// A mean wait this short means that the model has no queue of its own.
+    pub max_queue: Nanos,
+    pub caveat: &'static str,
+}
+
+#[derive(Debug)]
+pub struct Timer {
+    pub timing: Timing,
+    pub name: &'static str,
+    pub per: Per,
+    /// What `per` counts, in the plural.
+    pub denominator: &'static str,
+}
+
+/// What a sum of time is divided by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Per {
+    /// Its own count.
+    Observation,
+    /// Requests less cache hits.
+    ComputedRequest,
+    Counter(Counter),
+}
