@@ -9,7 +9,7 @@ use crate::path::{Label, Profile, StageId, labels};
 use crate::requests::Group;
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{self, Cap, Cohorts, Excess, Means};
-use crate::{Study, caveats};
+use crate::{Study, caveats, metrics};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -29,6 +29,7 @@ pub fn analyze(study: &Study) -> report::Analysis {
         percentile: study.options.percentile,
         input: study.input(&repairs),
         groups: analysed.into_iter().map(|(group, _)| group).collect(),
+        metrics: None,
     }
 }
 
@@ -122,6 +123,7 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
         findings: Vec::new(),
         ruled_out: Vec::new(),
         not_checked: Vec::new(),
+        counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
     report.caveats = caveats::of_group(&report, group, study.options.percentile);

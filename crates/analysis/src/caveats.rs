@@ -14,6 +14,7 @@ const NOTABLE_NEGATIVE_SHARE: f64 = 0.03;
 pub(crate) fn of_group(report: &report::Group, group: &Group, percentile: f64) -> Vec<String> {
     let caveats = [
         sample_size(report, percentile),
+        report.counters.as_ref().map(|check| check.summary.clone()),
         no_stages(report),
         close_call(report),
         failures(report),

@@ -23,6 +23,20 @@ pub enum Error {
     UnknownRequest { id: String },
     #[error("there is no request to explain: no span has a start, an end and a place in a request")]
     NoRequests,
+    #[error("no model's metrics have a label {name:?}. {}", choices(name, "labels", known))]
+    UnknownLabel { name: String, known: Vec<String> },
+    #[error(
+        "no two scrapes of a model lie in that time. They start at {start} and cover {length}: \
+         widen --from and --to, or scrape for longer"
+    )]
+    NoScrapes { start: String, length: String },
+    #[error(
+        "the times of the scrapes in {target} are unknown, so --from, --to and --interval cannot \
+         be used. Name each file after its Unix time"
+    )]
+    UntimedScrapes { target: String },
+    #[error("the input has only metrics, and --where chooses requests. Leave it out, or use --by")]
+    OnlyMetrics,
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tailsight_model::{Recording, Repairs};
 use tailsight_report as report;
 
+use crate::metrics::View;
 use crate::requests::{self, Forest, Group, Keys, Names, Selection};
 use crate::{Error, Options};
 
@@ -14,6 +15,7 @@ pub struct Study {
     pub(crate) forest: Forest,
     pub(crate) names: Names,
     pub(crate) keys: Keys,
+    pub(crate) metrics: View,
     selection: Selection,
 }
 
@@ -22,8 +24,8 @@ impl Study {
         let forest = Forest::link(&mut recording);
         let names = Names::fold(&mut recording);
         let keys = Keys::find(&recording);
-        let mut study =
-            Study { recording, options, forest, names, keys, selection: Selection::default() };
+        let (metrics, selection) = (View::new(&recording), Selection::default());
+        let mut study = Study { recording, options, forest, names, keys, metrics, selection };
         study.selection = requests::select(&study)?;
         Ok(study)
     }
@@ -46,6 +48,7 @@ impl Study {
         report::Input {
             spans: recording.log.spans_read,
             traces: recording.spans.trace_ids().len() as u64,
+            series: recording.series.all().len() as u64,
             requests: requests().count() as u64,
             filtered_out: self.selection.filtered_out as u64,
             sampling: report::Sampling {

@@ -128,10 +128,10 @@ pub struct Server {
     /// Which failures its counters miss.
     pub uncounted_failures: Option<&'static str>,
     pub pipelines: Option<Pipelines>,
-    /// The last words of the names of the spans that last as long as [`Timing::Request`]. Without
+    /// A word in the name of each of the spans that last as long as [`Timing::Request`]. Without
     /// any, a request's span is named after its model.
     pub request_spans: &'static [&'static str],
-    /// How to get a time for each request.
+    /// How to get a time for each request. It completes "For this server, ...".
     pub tracing: &'static str,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Input;
+use crate::{CounterCheck, Input, Metrics};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Analysis {
@@ -16,6 +16,8 @@ pub struct Analysis {
     pub input: Input,
     /// Largest first.
     pub groups: Vec<Group>,
+    /// What means can tell, if the input has metrics and no requests.
+    pub metrics: Option<Metrics>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -57,6 +59,8 @@ pub struct Group {
     pub findings: Vec<Finding>,
     pub ruled_out: Vec<RuledOut>,
     pub not_checked: Vec<NotChecked>,
+    /// `null` without metrics that count these requests.
+    pub counters: Option<CounterCheck>,
     /// What to keep in mind when reading these figures.
     pub caveats: Vec<String>,
 }

@@ -8,6 +8,8 @@ pub struct Input {
     /// Span records as written. Triton's trace file and request logs count the stages made from them.
     pub spans: u64,
     pub traces: u64,
+    /// Series of metrics and GPU telemetry.
+    pub series: u64,
     /// Requests analysed, after filters.
     pub requests: u64,
     /// Requests left out by `--where`, `--from` and `--to`.

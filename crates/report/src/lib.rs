@@ -8,12 +8,14 @@
 mod analyze;
 mod explain;
 mod input;
+mod metrics;
 pub mod number;
 pub mod text;
 
 pub use analyze::*;
 pub use explain::*;
 pub use input::*;
+pub use metrics::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.
 pub const SCHEMA_VERSION: u32 = 1;

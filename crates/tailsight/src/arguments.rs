@@ -68,7 +68,7 @@ fn percentile(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a number from 50 to just under 100, such as 99.9".to_owned())
 }
 
-fn instant(text: &str) -> Result<Instant, String> {
+pub fn instant(text: &str) -> Result<Instant, String> {
     /// The year 2001 to 2286 in seconds; times in other units lie a thousand times higher each.
     const UNIX_SECONDS: std::ops::Range<f64> = 1e9..1e10;
     let units = [Unit::Seconds, Unit::Milliseconds, Unit::Microseconds, Unit::Nanoseconds];

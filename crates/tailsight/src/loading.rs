@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tailsight_analysis::{Options, Study};
 use tailsight_formats::{Progress, ReadOptions};
@@ -25,20 +25,34 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
     let recording = read(input)?;
-    if recording.log.spans_read == 0 {
-        for problem in recording.log.problems() {
-            output::complain(
-                "warning",
-                &format!("{}: {}", recording.source_name(problem.source), problem.message),
-            );
-        }
-        let names: Vec<_> = input.inputs.iter().map(|path| path.display().to_string()).collect();
-        bail!(
-            "found no spans in {}. Check that tracing is on and that the service has had requests",
-            names.join(", ")
-        );
+    if recording.log.spans_read == 0 && recording.series.is_empty() {
+        let remedy = "Check that tracing is on and that the service has had requests";
+        return Err(found_none("spans", remedy, input, &recording));
     }
     Ok(Study::new(recording, options)?)
+}
+
+pub fn study_of_metrics(input: &InputArgs) -> Result<Study> {
+    let recording = read(input)?;
+    if recording.series.is_empty() {
+        let remedy = match recording.log.spans_read {
+            0 => "Pass the reply of the server's /metrics, or of a query for its raw series",
+            _ => "For traces and request logs, use tailsight analyze",
+        };
+        return Err(found_none("metrics", remedy, input, &recording));
+    }
+    Ok(Study::new(recording, Options::default())?)
+}
+
+fn found_none(what: &str, remedy: &str, input: &InputArgs, recording: &Recording) -> Error {
+    for problem in recording.log.problems() {
+        output::complain(
+            "warning",
+            &format!("{}: {}", recording.source_name(problem.source), problem.message),
+        );
+    }
+    let names: Vec<_> = input.inputs.iter().map(|path| path.display().to_string()).collect();
+    anyhow!("found no {what} in {}. {remedy}", names.join(", "))
 }
 
 fn read(input: &InputArgs) -> Result<Recording> {

@@ -16,7 +16,7 @@ pub(crate) struct Request {
 const MAX_WEIGHT: f64 = 1e9;
 
 impl Request {
-    pub(super) fn new(study: &Study, root: SpanIdx) -> Request {
+    pub(crate) fn new(study: &Study, root: SpanIdx) -> Request {
         // With `--service`, the sampler's decision may be written only on the trace's root.
         let mut lineage = std::iter::successors(Some(root), |&span| study.forest.parent(span));
         let weight = lineage.find_map(|span| stated_weight(study, span));

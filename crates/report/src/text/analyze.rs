@@ -13,6 +13,9 @@ const MINOR_SHARE: f64 = 0.01;
 
 impl Report for Analysis {
     fn write_text(&self, page: &mut Page) {
+        if let Some(metrics) = &self.metrics {
+            return metrics.write_text(page);
+        }
         if self.groups.is_empty() {
             page.paragraph(
                 BOLD,
@@ -56,12 +59,7 @@ fn write_heading(page: &mut Page, group: &Group, percentile: f64) {
     if let (Some(recorded), Some(rate)) = (group.recorded_ms, group.requests_per_second) {
         size += &format!(" over {} ({}/s)", duration(recorded), figure(rate));
     }
-    if group.name.len() + size.len() + 3 <= page.width {
-        page.line(&[(BOLD, &group.name), (PLAIN, "   "), (PLAIN, &size)]);
-    } else {
-        page.paragraph(BOLD, &group.name);
-        page.paragraph(PLAIN, &size);
-    }
+    page.title(&group.name, &size);
     let latency = &group.latency_ms;
     let mut points = vec![(50.0, latency.p50), (95.0, latency.p95), (99.0, latency.p99)];
     if points.iter().all(|point| point.0 != percentile) {

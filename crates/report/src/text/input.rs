@@ -13,7 +13,13 @@ pub(super) fn write(page: &mut Page, input: &Input) {
     let formats: Vec<String> = (input.formats.iter())
         .map(|read| format!("{} ({})", counted(read.files, "file"), read.format))
         .collect();
-    let mut sentences = vec![format!("{} from {}.", counted(input.spans, "span"), list(&formats))];
+    let (spans, series) = (counted(input.spans, "span"), format!("{} series", count(input.series)));
+    let read = match (input.spans, input.series) {
+        (_, 0) => spans,
+        (0, _) => series,
+        _ => format!("{spans} and {series}"),
+    };
+    let mut sentences = vec![format!("{read} from {}.", list(&formats))];
     if input.filtered_out > 0 {
         sentences.push(format!("Filters left out {}.", counted(input.filtered_out, "request")));
     }

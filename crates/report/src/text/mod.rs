@@ -3,6 +3,7 @@
 mod analyze;
 mod explain;
 mod input;
+mod metrics;
 mod page;
 mod table;
 

@@ -48,6 +48,16 @@ impl Page {
         self.hanging(&[], style, text);
     }
 
+    /// A name and its figures, on one line if they fit.
+    pub(super) fn title(&mut self, name: &str, figures: &str) {
+        if printable(name).len() + figures.len() + 3 <= self.width {
+            self.line(&[(BOLD, name), (PLAIN, "   "), (PLAIN, figures)]);
+        } else {
+            self.paragraph(BOLD, name);
+            self.paragraph(PLAIN, figures);
+        }
+    }
+
     /// A paragraph that hangs from a word in the margin.
     pub(super) fn labelled(&mut self, label: &str, text: &str) {
         self.hanging(&[(BOLD, &format!("{label:<6}"))], PLAIN, text);

@@ -20,7 +20,9 @@ pub struct Analyze {
 
 impl Analyze {
     pub fn run(self) -> anyhow::Result<()> {
-        let report = tailsight_analysis::analyze(&loading::study(&self.input, &self.selection)?);
+        let study = loading::study(&self.input, &self.selection)?;
+        let mut report = tailsight_analysis::analyze(&study);
+        report.metrics = tailsight_analysis::metrics_alone(&study)?;
         output::print(&report, &report.input, &self.output)
     }
 }

@@ -21,7 +21,7 @@ pub(super) const DIALECT: Dialect = Dialect {
              include the work of other slots. A scrape waits for the running step, so its gauges \
              miss stalls.",
         ),
-        tracing: "no flag: llama.cpp has no tracing. Log each response's `timings` in the client",
+        tracing: "which has no tracing, log the timings of each response in the client.",
         ..Server::UNDESCRIBED
     },
     prefixes: &["llamacpp:", "llamacpp_"],

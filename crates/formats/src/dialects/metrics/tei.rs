@@ -22,7 +22,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                     inputs, while the request waits for the last of them. So this need not be \
                     overhead.",
         request_spans: &["embed", "openai_embed", "predict", "rerank"],
-        tracing: "--otlp-endpoint http://COLLECTOR:4317",
+        tracing: "start it with --otlp-endpoint http://COLLECTOR:4317",
         ..Server::UNDESCRIBED
     },
     prefixes: &["te_"],

@@ -54,7 +54,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                      models: look there, and do not add models together.",
         }),
         request_spans: &[],
-        tracing: "--trace-config level=TIMESTAMPS --trace-config rate=1 --trace-config \
+        tracing: "start it with --trace-config level=TIMESTAMPS --trace-config rate=1 --trace-config \
                   triton,file=trace.json --trace-config triton,log-frequency=1000",
     },
     prefixes: &["nv_inference_", "nv_cache_", "nv_statistics_"],

@@ -1,0 +1,23 @@
+//! Counters, gauges and histograms, read with the right accounting.
+//!
+//! [`View`] holds what changed between scrapes, whatever the server, and [`Totals`] adds that up
+//! over any tracks and times. The other files build reports from those two.
+
+mod alignment;
+mod caveats;
+mod change;
+mod figures;
+mod gpus;
+mod increases;
+mod quantiles;
+mod queueing;
+mod report;
+mod sampling;
+mod series;
+mod totals;
+mod view;
+
+pub use report::{MetricsOptions, metrics, metrics_alone};
+pub(crate) use sampling::check_against_counters;
+pub(crate) use totals::Totals;
+pub(crate) use view::{Key, Step, Track, View};

@@ -1,0 +1,191 @@
+//! The report on one model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tailsight_model::signals::{Counter, Detail, Server, Signal};
+use tailsight_model::time::SECOND;
+use tailsight_model::{Nanos, Strings};
+use tailsight_report::number::{duration, percent};
+use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
+
+use super::{Step, Totals, Track, caveats, change, figures, quantiles, queueing};
+
+/// What fits on a screen beside the means.
+const DEFAULT_INTERVALS: Nanos = 12;
+const ROUND_SECONDS: &[Nanos] =
+    &[1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400];
+
+/// The tracks of one series, and the time that was asked for.
+pub(super) struct Scope<'a> {
+    /// Never empty, and all of one server.
+    pub tracks: Vec<&'a Track>,
+    pub from: Nanos,
+    pub to: Nanos,
+}
+
+impl Scope<'_> {
+    pub(super) fn server(&self) -> &'static Server {
+        self.tracks[0].server
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = &Step> {
+        let all = self.tracks.iter().flat_map(|track| &track.steps);
+        all.filter(|step| (self.from..self.to).contains(&step.middle()))
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        Totals::between(&self.tracks, self.from, self.to)
+    }
+}
+
+/// `statistics` are the tracks that count the same requests a second time.
+pub(super) fn describe(
+    scope: &Scope,
+    labels: BTreeMap<String, String>,
+    statistics: &[&Track],
+    interval: Option<Nanos>,
+    strings: &Strings,
+) -> MetricSeries {
+    let (server, totals) = (scope.server(), scope.totals());
+    let whole = figures::period(server, &totals);
+    let intervals = intervals(scope, interval);
+    let reason = |(detail, failures): (Detail, f64)| match detail {
+        Detail::Text(reason) if failures > 0.0 => {
+            Some((strings.get(reason).to_owned(), figures::rounded(failures)))
+        }
+        _ => None,
+    };
+    let time_source = scope.tracks.iter().map(|track| track.time_source).max().unwrap_or_default();
+    let mut series = MetricSeries {
+        name: name(server, &labels),
+        server: server.name.to_owned(),
+        labels,
+        time_source: time_source.name().to_owned(),
+        since_start: scope.tracks[0].is_since_start(),
+        verdict: verdict(&whole, figures::is_pipeline(server, &totals)),
+        failure_reasons: totals
+            .details(Signal::Counter(Counter::Failures))
+            .filter_map(reason)
+            .collect(),
+        quantiles: server
+            .timers
+            .iter()
+            .flat_map(|timer| quantiles::of_timer(timer, &scope.tracks, &totals))
+            .collect(),
+        change: change::find(&whole, &intervals),
+        littles_law: queueing::littles_law(&totals, &whole),
+        batches: match statistics {
+            [] => batches(&totals),
+            tracks => batches(&Totals::of(tracks)),
+        },
+        whole,
+        intervals,
+        caveats: Vec::new(),
+        tracing: server.tracing.to_owned(),
+    };
+    series.caveats = caveats::of_series(&series, scope, &totals);
+    series
+}
+
+fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
+    let mut name = labels.get("model").map_or(server.name, String::as_str).to_owned();
+    if let Some(version) = labels.get("version") {
+        name += &format!(" v{version}");
+    }
+    for (key, value) in
+        labels.iter().filter(|(key, _)| !["model", "version"].contains(&key.as_str()))
+    {
+        name += &format!(" [{key}={value}]");
+    }
+    name
+}
+
+fn verdict(whole: &Period, is_pipeline: bool) -> String {
+    let Some(mean) = whole.request_ms().map(duration) else {
+        let each =
+            |stage: &MeanTime| Some(format!("{} takes {}", stage.name, duration(stage.mean_ms?)));
+        let stages: Vec<String> = whole.stages.iter().filter_map(each).collect();
+        let is_stuck =
+            [whole.queue_depth, whole.running].iter().flatten().any(|level| level.max > 0.0);
+        return match whole.requests {
+            None if !stages.is_empty() => format!(
+                "These metrics do not time whole requests. On average {}.",
+                stages.join(", and ")
+            ),
+            Some(0) if whole.failures > Some(0) => "Every request that ended failed.".to_owned(),
+            Some(0) if is_stuck => {
+                "No request finished, though some were waiting or running.".to_owned()
+            }
+            Some(0) => "No request finished in this time.".to_owned(),
+            _ => "These metrics hold no time for a request, so they cannot tell where it goes."
+                .to_owned(),
+        };
+    };
+    let mut shares: Vec<_> =
+        whole.stages.iter().filter_map(|stage| Some((stage.share?, stage))).collect();
+    shares.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let place = |stage: &MeanTime| match stage.kind.as_str() {
+        "unobserved" => "unobserved".to_owned(),
+        _ => format!("in {}", stage.name),
+    };
+    let rest = match shares[..] {
+        _ if is_pipeline => {
+            "Its time is spent in other models, which have their own figures".to_owned()
+        }
+        [(first, top), (second, next), ..] if second >= 0.25 => {
+            format!(
+                "{} of that is {}, and {} {}",
+                percent(first),
+                place(top),
+                percent(second),
+                place(next)
+            )
+        }
+        [(first, top), ..] => format!("{} of that is {}", percent(first), place(top)),
+        [] => "These metrics cannot split that into stages".to_owned(),
+    };
+    format!("The mean request takes {mean}. {rest}.")
+}
+
+/// Each step goes whole to the interval that holds its middle, so counts stay exact.
+fn intervals(scope: &Scope, length: Option<Nanos>) -> Vec<Period> {
+    let Some(start) = scope.steps().filter_map(|step| step.from).min() else { return Vec::new() };
+    let places = |length: Nanos| -> BTreeSet<Nanos> {
+        scope.steps().map(|step| step.middle().saturating_sub(start) / length).collect()
+    };
+    let length = length.unwrap_or_else(|| {
+        // Pods scraped at different instants must all be in each interval.
+        let mut steps: Vec<Nanos> = scope.steps().map(Step::length).collect();
+        steps.sort_unstable();
+        let usual = steps[steps.len() / 2];
+        let end = scope.steps().map(|step| step.to).max().unwrap_or(start);
+        let round = ROUND_SECONDS.iter().map(|seconds| seconds * SECOND);
+        (round.filter(|length| *length >= usual - usual / 10))
+            .find(|&length| places(length).len() as Nanos <= DEFAULT_INTERVALS)
+            .unwrap_or((end.saturating_sub(start) / DEFAULT_INTERVALS).max(usual))
+    });
+    let period = |nth: Nanos| {
+        let from = start.saturating_add(nth.saturating_mul(length));
+        let totals = Totals::between(
+            &scope.tracks,
+            from.max(scope.from),
+            from.saturating_add(length).min(scope.to),
+        );
+        figures::period(scope.server(), &totals)
+    };
+    places(length).into_iter().map(period).collect()
+}
+
+fn batches(totals: &Totals) -> Vec<BatchCost> {
+    let times: BTreeMap<_, _> = totals.details(Signal::Counter(Counter::BatchTimeOfSize)).collect();
+    (totals.details(Signal::Counter(Counter::BatchesOfSize)).filter(|(_, runs)| *runs > 0.0))
+        .filter_map(|(size, runs)| {
+            let mean_ms = times.get(&size)? / runs;
+            Some(BatchCost {
+                size: figures::rounded(size.number()?),
+                executions: figures::rounded(runs),
+                mean_ms,
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,49 @@
+//! `tailsight metrics`.
+
+use tailsight_analysis::{Instant, MetricsOptions};
+use tailsight_model::Nanos;
+use tailsight_model::time::parse_duration;
+
+use crate::arguments::{InputArgs, OutputArgs, instant};
+use crate::{loading, output};
+
+/// Read a server's counters and histograms, each with its right denominator
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  curl -s localhost:8002/metrics | tailsight metrics -
+  tailsight metrics before.prom after.prom
+  tailsight metrics scrapes/ --by pod --interval 1m --from -30m")]
+#[command(mut_arg("config", |arg| arg.hide(true)), mut_arg("unit", |arg| arg.hide(true)))]
+pub struct Metrics {
+    #[command(flatten)]
+    input: InputArgs,
+    /// Split each model by a label, such as pod, instance or target (the folder or URL)
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    by: Vec<String>,
+    /// The length of each row of the table over time, such as 30s; by default about twelve rows
+    #[arg(long, value_name = "DURATION", value_parser = interval)]
+    interval: Option<Nanos>,
+    /// Start here: 2026-03-01T09:30:00Z, Unix time, 30s after the first scrape, or -5m before the
+    /// last
+    #[arg(long, value_name = "TIME", value_parser = instant, allow_hyphen_values = true)]
+    from: Option<Instant>,
+    /// End here; written as for --from
+    #[arg(long, value_name = "TIME", value_parser = instant, allow_hyphen_values = true)]
+    to: Option<Instant>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Metrics {
+    pub fn run(self) -> anyhow::Result<()> {
+        let Metrics { input, by, interval, from, to, output } = self;
+        let options = MetricsOptions { by, interval, from, to };
+        let report = tailsight_analysis::metrics(&loading::study_of_metrics(&input)?, &options)?;
+        output::print(&report, &report.input, &output)
+    }
+}
+
+fn interval(text: &str) -> Result<Nanos, String> {
+    let length = parse_duration(text).filter(|length| *length > 0);
+    length.ok_or_else(|| "give a length with a unit, such as 30s or 5m".to_owned())
+}
