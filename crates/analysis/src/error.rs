@@ -37,6 +37,10 @@ pub enum Error {
     UntimedScrapes { target: String },
     #[error("the input has only metrics, and --where chooses requests. Leave it out, or use --by")]
     OnlyMetrics,
+    #[error(
+        "no request says when its first token came, so --metric ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
+    )]
+    NoFirstToken,
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

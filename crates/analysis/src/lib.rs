@@ -12,6 +12,7 @@ mod options;
 mod path;
 mod requests;
 mod stats;
+mod streams;
 mod study;
 mod tail;
 
@@ -19,5 +20,5 @@ pub use analyze::analyze;
 pub use error::{Error, closest};
 pub use explain::explain;
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
-pub use options::{Condition, Instant, KindRules, Options};
+pub use options::{Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;

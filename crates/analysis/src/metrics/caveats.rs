@@ -99,14 +99,14 @@ fn unobserved(series: &MetricSeries, server: &Server, totals: &Totals) -> Option
 
 /// A mean over pods hides a slow one.
 fn unlike_processes(scope: &Scope) -> Option<String> {
-    let varies = |key: &&str| {
-        scope.tracks.iter().any(|track| track.label(key) != scope.tracks[0].label(key))
+    let split_by = |key| {
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        for (value, track) in scope.tracks.iter().filter_map(|&own| Some((own.label(key)?, own))) {
+            members.entry(value).or_default().push(track);
+        }
+        (members.len() > 1).then_some((key, members))
     };
-    let key = ["pod", "instance", "target", "engine"].into_iter().find(varies)?;
-    let mut members = BTreeMap::<_, Vec<_>>::new();
-    for &track in &scope.tracks {
-        members.entry(track.label(key).unwrap_or("")).or_default().push(track);
-    }
+    let (key, members) = ["pod", "instance", "target", "engine"].into_iter().find_map(split_by)?;
     let mean = |tracks: &Vec<_>| {
         let totals = Totals::between(tracks, scope.from, scope.to);
         figures::mean_ms(scope.server(), &totals, Timing::Request)

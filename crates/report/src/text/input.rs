@@ -20,6 +20,12 @@ pub(super) fn write(page: &mut Page, input: &Input) {
         _ => format!("{spans} and {series}"),
     };
     let mut sentences = vec![format!("{read} from {}.", list(&formats))];
+    if input.joined_requests > 0 {
+        sentences.push(format!(
+            "Joined client and server for {}.",
+            counted(input.joined_requests, "request")
+        ));
+    }
     if input.filtered_out > 0 {
         sentences.push(format!("Filters left out {}.", counted(input.filtered_out, "request")));
     }

@@ -1,7 +1,7 @@
 //! A series over time, one row for each interval.
 
-use crate::number::{count, duration, figure, percent, timestamp};
-use crate::text::page::{PLAIN, Page};
+use crate::number::{count, figure, percent, timestamp};
+use crate::text::page::{DIM, PLAIN, Page};
 use crate::text::table::Table;
 use crate::{MetricSeries, Period};
 
@@ -24,14 +24,10 @@ pub(super) fn write(page: &mut Page, series: &MetricSeries) {
     let spans_days = series.whole.from.zip(series.whole.to).is_some_and(|(a, b)| b - a > DAY_MS);
     for (nth, period) in series.intervals.iter().enumerate() {
         let cells = columns.iter().map(|(_, cell)| cell(period).unwrap_or_default()).collect();
-        let mut name = match (period.from, period.interval_ms) {
-            (Some(from), Some(length)) => {
-                let time = timestamp((from * 1e6) as i64).replace('T', " ");
-                let time = time.get(if spans_days { 5..16 } else { 11..19 }).unwrap_or(&time);
-                format!("{time} +{}", duration(length))
-            }
-            _ => (nth + 1).to_string(),
-        };
+        let mut name = period.from.map_or((nth + 1).to_string(), |from| {
+            let time = timestamp((from * 1e6) as i64).replace('T', " ");
+            time.get(if spans_days { 5..16 } else { 11..19 }).unwrap_or(&time).to_owned()
+        });
         if period.resets > 0 {
             name += ", reset";
         }
@@ -39,6 +35,11 @@ pub(super) fn write(page: &mut Page, series: &MetricSeries) {
     }
     page.gap();
     table.write(page);
+    if let Some(to) = series.whole.to {
+        let end = timestamp((to * 1e6) as i64).replace('T', " ");
+        let caption = format!("Times are means in ms. The last row ends {}.", end.get(..19).unwrap_or(&end));
+        page.hanging(&[(PLAIN, "  ")], DIM, &caption);
+    }
 }
 
 fn columns(series: &MetricSeries) -> Vec<Column<'_>> {
@@ -47,12 +48,12 @@ fn columns(series: &MetricSeries) -> Vec<Column<'_>> {
     if whole.requests_per_second.is_some() {
         columns.push(("req/s", Box::new(|period| period.requests_per_second.map(figure))));
     } else {
-        columns.push(("requests", Box::new(|period| period.requests.map(count))));
+        columns.push(("count", Box::new(|period| period.requests.map(count))));
     }
     if whole.failures > Some(0) {
         columns.push(("failed", Box::new(|period| period.failures.map(count))));
     }
-    columns.push(("mean ms", Box::new(|period| period.request_ms().map(figure))));
+    columns.push(("request", Box::new(|period| period.request_ms().map(figure))));
     let mut longest: Vec<_> = whole.stages.iter().enumerate().collect();
     let size = |stage: &crate::MeanTime| stage.mean_ms.unwrap_or(0.0) * stage.count as f64;
     longest.sort_by(|a, b| size(b.1).total_cmp(&size(a.1)));

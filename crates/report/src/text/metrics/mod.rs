@@ -18,8 +18,12 @@ impl Report for Metrics {
         let in_full = if page.shows_all { usize::MAX } else { busy.clamp(1, MAX_SERIES_IN_FULL) };
         let (first, rest) = self.series.split_at(in_full.min(self.series.len()));
         let mut noted = Vec::new();
-        for series in first {
-            write_series(page, series, &mut noted);
+        for (nth, series) in first.iter().enumerate() {
+            write_series(page, series);
+            if nth == 0 || rest.is_empty() || series.change.is_some() {
+                intervals::write(page, series);
+            }
+            write_caveats(page, series, &mut noted);
         }
         write_other_series(page, rest);
         hardware::write(page, self);
@@ -66,8 +70,7 @@ fn is_busy(series: &MetricSeries) -> bool {
     [whole.requests, whole.failures, whole.output_tokens].iter().any(|count| *count > Some(0))
 }
 
-/// `noted` holds the caveats given so far, since those of a server hold for all its models.
-fn write_series<'a>(page: &mut Page, series: &'a MetricSeries, noted: &mut Vec<&'a String>) {
+fn write_series(page: &mut Page, series: &MetricSeries) {
     page.gap();
     write_heading(page, series);
     page.gap();
@@ -82,7 +85,10 @@ fn write_series<'a>(page: &mut Page, series: &'a MetricSeries, noted: &mut Vec<&
     if !load.is_empty() {
         page.labelled("Load", &load.join(" "));
     }
-    intervals::write(page, series);
+}
+
+/// `noted` holds the caveats given so far, since those of a server hold for all its models.
+fn write_caveats<'a>(page: &mut Page, series: &'a MetricSeries, noted: &mut Vec<&'a String>) {
     page.gap();
     let known = noted.len();
     for caveat in &series.caveats {
