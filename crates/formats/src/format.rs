@@ -3,7 +3,7 @@
 use tailsight_model::Recording;
 
 use crate::input::Input;
-use crate::{ReadError, ReadOptions, console, jaeger, otlp, request_log, triton, zipkin};
+use crate::{ReadError, ReadOptions, clients, console, jaeger, otlp, request_log, triton, zipkin};
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -16,6 +16,7 @@ pub(crate) struct Format {
 const FORMATS: &[&Format] = &[
     &otlp::PROTOBUF,
     &otlp::JSON,
+    &clients::GUIDELLM,
     &triton::FILE,
     &jaeger::FORMAT,
     &zipkin::FORMAT,

@@ -6,6 +6,7 @@
 //! This crate is internal to Tailsight: its API may change in any release.
 
 mod chunks;
+mod clients;
 mod console;
 mod dialects;
 mod error;

@@ -1,0 +1,41 @@
+//! The results of load generators: each request as its client saw it.
+
+mod guidellm;
+mod request;
+
+pub(crate) use guidellm::GUIDELLM;
+use tailsight_model::{Recording, Repair};
+
+use crate::ReadError;
+use crate::chunks::{Chunk, read_chunks};
+use crate::input::Input;
+use crate::json::{Cursor, Parsed};
+
+/// Calls `parse` at each JSON document of a file that has to be in memory whole, because what
+/// names a request stands apart from it. `parse` keeps what it read before a fault.
+fn read_documents(
+    input: &mut Input,
+    recording: &mut Recording,
+    parse: impl Fn(&mut Cursor, &Chunk, &mut Recording) -> Parsed + Sync,
+) -> Result<(), ReadError> {
+    read_chunks(input, &mut |_: &[u8]| None, recording, |chunk, piece| {
+        let mut cursor = Cursor::new(&chunk.bytes, 0);
+        while let Some(token) = cursor.peek() {
+            if token == b'{' && parse(&mut cursor, chunk, piece).is_ok() {
+                continue;
+            }
+            let repair = if cursor.peek().is_none() { Repair::CutShort } else { Repair::BadRecord };
+            return piece.log.repaired(repair, chunk.source, || {
+                format!(
+                    "{}: the JSON breaks off, so what follows is lost. Copy the file again",
+                    chunk.place(cursor.position())
+                )
+            });
+        }
+    })
+}
+
+fn text(cursor: &mut Cursor) -> Parsed<Option<String>> {
+    let scalar = cursor.scalar()?;
+    Ok((!scalar.bytes().is_empty()).then(|| String::from_utf8_lossy(scalar.bytes()).into_owned()))
+}
