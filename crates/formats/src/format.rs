@@ -3,7 +3,9 @@
 use tailsight_model::Recording;
 
 use crate::input::Input;
-use crate::{ReadError, ReadOptions, clients, console, jaeger, otlp, request_log, triton, zipkin};
+use crate::{
+    ReadError, ReadOptions, clients, console, gpu, jaeger, otlp, request_log, triton, zipkin,
+};
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -17,6 +19,10 @@ const FORMATS: &[&Format] = &[
     &otlp::PROTOBUF,
     &otlp::JSON,
     &clients::GUIDELLM,
+    &clients::AIPERF,
+    &clients::VLLM_BENCH,
+    &gpu::AIPERF_TELEMETRY,
+    &gpu::NVIDIA_SMI,
     &triton::FILE,
     &jaeger::FORMAT,
     &zipkin::FORMAT,

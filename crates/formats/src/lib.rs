@@ -12,6 +12,7 @@ mod dialects;
 mod error;
 mod files;
 mod format;
+mod gpu;
 mod ids;
 mod input;
 mod jaeger;
@@ -28,5 +29,6 @@ mod triton;
 mod zipkin;
 
 pub use error::ReadError;
+pub use gpu::Zone;
 pub use load::{Progress, ReadOptions, load, load_bytes};
 pub use timestamp::parse_timestamp;

@@ -9,7 +9,7 @@ use tailsight_model::{Recording, Repair, Source, SourceId};
 use crate::files::{self, File};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
-use crate::{ReadError, dialects, format};
+use crate::{ReadError, dialects, format, gpu};
 
 /// Small enough to stay in a core's cache between reading and parsing.
 const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
@@ -20,13 +20,15 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 pub struct ReadOptions {
     /// The unit of a request log's durations, where neither header nor cell gives one.
     pub unit: Option<Unit>,
+    /// The zone of an nvidia-smi log's times. Without it, it is inferred.
+    pub gpu_timezone: Option<gpu::Zone>,
     /// Tests lower it, to put a chunk's edge at every record.
     pub chunk_bytes: usize,
 }
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        ReadOptions { unit: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
+        ReadOptions { unit: None, gpu_timezone: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
     }
 }
 
@@ -73,7 +75,7 @@ pub fn load(
             recording.absorb(piece);
         });
     }
-    finish(recording, files.into_iter().map(|file| file.name).zip(outcomes))
+    finish(recording, files.into_iter().map(|file| file.name).zip(outcomes), options)
 }
 
 /// As [`load`], for inputs that are already in memory, each with a name.
@@ -85,7 +87,7 @@ pub fn load_bytes(inputs: &[(&str, &[u8])], options: &ReadOptions) -> Result<Rec
         let outcome = read_stream(name, source, Box::new(bytes), options, &mut recording);
         outcomes.push((name.to_owned(), outcome));
     }
-    finish(recording, outcomes)
+    finish(recording, outcomes, options)
 }
 
 /// The name of the format that a file turned out to have.
@@ -124,6 +126,7 @@ fn read_stream(
 fn finish(
     mut recording: Recording,
     outcomes: impl IntoIterator<Item = (String, Outcome)>,
+    options: &ReadOptions,
 ) -> Result<Recording, ReadError> {
     let mut errors = Vec::new();
     for (name, outcome) in outcomes {
@@ -145,6 +148,7 @@ fn finish(
     }
     recording.series.sort();
     dialects::apply(&mut recording);
+    gpu::settle(&mut recording, options);
     Ok(recording)
 }
 

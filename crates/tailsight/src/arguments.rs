@@ -14,6 +14,10 @@ pub struct InputArgs {
     /// The unit of a request log's durations where it states none: ns, us, ms or s
     #[arg(long, value_parser = unit)]
     pub unit: Option<Unit>,
+    /// The time zone of an nvidia-smi log: an offset such as -08:00, or a name such as
+    /// Europe/Berlin. By default it is inferred from the other inputs
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub gpu_timezone: Option<tailsight_formats::Zone>,
     /// A TOML file that maps span names to stage kinds
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

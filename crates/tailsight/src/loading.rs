@@ -44,7 +44,11 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
 
 fn read(input: &InputArgs) -> Result<Recording> {
     let bar = Bar(ProgressBar::hidden());
-    let options = ReadOptions { unit: input.unit, ..ReadOptions::default() };
+    let options = ReadOptions {
+        unit: input.unit,
+        gpu_timezone: input.gpu_timezone.clone(),
+        ..ReadOptions::default()
+    };
     let recording = tailsight_formats::load(&input.inputs, &options, &bar);
     bar.0.finish_and_clear();
     Ok(recording?)

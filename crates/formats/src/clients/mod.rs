@@ -1,10 +1,14 @@
 //! The results of load generators: each request as its client saw it.
 
+mod aiperf;
 mod guidellm;
 mod request;
+mod vllm_bench;
 
+pub(crate) use aiperf::AIPERF;
 pub(crate) use guidellm::GUIDELLM;
 use tailsight_model::{Recording, Repair};
+pub(crate) use vllm_bench::VLLM_BENCH;
 
 use crate::ReadError;
 use crate::chunks::{Chunk, read_chunks};

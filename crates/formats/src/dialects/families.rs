@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use tailsight_model::time::MICROSECOND;
-use tailsight_model::{Nanos, Recording, Repair, SpanId, SpanIdx, Sym};
+use tailsight_model::{Nanos, Recording, Repair, SpanId, SpanIdx, Sym, Value};
 
 /// Jaeger and Zipkin round to microseconds, so a span exported both ways may differ by this.
 pub(super) const SAME_INSTANT: Nanos = 2 * MICROSECOND;
@@ -19,14 +19,12 @@ pub(super) struct Families {
 }
 
 impl Families {
-    /// The spans of every service that has a span with the attribute `telltale`.
+    /// The spans of every service that has a span with text under `telltale`.
     pub(super) fn of_services_with(recording: &mut Recording, telltale: &str) -> Families {
         let Some(key) = recording.strings.find(telltale) else { return Families::default() };
         let spans = &recording.spans;
-        // A column of a request log may have the same name, but such a row has stages already.
-        let is_telltale = |&span: &SpanIdx| {
-            matches!(spans.attribute(span, key), Some(tailsight_model::Value::Text(_)))
-        };
+        let is_telltale =
+            |&span: &SpanIdx| matches!(spans.attribute(span, key), Some(Value::Text(_)));
         let service = |span| recording.resource_of(span).service;
         let services: HashSet<Sym> = (spans.indices().filter(is_telltale).map(service))
             .filter(|service| !service.is_empty())
@@ -79,8 +77,7 @@ impl Families {
 
     pub(super) fn children(&self, recording: &Recording, span: SpanIdx) -> &[SpanIdx] {
         let key = key(recording, span);
-        // Of spans that share an id only the first has children, which also rules out cycles
-        // below a top.
+        // Of spans that share an id only the first has children.
         let children = self.children.get(&key).filter(|_| self.by_id.get(&key) == Some(&span));
         children.map_or(&[], Vec::as_slice)
     }
@@ -90,6 +87,7 @@ impl Families {
         let mut found = self.children(recording, span).to_vec();
         let mut next = 0;
         while let Some(&parent) = found.get(next) {
+            // Each span has one parent, so a cycle can only lead back to where the walk began.
             if parent != span {
                 found.extend(self.children(recording, parent));
             }

@@ -1,15 +1,27 @@
 //! What each server means by its spans. A dialect turns events and duration attributes into
 //! ordinary stages, so that nothing after this crate needs to know the server.
 
+mod client_view;
 mod families;
 mod rewrite;
+mod sglang;
+mod tei;
+mod tgi;
 mod vllm;
 
 use tailsight_model::Recording;
 
 use crate::triton;
 
-const DIALECTS: &[fn(&mut Recording)] = &[triton::rewrite_otel_spans, vllm::rewrite];
+/// The client's view comes last: it is for the requests that still have no stages.
+const DIALECTS: &[fn(&mut Recording)] = &[
+    triton::rewrite_otel_spans,
+    vllm::rewrite,
+    sglang::rewrite,
+    tgi::rewrite,
+    tei::rewrite,
+    client_view::rewrite,
+];
 
 pub(crate) fn apply(recording: &mut Recording) {
     DIALECTS.iter().for_each(|dialect| dialect(recording));

@@ -47,6 +47,18 @@ impl StageWriter {
         self.between(recording, stage, self.at, self.at.saturating_add(length));
     }
 
+    /// A stage with the times, events and links of a span that lay deeper.
+    pub(super) fn in_place_of(
+        &mut self,
+        recording: &mut Recording,
+        stage: &'static Stage,
+        span: SpanIdx,
+    ) {
+        let (start, end) = extent(recording, span);
+        inherit_events_and_links(recording, span);
+        self.between(recording, stage, start, end);
+    }
+
     pub(super) fn between(
         &mut self,
         recording: &mut Recording,
@@ -110,6 +122,16 @@ pub(super) fn set_aside(recording: &mut Recording, span: SpanIdx, reason: &str) 
     let row = NewSpan { parent: SpanId::NONE, ..recording.spans.row(span) };
     let reason = Value::Text(recording.strings.intern(reason));
     restate(recording, span, &row, &[(vocabulary::NOT_A_REQUEST, Some(reason))]);
+}
+
+pub(super) fn retire(recording: &mut Recording, spans: &[SpanIdx]) {
+    spans.iter().for_each(|&span| recording.spans.retired[span as usize] = true);
+}
+
+/// The worst outcome among a request's spans.
+pub(super) fn outcome(recording: &Recording, root: SpanIdx, others: &[SpanIdx]) -> Status {
+    let status = |span: &SpanIdx| recording.spans.status[*span as usize];
+    others.iter().map(status).fold(status(&root), Status::max)
 }
 
 pub(super) fn extent(recording: &Recording, span: SpanIdx) -> (Nanos, Nanos) {

@@ -1,0 +1,149 @@
+//! nvidia-smi writes local time and does not say of which zone.
+
+use std::str::FromStr;
+
+use foldhash::HashSet;
+use jiff::tz::{Offset, TimeZone};
+use tailsight_model::time::SECOND;
+use tailsight_model::{Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, vocabulary};
+
+use super::NVIDIA_SMI;
+
+const QUARTER_HOUR: Nanos = 15 * 60 * SECOND;
+/// From UTC-12 to UTC+14.
+const QUARTERS: std::ops::RangeInclusive<i64> = -48..=56;
+/// How much of the shorter of two stretches the other must cover, strictest first.
+const COVERAGES: [f64; 2] = [0.9, 0.5];
+
+/// An offset from UTC, or a zone's name.
+#[derive(Clone, Debug)]
+pub struct Zone(pub(super) TimeZone);
+
+impl FromStr for Zone {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Zone, Self::Err> {
+        let offset = text.strip_prefix("UTC").unwrap_or(text);
+        let zone = match offset {
+            "" | "Z" | "0" => Some(TimeZone::UTC),
+            _ => fixed_offset(offset).map(TimeZone::fixed).or_else(|| TimeZone::get(text).ok()),
+        };
+        zone.map(Zone).ok_or("give an offset such as +05:30 or -8, or a name such as Europe/Berlin")
+    }
+}
+
+fn fixed_offset(text: &str) -> Option<Offset> {
+    let (sign, digits) = match text.split_at_checked(1)? {
+        ("+", digits) => (1, digits),
+        ("-", digits) => (-1, digits),
+        _ => return None,
+    };
+    let unparted = || digits.split_at_checked(2).filter(|_| digits.len() == 4);
+    let (hours, minutes) = digits.split_once(':').or_else(unparted).unwrap_or((digits, "0"));
+    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+    let seconds = sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60);
+    (hours <= 14 && minutes < 60).then(|| Offset::from_seconds(seconds).ok())?
+}
+
+/// The first instant and the last.
+type Stretch = (Nanos, Nanos);
+
+/// Moves each log, so far read as UTC, by the one offset that makes it coincide with the other
+/// inputs. Failing that it is left out: readings at the wrong time would blame or clear the GPU.
+pub(super) fn infer(recording: &mut Recording) {
+    let logs: Vec<(SourceId, Sym)> = (recording.sources.iter().zip(0..))
+        .filter(|(source, _)| source.format == Some(NVIDIA_SMI.name))
+        .filter_map(|(source, idx)| Some((SourceId(idx), recording.strings.find(&source.name)?)))
+        .collect();
+    if logs.is_empty() {
+        return;
+    }
+    let targets: HashSet<Sym> = logs.iter().map(|&(_, target)| target).collect();
+    let reference = (of_requests(recording).map(|stretch| (stretch, "requests"))).or_else(|| {
+        of_series(recording, |target| !targets.contains(&target)).map(|s| (s, "other series"))
+    });
+    for (source, target) in logs {
+        let Some(log) = of_series(recording, |other| other == target) else { continue };
+        let note = match reference.map(|(stretch, what)| (only_offset(log, stretch), what)) {
+            Some((Ok(quarters), what)) => {
+                retime(recording, target, Some(quarters * QUARTER_HOUR));
+                format!(
+                    "its times have no zone, and were taken as {}, the one offset at which it \
+                     coincides with the {what}. If that is wrong, pass --gpu-timezone",
+                    offset_name(quarters)
+                )
+            }
+            Some((Err(how_many), what)) => {
+                retime(recording, target, None);
+                format!(
+                    "its time zone cannot be inferred, as it coincides with the {what} at \
+                     {how_many}, so it was left out. Pass --gpu-timezone"
+                )
+            }
+            None => "its time zone cannot be inferred, as no other input has wall-clock times, so \
+                     its times were read as UTC. Pass --gpu-timezone"
+                .to_owned(),
+        };
+        recording.log.problem(source, || note);
+    }
+}
+
+fn of_requests(recording: &Recording) -> Option<Stretch> {
+    let (spans, aside) = (&recording.spans, recording.keys(&[vocabulary::NOT_A_REQUEST]));
+    let is_aside = |&span: &u32| spans.first_attribute(span, &aside).is_some();
+    let other_traces: HashSet<u32> =
+        spans.indices().filter(is_aside).map(|span| spans.trace[span as usize]).collect();
+    let counts = |&span: &u32| {
+        recording.resource_of(span).clock == Clock::Wall
+            && !other_traces.contains(&spans.trace[span as usize])
+    };
+    let extent = |span: u32| (spans.start[span as usize], spans.end[span as usize]);
+    spans.indices().filter(counts).map(extent).reduce(hull)
+}
+
+fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Stretch> {
+    let series = recording.series.all().iter().filter(|series| is_wanted(series.key.target));
+    let times = series.flat_map(|series| &series.points).map(|point| point.time);
+    // Scrapes whose time is unknown are numbered from zero.
+    times.filter(|&time| time > 1_000_000 * SECOND).map(|time| (time, time)).reduce(hull)
+}
+
+fn hull(a: Stretch, b: Stretch) -> Stretch {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+/// In quarters of an hour east of UTC, or else at how many offsets the two coincide.
+fn only_offset(log: Stretch, reference: Stretch) -> Result<i64, &'static str> {
+    let shorter = (log.1 - log.0).min(reference.1 - reference.0) as f64;
+    for coverage in COVERAGES {
+        let mut fitting = QUARTERS.filter(|quarters| {
+            let (start, end) = (log.0 - quarters * QUARTER_HOUR, log.1 - quarters * QUARTER_HOUR);
+            end.min(reference.1).saturating_sub(start.max(reference.0)) as f64 >= coverage * shorter
+        });
+        match (fitting.next(), fitting.next()) {
+            (Some(only), None) => return Ok(only),
+            (Some(_), Some(_)) => return Err("several offsets"),
+            (None, _) => {}
+        }
+    }
+    Err("no offset")
+}
+
+/// Takes `offset` from the times of a target's series, or drops them if there is none.
+fn retime(recording: &mut Recording, target: Sym, offset: Option<Nanos>) {
+    let mut kept = SeriesSet::default();
+    for series in recording.series.all() {
+        let Some(offset) = (if series.key.target == target { offset } else { Some(0) }) else {
+            continue;
+        };
+        let id = kept.id(series.key.clone());
+        let moved = series.points.iter().map(|point| Point { time: point.time - offset, ..*point });
+        kept.points_mut(id).extend(moved);
+    }
+    recording.series = kept;
+}
+
+fn offset_name(quarters: i64) -> String {
+    let sign = if quarters < 0 { '-' } else { '+' };
+    format!("UTC{sign}{:02}:{:02}", quarters.abs() / 4, quarters.abs() % 4 * 15)
+}
