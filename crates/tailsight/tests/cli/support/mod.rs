@@ -1,5 +1,6 @@
 //! Runs the binary, and reads its reports.
 
+pub mod llm;
 pub mod spans;
 
 use std::io::Write;
