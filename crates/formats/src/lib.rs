@@ -6,11 +6,13 @@
 //! This crate is internal to Tailsight: its API may change in any release.
 
 mod chunks;
+mod clients;
 mod console;
 mod dialects;
 mod error;
 mod files;
 mod format;
+mod gpu;
 mod ids;
 mod input;
 mod jaeger;
@@ -28,5 +30,6 @@ mod triton;
 mod zipkin;
 
 pub use error::ReadError;
+pub use gpu::Zone;
 pub use load::{Progress, ReadOptions, load, load_bytes};
 pub use timestamp::parse_timestamp;
