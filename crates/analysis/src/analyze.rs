@@ -6,10 +6,10 @@ use tailsight_model::{Repairs, Status, TimeClass};
 use tailsight_report as report;
 
 use crate::path::{Label, Profile, StageId, labels};
-use crate::requests::Group;
+use crate::requests::{Group, Seen};
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{self, Cap, Cohorts, Excess, Means};
-use crate::{Study, caveats, metrics, streams};
+use crate::{Study, activity, causes, caveats, metrics, streams};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -17,6 +17,12 @@ const NOTABLE_MS: f64 = 1.0;
 /// Intervals and "if fixed" are worked out for this many stages of a group, the largest first.
 const MAX_DETAILED_STAGES: usize = 200;
 const MAX_OUTLIERS_LISTED: usize = 10;
+/// With less of the requests traced, too many batch-mates and queue neighbours are missing.
+const MIN_TRACED_SHARE: f64 = 0.8;
+
+pub(crate) fn is_notable(ms: f64, p50_ms: f64) -> bool {
+    ms >= NOTABLE_MS.max(NOTABLE_SHARE_OF_P50 * p50_ms)
+}
 
 pub fn analyze(study: &Study) -> report::Analysis {
     let analysed: Vec<_> =
@@ -115,20 +121,57 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
         tail_share: tail_weight / cohorts.total_weight,
         tail_widened: cohorts.is_widened,
         tail_excess_ms,
-        tail_is_notable: tail_excess_ms >= NOTABLE_MS.max(NOTABLE_SHARE_OF_P50 * latency_ms.p50),
+        tail_is_notable: is_notable(tail_excess_ms, latency_ms.p50),
         outliers_ms: mean_to_ms(excess.outliers),
         outliers: outliers(study, group, &attribution),
         typical_split: attribution.split(|stage| typical.stage(stage)),
         tail_split: attribution.split(|stage| attribution.tail_time(stage)),
         stages,
+        slo: study.options.slo.map(|limit| report::Slo {
+            limit_ms: to_ms(limit),
+            share_over: 1.0 - attribution.latencies(|_| true).rank_of(limit),
+        }),
+        in_flight: None,
+        workers: Vec::new(),
+        episodes: causes::episodes(study, group, profile),
         findings: Vec::new(),
         ruled_out: Vec::new(),
         not_checked: Vec::new(),
         counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
+    let is_sampled = is_sampled(study, group);
+    if !is_sampled && group.recorded.is_some() {
+        let stations = activity::stations_of(study, group, &mut attribution);
+        let whole = stations.iter().filter(|(_, station)| !station.has_missing_members);
+        report.workers =
+            whole.map(|(stage, station)| activity::workers(study, group, stage, station)).collect();
+        report.in_flight = activity::in_flight(study, group);
+    }
+    causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     (report, attribution.profile.repairs)
+}
+
+/// Whether weights, counters or a client's log show that requests are missing from the traces.
+pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
+    let weight: f64 = group.requests.iter().map(|request| request.weight).sum();
+    let count = |seen| {
+        study
+            .groups()
+            .iter()
+            .filter(|other| other.seen == seen)
+            .map(|other| other.requests.len())
+            .sum::<usize>() as f64
+    };
+    let shares = [
+        Some(group.requests.len() as f64 / weight),
+        metrics::check_against_counters(study, group).and_then(|check| check.traced_share),
+        (group.seen == Seen::Both)
+            .then(|| count(Seen::Both) / (count(Seen::Both) + count(Seen::ClientOnly)))
+            .filter(|&share| share < 0.5),
+    ];
+    shares.into_iter().flatten().any(|share| share < MIN_TRACED_SHARE)
 }
 
 fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<report::Stage> {

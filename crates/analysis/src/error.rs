@@ -41,6 +41,10 @@ pub enum Error {
         "no request says when its first token came, so --metric ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
     )]
     NoFirstToken,
+    #[error(
+        "{name} needs token counts. Put gen_ai.usage.input_tokens and output_tokens on the request's span, or log them as columns"
+    )]
+    NoLengths { name: String },
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

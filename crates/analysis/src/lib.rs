@@ -3,7 +3,9 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod activity;
 mod analyze;
+mod causes;
 mod caveats;
 mod error;
 mod explain;
@@ -20,5 +22,5 @@ pub use analyze::analyze;
 pub use error::{Error, closest};
 pub use explain::explain;
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
-pub use options::{Condition, Instant, KindRules, Metric, Options};
+pub use options::{Arguments, Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;

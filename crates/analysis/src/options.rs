@@ -19,6 +19,9 @@ pub struct Options {
     pub from: Option<Instant>,
     pub to: Option<Instant>,
     pub kinds: KindRules,
+    /// The latency that requests should stay within.
+    pub slo: Option<Nanos>,
+    pub arguments: Arguments,
 }
 
 impl Default for Options {
@@ -32,8 +35,18 @@ impl Default for Options {
             from: None,
             to: None,
             kinds: KindRules::default(),
+            slo: None,
+            arguments: Arguments::default(),
         }
     }
+}
+
+/// What the user typed, quoted for a shell, so that a finding can give the next command whole.
+#[derive(Clone, Debug, Default)]
+pub struct Arguments {
+    pub inputs: String,
+    /// The inputs with the flags that choose requests.
+    pub selection: String,
 }
 
 /// What the tail is a tail of.

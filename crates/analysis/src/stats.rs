@@ -29,6 +29,17 @@ pub(crate) fn nearest_rank<T>(
     last
 }
 
+/// Unweighted nearest rank; zero if there are no values.
+pub(crate) fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    let rank = ((values.len() as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1);
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+}
+
+pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
+    quantile_of(values, 0.5)
+}
+
 /// Durations with their weights.
 pub(crate) struct Distribution {
     sorted: Vec<(Nanos, f64)>,

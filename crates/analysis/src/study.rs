@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tailsight_model::{Recording, Repairs};
 use tailsight_report as report;
 
+use crate::activity::Activity;
 use crate::metrics::View;
 use crate::requests::{self, Forest, Group, Keys, Names, Selection};
 use crate::{Error, Options};
@@ -16,6 +17,7 @@ pub struct Study {
     pub(crate) names: Names,
     pub(crate) keys: Keys,
     pub(crate) metrics: View,
+    pub(crate) activity: Activity,
     selection: Selection,
 }
 
@@ -25,7 +27,9 @@ impl Study {
         let names = Names::fold(&mut recording);
         let keys = Keys::find(&recording);
         let (metrics, selection) = (View::new(&recording), Selection::default());
-        let mut study = Study { recording, options, forest, names, keys, metrics, selection };
+        let activity = Activity::default();
+        let mut study =
+            Study { recording, options, forest, names, keys, metrics, activity, selection };
         study.selection = requests::select(&study)?;
         Ok(study)
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{CounterCheck, Input, Metrics};
+use crate::{Depth, Episode, Finding, NotChecked, RuledOut, Slo, Workers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Analysis {
@@ -58,6 +59,12 @@ pub struct Group {
     pub tail_split: Split,
     /// By tail excess, largest first.
     pub stages: Vec<Stage>,
+    /// `null` without `--slo`.
+    pub slo: Option<Slo>,
+    /// `null`, and `workers` empty, where the traces are sampled or have no common clock.
+    pub in_flight: Option<Depth>,
+    pub workers: Vec<Workers>,
+    pub episodes: Vec<Episode>,
     /// By time explained, largest first.
     pub findings: Vec<Finding>,
     pub ruled_out: Vec<RuledOut>,
@@ -148,29 +155,4 @@ pub struct Stage {
     pub tail_excess_interval_ms: Option<[f64; 2]>,
     /// Latency at the report's percentile if no request spent more than the median in this stage.
     pub if_fixed_ms: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct Finding {
-    pub cause: String,
-    /// `tail` or `typical`.
-    pub scope: String,
-    pub stage: String,
-    pub explains_ms: f64,
-    /// `direct`, `correlated` or `hypothesis`.
-    pub evidence: String,
-    pub summary: String,
-    pub next_check: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct RuledOut {
-    pub cause: String,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct NotChecked {
-    pub cause: String,
-    pub needs: String,
 }

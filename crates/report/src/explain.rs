@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Input;
+use crate::{Company, Input};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Explanation {
@@ -35,6 +35,8 @@ pub struct Timeline {
     pub percentile: f64,
     /// `ok`, `error`, `timed_out` or `rejected`.
     pub status: String,
+    /// At each model stage on its critical path. Empty where the traces are sampled.
+    pub company: Vec<Company>,
     /// The request itself, then each span or gap followed by what lies inside it.
     pub rows: Vec<Row>,
 }

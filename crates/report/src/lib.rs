@@ -5,15 +5,19 @@
 //!
 //! The Rust API is internal to Tailsight and may change in any release.
 
+mod activity;
 mod analyze;
 mod explain;
+mod findings;
 mod input;
 mod metrics;
 pub mod number;
 pub mod text;
 
+pub use activity::*;
 pub use analyze::*;
 pub use explain::*;
+pub use findings::*;
 pub use input::*;
 pub use metrics::*;
 
@@ -22,4 +26,9 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 pub trait Report: serde::Serialize {
     fn write_text(&self, page: &mut text::Page);
+}
+
+/// Quoted, if a shell would need that.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| "...".to_owned(), Into::into)
 }

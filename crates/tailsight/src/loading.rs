@@ -6,15 +6,15 @@ use anyhow::{Error, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tailsight_analysis::{Options, Study};
 use tailsight_formats::{Progress, ReadOptions};
-use tailsight_model::Recording;
+use tailsight_model::{Nanos, Recording};
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::{config, output};
+use crate::{config, output, typed};
 
 /// A quicker read is over before a bar could be of use.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
-pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
+pub fn study(input: &InputArgs, selection: &SelectionArgs, slo: Option<Nanos>) -> Result<Study> {
     let options = Options {
         percentile: selection.percentile,
         metric: selection.metric,
@@ -23,6 +23,8 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
         conditions: selection.conditions.clone(),
         from: selection.from,
         to: selection.to,
+        slo,
+        arguments: typed::arguments(&input.inputs),
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
     let recording = read(input)?;

@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod loading;
 mod output;
+mod typed;
 
 use std::process::ExitCode;
 

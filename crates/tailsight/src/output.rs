@@ -40,7 +40,7 @@ fn print_text(report: &impl Report, args: &OutputArgs) -> io::Result<()> {
         terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
     let mut page = Page::new(columns.unwrap_or(DEFAULT_WIDTH).clamp(DEFAULT_WIDTH, MAX_WIDTH));
     page.shows_all = args.all;
-    page.arguments = typed_arguments();
+    page.arguments = crate::typed::selection();
     report.write_text(&mut page);
     let choice = match args.color {
         clap::ColorChoice::Auto => ColorChoice::Auto,
@@ -48,13 +48,4 @@ fn print_text(report: &impl Report, args: &OutputArgs) -> io::Result<()> {
         clap::ColorChoice::Never => ColorChoice::Never,
     };
     AutoStream::new(io::stdout().lock(), choice).write_all(page.finish().as_bytes())
-}
-
-/// What followed the command's name, quoted for a shell. A glob's many files are not spelled out.
-fn typed_arguments() -> String {
-    const MAX_ARGUMENTS: usize = 12;
-    let words: Vec<String> =
-        std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
-    let quoted = shlex::try_join(words.iter().map(String::as_str)).ok();
-    quoted.filter(|_| words.len() <= MAX_ARGUMENTS).unwrap_or_else(|| "INPUT...".to_owned())
 }

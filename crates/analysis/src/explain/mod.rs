@@ -1,5 +1,6 @@
 //! Builds the report of `tailsight explain`.
 
+mod company;
 mod timeline;
 
 use std::collections::BTreeSet;

@@ -4,8 +4,9 @@ use tailsight_model::time::to_ms;
 use tailsight_model::{Clock, Nanos, Origin, Sym, Value, vocabulary};
 use tailsight_report::{self as report, number};
 
+use super::company::company;
 use crate::Study;
-use crate::analyze::Attribution;
+use crate::analyze::{Attribution, is_sampled};
 use crate::path::{Fit, Label, Place, Segment, StageId, Tracer};
 use crate::requests::{Group, status_name};
 
@@ -29,6 +30,10 @@ pub(super) fn build(
         latency_ms: to_ms(latency),
         percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
         status: status_name(request.status).to_owned(),
+        company: match group.recorded.is_some() && !is_sampled(study, group) {
+            true => company(study, rows.tracer, rows.labels),
+            false => Vec::new(),
+        },
         rows: rows.depth_first(),
     }
 }

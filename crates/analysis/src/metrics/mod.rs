@@ -6,6 +6,7 @@
 mod alignment;
 mod caveats;
 mod change;
+mod congestion;
 mod figures;
 mod gpus;
 mod increases;
@@ -14,10 +15,13 @@ mod queueing;
 mod report;
 mod sampling;
 mod series;
+mod throttling;
 mod totals;
 mod view;
 
+pub(crate) use congestion::Congestion;
 pub use report::{MetricsOptions, metrics, metrics_alone};
 pub(crate) use sampling::check_against_counters;
+pub(crate) use throttling::{Gpu, GpuSample};
 pub(crate) use totals::Totals;
 pub(crate) use view::{Key, Step, Track, View};

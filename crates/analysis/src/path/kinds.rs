@@ -113,7 +113,7 @@ pub(super) fn kind_from_name(name: &str) -> Option<StageKind> {
 }
 
 /// Splits at punctuation and at the humps of camelCase.
-fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let mut spaced = String::with_capacity(name.len());
     let mut follows_lower_case = false;
     for c in name.chars() {

@@ -11,11 +11,12 @@ mod stages;
 
 pub(crate) use critical::Segment;
 pub(crate) use first_token::stated_ttft;
+pub(crate) use kinds::words;
 pub(crate) use labels::{Label, labels};
-pub(crate) use layout::{Fit, Tree};
+pub(crate) use layout::{Fit, Node, Tree};
 pub(crate) use profile::{Profile, Tracer};
 pub(crate) use retime::Retimer;
-pub(crate) use stages::{Catalog, Place, StageId};
+pub(crate) use stages::{Catalog, Place, StageId, span_kind};
 use tailsight_model::Nanos;
 
 /// How much time the intervals cover. They must be in order of their start.

@@ -49,6 +49,7 @@ pub(crate) struct Profile {
     pub latency: Vec<Nanos>,
     pub weight: Vec<f64>,
     pub repairs: Repairs,
+    pub spans: usize,
     bounds: Vec<u32>,
     cells: Vec<Cell>,
 }
@@ -60,6 +61,7 @@ impl Profile {
             latency: Vec::with_capacity(requests.len()),
             weight: requests.iter().map(|request| request.weight).collect(),
             repairs: Repairs::default(),
+            spans: 0,
             bounds: vec![0],
             cells: Vec::new(),
         };
@@ -108,6 +110,7 @@ impl Profile {
     fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>) {
         let Tracer { catalog, tree, path, .. } = &self.tracer;
         self.latency.push(tree.nodes[0].end);
+        self.spans += tree.nodes.len();
         tree.nodes
             .iter()
             .filter_map(|node| node.fit.repair())

@@ -89,7 +89,8 @@ impl Catalog {
             let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
             self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
             let parent_kind = self[parent].kind;
-            let describe = || (kind(study, span, parent_kind), study.recording.spans.role(span));
+            let describe =
+                || (span_kind(study, span, parent_kind), study.recording.spans.role(span));
             let stage = self.intern(parent, span_place(study, span), describe);
             self.stages[stage.index()].is_joined |= study.forest.joins.is_server(span);
             tree.nodes[node].stage = stage;
@@ -170,7 +171,7 @@ fn span_place(study: &Study, span: SpanIdx) -> Place {
 }
 
 /// From the dialect, the attribute, the config file or the name; failing those, from its parent.
-fn kind(study: &Study, span: SpanIdx, parent_kind: StageKind) -> StageKind {
+pub(crate) fn span_kind(study: &Study, span: SpanIdx, parent_kind: StageKind) -> StageKind {
     let (recording, spans) = (&study.recording, &study.recording.spans);
     let name = recording.strings.get(study.names.folded(spans.name[span as usize]));
     let from_attribute = || {

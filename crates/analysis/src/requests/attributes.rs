@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use tailsight_model::{SpanIdx, Sym, vocabulary};
 
 use super::endpoint::Endpoint;
+use super::length_classes::LengthClasses;
 use super::{Request, status_name};
 use crate::{Error, Study};
 
@@ -17,6 +18,8 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("outcome", BuiltIn::Outcome),
     ("status", BuiltIn::Outcome),
     ("file", BuiltIn::File),
+    ("input_length", BuiltIn::InputLength),
+    ("output_length", BuiltIn::OutputLength),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,18 +29,21 @@ enum BuiltIn {
     Instance,
     Outcome,
     File,
+    InputLength,
+    OutputLength,
 }
 
 /// A key as the user typed it, resolved against the recording.
 pub(super) struct Attribute {
     keys: Vec<Sym>,
     built_in: Option<BuiltIn>,
+    lengths: Option<LengthClasses>,
 }
 
 impl Attribute {
     /// The recording's own attribute of that name wins over a built-in one.
     pub(super) fn resolve(study: &Study, name: &str) -> Result<Attribute, Error> {
-        let used = used_keys(study);
+        let used = study.used_keys();
         let spellings = [&[name], vocabulary::aliases(name)].concat();
         let mut keys = study.recording.keys(&spellings);
         keys.retain(|key| used.contains(key));
@@ -59,7 +65,17 @@ impl Attribute {
             let known = known.into_iter().map(str::to_owned).collect();
             return Err(Error::UnknownAttribute { name: name.to_owned(), known });
         }
-        Ok(Attribute { keys, built_in: built_in.map(|&(_, built_in)| built_in) })
+        let built_in = built_in.map(|&(_, built_in)| built_in);
+        let lengths = match built_in {
+            Some(BuiltIn::InputLength) => {
+                Some(LengthClasses::new(study, &study.keys.input_tokens, name)?)
+            }
+            Some(BuiltIn::OutputLength) => {
+                Some(LengthClasses::new(study, &study.keys.output_tokens, name)?)
+            }
+            _ => None,
+        };
+        Ok(Attribute { keys, built_in, lengths })
     }
 
     pub(super) fn is_name(&self) -> bool {
@@ -81,6 +97,9 @@ impl Attribute {
                 BuiltIn::Service => recording.strings.get(resource.service).into(),
                 BuiltIn::Instance => recording.strings.get(resource.instance).into(),
                 BuiltIn::Outcome => status_name(request.status).into(),
+                BuiltIn::InputLength | BuiltIn::OutputLength => {
+                    self.lengths.as_ref()?.of(study, request)?.into()
+                }
                 BuiltIn::File => recording.source_name(resource.source).into(),
             };
             return Some(text).filter(|text| !text.is_empty() && accept(text));
@@ -101,15 +120,4 @@ impl Attribute {
         }
         None
     }
-}
-
-fn used_keys(study: &Study) -> BTreeSet<Sym> {
-    let spans = &study.recording.spans;
-    let mut is_used = vec![None; study.recording.strings.count()];
-    let of_resources =
-        study.recording.resources().iter().flat_map(|resource| resource.attributes.iter().copied());
-    for (key, _) in spans.indices().flat_map(|span| spans.attributes(span)).chain(of_resources) {
-        is_used[key.index()] = Some(key);
-    }
-    is_used.into_iter().flatten().collect()
 }

@@ -1,12 +1,12 @@
 //! Items sorted into numbered buckets, in two flat vectors.
 
-pub(super) struct Buckets {
+pub(crate) struct Buckets {
     bounds: Vec<u32>,
     items: Vec<u32>,
 }
 
 impl Buckets {
-    pub(super) fn new(
+    pub(crate) fn new(
         buckets: usize,
         items: usize,
         bucket_of: impl Fn(u32) -> Option<u32>,
@@ -33,11 +33,11 @@ impl Buckets {
         self.bounds[bucket as usize] as usize..self.bounds[bucket as usize + 1] as usize
     }
 
-    pub(super) fn get(&self, bucket: u32) -> &[u32] {
+    pub(crate) fn get(&self, bucket: u32) -> &[u32] {
         &self.items[self.range(bucket)]
     }
 
-    pub(super) fn get_mut(&mut self, bucket: u32) -> &mut [u32] {
+    pub(crate) fn get_mut(&mut self, bucket: u32) -> &mut [u32] {
         let range = self.range(bucket);
         &mut self.items[range]
     }

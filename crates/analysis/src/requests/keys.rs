@@ -1,5 +1,7 @@
 //! The attribute keys that are read for every request, looked up once.
 
+use std::sync::OnceLock;
+
 use tailsight_model::{Recording, Sym, vocabulary};
 
 /// Each list holds only the spellings that occur in the recording, so most are empty.
@@ -19,6 +21,11 @@ pub(crate) struct Keys {
     pub ttft: Vec<Sym>,
     pub stall: Vec<Sym>,
     pub output_tokens: Vec<Sym>,
+    pub input_tokens: Vec<Sym>,
+    pub batch_id: Vec<Sym>,
+    pub batch_size: Vec<Sym>,
+    pub model_version: Vec<Sym>,
+    pub(super) used: OnceLock<Vec<Sym>>,
 }
 
 impl Keys {
@@ -39,6 +46,11 @@ impl Keys {
             ttft: recording.keys(&[vocabulary::TTFT_MS]),
             stall: recording.keys(&[vocabulary::STALL_MS]),
             output_tokens: recording.keys(vocabulary::OUTPUT_TOKENS),
+            input_tokens: recording.keys(vocabulary::INPUT_TOKENS),
+            batch_id: recording.keys(&["batch.id", "batch_id"]),
+            batch_size: recording.keys(&["batch.size", "batch_size"]),
+            model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
+            used: OnceLock::new(),
         }
     }
 }

@@ -8,10 +8,13 @@ mod forest;
 mod groups;
 mod join;
 mod keys;
+mod length_classes;
 mod names;
+mod nearby;
 mod request;
 mod set_aside;
 
+pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
 pub(crate) use join::Seen;

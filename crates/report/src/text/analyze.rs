@@ -2,6 +2,7 @@
 
 use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
+use super::{activity, findings};
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
 use crate::{Analysis, Group, Report, Split, Stage, Streams};
 
@@ -29,7 +30,14 @@ impl Report for Analysis {
         }
         write_other_groups(page, rest);
         super::input::write(page, &self.input);
-        if !self.groups.is_empty() {
+        let has_command = |group: &Group| {
+            group
+                .findings
+                .first()
+                .and_then(|finding| finding.next_check.as_deref())
+                .is_some_and(findings::is_command)
+        };
+        if self.groups.first().is_some_and(|group| !has_command(group)) {
             page.command("Next", &format!("tailsight explain {}", page.arguments));
         }
     }
@@ -45,10 +53,27 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     if group.requests > 1 {
         page.paragraph(BOLD, &verdict(group, percentile, is_ttft));
     }
+    if let Some(slo) = &group.slo {
+        let typical =
+            if group.latency_ms.p50 > slo.limit_ms { ", the typical one too" } else { "" };
+        let over = format!(
+            "{} of requests miss the objective of {}",
+            fine_percent(slo.share_over),
+            duration(slo.limit_ms)
+        );
+        page.paragraph(BOLD, &format!("{over}{typical}."));
+    }
     page.paragraph(PLAIN, &splits(group));
     page.gap();
     write_stages(page, group, percentile);
     page.gap();
+    findings::write(page, &group.findings);
+    if group.findings.is_empty() && group.tail_is_notable {
+        page.labelled("Why", "No cause stands out.");
+    }
+    findings::write_episodes(page, &group.episodes);
+    activity::write_workers(page, &group.workers);
+    findings::write_the_rest(page, &group.ruled_out, &group.not_checked);
     for (nth, caveat) in group.caveats.iter().enumerate() {
         page.labelled(if nth == 0 { "Note" } else { "" }, caveat);
     }

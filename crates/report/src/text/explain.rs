@@ -149,6 +149,7 @@ fn write_waterfall(
         table.row(DIM, Vec::new(), &format!("{more} (--all)"));
     }
     table.write(page);
+    timeline.company.iter().for_each(|company| super::activity::write_company(page, company));
 }
 
 /// A row, or a run of like calls that did not hold the request up much.

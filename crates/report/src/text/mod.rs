@@ -1,7 +1,9 @@
 //! Reports for a terminal. Colour only repeats what the words say.
 
+mod activity;
 mod analyze;
 mod explain;
+mod findings;
 mod input;
 mod metrics;
 mod page;

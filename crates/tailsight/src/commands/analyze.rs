@@ -1,5 +1,8 @@
 //! `tailsight analyze`.
 
+use tailsight_model::Nanos;
+use tailsight_model::time::parse_duration;
+
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::{loading, output};
 
@@ -10,6 +13,9 @@ use crate::{loading, output};
   tailsight analyze triton-traces/ --by version --from 30s
   tailsight analyze timings.csv --unit ms --json")]
 pub struct Analyze {
+    /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
+    #[arg(long, value_name = "DURATION", value_parser = objective)]
+    slo: Option<Nanos>,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -20,9 +26,13 @@ pub struct Analyze {
 
 impl Analyze {
     pub fn run(self) -> anyhow::Result<()> {
-        let study = loading::study(&self.input, &self.selection)?;
+        let study = loading::study(&self.input, &self.selection, self.slo)?;
         let mut report = tailsight_analysis::analyze(&study);
         report.metrics = tailsight_analysis::metrics_alone(&study)?;
         output::print(&report, &report.input, &self.output)
     }
+}
+
+fn objective(text: &str) -> Result<Nanos, &'static str> {
+    parse_duration(text).ok_or("give a length of time with its unit, such as 200ms")
 }

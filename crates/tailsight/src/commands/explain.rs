@@ -22,7 +22,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> anyhow::Result<()> {
-        let study = loading::study(&self.input, &self.selection)?;
+        let study = loading::study(&self.input, &self.selection, None)?;
         let report = tailsight_analysis::explain(&study, self.request.as_deref())?;
         output::print(&report, &report.input, &self.output)
     }

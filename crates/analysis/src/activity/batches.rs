@@ -1,0 +1,129 @@
+//! Which jobs ran together: from `batch.id`, from links to one span, or from equal timestamps.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::fast::FixedState;
+use tailsight_model::Nanos;
+use tailsight_model::time::MICROSECOND;
+
+use super::jobs::Job;
+use crate::Study;
+
+/// Spans opened one after another around one call differ by about this much.
+const MAX_STAMP_DIFFERENCE: Nanos = 200 * MICROSECOND;
+/// With several workers, other batches may start between the members of one.
+const MAX_INTERLEAVED: usize = 4;
+
+/// One run of a worker: a batch, or a single job.
+#[derive(Clone, Debug)]
+pub(crate) struct Execution {
+    pub start: Nanos,
+    pub end: Nanos,
+    pub(super) jobs: Range<u32>,
+    /// What a batch of this size and of ordinary inputs takes.
+    pub normal: Nanos,
+    /// Input tokens: of its longest member, and of all. Zero if unknown.
+    pub longest: f32,
+    pub tokens: f32,
+}
+
+impl Execution {
+    pub(crate) fn size(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub(crate) fn duration(&self) -> Nanos {
+        self.end - self.start
+    }
+
+    /// Tokens computed if every member is padded to the longest.
+    pub(crate) fn padded_tokens(&self) -> f64 {
+        f64::from(self.longest) * self.size() as f64
+    }
+
+    pub(crate) fn padding_share(&self) -> f64 {
+        if self.longest > 0.0 { 1.0 - f64::from(self.tokens) / self.padded_tokens() } else { 0.0 }
+    }
+}
+
+/// Reorders `jobs` so that each execution's lie together. Executions are in order of start.
+pub(super) fn assemble(study: &Study, jobs: &mut Vec<Job>, may_batch: bool) -> Vec<Execution> {
+    let spans = &study.recording.spans;
+    let times = |job: &Job| (spans.start[job.main as usize], spans.end[job.main as usize]);
+    jobs.sort_unstable_by(|a, b| {
+        let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
+        (a.start, a.arrived).cmp(&(b.start, b.arrived)).then_with(|| identity(a).cmp(&identity(b)))
+    });
+    let mut keyed: Vec<(u64, u32)> =
+        jobs.iter().map(|job| stated_batch(study, job)).zip(0..).collect();
+    keyed.sort_unstable();
+
+    // For each job, the earliest job of its batch.
+    let mut leader: Vec<u32> = (0..jobs.len() as u32).collect();
+    for same_key in keyed.chunk_by(|a, b| a.0 == b.0) {
+        let is_stated = same_key[0].0 != 0;
+        if !is_stated && !may_batch {
+            continue;
+        }
+        let mut leaders: Vec<u32> = Vec::new();
+        for &(_, idx) in same_key {
+            let job = &jobs[idx as usize];
+            let ((start, end), is_derived) = (times(job), spans.role(job.main).is_some());
+            let shares = |&&other: &&u32| {
+                let (other_start, other_end) = times(&jobs[other as usize]);
+                let (late, longer) =
+                    ((start - other_start).abs(), (end - start - (other_end - other_start)).abs());
+                match () {
+                    // Ids start again after a restart.
+                    _ if is_stated => start <= other_end,
+                    // A server reports one length for the batch, but places it by each request's clock.
+                    _ if is_derived => longer <= 2 && late <= (end - start) / 4,
+                    _ => late.max(longer) <= MAX_STAMP_DIFFERENCE.min((end - start) / 100),
+                }
+            };
+            match leaders.iter().rev().take(MAX_INTERLEAVED).find(shares) {
+                Some(&other) => leader[idx as usize] = other,
+                None => leaders.push(idx),
+            }
+        }
+    }
+    let mut order: Vec<(u32, u32)> = leader.into_iter().zip(0..).collect();
+    order.sort_unstable();
+    *jobs = order.iter().map(|&(_, idx)| jobs[idx as usize]).collect();
+
+    let mut first = 0;
+    let execution = |members: &[(u32, u32)]| {
+        let range = first..first + members.len() as u32;
+        let members = &jobs[first as usize..range.end as usize];
+        first = range.end;
+        let lengths = || members.iter().map(|job| job.length);
+        let is_known = lengths().all(|length| length > 0.0);
+        Execution {
+            start: members[0].start,
+            end: members.iter().map(|job| job.end).max().unwrap_or(0),
+            jobs: range,
+            normal: 0,
+            longest: if is_known { lengths().fold(0.0, f32::max) } else { 0.0 },
+            tokens: if is_known { lengths().sum() } else { 0.0 },
+        }
+    };
+    order.chunk_by(|a, b| a.0 == b.0).map(execution).collect()
+}
+
+/// Zero if the spans name no batch.
+fn stated_batch(study: &Study, job: &Job) -> u64 {
+    let (spans, hasher) = (&study.recording.spans, FixedState::default());
+    let id = || {
+        Some(hasher.hash_one(
+            study.nearby_attribute(job.main, &study.keys.batch_id)?.text(&study.recording.strings),
+        ))
+    };
+    let link = || {
+        let owners = [Some(job.main), study.forest.parent(job.main)].into_iter().flatten();
+        let link = owners.flat_map(|span| spans.links(span)).next()?;
+        Some(hasher.hash_one((link.to_trace, link.to_span)))
+    };
+    id().or_else(|| (!spans.all_links().is_empty()).then(link).flatten())
+        .map_or(0, |key| key.max(1))
+}

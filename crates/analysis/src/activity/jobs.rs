@@ -1,0 +1,255 @@
+//! Finds a station's jobs among a parent's children: a wait, and the work that it ends in.
+//!
+//! ```text
+//! tokenize | queue | input | infer | output | send
+//!          ^ arrived
+//!                  |------- the work -------|
+//! ```
+
+use foldhash::HashMap;
+use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass, Value};
+
+use crate::Study;
+use crate::path::span_kind;
+use crate::requests::Buckets;
+
+/// How far the work reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reach {
+    /// Through all the model stages in a row: the time for which a worker or a slot is held.
+    Whole,
+    /// The first of them alone: one step of an engine that takes requests in between steps.
+    Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct StationKey {
+    service: Sym,
+    pub instance: Sym,
+    /// Each version of a model has a queue of its own.
+    version: Option<Value>,
+    /// Empty if no span shows the wait.
+    pub wait: Sym,
+    work: Sym,
+    reach: Reach,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    /// The first span of the work, and its longest.
+    pub first: SpanIdx,
+    pub main: SpanIdx,
+    pub arrived: Nanos,
+    pub start: Nanos,
+    pub end: Nanos,
+    /// Input tokens; zero if unknown.
+    pub length: f32,
+}
+
+pub(super) struct Siblings<'a> {
+    study: &'a Study,
+    kinds: HashMap<Sym, StageKind>,
+    parent: SpanIdx,
+    /// In order of start.
+    spans: Vec<SpanIdx>,
+}
+
+impl<'a> Siblings<'a> {
+    pub(super) fn new(study: &'a Study) -> Siblings<'a> {
+        Siblings { study, kinds: HashMap::default(), parent: 0, spans: Vec::new() }
+    }
+
+    /// The station that `span` belongs to, and the first span of its job.
+    pub(super) fn locate(&mut self, span: SpanIdx, reach: Reach) -> Option<(StationKey, SpanIdx)> {
+        self.open(self.study.forest.parent(span)?);
+        let mut at = self.spans.iter().position(|&other| other == span)?;
+        if self.is_wait(at) {
+            match self.work_after(at) {
+                Some(work) => at = work,
+                None => return Some((self.key(span, self.name(at), Sym::EMPTY, reach), span)),
+            }
+        } else if self.is_model(at) {
+            while let Some(earlier) = self.before(at).filter(|&earlier| self.is_model(earlier)) {
+                at = earlier;
+            }
+        }
+        let wait = self
+            .before(at)
+            .filter(|&wait| self.is_wait(wait))
+            .map_or(Sym::EMPTY, |wait| self.name(wait));
+        Some((self.key(self.spans[at], wait, self.name(at), reach), self.spans[at]))
+    }
+
+    /// Whatever follows a wait of this name is the station's work too, whatever it is called.
+    pub(super) fn jobs(&mut self, key: &StationKey, by_name: &Buckets) -> Vec<Job> {
+        let named = [key.wait, key.work].into_iter().filter(|name| !name.is_empty());
+        let mut parents: Vec<SpanIdx> = (named.flat_map(|name| by_name.get(name.index() as u32)))
+            .filter(|&&span| self.key(span, key.wait, key.work, key.reach) == *key)
+            .filter_map(|&span| self.study.forest.parent(span))
+            .collect();
+        parents.sort_unstable();
+        parents.dedup();
+        let mut jobs = Vec::with_capacity(parents.len());
+        let mut firsts = Vec::new();
+        for parent in parents {
+            self.open(parent);
+            firsts.clear();
+            for at in 0..self.spans.len() {
+                match self.name(at) {
+                    name if name == key.work => firsts.push(at),
+                    name if name == key.wait => match self.work_after(at) {
+                        None if key.work.is_empty() => jobs.push(self.rest_of_parent(at)),
+                        work => firsts.extend(work),
+                    },
+                    _ => {}
+                }
+            }
+            firsts.sort_unstable();
+            firsts.dedup();
+            firsts.iter().for_each(|&first| jobs.push(self.job(first, key.reach)));
+        }
+        jobs
+    }
+
+    pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
+        let study = self.study;
+        *self.kinds.entry(study.recording.spans.name[span as usize]).or_insert_with(|| {
+            let is_batched =
+                study.recording.spans.first_attribute(span, &study.keys.batch_id).is_some();
+            match span_kind(study, span, StageKind::Other) {
+                StageKind::Other if is_batched => StageKind::Compute,
+                kind => kind,
+            }
+        })
+    }
+
+    fn key(&self, span: SpanIdx, wait: Sym, work: Sym, reach: Reach) -> StationKey {
+        let (study, resource) = (self.study, self.study.recording.resource_of(span));
+        let version = (study.forest.parent(span)).and_then(|parent| {
+            study.recording.spans.first_attribute(parent, &study.keys.model_version)
+        });
+        StationKey {
+            service: resource.service,
+            instance: resource.instance,
+            version,
+            wait,
+            work,
+            reach,
+        }
+    }
+
+    fn open(&mut self, parent: SpanIdx) {
+        let spans = &self.study.recording.spans;
+        self.parent = parent;
+        self.spans.clear();
+        self.spans.extend(
+            self.study
+                .forest
+                .children(parent)
+                .iter()
+                .filter(|&&span| spans.kind[span as usize].is_awaited()),
+        );
+        self.spans.sort_unstable_by_key(|&span| {
+            (spans.start[span as usize], spans.end[span as usize], spans.id[span as usize])
+        });
+    }
+
+    fn job(&mut self, first: usize, reach: Reach) -> Job {
+        let (start, mut end) = self.times(first);
+        let mut arrived = start;
+        let mut at = first;
+        while let Some(wait) = self.before(at).filter(|&wait| self.is_wait(wait)) {
+            (arrived, at) = (self.times(wait).0, wait);
+        }
+        if at == first {
+            let parent_start = self.study.recording.spans.start[self.parent as usize];
+            let nearby = (first.saturating_sub(NEARBY)..first).map(|earlier| self.times(earlier).1);
+            arrived =
+                nearby.filter(|&ended| ended <= start).max().unwrap_or(parent_start).min(start);
+        }
+        let (mut main, mut at) = (first, first);
+        while let Some(next) =
+            self.after(at).filter(|&next| reach == Reach::Whole && self.is_model(next))
+        {
+            if self.length(next) > self.length(main) || !self.is_model(main) {
+                main = next;
+            }
+            (end, at) = (end.max(self.times(next).1), next);
+        }
+        let (first, main) = (self.spans[first], self.spans[main]);
+        Job {
+            first,
+            main,
+            arrived,
+            start,
+            end,
+            length: self.study.input_length(main).unwrap_or(0.0) as f32,
+        }
+    }
+
+    /// A call that waits for its connection in a child span holds it until the call ends.
+    fn rest_of_parent(&self, wait: usize) -> Job {
+        let (arrived, start) = self.times(wait);
+        let end = self.study.recording.spans.end[self.parent as usize].max(start);
+        Job { first: self.spans[wait], main: self.parent, arrived, start, end, length: 0.0 }
+    }
+
+    fn work_after(&mut self, wait: usize) -> Option<usize> {
+        let mut at = self.after(wait)?;
+        while self.is_wait(at) {
+            at = self.after(at)?;
+        }
+        Some(at)
+    }
+
+    /// The sibling that starts where this one ends.
+    fn after(&self, at: usize) -> Option<usize> {
+        let (spans, end) = (&self.study.recording.spans, self.times(at).1);
+        let from_end =
+            self.spans.partition_point(|&span| spans.start[span as usize] < end).max(at + 1);
+        let candidates = (from_end - 1).max(at + 1)..(from_end + 1).min(self.spans.len());
+        candidates
+            .filter(|&next| self.follows(at, next))
+            .min_by_key(|&next| (self.times(next).0 - end).abs())
+    }
+
+    fn before(&self, at: usize) -> Option<usize> {
+        let earlier =
+            (at.saturating_sub(NEARBY)..at).rev().filter(|&earlier| self.follows(earlier, at));
+        earlier.min_by_key(|&earlier| (self.times(at).0 - self.times(earlier).1).abs())
+    }
+
+    /// The two touch, give or take a fifth of the longer one, and barely overlap.
+    fn follows(&self, earlier: usize, later: usize) -> bool {
+        let gap = self.times(later).0 - self.times(earlier).1;
+        let lengths = [earlier, later].map(|at| self.length(at));
+        (-lengths[0].min(lengths[1]) / 5..=lengths[0].max(lengths[1]) / 5).contains(&gap)
+    }
+
+    fn is_wait(&mut self, at: usize) -> bool {
+        matches!(
+            self.kind_of(self.spans[at]),
+            StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved
+        )
+    }
+
+    fn is_model(&mut self, at: usize) -> bool {
+        self.kind_of(self.spans[at]).class() == TimeClass::Model
+    }
+
+    fn name(&self, at: usize) -> Sym {
+        self.study.names.folded(self.study.recording.spans.name[self.spans[at] as usize])
+    }
+
+    fn times(&self, at: usize) -> (Nanos, Nanos) {
+        let (spans, span) = (&self.study.recording.spans, self.spans[at] as usize);
+        (spans.start[span], spans.end[span])
+    }
+
+    fn length(&self, at: usize) -> Nanos {
+        self.study.recording.spans.duration(self.spans[at])
+    }
+}
+
+/// How many earlier siblings are searched for a span's predecessor.
+const NEARBY: usize = 32;

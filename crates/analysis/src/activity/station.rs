@@ -1,0 +1,272 @@
+//! A queue with its workers, rebuilt from its jobs.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass};
+
+use super::batches::{Execution, assemble};
+use super::jobs::{Job, Siblings, StationKey};
+use super::waits::Replay;
+use crate::Study;
+use crate::requests::Buckets;
+use crate::stats::{median, quantile_of};
+
+/// An input is long from this many times the median.
+pub(crate) const LONG_INPUT: f32 = 2.0;
+/// Below the median, so that it holds while nearly half of the executions are slow.
+const NORMAL_QUANTILE: f64 = 0.35;
+/// A level of concurrency that lasts less of the busy time is the overlap at a hand-over.
+const MIN_LEVEL_SHARE: f64 = 0.02;
+/// A pause between two executions up to this share of one is the worker's own turnaround.
+const TURNAROUND_SHARE: f64 = 0.3;
+
+pub(crate) struct Station {
+    pub instance: Sym,
+    /// The name of the span that shows the wait; empty if none does.
+    pub wait: Sym,
+    /// Of the work.
+    pub kind: StageKind,
+    /// In order of execution.
+    pub jobs: Vec<Job>,
+    /// In order of start.
+    pub executions: Vec<Execution>,
+    /// The most executions seen to run at once for any length of time.
+    pub workers: usize,
+    pub median_length: f32,
+    /// The spans state larger batches than the jobs found make up: some were not sampled.
+    pub has_missing_members: bool,
+    /// An execution is slow from this many times its normal length.
+    slow_factor: f64,
+    /// When all workers were busy, in order.
+    pub(super) full: Vec<(Nanos, Nanos)>,
+    pub(super) replay: OnceLock<Replay>,
+    by_first_span: Vec<u32>,
+}
+
+impl Station {
+    pub(super) fn new(study: &Study, key: &StationKey, by_name: &Buckets) -> Station {
+        let mut siblings = Siblings::new(study);
+        let mut jobs = siblings.jobs(key, by_name);
+        let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
+        let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
+        let mut executions = assemble(study, &mut jobs, kind.class() == TimeClass::Model);
+        let median_length =
+            median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
+                as f32;
+        let slow_factor = set_normal_lengths(&mut executions, median_length);
+        let (workers, full) = occupancy(&executions);
+        let mut by_first_span: Vec<u32> = (0..jobs.len() as u32).collect();
+        by_first_span.sort_unstable_by_key(|&job| jobs[job as usize].first);
+        Station {
+            instance: key.instance,
+            wait: key.wait,
+            kind,
+            has_missing_members: has_missing_members(study, &jobs, &executions),
+            jobs,
+            executions,
+            workers,
+            median_length,
+            slow_factor,
+            full,
+            replay: OnceLock::new(),
+            by_first_span,
+        }
+    }
+
+    pub(super) fn job_starting_with(&self, span: SpanIdx) -> Option<usize> {
+        let at =
+            self.by_first_span.binary_search_by_key(&span, |&job| self.jobs[job as usize].first);
+        Some(self.by_first_span[at.ok()?] as usize)
+    }
+
+    pub(crate) fn execution_of(&self, job: usize) -> usize {
+        self.executions.partition_point(|execution| execution.jobs.end as usize <= job)
+    }
+
+    pub(crate) fn members(&self, execution: &Execution) -> &[Job] {
+        &self.jobs[execution.jobs.start as usize..execution.jobs.end as usize]
+    }
+
+    /// The member with the longest input; of equals, the first to arrive.
+    pub(crate) fn largest_job(&self, execution: usize) -> usize {
+        let jobs = self.executions[execution].jobs.clone().map(|job| job as usize);
+        let first = self.executions[execution].jobs.start as usize;
+        jobs.fold(
+            first,
+            |best, job| if self.jobs[job].length > self.jobs[best].length { job } else { best },
+        )
+    }
+
+    /// How long its first member had been waiting when it began.
+    pub(crate) fn fill_time(&self, execution: &Execution) -> Nanos {
+        self.members(execution)
+            .iter()
+            .map(|job| execution.start - job.arrived)
+            .max()
+            .unwrap_or(0)
+            .max(0)
+    }
+
+    pub(crate) fn is_slow(&self, execution: &Execution) -> bool {
+        execution.duration() as f64 > self.slow_factor * execution.normal as f64
+    }
+
+    pub(crate) fn has_long_input(&self, execution: &Execution) -> bool {
+        execution.longest > 0.0 && execution.longest >= LONG_INPUT * self.median_length
+    }
+
+    pub(crate) fn is_batched(&self) -> bool {
+        self.executions.len() < self.jobs.len()
+    }
+
+    /// Whether it began as the station ceased to be full.
+    pub(crate) fn was_held(&self, execution: &Execution) -> bool {
+        let earlier =
+            &self.full[..self.full.partition_point(|stretch| stretch.0 < execution.start)];
+        earlier.last().is_some_and(|stretch| stretch.1 + execution.normal / 10 >= execution.start)
+    }
+
+    /// The later jobs that arrived before it had ended.
+    pub(crate) fn waiting_during(&self, execution: &Execution) -> impl Iterator<Item = &Job> {
+        let stretch = self.full.partition_point(|stretch| stretch.1 < execution.end);
+        let backlog_end =
+            self.full.get(stretch).map_or(execution.end, |stretch| stretch.1 + execution.normal);
+        let later = self.jobs[execution.jobs.end as usize..]
+            .iter()
+            .take_while(move |job| job.start <= backlog_end);
+        let (end, normal) = (execution.end, execution.normal);
+        later.filter(move |job| job.arrived < end && job.start - job.arrived > normal)
+    }
+
+    /// Whether batches cost by the sum of their tokens, as where inputs are packed and not padded.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.fit_errors().is_some_and(|[padded, packed]| packed < 0.4 * padded)
+    }
+
+    pub(crate) fn cost_follows_padding(&self) -> bool {
+        self.fit_errors().is_some_and(|[padded, packed]| padded < 0.6 * packed)
+    }
+
+    /// What a straight line leaves unexplained of the executions' lengths: against their padded
+    /// tokens, and against their real ones. `None` if too few batches could tell the two apart.
+    fn fit_errors(&self) -> Option<[f64; 2]> {
+        let known = || self.executions.iter().filter(|run| run.longest > 0.0);
+        let error = |tokens: fn(&Execution) -> f64| {
+            let count = known().count() as f64;
+            let mean =
+                |figure: &dyn Fn(&Execution) -> f64| known().map(figure).sum::<f64>() / count;
+            let (x, y) = (mean(&tokens), mean(&|run| run.duration() as f64));
+            let both = mean(&|run| (tokens(run) - x) * (run.duration() as f64 - y));
+            mean(&|run| (run.duration() as f64 - y).powi(2))
+                - both * both / mean(&|run| (tokens(run) - x).powi(2))
+        };
+        let is_telling = known().filter(|run| run.padding_share() >= 0.3).nth(4).is_some();
+        is_telling.then(|| [error(Execution::padded_tokens), error(|run| f64::from(run.tokens))])
+    }
+
+    /// The share of the workers' time that was used between two instants.
+    pub(crate) fn busy_share(&self, from: Nanos, to: Nanos) -> f64 {
+        let busy =
+            self.executions.iter().map(|run| (run.end.min(to) - run.start.max(from)).max(0) as f64);
+        (busy.sum::<f64>() / ((to - from).max(1) as f64 * self.workers as f64)).min(1.0)
+    }
+}
+
+/// Returns how many times its normal length an execution must take to stand out from the noise.
+fn set_normal_lengths(executions: &mut [Execution], median_length: f32) -> f64 {
+    const MIN_EXAMPLES: usize = 5;
+    let mut by_size = BTreeMap::<usize, Vec<f64>>::new();
+    for execution in executions.iter() {
+        let examples = by_size.entry(execution.size()).or_default();
+        if execution.longest <= LONG_INPUT * median_length {
+            examples.push(execution.duration() as f64);
+        }
+    }
+    let overall = quantile_of(by_size.values().flatten().copied(), NORMAL_QUANTILE);
+    let mut normal = BTreeMap::<usize, f64>::new();
+    for (size, examples) in by_size {
+        // A batch costs no more than its members would one by one.
+        let linear =
+            normal.last_key_value().map(|(&smaller, &cost)| cost * size as f64 / smaller as f64);
+        let is_known = examples.len() >= MIN_EXAMPLES;
+        let seen =
+            (!examples.is_empty()).then(|| quantile_of(examples.into_iter(), NORMAL_QUANTILE));
+        let cost = match (seen, linear) {
+            (Some(seen), Some(linear)) => seen.min(linear * if is_known { 1.5 } else { 1.0 }),
+            (Some(seen), None) if is_known => seen,
+            (_, Some(linear)) => linear.min(overall * size as f64),
+            _ => overall,
+        };
+        normal.insert(size, cost);
+    }
+    executions
+        .iter_mut()
+        .for_each(|execution| execution.normal = normal[&execution.size()] as Nanos);
+    // Only the quick half shows the noise without the fault.
+    let ratios = executions.iter().map(|run| run.duration() as f64 / run.normal.max(1) as f64);
+    let noise = 1.0 - median(ratios.filter(|&ratio| ratio <= 1.0));
+    (1.0 + 8.0 * noise).clamp(1.3, 2.5)
+}
+
+fn occupancy(executions: &[Execution]) -> (usize, Vec<(Nanos, Nanos)>) {
+    let mut ends: Vec<Nanos> = executions.iter().map(|execution| execution.end).collect();
+    ends.sort_unstable();
+    let stretches = || levels(executions.iter().map(|execution| execution.start), &ends);
+    let mut time_at = Vec::<f64>::new();
+    for (from, to, level) in stretches() {
+        time_at.resize(time_at.len().max(level + 1), 0.0);
+        time_at[level] += (to - from) as f64;
+    }
+    let least = MIN_LEVEL_SHARE * time_at.iter().skip(1).sum::<f64>();
+    let mut at_or_above = 0.0;
+    let is_lasting = |&level: &usize| {
+        at_or_above += time_at[level];
+        // A ceiling stands out: more time is spent at it than just below it.
+        at_or_above >= least || (time_at[level] > time_at[level - 1] && at_or_above >= least / 10.0)
+    };
+    let workers = (1..time_at.len()).rev().find(is_lasting).unwrap_or(1);
+
+    let typical = median(executions.iter().map(|execution| execution.duration() as f64));
+    let turnaround = (TURNAROUND_SHARE * typical / workers as f64) as Nanos;
+    let mut full: Vec<(Nanos, Nanos)> = Vec::new();
+    for (from, to, _) in stretches().filter(|&(_, _, level)| level >= workers) {
+        match full.last_mut() {
+            Some(last) if from - last.1 <= turnaround => last.1 = to,
+            _ => full.push((from, to)),
+        }
+    }
+    (workers, full)
+}
+
+/// Stretches of time with the number of intervals open in each. Both inputs are in order.
+pub(super) fn levels(
+    starts: impl Iterator<Item = Nanos>,
+    ends: &[Nanos],
+) -> impl Iterator<Item = (Nanos, Nanos, usize)> {
+    let (mut starts, mut ends) = (starts.peekable(), ends.iter().copied().peekable());
+    let (mut since, mut level) = (starts.peek().copied().unwrap_or(0), 0i64);
+    let changes = std::iter::from_fn(move || {
+        let next_end = *ends.peek()?;
+        let (time, step) = match starts.next_if(|&start| start < next_end) {
+            Some(start) => (start, 1),
+            None => (ends.next()?, -1),
+        };
+        let stretch = (since, time, level.max(0) as usize);
+        (since, level) = (time, level + step);
+        Some(stretch)
+    });
+    changes.filter(|(from, to, _)| from < to)
+}
+
+fn has_missing_members(study: &Study, jobs: &[Job], executions: &[Execution]) -> bool {
+    let (mut stated, mut found) = (0.0, 0.0);
+    for execution in executions.iter().filter(|_| !study.keys.batch_size.is_empty()) {
+        let size = study
+            .nearby_attribute(jobs[execution.jobs.start as usize].main, &study.keys.batch_size);
+        if let Some(size) = size.and_then(|size| size.number(&study.recording.strings)) {
+            (stated, found) = (stated + size, found + execution.size() as f64);
+        }
+    }
+    found < 0.9 * stated
+}

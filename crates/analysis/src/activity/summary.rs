@@ -1,0 +1,133 @@
+//! A group's stations for its report: how busy, how deep the queue, and what the batches held.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tailsight_model::time::to_ms;
+use tailsight_model::{Nanos, TimeClass};
+use tailsight_report as report;
+
+use super::station::levels;
+use super::{Execution, Reach, Station, Visit};
+use crate::Study;
+use crate::analyze::Attribution;
+use crate::requests::Group;
+use crate::stats::{Distribution, quantile_of};
+
+/// So many requests, spread over the group, are followed to find its stations.
+const PROBES: usize = 48;
+const MAX_STATIONS: usize = 16;
+
+/// Those that serve the group's model stages, each with the name of its main stage.
+pub(crate) fn stations_of(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+) -> Vec<(String, Arc<Station>)> {
+    let mut found: Vec<(String, Arc<Station>)> = Vec::new();
+    let tracer = &mut attribution.profile.tracer;
+    for request in group.requests.iter().step_by(group.requests.len().div_ceil(PROBES)) {
+        tracer.follow(study, request.root);
+        let nodes = &tracer.tree.nodes[1..];
+        let is_model =
+            |node: &&crate::path::Node| tracer.catalog[node.stage].kind.class() == TimeClass::Model;
+        for node in nodes.iter().filter(is_model).take(4 * MAX_STATIONS) {
+            let Some(Visit { station, job }) = Visit::of(study, node.span, Reach::Whole) else {
+                continue;
+            };
+            let is_new = !found.iter().any(|(_, known)| Arc::ptr_eq(known, &station));
+            let is_of_note = station.is_batched() || !station.wait.is_empty();
+            if is_new
+                && is_of_note
+                && station.jobs[job].main == node.span
+                && found.len() < MAX_STATIONS
+            {
+                found.push((attribution.labels[node.stage.index()].name.clone(), station));
+            }
+        }
+    }
+    found
+}
+
+/// Over the time in which `group` had requests there.
+pub(crate) fn workers(
+    study: &Study,
+    group: &Group,
+    stage: &str,
+    station: &Station,
+) -> report::Workers {
+    let spans = &study.recording.spans;
+    let is_narrowed = study.options.from.is_some() || study.options.to.is_some();
+    let ours =
+        group.requests.iter().map(|request| study.forest.joins.innermost(request.root) as usize);
+    let window = ours.fold((Nanos::MAX, Nanos::MIN), |(from, to), root| {
+        (from.min(spans.start[root]), to.max(spans.end[root]))
+    });
+    let executions: Vec<&Execution> = station
+        .executions
+        .iter()
+        .filter(|run| !is_narrowed || (window.0..=window.1).contains(&run.start))
+        .collect();
+    let jobs = || executions.iter().flat_map(|execution| station.members(execution));
+    let from = jobs().map(|job| job.arrived).min().unwrap_or(0);
+    let to = jobs().map(|job| job.end).max().unwrap_or(0);
+    let waits =
+        (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start))));
+    report::Workers {
+        stage: stage.to_owned(),
+        instance: (!station.instance.is_empty())
+            .then(|| study.recording.strings.get(station.instance).to_owned()),
+        workers: station.workers as u64,
+        busy_share: station.busy_share(from, to),
+        queue_depth: waits,
+        batches: station.is_batched().then(|| batches(station, &executions)),
+    }
+}
+
+/// `None` where the requests lie on several clocks or none.
+pub(crate) fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
+    let spans = &study.recording.spans;
+    let times = group
+        .requests
+        .iter()
+        .map(|request| (spans.start[request.root as usize], spans.end[request.root as usize]));
+    (group.recorded.is_some() && group.timelines == 1).then(|| depth(times))
+}
+
+fn depth(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> report::Depth {
+    let (mut starts, mut ends): (Vec<Nanos>, Vec<Nanos>) = intervals.unzip();
+    starts.sort_unstable();
+    ends.sort_unstable();
+    let (mut time, mut area, mut peak) = (0.0, 0.0, 0);
+    for (from, to, level) in levels(starts.into_iter(), &ends) {
+        time += to_ms(to - from);
+        area += to_ms(to - from) * level as f64;
+        peak = peak.max(level as u64);
+    }
+    report::Depth { mean: if time > 0.0 { area / time } else { 0.0 }, peak }
+}
+
+fn batches(station: &Station, executions: &[&Execution]) -> report::Batches {
+    let mut sizes = BTreeMap::<u64, u64>::new();
+    executions.iter().for_each(|execution| *sizes.entry(execution.size() as u64).or_default() += 1);
+    let jobs = || executions.iter().flat_map(|execution| station.members(execution));
+    let lengths = || jobs().map(|job| f64::from(job.length)).filter(|&length| length > 0.0);
+    let computed: f64 = executions.iter().map(|execution| execution.padded_tokens()).sum();
+    let tokens: f64 = executions.iter().map(|execution| f64::from(execution.tokens)).sum();
+    let fill_times =
+        || executions.iter().map(|execution| (station.fill_time(execution), 1.0)).collect();
+    report::Batches {
+        count: executions.len() as u64,
+        mean_size: jobs().count() as f64 / executions.len().max(1) as f64,
+        sizes: sizes
+            .into_iter()
+            .map(|(size, batches)| report::BatchSize { size, batches })
+            .collect(),
+        fill_ms: (!station.wait.is_empty()).then(|| Distribution::new(fill_times()).summary()),
+        input_length: (computed > 0.0).then(|| {
+            let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| quantile_of(lengths(), share));
+            report::Lengths { p50, p95, p99 }
+        }),
+        padding_share: (computed > 0.0 && !station.is_packed()).then(|| 1.0 - tokens / computed),
+    }
+}

@@ -1,0 +1,76 @@
+//! Requests waited for a batch to fill while a worker was free.
+
+use tailsight_model::StageKind;
+use tailsight_report::number::figure;
+
+use super::case::{Case, Part, time};
+use super::{BOTH, Cause, Claims, Evidence, Verdict};
+use crate::activity::Visit;
+use crate::stats::median;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "batch_window",
+    scopes: BOTH,
+    remedy: "Shorten the batch window, or start a batch as soon as a worker is free.",
+    examine,
+};
+
+/// Timers are late by up to this share.
+const TOLERANCE: f64 = 0.15;
+
+fn examine(case: &Case) -> Verdict {
+    let idle: Vec<(usize, &Visit)> = (case.open_items())
+        .filter_map(|(idx, item)| match &item.part {
+            Part::Idle(visit) if case.kind(item.stage) != StageKind::Unobserved => {
+                Some((idx, visit))
+            }
+            _ => None,
+        })
+        .collect();
+    let all: Claims = idle.iter().map(|&(idx, _)| (idx, 1.0)).collect();
+    let Some((_, main)) =
+        idle.iter().max_by(|a, b| case.item(a.0).worth.total_cmp(&case.item(b.0).worth))
+    else {
+        return match case.has_waits() {
+            true if case.is_sampled => Verdict::NotChecked("a trace of every request"),
+            true if case.has_clock() => {
+                Verdict::ruled_out("the workers were busy while the slow requests waited")
+            }
+            _ => Verdict::Irrelevant,
+        };
+    };
+    let fill = |visit: &Visit| visit.station.fill_time(visit.execution()) as f64;
+    let window = case.median_of(&all, |item| match &item.part {
+        Part::Idle(visit) if item.worth >= 0.2 * case.item_worth_of(item.victim) => {
+            Some(fill(visit))
+        }
+        _ => None,
+    });
+    // A window is a ceiling: many batches start just then, and with a worker free hardly any later.
+    let station = &main.station;
+    let unhindered = station.executions.iter().filter(|execution| !station.was_held(execution));
+    let fills: Vec<f64> = unhindered.map(|execution| station.fill_time(execution) as f64).collect();
+    let at_window =
+        fills.iter().filter(|&&fill| (fill - window).abs() <= TOLERANCE * window).count();
+    let later = fills.iter().filter(|&&fill| fill > (1.0 + TOLERANCE) * window).count();
+    let just_below = fills
+        .iter()
+        .filter(|&&fill| (fill - (1.0 - 2.0 * TOLERANCE) * window).abs() < TOLERANCE * window)
+        .count();
+    if window <= 0.0 || at_window < 3 || 4 * later > at_window || 2 * just_below > 3 * at_window {
+        return Verdict::ruled_out("waits with a worker free do not end at a fixed time");
+    }
+    let claims: Claims = idle
+        .iter()
+        .filter(|(_, visit)| fill(visit) <= 2.0 * window)
+        .map(|&(idx, _)| (idx, 1.0))
+        .collect();
+    let summary = format!(
+        "{} waited with a worker free, until a window of about {} closed on a batch of about {}.",
+        case.how_many(&claims),
+        time(window),
+        figure(median(idle.iter().map(|(_, visit)| visit.execution().size() as f64)))
+            .trim_end_matches(".0"),
+    );
+    Verdict::explains(Evidence::Direct, claims, summary)
+}

@@ -1,0 +1,293 @@
+//! Breaks the time to be explained into items, and follows each wait to its end.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tailsight_model::{Nanos, SpanIdx, StageKind};
+
+use super::views::{on_own_clock, row, views};
+use super::{Evidence, Item, Part, Scope, Subject};
+use crate::Study;
+use crate::activity::{Charge, Reach, Visit};
+use crate::analyze::Attribution;
+use crate::path::StageId;
+use crate::requests::Group;
+
+/// A larger cohort is thinned evenly to this many requests, or to fewer if they are large.
+const MAX_SUBJECTS: usize = 200;
+const MAX_SUBJECT_SPANS: usize = 200_000;
+/// A stage with less of a request's extra time is not looked into.
+const MIN_ITEM_SHARE: f64 = 0.005;
+/// Unobserved time is a queue only if the workers were all busy for this share of it, and most
+/// such waits ended as a worker became free.
+const HIDDEN_QUEUE_BUSY_SHARE: f64 = 0.7;
+
+impl Evidence {
+    pub(in crate::causes) fn gather(
+        study: &Study,
+        group: &Group,
+        attribution: &mut Attribution,
+        scope: Scope,
+        sees_everyone: bool,
+    ) -> Evidence {
+        let mut gatherer = Gatherer {
+            study,
+            group,
+            attribution,
+            scope,
+            evidence: Evidence::default(),
+            subject_of: HashMap::default(),
+        };
+        gatherer.add_own_items();
+        if sees_everyone {
+            gatherer.follow_waits();
+        }
+        let Gatherer { mut evidence, .. } = gatherer;
+        evidence.views = views(study, group, attribution, &evidence);
+        evidence
+    }
+}
+
+struct Gatherer<'a> {
+    study: &'a Study,
+    group: &'a Group,
+    attribution: &'a mut Attribution,
+    scope: Scope,
+    evidence: Evidence,
+    subject_of: HashMap<usize, usize>,
+}
+
+impl Gatherer<'_> {
+    fn add_own_items(&mut self) {
+        let cohorts = &self.attribution.cohorts;
+        let cohort = if self.scope == Scope::Tail { cohorts.tail() } else { cohorts.typical() };
+        let spans_each = self.attribution.profile.spans.div_ceil(self.group.requests.len());
+        let most = (MAX_SUBJECT_SPANS / spans_each).clamp(10, MAX_SUBJECTS);
+        let step = cohort.len().div_ceil(most);
+        let requests: Vec<usize> =
+            cohort.iter().skip(step / 2).step_by(step).map(|&request| request as usize).collect();
+        let weight: f64 =
+            requests.iter().map(|&request| self.attribution.profile.weight[request]).sum();
+        self.evidence.requests = requests.len();
+        for request in requests {
+            let subject = self.subject(request);
+            let Attribution { profile, typical, excess, .. } = &*self.attribution;
+            let latency = profile.latency[request] as f64;
+            let extra = if self.scope == Scope::Tail {
+                (latency - typical.latency()).min(excess.cap)
+            } else {
+                latency
+            };
+            let stages = profile
+                .cells(request)
+                .iter()
+                .map(|cell| (cell.stage, self.excess(request, cell.stage)));
+            let stages: Vec<(StageId, f64)> = stages.filter(|&(_, excess)| excess > 0.0).collect();
+            // A stage that displaces another gains more than the request loses.
+            let gained: f64 = stages.iter().map(|&(_, excess)| excess).sum();
+            let scale = extra.max(0.0) / gained * profile.weight[request] / weight;
+            for (stage, excess) in
+                stages.into_iter().filter(|&(_, excess)| excess >= MIN_ITEM_SHARE * gained)
+            {
+                let row =
+                    row(self.study, self.attribution, &self.evidence.subjects[subject], stage);
+                let (victim, booked_to, worth) = (request, stage, excess * scale);
+                self.evidence.items.push(Item {
+                    subject,
+                    stage,
+                    row,
+                    excess,
+                    victim,
+                    booked_to,
+                    worth,
+                    open: 1.0,
+                    part: Part::Own,
+                });
+            }
+        }
+        // Sampling the cohort must not change the total.
+        let whole = match self.scope {
+            Scope::Tail => self.attribution.excess.total - self.attribution.excess.outliers,
+            Scope::Typical => self.attribution.typical.latency(),
+        };
+        let sum: f64 = self.evidence.items.iter().map(|item| item.worth).sum();
+        if sum > 0.0 && (step > 1 || sum > whole) {
+            self.evidence.items.iter_mut().for_each(|item| item.worth *= whole.max(0.0) / sum);
+        }
+    }
+
+    fn excess(&self, request: usize, stage: StageId) -> f64 {
+        let time =
+            self.attribution.profile.cell(request, stage).map_or(0.0, |cell| cell.critical as f64);
+        if self.scope == Scope::Tail {
+            time - self.attribution.typical.stage(stage.index())
+        } else {
+            time
+        }
+    }
+
+    fn subject(&mut self, request: usize) -> usize {
+        *self.subject_of.entry(request).or_insert_with(|| {
+            self.evidence.subjects.push(Subject::follow(
+                self.study,
+                self.group,
+                self.attribution,
+                request,
+            ));
+            self.evidence.subjects.len() - 1
+        })
+    }
+
+    fn follow_waits(&mut self) {
+        let mut items = std::mem::take(&mut self.evidence.items);
+        items.sort_by_key(|item| item.stage);
+        let total: f64 = items.iter().map(|item| item.worth).sum();
+        for of_stage in items.chunk_by(|a, b| a.stage == b.stage) {
+            let is_notable = of_stage.iter().map(|item| item.worth).sum::<f64>() >= 0.03 * total;
+            let charges = match self.attribution.profile.catalog()[of_stage[0].stage].kind {
+                StageKind::Queue | StageKind::BatchAssembly if is_notable => {
+                    Some(self.charges(of_stage, Reach::Whole))
+                }
+                StageKind::Unobserved if is_notable => [Reach::Whole, Reach::Step]
+                    .into_iter()
+                    .map(|reach| self.charges(of_stage, reach))
+                    .find(|charges| is_hidden_queue(of_stage, charges)),
+                _ => None,
+            };
+            for (nth, item) in of_stage.iter().enumerate() {
+                match charges.as_ref().and_then(|charges| charges[nth].clone()) {
+                    Some((visit, charge)) => self.split(item, visit, charge),
+                    None => self.evidence.items.push(item.clone()),
+                }
+            }
+        }
+    }
+
+    fn charges(&self, items: &[Item], reach: Reach) -> Vec<Option<(Visit, Charge)>> {
+        let charge = |item: &Item| {
+            let subject = &self.evidence.subjects[item.subject];
+            let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
+            let (_, segment) = segments.max_by_key(|(_, segment)| segment.end - segment.start)?;
+            let (from, to) = on_own_clock(self.study, &subject.nodes, segment);
+            let span = match segment.between {
+                Some((_, next)) => subject.nodes[next?].span,
+                None => item.row.span,
+            };
+            let Some(visit) =
+                Visit::of(self.study, span, reach).filter(|visit| visit.station.jobs.len() > 1)
+            else {
+                return None;
+            };
+            // A gap before a call to another clock ends where that call begins.
+            let shift: Nanos = match segment.between {
+                Some(_) => self.study.recording.spans.start[span as usize] - to,
+                None => 0,
+            };
+            let charge = visit.charge(from + shift, to + shift);
+            Some((visit, charge))
+        };
+        items.iter().map(|item| charge(item).or_else(|| self.never_served(item))).collect()
+    }
+
+    /// A request that timed out in the queue has no job, but waited for the same workers as the
+    /// next one that was served.
+    fn never_served(&self, item: &Item) -> Option<(Visit, Charge)> {
+        let requests = &self.group.requests;
+        let is_queue = self.attribution.profile.catalog()[item.stage].kind == StageKind::Queue;
+        let (recording, forest) = (&self.study.recording, &self.study.forest);
+        let nearby = requests
+            [item.victim.saturating_sub(50)..(item.victim + 200).min(requests.len())]
+            .iter();
+        let served =
+            nearby.filter(|request| is_queue && request.status == tailsight_model::Status::Ok);
+        let spans =
+            served.flat_map(|request| forest.children(forest.joins.innermost(request.root)));
+        let waits = spans.filter(|&&span| {
+            recording.spans.resource[span as usize]
+                == recording.spans.resource[item.row.span as usize]
+                && crate::path::span_kind(self.study, span, StageKind::Other) == StageKind::Queue
+        });
+        let visit = waits.take(1).find_map(|&span| Visit::of(self.study, span, Reach::Whole))?;
+        let station = &visit.station;
+        let next = station
+            .executions
+            .partition_point(|run| run.start < item.row.end)
+            .min(station.executions.len() - 1);
+        let visit = Visit { job: station.largest_job(next), station: station.clone() };
+        let charge = visit.charge(item.row.start, item.row.end);
+        Some((visit, charge))
+    }
+
+    /// The typical request's own wait is mostly the batch window, so that is taken off first.
+    fn split(&mut self, item: &Item, visit: Visit, charge: Charge) {
+        let waited = charge.idle + charge.ordinary + charge.behind_culprits();
+        if waited <= 0.0 {
+            return self.evidence.items.push(item.clone());
+        }
+        let excess = waited * (item.excess / item.row.time.max(item.excess));
+        let behind = charge.behind_culprits().min(excess);
+        let backlog = charge.ordinary.min(excess - behind);
+        let part = |time: f64, part: Part| Item {
+            worth: item.worth * time / excess,
+            part,
+            ..item.clone()
+        };
+        for &(execution, time) in &charge.culprits {
+            let job =
+                Visit { job: visit.station.largest_job(execution), station: visit.station.clone() };
+            let time = time * behind / charge.behind_culprits();
+            let mut redirected = part(time, Part::Behind { job: job.clone(), is_subject: false });
+            if let Some((subject, stage)) = self.find_culprit(job.station.jobs[job.job].main) {
+                let request = self.evidence.subjects[subject].request;
+                let row =
+                    row(self.study, self.attribution, &self.evidence.subjects[subject], stage);
+                let excess = self
+                    .excess(request, stage)
+                    .max((job.execution().duration() - job.execution().normal) as f64 / 2.0);
+                redirected = Item {
+                    subject,
+                    stage,
+                    row,
+                    excess,
+                    part: Part::Behind { job, is_subject: true },
+                    ..redirected
+                };
+            }
+            self.evidence.items.push(redirected);
+        }
+        let idle = excess - behind - backlog;
+        let rest = [
+            part(backlog, Part::Backlog(visit.clone(), Arc::new(charge))),
+            part(idle, Part::Idle(visit)),
+        ];
+        self.evidence.items.extend(rest.into_iter().filter(|item| item.worth > 0.0));
+    }
+
+    /// The request of this group that `span` belongs to, and the span's stage.
+    fn find_culprit(&mut self, span: SpanIdx) -> Option<(usize, StageId)> {
+        let (study, requests) = (self.study, &self.group.requests);
+        let start = |span: SpanIdx| study.recording.spans.start[span as usize];
+        let request = std::iter::successors(Some(span), |&span| study.forest.parent(span))
+            .find_map(|root| {
+                let first = requests.partition_point(|request| start(request.root) < start(root));
+                let mut same_start = (first..requests.len())
+                    .take_while(|&at| start(requests[at].root) == start(root));
+                same_start.find(|&at| requests[at].root == root)
+            })?;
+        let subject = self.subject(request);
+        let node = self.evidence.subjects[subject].nodes.iter().find(|node| node.span == span)?;
+        Some((subject, node.stage))
+    }
+}
+
+fn is_hidden_queue(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> bool {
+    let (mut busy, mut released) = (0.0, 0.0);
+    for (item, (_, charge)) in
+        items.iter().zip(charges).filter_map(|(item, charge)| Some((item, charge.as_ref()?)))
+    {
+        let held = charge.ordinary + charge.behind_culprits();
+        busy += item.worth * held / (held + charge.idle).max(1.0);
+        released += if charge.ends_at_release { item.worth } else { 0.0 };
+    }
+    busy.min(released) >= HIDDEN_QUEUE_BUSY_SHARE * items.iter().map(|item| item.worth).sum::<f64>()
+}

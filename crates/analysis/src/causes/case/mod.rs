@@ -1,0 +1,317 @@
+//! What the causes are shown: the time to explain, and other requests to compare it with.
+
+mod items;
+mod views;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tailsight_model::{Clock, Nanos, SpanIdx, StageKind, TimeClass};
+use tailsight_report::number::{count, duration};
+
+use super::Claims;
+use crate::Study;
+use crate::activity::{Charge, Reach, Visit};
+use crate::analyze::Attribution;
+use crate::path::{Node, Segment, StageId};
+use crate::requests::Group;
+use crate::stats::{mean_to_ms, median};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// The slow requests' time beyond the typical request's.
+    Tail,
+    /// All of the typical request's time.
+    Typical,
+}
+
+pub(super) struct Case<'a> {
+    pub study: &'a Study,
+    pub group: &'a Group,
+    pub attribution: &'a Attribution,
+    pub scope: Scope,
+    /// Not every request was traced, so batch-mates and those in front are missing.
+    pub is_sampled: bool,
+
+    pub evidence: Evidence,
+}
+
+/// What is gathered from the requests before any cause looks.
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub subjects: Vec<Subject>,
+    pub items: Vec<Item>,
+    /// For the stages that hold most of the time.
+    pub views: Vec<View>,
+    /// How many requests the items are drawn from.
+    pub requests: usize,
+}
+
+/// A request that is looked at span by span.
+pub(super) struct Subject {
+    pub request: usize,
+    pub nodes: Vec<Node>,
+    pub path: Vec<(StageId, Segment)>,
+}
+
+/// One request's time in one stage, or a part of it. Times are nanoseconds.
+#[derive(Clone)]
+pub(super) struct Item {
+    /// Whose slowness it is: the request's own, or that of one which it waited behind.
+    pub subject: usize,
+    pub stage: StageId,
+    pub row: Row,
+    /// The subject's time in `stage` beyond the typical request's.
+    pub excess: f64,
+    /// The request that lost the time, and the stage in which it did.
+    pub victim: usize,
+    pub booked_to: StageId,
+    /// What it adds to the mean that is being explained.
+    pub worth: f64,
+    /// The share that no cause has taken yet.
+    pub open: f64,
+    pub part: Part,
+}
+
+#[derive(Clone)]
+pub(super) enum Part {
+    Own,
+    /// The victim waited behind this slow job. If that is not of the group, the subject is the
+    /// victim itself.
+    Behind {
+        job: Visit,
+        is_subject: bool,
+    },
+    /// A wait with all workers busy on ordinary work.
+    Backlog(Visit, Arc<Charge>),
+    /// A wait with a worker free.
+    Idle(Visit),
+}
+
+/// A request as seen from one stage.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Row {
+    pub request: usize,
+    /// The stage's span that held the request up longest; for a gap the one around it; the root if
+    /// the request lacks the stage.
+    pub span: SpanIdx,
+    pub node: usize,
+    /// When that was, on the span's clock.
+    pub start: Nanos,
+    pub end: Nanos,
+    pub time: f64,
+}
+
+/// One stage in a sample of all requests.
+pub(super) struct View {
+    pub stage: StageId,
+    /// In order of start. The subjects are added to an even sample of the group.
+    pub rows: Vec<Row>,
+    pub median: f64,
+    /// Halfway from the median to the items' time.
+    pub slow_from: f64,
+}
+
+impl View {
+    pub(super) fn is_slow(&self, row: &Row) -> bool {
+        row.time >= self.slow_from
+    }
+}
+
+impl Case<'_> {
+    pub(super) fn open_items(&self) -> impl Iterator<Item = (usize, &Item)> + Clone {
+        self.evidence.items.iter().enumerate().filter(|(_, item)| item.open > 0.0)
+    }
+
+    /// The open items whose subject was itself slow in the item's stage.
+    pub(super) fn slow_items(&self) -> impl Iterator<Item = (usize, &Item)> + Clone {
+        self.open_items().filter(|(_, item)| {
+            matches!(item.part, Part::Own | Part::Behind { is_subject: true, .. })
+        })
+    }
+
+    pub(super) fn items_in(&self, view: &View) -> impl Iterator<Item = (usize, &Item)> + Clone {
+        let stage = view.stage;
+        self.slow_items().filter(move |(_, item)| item.stage == stage)
+    }
+
+    /// Those with open time, the largest first.
+    pub(super) fn open_views(&self) -> impl Iterator<Item = &View> {
+        let total: f64 = self.evidence.items.iter().map(|item| item.worth).sum();
+        self.evidence.views.iter().filter(move |view| {
+            self.items_in(view).map(|(_, item)| item.worth * item.open).sum::<f64>() >= 0.03 * total
+        })
+    }
+
+    pub(super) fn item(&self, idx: usize) -> &Item {
+        &self.evidence.items[idx]
+    }
+
+    pub(super) fn subject(&self, item: &Item) -> &Subject {
+        &self.evidence.subjects[item.subject]
+    }
+
+    pub(super) fn kind(&self, stage: StageId) -> StageKind {
+        self.attribution.profile.catalog()[stage].kind
+    }
+
+    pub(super) fn is_model(&self, stage: StageId) -> bool {
+        self.kind(stage).class() == TimeClass::Model
+    }
+
+    /// The service's own work, as opposed to a wait for a worker or for another service.
+    pub(super) fn is_work(&self, stage: StageId) -> bool {
+        self.kind(stage).class() != TimeClass::Waiting
+    }
+
+    pub(super) fn name(&self, stage: StageId) -> &str {
+        &self.attribution.labels[stage.index()].name
+    }
+
+    pub(super) fn root(&self, row: &Row) -> SpanIdx {
+        self.group.requests[row.request].root
+    }
+
+    pub(super) fn clock(&self, row: &Row) -> Clock {
+        self.study.recording.resource_of(row.span).clock
+    }
+
+    pub(super) fn has_clock(&self) -> bool {
+        self.group.recorded.is_some()
+    }
+
+    /// Whether the time is another service's: a call, or a stage on its far side.
+    pub(super) fn is_call(&self, item: &Item) -> bool {
+        let service = |span| self.study.recording.resource_of(span).service;
+        let own = service(self.study.forest.joins.innermost(self.root(&item.row)));
+        match self.kind(item.stage) {
+            StageKind::Downstream | StageKind::FeatureFetch => true,
+            StageKind::Unobserved | StageKind::Queue => false,
+            _ => service(item.row.span) != own && !service(item.row.span).is_empty(),
+        }
+    }
+
+    /// One input of a request waited behind another of the same request.
+    pub(super) fn is_behind_itself(&self, item: &Item) -> bool {
+        matches!(item.part, Part::Behind { is_subject: true, .. })
+            && self.subject(item).request == item.victim
+    }
+
+    /// Whether a queue holds a part of the time that is worth a word.
+    pub(super) fn has_waits(&self) -> bool {
+        let is_wait = |item: &&Item| {
+            !matches!(item.part, Part::Own) || self.kind(item.stage) == StageKind::Queue
+        };
+        let worth =
+            |items: &mut dyn Iterator<Item = &Item>| items.map(|item| item.worth).sum::<f64>();
+        worth(&mut self.evidence.items.iter().filter(is_wait))
+            > 0.05 * worth(&mut self.evidence.items.iter())
+    }
+
+    /// Long waits before workers that seem idle mean that their work is missing from the traces.
+    pub(super) fn has_unexplained_idle_waits(&self) -> bool {
+        let waits = || {
+            self.open_items()
+                .map(|(_, item)| item)
+                .filter(|item| self.kind(item.booked_to) == StageKind::Queue)
+        };
+        let idle = waits().filter(|item| matches!(item.part, Part::Idle(_) | Part::Own));
+        idle.map(|item| item.worth * item.open).sum::<f64>()
+            > 0.4 * self.evidence.items.iter().map(|item| item.worth).sum::<f64>()
+    }
+
+    /// All that one request adds to the mean.
+    pub(super) fn item_worth_of(&self, victim: usize) -> f64 {
+        self.evidence.items.iter().filter(|item| item.victim == victim).map(|item| item.worth).sum()
+    }
+
+    /// The job that a model stage's item belongs to.
+    pub(super) fn visit(&self, item: &Item) -> Option<Visit> {
+        match &item.part {
+            _ if self.is_sampled || !self.has_clock() => None,
+            Part::Behind { job, .. } => Some(job.clone()),
+            Part::Own
+                if self.kind(item.stage) != StageKind::Unobserved && self.is_work(item.stage) =>
+            {
+                Visit::of(self.study, item.row.span, Reach::Whole)
+            }
+            _ => None,
+        }
+    }
+
+    /// When the subject was in the item's stage, on the clock of the spans concerned.
+    pub(super) fn intervals(&self, item: &Item) -> Vec<(Nanos, Nanos)> {
+        let subject = self.subject(item);
+        let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
+        segments
+            .map(|(_, segment)| views::on_own_clock(self.study, &subject.nodes, segment))
+            .collect()
+    }
+
+    /// The open time that `claims` would take.
+    pub(super) fn worth(&self, claims: &Claims) -> f64 {
+        claims
+            .iter()
+            .map(|&(idx, share)| self.item(idx).worth * share.min(self.item(idx).open))
+            .sum()
+    }
+
+    /// The stage in which most of the claimed slowness lies.
+    pub(super) fn main_stage(&self, claims: &Claims) -> StageId {
+        let stages: BTreeSet<StageId> =
+            claims.iter().map(|&(idx, _)| self.item(idx).stage).collect();
+        let worth_in = |stage: StageId| {
+            self.worth(
+                &claims.iter().copied().filter(|&(idx, _)| self.item(idx).stage == stage).collect(),
+            )
+        };
+        stages
+            .into_iter()
+            .max_by(|&a, &b| worth_in(a).total_cmp(&worth_in(b)))
+            .unwrap_or(StageId::ROOT)
+    }
+
+    /// `9 of the 12 slowest requests`, counting those that the claims explain to a fair part.
+    pub(super) fn how_many(&self, claims: &Claims) -> String {
+        let sample = self.evidence.requests;
+        let victims = self.victims(claims).len().max(1);
+        match self.scope {
+            Scope::Typical => "Typical requests".to_owned(),
+            Scope::Tail if sample == 1 => "The slowest request".to_owned(),
+            Scope::Tail if sample < self.attribution.cohorts.tail().len() => {
+                format!("{}% of the slow requests", (100 * victims).div_ceil(sample))
+            }
+            Scope::Tail if victims == sample => {
+                format!("All {} slowest requests", count(sample as u64))
+            }
+            Scope::Tail => format!("{victims} of the {sample} slowest requests"),
+        }
+    }
+
+    /// Those that lost at least a fifth of their extra time to the claims, the worst hit first.
+    pub(super) fn victims(&self, claims: &Claims) -> Vec<usize> {
+        let mut lost = std::collections::BTreeMap::<usize, (f64, f64)>::new();
+        self.evidence
+            .items
+            .iter()
+            .for_each(|item| lost.entry(item.victim).or_default().1 += item.worth);
+        for &(idx, share) in claims {
+            let item = self.item(idx);
+            lost.entry(item.victim).or_default().0 += item.worth * share.min(item.open);
+        }
+        let mut victims: Vec<_> =
+            lost.into_iter().filter(|(_, (lost, all))| *lost >= 0.2 * all).collect();
+        victims.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
+        victims.into_iter().map(|(victim, _)| victim).collect()
+    }
+
+    /// The median of a figure over the claimed items.
+    pub(super) fn median_of(&self, claims: &Claims, figure: impl Fn(&Item) -> Option<f64>) -> f64 {
+        median(claims.iter().filter_map(|&(idx, _)| figure(self.item(idx))))
+    }
+}
+
+/// Nanoseconds for a sentence.
+pub(super) fn time(nanos: f64) -> String {
+    duration(mean_to_ms(nanos))
+}

@@ -1,0 +1,122 @@
+//! Each suspect stage across a sample of the group, for telling slow requests from the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tailsight_model::Nanos;
+
+use super::{Evidence, Part, Row, Subject, View};
+use crate::Study;
+use crate::analyze::Attribution;
+use crate::path::{Node, Segment, StageId};
+use crate::requests::Group;
+use crate::stats::median;
+
+const MAX_VIEWS: usize = 6;
+/// Enough to tell a class of 1% from chance, whatever the size of the recording.
+const MAX_SAMPLE: usize = 5000;
+const MAX_SAMPLE_SPANS: usize = 300_000;
+
+impl Subject {
+    pub(super) fn follow(
+        study: &Study,
+        group: &Group,
+        attribution: &mut Attribution,
+        request: usize,
+    ) -> Subject {
+        let tracer = &mut attribution.profile.tracer;
+        tracer.follow(study, group.requests[request].root);
+        Subject { request, nodes: tracer.tree.nodes.clone(), path: tracer.path.clone() }
+    }
+}
+
+pub(super) fn on_own_clock(study: &Study, nodes: &[Node], segment: &Segment) -> (Nanos, Nanos) {
+    let node = &nodes[segment.node];
+    let start = study.recording.spans.start[node.span as usize]
+        .saturating_add(segment.start.saturating_sub(node.whole.0));
+    (start, start.saturating_add(segment.end - segment.start))
+}
+
+pub(super) fn row(
+    study: &Study,
+    attribution: &Attribution,
+    subject: &Subject,
+    stage: StageId,
+) -> Row {
+    let segments =
+        subject.path.iter().filter(|(owner, _)| *owner == stage).map(|(_, segment)| *segment);
+    let segment = segments.max_by_key(|segment| segment.end - segment.start).unwrap_or_else(|| {
+        let node = subject.nodes.iter().position(|node| node.stage == stage).unwrap_or(0);
+        Segment {
+            node,
+            between: None,
+            start: subject.nodes[node].start,
+            end: subject.nodes[node].end,
+        }
+    });
+    let (start, end) = on_own_clock(study, &subject.nodes, &segment);
+    // A stage that another branch hid was still slow.
+    let is_leaf = !attribution.profile.catalog()[stage].has_children;
+    let cell = attribution.profile.cell(subject.request, stage);
+    let time = cell.map_or(0, |cell| if is_leaf { cell.duration } else { cell.critical }) as f64;
+    Row {
+        request: subject.request,
+        span: subject.nodes[segment.node].span,
+        node: segment.node,
+        start,
+        end,
+        time,
+    }
+}
+
+pub(super) fn views(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+    evidence: &Evidence,
+) -> Vec<View> {
+    let slow_items = || {
+        evidence
+            .items
+            .iter()
+            .filter(|item| matches!(item.part, Part::Own | Part::Behind { is_subject: true, .. }))
+    };
+    let mut worths = BTreeMap::<StageId, f64>::new();
+    slow_items().for_each(|item| *worths.entry(item.stage).or_default() += item.worth);
+    let mut stages: Vec<(StageId, f64)> = worths.into_iter().collect();
+    stages.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let total: f64 = evidence.items.iter().map(|item| item.worth).sum();
+    stages.retain(|&(_, worth)| worth >= 0.03 * total);
+    stages.truncate(MAX_VIEWS);
+
+    let count = group.requests.len();
+    let most =
+        (MAX_SAMPLE_SPANS / attribution.profile.spans.div_ceil(count)).clamp(100, MAX_SAMPLE);
+    // Drawn one from each stretch, at a varying place: a fixed stride could fall in step with the
+    // traffic, as with requests sent round-robin.
+    let step = count.div_ceil(most);
+    let drawn =
+        |stretch: usize| stretch * step + (stretch.wrapping_mul(2_654_435_761) >> 12) % step;
+    let subjects = evidence.subjects.iter().map(|subject| subject.request);
+    let sample: BTreeSet<usize> = (0..count / step).map(drawn).chain(subjects).collect();
+
+    let mut rows = vec![Vec::with_capacity(sample.len()); stages.len()];
+    for request in sample.into_iter().filter(|_| !stages.is_empty()) {
+        let subject = Subject::follow(study, group, attribution, request);
+        for (rows, &(stage, _)) in rows.iter_mut().zip(&stages) {
+            rows.push(row(study, attribution, &subject, stage));
+        }
+    }
+    let view = |((stage, _), rows): ((StageId, f64), Vec<Row>)| {
+        let usual = median(rows.iter().map(|row| row.time));
+        // By worth, so that requests which were slow elsewhere do not pull it down.
+        let mut items: Vec<_> = slow_items()
+            .filter(|item| item.stage == stage)
+            .map(|item| (item.row.time, item.worth))
+            .collect();
+        items.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let worth = items.iter().map(|&(_, worth)| worth).sum();
+        let slow = crate::stats::nearest_rank(items, worth, 0.3).unwrap_or(usual);
+        View { stage, rows, median: usual, slow_from: (usual + slow).max(2.0 * usual + 2.0) / 2.0 }
+    };
+    stages.into_iter().zip(rows).map(view).collect()
+}

@@ -1,0 +1,333 @@
+//! The search for an attribute that the slow requests of a stage share.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
+use tailsight_report::number::figure;
+
+use super::case::{Case, Row, View};
+use super::contrast::{Contrast, Table, threshold};
+use super::lengths;
+use crate::path::words;
+use crate::stats::median;
+
+/// Words of keys that say where a request ran.
+const PLACES: &[&str] = &[
+    "host",
+    "hostname",
+    "pod",
+    "instance",
+    "node",
+    "replica",
+    "gpu",
+    "device",
+    "version",
+    "zone",
+    "region",
+    "container",
+    "worker",
+    "revision",
+    "deployment",
+    "shard",
+];
+/// Words of keys that tell how a request went. Slow requests differ in them because they are slow.
+const OUTCOMES: &[&str] = &[
+    "batch",
+    "latency",
+    "duration",
+    "time",
+    "timestamp",
+    "ms",
+    "us",
+    "ns",
+    "elapsed",
+    "status",
+    "error",
+    "exception",
+    "timeout",
+    "retry",
+    "retries",
+    "resend",
+    "attempt",
+    "fallback",
+    "cache",
+    "cached",
+    "queue",
+    "wait",
+    "inflight",
+    "tokens",
+    "toks",
+    "sampler",
+    "sample",
+    "sampling",
+    "slow",
+    "outcome",
+    "finish",
+    "tailsight",
+    "timings",
+    "response",
+    "responses",
+    "second",
+    "lag",
+    "offset",
+    "ts",
+    "temperature",
+    "clock",
+    "utilization",
+    "memory",
+];
+/// A number is split at a threshold only if it is the size of something.
+const SIZES: &[&str] = &[
+    "size",
+    "bytes",
+    "length",
+    "len",
+    "count",
+    "rows",
+    "items",
+    "pixels",
+    "width",
+    "height",
+    "chars",
+    "num",
+    "n",
+    "k",
+    "candidates",
+    "documents",
+    "images",
+    "frames",
+    "kb",
+    "mb",
+];
+/// A key with more values than this share of the requests is an id.
+const MAX_DISTINCT_SHARE: f64 = 0.2;
+const MAX_SPANS_SEARCHED: usize = 64;
+/// A class must be this much slower than other requests of the same lengths.
+const MIN_FACTOR_BEYOND_LENGTH: f64 = 1.25;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keys {
+    Places,
+    Inputs,
+}
+
+pub(super) struct Class<'a> {
+    pub key: String,
+    /// `tenant=acme`, or `payload.bytes of 40,000 or more`.
+    pub description: String,
+    pub is_threshold: bool,
+    pub contrast: Contrast<'a>,
+}
+
+pub(super) struct Search<'a> {
+    pub found: Vec<Class<'a>>,
+    /// How many attributes vary at all.
+    pub keys_tried: usize,
+}
+
+/// The key under which a request's instance is searched; no attribute has an empty one.
+const INSTANCE: Sym = Sym::EMPTY;
+
+pub(super) fn search<'a>(case: &'a Case, keys: Keys) -> Search<'a> {
+    let mut search = Search { found: Vec::new(), keys_tried: 0 };
+    for view in case.open_views() {
+        let columns = columns(case, view, keys);
+        search.keys_tried = search.keys_tried.max(columns.len());
+        search.found.extend(best_class(case, view, &columns));
+    }
+    search
+}
+
+/// For each key, its value in each request that has it.
+type Columns = BTreeMap<String, HashMap<usize, Value>>;
+
+fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
+    let strings = &case.study.recording.strings;
+    let mut by_key = HashMap::<Sym, Option<HashMap<usize, Value>>>::default();
+    for row in &view.rows {
+        for_each_attribute(case, row, |key, value| {
+            let column = by_key
+                .entry(key)
+                .or_insert_with(|| is_searched(strings.get(key), keys).then(HashMap::default));
+            if let Some(column) = column {
+                column.entry(row.request).or_insert(value);
+            }
+        });
+    }
+    let varies = |column: &HashMap<usize, Value>| {
+        column.len() < view.rows.len() || column.values().collect::<HashSet<_>>().len() > 1
+    };
+    let name = |key: Sym| if key == INSTANCE { "instance" } else { strings.get(key) }.to_owned();
+    by_key
+        .into_iter()
+        .filter_map(|(key, column)| Some((name(key), column.filter(varies)?)))
+        .collect()
+}
+
+fn is_searched(key: &str, keys: Keys) -> bool {
+    let words = words(key);
+    let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
+    let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
+    let is_place =
+        key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
+    !has(OUTCOMES) && !vocabulary::INPUT_TOKENS.contains(&key) && is_place == (keys == Keys::Places)
+}
+
+/// Nearest first: the stage's own span, those around it, then the request's other spans.
+fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value)) {
+    let (recording, forest) = (&case.study.recording, &case.study.forest);
+    let resource = recording.resource_of(row.span);
+    if !resource.instance.is_empty() && resource.attributes.is_empty() {
+        visit(INSTANCE, Value::Text(resource.instance));
+    }
+    let lineage =
+        std::iter::successors(Some(row.span), |&span| forest.parent(span)).take(MAX_SPANS_SEARCHED);
+    lineage
+        .flat_map(|span| recording.spans.attributes(span))
+        .for_each(|(key, value)| visit(key, value));
+    resource.attributes.iter().for_each(|&(key, value)| visit(key, value));
+    // One of many like calls says nothing about the request.
+    let others = &forest.children(case.root(row));
+    let name = |span: SpanIdx| recording.spans.name[span as usize];
+    let is_single =
+        |&&span: &&SpanIdx| others.iter().filter(|&&other| name(other) == name(span)).count() == 1;
+    let others = others.iter().filter(|_| others.len() <= MAX_SPANS_SEARCHED).filter(is_single);
+    others
+        .flat_map(|&span| recording.spans.attributes(span))
+        .for_each(|(key, value)| visit(key, value));
+}
+
+#[derive(Clone)]
+enum Test {
+    OneOf(Vec<Value>),
+    AtLeast(f64),
+}
+
+fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Class<'a>> {
+    let strings = &case.study.recording.strings;
+    let (slow, all) =
+        (view.rows.iter().filter(|row| view.is_slow(row)).count() as f64, view.rows.len() as f64);
+    let mut candidates: Vec<(f64, &String, Test)> = Vec::new();
+    for (key, column) in columns {
+        let mut tables = HashMap::<Value, Table>::default();
+        for (row, value) in
+            view.rows.iter().filter_map(|row| Some((row, column.get(&row.request)?)))
+        {
+            let table = tables.entry(*value).or_insert(Table { slow, all, ..Table::default() });
+            table.met += 1.0;
+            table.met_slow += f64::from(u8::from(view.is_slow(row)));
+        }
+        let is_size = words(key).iter().any(|word| SIZES.contains(&word.as_str()));
+        let number = |row: &Row| column.get(&row.request)?.number(strings);
+        if let Some((least, table)) =
+            is_size.then(|| threshold(view, columns.len(), number)).flatten()
+        {
+            candidates.push((table.surprise(), key, Test::AtLeast(least)));
+        }
+        let is_content = vocabulary::may_hold_content(key)
+            && tables.keys().any(|value| matches!(value, Value::Text(_)));
+        if tables.len() as f64 <= (MAX_DISTINCT_SHARE * all).max(2.0) && !is_content {
+            let tried = columns.len() * tables.len();
+            let mut tables: Vec<_> = tables.into_iter().collect();
+            tables.sort_by(|a, b| {
+                b.1.surprise()
+                    .total_cmp(&a.1.surprise())
+                    .then_with(|| a.0.text(strings).cmp(&b.0.text(strings)))
+            });
+            candidates.extend(
+                values_that_tell(&tables, tried)
+                    .map(|(table, values)| (table.surprise(), key, Test::OneOf(values))),
+            );
+        }
+    }
+    candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+    candidates.into_iter().take(5).find_map(|(_, key, test)| {
+        let meets = |row: &Row| match (&test, columns[key].get(&row.request)) {
+            (Test::OneOf(values), Some(value)) => values.contains(value),
+            (Test::AtLeast(least), Some(value)) => {
+                value.number(strings).is_some_and(|number| number >= *least)
+            }
+            (_, None) => false,
+        };
+        let contrast = Contrast::new(case, view, |row| Some(meets(row)));
+        let description = match &test {
+            Test::AtLeast(least) => format!("{key} of {} or more", figure(*least)),
+            Test::OneOf(values) => format!(
+                "{key}={}",
+                values.iter().map(|value| value.text(strings)).collect::<Vec<_>>().join(" or ")
+            ),
+        };
+        let is_threshold = matches!(test, Test::AtLeast(_));
+        (!contrast.claims.is_empty() && !is_down_to_length(case, view, meets)).then(|| Class {
+            key: key.clone(),
+            description,
+            is_threshold,
+            contrast,
+        })
+    })
+}
+
+/// The best value, with up to two more if each makes the class clearly better.
+fn values_that_tell(tables: &[(Value, Table)], tried: usize) -> Option<(Table, Vec<Value>)> {
+    let mut enriched =
+        tables.iter().filter(|(_, table)| table.met_slow * table.all > table.met * table.slow);
+    let &(value, mut union) = enriched.next()?;
+    let mut values = vec![value];
+    for &(value, table) in enriched.take(2) {
+        let wider = Table {
+            met: union.met + table.met,
+            met_slow: union.met_slow + table.met_slow,
+            ..union
+        };
+        if wider.surprise() > union.surprise() + (1000.0 * tried as f64).ln() {
+            union = wider;
+            values.push(value);
+        }
+    }
+    union.is_telling(tried).then_some((union, values))
+}
+
+/// A tenant that merely sends long inputs is not slow: long inputs are.
+fn is_down_to_length(case: &Case, view: &View, meets: impl Fn(&Row) -> bool) -> bool {
+    let slow_members = || view.rows.iter().filter(|row| view.is_slow(row) && meets(row));
+    let of_others = lengths::curves(case, view, |row| !meets(row));
+    if of_others.is_empty() {
+        return false;
+    }
+    let beyond = median(
+        slow_members()
+            .map(|row| row.time / lengths::expected(case, view, &of_others, row).max(1.0)),
+    );
+    // With no other request as long, the two cannot be told apart, and length is the plainer cause
+    // if it matters within the class too.
+    let within = lengths::curves(case, view, &meets);
+    let is_within = within.iter().any(|curve| {
+        let lengths = || slow_members().filter_map(|row| curve.side.length(case, row));
+        let others = view
+            .rows
+            .iter()
+            .filter(|row| !meets(row))
+            .filter_map(|row| curve.side.length(case, row));
+        let typical = median(lengths());
+        let (as_long, slow_as_long) = view
+            .rows
+            .iter()
+            .filter(|row| !meets(row) && curve.side.length(case, row) >= Some(typical / 1.5))
+            .fold((0, 0), |(all, slow), row| (all + 1, slow + usize::from(view.is_slow(row))));
+        let is_longer = typical >= 2.0 * median(others);
+        is_longer
+            && 2 * slow_as_long >= as_long
+            && beyond
+                < typical
+                    / median(
+                        of_others
+                            .iter()
+                            .filter(|other| other.side == curve.side)
+                            .map(|other| other.usual_length),
+                    )
+                    .max(1.0)
+                    * 2.0
+    });
+    beyond < MIN_FACTOR_BEYOND_LENGTH || is_within
+}

@@ -1,0 +1,122 @@
+//! The first requests after a start or a model load are slow, and later ones are not.
+
+use std::collections::BTreeMap;
+
+use tailsight_model::{Nanos, StageKind, Sym};
+use tailsight_report::number::duration;
+
+use super::case::{Case, Row, View, time};
+use super::contrast::{Contrasts, threshold};
+use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
+use crate::path::words;
+use crate::stats::mean_to_ms;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "cold_start",
+    scopes: TAIL,
+    remedy: "Warm the model up, with every input shape, before it is marked ready; keep it loaded.",
+    examine,
+};
+
+/// A slow opening that lasts longer than this share of the requests is the service's normal state.
+const MAX_SHARE: f64 = 0.35;
+
+fn examine(case: &Case) -> Verdict {
+    let is_load = |(_, item): &(usize, &super::case::Item)| {
+        case.kind(item.stage) != StageKind::Unobserved && is_loading(case.name(item.stage))
+    };
+    let loads: Vec<_> = case.slow_items().filter(is_load).map(|(idx, _)| (idx, 1.0)).collect();
+    if !loads.is_empty() {
+        let summary =
+            format!("{} waited for {}.", case.how_many(&loads), case.name(case.main_stage(&loads)));
+        return Verdict::explains(Evidence::Direct, loads, summary);
+    }
+    if !case.has_clock() {
+        return Verdict::NotChecked("timestamps");
+    }
+    let Some(first) = case.open_views().next() else { return Verdict::Irrelevant };
+    let starts = starts(case, first);
+    let age = |row: &Row| {
+        let starts = starts.get(&case.study.recording.resource_of(row.span).instance)?;
+        Some(
+            (row.start - starts[..starts.partition_point(|&start| start <= row.start)].last()?)
+                as f64,
+        )
+    };
+    let opening = |view: &View| {
+        let (least, table) = threshold(view, 1, |row| Some(-age(row)?))?;
+        (table.met <= MAX_SHARE * table.all
+            && table.met_slow >= 0.4 * table.met
+            && is_slow_at_once(view, age))
+        .then_some(-least)
+    };
+    let Some(warm_after) = case.open_views().find_map(opening) else {
+        return Verdict::ruled_out("the slow requests were not the first after a start");
+    };
+    // The slowness fades, so the requests just past the threshold still have some of it.
+    let contrasts =
+        Contrasts::telling(case, case.open_views(), |row| Some(age(row)? <= 1.25 * warm_after));
+    let Some(main) = contrasts.0.first() else { return Verdict::Irrelevant };
+    let claims = contrasts.claims();
+    let summary = format!(
+        "{} came within {} of a start or of the first recorded request: {}.",
+        case.how_many(&claims),
+        time(1.25 * warm_after),
+        main.effect(case, "then"),
+    );
+    let skip = duration(mean_to_ms(2.0 * warm_after).max(1000.0)).replace([' ', ','], "");
+    Verdict::explains(Evidence::Correlated, claims, summary)
+        .then(NextCheck::Analyze(format!("--from {skip}")))
+}
+
+fn is_loading(name: &str) -> bool {
+    let words = words(name);
+    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
+    has(&["warmup", "startup", "jit", "compile"])
+        || words == ["load"]
+        || (has(&["load", "loading", "reload", "init"]) && has(&["model", "weights", "engine"]))
+}
+
+/// For each instance, when its first request came and when it had loaded a model.
+fn starts(case: &Case, view: &View) -> BTreeMap<Sym, Vec<Nanos>> {
+    let (recording, spans) = (&case.study.recording, &case.study.recording.spans);
+    let mut starts = BTreeMap::<Sym, Vec<Nanos>>::new();
+    let mut is_load = vec![None; recording.strings.count()];
+    let mut firsts = BTreeMap::<Sym, Nanos>::new();
+    let mut by_resource = vec![Nanos::MAX; recording.resources().len()];
+    for span in spans.indices() {
+        let at = span as usize;
+        if *is_load[spans.name[at].index()]
+            .get_or_insert_with(|| is_loading(recording.name_of(span)))
+        {
+            starts.entry(recording.resource_of(span).instance).or_default().push(spans.end[at]);
+        }
+        let first = &mut by_resource[spans.resource[at].index()];
+        *first = spans.start[at].min(*first);
+    }
+    let clock = view.rows.first().map(|row| case.clock(row));
+    for (resource, first) in recording
+        .resources()
+        .iter()
+        .zip(by_resource)
+        .filter(|(resource, _)| Some(resource.clock) == clock)
+    {
+        firsts
+            .entry(resource.instance)
+            .and_modify(|known| *known = first.min(*known))
+            .or_insert(first);
+    }
+    firsts
+        .into_iter()
+        .for_each(|(instance, first)| starts.entry(instance).or_default().push(first));
+    starts.values_mut().for_each(|times| times.sort_unstable());
+    starts
+}
+
+/// An episode that merely comes early in the recording does not begin with its first requests.
+fn is_slow_at_once(view: &View, age: impl Fn(&Row) -> Option<f64>) -> bool {
+    let mut rows: Vec<(f64, &Row)> =
+        view.rows.iter().filter_map(|row| Some((age(row)?, row))).collect();
+    rows.sort_by(|a, b| a.0.total_cmp(&b.0));
+    rows.iter().take(3).any(|(_, row)| view.is_slow(row))
+}

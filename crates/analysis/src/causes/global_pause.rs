@@ -1,0 +1,233 @@
+//! The whole process stood still: for a while nothing ended, in any stage.
+
+use std::collections::BTreeMap;
+
+use tailsight_model::{Nanos, SpanIdx, StageKind, Sym};
+use tailsight_report::number::counted;
+
+use super::case::{Case, Item, Part, time};
+use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
+use crate::path::{span_kind, words};
+use crate::stats::median;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "global_pause",
+    scopes: TAIL,
+    remedy: "Find what stops the process: freeze or tune the garbage collector, and move blocking calls off the event loop.",
+    examine,
+};
+
+/// A silence counts if this many spans would usually have ended in it, or requests begun.
+const MIN_MISSING_ENDS: f64 = 4.0;
+const MIN_MISSING_ARRIVALS: f64 = 4.0;
+/// One slow stage with a queue behind it is silent too. A pause catches other work as well.
+const MAX_SHARE_OF_ONE_STAGE: f64 = 0.6;
+
+/// Service and instance.
+type Process = (Sym, Sym);
+
+#[derive(Default)]
+struct Pause {
+    /// The names of the innermost spans that were running throughout, waits aside.
+    caught: Vec<Sym>,
+    in_flight: usize,
+    arrivals_during: usize,
+    arrivals_after: usize,
+}
+
+fn examine(case: &Case) -> Verdict {
+    if !case.has_clock() {
+        return Verdict::NotChecked("timestamps");
+    }
+    let is_named = |item: &Item| {
+        let words = words(case.name(item.stage));
+        case.kind(item.stage) != StageKind::Unobserved
+            && words.iter().any(|word| ["gc", "garbage"].contains(&word.as_str()))
+    };
+    let named: Vec<_> =
+        case.slow_items().filter(|(_, item)| is_named(item)).map(|(idx, _)| (idx, 1.0)).collect();
+    if !named.is_empty() {
+        let summary = format!(
+            "{} were held up by {}.",
+            case.how_many(&named),
+            case.name(case.main_stage(&named))
+        );
+        return Verdict::explains(Evidence::Direct, named, summary);
+    }
+    if case.is_sampled {
+        return Verdict::NotChecked("a trace of every request");
+    }
+    let Some(process) = case
+        .slow_items()
+        .max_by(|a, b| a.1.worth.total_cmp(&b.1.worth))
+        .or(case.open_items().next())
+    else {
+        return Verdict::Irrelevant;
+    };
+    let service = process_of(case, process.1.row.span).0;
+    let pauses = pauses(case, service);
+    let stopped = |item: &Item| {
+        let process = process_of(case, item.row.span);
+        let overlap = |&(from, to): &(Nanos, Nanos)| -> Nanos {
+            let of_process = pauses.keys().filter(|pause| pause.0 == process);
+            of_process.map(|&(_, start, end)| (end.min(to) - start.max(from)).max(0)).sum()
+        };
+        case.intervals(item).iter().map(overlap).sum::<Nanos>() as f64 / item.excess
+    };
+    let candidates = case
+        .open_items()
+        .filter(|(_, item)| !matches!(item.part, Part::Behind { is_subject: false, .. }));
+    let claims: Vec<_> = candidates
+        .map(|(idx, item)| (idx, stopped(item)))
+        .filter(|&(_, share)| share > 0.0)
+        .collect();
+    if claims.is_empty() || !(catches_many_stages(&pauses) || stops_arrivals(case, &pauses)) {
+        return Verdict::ruled_out("requests in other stages went on while these were slow");
+    }
+    let length = time(median(pauses.keys().map(|&(_, start, end)| (end - start) as f64)));
+    let summary = format!(
+        "{} were caught by {} of about {length}, in which no request of the process made progress in any stage.",
+        case.how_many(&claims),
+        counted(pauses.len() as u64, "pause"),
+    );
+    Verdict::explains(Evidence::Direct, claims, summary).then(NextCheck::Other(
+        "log the runtime's GC pauses and event-loop lag, and compare their times",
+    ))
+}
+
+fn process_of(case: &Case, span: SpanIdx) -> Process {
+    let resource = case.study.recording.resource_of(span);
+    (resource.service, resource.instance)
+}
+
+/// For each open item, the longest stretch of it in which no span of its process ended, if that is
+/// most of the item and far longer than usual.
+fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause> {
+    let (spans, forest) = (&case.study.recording.spans, &case.study.forest);
+    let items: Vec<&Item> = case
+        .open_items()
+        .map(|(_, item)| item)
+        .filter(|item| process_of(case, item.row.span).0 == service)
+        .collect();
+    let mut windows: Vec<(Nanos, Nanos)> =
+        items.iter().map(|item| (item.row.start, item.row.end)).collect();
+    windows.sort_unstable();
+    windows.dedup_by(|later, earlier| {
+        later.0 <= earlier.1 && {
+            earlier.1 = earlier.1.max(later.1);
+            true
+        }
+    });
+    let touches = |span: SpanIdx, margin: Nanos| {
+        let next = windows.partition_point(|window| window.1 + margin < spans.start[span as usize]);
+        windows.get(next).is_some_and(|window| window.0 <= spans.end[span as usize])
+    };
+    let longest = windows.iter().map(|window| window.1 - window.0).max().unwrap_or(0);
+    let mut counts = BTreeMap::<Process, f64>::new();
+    let mut nearby = Vec::new();
+    for span in spans
+        .indices()
+        .filter(|&span| !spans.retired[span as usize] && process_of(case, span).0 == service)
+    {
+        *counts.entry(process_of(case, span)).or_default() += 1.0;
+        nearby.extend(touches(span, longest).then_some(span));
+    }
+    let mut ends: Vec<(Process, Nanos)> =
+        nearby.iter().map(|&span| (process_of(case, span), spans.end[span as usize])).collect();
+    ends.sort_unstable();
+
+    let mut pauses = BTreeMap::new();
+    for item in items {
+        let process = process_of(case, item.row.span);
+        let inside = &ends[ends.partition_point(|&end| end <= (process, item.row.start))..];
+        let inside =
+            inside.iter().take_while(|&&end| end < (process, item.row.end)).map(|&(_, end)| end);
+        let before = ends[..ends.partition_point(|&end| end <= (process, item.row.start))]
+            .last()
+            .filter(|end| end.0 == process);
+        let first = before.map_or(item.row.start, |end| {
+            end.1.max(item.row.start - (item.row.end - item.row.start))
+        });
+        let times: Vec<Nanos> = [first].into_iter().chain(inside).chain([item.row.end]).collect();
+        let Some(silence) =
+            times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(item.row.start))
+        else {
+            continue;
+        };
+        let ends_per_nano =
+            counts.get(&process).unwrap_or(&0.0) / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
+        let length = (silence[1] - silence[0].max(item.row.start)) as f64;
+        if length >= 0.5 * item.excess
+            && length * ends_per_nano >= MIN_MISSING_ENDS
+            && length >= 0.5 * case.attribution.typical.latency()
+        {
+            let known = pauses.keys().any(|&(other, start, end)| {
+                other == process && start < silence[1] && silence[0] < end
+            });
+            if !known {
+                pauses.insert((process, silence[0], silence[1]), Pause::default());
+            }
+        }
+    }
+    for (&(process, start, end), pause) in &mut pauses {
+        let (middle, margin) = (start.midpoint(end), (end - start) / 10);
+        for &span in nearby.iter().filter(|&&span| process_of(case, span) == process) {
+            let runs = |span: SpanIdx| {
+                spans.start[span as usize] <= middle && middle < spans.end[span as usize]
+            };
+            let is_entry =
+                forest.parent(span).is_none_or(|parent| process_of(case, parent) != process);
+            let began = spans.start[span as usize];
+            pause.in_flight += usize::from(is_entry && runs(span));
+            pause.arrivals_during +=
+                usize::from(is_entry && (start + 2 * margin..end - margin).contains(&began));
+            pause.arrivals_after +=
+                usize::from(is_entry && (end - margin..end + margin).contains(&began));
+            let is_innermost = runs(span)
+                && !forest
+                    .children(span)
+                    .iter()
+                    .any(|&child| runs(child) && process_of(case, child) == process);
+            let is_wait = || {
+                matches!(
+                    span_kind(case.study, span, StageKind::Other),
+                    StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved
+                )
+            };
+            if is_innermost && !is_wait() {
+                pause.caught.push(case.study.names.folded(spans.name[span as usize]));
+            }
+        }
+        pause.caught.sort_unstable();
+        pause.caught.dedup();
+    }
+    pauses
+}
+
+/// Most pauses hold up two kinds of work at once, or at least no one kind is in nearly all of them.
+fn catches_many_stages(pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>) -> bool {
+    let mut by_stage = BTreeMap::<Sym, f64>::new();
+    pauses
+        .values()
+        .flat_map(|pause| &pause.caught)
+        .for_each(|&stage| *by_stage.entry(stage).or_default() += 1.0);
+    let most = by_stage.values().copied().fold(0.0, f64::max);
+    let is_shared = median(pauses.values().map(|pause| pause.in_flight as f64)) >= 2.0;
+    let mixed = pauses.values().filter(|pause| pause.caught.len() > 1).count();
+    is_shared
+        && (2 * mixed > pauses.len()
+            || (by_stage.len() > 1 && most <= MAX_SHARE_OF_ONE_STAGE * pauses.len() as f64))
+}
+
+/// A frozen process accepts nothing either, and then takes in all that had piled up: more than the
+/// requests in flight, whose replies are all that a closed-loop client would have been waiting for.
+fn stops_arrivals(case: &Case, pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>) -> bool {
+    let sum = |figure: &dyn Fn(&Pause) -> usize| pauses.values().map(figure).sum::<usize>() as f64;
+    let silent: f64 = pauses.keys().map(|&(_, start, end)| 0.7 * (end - start) as f64).sum();
+    let expected = silent * case.group.requests.len() as f64
+        / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
+    let after = sum(&|pause| pause.arrivals_after);
+    expected >= MIN_MISSING_ARRIVALS * pauses.len().min(3) as f64
+        && sum(&|pause| pause.arrivals_during) <= 0.05 * expected
+        && after > sum(&|pause| pause.in_flight).max(0.5 * expected)
+}

@@ -1,0 +1,107 @@
+//! Ordinary requests waited behind a few long ones.
+
+use tailsight_model::{Nanos, StageKind};
+use tailsight_report::number::figure;
+
+use super::case::{Case, Item, Part, time};
+use super::{Cause, Claims, Evidence, TAIL, Verdict};
+use crate::activity::{Reach, Visit};
+use crate::stats::median;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "head_of_line",
+    scopes: TAIL,
+    remedy: "Give long or background work a lane of its own, or cut it into pieces (chunked prefill, smaller batches).",
+    examine,
+};
+
+/// A job blocks the line if it takes this many times the normal length.
+const MIN_FACTOR: f64 = 2.5;
+/// If more of the work is like that, it is the ordinary work.
+const MAX_SHARE: f64 = 0.2;
+
+fn examine(case: &Case) -> Verdict {
+    let mut blocked: Vec<(usize, f64, Visit)> = Vec::new();
+    for (idx, item) in case.open_items() {
+        match &item.part {
+            Part::Behind { job, .. } if !case.is_behind_itself(item) && is_outlier(job) => {
+                blocked.push((idx, 1.0, job.clone()))
+            }
+            Part::Own => {
+                blocked.extend(held_in_step(case, item).map(|(share, job)| (idx, share, job)))
+            }
+            _ => {}
+        }
+    }
+    if blocked.is_empty() {
+        return match case.has_waits() {
+            true if case.is_sampled => Verdict::NotChecked("a trace of every request"),
+            true if case.has_clock() => Verdict::ruled_out("no unusually long job was in front"),
+            true => Verdict::NotChecked("timestamps"),
+            false => Verdict::Irrelevant,
+        };
+    }
+    let claims: Claims = blocked.iter().map(|&(idx, share, _)| (idx, share)).collect();
+    let of_jobs = |figure: fn(&Visit) -> f64| median(blocked.iter().map(|(_, _, job)| figure(job)));
+    let (tokens, usual) = (
+        of_jobs(|job| f64::from(job.execution().longest)),
+        of_jobs(|job| f64::from(job.station.median_length)),
+    );
+    let length = (tokens >= 2.0 * usual && usual > 0.0)
+        .then(|| format!(", with inputs of {} tokens against {}", figure(tokens), figure(usual)));
+    let summary = format!(
+        "{} were held up by jobs that took about {} where {} is usual{}.",
+        case.how_many(&claims),
+        time(of_jobs(|job| job.execution().duration() as f64)),
+        time(of_jobs(|job| job.execution().normal as f64)),
+        length.unwrap_or_default(),
+    );
+    Verdict::explains(Evidence::Direct, claims, summary)
+}
+
+fn is_outlier(job: &Visit) -> bool {
+    let is_long =
+        |run: &crate::activity::Execution| run.duration() as f64 >= MIN_FACTOR * run.normal as f64;
+    let (executions, own) = (&job.station.executions, job.execution());
+    // Counted on a sample, since this is asked for every item.
+    let sample = || executions.iter().step_by(executions.len().div_ceil(500));
+    let as_long =
+        sample().filter(|run| is_long(run) && 2 * run.duration() >= own.duration()).count() as f64;
+    is_long(own) && as_long <= (MAX_SHARE * sample().count() as f64).max(1.0)
+}
+
+/// In an engine that runs everyone in one step, another request's long input stalls a stream, or
+/// slows the short inputs that are packed with it.
+fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
+    if case.is_sampled || !case.has_clock() || !case.is_model(item.stage) {
+        return None;
+    }
+    let visit = Visit::of(case.study, item.row.span, Reach::Step)?;
+    let (station, own) = (&visit.station, visit.station.execution_of(visit.job));
+    let job_in =
+        |execution: usize| Visit { job: station.largest_job(execution), station: station.clone() };
+    if case.kind(item.stage) != StageKind::Decode {
+        let is_short = 2.0 * station.jobs[visit.job].length <= visit.execution().longest
+            && !station.has_missing_members;
+        return (is_short && station.has_long_input(visit.execution()) && is_outlier(&visit))
+            .then(|| (1.0, job_in(own)));
+    }
+    let during = (own + 1..station.executions.len())
+        .take_while(|&other| station.executions[other].start < item.row.end);
+    let long: Vec<Visit> = during
+        .filter(|&other| station.has_long_input(&station.executions[other]))
+        .map(job_in)
+        .filter(is_outlier)
+        .collect();
+    let stalled = |job: &Visit| {
+        (job.execution().end.min(item.row.end)
+            - job.execution().start.max(item.row.start)
+            - job.execution().normal)
+            .max(0)
+    };
+    let share = long.iter().map(stalled).sum::<Nanos>() as f64 / item.excess;
+    Some((
+        share,
+        long.into_iter().max_by_key(stalled).filter(|_| station.kind == StageKind::Prefill)?,
+    ))
+}

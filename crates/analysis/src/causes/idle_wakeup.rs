@@ -1,0 +1,90 @@
+//! The first request after a quiet spell pays for waking something: a GPU's clock, a connection.
+
+use std::collections::BTreeMap;
+
+use tailsight_model::{Nanos, StageKind, Sym};
+
+use super::case::{Case, Row, View, time};
+use super::contrast::{Contrasts, threshold};
+use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
+use crate::activity::spans_named_like;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "idle_wakeup",
+    scopes: TAIL,
+    remedy: "Keep it awake: send a request now and then, lock the GPU's clock, or keep connections alive.",
+    examine,
+};
+
+fn examine(case: &Case) -> Verdict {
+    // A request that comes after a gap waits out the whole batch window; that is no wake-up.
+    let mut views = case
+        .open_views()
+        .filter(|view| {
+            !matches!(case.kind(view.stage), StageKind::Queue | StageKind::BatchAssembly)
+        })
+        .peekable();
+    if views.peek().is_none() {
+        return Verdict::Irrelevant;
+    }
+    if case.is_sampled || !case.has_clock() {
+        return Verdict::NotChecked(if case.is_sampled {
+            "a trace of every request"
+        } else {
+            "timestamps"
+        });
+    }
+    let found = views.find_map(|view| {
+        let idle_before = idle_times(case, view)?;
+        let (least, table) = threshold(view, 1, &idle_before).filter(|&(least, _)| least > 0.0)?;
+        let contrasts =
+            Contrasts::telling(case, [view].into_iter(), |row| Some(idle_before(row)? >= least));
+        (table.met_slow >= 0.3 * table.met).then_some((least, contrasts.0.into_iter().next()?))
+    });
+    let Some((least, main)) = found else {
+        return Verdict::ruled_out("the slow requests did not follow idle gaps");
+    };
+    let summary = format!(
+        "{} came after an idle gap of {} or more: {}.",
+        case.how_many(&main.claims),
+        time(least),
+        main.effect(case, "after such a gap"),
+    );
+    Verdict::explains(Evidence::Correlated, main.claims, summary).then(NextCheck::Other(
+        "send a request every few hundred milliseconds in the background, and measure again",
+    ))
+}
+
+/// For a row, how long no span like its own had been running on its instance. Batch-mates share one gap.
+fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option<f64> + 'a> {
+    let (recording, spans) = (&case.study.recording, &case.study.recording.spans);
+    let example = case.items_in(view).next()?.1.row.span;
+    let mut busy = BTreeMap::<Sym, Vec<(Nanos, Nanos)>>::new();
+    for span in spans_named_like(case.study, example) {
+        busy.entry(recording.resource_of(span).instance)
+            .or_default()
+            .push((spans.start[span as usize], spans.end[span as usize]));
+    }
+    for stretches in busy.values_mut() {
+        stretches.sort_unstable();
+        stretches.dedup_by(|later, earlier| {
+            later.0 <= earlier.1 && {
+                earlier.1 = earlier.1.max(later.1);
+                true
+            }
+        });
+    }
+    let usual = view.median as Nanos;
+    Some(move |row: &Row| {
+        let stretches =
+            busy.get(&recording.resource_of(row.span).instance).filter(|_| row.time > 0.0)?;
+        let start = spans.start[row.span as usize];
+        let own = stretches.partition_point(|stretch| stretch.0 <= start).checked_sub(1)?;
+        let is_first = start - stretches[own].0 <= usual / 2;
+        Some(if is_first {
+            (stretches[own].0 - stretches[own.checked_sub(1)?].1) as f64
+        } else {
+            0.0
+        })
+    })
+}

@@ -1,0 +1,105 @@
+//! Requests were evicted from a full KV cache and recomputed. Servers book that time as decode or
+//! prefill, never as queue.
+
+use tailsight_model::StageKind;
+use tailsight_model::signals::{Counter, Gauge};
+use tailsight_report::number::{counted, percent};
+
+use super::case::{Case, Item, Row, View};
+use super::contrast::Contrasts;
+use super::series::{increase, peak, steps_during, tracks_with};
+use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict, lengths};
+use crate::metrics::Step;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "kv_preemption",
+    scopes: TAIL,
+    remedy: "Give the KV cache more room (memory share, a quantised cache), or run fewer sequences at once.",
+    examine,
+};
+
+fn examine(case: &Case) -> Verdict {
+    let views = || {
+        case.open_views()
+            .filter(|view| matches!(case.kind(view.stage), StageKind::Decode | StageKind::Prefill))
+    };
+    if views().next().is_none() {
+        return Verdict::Irrelevant;
+    }
+    let keys = case.study.keys_where(|key| key.contains("preempt") || key.contains("retract"));
+    let is_marked = |row: &Row| {
+        let value = case.study.nearby_attribute(row.span, &keys);
+        let strings = &case.study.recording.strings;
+        Some(value.is_some_and(|value| {
+            value.number(strings) > Some(0.0) || value.truth(strings) == Some(true)
+        }))
+    };
+    let marked = Contrasts::telling(case, views().filter(|_| !keys.is_empty()), is_marked);
+    if let Some(main) = marked.0.first() {
+        let claims = marked.claims();
+        let summary = format!(
+            "{} were preempted and recomputed: {}.",
+            case.how_many(&claims),
+            main.effect(case, "then")
+        );
+        return Verdict::explains(Evidence::Direct, claims, summary);
+    }
+    let tracks = tracks_with(case, Counter::Preemptions);
+    if tracks.is_empty() {
+        return match keys.is_empty() {
+            true => Verdict::NotChecked("the server's /metrics, scraped during the traces"),
+            false => Verdict::ruled_out("the slow requests were not preempted"),
+        };
+    }
+    // A preemption may be counted only when its request resumes or ends.
+    let steps = |item: &Item| steps_during(case, &tracks, &item.row, item.row.start, item.row.end);
+    let preemptions = |steps: &[&Step]| {
+        steps.iter().map(|step| increase(step, Counter::Preemptions)).sum::<f64>()
+    };
+    if views().flat_map(|view| case.items_in(view)).all(|(_, item)| steps(item).is_none()) {
+        return Verdict::NotChecked("the server's /metrics, scraped during the traces");
+    }
+    let met = |item: &Item| steps(item).is_some_and(|steps| preemptions(&steps) > 0.0);
+    let claims: Claims = views().flat_map(|view| beyond_length(case, view, met)).collect();
+    let mut during: Vec<&Step> =
+        claims.iter().filter_map(|&(idx, _)| steps(case.item(idx))).flatten().collect();
+    during.sort_by_key(|step| std::ptr::from_ref(*step));
+    during.dedup_by_key(|step| std::ptr::from_ref(*step));
+    if claims.is_empty() {
+        return Verdict::ruled_out(
+            "no preemption was counted while a request was slower than its length explains",
+        );
+    }
+    let usage = peak(&during, Gauge::KvUsage)
+        .map(|usage| format!(", with the KV cache up to {} full", percent(usage)));
+    let summary = format!(
+        "{} stalled for longer than the token counts explain while the server counted {}{}.",
+        case.how_many(&claims),
+        counted(preemptions(&during).round() as u64, "preemption"),
+        usage.unwrap_or_default(),
+    );
+    // One preemption stalls one request.
+    let share = (preemptions(&during) / case.victims(&claims).len().max(1) as f64).min(1.0);
+    let claims = claims.into_iter().map(|(idx, claimed)| (idx, claimed * share)).collect();
+    Verdict::explains(Evidence::Counters, claims, summary).then(NextCheck::Metrics)
+}
+
+/// A long reply is the likeliest to overlap a preemption, so its length is allowed for first.
+fn beyond_length(case: &Case, view: &View, met: impl Fn(&Item) -> bool) -> Claims {
+    let curves = lengths::curves(case, view, |row| !view.is_slow(row));
+    let beyond = |item: &Item| {
+        let by_ratio = curves.iter().filter_map(|curve| {
+            Some(curve.usual_time * curve.side.length(case, &item.row)? / curve.usual_length)
+                .filter(|_| {
+                    (curve.side == lengths::Side::Output)
+                        == (case.kind(view.stage) == StageKind::Decode)
+                })
+        });
+        let expected = by_ratio.reduce(f64::max).unwrap_or(view.median);
+        (item.row.time > 1.2 * expected).then(|| (item.row.time - expected) / item.excess)
+    };
+    case.items_in(view)
+        .filter(|(_, item)| met(item))
+        .filter_map(|(idx, item)| Some((idx, beyond(item)?)))
+        .collect()
+}

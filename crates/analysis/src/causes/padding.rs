@@ -1,0 +1,96 @@
+//! Short inputs shared a batch with a much longer one, and were padded to its length.
+
+use tailsight_report::number::{figure, percent};
+
+use super::case::{Case, Item, Part, Scope};
+use super::{BOTH, Cause, Evidence, Verdict};
+use crate::activity::Visit;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "padding",
+    scopes: BOTH,
+    remedy: "Batch inputs of like length together (length buckets), or cap a batch by its tokens.",
+    examine,
+};
+
+/// A batch with less padding than this is slow for its longest member's sake alone.
+const MIN_PADDING_SHARE: f64 = 0.25;
+
+fn examine(case: &Case) -> Verdict {
+    let items = || {
+        case.open_items().filter(|(_, item)| {
+            matches!(item.part, Part::Behind { .. }) || case.is_model(item.stage)
+        })
+    };
+    if !case.open_views().any(|view| case.is_model(view.stage))
+        && !items().any(|(_, item)| !matches!(item.part, Part::Own))
+    {
+        return Verdict::Irrelevant;
+    }
+    let visits: Vec<(usize, &Item, Visit)> =
+        items().filter_map(|(idx, item)| Some((idx, item, case.visit(item)?))).collect();
+    if case.is_sampled || visits.iter().any(|(_, _, visit)| visit.station.has_missing_members) {
+        return Verdict::NotChecked("a trace of every request");
+    }
+    let Some((_, _, batched)) = visits.iter().find(|(_, _, visit)| visit.station.is_batched())
+    else {
+        let may_hide_batches = visits
+            .iter()
+            .any(|(_, _, visit)| visit.station.workers > 1 && visit.station.wait.is_empty());
+        return match may_hide_batches || !case.has_clock() {
+            true => Verdict::NotChecked("batch.id on the model's span"),
+            false => Verdict::ruled_out("no requests were seen to share a batch"),
+        };
+    };
+    let station = &batched.station;
+    if station.median_length == 0.0 {
+        return Verdict::NotChecked("input lengths (gen_ai.usage.input_tokens)");
+    }
+    if station.is_packed() {
+        return Verdict::ruled_out(
+            "a batch costs by the sum of its tokens, not by its longest input",
+        );
+    }
+    let padded = || visits.iter().filter(|(_, _, visit)| is_padded(case, visit));
+    let claims: Vec<_> =
+        padded().map(|(idx, item, visit)| (*idx, share(case, item, visit))).collect();
+    if claims.is_empty() {
+        return Verdict::ruled_out("the slow requests' batches held inputs of like length");
+    }
+    let longest =
+        crate::stats::median(padded().map(|(_, _, visit)| f64::from(visit.execution().longest)));
+    let behind = if padded().any(|(_, item, _)| item.booked_to != item.stage) {
+        ", or waited behind one,"
+    } else {
+        ""
+    };
+    let computed: f64 = station.executions.iter().map(|execution| execution.padded_tokens()).sum();
+    let tokens: f64 = station.executions.iter().map(|execution| f64::from(execution.tokens)).sum();
+    let summary = format!(
+        "{} were in a batch{behind} where inputs of about {} tokens were padded to about {}. {} of all computed tokens were padding.",
+        case.how_many(&claims),
+        figure(f64::from(station.median_length)),
+        figure(longest),
+        percent(1.0 - tokens / computed),
+    );
+    Verdict::explains(Evidence::Direct, claims, summary)
+}
+
+fn is_padded(case: &Case, visit: &Visit) -> bool {
+    let (station, execution) = (&visit.station, visit.execution());
+    let stands_out = station.has_long_input(execution) && station.is_slow(execution);
+    execution.padding_share() >= MIN_PADDING_SHARE
+        && (stands_out || (case.scope == Scope::Typical && station.cost_follows_padding()))
+}
+
+/// The long input would have been slow alone too; only the padding's part of its batch is claimed.
+fn share(case: &Case, item: &Item, visit: &Visit) -> f64 {
+    let execution = visit.execution();
+    let is_the_long_one = visit.station.jobs[visit.job].length * 2.0 > execution.longest;
+    match item.part {
+        Part::Own if is_the_long_one || case.scope == Scope::Typical => {
+            execution.padding_share() * execution.duration() as f64 / item.excess
+        }
+        _ => 1.0,
+    }
+}

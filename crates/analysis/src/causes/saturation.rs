@@ -1,0 +1,167 @@
+//! Ordinary work arrived faster than it could be served.
+
+use tailsight_model::{Nanos, StageKind};
+use tailsight_report::number::{counted, figure, percent};
+
+use super::case::{Case, Item, Part, Row, Scope, time};
+use super::contrast::{Contrasts, threshold};
+use super::{BOTH, Cause, Claims, Evidence, NextCheck, Verdict};
+use crate::activity::Visit;
+use crate::metrics::Congestion;
+use crate::stats::median;
+
+pub(super) const CAUSE: Cause = Cause {
+    name: "saturation",
+    scopes: BOTH,
+    remedy: "Add capacity (instances, larger batches, a faster model), or smooth and shed the bursts with admission control.",
+    examine,
+};
+
+/// Even a nearly idle server now and then has one or two executions in front of a request.
+const MIN_AHEAD: f64 = 3.0;
+const BUSY: f64 = 0.7;
+
+fn examine(case: &Case) -> Verdict {
+    if case.has_waits() && !case.has_clock() {
+        return Verdict::NotChecked("timestamps");
+    }
+    if case.is_sampled || case.has_unexplained_idle_waits() {
+        return from_counters(case);
+    }
+    let backlog = case.open_items().filter_map(|(idx, item)| match &item.part {
+        Part::Backlog(visit, _) | Part::Behind { job: visit, .. } => Some((idx, visit)),
+        _ => None,
+    });
+    let mut claims: Claims = backlog.clone().map(|(idx, _)| (idx, 1.0)).collect();
+    let total: f64 = case.evidence.items.iter().map(|item| item.worth).sum();
+    let Some((main, visit)) = backlog
+        .max_by(|a, b| case.item(a.0).worth.total_cmp(&case.item(b.0).worth))
+        .filter(|_| case.worth(&claims) >= 0.05 * total)
+    else {
+        return from_arrivals(case);
+    };
+    let station = &visit.station;
+    let ahead = case.median_of(&claims, |item| match &item.part {
+        Part::Backlog(_, charge) if item.booked_to == case.item(main).booked_to => {
+            Some(charge.ahead.len() as f64 - station.workers as f64 + 1.0)
+        }
+        _ => None,
+    });
+    let (from, to) =
+        (station.jobs[0].arrived, station.executions.last().map_or(0, |last| last.end));
+    let busy = station.busy_share(from, to);
+    claims
+        .extend(case.open_items().filter_map(|(idx, item)| Some((idx, larger_batch(case, item)?))));
+    let waited = case
+        .median_of(&claims, |item| matches!(item.part, Part::Backlog(..)).then_some(item.row.time));
+    if ahead < MIN_AHEAD && busy < BUSY && waited < MIN_AHEAD * visit.execution().normal as f64 {
+        return Verdict::Ordinary(
+            claims,
+            format!(
+                "waits were behind one or two ordinary jobs, with the workers {} busy",
+                percent(busy)
+            ),
+        );
+    }
+    let workers = match station.workers {
+        1 => "the one worker".to_owned(),
+        many => format!("all {many} workers"),
+    };
+    let when = if busy < BUSY { "in bursts: overall they were" } else { "steadily: they were" }
+        .replace("they were", if station.workers == 1 { "it was" } else { "they were" });
+    let unit = if station.is_batched() { "ordinary batch" } else { "ordinary request" };
+    let summary = format!(
+        "{} waited about {} with {workers} busy, behind {}. Work outran capacity {when} {} busy.",
+        case.how_many(&claims),
+        time(waited),
+        counted(ahead.max(1.0) as u64, unit).replace("batchs", "batches"),
+        percent(busy),
+    );
+    Verdict::explains(Evidence::Direct, claims, summary)
+}
+
+/// Under load batches are fuller, and so take longer.
+fn larger_batch(case: &Case, item: &Item) -> Option<f64> {
+    let is_own =
+        matches!(item.part, Part::Own) && case.is_model(item.stage) && case.scope == Scope::Tail;
+    let visit: Visit = case.visit(item).filter(|visit| is_own && visit.execution().size() > 1)?;
+    (!visit.station.is_slow(visit.execution())).then_some(1.0)
+}
+
+/// With no span for the wait, it shows inside the work, which is then slow after a rush of arrivals.
+/// Requests in flight would not do: any slowness raises those.
+fn from_arrivals(case: &Case) -> Verdict {
+    let otherwise = || {
+        if case.has_waits() {
+            Verdict::ruled_out("the waits were not behind ordinary work")
+        } else {
+            Verdict::Irrelevant
+        }
+    };
+    if case.scope != Scope::Tail || !case.has_clock() || case.group.timelines > 1 {
+        return otherwise();
+    }
+    let start = |root: u32| case.study.recording.spans.start[root as usize];
+    let window = 2 * case.attribution.cohorts.threshold;
+    let arrivals = |row: &Row| {
+        let (requests, since) =
+            (&case.group.requests[..row.request], start(case.root(row)) - window);
+        Some(
+            (requests.len() - requests.partition_point(|request| start(request.root) < since))
+                as f64,
+        )
+    };
+    let found = case.open_views().filter(|view| case.is_work(view.stage)).find_map(|view| {
+        let (least, _) = threshold(view, 1, arrivals)?;
+        let usual = median(view.rows.iter().filter_map(arrivals));
+        let main =
+            Contrasts::telling(case, [view].into_iter(), |row| Some(arrivals(row)? >= least))
+                .0
+                .into_iter()
+                .next()?;
+        // Slow requests come in clumps, so the rush itself must be beyond chance.
+        let rush = case.median_of(&main.claims, |item| arrivals(&item.row));
+        (rush >= usual + 3.5 * usual.max(1.0).sqrt()).then_some((main, rush / usual.max(1.0)))
+    });
+    let Some((main, factor)) = found else { return otherwise() };
+    let summary = format!(
+        "{} came in a rush of {} times the usual arrivals within {}, and no span shows a queue: {}.",
+        case.how_many(&main.claims),
+        figure(factor),
+        time(window as Nanos as f64),
+        main.effect(case, "in a rush"),
+    );
+    Verdict::explains(Evidence::Correlated, main.claims, summary)
+}
+
+/// Counters see every request, so they can tell what a sample of traces cannot.
+fn from_counters(case: &Case) -> Verdict {
+    let waits = case.open_items().filter(|(_, item)| case.kind(item.booked_to) == StageKind::Queue);
+    let claims: Claims = waits.clone().map(|(idx, _)| (idx, 1.0)).collect();
+    let Some((_, main)) = waits.max_by(|a, b| a.1.worth.total_cmp(&b.1.worth)) else {
+        return Verdict::Irrelevant;
+    };
+    let strings = &case.study.recording.strings;
+    let model = case
+        .study
+        .nearby_attribute(main.row.span, &case.study.keys.model)
+        .map(|model| model.text(strings));
+    let is_its = |track: &&crate::metrics::Track| {
+        model.as_deref().zip(track.label("model")).is_none_or(|(ours, theirs)| ours == theirs)
+    };
+    let tracks: Vec<_> = case.study.metrics.models().filter(is_its).collect();
+    match Congestion::find(&tracks) {
+        Some(congestion) if congestion.is_saturation() => {
+            let summary = format!(
+                "{} queued. Not every request was traced, but the counters show why: {}",
+                case.how_many(&claims),
+                congestion.describe()
+            );
+            Verdict::explains(Evidence::Counters, claims, summary).then(NextCheck::Metrics)
+        }
+        _ if tracks.is_empty() => {
+            Verdict::NotChecked("a trace of every request, or the server's /metrics")
+        }
+        _ => Verdict::NotChecked("a trace of every request"),
+    }
+}

@@ -1,0 +1,61 @@
+//! Attributes that belong to a request but may be written on any of several of its spans.
+
+use tailsight_model::{SpanIdx, Sym, Value};
+
+use crate::Study;
+
+const MAX_ANCESTORS: usize = 16;
+const MAX_SIBLINGS: usize = 32;
+
+impl Study {
+    /// On the span, on one around it, or on a sibling or a child of one of those.
+    pub(crate) fn nearby_attribute(&self, span: SpanIdx, keys: &[Sym]) -> Option<Value> {
+        if keys.is_empty() {
+            return None;
+        }
+        let lineage = || {
+            std::iter::successors(Some(span), |&span| self.forest.parent(span)).take(MAX_ANCESTORS)
+        };
+        let beside = lineage()
+            .flat_map(|span| self.forest.children(span).iter().copied().take(MAX_SIBLINGS));
+        lineage().chain(beside).find_map(|span| self.recording.spans.first_attribute(span, keys))
+    }
+
+    pub(crate) fn nearby_number(&self, span: SpanIdx, keys: &[Sym]) -> Option<f64> {
+        self.nearby_attribute(span, keys)?.number(&self.recording.strings)
+    }
+
+    pub(crate) fn input_length(&self, span: SpanIdx) -> Option<f64> {
+        self.nearby_number(span, &self.keys.input_tokens)
+    }
+
+    pub(crate) fn root_of(&self, span: SpanIdx) -> SpanIdx {
+        std::iter::successors(Some(span), |&span| self.forest.parent(span)).last().unwrap_or(span)
+    }
+
+    /// The attribute keys that `matches` accepts, for causes whose keys have no fixed spelling.
+    pub(crate) fn keys_where(&self, matches: impl Fn(&str) -> bool) -> Vec<Sym> {
+        let used = self.used_keys().iter().copied();
+        used.filter(|&key| matches(&self.recording.strings.get(key).to_ascii_lowercase())).collect()
+    }
+
+    /// Those of all spans and resources, in order of their text.
+    pub(crate) fn used_keys(&self) -> &[Sym] {
+        self.keys.used.get_or_init(|| {
+            let (recording, spans) = (&self.recording, &self.recording.spans);
+            let mut used = vec![None; recording.strings.count()];
+            let of_resources = recording
+                .resources()
+                .iter()
+                .flat_map(|resource| resource.attributes.iter().copied());
+            for (key, _) in
+                spans.indices().flat_map(|span| spans.attributes(span)).chain(of_resources)
+            {
+                used[key.index()] = Some(key);
+            }
+            let mut used: Vec<Sym> = used.into_iter().flatten().collect();
+            used.sort_by_key(|&key| recording.strings.get(key));
+            used
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What happened across requests: workers, queues and batches.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Percentiles;
+
+/// Those of one model stage on one instance, with all the requests that they served.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Workers {
+    pub stage: String,
+    pub instance: Option<String>,
+    /// The most seen to run at once. There may be more that were never needed.
+    pub workers: u64,
+    /// Of those workers' time, 0 to 1.
+    pub busy_share: f64,
+    /// `null` if no span shows the wait.
+    pub queue_depth: Option<Depth>,
+    /// `null` if no requests ran together.
+    pub batches: Option<Batches>,
+}
+
+/// A number of requests over time.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Depth {
+    pub mean: f64,
+    pub peak: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Batches {
+    pub count: u64,
+    /// In requests.
+    pub mean_size: f64,
+    pub sizes: Vec<BatchSize>,
+    /// How long a batch's first member had waited when it began.
+    pub fill_ms: Option<Percentiles>,
+    /// In tokens.
+    pub input_length: Option<Lengths>,
+    /// Of all computed tokens, if every input is padded to its batch's longest. `null` without
+    /// lengths, and where batches cost by the sum of their tokens.
+    pub padding_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct BatchSize {
+    pub size: u64,
+    pub batches: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Lengths {
+    pub p50: f64,
+    pub p95: f64,
+    pub p99: f64,
+}
+
+/// Who else was at a model stage when one request came to it.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Company {
+    pub stage: String,
+    pub input_length: Option<f64>,
+    pub batch_mates: Vec<Neighbour>,
+    pub waited_ms: f64,
+    /// The part of the wait in which a worker was free.
+    pub idle_ms: f64,
+    /// What ran during the wait, in order.
+    pub ahead: Vec<Ahead>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Neighbour {
+    pub request: String,
+    pub input_length: Option<f64>,
+}
+
+/// One batch, by its member with the longest input.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Ahead {
+    pub request: String,
+    pub input_length: Option<f64>,
+    pub batch_size: u64,
+    pub duration_ms: f64,
+    /// Whether it took much longer than is normal for its size.
+    pub is_slow: bool,
+}

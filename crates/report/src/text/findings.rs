@@ -1,0 +1,105 @@
+//! Findings as text, with what was ruled out and what could not be checked.
+
+use super::page::Page;
+use crate::number::{counted, duration, figure, list};
+use crate::{Episode, Finding, NotChecked, RuledOut};
+
+const MAX_FINDINGS: usize = 3;
+
+pub(super) fn write(page: &mut Page, findings: &[Finding]) {
+    let limit = if page.shows_all { usize::MAX } else { MAX_FINDINGS };
+    for (nth, finding) in findings.iter().take(limit).enumerate() {
+        let scope = if finding.scope == "typical" { " of a typical request" } else { "" };
+        let evidence = match finding.evidence.as_str() {
+            "hypothesis" => String::new(),
+            level => format!(", {level} evidence"),
+        };
+        let heading =
+            format!("{} ({}{scope}{evidence}):", finding.cause, duration(finding.explains_ms));
+        page.labelled(
+            if nth == 0 { "Why" } else { "Also" },
+            &format!("{heading} {}", finding.summary),
+        );
+        if let Some(worst) = finding.culprits.first() {
+            let length = worst
+                .input_length
+                .map(|tokens| format!(" ({} tokens)", figure(tokens)))
+                .unwrap_or_default();
+            let held = format!(
+                "kept a worker for {} while {} waited",
+                duration(worst.held_ms),
+                counted(worst.victims, "request")
+            );
+            page.labelled("", &format!("The worst, {}{length}, {held}.", worst.request));
+        }
+        if nth == 0 || page.shows_all {
+            page.labelled("Fix", &finding.remedy);
+            match finding.next_check.as_deref() {
+                Some(command) if is_command(command) => page.command("Next", command),
+                Some(check) => {
+                    page.labelled("Next", &format!("{}{}.", check[..1].to_uppercase(), &check[1..]))
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+pub(super) fn is_command(check: &str) -> bool {
+    ["tailsight ", "nvidia-smi "].iter().any(|program| check.starts_with(program))
+}
+
+pub(super) fn write_the_rest(page: &mut Page, ruled_out: &[RuledOut], not_checked: &[NotChecked]) {
+    let shows_all = page.shows_all;
+    let ruled_out: Vec<String> = ruled_out
+        .iter()
+        .map(|entry| {
+            if shows_all {
+                format!("{} ({})", entry.cause, entry.reason)
+            } else {
+                entry.cause.clone()
+            }
+        })
+        .collect();
+    if !ruled_out.is_empty() {
+        page.labelled("Not", &format!("Ruled out: {}.", ruled_out.join(", ")));
+    }
+    let mut by_need: Vec<(&str, Vec<String>)> = Vec::new();
+    for entry in not_checked {
+        match by_need.iter_mut().find(|(needs, _)| *needs == entry.needs) {
+            Some((_, causes)) => causes.push(entry.cause.clone()),
+            None => by_need.push((&entry.needs, vec![entry.cause.clone()])),
+        }
+    }
+    let needs: Vec<String> = by_need
+        .iter()
+        .map(|(needs, causes)| format!("{}, for lack of {needs}", list(causes)))
+        .collect();
+    if !needs.is_empty() {
+        page.labelled(
+            if ruled_out.is_empty() { "Not" } else { "" },
+            &format!("Not checked: {}.", needs.join("; ")),
+        );
+    }
+}
+
+pub(super) fn write_episodes(page: &mut Page, episodes: &[Episode]) {
+    for (nth, episode) in episodes.iter().enumerate() {
+        let date = episode.began_at.as_ref().map(|time| format!(" ({time})")).unwrap_or_default();
+        let when = match episode.kind.as_str() {
+            "warm_up" => format!("For the first {}", duration(episode.to_ms)),
+            "ongoing" => format!("From {} in{date} to the end", duration(episode.from_ms)),
+            _ => format!(
+                "From {} in{date}, for {}",
+                duration(episode.from_ms),
+                duration(episode.to_ms - episode.from_ms)
+            ),
+        };
+        let medians = format!(
+            "p50 was {} against {} otherwise",
+            duration(episode.p50_ms),
+            duration(episode.usual_p50_ms)
+        );
+        page.labelled(if nth == 0 { "When" } else { "" }, &format!("{when}, {medians}."));
+    }
+}
