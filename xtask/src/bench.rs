@@ -33,7 +33,7 @@ struct Cost {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let binary = args.binary.clone().map_or_else(build_release, Ok)?;
+    let binary = args.binary.clone().map_or_else(process::build_release, Ok)?;
     let folder = process::target_dir().join("bench");
     std::fs::create_dir_all(&folder)?;
     let python = python_with_duckdb(&folder.join("venv"))?;
@@ -65,11 +65,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let is_lean =
         check("bytes a span", ours.peak_rss_bytes / args.spans as f64, MAX_BYTES_PER_SPAN);
     Ok(if is_fast && is_lean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn build_release() -> Result<PathBuf> {
-    process::run(process::cargo().args(["build", "--release", "--bin", "tailsight"]))?;
-    Ok(process::target_dir().join("release/tailsight"))
 }
 
 fn python_with_duckdb(venv: &Path) -> Result<PathBuf> {

@@ -3,6 +3,7 @@
 mod bench;
 mod generate;
 mod process;
+mod scorecard;
 
 use std::process::ExitCode;
 
@@ -16,11 +17,14 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Plant faults in simulated services, and count how often `tailsight analyze` names them
+    Scorecard(scorecard::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        Job::Scorecard(args) => scorecard::run(&args),
     }
 }

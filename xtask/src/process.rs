@@ -28,6 +28,12 @@ pub fn cargo() -> Command {
     command
 }
 
+/// Returns the path of the `tailsight` binary.
+pub fn build_release() -> Result<PathBuf> {
+    run(cargo().args(["build", "--release", "--bin", "tailsight"]))?;
+    Ok(target_dir().join("release/tailsight"))
+}
+
 /// Fails unless the command succeeds. Its standard error goes to ours.
 pub fn run(command: &mut Command) -> Result<Finished> {
     let program = command.get_program().display().to_string();
