@@ -16,6 +16,7 @@ mod input;
 mod jaeger;
 mod json;
 mod load;
+mod manifest;
 mod otlp;
 mod parallel;
 mod request_log;
@@ -28,4 +29,6 @@ mod zipkin;
 
 pub use error::ReadError;
 pub use load::{Progress, ReadOptions, load, load_bytes};
+pub use manifest::{ClockReading, Manifest};
+pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub use timestamp::parse_timestamp;

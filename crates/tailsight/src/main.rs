@@ -4,7 +4,9 @@ mod arguments;
 mod commands;
 mod config;
 mod loading;
+mod network;
 mod output;
+mod signals;
 
 use std::process::ExitCode;
 

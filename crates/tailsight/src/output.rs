@@ -28,6 +28,10 @@ pub fn complain(severity: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{severity}: {}", printable(message));
 }
 
+pub fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(message));
+}
+
 fn print_json(report: &impl Report) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     serde_json::to_writer_pretty(&mut out, report)?;

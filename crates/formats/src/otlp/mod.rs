@@ -1,11 +1,13 @@
 //! OTLP traces, as collectors, SDKs, Tempo and Jaeger's v3 API write them.
 
+mod export;
 mod framing;
 mod json;
 mod messages;
 mod protobuf;
 mod wire;
 
+pub use export::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub(crate) use json::JSON;
 pub(crate) use protobuf::PROTOBUF;
 use tailsight_model::{Nanos, NewSpan, Recording, ResourceId, SourceId, Sym, TraceId, Value};

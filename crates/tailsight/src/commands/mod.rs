@@ -2,11 +2,13 @@
 
 mod analyze;
 mod explain;
+mod record;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Analyze(analyze::Analyze),
     Explain(explain::Explain),
+    Record(record::Record),
 }
 
 impl Command {
@@ -14,6 +16,7 @@ impl Command {
         match self {
             Command::Analyze(command) => command.run(),
             Command::Explain(command) => command.run(),
+            Command::Record(command) => command.run(),
         }
     }
 }

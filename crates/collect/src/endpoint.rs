@@ -1,0 +1,241 @@
+//! A server's address, and the way to call it. Secrets stay in this file: all that leaves it is
+//! [`Endpoint::name`].
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, Client, RequestBuilder, Response, Url, redirect};
+
+use crate::Error;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REDIRECTS: usize = 5;
+const MAX_REPLY_MIB: usize = 64;
+
+/// What the user gave to get into their servers.
+#[derive(Clone, Default)]
+pub struct Access {
+    headers: HeaderMap,
+    authorities: Vec<Certificate>,
+}
+
+impl Access {
+    /// Each header is `Name: value`.
+    pub fn new(headers: &[String], ca_file: Option<&Path>) -> Result<Access, Error> {
+        let mut access = Access::default();
+        for (idx, line) in headers.iter().enumerate() {
+            let (name, value) = parse_header(line).ok_or(Error::BadHeader { nth: idx + 1 })?;
+            access.headers.append(name, value);
+        }
+        if let Some(path) = ca_file {
+            access.authorities = read_certificates(path)
+                .map_err(|reason| Error::BadCaFile { path: path.to_owned(), reason })?;
+        }
+        Ok(access)
+    }
+}
+
+fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    let mut value = HeaderValue::from_str(value.trim()).ok()?;
+    value.set_sensitive(true);
+    Some((name.trim().parse().ok()?, value))
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, String> {
+    let pem = std::fs::read(path).map_err(|error| error.to_string())?;
+    let certificates = Certificate::from_pem_bundle(&pem).map_err(|error| root_cause(&error))?;
+    if certificates.is_empty() { Err("it holds no certificate".into()) } else { Ok(certificates) }
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    url: Url,
+    name: String,
+    client: Client,
+}
+
+pub(crate) struct Reply {
+    pub content_type: String,
+    pub body: Vec<u8>,
+}
+
+impl Endpoint {
+    pub fn new(text: &str, access: &Access) -> Result<Endpoint, Error> {
+        let url = parse_url(text).map_err(|reason| Error::BadUrl { reason })?;
+        let name = public_name(&url);
+        match client(&url, access) {
+            Ok(client) => Ok(Endpoint { url, name, client }),
+            Err(error) => {
+                let remedy = "Give the certificate of its authority with --ca-file";
+                Err(Error::Unreachable { url: name, reason: root_cause(&error), remedy })
+            }
+        }
+    }
+
+    /// Whether an input names a server and not a file.
+    pub fn is_url(text: &str) -> bool {
+        let scheme = text.split_once("://").map_or("", |(scheme, _)| scheme);
+        !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    }
+
+    /// The URL without credentials and query, which is safe to show and to store.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Endpoint) -> bool {
+        self.name == other.name && self.url.query() == other.url.query()
+    }
+
+    /// Asks for `path` under this address, or for the address itself if `path` is empty.
+    pub(crate) async fn get(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        accept: &str,
+        timeout: Duration,
+    ) -> Result<Reply, Error> {
+        let request = self.client.get(self.join(path, query)).header(header::ACCEPT, accept);
+        self.send(request.timeout(timeout)).await
+    }
+
+    pub(crate) async fn post_json(
+        &self,
+        path: &str,
+        body: &serde_json::Value,
+        timeout: Duration,
+    ) -> Result<Reply, Error> {
+        let request = self.client.post(self.join(path, &[])).body(body.to_string());
+        self.send(request.header(header::CONTENT_TYPE, "application/json").timeout(timeout)).await
+    }
+
+    pub(crate) fn unexpected(&self, message: impl Into<String>) -> Error {
+        Error::Unexpected { url: self.name.clone(), message: message.into() }
+    }
+
+    fn join(&self, path: &str, query: &[(&str, &str)]) -> Url {
+        let mut url = self.url.clone();
+        if !path.is_empty() {
+            url.set_path(&format!("{}/{path}", self.url.path().trim_end_matches('/')));
+        }
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        url
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+        let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
+            if body.len() + chunk.len() > MAX_REPLY_MIB << 20 {
+                return Err(Error::TooLarge { url: self.name.clone(), limit_mib: MAX_REPLY_MIB });
+            }
+            body.extend_from_slice(&chunk);
+        }
+        if !response.status().is_success() {
+            let advice = advice(&response, &body);
+            return Err(Error::Refused {
+                url: self.name.clone(),
+                status: response.status(),
+                advice,
+            });
+        }
+        Ok(Reply { content_type: header_text(&response, header::CONTENT_TYPE).to_owned(), body })
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Error {
+        let reason = root_cause(&error.without_url());
+        let remedy = if reason.contains("certificate") {
+            "Check the host name, and give the certificate of its authority with --ca-file"
+        } else {
+            "Check the address, and that the server is up"
+        };
+        Error::Unreachable { url: self.name.clone(), reason, remedy }
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url, String> {
+    if !Endpoint::is_url(text) {
+        return Err("it does not start with http:// or https://".to_owned());
+    }
+    let url = Url::parse(text).map_err(|error| error.to_string())?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(format!("{}:// is not supported", url.scheme()));
+    }
+    // `http://user:12/34@host` parses, with the password as its port and path.
+    if [Some(url.path()), url.query(), url.fragment()].iter().flatten().any(|p| p.contains('@')) {
+        return Err("it has an @ after the host".to_owned());
+    }
+    Ok(url)
+}
+
+fn public_name(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+}
+
+fn client(url: &Url, access: &Access) -> reqwest::Result<Client> {
+    // The other provider needs a long C build, for post-quantum key exchange. An error here only
+    // says that a provider is installed already.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // The user's headers go with every request, so no request may leave the origin they named.
+    let origin = url.origin();
+    let same_origin_only = redirect::Policy::custom(move |attempt| {
+        let follows = attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS;
+        if follows { attempt.follow() } else { attempt.stop() }
+    });
+    let mut builder = Client::builder()
+        .user_agent(concat!("tailsight/", env!("CARGO_PKG_VERSION")))
+        .default_headers(access.headers.clone())
+        .redirect(same_origin_only)
+        .referer(false)
+        .connect_timeout(CONNECT_TIMEOUT);
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        builder = builder.no_proxy();
+    }
+    let authorities = access.authorities.iter().cloned();
+    match url.scheme() {
+        "https" => builder.tls_certs_merge(authorities).build(),
+        // Plain HTTP must work in a container that has no system certificates.
+        _ => builder.tls_certs_only([]).build(),
+    }
+}
+
+fn advice(response: &Response, body: &[u8]) -> String {
+    let status = response.status();
+    if status.is_redirection() {
+        let target = response.url().join(header_text(response, header::LOCATION));
+        let target = target.map_or("an unreadable address".to_owned(), |url| public_name(&url));
+        return format!(
+            "It redirects to {target}, where your credentials are not sent. If that is the right \
+             address, give it instead"
+        );
+    }
+    if matches!(status.as_u16(), 401 | 403 | 407) {
+        // Such a reply may quote the credentials, so it is not shown.
+        return "Check the credentials, given as --header 'Authorization: Bearer TOKEN'".to_owned();
+    }
+    // Prometheus and Triton both explain themselves under this key.
+    let reply: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    match reply["error"].as_str() {
+        Some(error) => format!("It says: {error:.300}"),
+        None => "Check the port and the path".to_owned(),
+    }
+}
+
+fn header_text(response: &Response, name: HeaderName) -> &str {
+    response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
+}

@@ -1,0 +1,17 @@
+//! Gets telemetry from running services: an OTLP receiver, a scraper and a GPU sampler, each of
+//! which hands on what it gets, and a recorder that joins the three to a folder.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod endpoint;
+mod error;
+mod folder;
+pub mod gpu;
+mod host;
+pub mod receiver;
+pub mod recorder;
+pub mod scraper;
+mod triton;
+
+pub use endpoint::{Access, Endpoint};
+pub use error::Error;

@@ -1,0 +1,75 @@
+//! OTLP over gRPC. The call is unary and its bytes are stored as they came, so a five-byte frame
+//! and a status are all of gRPC that is needed here.
+
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, Full};
+use prost::Message;
+use tailsight_formats::OtlpEncoding;
+
+use super::export::{ExportResponse, Intake, Payload, Refusal, Signal, is_gzip, read_body};
+
+/// A flag for compression, then the message's length.
+const FRAME_BYTES: usize = 5;
+const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const REPLY_HEADERS: [(&str, &str); 2] =
+    [("content-type", "application/grpc"), ("grpc-accept-encoding", "gzip,identity")];
+
+pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    matches!(content_type, Some(b"application/grpc" | b"application/grpc+proto"))
+}
+
+pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    if !is_grpc(&head.headers) {
+        return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
+    }
+    let outcome = async {
+        let (is_compressed, bytes) = unframe(&read_body(body, FRAME_BYTES).await?)?;
+        if is_compressed && !is_gzip(&head.headers, "grpc-encoding")? {
+            return Err(Refusal::Malformed("a compressed message has no grpc-encoding".into()));
+        }
+        let encoding = OtlpEncoding::Protobuf;
+        intake.take(Payload { signal, encoding, is_gzip: is_compressed, bytes }).await
+    };
+    match outcome.await {
+        Ok(response) => reply(&response),
+        Err(refusal) => {
+            intake.report(&refusal);
+            refuse(&refusal)
+        }
+    }
+}
+
+pub(super) fn unknown_method() -> Response {
+    refuse(&Refusal::UnknownPath)
+}
+
+fn unframe(body: &Bytes) -> Result<(bool, Bytes), Refusal> {
+    match body.split_first_chunk::<FRAME_BYTES>() {
+        Some((&[flag @ (0 | 1), ref len @ ..], message))
+            if u32::from_be_bytes(*len) as usize == message.len() =>
+        {
+            Ok((flag == 1, body.slice(FRAME_BYTES..)))
+        }
+        _ => Err(Refusal::Malformed("the body is not exactly one gRPC message".to_owned())),
+    }
+}
+
+fn reply(response: &ExportResponse) -> Response {
+    let message = response.encode_to_vec();
+    let frame = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
+    let trailers = HeaderMap::from_iter([(STATUS, HeaderValue::from(0))]);
+    let body = Full::new(Bytes::from(frame)).with_trailers(async { Some(Ok(trailers)) });
+    (REPLY_HEADERS, Body::new(body)).into_response()
+}
+
+/// A failed call has no message, and its status goes with the headers.
+fn refuse(refusal: &Refusal) -> Response {
+    let status = [(STATUS, refusal.grpc_code().to_string())];
+    (REPLY_HEADERS, status, [("grpc-message", refusal.to_string())]).into_response()
+}

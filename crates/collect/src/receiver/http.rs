@@ -1,0 +1,87 @@
+//! OTLP over HTTP. A reply has the encoding of its request.
+
+use axum::extract::Request;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use prost::Message;
+use serde_json::json;
+use tailsight_formats::OtlpEncoding;
+
+use super::export::{Intake, Payload, Refusal, Signal, is_gzip, read_body};
+
+const PROTOBUF: &str = "application/x-protobuf";
+const JSON: &str = "application/json";
+
+/// `google.rpc.Status`.
+#[derive(Message)]
+struct Status {
+    #[prost(int32, tag = "1")]
+    code: i32,
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let encoding = encoding(&head.headers);
+    let outcome = async {
+        // Read even a body that will be refused, or its sender may see only a broken connection.
+        let bytes = read_body(body, 0).await?;
+        let encoding = encoding.ok_or(Refusal::UnknownType)?;
+        let is_gzip = is_gzip(&head.headers, "content-encoding")?;
+        intake.take(Payload { signal, encoding, is_gzip, bytes }).await
+    };
+    match outcome.await {
+        Ok(response) => reply(StatusCode::OK, encoding, &response, &response.to_json()),
+        Err(refusal) => {
+            intake.report(&refusal);
+            refuse(&refusal, encoding)
+        }
+    }
+}
+
+pub(super) async fn unknown_path(intake: Intake, request: Request) -> Response {
+    // A POST is an exporter that is set up wrongly; anything else is a browser or a probe.
+    if request.method() == Method::POST {
+        intake.report(&Refusal::UnknownPath);
+    }
+    let encoding = encoding(request.headers());
+    let _ = read_body(request.into_body(), 0).await;
+    refuse(&Refusal::UnknownPath, encoding)
+}
+
+fn encoding(headers: &HeaderMap) -> Option<OtlpEncoding> {
+    let media_type = headers.get(CONTENT_TYPE)?.to_str().ok()?.split(';').next()?;
+    match media_type.trim().to_ascii_lowercase().as_str() {
+        PROTOBUF => Some(OtlpEncoding::Protobuf),
+        JSON => Some(OtlpEncoding::Json),
+        _ => None,
+    }
+}
+
+fn refuse(refusal: &Refusal, encoding: Option<OtlpEncoding>) -> Response {
+    let status = match refusal {
+        Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
+        Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Refusal::UnknownCompression | Refusal::UnknownType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        Refusal::UnknownPath => StatusCode::NOT_FOUND,
+        // Senders retry a 503, and drop the batch after a 500.
+        Refusal::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    let body = Status { code: refusal.grpc_code(), message: refusal.to_string() };
+    reply(status, encoding, &body, &json!({"code": body.code, "message": body.message}))
+}
+
+fn reply(
+    status: StatusCode,
+    encoding: Option<OtlpEncoding>,
+    as_protobuf: &impl Message,
+    as_json: &serde_json::Value,
+) -> Response {
+    let (content_type, body) = match encoding {
+        Some(OtlpEncoding::Protobuf) => (PROTOBUF, as_protobuf.encode_to_vec()),
+        Some(OtlpEncoding::Json) | None => (JSON, as_json.to_string().into_bytes()),
+    };
+    (status, [(CONTENT_TYPE, content_type)], body).into_response()
+}

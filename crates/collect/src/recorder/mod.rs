@@ -1,0 +1,208 @@
+//! One run of `record`: joins the receiver, the scraper and the GPU sampler to a folder.
+
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tailsight_formats::Manifest;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use self::ledger::Ledger;
+pub use self::ledger::{Observer, Tally};
+use crate::folder::{Folder, target_name};
+use crate::gpu::{Gpus, Sampler};
+use crate::receiver::{self, Listener};
+use crate::triton::Tracing;
+use crate::{Endpoint, Error, host, scraper};
+
+/// How often the manifest is renewed and progress is shown.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+/// A target that hangs must not hold up the start or the end.
+const EDGE_SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Triton sends its spans in batches, by default every five seconds.
+const LAST_BATCH_WAIT: Duration = Duration::from_secs(6);
+
+pub struct Plan {
+    pub out: PathBuf,
+    pub listeners: Vec<Listener>,
+    pub targets: Vec<Endpoint>,
+    pub gpus: Option<Box<dyn Gpus>>,
+    /// The servers that are to trace every request.
+    pub tritons: Vec<Endpoint>,
+    /// Between scrapes, and between GPU samples.
+    pub interval: Duration,
+}
+
+pub struct Summary {
+    pub tally: Tally,
+    pub manifest: Manifest,
+    /// The trace files of those Tritons that write to files, as their own hosts name them.
+    pub triton_files: Vec<String>,
+    /// What ended the recording early, or was left undone.
+    pub failures: Vec<Error>,
+}
+
+/// A recording under way. It must be finished, for Triton to get its settings back.
+pub struct Recorder {
+    ledger: Arc<Ledger>,
+    manifest: Manifest,
+    /// By the name of their folder.
+    targets: BTreeMap<String, Endpoint>,
+    tracings: Vec<Tracing>,
+    receivers: JoinSet<()>,
+    scrapers: JoinSet<()>,
+    sampler: Option<Sampler>,
+}
+
+impl Recorder {
+    /// On an error, every server has the settings that it had.
+    pub async fn start(plan: Plan, observer: Arc<dyn Observer>) -> Result<Recorder, Error> {
+        let mut tracings = Vec::new();
+        for server in plan.tritons {
+            tracings.push(Tracing::plan(server).await?);
+        }
+        let targets = name_targets(plan.targets);
+        let manifest = first_manifest(&targets, &tracings);
+        let ledger = Arc::new(Ledger::new(Folder::create(&plan.out, &manifest)?, observer));
+        let mut recorder = Recorder {
+            ledger: ledger.clone(),
+            manifest,
+            targets,
+            tracings: Vec::new(),
+            receivers: JoinSet::new(),
+            scrapers: JoinSet::new(),
+            sampler: None,
+        };
+        let routes = receiver::routes(ledger.clone());
+        for listener in plan.listeners {
+            recorder.receivers.spawn(listener.serve(routes.clone()));
+        }
+        recorder.raise(tracings).await?;
+        recorder.scrape_all().await;
+        for (name, target) in recorder.targets.clone() {
+            let ledger = ledger.clone();
+            let take = move |outcome| ledger.add_scrape(&name, outcome);
+            let scrape = async move { scraper::keep_scraping(&target, plan.interval, take).await };
+            recorder.scrapers.spawn(scrape);
+        }
+        let host = recorder.manifest.host.clone();
+        let take = move |sample| ledger.add_gpu_sample(&sample, host.as_deref());
+        recorder.sampler = plan.gpus.map(|gpus| Sampler::start(gpus, plan.interval, take));
+        Ok(recorder)
+    }
+
+    /// Records until the future is dropped. It returns only if the folder cannot be written.
+    pub async fn run(&mut self) {
+        while !self.ledger.has_failed() {
+            self.ledger.show_progress();
+            sleep(HEARTBEAT).await;
+            self.renew_manifest();
+        }
+    }
+
+    /// `hurry` cuts short the wait for Triton's last spans, but never the restoring.
+    pub async fn finish(mut self, hurry: impl Future<Output = ()>) -> Summary {
+        self.scrapers.shutdown().await;
+        self.sampler = None;
+        let mut failures = self.restore().await;
+        self.scrape_all().await;
+        if self.tracings.iter().any(|tracing| tracing.file.is_none()) && !self.ledger.has_failed() {
+            let seconds = LAST_BATCH_WAIT.as_secs();
+            self.ledger.note(&format!("Waiting {seconds} s for Triton's last spans."));
+            let _ = timeout(LAST_BATCH_WAIT, hurry).await;
+        }
+        self.receivers.shutdown().await;
+        self.renew_manifest();
+        let (tally, write_failure) = self.ledger.close();
+        failures.extend(write_failure);
+        let triton_files = self.tracings.into_iter().filter_map(|tracing| tracing.file).collect();
+        Summary { tally, manifest: self.manifest, triton_files, failures }
+    }
+
+    async fn raise(&mut self, tracings: Vec<Tracing>) -> Result<(), Error> {
+        for tracing in tracings {
+            let outcome = tracing.raise().await;
+            let (name, command) = (tracing.server.name().to_owned(), tracing.restore_command());
+            // A request that got no answer may yet have taken effect.
+            if !matches!(outcome, Err(Error::Refused { .. })) {
+                self.tracings.push(tracing);
+            }
+            if let Err(error) = outcome {
+                for failure in self.restore().await {
+                    self.ledger.warn_once(&failure.to_string());
+                }
+                self.ledger.folder.remove_if_unused();
+                return Err(error);
+            }
+            self.ledger.note(&format!(
+                "Triton at {name} traces every request until the recording ends. After a kill -9, \
+                 undo that with: {command}"
+            ));
+        }
+        Ok(())
+    }
+
+    async fn restore(&mut self) -> Vec<Error> {
+        let outcomes = join_all(self.tracings.iter().map(Tracing::restore)).await;
+        let mut failures = Vec::new();
+        for (tracing, outcome) in self.tracings.iter().zip(outcomes) {
+            let (server, command) = (&tracing.server, tracing.restore_command());
+            match outcome {
+                Ok(()) => {
+                    self.manifest.triton_settings_to_restore.remove(server.name());
+                    self.ledger.note(&format!("Restored the trace settings of {}.", server.name()));
+                }
+                Err(error) => failures.push(server.unexpected(format!(
+                    "may still trace every request ({error}). Unless it has restarted, run: {command}"
+                ))),
+            }
+        }
+        failures
+    }
+
+    /// Counters are read at both edges, so that their increase covers the whole recording.
+    async fn scrape_all(&self) {
+        let scrape = async |(name, target): (&String, &Endpoint)| {
+            let late = |_| Err(target.unexpected("is slow to answer. Check its load"));
+            let outcome = timeout(EDGE_SCRAPE_TIMEOUT, scraper::scrape(target)).await;
+            self.ledger.add_scrape(name, outcome.unwrap_or_else(late));
+        };
+        join_all(self.targets.iter().map(scrape)).await;
+    }
+
+    fn renew_manifest(&mut self) {
+        self.manifest.last = host::read_clocks();
+        self.ledger.write_manifest(&self.manifest);
+    }
+}
+
+/// A target that is given twice is scraped once, or its requests would count twice.
+fn name_targets(endpoints: Vec<Endpoint>) -> BTreeMap<String, Endpoint> {
+    let mut targets = BTreeMap::<String, Endpoint>::new();
+    for endpoint in endpoints {
+        if !targets.values().any(|known| known.is_same_as(&endpoint)) {
+            let name = target_name(endpoint.name(), |name| targets.contains_key(name));
+            targets.insert(name, endpoint);
+        }
+    }
+    targets
+}
+
+fn first_manifest(targets: &BTreeMap<String, Endpoint>, tracings: &[Tracing]) -> Manifest {
+    let now = host::read_clocks();
+    Manifest {
+        tailsight_recording: Manifest::VERSION,
+        first: now,
+        last: now,
+        host: host::name(),
+        targets: targets.iter().map(|(name, url)| (name.clone(), url.name().into())).collect(),
+        triton_settings_to_restore: (tracings.iter())
+            .map(|tracing| (tracing.server.name().to_owned(), tracing.original.clone()))
+            .collect(),
+    }
+}

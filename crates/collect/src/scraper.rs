@@ -1,0 +1,53 @@
+//! Reads a `/metrics` page, once or at an interval.
+
+use std::time::Duration;
+
+use tailsight_model::Nanos;
+use tailsight_model::time::MILLISECOND;
+use tokio::time::MissedTickBehavior;
+
+use crate::{Endpoint, Error, host};
+
+/// Prometheus's own default.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT: &str = "text/plain;version=0.0.4,application/openmetrics-text;q=0.5,*/*;q=0.1";
+
+pub struct Scrape {
+    /// When the page was asked for, on the wall clock.
+    pub time: Nanos,
+    pub text: Vec<u8>,
+}
+
+impl Scrape {
+    /// A page holds no time of its own, so readers take it from this name.
+    pub fn file_name(&self) -> String {
+        format!("{}.prom", self.time / MILLISECOND)
+    }
+}
+
+pub async fn scrape(target: &Endpoint) -> Result<Scrape, Error> {
+    let time = host::now();
+    let reply = target.get("", &[], ACCEPT, TIMEOUT).await?;
+    let is_page = reply.content_type.starts_with("text/html") && reply.body.contains(&b'<');
+    if is_page || reply.body.trim_ascii_start().starts_with(b"<") {
+        return Err(target.unexpected(
+            "answered with a web page, not with metrics. Check that the path is /metrics, and \
+             that it needs no login",
+        ));
+    }
+    Ok(Scrape { time, text: reply.body })
+}
+
+/// Scrapes from one interval on, until the future is dropped. A failure does not end it.
+pub async fn keep_scraping(
+    target: &Endpoint,
+    interval: Duration,
+    mut take: impl FnMut(Result<Scrape, Error>),
+) {
+    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + interval, interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        take(scrape(target).await);
+    }
+}

@@ -1,0 +1,193 @@
+//! `tailsight record`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+use tailsight_collect::gpu::{Gpus, Nvml};
+use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
+use tailsight_collect::recorder::{Observer, Plan, Recorder, Summary, Tally};
+use tailsight_model::time::{MILLISECOND, to_ms};
+use tailsight_report::number::{self, counted};
+use tailsight_report::text::printable;
+
+use crate::network::{self, AccessArgs};
+use crate::output;
+use crate::signals::Stops;
+
+/// Between lines of progress, where standard error is a file or a pipe.
+const LOGGED_PROGRESS_SECONDS: u64 = 30;
+
+/// Capture traces, metrics and GPU telemetry into a folder
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailsight record --out run1 --duration 5m --scrape http://localhost:8000/metrics
+  tailsight record --out run2 --scrape http://localhost:8002/metrics \\
+      --trace-triton http://localhost:8000")]
+pub struct Record {
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Stop after this long, such as 90s or 1h [default: at Ctrl-C]
+    #[arg(long, value_parser = network::duration)]
+    duration: Option<Duration>,
+    /// Receive OTLP here, over both HTTP and gRPC [default: 127.0.0.1:4317 and 127.0.0.1:4318]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// A /metrics page to scrape. Repeat it for more
+    #[arg(long, value_name = "URL")]
+    scrape: Vec<String>,
+    /// The time between scrapes, and between GPU samples
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = network::duration)]
+    interval: Duration,
+    /// Have the Triton at this HTTP address trace every request, and restore its settings
+    /// afterwards. Repeat it for more
+    #[arg(long, value_name = "URL")]
+    trace_triton: Vec<String>,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+impl Record {
+    pub fn run(self) -> Result<()> {
+        let console = Arc::new(Console::new());
+        let summary = network::block_on(self.record(console.clone()));
+        console.spinner.finish_and_clear();
+        conclude(&self.out, summary?)
+    }
+
+    async fn record(&self, console: Arc<Console>) -> Result<Summary> {
+        let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
+        let targets = self.access.endpoints(&self.scrape)?;
+        let tritons = self.access.endpoints(&self.trace_triton)?;
+        let listeners = self.listen(&console).await?;
+        let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
+        let (gpus, no_gpus) = match Nvml::open() {
+            Ok(nvml) => (Some(Box::new(nvml) as Box<dyn Gpus>), None),
+            Err(reason) => (None, Some(reason)),
+        };
+        let (out, interval) = (self.out.clone(), self.interval);
+        let plan = Plan { out, listeners, targets, gpus, tritons, interval };
+        let mut recorder = Recorder::start(plan, console.clone()).await?;
+
+        if let Some(reason) = no_gpus {
+            console.note(&format!("No GPU is sampled: {reason}."));
+        }
+        if !addresses.is_empty() {
+            console
+                .note(&format!("Receiving OTLP (HTTP and gRPC) on {}", number::list(&addresses)));
+        }
+        let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
+            format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
+        });
+        console.note(&format!("Recording into {} {end}.", self.out.display()));
+        tokio::select! {
+            () = recorder.run() => {}
+            () = stops.next() => {}
+            () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
+        }
+        Ok(recorder.finish(stops.next()).await)
+    }
+
+    /// A collector often holds the usual ports, which need not stop a user who only scrapes.
+    async fn listen(&self, console: &Console) -> Result<Vec<Listener>> {
+        if let Some(address) = &self.listen {
+            return Ok(vec![Listener::bind(address).await?]);
+        }
+        let mut listeners = Vec::new();
+        for address in USUAL_ADDRESSES {
+            match Listener::bind(address).await {
+                Ok(listener) => listeners.push(listener),
+                Err(error) if self.scrape.is_empty() => return Err(error.into()),
+                Err(error) => console.warn(&format!("{error}. No traces are received there")),
+            }
+        }
+        Ok(listeners)
+    }
+}
+
+fn conclude(out: &Path, summary: Summary) -> Result<()> {
+    let Summary { tally, manifest, triton_files, mut failures } = summary;
+    let length = number::duration(to_ms(manifest.last.wall_ns - manifest.first.wall_ns));
+    let folder = out.to_string_lossy();
+    let mut text = format!("Recorded {} in {length}, into {folder}.\n", describe(&tally));
+    let folder = quoted(&folder);
+    let next = if !triton_files.is_empty() {
+        text += "Triton wrote its traces on its own host. Copy them here if that is another.\n";
+        let files: Vec<_> = triton_files.iter().map(|file| quoted(file) + ".*").collect();
+        // The files may also hold requests from before the recording.
+        let start = manifest.first.wall_ns / MILLISECOND;
+        Some(format!("analyze {folder} {} --from {start}", files.join(" ")))
+    } else if tally.spans > 0 {
+        Some(format!("analyze {folder}"))
+    } else {
+        (tally.scrapes + tally.gpu_samples > 0).then(|| format!("metrics {folder}"))
+    };
+    text.extend(next.iter().map(|command| format!("Next  tailsight {command}\n")));
+    // The recording is safe, whether or not anyone still reads this.
+    let _ = text.lines().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)));
+
+    let last_failure = failures.pop();
+    failures.iter().for_each(|failure| output::complain("error", &failure.to_string()));
+    match last_failure {
+        Some(failure) => Err(failure.into()),
+        None if next.is_none() => bail!(
+            "nothing arrived. Point the service's OTLP exporter at this receiver, or give --scrape \
+             the address of its /metrics page"
+        ),
+        None => Ok(()),
+    }
+}
+
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or(word.into()).into_owned()
+}
+
+fn describe(tally: &Tally) -> String {
+    let mut parts = vec![counted(tally.spans, "span"), counted(tally.scrapes, "scrape")];
+    if tally.failed_scrapes > 0 {
+        parts[1] += &format!(" ({} more failed)", number::count(tally.failed_scrapes));
+    }
+    if tally.gpu_samples > 0 {
+        parts.push(counted(tally.gpu_samples, "GPU sample"));
+    }
+    number::list(&parts)
+}
+
+/// Standard error: one line that is redrawn on a terminal, and now and then a line elsewhere.
+struct Console {
+    spinner: ProgressBar,
+    lines_logged: AtomicU64,
+}
+
+impl Console {
+    fn new() -> Console {
+        Console { spinner: ProgressBar::new_spinner(), lines_logged: AtomicU64::new(0) }
+    }
+}
+
+impl Observer for Console {
+    fn note(&self, message: &str) {
+        self.spinner.suspend(|| output::note(message));
+    }
+
+    fn warn(&self, message: &str) {
+        self.spinner.suspend(|| output::complain("warning", message));
+    }
+
+    fn progress(&self, tally: &Tally) {
+        let seconds = self.spinner.elapsed().as_secs();
+        let line = format!("{seconds} s: {}", describe(tally));
+        let lines_due = seconds / LOGGED_PROGRESS_SECONDS;
+        if !self.spinner.is_hidden() {
+            self.spinner.set_message(line);
+            self.spinner.tick();
+        } else if self.lines_logged.swap(lines_due, Ordering::Relaxed) < lines_due {
+            output::note(&line);
+        }
+    }
+}
