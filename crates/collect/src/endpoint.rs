@@ -38,7 +38,7 @@ impl Access {
 }
 
 fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
-    let (name, value) = line.split_once(':')?;
+    let (name, value) = line.split_once(':').filter(|(_, value)| !value.trim().is_empty())?;
     let mut value = HeaderValue::from_str(value.trim()).ok()?;
     value.set_sensitive(true);
     Some((name.trim().parse().ok()?, value))
@@ -55,11 +55,6 @@ pub struct Endpoint {
     url: Url,
     name: String,
     client: Client,
-}
-
-pub(crate) struct Reply {
-    pub content_type: String,
-    pub body: Vec<u8>,
 }
 
 impl Endpoint {
@@ -81,13 +76,14 @@ impl Endpoint {
         !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
     }
 
+    /// What [`Endpoint::name`] would be, if `text` is a URL.
+    pub fn name_of(text: &str) -> Option<String> {
+        parse_url(text).ok().map(|url| public_name(&url))
+    }
+
     /// The URL without credentials and query, which is safe to show and to store.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    pub(crate) fn is_same_as(&self, other: &Endpoint) -> bool {
-        self.name == other.name && self.url.query() == other.url.query()
     }
 
     /// Asks for `path` under this address, or for the address itself if `path` is empty.
@@ -97,7 +93,7 @@ impl Endpoint {
         query: &[(&str, &str)],
         accept: &str,
         timeout: Duration,
-    ) -> Result<Reply, Error> {
+    ) -> Result<Vec<u8>, Error> {
         let request = self.client.get(self.join(path, query)).header(header::ACCEPT, accept);
         self.send(request.timeout(timeout)).await
     }
@@ -107,9 +103,18 @@ impl Endpoint {
         path: &str,
         body: &serde_json::Value,
         timeout: Duration,
-    ) -> Result<Reply, Error> {
+    ) -> Result<Vec<u8>, Error> {
         let request = self.client.post(self.join(path, &[])).body(body.to_string());
         self.send(request.header(header::CONTENT_TYPE, "application/json").timeout(timeout)).await
+    }
+
+    pub(crate) async fn post_form(
+        &self,
+        path: &str,
+        form: &[(&str, String)],
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        self.send(self.client.post(self.join(path, &[])).form(form).timeout(timeout)).await
     }
 
     pub(crate) fn unexpected(&self, message: impl Into<String>) -> Error {
@@ -127,7 +132,7 @@ impl Endpoint {
         url
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Error> {
         let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
@@ -144,7 +149,7 @@ impl Endpoint {
                 advice,
             });
         }
-        Ok(Reply { content_type: header_text(&response, header::CONTENT_TYPE).to_owned(), body })
+        Ok(body)
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
@@ -156,6 +161,13 @@ impl Endpoint {
         };
         Error::Unreachable { url: self.name.clone(), reason, remedy }
     }
+}
+
+/// A server that is given twice is read once, or its requests would count twice.
+pub(crate) fn distinct(mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
+    let mut seen = std::collections::BTreeSet::new();
+    endpoints.retain(|it| seen.insert((it.name.clone(), it.url.query().map(str::to_owned))));
+    endpoints
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {
@@ -209,7 +221,8 @@ fn client(url: &Url, access: &Access) -> reqwest::Result<Client> {
 fn advice(response: &Response, body: &[u8]) -> String {
     let status = response.status();
     if status.is_redirection() {
-        let target = response.url().join(header_text(response, header::LOCATION));
+        let location = response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok());
+        let target = location.and_then(|location| response.url().join(location).ok());
         let target = target.map_or("an unreadable address".to_owned(), |url| public_name(&url));
         return format!(
             "It redirects to {target}, where your credentials are not sent. If that is the right \
@@ -226,10 +239,6 @@ fn advice(response: &Response, body: &[u8]) -> String {
         Some(error) => format!("It says: {error:.300}"),
         None => "Check the port and the path".to_owned(),
     }
-}
-
-fn header_text(response: &Response, name: HeaderName) -> &str {
-    response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 fn root_cause(error: &reqwest::Error) -> String {

@@ -5,7 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use tailsight_formats::ClockReading;
 use tailsight_model::Nanos;
 
-pub(crate) fn now() -> Nanos {
+/// The wall clock.
+pub fn now() -> Nanos {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     since_epoch.as_nanos() as Nanos
 }

@@ -8,6 +8,9 @@ mod error;
 mod folder;
 pub mod gpu;
 mod host;
+pub mod inputs;
+mod observer;
+mod prometheus;
 pub mod receiver;
 pub mod recorder;
 pub mod scraper;
@@ -15,3 +18,5 @@ mod triton;
 
 pub use endpoint::{Access, Endpoint};
 pub use error::Error;
+pub use host::now;
+pub use observer::Observer;

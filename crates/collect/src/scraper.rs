@@ -27,15 +27,14 @@ impl Scrape {
 
 pub async fn scrape(target: &Endpoint) -> Result<Scrape, Error> {
     let time = host::now();
-    let reply = target.get("", &[], ACCEPT, TIMEOUT).await?;
-    let is_page = reply.content_type.starts_with("text/html") && reply.body.contains(&b'<');
-    if is_page || reply.body.trim_ascii_start().starts_with(b"<") {
+    let text = target.get("", &[], ACCEPT, TIMEOUT).await?;
+    if text.trim_ascii_start().starts_with(b"<") {
         return Err(target.unexpected(
             "answered with a web page, not with metrics. Check that the path is /metrics, and \
              that it needs no login",
         ));
     }
-    Ok(Scrape { time, text: reply.body })
+    Ok(Scrape { time, text })
 }
 
 /// Scrapes from one interval on, until the future is dropped. A failure does not end it.

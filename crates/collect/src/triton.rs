@@ -27,7 +27,7 @@ impl Tracing {
     pub(crate) async fn plan(server: Endpoint) -> Result<Tracing, Error> {
         let reply = server.get(SETTINGS, &[], "application/json", TIMEOUT).await;
         let settings: Value = match reply {
-            Ok(reply) => serde_json::from_slice(&reply.body).unwrap_or_default(),
+            Ok(reply) => serde_json::from_slice(&reply).unwrap_or_default(),
             Err(Error::Refused { status, .. }) if matches!(status.as_u16(), 400 | 404) => {
                 Value::Null
             }

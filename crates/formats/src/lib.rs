@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod anchors;
 mod chunks;
 mod console;
 mod dialects;
@@ -19,6 +20,7 @@ mod load;
 mod manifest;
 mod otlp;
 mod parallel;
+mod prometheus;
 mod request_log;
 mod sampling;
 mod skipped;
@@ -27,8 +29,9 @@ mod timestamp;
 mod triton;
 mod zipkin;
 
+pub use dialects::metrics::{MetricUse, metric_use};
 pub use error::ReadError;
-pub use load::{Progress, ReadOptions, load, load_bytes};
+pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with};
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub use timestamp::parse_timestamp;

@@ -4,12 +4,12 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use tailsight_model::time::Unit;
-use tailsight_model::{Recording, Repair, Source, SourceId};
+use tailsight_model::{Anchor, Recording, Repair, Source, SourceId};
 
 use crate::files::{self, File};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
-use crate::{ReadError, dialects, format};
+use crate::{ReadError, dialects, format, prometheus};
 
 /// Small enough to stay in a core's cache between reading and parsing.
 const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
@@ -20,13 +20,15 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 pub struct ReadOptions {
     /// The unit of a request log's durations, where neither header nor cell gives one.
     pub unit: Option<Unit>,
+    /// Given by the user, for every monotonic clock.
+    pub anchor: Option<Anchor>,
     /// Tests lower it, to put a chunk's edge at every record.
     pub chunk_bytes: usize,
 }
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        ReadOptions { unit: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
+        ReadOptions { unit: None, anchor: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
     }
 }
 
@@ -39,10 +41,26 @@ pub trait Progress: Sync {
 
 impl Progress for () {}
 
+/// An input that is not on disk, such as a server's reply. Readers take `name` for its path.
+pub struct InMemory {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
 /// Reads files, folders and `-`. A file that cannot be used is logged and passed over; that is an
 /// error only if it leaves nothing.
 pub fn load(
     inputs: &[PathBuf],
+    options: &ReadOptions,
+    progress: &dyn Progress,
+) -> Result<Recording, ReadError> {
+    load_with(inputs, &[], options, progress)
+}
+
+/// As [`load`], with more inputs after the files.
+pub fn load_with(
+    inputs: &[PathBuf],
+    in_memory: &[InMemory],
     options: &ReadOptions,
     progress: &dyn Progress,
 ) -> Result<Recording, ReadError> {
@@ -73,19 +91,20 @@ pub fn load(
             recording.absorb(piece);
         });
     }
-    finish(recording, files.into_iter().map(|file| file.name).zip(outcomes))
+    let mut names: Vec<_> = files.into_iter().map(|file| file.name).collect();
+    for InMemory { name, bytes } in in_memory {
+        let source = SourceId(names.len() as u32);
+        outcomes.push(read_stream(name, source, Box::new(&bytes[..]), options, &mut recording));
+        names.push(name.clone());
+    }
+    finish(recording, names.into_iter().zip(outcomes), options)
 }
 
-/// As [`load`], for inputs that are already in memory, each with a name.
+/// As [`load`], for inputs that are all in memory, each with a name.
 pub fn load_bytes(inputs: &[(&str, &[u8])], options: &ReadOptions) -> Result<Recording, ReadError> {
-    let mut recording = Recording::default();
-    let mut outcomes = Vec::new();
-    for (idx, &(name, bytes)) in inputs.iter().enumerate() {
-        let source = SourceId(idx as u32);
-        let outcome = read_stream(name, source, Box::new(bytes), options, &mut recording);
-        outcomes.push((name.to_owned(), outcome));
-    }
-    finish(recording, outcomes)
+    let owned =
+        |&(name, bytes): &(&str, &[u8])| InMemory { name: name.into(), bytes: bytes.into() };
+    load_with(&[], &inputs.iter().map(owned).collect::<Vec<_>>(), options, &())
 }
 
 /// The name of the format that a file turned out to have.
@@ -124,12 +143,17 @@ fn read_stream(
 fn finish(
     mut recording: Recording,
     outcomes: impl IntoIterator<Item = (String, Outcome)>,
+    options: &ReadOptions,
 ) -> Result<Recording, ReadError> {
     let mut errors = Vec::new();
     for (name, outcome) in outcomes {
         let source = SourceId(recording.sources.len() as u32);
         recording.sources.push(Source { name, format: outcome.as_ref().ok().copied() });
         if let Err(error) = outcome {
+            // The other files of that folder may read, and mean something else.
+            if matches!(error, ReadError::NewerRecording { .. }) {
+                return Err(error);
+            }
             if !matches!(error, ReadError::Unrecognised { .. }) {
                 recording.log.problem(source, || error.without_file());
             }
@@ -143,7 +167,9 @@ fn finish(
             return Err(error);
         }
     }
+    prometheus::join_targets(&mut recording);
     recording.series.sort();
+    crate::anchors::apply(&mut recording, options.anchor);
     dialects::apply(&mut recording);
     Ok(recording)
 }

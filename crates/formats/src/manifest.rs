@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailsight_model::Nanos;
+use tailsight_model::{Anchor, Nanos, Recording, SavedAnchor};
+
+use crate::format::Format;
+use crate::input::Input;
+use crate::json::has_key;
+use crate::{ReadError, ReadOptions};
 
 /// Raise the version only for a change that an older reader would misread; new keys are ignored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,4 +38,31 @@ pub struct ClockReading {
     pub wall_ns: Nanos,
     /// `CLOCK_MONOTONIC`, where the system has it.
     pub monotonic_ns: Option<Nanos>,
+}
+
+pub(crate) const FORMAT: Format = Format {
+    name: "recording manifest",
+    recognises: |head| head.starts_with(b"{") && has_key(head, VERSION_KEY),
+    read,
+};
+
+const VERSION_KEY: &str = "tailsight_recording";
+
+fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
+    let damaged = |error| {
+        input.unusable(format!(
+            "the manifest is damaged ({error}), so its clock anchor is not used. Copy it again"
+        ))
+    };
+    // The version comes first: a newer manifest may have any other shape.
+    let json: serde_json::Value = serde_json::from_slice(input.head()).map_err(damaged)?;
+    if let Some(version) = json[VERSION_KEY].as_u64().filter(|&found| found > Manifest::VERSION) {
+        return Err(ReadError::NewerRecording { file: input.name.clone(), version });
+    }
+    let Manifest { first, last, .. } = serde_json::from_value(json).map_err(damaged)?;
+    if let (Some(monotonic), Some(until)) = (first.monotonic_ns, last.monotonic_ns) {
+        let anchor = Anchor { monotonic, wall: first.wall_ns };
+        recording.anchors.push(SavedAnchor { anchor, until });
+    }
+    Ok(())
 }

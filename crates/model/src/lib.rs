@@ -2,24 +2,27 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod anchor;
 mod attributes;
 mod ids;
 mod read_log;
 mod recording;
 mod resources;
 mod series;
+pub mod signals;
 mod spans;
 mod stage;
 mod strings;
 pub mod time;
 pub mod vocabulary;
 
+pub use anchor::{Anchor, SavedAnchor};
 pub use attributes::Value;
 pub use ids::{SpanId, TraceId};
 pub use read_log::{Problem, ReadLog, Repair, Repairs};
 pub use recording::{Recording, Source, SourceId};
 pub use resources::{Clock, Resource, ResourceId};
-pub use series::{Point, Series, SeriesId, SeriesKey, SeriesSet};
+pub use series::{Point, Series, SeriesId, SeriesKey, SeriesSet, Target, TimeSource};
 pub use spans::{Event, Link, NewSpan, SpanIdx, SpanKind, Spans, Status};
 pub use stage::{Origin, Role, StageKind, TimeClass};
 pub use strings::{Strings, Sym};

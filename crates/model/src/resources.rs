@@ -74,6 +74,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    /// Call it after changing `all`.
+    pub(crate) fn reindex(&mut self) {
+        self.ids = self.all.iter().cloned().zip((0..).map(ResourceId)).collect();
+    }
+
     pub(crate) fn intern(&mut self, resource: Resource) -> ResourceId {
         *self.ids.entry(resource).or_insert_with_key(|resource| {
             self.all.push(resource.clone());

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tailsight_analysis::{Options, Study};
+use tailsight_analysis::{Instant, MetricsOptions, Options, Study};
 use tailsight_formats::{Progress, ReadOptions};
 use tailsight_model::Recording;
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::{config, output};
+use crate::{config, output, urls};
 
 /// A quicker read is over before a bar could be of use.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
@@ -21,31 +21,46 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
         service: selection.service.clone(),
         by: selection.by.clone(),
         conditions: selection.conditions.clone(),
-        from: selection.from,
+        from: selection.from.or(input.since()),
         to: selection.to,
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
-    let recording = read(input)?;
-    if recording.log.spans_read == 0 {
-        for problem in recording.log.problems() {
-            output::complain(
-                "warning",
-                &format!("{}: {}", recording.source_name(problem.source), problem.message),
-            );
-        }
-        let names: Vec<_> = input.inputs.iter().map(|path| path.display().to_string()).collect();
-        bail!(
-            "found no spans in {}. Check that tracing is on and that the service has had requests",
-            names.join(", ")
-        );
+    let recording = read(input, options.from, options.to)?;
+    if recording.log.spans_read == 0 && recording.series.is_empty() {
+        let remedy = "Check that tracing is on and that the service has had requests";
+        return Err(found_none("spans", remedy, input, &recording));
     }
     Ok(Study::new(recording, options)?)
 }
 
-fn read(input: &InputArgs) -> Result<Recording> {
+pub fn study_of_metrics(input: &InputArgs, options: &MetricsOptions) -> Result<Study> {
+    let recording = read(input, options.from, options.to)?;
+    if recording.series.is_empty() {
+        let remedy = match recording.log.spans_read {
+            0 => "Pass the reply of the server's /metrics, or of a query for its raw series",
+            _ => "For traces and request logs, use tailsight analyze",
+        };
+        return Err(found_none("metrics", remedy, input, &recording));
+    }
+    Ok(Study::new(recording, Options::default())?)
+}
+
+fn found_none(what: &str, remedy: &str, input: &InputArgs, recording: &Recording) -> Error {
+    for problem in recording.log.problems() {
+        output::complain(
+            "warning",
+            &format!("{}: {}", recording.source_name(problem.source), problem.message),
+        );
+    }
+    let names = urls::without_secrets(input.inputs.iter().map(|path| path.display().to_string()));
+    anyhow!("found no {what} in {}. {remedy}", names.join(", "))
+}
+
+fn read(input: &InputArgs, from: Option<Instant>, to: Option<Instant>) -> Result<Recording> {
+    let (paths, fetched) = urls::fetch(input, from, to)?;
     let bar = Bar(ProgressBar::hidden());
-    let options = ReadOptions { unit: input.unit, ..ReadOptions::default() };
-    let recording = tailsight_formats::load(&input.inputs, &options, &bar);
+    let options = ReadOptions { unit: input.unit, anchor: input.anchor, ..ReadOptions::default() };
+    let recording = tailsight_formats::load_with(&paths, &fetched, &options, &bar);
     bar.0.finish_and_clear();
     Ok(recording?)
 }

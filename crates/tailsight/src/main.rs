@@ -3,10 +3,12 @@
 mod arguments;
 mod commands;
 mod config;
+mod console;
 mod loading;
 mod network;
 mod output;
 mod signals;
+mod urls;
 
 use std::process::ExitCode;
 

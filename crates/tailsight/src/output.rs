@@ -57,8 +57,8 @@ fn print_text(report: &impl Report, args: &OutputArgs) -> io::Result<()> {
 /// What followed the command's name, quoted for a shell. A glob's many files are not spelled out.
 fn typed_arguments() -> String {
     const MAX_ARGUMENTS: usize = 12;
-    let words: Vec<String> =
-        std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
+    let typed = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned());
+    let words = crate::urls::without_secrets(typed);
     let quoted = shlex::try_join(words.iter().map(String::as_str)).ok();
     quoted.filter(|_| words.len() <= MAX_ARGUMENTS).unwrap_or_else(|| "INPUT...".to_owned())
 }

@@ -5,20 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tailsight_formats::Manifest;
 
-use crate::Error;
 use crate::folder::Folder;
 use crate::gpu::Sample;
 use crate::receiver::{Export, TraceSink};
 use crate::scraper::Scrape;
+use crate::{Error, Observer};
 
 /// A sender can vary its faults without end.
 const MAX_WARNINGS: usize = 20;
-
-pub trait Observer: Send + Sync {
-    fn note(&self, message: &str);
-    fn warn(&self, message: &str);
-    fn progress(&self, tally: &Tally);
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -89,9 +83,8 @@ impl Ledger {
         }
     }
 
-    pub(super) fn show_progress(&self) {
-        let tally = self.state().tally;
-        self.observer.progress(&tally);
+    pub(super) fn tally(&self) -> Tally {
+        self.state().tally
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -13,12 +13,13 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use self::ledger::Ledger;
-pub use self::ledger::{Observer, Tally};
+pub use self::ledger::Tally;
+use crate::endpoint::distinct;
 use crate::folder::{Folder, target_name};
 use crate::gpu::{Gpus, Sampler};
 use crate::receiver::{self, Listener};
 use crate::triton::Tracing;
-use crate::{Endpoint, Error, host, scraper};
+use crate::{Endpoint, Error, Observer, host, scraper};
 
 /// How often the manifest is renewed and progress is shown.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -63,7 +64,7 @@ impl Recorder {
     /// On an error, every server has the settings that it had.
     pub async fn start(plan: Plan, observer: Arc<dyn Observer>) -> Result<Recorder, Error> {
         let mut tracings = Vec::new();
-        for server in plan.tritons {
+        for server in distinct(plan.tritons) {
             tracings.push(Tracing::plan(server).await?);
         }
         let targets = name_targets(plan.targets);
@@ -97,9 +98,9 @@ impl Recorder {
     }
 
     /// Records until the future is dropped. It returns only if the folder cannot be written.
-    pub async fn run(&mut self) {
+    pub async fn run(&mut self, mut show_progress: impl FnMut(&Tally)) {
         while !self.ledger.has_failed() {
-            self.ledger.show_progress();
+            show_progress(&self.ledger.tally());
             sleep(HEARTBEAT).await;
             self.renew_manifest();
         }
@@ -181,14 +182,11 @@ impl Recorder {
     }
 }
 
-/// A target that is given twice is scraped once, or its requests would count twice.
 fn name_targets(endpoints: Vec<Endpoint>) -> BTreeMap<String, Endpoint> {
     let mut targets = BTreeMap::<String, Endpoint>::new();
-    for endpoint in endpoints {
-        if !targets.values().any(|known| known.is_same_as(&endpoint)) {
-            let name = target_name(endpoint.name(), |name| targets.contains_key(name));
-            targets.insert(name, endpoint);
-        }
+    for endpoint in distinct(endpoints) {
+        let name = target_name(endpoint.name(), |name| targets.contains_key(name));
+        targets.insert(name, endpoint);
     }
     targets
 }
@@ -204,5 +202,60 @@ fn first_manifest(targets: &BTreeMap<String, Endpoint>, tracings: &[Tracing]) ->
         triton_settings_to_restore: (tracings.iter())
             .map(|tracing| (tracing.server.name().to_owned(), tracing.original.clone()))
             .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailsight_formats::ReadOptions;
+    use tailsight_model::vocabulary::gpu;
+
+    use super::*;
+    use crate::gpu::Reading;
+
+    /// Two GPUs, the second of which warms by a degree at each reading.
+    struct Warming(f64);
+
+    impl Gpus for Warming {
+        fn read(&mut self) -> Vec<Reading> {
+            self.0 += 1.0;
+            let reading = |(gpu, value)| Reading { gpu, name: gpu::TEMPERATURE, value };
+            [(0, 40.0), (1, self.0)].map(reading).into()
+        }
+    }
+
+    struct Unheard;
+
+    impl Observer for Unheard {
+        fn note(&self, _: &str) {}
+        fn warn(&self, _: &str) {}
+    }
+
+    #[tokio::test]
+    async fn gpu_samples_are_read_back_as_series_on_the_wall_clock() {
+        let folder = tempfile::tempdir().unwrap();
+        let plan = Plan {
+            out: folder.path().to_owned(),
+            listeners: Vec::new(),
+            targets: Vec::new(),
+            gpus: Some(Box::new(Warming(60.0))),
+            tritons: Vec::new(),
+            interval: Duration::from_millis(10),
+        };
+        let recorder = Recorder::start(plan, Arc::new(Unheard)).await.unwrap();
+        while recorder.ledger.tally().gpu_samples < 3 {
+            sleep(Duration::from_millis(10)).await;
+        }
+        let Summary { tally, manifest, .. } = recorder.finish(async {}).await;
+
+        let inputs = [folder.path().to_owned()];
+        let read = tailsight_formats::load(&inputs, &ReadOptions::default(), &()).unwrap();
+        let [_, second] = read.series.all() else { panic!("not one series for each GPU") };
+        let label = |key| Some(read.strings.get(second.key.label(read.strings.find(key)?)?));
+        assert_eq!(read.strings.get(second.key.name), gpu::TEMPERATURE);
+        assert_eq!((label(gpu::INDEX), label(gpu::HOST)), (Some("1"), manifest.host.as_deref()));
+        let values: Vec<_> = second.points.iter().map(|point| point.value as u64).collect();
+        assert_eq!(values, Vec::from_iter(61..61 + tally.gpu_samples));
+        assert!((manifest.first.wall_ns..manifest.last.wall_ns).contains(&second.points[1].time));
     }
 }

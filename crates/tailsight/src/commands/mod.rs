@@ -2,12 +2,14 @@
 
 mod analyze;
 mod explain;
+mod metrics;
 mod record;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Analyze(analyze::Analyze),
     Explain(explain::Explain),
+    Metrics(metrics::Metrics),
     Record(record::Record),
 }
 
@@ -16,6 +18,7 @@ impl Command {
         match self {
             Command::Analyze(command) => command.run(),
             Command::Explain(command) => command.run(),
+            Command::Metrics(command) => command.run(),
             Command::Record(command) => command.run(),
         }
     }

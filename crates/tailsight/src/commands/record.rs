@@ -3,24 +3,21 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use indicatif::ProgressBar;
+use tailsight_collect::Observer;
 use tailsight_collect::gpu::{Gpus, Nvml};
 use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
-use tailsight_collect::recorder::{Observer, Plan, Recorder, Summary, Tally};
+use tailsight_collect::recorder::{Plan, Recorder, Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_report::number::{self, counted};
 use tailsight_report::text::printable;
 
+use crate::console::Console;
 use crate::network::{self, AccessArgs};
 use crate::output;
 use crate::signals::Stops;
-
-/// Between lines of progress, where standard error is a file or a pipe.
-const LOGGED_PROGRESS_SECONDS: u64 = 30;
 
 /// Capture traces, metrics and GPU telemetry into a folder
 #[derive(clap::Args)]
@@ -56,7 +53,7 @@ impl Record {
     pub fn run(self) -> Result<()> {
         let console = Arc::new(Console::new());
         let summary = network::block_on(self.record(console.clone()));
-        console.spinner.finish_and_clear();
+        console.clear();
         conclude(&self.out, summary?)
     }
 
@@ -86,7 +83,7 @@ impl Record {
         });
         console.note(&format!("Recording into {} {end}.", self.out.display()));
         tokio::select! {
-            () = recorder.run() => {}
+            () = recorder.run(|tally| console.progress(&describe(tally))) => {}
             () = stops.next() => {}
             () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
         }
@@ -156,38 +153,4 @@ fn describe(tally: &Tally) -> String {
         parts.push(counted(tally.gpu_samples, "GPU sample"));
     }
     number::list(&parts)
-}
-
-/// Standard error: one line that is redrawn on a terminal, and now and then a line elsewhere.
-struct Console {
-    spinner: ProgressBar,
-    lines_logged: AtomicU64,
-}
-
-impl Console {
-    fn new() -> Console {
-        Console { spinner: ProgressBar::new_spinner(), lines_logged: AtomicU64::new(0) }
-    }
-}
-
-impl Observer for Console {
-    fn note(&self, message: &str) {
-        self.spinner.suspend(|| output::note(message));
-    }
-
-    fn warn(&self, message: &str) {
-        self.spinner.suspend(|| output::complain("warning", message));
-    }
-
-    fn progress(&self, tally: &Tally) {
-        let seconds = self.spinner.elapsed().as_secs();
-        let line = format!("{seconds} s: {}", describe(tally));
-        let lines_due = seconds / LOGGED_PROGRESS_SECONDS;
-        if !self.spinner.is_hidden() {
-            self.spinner.set_message(line);
-            self.spinner.tick();
-        } else if self.lines_logged.swap(lines_due, Ordering::Relaxed) < lines_due {
-            output::note(&line);
-        }
-    }
 }

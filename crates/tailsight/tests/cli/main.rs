@@ -4,6 +4,8 @@ mod bad_input;
 mod clients;
 mod critical_path;
 mod explain;
+#[cfg(unix)]
+mod live;
 mod output;
 mod properties;
 mod public_traces;
