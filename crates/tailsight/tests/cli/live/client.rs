@@ -21,9 +21,10 @@ impl Reply {
     }
 }
 
-pub fn install_tls() {
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+/// The provider that the product uses, since no other is built.
+#[allow(deprecated)]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// `None` if nothing answers.
@@ -41,7 +42,7 @@ fn send(
     headers: &[(&str, &str)],
     body: Vec<u8>,
 ) -> reqwest::Result<Reply> {
-    install_tls();
+    let _ = cryptography().install_default();
     let mut builder = Client::builder().no_proxy().tls_certs_only([]);
     if headers.contains(&("content-type", "application/grpc")) {
         builder = builder.http2_prior_knowledge();

@@ -67,9 +67,10 @@ impl Mock {
         let key = KeyPair::generate().unwrap();
         let server = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         let chain = vec![server.signed_by(&key, &authority).unwrap().der().clone()];
-        super::client::install_tls();
         let key = key.serialize_der().try_into().unwrap();
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let config = ServerConfig::builder_with_provider(super::client::cryptography().into());
+        let config = config.with_safe_default_protocol_versions().unwrap();
+        let config = config.with_no_client_auth().with_single_cert(chain, key);
         (Mock::serve(Some(Arc::new(config.unwrap())), answer), authority.pem())
     }
 

@@ -82,7 +82,7 @@ fn whatever_was_acknowledged_is_read_after_a_kill() {
     assert_eq!(recorder.process.stop(Signal::KILL).code, None);
 
     let report = analyze(&[&recorder.out]);
-    assert_eq!(named(&report["groups"], "embed")["requests"], 7);
+    assert_eq!(report["input"]["requests"], 7);
     assert_eq!((repairs(&report), &report["input"]["problems"]), (vec![], &json!([])));
 }
 
