@@ -14,7 +14,7 @@ pub enum Error {
     NothingSelected { requests: usize, hint: String },
     #[error(
         "{file} has no wall-clock time, so --from and --to cannot be dates. Give an offset from \
-         its first request, such as --from 30s"
+         its first request, such as --from 30s, or date it with --anchor"
     )]
     NoWallClock { file: String },
     #[error("{file} has no timestamps, so --from and --to cannot be used. Add a timestamp column")]

@@ -12,6 +12,11 @@ pub enum ReadError {
          metrics, and request logs with a header row or as JSON lines"
     )]
     Unrecognised { file: String },
+    #[error(
+        "{file} belongs to a recording of format version {version}, which this Tailsight is too \
+         old to read. Install a newer one"
+    )]
+    NewerRecording { file: String, version: u64 },
     /// The format is known, but this file cannot be used. `message` gives the place and the remedy.
     #[error("{file}: {message}")]
     Unusable { file: String, message: String },
@@ -24,6 +29,7 @@ impl ReadError {
             ReadError::Io { cause, .. } => format!("cannot be read: {cause}"),
             ReadError::Empty { .. } => "is empty".to_owned(),
             ReadError::Unrecognised { .. } => "is not in a format that Tailsight reads".to_owned(),
+            ReadError::NewerRecording { .. } => "is from a newer Tailsight".to_owned(),
             ReadError::Unusable { message, .. } => message.clone(),
         }
     }

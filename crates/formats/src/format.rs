@@ -24,6 +24,7 @@ const FORMATS: &[&Format] = &[
     &clients::VLLM_BENCH,
     &gpu::AIPERF_TELEMETRY,
     &gpu::NVIDIA_SMI,
+    &crate::manifest::FORMAT,
     &triton::FILE,
     &triton::STATISTICS,
     &prometheus::QUERY_RESULT,

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod anchors;
 mod chunks;
 mod clients;
 mod console;
@@ -18,6 +19,7 @@ mod input;
 mod jaeger;
 mod json;
 mod load;
+mod manifest;
 mod otlp;
 mod parallel;
 mod prometheus;
@@ -29,7 +31,10 @@ mod timestamp;
 mod triton;
 mod zipkin;
 
+pub use dialects::metrics::{MetricUse, metric_use};
 pub use error::ReadError;
 pub use gpu::Zone;
-pub use load::{Progress, ReadOptions, load, load_bytes};
+pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with};
+pub use manifest::{ClockReading, Manifest};
+pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub use timestamp::parse_timestamp;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod anchor;
 mod attributes;
 mod ids;
 mod read_log;
@@ -15,6 +16,7 @@ mod strings;
 pub mod time;
 pub mod vocabulary;
 
+pub use anchor::{Anchor, SavedAnchor};
 pub use attributes::Value;
 pub use ids::{SpanId, TraceId};
 pub use read_log::{Problem, ReadLog, Repair, Repairs};

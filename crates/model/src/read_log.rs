@@ -40,6 +40,7 @@ repairs! {
     OrphanAsRequest "orphan_as_request" "spans whose caller is not in the data taken as requests",
     OrphanDropped "orphan_dropped" "orphan spans dropped, their request being lost",
     Shifted "shifted" "spans shifted for clock skew",
+    Anchored "anchored" "spans moved to the wall clock by an anchor",
     Clipped "clipped" "spans clipped to their parent",
     Outside "outside" "spans wholly outside their parent ignored",
 }

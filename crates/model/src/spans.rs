@@ -272,6 +272,18 @@ impl Spans {
         idx
     }
 
+    /// `shifts` has an entry for each resource.
+    pub(crate) fn shift(&mut self, shifts: &[Nanos]) {
+        for (idx, resource) in self.resource.iter().enumerate() {
+            self.start[idx] += shifts[resource.index()];
+            self.end[idx] += shifts[resource.index()];
+        }
+        for event in &mut self.events {
+            let resource = self.resource.get(event.span as usize);
+            event.time = event.time.saturating_add(resource.map_or(0, |id| shifts[id.index()]));
+        }
+    }
+
     pub(crate) fn absorb(&mut self, other: &Spans, syms: &[Sym], resources: &[ResourceId]) {
         let first_span = self.len() as SpanIdx;
         let first_attribute = self.attributes.len() as u32;

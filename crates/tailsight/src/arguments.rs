@@ -1,14 +1,19 @@
 //! The flags that several commands share. Flags are a promise to users: add, never rename.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ColorChoice};
 use tailsight_analysis::{Condition, Instant, Metric};
 use tailsight_model::time::{Unit, parse_duration};
+use tailsight_model::{Anchor, Nanos};
+
+use crate::network::{self, AccessArgs};
 
 #[derive(Args)]
 pub struct InputArgs {
-    /// Files, folders, or - for standard input. Format and compression are recognised
+    /// Files, folders, - for standard input, or the URL of a /metrics page or of Prometheus.
+    /// Format and compression are recognised
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
     /// The unit of a request log's durations where it states none: ns, us, ms or s
@@ -21,6 +26,24 @@ pub struct InputArgs {
     /// A TOML file that maps span names to stage kinds
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Take only the last stretch, such as 1h: of a file, or up to now from Prometheus
+    #[arg(long, value_name = "DURATION", value_parser = network::duration, conflicts_with = "from")]
+    since: Option<Duration>,
+    /// How long to watch a live /metrics page
+    #[arg(long, default_value = "5s", value_parser = network::duration)]
+    pub duration: Duration,
+    /// Date a Triton trace file: a reading of its host's monotonic clock, and the time then
+    #[arg(long, value_name = "SECONDS=TIME", value_parser = anchor)]
+    pub anchor: Option<Anchor>,
+    #[command(flatten)]
+    pub access: AccessArgs,
+}
+
+impl InputArgs {
+    /// `--since`, as the `--from` that it stands for.
+    pub fn since(&self) -> Option<Instant> {
+        self.since.map(|length| Instant::BeforeLast(length.as_nanos() as Nanos))
+    }
 }
 
 #[derive(Args)]
@@ -66,6 +89,15 @@ pub struct OutputArgs {
 
 fn unit(text: &str) -> Result<Unit, String> {
     Unit::parse(text).ok_or_else(|| "use ns, us, ms or s".to_owned())
+}
+
+fn anchor(text: &str) -> Result<Anchor, String> {
+    let parsed = text.split_once('=').and_then(|(seconds, time)| {
+        let monotonic = Unit::Seconds.decimal(seconds.as_bytes()).or(parse_duration(seconds))?;
+        let Ok(Instant::Wall(wall)) = instant(time) else { return None };
+        Some(Anchor { monotonic, wall })
+    });
+    parsed.ok_or_else(|| "write it as 81234.5=2026-03-01T09:30:00Z, or with Unix time".to_owned())
 }
 
 fn percentile(text: &str) -> Result<f64, String> {

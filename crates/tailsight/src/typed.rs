@@ -31,6 +31,7 @@ pub fn selection() -> String {
 }
 
 fn joined(words: Vec<String>) -> String {
+    let words = crate::urls::without_secrets(words.into_iter());
     match words.len() {
         0..=MAX_WORDS => words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
         _ => "INPUT...".to_owned(),

@@ -7,6 +7,7 @@ mod sglang;
 mod tei;
 mod tgi;
 mod triton;
+mod usage;
 mod vllm;
 
 use foldhash::HashMap;
@@ -14,6 +15,7 @@ use tailsight_model::signals::{Counter, Detail, Meaning, Signal};
 use tailsight_model::{Recording, SeriesKey, Strings, Sym};
 
 use rules::{Dialect, Entry};
+pub use usage::{MetricUse, metric_use};
 
 const DIALECTS: &[&Dialect] = &[
     &triton::DIALECT,
