@@ -37,7 +37,8 @@ pub(super) fn write(page: &mut Page, series: &MetricSeries) {
     table.write(page);
     if let Some(to) = series.whole.to {
         let end = timestamp((to * 1e6) as i64).replace('T', " ");
-        let caption = format!("Times are means in ms. The last row ends {}.", end.get(..19).unwrap_or(&end));
+        let caption =
+            format!("Times are means in ms. The last row ends {}.", end.get(..19).unwrap_or(&end));
         page.hanging(&[(PLAIN, "  ")], DIM, &caption);
     }
 }
