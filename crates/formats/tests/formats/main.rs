@@ -1,4 +1,5 @@
 //! One test binary for the crate, so that it is linked once.
 
+mod prometheus;
 mod request_logs;
 mod trace_formats;

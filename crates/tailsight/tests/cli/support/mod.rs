@@ -1,5 +1,6 @@
 //! Runs the binary, and reads its reports.
 
+pub mod scrapes;
 pub mod spans;
 
 use std::io::Write;
