@@ -35,6 +35,16 @@ impl Column<'_> {
     }
 }
 
+/// With only two scrapes a damaged one cannot be skipped. A series that it lost has no increase,
+/// which must not read as an increase of zero.
+pub(super) fn drop_lost_series(columns: &mut Vec<Column>, target: &Target) {
+    if target.scrapes.len() == 2 {
+        let was_there = |time: &&Nanos| columns.iter().any(|column| column.at(**time).is_some());
+        let damaged: Vec<Nanos> = target.damaged.iter().filter(was_there).copied().collect();
+        columns.retain(|column| damaged.iter().all(|&time| column.at(time).is_some()));
+    }
+}
+
 pub(super) fn since_start(columns: &[Column]) -> Step {
     let mut step = Step::default();
     for column in columns {

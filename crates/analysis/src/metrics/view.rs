@@ -107,10 +107,11 @@ impl View {
 
         let unlisted = Target::default();
         let mut tracks = Vec::new();
-        for ((name, ..), (meaning, columns)) in &members {
+        for ((name, ..), (meaning, columns)) in &mut members {
             let target = series.targets.get(name).unwrap_or(&unlisted);
             let restarts = restarts.get(&process(*name, meaning)).map_or(&[][..], Vec::as_slice);
             let is_one_scrape = target.scrapes.len() <= 1 && !with_history.contains(name);
+            increases::drop_lost_series(columns, target);
             let text = |&(key, value): &(Sym, Sym)| {
                 (strings.get(key).to_owned(), strings.get(value).to_owned())
             };

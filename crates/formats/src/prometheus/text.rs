@@ -53,6 +53,10 @@ fn marked_time(line: &[u8]) -> Option<Nanos> {
         .then_some(time)
 }
 
+fn timestamp_len(sample: &Sample) -> usize {
+    sample.timestamp.map_or(0, <[u8]>::len)
+}
+
 fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
     let origin = Origin::of(&input.name);
     let is_open_metrics = memchr::memmem::find(input.head(), b"# EOF").is_some();
@@ -62,7 +66,8 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         small_unit: if is_open_metrics { Unit::Seconds } else { Unit::Milliseconds },
         target: Target::default(),
         scrape: Scrape { time: origin.time, time_source: origin.time_source, ..Scrape::default() },
-        last_stated: None,
+        previous: None,
+        last_timestamp_len: 0,
         recording,
     };
     let mut lines = BufReader::new(&mut *input);
@@ -93,8 +98,9 @@ struct Reader<'a> {
     small_unit: Unit,
     target: Target,
     scrape: Scrape,
-    /// The timestamp of the sample before, if it had one.
-    last_stated: Option<Nanos>,
+    /// The series and the time of the scrape before, if only a repeated series ended it.
+    previous: Option<(HashSet<SeriesId>, Nanos)>,
+    last_timestamp_len: usize,
 }
 
 /// The samples without a timestamp that were taken together.
@@ -118,7 +124,9 @@ impl Reader<'_> {
             return self.end_scrape();
         }
         match line::parse(line) {
-            Ok(sample) if is_terminated || !self.is_torn(&sample) => {
+            // A last line whose timestamp is shorter than the one before was cut inside it.
+            Ok(sample) if is_terminated || timestamp_len(&sample) >= self.last_timestamp_len => {
+                self.last_timestamp_len = timestamp_len(&sample);
                 self.scrape.is_damaged |= !is_terminated;
                 self.sample(number, &sample);
             }
@@ -139,18 +147,6 @@ impl Reader<'_> {
         }
     }
 
-    /// Whether a last line has lost its timestamp, or the end of it.
-    fn is_torn(&self, sample: &Sample) -> bool {
-        let time = sample.timestamp.and_then(|text| line::time(text, self.small_unit));
-        let is_far = |before: Nanos, time: Nanos| time.abs_diff(before) > before.unsigned_abs() / 2;
-        let is_date = |before: &Nanos| *before > 1_000_000_000 * SECOND;
-        let lost_digits = |before| {
-            // Ten digits of a time in milliseconds read as nearly the same time in seconds.
-            time.is_none_or(|time| is_far(before, time) || (time < before && time % SECOND == 0))
-        };
-        self.last_stated.filter(is_date).is_some_and(lost_digits)
-    }
-
     fn sample(&mut self, number: u64, sample: &Sample) {
         let strings = &mut self.recording.strings;
         let labels = (sample.labels.iter().filter(|(_, value)| !value.is_empty()))
@@ -158,8 +154,7 @@ impl Reader<'_> {
             .collect();
         let key = SeriesKey { target: self.name, name: strings.intern_bytes(&sample.name), labels };
         let id = self.recording.series.id(key);
-        self.last_stated = sample.timestamp.and_then(|text| line::time(text, self.small_unit));
-        if let Some(time) = self.last_stated {
+        if let Some(time) = sample.timestamp.and_then(|text| line::time(text, self.small_unit)) {
             self.scrape.stated = Some(time);
             self.recording.series.points_mut(id).push(Point { time, value: sample.value });
         } else if sample.timestamp.is_some() {
@@ -173,7 +168,9 @@ impl Reader<'_> {
                 != Some(&(id, sample.value))
         {
             // A series that comes again starts the next scrape, unless its line was only doubled.
+            let seen = std::mem::take(&mut self.scrape.seen);
             self.end_scrape();
+            self.previous = self.target.scrapes.last().map(|&time| (seen, time));
             self.scrape.seen.insert(id);
             self.scrape.samples.push((id, sample.value));
         }
@@ -194,6 +191,18 @@ impl Reader<'_> {
             std::mem::take(&mut self.scrape);
         if let Some(stated) = stated.filter(|_| time_source > TimeSource::FileName) {
             (time, time_source) = (stated, TimeSource::Samples);
+        }
+        // What shares few series with the scrape before is the rest of that one, after a series
+        // that its server wrote twice.
+        let is_rest = |(seen, _): &(HashSet<SeriesId>, Nanos)| {
+            2 * samples.iter().filter(|(id, _)| seen.contains(id)).count()
+                < samples.len().min(seen.len())
+        };
+        if let Some((_, before)) = self.previous.take().filter(is_rest) {
+            (time, time_source) = (before, self.target.time_source);
+            self.recording.log.repaired(Repair::BadValue, self.source, || {
+                "a series stands twice in one scrape, and its first value is used. Check the exporter".to_owned()
+            });
         }
         for (id, value) in samples {
             self.recording.series.points_mut(id).push(Point { time, value });

@@ -87,6 +87,13 @@ fn scrapes_after_one_another_are_told_apart() {
 }
 
 #[test]
+fn a_series_written_twice_does_not_split_its_scrape() {
+    let recording = read("-", "a_x 1\nb_x 2\nc_x 3\nc_x 4\nd_x 5\ne_x 6\n");
+    assert_eq!(lines(&recording), ["a_x 1@0", "b_x 2@0", "c_x 3@0", "d_x 5@0", "e_x 6@0"]);
+    assert_eq!(recording.log.repairs.get(Repair::BadValue), 1);
+}
+
+#[test]
 fn a_last_line_torn_anywhere_is_left_out() {
     let (whole, last) =
         ("gpu_x{gpu=\"0\"} 70 1800000000250\n", "gpu_x{gpu=\"0\"} 71 1800000001250");

@@ -46,7 +46,7 @@ fn stage_means_from_tritons_counters_equal_those_from_its_traces() {
             }
         }
     }
-    assert_eq!(compared, 131);
+    assert_eq!(compared, 32 * 4 - 1, "four stages of 32 models, less the cached one's queue");
 }
 
 #[test]
