@@ -219,6 +219,16 @@ pub struct ComparedMean {
     pub counted_ms: f64,
 }
 
+impl MeanTime {
+    /// `denominator` in the singular.
+    pub fn unit(&self) -> &str {
+        match self.denominator.strip_suffix("sses") {
+            Some(stem) => &self.denominator[..stem.len() + 2],
+            None => self.denominator.trim_end_matches('s'),
+        }
+    }
+}
+
 impl Period {
     /// The mean time of a whole request.
     pub fn request_ms(&self) -> Option<f64> {

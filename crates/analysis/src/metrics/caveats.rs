@@ -215,7 +215,11 @@ fn bundled_tokens(totals: &Totals) -> Option<String> {
 fn buckets(series: &MetricSeries) -> Option<String> {
     let beyond = |wanted: fn([Option<f64>; 2]) -> Option<f64>, place: &str| {
         let edge = |quantile: &Quantile| {
-            let edge = wanted(quantile.bucket_ms.filter(|_| quantile.percentile == 99.0)?)?;
+            let edge = wanted(
+                quantile
+                    .bucket_ms
+                    .filter(|_| quantile.percentile == 99.0 && quantile.high_ms != Some(0.0))?,
+            )?;
             Some(format!("{} ({place} {})", quantile.name, duration(edge)))
         };
         series.quantiles.iter().filter_map(edge).collect::<Vec<_>>()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailsight_model::signals::{Counter, Detail, Server, Signal};
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Strings};
-use tailsight_report::number::{duration, percent};
+use tailsight_report::number::{duration, figure, percent};
 use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
 
 use super::{Step, Totals, Track, caveats, change, figures, quantiles, queueing};
@@ -101,26 +101,7 @@ fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
 }
 
 fn verdict(whole: &Period, is_pipeline: bool) -> String {
-    let Some(mean) = whole.request_ms().map(duration) else {
-        let each =
-            |stage: &MeanTime| Some(format!("{} takes {}", stage.name, duration(stage.mean_ms?)));
-        let stages: Vec<String> = whole.stages.iter().filter_map(each).collect();
-        let is_stuck =
-            [whole.queue_depth, whole.running].iter().flatten().any(|level| level.max > 0.0);
-        return match whole.requests {
-            None if !stages.is_empty() => format!(
-                "These metrics do not time whole requests. On average {}.",
-                stages.join(", and ")
-            ),
-            Some(0) if whole.failures > Some(0) => "Every request that ended failed.".to_owned(),
-            Some(0) if is_stuck => {
-                "No request finished, though some were waiting or running.".to_owned()
-            }
-            Some(0) => "No request finished in this time.".to_owned(),
-            _ => "These metrics hold no time for a request, so they cannot tell where it goes."
-                .to_owned(),
-        };
-    };
+    let Some(mean) = whole.request_ms().map(duration) else { return untimed_verdict(whole) };
     let mut shares: Vec<_> =
         whole.stages.iter().filter_map(|stage| Some((stage.share?, stage))).collect();
     shares.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -145,6 +126,30 @@ fn verdict(whole: &Period, is_pipeline: bool) -> String {
         [] => "These metrics cannot split that into stages".to_owned(),
     };
     format!("The mean request takes {mean}. {rest}.")
+}
+
+fn untimed_verdict(whole: &Period) -> String {
+    let is_stuck = [whole.queue_depth, whole.running].iter().flatten().any(|level| level.max > 0.0);
+    match whole.requests {
+        Some(0) if whole.failures > Some(0) => {
+            return "Every request that ended failed.".to_owned();
+        }
+        Some(0) if is_stuck => {
+            return "No request finished, though some were waiting or running.".to_owned();
+        }
+        Some(0) => return "No request finished in this time.".to_owned(),
+        _ => {}
+    }
+    let mut verdict = "These metrics do not time whole requests.".to_owned();
+    if let Some(waiting) = whole.queue_depth.filter(|depth| depth.mean >= 1.0) {
+        verdict += &format!(" There is a queue, of {} on average.", figure(waiting.mean));
+    }
+    for stage in &whole.stages {
+        if let Some(mean) = stage.mean_ms.map(duration) {
+            verdict += &format!(" Each {} takes {mean} of {}.", stage.unit(), stage.name);
+        }
+    }
+    verdict
 }
 
 /// Each step goes whole to the interval that holds its middle, so counts stay exact.

@@ -39,12 +39,12 @@ pub(super) const DIALECT: Dialect = Dialect {
         gauge(Gauge::AcceptedLength, &["spec_accept_length"]),
         distribution(Request, SECONDS, &["e2e_request_latency_seconds"]),
         distribution(FirstToken, SECONDS, &["time_to_first_token_seconds"]),
+        distribution(OutputGap, SECONDS, &["inter_token_latency_seconds"]),
         distribution(
-            OutputGap,
+            TimePerToken,
             SECONDS,
-            &["inter_token_latency_seconds", "time_per_output_token_seconds"],
+            &["request_time_per_output_token_seconds", "time_per_output_token_seconds"],
         ),
-        distribution(TimePerToken, SECONDS, &["request_time_per_output_token_seconds"]),
         distribution(Stage(Queue), SECONDS, &["queue_time_seconds"]),
     ],
 };

@@ -75,7 +75,9 @@ fn columns(series: &MetricSeries) -> Vec<Column<'_>> {
     if whole.cache_hit_rate > Some(0.0) {
         columns.push(("hits", Box::new(|period| period.cache_hit_rate.map(percent))));
     }
-    columns.push(("KV", Box::new(|period| Some(percent(period.kv_usage?.max)))));
+    if whole.kv_usage.is_some_and(|usage| usage.max > 0.0) {
+        columns.push(("KV peak", Box::new(|period| Some(percent(period.kv_usage?.max)))));
+    }
     if whole.preemptions > Some(0) {
         columns.push(("preempted", Box::new(|period| period.preemptions.map(count))));
     }

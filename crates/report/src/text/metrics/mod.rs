@@ -56,11 +56,11 @@ impl Metrics {
         let mut servers: Vec<_> = self.series.iter().map(|s| (&s.server, &s.tracing)).collect();
         servers.sort();
         servers.dedup();
-        for (nth, (server, tracing)) in servers.into_iter().enumerate() {
-            let advice = format!(
-                "Means cannot show which stage makes the slow requests slow. For {server}, {tracing}"
-            );
-            page.labelled(if nth == 0 { "Next" } else { "" }, &advice);
+        if !servers.is_empty() {
+            page.labelled("Next", "Means cannot show which stage makes the slow requests slow.");
+        }
+        for (server, tracing) in servers {
+            page.labelled("", &format!("For {server}, {tracing}"));
         }
     }
 }
@@ -122,7 +122,8 @@ fn write_heading(page: &mut Page, series: &MetricSeries) {
 
 fn write_means(page: &mut Page, series: &MetricSeries) {
     let Period { latencies, stages, .. } = &series.whole;
-    let rows: Vec<_> = stages.iter().chain(latencies).filter(|row| row.count > 0).collect();
+    let rows: Vec<_> =
+        stages.iter().chain(latencies).filter(|row| row.mean_ms > Some(0.0)).collect();
     if rows.is_empty() {
         return;
     }
@@ -139,7 +140,11 @@ fn write_means(page: &mut Page, series: &MetricSeries) {
     table.write(page);
     let mut divisors: Vec<(String, Vec<String>)> = Vec::new();
     for row in &rows {
-        let divisor = format!("{} {}", count(row.count), row.denominator);
+        let divisor = format!(
+            "{} {}",
+            count(row.count),
+            if row.count == 1 { row.unit() } else { &row.denominator }
+        );
         match divisors.iter_mut().find(|(known, _)| *known == divisor) {
             Some((_, names)) => names.push(row.name.clone()),
             None => divisors.push((divisor, vec![row.name.clone()])),
