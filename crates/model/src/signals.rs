@@ -131,6 +131,10 @@ pub struct Server {
     /// A word in the name of each of the spans that last as long as [`Timing::Request`]. Without
     /// any, a request's span is named after its model.
     pub request_spans: &'static [&'static str],
+    /// An attribute that those spans have, where their name alone says too little.
+    pub request_attribute: Option<&'static str>,
+    /// Each prompt of a request with several is counted as a request.
+    pub counts_inputs: bool,
     /// How to get a time for each request. It completes "For this server, ...".
     pub tracing: &'static str,
 }
@@ -144,6 +148,8 @@ impl Server {
         uncounted_failures: None,
         pipelines: None,
         request_spans: &[],
+        request_attribute: None,
+        counts_inputs: false,
         tracing: "",
     };
 }

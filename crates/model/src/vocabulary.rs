@@ -11,6 +11,12 @@ pub const NOT_A_REQUEST: &str = "tailsight.set_aside";
 pub const TTFT_MS: &str = "tailsight.ttft_ms";
 /// The longest gap between two pieces of a streamed reply.
 pub const STALL_MS: &str = "tailsight.stall_ms";
+/// How often the request was evicted from the KV cache.
+pub const PREEMPTIONS: &str = "tailsight.preemptions";
+/// How many prompts or texts one request held, where that is more than one.
+pub const INPUTS: &str = "tailsight.inputs";
+pub const BATCH_ID: &str = "batch.id";
+pub const BATCH_SIZE: &str = "batch.size";
 
 /// How many requests this one stands for. Honeycomb's attribute wins over `tracestate`.
 pub const WEIGHT: &[&str] = &["sampleRate", "SampleRate", TRACESTATE_WEIGHT];

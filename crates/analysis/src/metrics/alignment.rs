@@ -3,7 +3,7 @@
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos, TimeSource};
 
-use super::sampling::Call;
+use super::calls::{Call, counted_as};
 use super::{Step, Totals, Track};
 
 /// Counts this close show that the two cover the same requests, whatever their clocks say.
@@ -32,7 +32,7 @@ impl<'a> Alignment<'a> {
     /// `None` if there are no calls, or the server counts no requests.
     pub(super) fn new(tracks: &[&Track], calls: &[&'a Call]) -> Option<Alignment<'a>> {
         let totals = Totals::of(tracks);
-        let (traced, counted) = (calls.len() as f64, totals.requests()?);
+        let (traced, counted) = (counted_as(calls), totals.requests()?);
         let ends = || calls.iter().map(|call| call.end);
         let (first, last) = (ends().min()?, ends().max()?);
         let has_common_clock = calls.iter().all(|call| call.clock == Clock::Wall)
@@ -82,7 +82,7 @@ impl<'a> Alignment<'a> {
         let calls: Vec<&Call> =
             calls.iter().copied().filter(|call| from < call.end && call.end <= to).collect();
         let share =
-            calls.len() as f64 / totals.requests().filter(|counted| *counted >= MIN_COUNTED)?;
+            counted_as(&calls) / totals.requests().filter(|counted| *counted >= MIN_COUNTED)?;
         // Far more traces than counts come from pods that were not scraped.
         let is_same = share <= 1.0 + SAME_LENGTH;
         let fit = if is_same { Fit::Same } else { Fit::Different };
@@ -107,7 +107,7 @@ fn by_length(tracks: &[&Track], totals: &Totals, calls: &[&Call]) -> Option<(f64
         * ends.len() as f64
         / (ends.len() - 1) as f64;
     let is_as_long = (counted_for - traced_for).abs() <= SAME_LENGTH * counted_for;
-    let share = calls.len() as f64 / totals.requests().filter(|counted| *counted > 0.0)?;
+    let share = counted_as(calls) / totals.requests().filter(|counted| *counted > 0.0)?;
     let share = if is_as_long { share } else { share * counted_for / traced_for };
     (share <= 1.0 + SAME_LENGTH).then_some((share, is_as_long))
 }

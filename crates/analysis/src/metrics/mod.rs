@@ -4,6 +4,7 @@
 //! over any tracks and times. The other files build reports from those two.
 
 mod alignment;
+mod calls;
 mod caveats;
 mod change;
 mod figures;

@@ -18,7 +18,8 @@ pub(super) const DIALECT: Dialect = Dialect {
             per_request(Stage(Queue), "queue"),
         ],
         remainder: "It holds tokenising, prefill and decode, which traces tell apart.",
-        request_spans: &["Req"],
+        request_spans: &["request"],
+        request_attribute: Some("rid"),
         tracing: "start it with --enable-trace --otlp-traces-endpoint COLLECTOR:4317",
         ..Server::UNDESCRIBED
     },

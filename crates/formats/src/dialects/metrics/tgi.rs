@@ -20,6 +20,7 @@ pub(super) const DIALECT: Dialect = Dialect {
         remainder: "It is spent in the router, outside validation, the queue and inference.",
         caveat: Some("TGI has no metric for time to first token, KV use or preemption."),
         request_spans: &["generate", "generate_stream", "completions", "chat_completions"],
+        counts_inputs: true,
         tracing: "start it with --otlp-endpoint http://COLLECTOR:4317",
         ..Server::UNDESCRIBED
     },

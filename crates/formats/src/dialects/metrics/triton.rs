@@ -53,9 +53,9 @@ pub(super) const DIALECT: Dialect = Dialect {
                      parallel ones included, and the steps' waits show only under their own \
                      models: look there, and do not add models together.",
         }),
-        request_spans: &[],
         tracing: "start it with --trace-config level=TIMESTAMPS --trace-config rate=1 --trace-config \
                   triton,file=trace.json --trace-config triton,log-frequency=1000",
+        ..Server::UNDESCRIBED
     },
     prefixes: &["nv_inference_", "nv_cache_", "nv_statistics_"],
     model_labels: &["model"],

@@ -22,6 +22,7 @@ pub(super) const DIALECT: Dialect = Dialect {
         remainder: "Most of it comes before the queue's clock starts: templating, tokenising, and \
                     the wait for the engine's step in flight. The waiting gauge misses it too.",
         request_spans: &["llm_request"],
+        counts_inputs: true,
         tracing: "start it with --otlp-traces-endpoint http://COLLECTOR:4317",
         ..Server::UNDESCRIBED
     },
