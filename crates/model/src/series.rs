@@ -130,6 +130,7 @@ impl SeriesSet {
         for target in self.targets.values_mut() {
             target.scrapes.sort_unstable();
             target.scrapes.dedup();
+            target.damaged.sort_unstable();
         }
     }
 

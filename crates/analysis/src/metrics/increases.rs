@@ -65,7 +65,7 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     let leading = || columns.iter().filter(|column| column.resets_with_others() || !has_counters);
     let times: BTreeSet<Nanos> =
         leading().flat_map(|column| column.points).map(|point| point.time).collect();
-    let is_sound = |time: &&Nanos| !target.damaged.contains(time);
+    let is_sound = |time: &&Nanos| target.damaged.binary_search(time).is_err();
 
     let mut steps = Vec::new();
     let mut last: Vec<Option<f64>> = vec![None; columns.len()];
@@ -118,5 +118,8 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {
     let Some(from) = from else { return false };
     let later = &target.scrapes[target.scrapes.partition_point(|&time| time <= from)..];
-    later.iter().take_while(|&&time| time < to).any(|time| !target.damaged.contains(time))
+    later
+        .iter()
+        .take_while(|&&time| time < to)
+        .any(|time| target.damaged.binary_search(time).is_err())
 }

@@ -67,6 +67,17 @@ fn complete_traces_are_found_complete_and_only_ensembles_are_called_so() {
 
 #[test]
 #[ignore = "needs ../shared"]
+fn traces_with_a_wall_clock_are_compared_only_while_there_were_scrapes() {
+    let run = shared("recordings/triton/10_ensemble_otel");
+    let scrapes = entries(&format!("{run}/metrics"));
+    let report = analyze(&[&trace_files(&run), &scrapes[4..10]].concat());
+    let (group, check) = (&report["groups"][0], &report["groups"][0]["counters"]);
+    assert_eq!(check["verdict"], "complete", "{check}");
+    assert!(number(&check["traced"]) < number(&group["requests"]) / 2.0);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
 fn doubled_traffic_is_more_work() {
     let series = series_of(&shared("recordings/triton/08_traffic_doubles"));
     assert_eq!(series[0]["change"]["verdict"], "more_work");
