@@ -20,6 +20,8 @@ const LATE_WORDS: &[&str] = &["after", "end", "stop", "last", "second", "post", 
 /// Files written closer together than this were copied or unpacked, not scraped.
 const MIN_REAL_INTERVAL: Nanos = SECOND / 2;
 
+type NameAndLabels<'a> = (Sym, &'a [(Sym, Sym)]);
+
 /// A file, or the files whose names differ only in their time.
 struct Candidate<'a> {
     target: Sym,
@@ -28,7 +30,7 @@ struct Candidate<'a> {
     first: Nanos,
     last: Nanos,
     /// The first and last value of each counter.
-    counters: HashMap<(Sym, &'a [(Sym, Sym)]), (f64, f64)>,
+    counters: HashMap<NameAndLabels<'a>, (f64, f64)>,
     started: Option<f64>,
     server: Option<&'static str>,
     /// The first word of its first metric, which stands in for an unknown server's name.
