@@ -4,7 +4,8 @@ use tailsight_model::Recording;
 
 use crate::input::Input;
 use crate::{
-    ReadError, ReadOptions, console, jaeger, otlp, prometheus, request_log, triton, zipkin,
+    ReadError, ReadOptions, clients, console, gpu, jaeger, otlp, prometheus, request_log, triton,
+    zipkin,
 };
 
 pub(crate) struct Format {
@@ -18,6 +19,11 @@ pub(crate) struct Format {
 const FORMATS: &[&Format] = &[
     &otlp::PROTOBUF,
     &otlp::JSON,
+    &clients::GUIDELLM,
+    &clients::AIPERF,
+    &clients::VLLM_BENCH,
+    &gpu::AIPERF_TELEMETRY,
+    &gpu::NVIDIA_SMI,
     &triton::FILE,
     &triton::STATISTICS,
     &prometheus::QUERY_RESULT,

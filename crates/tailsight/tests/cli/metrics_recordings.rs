@@ -101,3 +101,21 @@ fn every_llm_servers_scrapes_give_figures() {
         assert!(means.iter().any(|mean| mean["mean_ms"].as_f64() > Some(0.0)), "{input}");
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn vllms_spans_and_counters_agree() {
+    let runs = entries(&shared("recordings/llm/vllm"));
+    for run in runs.iter().filter(|run| !run.ends_with("startup")) {
+        let check = &analyze(&[run])["groups"][0]["counters"];
+        assert_eq!(
+            (&check["verdict"], &check["traced"]),
+            (&"complete".into(), &check["counted"]),
+            "{run}"
+        );
+        for mean in items(&check["means"]) {
+            let counted = number(&mean["counted_ms"]);
+            assert_close(&mean["traced_ms"], counted, 0.01 * counted);
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Runs the binary, and reads its reports.
 
+pub mod llm;
 pub mod scrapes;
 pub mod spans;
 
