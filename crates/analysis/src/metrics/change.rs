@@ -116,7 +116,7 @@ impl Split<'_> {
         let (rate, time, work) =
             (self.rate_shift(), self.time_shift(), self.shift(Side::work_ms, TIME_FACTOR));
         let sizes = self.before.sizes.into_iter().zip(self.after.sizes).zip(SIZE_NAMES);
-        let grown = sizes.filter(|((old, new), _)| *old > 0.0 && *new >= old * SIZE_FACTOR).last();
+        let grown = sizes.rev().find(|((old, new), _)| *old > 0.0 && *new >= old * SIZE_FACTOR);
         let outside = match knows_queue {
             true => format!(
                 " Outside the queue it went from {} to {}.",

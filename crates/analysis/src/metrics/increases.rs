@@ -35,6 +35,16 @@ impl Column<'_> {
     }
 }
 
+/// With only two scrapes a damaged one cannot be skipped. A series that it lost has no increase,
+/// which must not read as an increase of zero.
+pub(super) fn drop_lost_series(columns: &mut Vec<Column>, target: &Target) {
+    if target.scrapes.len() == 2 {
+        let was_there = |time: &&Nanos| columns.iter().any(|column| column.at(**time).is_some());
+        let damaged: Vec<Nanos> = target.damaged.iter().filter(was_there).copied().collect();
+        columns.retain(|column| damaged.iter().all(|&time| column.at(time).is_some()));
+    }
+}
+
 pub(super) fn since_start(columns: &[Column]) -> Step {
     let mut step = Step::default();
     for column in columns {
@@ -55,7 +65,7 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     let leading = || columns.iter().filter(|column| column.resets_with_others() || !has_counters);
     let times: BTreeSet<Nanos> =
         leading().flat_map(|column| column.points).map(|point| point.time).collect();
-    let is_sound = |time: &&Nanos| !target.damaged.contains(time);
+    let is_sound = |time: &&Nanos| target.damaged.binary_search(time).is_err();
 
     let mut steps = Vec::new();
     let mut last: Vec<Option<f64>> = vec![None; columns.len()];
@@ -108,5 +118,8 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {
     let Some(from) = from else { return false };
     let later = &target.scrapes[target.scrapes.partition_point(|&time| time <= from)..];
-    later.iter().take_while(|&&time| time < to).any(|time| !target.damaged.contains(time))
+    later
+        .iter()
+        .take_while(|&&time| time < to)
+        .any(|time| target.damaged.binary_search(time).is_err())
 }

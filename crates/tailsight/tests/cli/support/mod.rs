@@ -1,6 +1,7 @@
 //! Runs the binary, and reads its reports.
 
 pub mod llm;
+pub mod scrapes;
 pub mod spans;
 
 use std::io::Write;
