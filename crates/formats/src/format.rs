@@ -4,7 +4,8 @@ use tailsight_model::Recording;
 
 use crate::input::Input;
 use crate::{
-    ReadError, ReadOptions, clients, console, gpu, jaeger, otlp, request_log, triton, zipkin,
+    ReadError, ReadOptions, clients, console, gpu, jaeger, otlp, prometheus, request_log, triton,
+    zipkin,
 };
 
 pub(crate) struct Format {
@@ -24,9 +25,12 @@ const FORMATS: &[&Format] = &[
     &gpu::AIPERF_TELEMETRY,
     &gpu::NVIDIA_SMI,
     &triton::FILE,
+    &triton::STATISTICS,
+    &prometheus::QUERY_RESULT,
     &jaeger::FORMAT,
     &zipkin::FORMAT,
     &console::FORMAT,
+    &prometheus::TEXT,
     &request_log::JSON_LINES,
     &request_log::DELIMITED,
 ];

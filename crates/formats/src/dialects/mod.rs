@@ -3,6 +3,7 @@
 
 mod client_view;
 mod families;
+pub(crate) mod metrics;
 mod rewrite;
 mod sglang;
 mod tei;
