@@ -9,7 +9,8 @@ pub enum ReadError {
     #[error(
         "{file} is not in a format that Tailsight reads. It reads OTLP (JSON and protobuf), \
          Jaeger, Zipkin, the OpenTelemetry console exporter, Triton trace files, Prometheus \
-         metrics, and request logs with a header row or as JSON lines"
+         metrics, the results of AIPerf, GuideLLM and vllm bench serve, nvidia-smi logs, and \
+         request logs with a header row or as JSON lines"
     )]
     Unrecognised { file: String },
     /// The format is known, but this file cannot be used. `message` gives the place and the remedy.

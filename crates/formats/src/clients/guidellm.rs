@@ -5,7 +5,7 @@ use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, Recording, Resource, Status};
 
 use super::request::ClientRequest;
-use super::{read_documents, text};
+use super::{count, read_documents, text};
 use crate::ReadError;
 use crate::chunks::Chunk;
 use crate::format::Format;
@@ -93,14 +93,14 @@ impl Benchmark {
         cursor.object(|cursor, key| match key {
             b"type_" => text(cursor).map(|name| self.strategy = name),
             b"rate" => cursor.scalar().map(|rate| self.rate = rate.float()),
-            b"streams" => cursor.scalar().map(|streams| self.streams = streams.int()),
+            b"streams" => count(cursor).map(|streams| self.streams = streams),
             _ => cursor.skip(),
         })
     }
 
     fn read_totals(&mut self, cursor: &mut Cursor) -> Parsed {
         cursor.object(|cursor, key| match key {
-            b"successful" => cursor.scalar().map(|count| self.successes = count.int()),
+            b"successful" => count(cursor).map(|total| self.successes = total),
             _ => cursor.skip(),
         })
     }
@@ -163,8 +163,8 @@ fn read_request(cursor: &mut Cursor, status: Status) -> Parsed<ClientRequest> {
     cursor.object(|cursor, key| match key {
         b"response_id" => text(cursor).map(|id| request.id = id),
         b"request_id" => text(cursor).map(|id| own_id = id),
-        b"prompt_tokens" => cursor.scalar().map(|count| request.input_tokens = count.int()),
-        b"output_tokens" => cursor.scalar().map(|count| request.output_tokens = count.int()),
+        b"prompt_tokens" => count(cursor).map(|tokens| request.input_tokens = tokens),
+        b"output_tokens" => count(cursor).map(|tokens| request.output_tokens = tokens),
         b"info" => cursor.object(|cursor, key| match key {
             b"timings" => cursor.object(|cursor, key| match key {
                 b"resolve_start" => cursor.scalar().map(|at| taken_up = at.nanos(Unit::Seconds)),

@@ -39,6 +39,11 @@ fn read_documents(
     })
 }
 
+/// A pass through a data frame turns `9` into `9.0`.
+fn count(cursor: &mut Cursor) -> Parsed<Option<i64>> {
+    Ok(cursor.scalar()?.float().filter(|count| count.is_finite()).map(|count| count as i64))
+}
+
 fn text(cursor: &mut Cursor) -> Parsed<Option<String>> {
     let scalar = cursor.scalar()?;
     Ok((!scalar.bytes().is_empty()).then(|| String::from_utf8_lossy(scalar.bytes()).into_owned()))

@@ -5,7 +5,7 @@ use tailsight_model::time::{MAX_DURATION, Unit};
 use tailsight_model::{Clock, Nanos, Recording, Repair, Resource, Status};
 
 use super::request::ClientRequest;
-use super::{read_documents, text};
+use super::{count, read_documents, text};
 use crate::ReadError;
 use crate::chunks::Chunk;
 use crate::format::Format;
@@ -61,7 +61,6 @@ struct Run {
 
 impl Run {
     fn read_member(&mut self, cursor: &mut Cursor, key: &[u8]) -> Parsed {
-        let count = |cursor: &mut Cursor| Ok(cursor.scalar()?.int());
         match key {
             b"date" => self.date = text(cursor)?,
             b"model_id" => self.model = text(cursor)?,

@@ -147,7 +147,7 @@ fn the_first_token_is_the_first_with_content() {
 /// Under speculation, twelve tokens follow the first in three chunks, 20 ms apart.
 #[test]
 fn chunks_are_not_tokens() {
-    let input = bench(json!({"ttfts": [0.1], "itls": [[0.02, 0.02, 0.02]], "output_lens": [13]}));
+    let input = bench(json!({"ttfts": [0.1], "itls": [[0.02, 0.02, 0.02]], "output_lens": [13.0]}));
     let text = piped(&["analyze", "-"], input.as_bytes()).text();
     assert_contains(&text, "5.0 time per output token");
     assert_contains(&text, "20 longest stall");
