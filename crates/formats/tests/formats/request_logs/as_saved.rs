@@ -93,7 +93,7 @@ proptest! {
     ) {
         let rows = cells.chunks(titles.len()).map(|row| row.join(",") + "\n");
         let log = titles.join(",") + "\n" + &rows.collect::<String>();
-        let options = ReadOptions { unit: Some(Unit::Seconds), chunk_bytes: 16 };
+        let options = ReadOptions { unit: Some(Unit::Seconds), chunk_bytes: 16, ..ReadOptions::default() };
         if let Ok(log) = load_bytes(&[("log", log.as_bytes())], &options) {
             prop_assert!(log.spans.indices().all(|span| log.spans.duration(span) >= 0));
         }

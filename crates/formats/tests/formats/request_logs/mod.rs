@@ -14,7 +14,7 @@ use tailsight_model::{Recording, SpanIdx};
 
 fn read_in(log: impl AsRef<[u8]>, unit: Option<Unit>) -> Result<Recording, String> {
     let [whole, in_pieces] = [1 << 20, 1].map(|chunk_bytes| {
-        let options = ReadOptions { unit, chunk_bytes };
+        let options = ReadOptions { unit, chunk_bytes, ..ReadOptions::default() };
         load_bytes(&[("log", log.as_ref())], &options).map_err(|error| error.to_string())
     });
     let digest = |log: &Recording| {
