@@ -179,6 +179,8 @@ fn finish(
     crate::anchors::apply(&mut recording, options.anchor);
     dialects::apply(&mut recording);
     gpu::settle(&mut recording, options);
+    // Last, since a meaning holds the index of its series, and the step before moves series.
+    dialects::metrics::interpret(&mut recording);
     Ok(recording)
 }
 

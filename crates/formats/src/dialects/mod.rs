@@ -26,5 +26,4 @@ const DIALECTS: &[fn(&mut Recording)] = &[
 
 pub(crate) fn apply(recording: &mut Recording) {
     DIALECTS.iter().for_each(|dialect| dialect(recording));
-    metrics::interpret(recording);
 }

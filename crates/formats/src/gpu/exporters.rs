@@ -45,6 +45,7 @@ pub(super) fn rename(recording: &mut Recording) {
     // Sorting the set keeps the first of two points at one instant.
     ranked.sort_by_key(|(rank, _)| *rank);
     let mut renamed = SeriesSet::default();
+    renamed.targets = old.targets.clone();
     for (rank, series) in ranked {
         let Some((_, name, scale)) = rank.map(|rank| SERIES[rank]) else {
             let id = renamed.id(series.key.clone());
