@@ -35,7 +35,6 @@ pub fn analyze(study: &Study) -> report::Analysis {
         percentile: study.options.percentile,
         input: study.input(&repairs),
         groups: analysed.into_iter().map(|(group, _)| group).collect(),
-        metrics: None,
     }
 }
 

@@ -36,6 +36,14 @@ pub(crate) fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
 }
 
+/// Of (value, weight); zero if there are none.
+pub(crate) fn weighted_quantile(values: impl Iterator<Item = (f64, f64)>, share: f64) -> f64 {
+    let mut values: Vec<(f64, f64)> = values.collect();
+    values.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let total = values.iter().map(|&(_, weight)| weight).sum();
+    nearest_rank(values, total, share).unwrap_or(0.0)
+}
+
 pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
     quantile_of(values, 0.5)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{CounterCheck, Input, Metrics};
+use crate::{CounterCheck, Input};
 use crate::{Depth, Episode, Finding, NotChecked, RuledOut, Slo, Workers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -18,8 +18,6 @@ pub struct Analysis {
     pub input: Input,
     /// Largest first.
     pub groups: Vec<Group>,
-    /// What means can tell, if the input has metrics and no requests.
-    pub metrics: Option<Metrics>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

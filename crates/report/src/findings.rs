@@ -7,7 +7,7 @@ use serde::Serialize;
 pub struct Finding {
     /// Such as `padding` or `saturation`.
     pub cause: String,
-    /// `tail`, or `typical` where the typical request misses the objective.
+    /// `tail`; `typical` where the typical request misses the objective; `mean` from metrics alone.
     pub scope: String,
     /// The name of the stage in which most of the time was lost.
     pub stage: String,

@@ -7,6 +7,7 @@
 
 mod activity;
 mod analyze;
+mod analyze_metrics;
 mod explain;
 mod findings;
 mod input;
@@ -16,6 +17,7 @@ pub mod text;
 
 pub use activity::*;
 pub use analyze::*;
+pub use analyze_metrics::*;
 pub use explain::*;
 pub use findings::*;
 pub use input::*;

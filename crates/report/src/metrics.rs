@@ -38,6 +38,8 @@ pub struct MetricSeries {
     pub quantiles: Vec<Quantile>,
     /// `null` unless the rate or the time per request clearly shifted.
     pub change: Option<LoadChange>,
+    /// By time explained, largest first.
+    pub findings: Vec<crate::Finding>,
     pub littles_law: Option<LittlesLaw>,
     /// From the server's statistics, which may cover a longer time than the scrapes.
     pub batches: Vec<BatchCost>,

@@ -44,6 +44,8 @@ pub(crate) struct Job {
     pub end: Nanos,
     /// Input tokens; zero if unknown.
     pub length: f32,
+    /// Its work includes a decode stage.
+    pub generates: bool,
 }
 
 pub(super) struct Siblings<'a> {
@@ -176,6 +178,7 @@ impl<'a> Siblings<'a> {
             }
             (end, at) = (end.max(self.times(next).1), next);
         }
+        let generates = self.kind_of(self.spans[at]) == StageKind::Decode;
         let (first, main) = (self.spans[first], self.spans[main]);
         Job {
             first,
@@ -183,6 +186,7 @@ impl<'a> Siblings<'a> {
             arrived,
             start,
             end,
+            generates,
             length: self.study.input_length(main).unwrap_or(0.0) as f32,
         }
     }
@@ -191,7 +195,15 @@ impl<'a> Siblings<'a> {
     fn rest_of_parent(&self, wait: usize) -> Job {
         let (arrived, start) = self.times(wait);
         let end = self.study.recording.spans.end[self.parent as usize].max(start);
-        Job { first: self.spans[wait], main: self.parent, arrived, start, end, length: 0.0 }
+        Job {
+            first: self.spans[wait],
+            main: self.parent,
+            arrived,
+            start,
+            end,
+            length: 0.0,
+            generates: false,
+        }
     }
 
     fn work_after(&mut self, wait: usize) -> Option<usize> {

@@ -38,6 +38,7 @@ pub(crate) struct Station {
     pub has_missing_members: bool,
     /// An execution is slow from this many times its normal length.
     slow_factor: f64,
+    is_generating: bool,
     /// When all workers were busy, in order.
     pub(super) full: Vec<(Nanos, Nanos)>,
     pub(super) replay: OnceLock<Replay>,
@@ -50,6 +51,8 @@ impl Station {
         let mut jobs = siblings.jobs(key, by_name);
         let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
         let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
+        let mut some = jobs.iter().step_by(jobs.len().div_ceil(64).max(1));
+        let is_generating = some.any(|job| job.generates);
         let mut executions = assemble(study, &mut jobs, kind.class() == TimeClass::Model);
         let median_length =
             median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
@@ -68,6 +71,7 @@ impl Station {
             workers,
             median_length,
             slow_factor,
+            is_generating,
             full,
             replay: OnceLock::new(),
             by_first_span,
@@ -114,6 +118,11 @@ impl Station {
 
     pub(crate) fn has_long_input(&self, execution: &Execution) -> bool {
         execution.longest > 0.0 && execution.longest >= LONG_INPUT * self.median_length
+    }
+
+    /// An engine that generates tokens has no fixed number of places: its memory decides.
+    pub(crate) fn is_continuous(&self) -> bool {
+        self.is_generating
     }
 
     pub(crate) fn is_batched(&self) -> bool {

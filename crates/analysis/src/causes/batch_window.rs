@@ -17,6 +17,8 @@ pub(super) const CAUSE: Cause = Cause {
 
 /// Timers are late by up to this share.
 const TOLERANCE: f64 = 0.15;
+/// Five seconds, in nanoseconds. Nobody sets a longer one.
+const MAX_WINDOW: f64 = 5e9;
 
 fn examine(case: &Case) -> Verdict {
     let idle: Vec<(usize, &Visit)> = (case.open_items())
@@ -41,9 +43,7 @@ fn examine(case: &Case) -> Verdict {
     };
     let fill = |visit: &Visit| visit.station.fill_time(visit.execution()) as f64;
     let window = case.median_of(&all, |item| match &item.part {
-        Part::Idle(visit) if item.worth >= 0.2 * case.item_worth_of(item.victim) => {
-            Some(fill(visit))
-        }
+        Part::Idle(visit) => Some(fill(visit)),
         _ => None,
     });
     // A window is a ceiling: many batches start just then, and with a worker free hardly any later.
@@ -57,7 +57,11 @@ fn examine(case: &Case) -> Verdict {
         .iter()
         .filter(|&&fill| (fill - (1.0 - 2.0 * TOLERANCE) * window).abs() < TOLERANCE * window)
         .count();
-    if window <= 0.0 || at_window < 3 || 4 * later > at_window || 2 * just_below > 3 * at_window {
+    if !(1.0..=MAX_WINDOW).contains(&window)
+        || at_window < 3
+        || 4 * later > at_window
+        || 2 * just_below > 3 * at_window
+    {
         return Verdict::ruled_out("waits with a worker free do not end at a fixed time");
     }
     let claims: Claims = idle

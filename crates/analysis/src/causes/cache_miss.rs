@@ -1,9 +1,9 @@
 //! The slow requests missed a cache that the typical request hits.
 
-use tailsight_model::{SpanIdx, Sym};
+use tailsight_model::{SpanIdx, StageKind, Sym};
 use tailsight_report::number::{fine_percent, percent};
 
-use super::case::{Case, Row};
+use super::case::{Case, Row, View};
 use super::contrast::Contrasts;
 use super::{Cause, Evidence, TAIL, Verdict};
 
@@ -38,7 +38,15 @@ fn examine(case: &Case) -> Verdict {
         ),
         false => Some(!has_hit(case, row, &hit_keys)),
     };
-    let contrasts = Contrasts::telling(case, case.open_views(), missed);
+    // A cached prefix spares only the work on the prompt.
+    let is_spared = |view: &&View| {
+        !hit_keys.is_empty()
+            || matches!(
+                case.kind(view.stage),
+                StageKind::Prefill | StageKind::Compute | StageKind::Unobserved
+            )
+    };
+    let contrasts = Contrasts::telling(case, case.open_views().filter(is_spared), missed);
     let Some(main) = contrasts.0.first() else {
         return Verdict::ruled_out("misses are not what sets the slow requests apart");
     };

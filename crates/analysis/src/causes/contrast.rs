@@ -47,7 +47,8 @@ impl Table {
     }
 
     fn is_strong(&self) -> bool {
-        self.odds_ratio() >= MIN_ODDS_RATIO
+        self.all >= 4.0
+            && self.odds_ratio() >= MIN_ODDS_RATIO
             && self.met_slow >= MIN_COVERAGE * self.slow
             && self.met < self.all
     }

@@ -2,12 +2,11 @@
 
 use tailsight_model::Clock;
 use tailsight_model::signals::Counter;
-use tailsight_model::time::to_ms;
 use tailsight_report::number::fine_percent;
 
 use super::case::{Case, Row};
 use super::contrast::{Contrasts, threshold};
-use super::series::{NEEDS_WALL_CLOCK, increase, steps_during, tracks_with};
+use super::series::{NEEDS_WALL_CLOCK, steps_during, tracks_with};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
 use crate::metrics::Step;
 
@@ -32,7 +31,7 @@ fn examine(case: &Case) -> Verdict {
     let throttled = |row: &Row| {
         steps_during(case, tracks, row, row.start, row.end)?
             .into_iter()
-            .map(throttled_share)
+            .map(Step::throttled_share)
             .reduce(f64::max)
     };
     if case.items_in(first).all(|(_, item)| throttled(&item.row).is_none()) {
@@ -56,11 +55,4 @@ fn examine(case: &Case) -> Verdict {
         main.effect(case, "then"),
     );
     Verdict::explains(Evidence::Counters, claims, summary).then(NextCheck::Metrics)
-}
-
-fn throttled_share(step: &Step) -> f64 {
-    match increase(step, Counter::CpuPeriods) {
-        periods if periods > 0.0 => increase(step, Counter::CpuThrottledPeriods) / periods,
-        _ => (increase(step, Counter::CpuThrottledMs) / to_ms(step.length().max(1))).min(1.0),
-    }
 }

@@ -6,7 +6,7 @@ use tailsight_model::{SpanIdx, StageKind, vocabulary};
 
 use super::case::{Case, Item, time};
 use super::{Cause, Evidence, TAIL, Verdict};
-use crate::stats::median;
+use crate::stats::{median, weighted_quantile};
 
 pub(super) const CAUSE: Cause = Cause {
     name: "fanout_straggler",
@@ -46,11 +46,7 @@ fn examine(case: &Case) -> Verdict {
         return Verdict::ruled_out("the parallel calls were slow together");
     }
     let figure = |figure: fn(&Straggler) -> f64| {
-        let mut weighted: Vec<_> =
-            late.iter().map(|(_, item, call)| (figure(call), item.worth)).collect();
-        weighted.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let worth = weighted.iter().map(|&(_, worth)| worth).sum();
-        crate::stats::nearest_rank(weighted, worth, 0.5).unwrap_or(0.0)
+        weighted_quantile(late.iter().map(|(_, item, call)| (figure(call), item.worth)), 0.5)
     };
     let which = shared_trait(
         case,

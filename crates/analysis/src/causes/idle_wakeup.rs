@@ -1,6 +1,6 @@
 //! The first request after a quiet spell pays for waking something: a GPU's clock, a connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailsight_model::{Nanos, StageKind, Sym};
 
@@ -15,6 +15,8 @@ pub(super) const CAUSE: Cause = Cause {
     remedy: "Keep it awake: send a request now and then, lock the GPU's clock, or keep connections alive.",
     examine,
 };
+
+const MIN_GAPS: usize = 4;
 
 fn examine(case: &Case) -> Verdict {
     // A request that comes after a gap waits out the whole batch window; that is no wake-up.
@@ -39,7 +41,13 @@ fn examine(case: &Case) -> Verdict {
         let (least, table) = threshold(view, 1, &idle_before).filter(|&(least, _)| least > 0.0)?;
         let contrasts =
             Contrasts::telling(case, [view].into_iter(), |row| Some(idle_before(row)? >= least));
-        (table.met_slow >= 0.3 * table.met).then_some((least, contrasts.0.into_iter().next()?))
+        // Many requests after one gap are a burst; the same must happen after several gaps.
+        let slow_gaps = view.rows.iter().filter(|row| view.is_slow(row)).filter_map(&idle_before);
+        let gaps: BTreeSet<u64> = slow_gaps.filter(|&gap| gap >= least).map(f64::to_bits).collect();
+        let is_repeated = gaps.len() >= MIN_GAPS && 4.0 * gaps.len() as f64 >= table.met_slow
+            || gaps.len() >= 2 * MIN_GAPS;
+        (is_repeated && table.met_slow >= 0.3 * table.met)
+            .then_some((least, contrasts.0.into_iter().next()?))
     });
     let Some((least, main)) = found else {
         return Verdict::ruled_out("the slow requests did not follow idle gaps");

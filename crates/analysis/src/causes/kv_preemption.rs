@@ -7,9 +7,9 @@ use tailsight_report::number::{counted, percent};
 
 use super::case::{Case, Item, Row, View};
 use super::contrast::Contrasts;
-use super::series::{increase, peak, steps_during, tracks_with};
+use super::series::{steps_during, tracks_with};
 use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict, lengths};
-use crate::metrics::Step;
+use crate::metrics::{Step, peak};
 
 pub(super) const CAUSE: Cause = Cause {
     name: "kv_preemption",
@@ -53,9 +53,8 @@ fn examine(case: &Case) -> Verdict {
     }
     // A preemption may be counted only when its request resumes or ends.
     let steps = |item: &Item| steps_during(case, &tracks, &item.row, item.row.start, item.row.end);
-    let preemptions = |steps: &[&Step]| {
-        steps.iter().map(|step| increase(step, Counter::Preemptions)).sum::<f64>()
-    };
+    let preemptions =
+        |steps: &[&Step]| steps.iter().map(|step| step.count(Counter::Preemptions)).sum::<f64>();
     if views().flat_map(|view| case.items_in(view)).all(|(_, item)| steps(item).is_none()) {
         return Verdict::NotChecked("the server's /metrics, scraped during the traces");
     }

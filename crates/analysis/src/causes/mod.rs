@@ -66,6 +66,11 @@ const CAUSES: &[Cause] = &[
     unexplained::CAUSE,
 ];
 
+/// The usual remedy for the cause of this name.
+pub(crate) fn remedy(name: &str) -> &'static str {
+    CAUSES.iter().find(|cause| cause.name == name).map_or("", |cause| cause.remedy)
+}
+
 struct Cause {
     name: &'static str,
     scopes: &'static [Scope],

@@ -6,7 +6,7 @@ use tailsight_report::number::{counted, figure, percent};
 use super::case::{Case, Item, Part, Row, Scope, time};
 use super::contrast::{Contrasts, threshold};
 use super::{BOTH, Cause, Claims, Evidence, NextCheck, Verdict};
-use crate::activity::Visit;
+use crate::activity::{Charge, Visit};
 use crate::metrics::Congestion;
 use crate::stats::median;
 
@@ -41,41 +41,52 @@ fn examine(case: &Case) -> Verdict {
         return from_arrivals(case);
     };
     let station = &visit.station;
-    let ahead = case.median_of(&claims, |item| match &item.part {
-        Part::Backlog(_, charge) if item.booked_to == case.item(main).booked_to => {
-            Some(charge.ahead.len() as f64 - station.workers as f64 + 1.0)
-        }
-        _ => None,
+    let stage = case.item(main).booked_to;
+
+    let of_waits = |figure: &dyn Fn(&Item, &Visit, &Charge) -> f64| {
+        case.median_of(&claims, |item| match &item.part {
+            Part::Backlog(visit, charge) if item.booked_to == stage => {
+                Some(figure(item, visit, charge))
+            }
+            _ => None,
+        })
+    };
+    let waited = of_waits(&|item, _, _| item.row.time);
+    let in_front = of_waits(&|_, visit, charge| {
+        let earlier = charge.ahead.iter().map(|&other| visit.station.executions[other].size());
+        (earlier.sum::<usize>() + visit.execution().size() - 1) as f64
     });
-    let (from, to) =
-        (station.jobs[0].arrived, station.executions.last().map_or(0, |last| last.end));
-    let busy = station.busy_share(from, to);
+    let usual_batch = station.jobs.len() as f64 / station.executions.len() as f64;
+    let backlog = in_front / usual_batch - (station.workers - 1) as f64;
+    let busy = station
+        .busy_share(station.jobs[0].arrived, station.executions.last().map_or(0, |last| last.end));
     claims
         .extend(case.open_items().filter_map(|(idx, item)| Some((idx, larger_batch(case, item)?))));
-    let waited = case
-        .median_of(&claims, |item| matches!(item.part, Part::Backlog(..)).then_some(item.row.time));
-    if ahead < MIN_AHEAD && busy < BUSY && waited < MIN_AHEAD * visit.execution().normal as f64 {
-        return Verdict::Ordinary(
-            claims,
-            format!(
-                "waits were behind one or two ordinary jobs, with the workers {} busy",
-                percent(busy)
-            ),
+    let is_long = waited >= MIN_AHEAD * visit.execution().normal as f64;
+    if backlog < MIN_AHEAD && busy < BUSY && !is_long && !station.is_continuous() {
+        let reason = format!(
+            "waits were behind one or two ordinary jobs, with the workers {} busy",
+            percent(busy)
         );
+        return Verdict::Ordinary(claims, reason);
     }
-    let workers = match station.workers {
-        1 => "the one worker".to_owned(),
-        many => format!("all {many} workers"),
+    let (workers, they_were) = match station.workers {
+        1 => ("the one worker busy".to_owned(), "it was"),
+        many if station.is_continuous() => (format!("up to {many} requests running"), ""),
+        many => (format!("all {many} workers busy"), "they were"),
     };
-    let when = if busy < BUSY { "in bursts: overall they were" } else { "steadily: they were" }
-        .replace("they were", if station.workers == 1 { "it was" } else { "they were" });
-    let unit = if station.is_batched() { "ordinary batch" } else { "ordinary request" };
+    let load = match busy {
+        _ if they_were.is_empty() => String::new(),
+        busy if busy < BUSY => {
+            format!(" The load came in bursts: overall {they_were} {} busy.", percent(busy))
+        }
+        busy => format!(" Overall {they_were} {} busy.", percent(busy)),
+    };
     let summary = format!(
-        "{} waited about {} with {workers} busy, behind {}. Work outran capacity {when} {} busy.",
+        "{} waited about {} with {workers}, behind {}.{load}",
         case.how_many(&claims),
         time(waited),
-        counted(ahead.max(1.0) as u64, unit).replace("batchs", "batches"),
-        percent(busy),
+        counted(in_front.max(1.0) as u64, "ordinary request"),
     );
     Verdict::explains(Evidence::Direct, claims, summary)
 }
@@ -150,10 +161,11 @@ fn from_counters(case: &Case) -> Verdict {
         model.as_deref().zip(track.label("model")).is_none_or(|(ours, theirs)| ours == theirs)
     };
     let tracks: Vec<_> = case.study.metrics.models().filter(is_its).collect();
-    match Congestion::find(&tracks) {
+    let steps: Vec<_> = tracks.iter().flat_map(|track| &track.steps).collect();
+    match Congestion::find(&steps) {
         Some(congestion) if congestion.is_saturation() => {
             let summary = format!(
-                "{} queued. Not every request was traced, but the counters show why: {}",
+                "{} queued. Not every request was traced, but the counters show that {}",
                 case.how_many(&claims),
                 congestion.describe()
             );

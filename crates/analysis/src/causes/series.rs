@@ -1,6 +1,6 @@
 //! Joins series to requests, by time and by host.
 
-use tailsight_model::signals::{Counter, Detail, Gauge, Signal};
+use tailsight_model::signals::{Counter, Detail, Signal};
 use tailsight_model::{Clock, Nanos, Value};
 
 use super::case::{Case, Row};
@@ -60,18 +60,4 @@ pub(super) fn steps_during<'a>(
         steps.iter().take_while(move |step| step.from <= Some(to))
     });
     Some(overlapping.collect::<Vec<_>>()).filter(|steps| !steps.is_empty())
-}
-
-pub(super) fn increase(step: &Step, counter: Counter) -> f64 {
-    step.increases
-        .iter()
-        .filter(|(key, _)| key.0 == Signal::Counter(counter))
-        .map(|&(_, increase)| increase)
-        .sum()
-}
-
-pub(super) fn peak(steps: &[&Step], gauge: Gauge) -> Option<f64> {
-    let levels =
-        steps.iter().flat_map(|step| &step.levels).filter(|(key, _)| key.0 == Signal::Gauge(gauge));
-    levels.flat_map(|(_, ends)| *ends).reduce(f64::max)
 }

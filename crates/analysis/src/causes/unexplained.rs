@@ -30,9 +30,7 @@ fn examine(case: &Case) -> Verdict {
     {
         return Verdict::Irrelevant;
     }
-    let spent = case.median_of(&claims, |item| {
-        (item.worth * item.open >= 0.2 * case.item_worth_of(item.victim)).then_some(item.row.time)
-    });
+    let spent = case.median_of(&claims, |item| Some(item.row.time));
     let summary = match case.scope {
         Scope::Typical => format!(
             "Typical requests spend {} in {name}. This data cannot show why it takes that long.",

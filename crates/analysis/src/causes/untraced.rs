@@ -24,10 +24,7 @@ fn examine(case: &Case) -> Verdict {
     let stage = case.main_stage(&claims);
     let described = &case.attribution.profile.catalog()[stage];
     let basis = described.role.map(|role| format!(" ({})", role.basis)).unwrap_or_default();
-    let spent = case.median_of(&claims, |item| {
-        (item.stage == stage && item.worth >= 0.2 * case.item_worth_of(item.victim))
-            .then_some(item.row.time)
-    });
+    let spent = case.median_of(&claims, |item| (item.stage == stage).then_some(item.row.time));
     let summary = format!(
         "{} spent about {} where no span looks: {}{basis}.",
         case.how_many(&claims),

@@ -7,8 +7,11 @@ use tailsight_model::signals::{Counter, Signal};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, Repairs, Sym, TimeSource};
 use tailsight_report::number::{duration, timestamp};
-use tailsight_report::{ContainerSummary, MetricSeries, Metrics, UnrecognisedTarget};
+use tailsight_report::{
+    AnalysisOfMetrics, ContainerSummary, MetricSeries, Metrics, UnrecognisedTarget,
+};
 
+use super::findings::findings;
 use super::series::{self, Scope};
 use super::{Track, gpus};
 use crate::{Error, Instant, Study};
@@ -46,13 +49,10 @@ pub fn metrics(study: &Study, options: &MetricsOptions) -> Result<Metrics, Error
         let statistics: Vec<&Track> = (study.metrics.tracks.iter())
             .filter(|track| track.is_duplicate && is_only_one && is_same_model(track))
             .collect();
-        series.push(series::describe(
-            scope,
-            labels.clone(),
-            &statistics,
-            options.interval,
-            &study.recording.strings,
-        ));
+        let strings = &study.recording.strings;
+        let described =
+            series::describe(scope, labels.clone(), &statistics, options.interval, strings);
+        series.push(MetricSeries { findings: findings(study, scope), ..described });
     }
     series.sort_by_key(|series| {
         Reverse((series.whole.requests, series.whole.request_ms().map(f64::to_bits)))
@@ -77,7 +77,7 @@ pub fn metrics(study: &Study, options: &MetricsOptions) -> Result<Metrics, Error
 }
 
 /// What `analyze` can still say when the input has metrics and no requests.
-pub fn metrics_alone(study: &Study) -> Result<Option<Metrics>, Error> {
+pub fn metrics_alone(study: &Study) -> Result<Option<AnalysisOfMetrics>, Error> {
     if !study.groups().is_empty() || study.recording.series.is_empty() {
         return Ok(None);
     }
@@ -87,7 +87,11 @@ pub fn metrics_alone(study: &Study) -> Result<Option<Metrics>, Error> {
     }
     let options =
         MetricsOptions { by: asked.by.clone(), interval: None, from: asked.from, to: asked.to };
-    metrics(study, &options).map(Some)
+    Ok(Some(AnalysisOfMetrics::new(
+        metrics(study, &options)?,
+        asked.metric.name(),
+        asked.percentile,
+    )))
 }
 
 fn labels<'a>(track: &Track, keys: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {

@@ -73,6 +73,7 @@ pub(super) fn describe(
             .flat_map(|timer| quantiles::of_timer(timer, &scope.tracks, &totals))
             .collect(),
         change: change::find(&whole, &intervals),
+        findings: Vec::new(),
         littles_law: queueing::littles_law(&totals, &whole),
         batches: match statistics {
             [] => batches(&totals),

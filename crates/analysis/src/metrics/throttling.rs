@@ -20,7 +20,7 @@ const AT_POWER_LIMIT: f64 = 0.95;
 
 pub(crate) struct Gpu {
     pub host: String,
-    pub index: String,
+
     /// In order of time.
     pub samples: Vec<GpuSample>,
     interval: Nanos,
@@ -58,13 +58,10 @@ impl Gpu {
                 .or_default()
                 .insert(strings.get(series.key.name), &series.points);
         }
-        by_gpu
-            .into_iter()
-            .filter_map(|((host, index, _), readings)| Gpu::new(host, index, &readings))
-            .collect()
+        by_gpu.into_iter().filter_map(|((host, ..), readings)| Gpu::new(host, &readings)).collect()
     }
 
-    fn new(host: &str, index: &str, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
+    fn new(host: &str, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
         let telling = [gpu::CLOCK, gpu::THROTTLE_REASONS, gpu::THERMAL_THROTTLED];
         let ticks = telling.iter().find_map(|name| readings.get(name))?;
         let position = |name, time| {
@@ -109,7 +106,7 @@ impl Gpu {
         };
         Some(Gpu {
             host: host.to_owned(),
-            index: index.to_owned(),
+
             samples: ticks.iter().map(sample).collect(),
             interval: median(ticks.windows(2).map(|pair| (pair[1].time - pair[0].time) as f64))
                 as Nanos,

@@ -14,9 +14,6 @@ const MINOR_SHARE: f64 = 0.01;
 
 impl Report for Analysis {
     fn write_text(&self, page: &mut Page) {
-        if let Some(metrics) = &self.metrics {
-            return metrics.write_text(page);
-        }
         if self.groups.is_empty() {
             page.paragraph(
                 BOLD,

@@ -9,7 +9,11 @@ const MAX_FINDINGS: usize = 3;
 pub(super) fn write(page: &mut Page, findings: &[Finding]) {
     let limit = if page.shows_all { usize::MAX } else { MAX_FINDINGS };
     for (nth, finding) in findings.iter().take(limit).enumerate() {
-        let scope = if finding.scope == "typical" { " of a typical request" } else { "" };
+        let scope = match finding.scope.as_str() {
+            "typical" => " of a typical request",
+            "mean" => " a request",
+            _ => "",
+        };
         let evidence = match finding.evidence.as_str() {
             "hypothesis" => String::new(),
             level => format!(", {level} evidence"),

@@ -2,6 +2,7 @@
 
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
+use tailsight_report::AnalyzeReport;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::{loading, output};
@@ -27,9 +28,11 @@ pub struct Analyze {
 impl Analyze {
     pub fn run(self) -> anyhow::Result<()> {
         let study = loading::study(&self.input, &self.selection, self.slo)?;
-        let mut report = tailsight_analysis::analyze(&study);
-        report.metrics = tailsight_analysis::metrics_alone(&study)?;
-        output::print(&report, &report.input, &self.output)
+        let report = match tailsight_analysis::metrics_alone(&study)? {
+            Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
+            None => AnalyzeReport::OfRequests(tailsight_analysis::analyze(&study)),
+        };
+        output::print(&report, report.input(), &self.output)
     }
 }
 

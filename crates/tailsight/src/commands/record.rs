@@ -112,10 +112,11 @@ fn conclude(out: &Path, summary: Summary) -> Result<()> {
     let length = number::duration(to_ms(manifest.last.wall_ns - manifest.first.wall_ns));
     let folder = out.to_string_lossy();
     let mut text = format!("Recorded {} in {length}, into {folder}.\n", describe(&tally));
-    let folder = quoted(&folder);
+    let folder = tailsight_report::shell_word(&folder);
     let next = if !triton_files.is_empty() {
         text += "Triton wrote its traces on its own host. Copy them here if that is another.\n";
-        let files: Vec<_> = triton_files.iter().map(|file| quoted(file) + ".*").collect();
+        let files: Vec<_> =
+            triton_files.iter().map(|file| tailsight_report::shell_word(file) + ".*").collect();
         // The files may also hold requests from before the recording.
         let start = manifest.first.wall_ns / MILLISECOND;
         Some(format!("analyze {folder} {} --from {start}", files.join(" ")))
@@ -138,10 +139,6 @@ fn conclude(out: &Path, summary: Summary) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or(word.into()).into_owned()
 }
 
 fn describe(tally: &Tally) -> String {

@@ -57,12 +57,13 @@ pub fn check_schema<Report: schemars::JsonSchema>(name: &str, example: &serde_js
     let keys = |object: &serde_json::Value| {
         object.as_object().unwrap().keys().cloned().collect::<Vec<_>>()
     };
-    assert_eq!(keys(example), keys(&schema["properties"]));
+    let described = schema.pointer("/$defs/Analysis").unwrap_or(&schema);
+    assert_eq!(keys(example), keys(&described["properties"]));
 }
 
 #[test]
 fn the_committed_schemas_describe_the_reports() {
-    check_schema::<tailsight_report::Analysis>("analyze", &analyze(&[ENSEMBLE]));
+    check_schema::<tailsight_report::AnalyzeReport>("analyze", &analyze(&[ENSEMBLE]));
     check_schema::<tailsight_report::Explanation>(
         "explain",
         &tailsight(&["explain", ENSEMBLE, "--json"]).json(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tailsight_model::{Nanos, SpanIdx, StageKind};
+use tailsight_model::{Nanos, SpanIdx, StageKind, Status};
 
 use super::views::{on_own_clock, row, views};
 use super::{Evidence, Item, Part, Scope, Subject};
@@ -173,11 +173,8 @@ impl Gatherer<'_> {
                 Some((_, next)) => subject.nodes[next?].span,
                 None => item.row.span,
             };
-            let Some(visit) =
-                Visit::of(self.study, span, reach).filter(|visit| visit.station.jobs.len() > 1)
-            else {
-                return None;
-            };
+            let visit =
+                Visit::of(self.study, span, reach).filter(|visit| visit.station.jobs.len() > 1)?;
             // A gap before a call to another clock ends where that call begins.
             let shift: Nanos = match segment.between {
                 Some(_) => self.study.recording.spans.start[span as usize] - to,
@@ -186,7 +183,13 @@ impl Gatherer<'_> {
             let charge = visit.charge(from + shift, to + shift);
             Some((visit, charge))
         };
-        items.iter().map(|item| charge(item).or_else(|| self.never_served(item))).collect()
+        let has_failed = |item: &Item| self.group.requests[item.victim].status != Status::Ok;
+        items
+            .iter()
+            .map(|item| {
+                has_failed(item).then(|| self.never_served(item)).flatten().or_else(|| charge(item))
+            })
+            .collect()
     }
 
     /// A request that timed out in the queue has no job, but waited for the same workers as the
@@ -198,8 +201,7 @@ impl Gatherer<'_> {
         let nearby = requests
             [item.victim.saturating_sub(50)..(item.victim + 200).min(requests.len())]
             .iter();
-        let served =
-            nearby.filter(|request| is_queue && request.status == tailsight_model::Status::Ok);
+        let served = nearby.filter(|request| is_queue && request.status == Status::Ok);
         let spans =
             served.flat_map(|request| forest.children(forest.joins.innermost(request.root)));
         let waits = spans.filter(|&&span| {
@@ -214,12 +216,19 @@ impl Gatherer<'_> {
             .partition_point(|run| run.start < item.row.end)
             .min(station.executions.len() - 1);
         let visit = Visit { job: station.largest_job(next), station: station.clone() };
-        let charge = visit.charge(item.row.start, item.row.end);
+        let mut charge = visit.charge(item.row.start, item.row.end);
+        // The refusal may come long after the backlog that caused it has drained.
+        if charge.ordinary > 0.0 {
+            charge.ordinary += std::mem::take(&mut charge.idle);
+        }
         Some((visit, charge))
     }
 
     /// The typical request's own wait is mostly the batch window, so that is taken off first.
-    fn split(&mut self, item: &Item, visit: Visit, charge: Charge) {
+    fn split(&mut self, item: &Item, visit: Visit, mut charge: Charge) {
+        if visit.station.is_continuous() && !charge.ahead.is_empty() {
+            charge.ordinary += std::mem::take(&mut charge.idle);
+        }
         let waited = charge.idle + charge.ordinary + charge.behind_culprits();
         if waited <= 0.0 {
             return self.evidence.items.push(item.clone());

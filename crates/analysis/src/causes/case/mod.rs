@@ -15,7 +15,7 @@ use crate::activity::{Charge, Reach, Visit};
 use crate::analyze::Attribution;
 use crate::path::{Node, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::{mean_to_ms, median};
+use crate::stats::{mean_to_ms, weighted_quantile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -220,11 +220,6 @@ impl Case<'_> {
             > 0.4 * self.evidence.items.iter().map(|item| item.worth).sum::<f64>()
     }
 
-    /// All that one request adds to the mean.
-    pub(super) fn item_worth_of(&self, victim: usize) -> f64 {
-        self.evidence.items.iter().filter(|item| item.victim == victim).map(|item| item.worth).sum()
-    }
-
     /// The job that a model stage's item belongs to.
     pub(super) fn visit(&self, item: &Item) -> Option<Visit> {
         match &item.part {
@@ -305,9 +300,16 @@ impl Case<'_> {
         victims.into_iter().map(|(victim, _)| victim).collect()
     }
 
-    /// The median of a figure over the claimed items.
+    /// The median of a figure over the claimed time, so that an item of a few microseconds does not
+    /// count as much as one of a second.
     pub(super) fn median_of(&self, claims: &Claims, figure: impl Fn(&Item) -> Option<f64>) -> f64 {
-        median(claims.iter().filter_map(|&(idx, _)| figure(self.item(idx))))
+        weighted_quantile(
+            claims.iter().filter_map(|&(idx, share)| {
+                let item = self.item(idx);
+                Some((figure(item)?, item.worth * share.min(item.open)))
+            }),
+            0.5,
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use crate::Study;
 use crate::analyze::Attribution;
 use crate::path::{Node, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::median;
+use crate::stats::{median, weighted_quantile};
 
 const MAX_VIEWS: usize = 6;
 /// Enough to tell a class of 1% from chance, whatever the size of the recording.
@@ -109,13 +109,8 @@ pub(super) fn views(
     let view = |((stage, _), rows): ((StageId, f64), Vec<Row>)| {
         let usual = median(rows.iter().map(|row| row.time));
         // By worth, so that requests which were slow elsewhere do not pull it down.
-        let mut items: Vec<_> = slow_items()
-            .filter(|item| item.stage == stage)
-            .map(|item| (item.row.time, item.worth))
-            .collect();
-        items.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let worth = items.iter().map(|&(_, worth)| worth).sum();
-        let slow = crate::stats::nearest_rank(items, worth, 0.3).unwrap_or(usual);
+        let items = slow_items().filter(|item| item.stage == stage);
+        let slow = weighted_quantile(items.map(|item| (item.row.time, item.worth)), 0.3);
         View { stage, rows, median: usual, slow_from: (usual + slow).max(2.0 * usual + 2.0) / 2.0 }
     };
     stages.into_iter().zip(rows).map(view).collect()

@@ -81,6 +81,7 @@ fn write_series(page: &mut Page, series: &MetricSeries) {
     page.gap();
     write_means(page, series);
     page.gap();
+    super::findings::write(page, &series.findings);
     let load = load(series);
     if !load.is_empty() {
         page.labelled("Load", &load.join(" "));
