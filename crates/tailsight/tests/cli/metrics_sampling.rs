@@ -9,7 +9,7 @@ const REQUESTS: u64 = 2000;
 const PER_SCRAPE: u64 = 100;
 
 fn infer_ms(nth: u64) -> u64 {
-    if nth % 19 == 0 { 200 } else { 10 }
+    if nth.is_multiple_of(19) { 200 } else { 10 }
 }
 
 /// Triton's trace file for the chosen ones of 100 requests a second.
