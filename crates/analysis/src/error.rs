@@ -14,7 +14,7 @@ pub enum Error {
     NothingSelected { requests: usize, hint: String },
     #[error(
         "{file} has no wall-clock time, so --from and --to cannot be dates. Give an offset from \
-         its first request, such as --from 30s"
+         its first request, such as --from 30s, or date it with --anchor"
     )]
     NoWallClock { file: String },
     #[error("{file} has no timestamps, so --from and --to cannot be used. Add a timestamp column")]
@@ -41,6 +41,10 @@ pub enum Error {
         "no request says when its first token came, so --metric ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
     )]
     NoFirstToken,
+    #[error(
+        "{name} needs token counts. Put gen_ai.usage.input_tokens and output_tokens on the request's span, or log them as columns"
+    )]
+    NoLengths { name: String },
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use tailsight_model::time::Unit;
-use tailsight_model::{Recording, Repair, Source, SourceId};
+use tailsight_model::{Anchor, Recording, Repair, Source, SourceId};
 
 use crate::files::{self, File};
 use crate::input::{Input, Stream};
@@ -22,13 +22,20 @@ pub struct ReadOptions {
     pub unit: Option<Unit>,
     /// The zone of an nvidia-smi log's times. Without it, it is inferred.
     pub gpu_timezone: Option<gpu::Zone>,
+    /// Given by the user, for every monotonic clock.
+    pub anchor: Option<Anchor>,
     /// Tests lower it, to put a chunk's edge at every record.
     pub chunk_bytes: usize,
 }
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        ReadOptions { unit: None, gpu_timezone: None, chunk_bytes: DEFAULT_CHUNK_BYTES }
+        ReadOptions {
+            unit: None,
+            anchor: None,
+            gpu_timezone: None,
+            chunk_bytes: DEFAULT_CHUNK_BYTES,
+        }
     }
 }
 
@@ -41,10 +48,26 @@ pub trait Progress: Sync {
 
 impl Progress for () {}
 
+/// An input that is not on disk, such as a server's reply. Readers take `name` for its path.
+pub struct InMemory {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
 /// Reads files, folders and `-`. A file that cannot be used is logged and passed over; that is an
 /// error only if it leaves nothing.
 pub fn load(
     inputs: &[PathBuf],
+    options: &ReadOptions,
+    progress: &dyn Progress,
+) -> Result<Recording, ReadError> {
+    load_with(inputs, &[], options, progress)
+}
+
+/// As [`load`], with more inputs after the files.
+pub fn load_with(
+    inputs: &[PathBuf],
+    in_memory: &[InMemory],
     options: &ReadOptions,
     progress: &dyn Progress,
 ) -> Result<Recording, ReadError> {
@@ -75,19 +98,20 @@ pub fn load(
             recording.absorb(piece);
         });
     }
-    finish(recording, files.into_iter().map(|file| file.name).zip(outcomes), options)
+    let mut names: Vec<_> = files.into_iter().map(|file| file.name).collect();
+    for InMemory { name, bytes } in in_memory {
+        let source = SourceId(names.len() as u32);
+        outcomes.push(read_stream(name, source, Box::new(&bytes[..]), options, &mut recording));
+        names.push(name.clone());
+    }
+    finish(recording, names.into_iter().zip(outcomes), options)
 }
 
-/// As [`load`], for inputs that are already in memory, each with a name.
+/// As [`load`], for inputs that are all in memory, each with a name.
 pub fn load_bytes(inputs: &[(&str, &[u8])], options: &ReadOptions) -> Result<Recording, ReadError> {
-    let mut recording = Recording::default();
-    let mut outcomes = Vec::new();
-    for (idx, &(name, bytes)) in inputs.iter().enumerate() {
-        let source = SourceId(idx as u32);
-        let outcome = read_stream(name, source, Box::new(bytes), options, &mut recording);
-        outcomes.push((name.to_owned(), outcome));
-    }
-    finish(recording, outcomes, options)
+    let owned =
+        |&(name, bytes): &(&str, &[u8])| InMemory { name: name.into(), bytes: bytes.into() };
+    load_with(&[], &inputs.iter().map(owned).collect::<Vec<_>>(), options, &())
 }
 
 /// The name of the format that a file turned out to have.
@@ -133,6 +157,10 @@ fn finish(
         let source = SourceId(recording.sources.len() as u32);
         recording.sources.push(Source { name, format: outcome.as_ref().ok().copied() });
         if let Err(error) = outcome {
+            // The other files of that folder may read, and mean something else.
+            if matches!(error, ReadError::NewerRecording { .. }) {
+                return Err(error);
+            }
             if !matches!(error, ReadError::Unrecognised { .. }) {
                 recording.log.problem(source, || error.without_file());
             }
@@ -148,8 +176,11 @@ fn finish(
     }
     prometheus::join_targets(&mut recording);
     recording.series.sort();
+    crate::anchors::apply(&mut recording, options.anchor);
     dialects::apply(&mut recording);
     gpu::settle(&mut recording, options);
+    // Last, since a meaning holds the index of its series, and the step before moves series.
+    dialects::metrics::interpret(&mut recording);
     Ok(recording)
 }
 

@@ -3,8 +3,8 @@
 use crate::resources::Resources;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
 use crate::{
-    Clock, NewSpan, ReadLog, Repair, Resource, ResourceId, SeriesSet, SpanIdx, Spans, Strings, Sym,
-    Value, vocabulary,
+    Clock, Nanos, NewSpan, ReadLog, Repair, Resource, ResourceId, SavedAnchor, SeriesSet, SpanIdx,
+    Spans, Strings, Sym, Value, vocabulary,
 };
 
 /// Longer attribute text is a prompt, a query or a stack trace: costly, and no use for grouping.
@@ -27,6 +27,7 @@ pub struct Recording {
     pub strings: Strings,
     pub spans: Spans,
     pub series: SeriesSet,
+    pub anchors: Vec<SavedAnchor>,
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,
@@ -125,6 +126,19 @@ impl Recording {
         keys.iter().filter_map(|key| self.strings.find(key)).collect()
     }
 
+    /// Adds to the monotonic times of each instance what `shift_of` gives for it, if anything. The
+    /// caller sees to it that they stay within [`MAX_INSTANT`].
+    pub fn move_to_wall_clock(&mut self, shift_of: impl Fn(Sym) -> Option<Nanos>) {
+        let mut shifts = vec![0; self.resources.all.len()];
+        for (resource, shift) in self.resources.all.iter_mut().zip(&mut shifts) {
+            if let (Clock::Monotonic, Some(found)) = (resource.clock, shift_of(resource.instance)) {
+                (resource.clock, *shift) = (Clock::Wall, found);
+            }
+        }
+        self.resources.reindex();
+        self.spans.shift(&shifts);
+    }
+
     pub fn absorb(&mut self, mut piece: Recording) {
         if self.strings.count() == 1 && self.spans.trace_ids().is_empty() {
             // Taking a large first piece over, not copying it, halves the peak memory.
@@ -138,6 +152,7 @@ impl Recording {
             .collect();
         self.spans.absorb(&piece.spans, &syms, &resources);
         self.series.absorb(piece.series, &syms);
+        self.anchors.extend(piece.anchors);
         self.log.absorb(&piece.log);
     }
 }

@@ -4,28 +4,30 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tailsight_analysis::{Options, Study};
+use tailsight_analysis::{Instant, MetricsOptions, Options, Study};
 use tailsight_formats::{Progress, ReadOptions};
-use tailsight_model::Recording;
+use tailsight_model::{Nanos, Recording};
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::{config, output};
+use crate::{config, output, typed, urls};
 
 /// A quicker read is over before a bar could be of use.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
-pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
+pub fn study(input: &InputArgs, selection: &SelectionArgs, slo: Option<Nanos>) -> Result<Study> {
     let options = Options {
         percentile: selection.percentile,
         metric: selection.metric,
         service: selection.service.clone(),
         by: selection.by.clone(),
         conditions: selection.conditions.clone(),
-        from: selection.from,
+        from: selection.from.or(input.since()),
         to: selection.to,
+        slo,
+        arguments: typed::arguments(&input.inputs),
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
-    let recording = read(input)?;
+    let recording = read(input, options.from, options.to)?;
     if recording.log.spans_read == 0 && recording.series.is_empty() {
         let remedy = "Check that tracing is on and that the service has had requests";
         return Err(found_none("spans", remedy, input, &recording));
@@ -33,8 +35,8 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs) -> Result<Study> {
     Ok(Study::new(recording, options)?)
 }
 
-pub fn study_of_metrics(input: &InputArgs) -> Result<Study> {
-    let recording = read(input)?;
+pub fn study_of_metrics(input: &InputArgs, options: &MetricsOptions) -> Result<Study> {
+    let recording = read(input, options.from, options.to)?;
     if recording.series.is_empty() {
         let remedy = match recording.log.spans_read {
             0 => "Pass the reply of the server's /metrics, or of a query for its raw series",
@@ -52,18 +54,20 @@ fn found_none(what: &str, remedy: &str, input: &InputArgs, recording: &Recording
             &format!("{}: {}", recording.source_name(problem.source), problem.message),
         );
     }
-    let names: Vec<_> = input.inputs.iter().map(|path| path.display().to_string()).collect();
+    let names = urls::without_secrets(input.inputs.iter().map(|path| path.display().to_string()));
     anyhow!("found no {what} in {}. {remedy}", names.join(", "))
 }
 
-fn read(input: &InputArgs) -> Result<Recording> {
+fn read(input: &InputArgs, from: Option<Instant>, to: Option<Instant>) -> Result<Recording> {
+    let (paths, fetched) = urls::fetch(input, from, to)?;
     let bar = Bar(ProgressBar::hidden());
     let options = ReadOptions {
         unit: input.unit,
+        anchor: input.anchor,
         gpu_timezone: input.gpu_timezone.clone(),
         ..ReadOptions::default()
     };
-    let recording = tailsight_formats::load(&input.inputs, &options, &bar);
+    let recording = tailsight_formats::load_with(&paths, &fetched, &options, &bar);
     bar.0.finish_and_clear();
     Ok(recording?)
 }

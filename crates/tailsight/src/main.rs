@@ -3,8 +3,13 @@
 mod arguments;
 mod commands;
 mod config;
+mod console;
 mod loading;
+mod network;
 mod output;
+mod signals;
+mod typed;
+mod urls;
 
 use std::process::ExitCode;
 

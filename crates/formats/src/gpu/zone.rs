@@ -5,7 +5,9 @@ use std::str::FromStr;
 use foldhash::HashSet;
 use jiff::tz::{Offset, TimeZone};
 use tailsight_model::time::SECOND;
-use tailsight_model::{Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, vocabulary};
+use tailsight_model::{
+    Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, TimeSource, vocabulary,
+};
 
 use super::NVIDIA_SMI;
 
@@ -59,8 +61,14 @@ pub(super) fn infer(recording: &mut Recording) {
         return;
     }
     let targets: HashSet<Sym> = logs.iter().map(|&(_, target)| target).collect();
+    // A file's modification time is too weak a hint to move a log by.
+    let is_timed = |target: Sym| {
+        let scraped = recording.series.targets.get(&target);
+        scraped.is_none_or(|target| target.time_source <= TimeSource::FileName)
+    };
     let reference = (of_requests(recording).map(|stretch| (stretch, "requests"))).or_else(|| {
-        of_series(recording, |target| !targets.contains(&target)).map(|s| (s, "other series"))
+        of_series(recording, |target| !targets.contains(&target) && is_timed(target))
+            .map(|s| (s, "other series"))
     });
     for (source, target) in logs {
         let Some(log) = of_series(recording, |other| other == target) else { continue };
@@ -104,8 +112,7 @@ fn of_requests(recording: &Recording) -> Option<Stretch> {
 fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Stretch> {
     let series = recording.series.all().iter().filter(|series| is_wanted(series.key.target));
     let times = series.flat_map(|series| &series.points).map(|point| point.time);
-    // Scrapes whose time is unknown are numbered from zero.
-    times.filter(|&time| time > 1_000_000 * SECOND).map(|time| (time, time)).reduce(hull)
+    times.map(|time| (time, time)).reduce(hull)
 }
 
 fn hull(a: Stretch, b: Stretch) -> Stretch {
@@ -132,6 +139,7 @@ fn only_offset(log: Stretch, reference: Stretch) -> Result<i64, &'static str> {
 /// Takes `offset` from the times of a target's series, or drops them if there is none.
 fn retime(recording: &mut Recording, target: Sym, offset: Option<Nanos>) {
     let mut kept = SeriesSet::default();
+    kept.targets = std::mem::take(&mut recording.series.targets);
     for series in recording.series.all() {
         let Some(offset) = (if series.key.target == target { offset } else { Some(0) }) else {
             continue;

@@ -126,6 +126,35 @@ fn aiperfs_telemetry_reads_under_its_old_and_new_names() {
     assert_eq!(recording.log.repairs.get(Repair::BadRecord), 1);
 }
 
+const SCRAPE: &str = r#"# TYPE DCGM_FI_DEV_GPU_TEMP gauge
+DCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="GPU-a",Hostname="h",pod="p"} 75 1772337660000
+DCGM_FI_DEV_GPU_UTIL{gpu="1",UUID="GPU-b",Hostname="h"} 9223372036854775794 1772337660000
+DCGM_FI_DEV_FB_USED{gpu="0",UUID="GPU-a",Hostname="h"} 2 1772337660000
+DCGM_FI_DEV_THERMAL_VIOLATION{gpu="0",UUID="GPU-a",Hostname="h"} 3000000000 1772337660000
+DCGM_FI_DEV_SM_CLOCK{gpu="0",UUID="GPU-a",Hostname="h"} 2147483634 1772337660000
+nv_gpu_utilization{gpu_uuid="GPU-c"} 0.5 1772337660000
+nv_inference_request_success{model="m",version="1"} 7 1772337660000
+"#;
+
+#[test]
+fn dcgm_and_triton_series_are_renamed_without_their_blanks() {
+    let recording = read(&[SCRAPE], None);
+    assert_eq!(readings(&recording, gpu::UTILIZATION), ["h/0 [0.75]", "GPU-c [0.5]"]);
+    assert_eq!(readings(&recording, gpu::MEMORY_USED), ["h/0 [2097152.0]"]);
+    assert_eq!(readings(&recording, gpu::THERMAL_THROTTLED), ["h/0 [3.0]"]);
+    assert_eq!(series(&recording, gpu::CLOCK).count(), 0);
+}
+
+#[test]
+fn scrapes_give_a_log_its_zone_and_keep_their_meanings() {
+    let recording = read(&[&log("01:00:00", "01:03:00"), SCRAPE], None);
+    assert!(problems(&recording).contains("UTC-03:00"), "{}", problems(&recording));
+    let set = &recording.series;
+    let name = |(idx, _): &(usize, _)| recording.strings.get(set.all()[*idx].key.name);
+    assert_eq!(set.meanings.iter().map(name).collect::<Vec<_>>(), ["nv_inference_request_success"]);
+    assert_eq!(set.targets.len(), 1);
+}
+
 fn public(path: &str) -> Recording {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/public/llm");
     let options = ReadOptions { gpu_timezone: "UTC".parse().ok(), ..ReadOptions::default() };
@@ -135,7 +164,9 @@ fn public(path: &str) -> Recording {
 #[test]
 #[ignore = "needs ../shared"]
 fn every_public_gpu_log_reads_whole() {
-    for (path, logs, samples) in [("nvidia-smi", 7, 6 * 2 + 107), ("aiperf", 3, 60)] {
+    for (path, logs, samples) in
+        [("nvidia-smi", 7, 6 * 2 + 107), ("aiperf", 3, 60), ("metrics/dcgm-gb200.prom", 1, 4)]
+    {
         let recording = public(path);
         assert_eq!(problems(&recording), "", "{path}");
         let temperatures = || series(&recording, gpu::TEMPERATURE);

@@ -11,9 +11,11 @@ use crate::{loading, output};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   curl -s localhost:8002/metrics | tailsight metrics -
+  tailsight metrics http://prometheus:9090 --since 1h
   tailsight metrics before.prom after.prom
   tailsight metrics scrapes/ --by pod --interval 1m --from -30m")]
 #[command(mut_arg("config", |arg| arg.hide(true)), mut_arg("unit", |arg| arg.hide(true)))]
+#[command(mut_arg("anchor", |arg| arg.hide(true)))]
 pub struct Metrics {
     #[command(flatten)]
     input: InputArgs,
@@ -37,8 +39,9 @@ pub struct Metrics {
 impl Metrics {
     pub fn run(self) -> anyhow::Result<()> {
         let Metrics { input, by, interval, from, to, output } = self;
-        let options = MetricsOptions { by, interval, from, to };
-        let report = tailsight_analysis::metrics(&loading::study_of_metrics(&input)?, &options)?;
+        let options = MetricsOptions { by, interval, from: from.or(input.since()), to };
+        let study = loading::study_of_metrics(&input, &options)?;
+        let report = tailsight_analysis::metrics(&study, &options)?;
         output::print(&report, &report.input, &output)
     }
 }

@@ -3,12 +3,14 @@
 mod analyze;
 mod explain;
 mod metrics;
+mod record;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Analyze(analyze::Analyze),
     Explain(explain::Explain),
     Metrics(metrics::Metrics),
+    Record(record::Record),
 }
 
 impl Command {
@@ -17,6 +19,7 @@ impl Command {
             Command::Analyze(command) => command.run(),
             Command::Explain(command) => command.run(),
             Command::Metrics(command) => command.run(),
+            Command::Record(command) => command.run(),
         }
     }
 }

@@ -4,6 +4,8 @@ mod bad_input;
 mod clients;
 mod critical_path;
 mod explain;
+#[cfg(unix)]
+mod live;
 mod llm_clients;
 mod llm_recordings;
 mod llm_servers;

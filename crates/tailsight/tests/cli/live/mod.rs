@@ -1,0 +1,11 @@
+//! `record`, and URLs as inputs: against mocks on loopback, and against real servers.
+
+mod anchors;
+mod client;
+mod mock;
+mod process;
+mod real_servers;
+mod receiver;
+mod recording;
+mod servers;
+mod urls;
