@@ -33,7 +33,8 @@ fn a_broken_record_loses_no_other() {
 #[test]
 fn nested_statistics_are_attributes_and_chunk_times_give_the_stall() {
     let line = r#"{"e2e_ms": 90, "chunk_ms": [10, 20, 70, 90], "ids": [1, 9], "usage": {"prompt_tokens": 7}, "timings": {"prompt_n": 7, "prompt_ms": 9, "predicted_ms": 80}}"#;
-    let log = check(format!("{line}\n{line}\n"), &["request 90"; 2]);
+    let staged = "request 90: outside the server's timings 0+1, prefill 1+9, decode 10+80";
+    let log = check(format!("{line}\n{line}\n"), &[staged; 2]);
     assert_eq!(
         attributes(&log, 0),
         "tailsight.stall_ms=50 gen_ai.usage.input_tokens=7 timings.prompt_n=7 timings.prompt_ms=9 timings.predicted_ms=80"
