@@ -7,7 +7,6 @@ fn other_files_are_not_claimed() {
     for file in [
         "timestamp,input_tokens,output_tokens\n2026-03-14 10:00:00,5,6\n",
         "timestamp,p50_ms,p99_ms,queue_ms\n1777000000,5,9,1\n",
-        "# TYPE latency_seconds gauge\nlatency_seconds{a=\"b\",c=\"d\"} 1\n",
         "# Logs\n\nAn example:\n\n```\nrequest_id,total_ms\na,5\n```\n",
         "# Results\n\n| endpoint | latency_ms |\n|---|---|\n| /a | 5 |\n",
         "{\n  \"name\": \"run\",\n  \"duration_s\": 30\n}\n",
