@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::number::duration;
 
-use super::case::{Case, Row, View, time};
+use super::case::{Case, Item, Row, View, time};
 use super::contrast::{Contrasts, threshold};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
 use crate::path::words;
@@ -22,7 +22,7 @@ pub(super) const CAUSE: Cause = Cause {
 const MAX_SHARE: f64 = 0.35;
 
 fn examine(case: &Case) -> Verdict {
-    let is_load = |(_, item): &(usize, &super::case::Item)| {
+    let is_load = |(_, item): &(usize, &Item)| {
         case.kind(item.stage) != StageKind::Unobserved && is_loading(case.name(item.stage))
     };
     let loads: Vec<_> = case.slow_items().filter(is_load).map(|(idx, _)| (idx, 1.0)).collect();
@@ -51,7 +51,9 @@ fn examine(case: &Case) -> Verdict {
         .then_some(-least)
     };
     let Some(warm_after) = case.open_views().find_map(opening) else {
-        return Verdict::ruled_out("the slow requests were not the first after a start");
+        return case.open_views().find_map(|view| very_first(case, view, age)).unwrap_or_else(
+            || Verdict::ruled_out("the slow requests were not the first after a start"),
+        );
     };
     // The slowness fades, so the requests just past the threshold still have some of it.
     let contrasts =
@@ -113,10 +115,40 @@ fn starts(case: &Case, view: &View) -> BTreeMap<Sym, Vec<Nanos>> {
     starts
 }
 
-/// An episode that merely comes early in the recording does not begin with its first requests.
-fn is_slow_at_once(view: &View, age: impl Fn(&Row) -> Option<f64>) -> bool {
+fn youngest_first(view: &View, age: impl Fn(&Row) -> Option<f64>) -> Vec<&Row> {
     let mut rows: Vec<(f64, &Row)> =
         view.rows.iter().filter_map(|row| Some((age(row)?, row))).collect();
     rows.sort_by(|a, b| a.0.total_cmp(&b.0));
-    rows.iter().take(3).any(|(_, row)| view.is_slow(row))
+    rows.into_iter().map(|(_, row)| row).collect()
+}
+
+/// An episode that merely comes early in the recording does not begin with its first requests.
+fn is_slow_at_once(view: &View, age: impl Fn(&Row) -> Option<f64>) -> bool {
+    youngest_first(view, age).iter().take(3).any(|row| view.is_slow(row))
+}
+
+/// Often the very first call alone is slow, and the others queue behind it. One request makes no
+/// statistic, but it is no chance that the slowest of hundreds is the first.
+fn very_first(case: &Case, view: &View, age: impl Fn(&Row) -> Option<f64>) -> Option<Verdict> {
+    const MAX_CHANCE: f64 = 0.005;
+    let rows = youngest_first(view, age);
+    let first: Vec<&Row> = rows
+        .iter()
+        .copied()
+        .take_while(|row| row.time >= 3.0 * view.median && view.is_slow(row))
+        .collect();
+    let least = first.iter().map(|row| row.time).reduce(f64::min)?;
+    let as_slow = rows.iter().filter(|row| row.time >= least).count() as f64 / rows.len() as f64;
+    let is_first = |item: &Item| first.iter().any(|row| row.request == item.row.request);
+    let claims: Vec<_> =
+        case.items_in(view).filter(|(_, item)| is_first(item)).map(|(idx, _)| (idx, 1.0)).collect();
+    let summary = format!(
+        "{} were, or waited behind, the very first: it spent {} in {}, against {} later.",
+        case.how_many(&claims),
+        time(first[0].time),
+        case.name(view.stage),
+        time(view.median),
+    );
+    (as_slow.powi(first.len().min(8) as i32) <= MAX_CHANCE && !claims.is_empty())
+        .then(|| Verdict::explains(Evidence::Correlated, claims, summary))
 }

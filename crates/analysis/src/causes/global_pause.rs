@@ -188,14 +188,12 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
                     .children(span)
                     .iter()
                     .any(|&child| runs(child) && process_of(case, child) == process);
-            let is_wait = || {
-                matches!(
-                    span_kind(case.study, span, StageKind::Other),
-                    StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved
-                )
-            };
-            if is_innermost && !is_wait() {
-                pause.caught.push(case.study.names.folded(spans.name[span as usize]));
+            match is_innermost.then(|| span_kind(case.study, span, StageKind::Other)) {
+                None
+                | Some(StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved) => {}
+                // One engine does both, and a long prefill stops every stream.
+                Some(StageKind::Prefill | StageKind::Decode) => pause.caught.push(Sym::EMPTY),
+                Some(_) => pause.caught.push(case.study.names.folded(spans.name[span as usize])),
             }
         }
         pause.caught.sort_unstable();

@@ -4,6 +4,7 @@ use tailsight_model::{Nanos, StageKind};
 use tailsight_report::number::figure;
 
 use super::case::{Case, Item, Part, time};
+use super::classes::{Class, Keys, search};
 use super::{Cause, Claims, Evidence, TAIL, Verdict};
 use crate::activity::{Reach, Visit};
 use crate::stats::median;
@@ -49,12 +50,21 @@ fn examine(case: &Case) -> Verdict {
     );
     let length = (tokens >= 2.0 * usual && usual > 0.0)
         .then(|| format!(", with inputs of {} tokens against {}", figure(tokens), figure(usual)));
+    let is_of_blockers = |class: &Class| {
+        class.contrast.claims.iter().any(|&(idx, _)| claims.iter().any(|claim| claim.0 == idx))
+    };
+    let class = search(case, Keys::Inputs)
+        .found
+        .into_iter()
+        .find(is_of_blockers)
+        .map(|class| format!(" They have {}.", class.description));
     let summary = format!(
-        "{} were held up by jobs that took about {} where {} is usual{}.",
+        "{} were held up by jobs that took about {} where {} is usual{}.{}",
         case.how_many(&claims),
         time(of_jobs(|job| job.execution().duration() as f64)),
         time(of_jobs(|job| job.execution().normal as f64)),
         length.unwrap_or_default(),
+        class.unwrap_or_default()
     );
     Verdict::explains(Evidence::Direct, claims, summary)
 }

@@ -5,7 +5,7 @@ use tailsight_model::StageKind;
 use tailsight_model::signals::{Counter, Gauge};
 use tailsight_report::number::{counted, percent};
 
-use super::case::{Case, Item, Row, View};
+use super::case::{Case, Item, Part, Row, View};
 use super::contrast::Contrasts;
 use super::series::{steps_during, tracks_with};
 use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict, lengths};
@@ -18,12 +18,18 @@ pub(super) const CAUSE: Cause = Cause {
     examine,
 };
 
+const FULL: f64 = 0.9;
+
 fn examine(case: &Case) -> Verdict {
     let views = || {
         case.open_views()
             .filter(|view| matches!(case.kind(view.stage), StageKind::Decode | StageKind::Prefill))
     };
-    if views().next().is_none() {
+    let queued = || {
+        let is_for_engine = |item: &Item| matches!(&item.part, Part::Backlog(visit, _) | Part::Behind { job: visit, .. } if visit.station.is_continuous());
+        case.open_items().filter(move |(_, item)| is_for_engine(item))
+    };
+    if views().next().is_none() && queued().next().is_none() {
         return Verdict::Irrelevant;
     }
     let keys = case.study.keys_where(|key| key.contains("preempt") || key.contains("retract"));
@@ -55,31 +61,54 @@ fn examine(case: &Case) -> Verdict {
     let steps = |item: &Item| steps_during(case, &tracks, &item.row, item.row.start, item.row.end);
     let preemptions =
         |steps: &[&Step]| steps.iter().map(|step| step.count(Counter::Preemptions)).sum::<f64>();
-    if views().flat_map(|view| case.items_in(view)).all(|(_, item)| steps(item).is_none()) {
+    if views()
+        .flat_map(|view| case.items_in(view))
+        .chain(queued())
+        .all(|(_, item)| steps(item).is_none())
+    {
         return Verdict::NotChecked("the server's /metrics, scraped during the traces");
     }
     let met = |item: &Item| steps(item).is_some_and(|steps| preemptions(&steps) > 0.0);
     let claims: Claims = views().flat_map(|view| beyond_length(case, view, met)).collect();
-    let mut during: Vec<&Step> =
-        claims.iter().filter_map(|&(idx, _)| steps(case.item(idx))).flatten().collect();
+    // While the cache is full nobody is admitted, so the queue behind it is the same fault.
+    let is_shut_out = |item: &Item| {
+        met(item)
+            && steps(item)
+                .and_then(|steps| peak(&steps, Gauge::KvUsage))
+                .is_none_or(|usage| usage >= FULL)
+    };
+    let shut_out: Claims =
+        queued().filter(|(_, item)| is_shut_out(item)).map(|(idx, _)| (idx, 1.0)).collect();
+    let mut during: Vec<&Step> = claims
+        .iter()
+        .chain(&shut_out)
+        .filter_map(|&(idx, _)| steps(case.item(idx)))
+        .flatten()
+        .collect();
     during.sort_by_key(|step| std::ptr::from_ref(*step));
     during.dedup_by_key(|step| std::ptr::from_ref(*step));
-    if claims.is_empty() {
+    if during.is_empty() {
         return Verdict::ruled_out(
             "no preemption was counted while a request was slower than its length explains",
         );
     }
+    let what = match (claims.is_empty(), shut_out.is_empty()) {
+        (_, true) => "stalled for longer than the token counts explain",
+        (true, _) => "queued",
+        _ => "queued or stalled",
+    };
+    // One preemption stalls one request.
+    let share = (preemptions(&during) / case.victims(&claims).len().max(1) as f64).min(1.0);
+    let claims: Claims =
+        claims.into_iter().map(|(idx, claimed)| (idx, claimed * share)).chain(shut_out).collect();
     let usage = peak(&during, Gauge::KvUsage)
         .map(|usage| format!(", with the KV cache up to {} full", percent(usage)));
     let summary = format!(
-        "{} stalled for longer than the token counts explain while the server counted {}{}.",
+        "{} {what} while the server counted {}{}.",
         case.how_many(&claims),
         counted(preemptions(&during).round() as u64, "preemption"),
         usage.unwrap_or_default(),
     );
-    // One preemption stalls one request.
-    let share = (preemptions(&during) / case.victims(&claims).len().max(1) as f64).min(1.0);
-    let claims = claims.into_iter().map(|(idx, claimed)| (idx, claimed * share)).collect();
     Verdict::explains(Evidence::Counters, claims, summary).then(NextCheck::Metrics)
 }
 

@@ -41,12 +41,12 @@ pub(crate) use episodes::episodes;
 pub(crate) use findings::diagnose;
 
 const CAUSES: &[Cause] = &[
+    cpu_throttle::CAUSE,
     global_pause::CAUSE,
     retry::CAUSE,
     memory_pressure::CAUSE,
     padding::CAUSE,
     gpu_throttle::CAUSE,
-    cpu_throttle::CAUSE,
     kv_preemption::CAUSE,
     cold_start::CAUSE,
     cache_miss::CAUSE,

@@ -3,9 +3,10 @@
 use tailsight_report::number::{counted, fine_percent};
 use tailsight_report::shell_word;
 
-use super::case::Case;
+use super::case::{Case, Part};
 use super::classes::{Keys, search};
 use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict};
+use crate::path::words;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "slow_input_class",
@@ -13,6 +14,9 @@ pub(super) const CAUSE: Cause = Cause {
     remedy: "Profile the stage on one such input. Until it is fixed, give that class a lane or a limit of its own.",
     examine,
 };
+
+const BACKGROUND_WORDS: &[&str] = &["priority", "background", "bulk", "offline", "backfill"];
+const MIN_OWN_SHARE: f64 = 0.2;
 
 fn examine(case: &Case) -> Verdict {
     let search = search(case, Keys::Inputs);
@@ -27,20 +31,28 @@ fn examine(case: &Case) -> Verdict {
         };
     };
     let same = search.found.iter().filter(|class| class.key == main.key);
-    let claims: Claims = same.flat_map(|class| class.contrast.claims.iter().copied()).collect();
+    let mut claims: Claims = same.flat_map(|class| class.contrast.claims.iter().copied()).collect();
+    // Where the class is background work, or hurts others far more than itself, the fault is that
+    // they share a line.
+    let own: Claims = claims
+        .iter()
+        .copied()
+        .filter(|&(idx, _)| matches!(case.item(idx).part, Part::Own))
+        .collect();
+    let is_background =
+        words(&main.description).iter().any(|word| BACKGROUND_WORDS.contains(&word.as_str()));
+    if is_background || case.worth(&own) < MIN_OWN_SHARE * case.worth(&claims) {
+        claims = own;
+    }
+    let is_behind = claims.iter().any(|&(idx, _)| !matches!(case.item(idx).part, Part::Own));
     let summary = format!(
-        "{} had {}, or waited behind one that did; {} of all requests have it. {}.",
+        "{} had {}{}, as {} of all requests do: {}.",
         case.how_many(&claims),
         main.description,
+        if is_behind { " or waited behind one that had" } else { "" },
         fine_percent(main.contrast.table.met / main.contrast.table.all),
         main.contrast.effect(case, "for them"),
     );
-    let is_behind = claims.iter().any(|&(idx, _)| case.item(idx).booked_to != case.item(idx).stage);
-    let summary = if is_behind {
-        summary
-    } else {
-        summary.replacen(", or waited behind one that did", "", 1)
-    };
     let next_check = if main.is_threshold {
         NextCheck::Explain
     } else {

@@ -47,8 +47,8 @@ impl Keys {
             stall: recording.keys(&[vocabulary::STALL_MS]),
             output_tokens: recording.keys(vocabulary::OUTPUT_TOKENS),
             input_tokens: recording.keys(vocabulary::INPUT_TOKENS),
-            batch_id: recording.keys(&["batch.id", "batch_id"]),
-            batch_size: recording.keys(&["batch.size", "batch_size"]),
+            batch_id: recording.keys(&[vocabulary::BATCH_ID, "batch_id"]),
+            batch_size: recording.keys(&[vocabulary::BATCH_SIZE, "batch_size"]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
             used: OnceLock::new(),
         }

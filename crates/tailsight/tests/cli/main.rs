@@ -1,6 +1,9 @@
 //! Tests of the product as a whole. One binary, so that it is linked once.
 
 mod bad_input;
+mod causes;
+mod causes_in_metrics;
+mod causes_in_recordings;
 mod clients;
 mod critical_path;
 mod explain;
