@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod config;
 mod console;
+mod gate;
 mod loading;
 mod network;
 mod output;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+const EXIT_GATE_FAILED: u8 = 1;
 const EXIT_UNUSABLE: u8 = 2;
 
 /// Shows where an inference service's p99 goes, from the telemetry that it already has.
@@ -28,6 +30,7 @@ struct Cli {
 fn main() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<gate::GateFailed>() => ExitCode::from(EXIT_GATE_FAILED),
         Err(error) => {
             output::complain("error", &format!("{error:#}"));
             ExitCode::from(EXIT_UNUSABLE)
