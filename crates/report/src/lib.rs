@@ -8,6 +8,7 @@
 mod activity;
 mod analyze;
 mod analyze_metrics;
+mod diff;
 mod explain;
 mod findings;
 mod input;
@@ -18,6 +19,7 @@ pub mod text;
 pub use activity::*;
 pub use analyze::*;
 pub use analyze_metrics::*;
+pub use diff::*;
 pub use explain::*;
 pub use findings::*;
 pub use input::*;
