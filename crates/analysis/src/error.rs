@@ -23,6 +23,18 @@ pub enum Error {
     UnknownRequest { id: String },
     #[error("there is no request to explain: no span has a start, an end and a place in a request")]
     NoRequests,
+    #[error(
+        "{requests} has requests and {metrics} only metrics, which do not measure the same thing. Give traces for both runs, or metrics for both"
+    )]
+    UnlikeInputs { requests: String, metrics: String },
+    #[error(
+        "{name} has no request to compare, traced or counted. Check that the service had traffic in that time"
+    )]
+    NothingToCompare { name: String },
+    #[error(
+        "the runs have no group in common: the earlier has {before}, and the later {after}. Compare runs of one service, or narrow each to one group with --where"
+    )]
+    NoCommonGroup { before: String, after: String },
     #[error("no model's metrics have a label {name:?}. {}", choices(name, "labels", known))]
     UnknownLabel { name: String, known: Vec<String> },
     #[error(

@@ -59,6 +59,11 @@ pub fn percent(share: f64) -> String {
     format!("{}%", (share * 100.0).round() as i64)
 }
 
+/// As [`percent`], with a plus sign.
+pub fn signed_percent(share: f64) -> String {
+    format!("{}{}", if share >= 0.005 { "+" } else { "" }, percent(share))
+}
+
 /// As [`percent`], but a small share keeps its digits: `0.25%`.
 pub fn fine_percent(share: f64) -> String {
     match share * 100.0 {

@@ -15,6 +15,16 @@ use crate::{config, output, typed, urls};
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
 pub fn study(input: &InputArgs, selection: &SelectionArgs, slo: Option<Nanos>) -> Result<Study> {
+    let (recording, options) = recording(input, selection, slo)?;
+    Ok(Study::new(recording, options)?)
+}
+
+/// What a study is made of, for a command that makes several from one read.
+pub fn recording(
+    input: &InputArgs,
+    selection: &SelectionArgs,
+    slo: Option<Nanos>,
+) -> Result<(Recording, Options)> {
     let options = Options {
         percentile: selection.percentile,
         metric: selection.metric,
@@ -32,7 +42,7 @@ pub fn study(input: &InputArgs, selection: &SelectionArgs, slo: Option<Nanos>) -
         let remedy = "Check that tracing is on and that the service has had requests";
         return Err(found_none("spans", remedy, input, &recording));
     }
-    Ok(Study::new(recording, options)?)
+    Ok((recording, options))
 }
 
 pub fn study_of_metrics(input: &InputArgs, options: &MetricsOptions) -> Result<Study> {

@@ -15,8 +15,19 @@ const DEFAULT_WIDTH: usize = 80;
 const MAX_WIDTH: usize = 110;
 
 pub fn print(report: &impl Report, input: &Input, args: &OutputArgs) -> Result<()> {
+    warn_of(input);
+    finish(if args.json { print_json(report) } else { print_text(report, args) })
+}
+
+pub fn print_plain(text: &str) -> Result<()> {
+    finish(io::stdout().lock().write_all(text.as_bytes()))
+}
+
+pub fn warn_of(input: &Input) {
     input.warnings().iter().for_each(|warning| complain("warning", warning));
-    let written = if args.json { print_json(report) } else { print_text(report, args) };
+}
+
+fn finish(written: io::Result<()>) -> Result<()> {
     match written {
         // `tailsight ... | head` has had what it wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -4,6 +4,7 @@
 //! over any tracks and times. The other files build reports from those two.
 
 mod alignment;
+mod blocks;
 mod calls;
 mod caveats;
 mod change;
@@ -22,6 +23,7 @@ mod throttling;
 mod totals;
 mod view;
 
+pub(crate) use blocks::{ModelBlocks, by_model as blocks_by_model};
 pub(crate) use congestion::Congestion;
 pub use report::{MetricsOptions, metrics, metrics_alone};
 pub(crate) use sampling::check_against_counters;

@@ -94,7 +94,10 @@ pub fn metrics_alone(study: &Study) -> Result<Option<AnalysisOfMetrics>, Error> 
     )))
 }
 
-fn labels<'a>(track: &Track, keys: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {
+pub(super) fn labels<'a>(
+    track: &Track,
+    keys: impl Iterator<Item = &'a str>,
+) -> BTreeMap<String, String> {
     let value = |key: &str| {
         let stand_in = || PROCESS_LABELS.iter().find_map(|key| track.label(key));
         track.label(key).or_else(|| stand_in().filter(|_| PROCESS_LABELS.contains(&key)))
@@ -103,7 +106,7 @@ fn labels<'a>(track: &Track, keys: impl Iterator<Item = &'a str>) -> BTreeMap<St
 }
 
 /// Totals since a start are kept apart from increases, since they cover another time.
-fn scopes<'a>(
+pub(super) fn scopes<'a>(
     tracks: impl Iterator<Item = &'a Track>,
     (from, to): (Nanos, Nanos),
     labels: impl Fn(&Track) -> BTreeMap<String, String>,
@@ -120,7 +123,7 @@ fn scopes<'a>(
         .collect()
 }
 
-fn check_labels(study: &Study, by: &[String]) -> Result<(), Error> {
+pub(super) fn check_labels(study: &Study, by: &[String]) -> Result<(), Error> {
     let own = study.metrics.models().flat_map(|track| track.labels.keys().map(String::as_str));
     let known: BTreeSet<&str> = own.chain(PROCESS_LABELS.iter().copied()).collect();
     match by.iter().find(|name| !known.contains(name.as_str())) {
@@ -142,7 +145,7 @@ fn extent(study: &Study) -> Option<(Nanos, Nanos)> {
     times().map(|point| point.time).min().zip(times().map(|point| point.time).max())
 }
 
-fn window(study: &Study, options: &MetricsOptions) -> Result<(Nanos, Nanos), Error> {
+pub(super) fn window(study: &Study, options: &MetricsOptions) -> Result<(Nanos, Nanos), Error> {
     let untimed = study.metrics.models().find(|track| track.time_source == TimeSource::Unknown);
     let needs_times = options.from.is_some() || options.to.is_some() || options.interval.is_some();
     if let Some(track) = untimed.filter(|_| needs_times) {

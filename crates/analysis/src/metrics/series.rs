@@ -88,7 +88,7 @@ pub(super) fn describe(
     series
 }
 
-fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
+pub(super) fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
     let mut name = labels.get("model").map_or(server.name, String::as_str).to_owned();
     if let Some(version) = labels.get("version") {
         name += &format!(" v{version}");

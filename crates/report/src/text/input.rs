@@ -10,6 +10,11 @@ const MAX_PROBLEMS: usize = 5;
 
 pub(super) fn write(page: &mut Page, input: &Input) {
     page.gap();
+    write_labelled(page, "Read", "", input);
+}
+
+/// `opening` says which input this is, in a report that has several.
+pub(super) fn write_labelled(page: &mut Page, label: &str, opening: &str, input: &Input) {
     let formats: Vec<String> = (input.formats.iter())
         .map(|read| format!("{} ({})", counted(read.files, "file"), read.format))
         .collect();
@@ -19,7 +24,7 @@ pub(super) fn write(page: &mut Page, input: &Input) {
         (0, _) => series,
         _ => format!("{spans} and {series}"),
     };
-    let mut sentences = vec![format!("{read} from {}.", list(&formats))];
+    let mut sentences = vec![format!("{opening}{read} from {}.", list(&formats))];
     if input.joined_requests > 0 {
         sentences.push(format!(
             "Joined client and server for {}.",
@@ -40,7 +45,7 @@ pub(super) fn write(page: &mut Page, input: &Input) {
         let names = input.passed_over.iter().map(|path| file_name(path).to_owned());
         sentences.push(format!("Passed over {}.", shortened(page, names.collect())));
     }
-    page.labelled("Read", &sentences.join(" "));
+    page.labelled(label, &sentences.join(" "));
     if !input.repairs.is_empty() {
         let repairs =
             input.repairs.iter().map(|r| format!("{}: {}", r.description, count(r.count)));

@@ -2,6 +2,7 @@
 
 mod activity;
 mod analyze;
+mod diff;
 mod explain;
 mod findings;
 mod input;
