@@ -138,8 +138,10 @@ fn fallbacks(runs: [&Run; 2]) -> [Option<Share>; 2] {
 }
 
 fn versions(runs: [&Run; 2]) -> Checked {
+    // A bare number would read as a count.
+    let shown = |it: &String| if it.parse::<u64>().is_ok() { format!("v{it}") } else { it.clone() };
     let texts = runs.map(|run| match run.versions.len() {
-        0..=MAX_VERSIONS_LISTED => Vec::from_iter(run.versions.iter().cloned()).join(", "),
+        0..=MAX_VERSIONS_LISTED => Vec::from_iter(run.versions.iter().map(shown)).join(", "),
         many => format!("{many} of them"),
     });
     let difference = (runs[0].versions != runs[1].versions).then(|| "other versions".to_owned());

@@ -8,7 +8,7 @@ use tailsight_model::{Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
 use super::estimate::{BLOCKS, BlockMean, Draws, Estimate, WHOLE_RUN, drawn, resamples};
 use super::run::{MEAN, Run, RunStage, Share, Tracing, Workload};
 use crate::analyze::Attribution;
-use crate::requests::{Group, Seen};
+use crate::requests::{Group, Request, Seen};
 use crate::stats::{RANK_TOLERANCE, mean_to_ms, nearest_rank};
 use crate::tail::Excess;
 use crate::{Study, metrics};
@@ -29,9 +29,12 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
     let resamples = if n_blocks > 0 { resamples(n_blocks) } else { Vec::new() };
     let blocks = Blocks::new(&attribution, resamples);
     let counters = metrics::check_against_counters(study, group);
+    let untraced = seen_by_client_only(study, group);
     let traced_share = match group.requests.iter().any(|request| request.is_weighted) {
         true => count as f64 / attribution.cohorts.total_weight,
-        false => counters.and_then(|check| check.traced_share).unwrap_or(1.0),
+        false => counters
+            .and_then(|check| check.traced_share)
+            .unwrap_or(count as f64 / (count + untraced.len()) as f64),
     };
     let mut run = Run {
         name: group.name.clone(),
@@ -39,6 +42,7 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
         n_blocks,
         figures: blocks.figures(study.options.percentile),
         stages: blocks.stages(),
+        failures: Some(failures(group, &untraced)),
         tracing: Some(Tracing {
             traced_share,
             is_biased: counters.is_some_and(|check| {
@@ -53,6 +57,29 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
     let rate = |length| Estimate::of_events(served * 1000.0 / to_ms(length), count as f64);
     run.workload.rate = group.recorded.map(rate);
     (run, attribution.profile.repairs)
+}
+
+/// The requests of a joined group that the server's traces lack. Those that it turned away are
+/// among them, and a run must not look better for having lost them.
+fn seen_by_client_only<'a>(study: &'a Study, group: &Group) -> Vec<&'a Request> {
+    let alike =
+        |seen| study.groups().iter().filter(move |it| it.seen == seen && it.labels == group.labels);
+    if group.seen != Seen::Both {
+        return Vec::new();
+    }
+    let is_only_one = alike(Seen::Both).count() == 1;
+    let is_ours =
+        |other: &&Group| is_only_one || other.name.replace(" (client only)", "") == group.name;
+    alike(Seen::ClientOnly).filter(is_ours).flat_map(|other| &other.requests).collect()
+}
+
+fn failures(group: &Group, untraced: &[&Request]) -> Share {
+    // A weighted request already stands for those that were not traced.
+    let is_weighted = untraced.is_empty();
+    let weight = |request: &Request| if is_weighted { request.weight } else { 1.0 };
+    let all = || group.requests.iter().chain(untraced.iter().copied());
+    let failed = all().filter(|it| it.status != Status::Ok).fold(0.0, |sum, it| sum + weight(it));
+    Share { share: failed / all().map(weight).sum::<f64>(), among: all().count() as f64 }
 }
 
 /// A group's requests cut into blocks of time.
@@ -162,7 +189,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// Fills in what the requests were, and how they ended.
+/// Fills in what the requests were, and which of them fell back.
 fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run) {
     let (recording, profile) = (&study.recording, &blocks.attribution.profile);
     let strings = &recording.strings;
@@ -170,7 +197,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         [vocabulary::CACHE_HIT, vocabulary::FALLBACK_USED].map(|key| recording.keys(&[key]));
     let version_keys = recording.keys(&[vocabulary::MODEL_VERSION, &["service.version"]].concat());
     let (mut lengths, mut workload) = ([BlockMean::default(); 2], Workload::default());
-    let (mut failed, mut fell_back, mut hit, mut is_cached) = (0.0, 0.0, 0.0, false);
+    let (mut fell_back, mut hit, mut is_cached) = (0.0, 0.0, false);
     let (mut spans, mut versions) = (Vec::<SpanIdx>::new(), BTreeSet::new());
     for (nth, request) in group.requests.iter().enumerate() {
         collect_spans(study, request.root, &mut spans);
@@ -191,7 +218,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         let weight_if = |holds: bool| if holds { request.weight } else { 0.0 };
         is_cached |= has_hit.is_some();
         hit += weight_if(has_hit == Some(true));
-        failed += weight_if(request.status != Status::Ok);
+
         fell_back += weight_if(truths(&fallback_keys).contains(&true));
         let resource = recording.resource_of(study.forest.joins.innermost(request.root));
         let of_resource = version_keys.iter().find_map(|&key| resource.attribute(key));
@@ -210,7 +237,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
     let [input_tokens, output_tokens] = lengths.map(|mean| mean.estimate(&blocks.resamples));
     let cache_hits = is_cached.then(|| share(hit));
     run.workload = Workload { input_tokens, output_tokens, cache_hits, ..workload };
-    run.failures = Some(share(failed));
+
     run.fallbacks = (fell_back > 0.0).then(|| share(fell_back));
     run.versions = versions.into_iter().map(Into::into).collect();
 }

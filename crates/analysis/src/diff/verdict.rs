@@ -56,7 +56,8 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
     if let Some(distortion) = pair.conditions.words(&[Effect::Distorts]) {
         let reason = format!("the runs cannot be compared, because of {distortion}.");
         return Judgement::new(DiffVerdict::Inconclusive, &reason)
-            .and(Some("Record both in the same way, or compare their metrics alone.".to_owned()));
+            .and(Some("Record both in the same way, or compare their metrics alone.".to_owned()))
+            .and(price.map(|price| format!("There are {price}.")));
     }
     if !worse.is_empty() {
         let gain = (!better.is_empty()).then(|| format!("In exchange, {}.", changes(&better)));
@@ -146,9 +147,9 @@ fn changed(pair: &Pair, verdict: DiffVerdict, figures: &[(&str, Change)]) -> Jud
     Judgement { attribution: Some(attribution), ..judgement.and(remedy) }
 }
 
-/// Where most of the change lies: in the tail if only that changed, and else in the mean.
+/// Where most of the change lies: in the tail, unless the typical request changed too.
 fn largest_stage(pair: &Pair, sign: f64, figures: &[(&str, Change)]) -> Option<String> {
-    let is_in_tail = figures.iter().all(|(name, _)| !["p50", MEAN].contains(name));
+    let is_in_tail = figures.first().is_some_and(|(name, _)| !["p50", MEAN].contains(name));
     let of = |it: &StagePair| if is_in_tail { it.tail } else { Some(it.mean) };
     let (stage, change) = (pair.stages.iter().filter_map(|it| Some((it.stage, of(it)?))))
         .max_by(|a, b| (sign * a.1.amount()).total_cmp(&(sign * b.1.amount())))
@@ -194,7 +195,7 @@ fn moved(pair: &Pair) -> Option<Judgement> {
     }
     let [before, after] = mean.values().map(duration);
     let reason = format!(
-        "{} lost {} and {} gained {}. The client is not measurably better off: the mean was {before} and is {after}.",
+        "{} lost {} and {} gained {}. The client is no better off, as far as this shows: the mean was {before} and is {after}.",
         shrunk.stage.name,
         duration(lost),
         grown.stage.name,
@@ -230,7 +231,12 @@ fn unchanged(pair: &Pair) -> Option<Judgement> {
         true => format!("the mean is within {threshold} of what it was."),
         false => format!("p50, p95, p99 and the mean are within {threshold} of what they were."),
     };
-    Some(Judgement::new(DiffVerdict::Unchanged, &reason))
+    let open_rise = pair.figure("p99").and_then(|p99| {
+        let most = p99.interval()?[1] / p99.before.value;
+        (most > pair.threshold)
+            .then(|| format!("A rise of up to {} at p99 is not ruled out.", fine_percent(most)))
+    });
+    Some(Judgement::new(DiffVerdict::Unchanged, &reason).and(open_rise))
 }
 
 fn inconclusive(pair: &Pair) -> Judgement {

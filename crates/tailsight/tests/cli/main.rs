@@ -6,6 +6,10 @@ mod causes_in_metrics;
 mod causes_in_recordings;
 mod clients;
 mod critical_path;
+mod diff;
+mod diff_metrics;
+mod diff_queues;
+mod diff_recordings;
 mod explain;
 #[cfg(unix)]
 mod live;
