@@ -48,7 +48,7 @@ impl Conditions {
                 " tokens",
             ),
             cache(runs.map(|run| run.workload.cache_hits)),
-            price("failures", runs.map(|run| run.failures)),
+            price("failures", runs.map(failures)),
             price("fallbacks", fallbacks(runs)),
             versions(runs),
         ];
@@ -128,6 +128,10 @@ fn price(name: &str, [before, after]: [Option<Share>; 2]) -> Checked {
     let words = ["fewer", "more"].map(|word| format!("{word} {name}"));
     let effect = if sides[1].share > sides[0].share { Effect::Price } else { Effect::Neutral };
     Some((share(name, sides, MIN_WORKLOAD_CHANGE * sides[0].share, words), effect))
+}
+
+fn failures(run: &Run) -> Option<Share> {
+    Some(Share { share: run.failures?.value, among: run.requests as f64 })
 }
 
 /// A service writes the attribute only once it has a fallback, so its absence means none.

@@ -89,6 +89,11 @@ impl Estimate {
         Estimate { value, noise: Some(Noise { plain: value * relative, of_logarithm: relative }) }
     }
 
+    /// Zero with too little data to tell.
+    pub(super) fn standard_error(&self) -> f64 {
+        self.noise.unwrap_or_default().plain
+    }
+
     /// How far the truth may lie below and above. A queue's noise grows with its length, so the
     /// bounds are factors; but one burst would make the upper factor absurd.
     fn reach(&self, errors: f64) -> Option<[f64; 2]> {

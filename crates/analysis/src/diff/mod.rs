@@ -134,7 +134,7 @@ fn caveats(pair: &Pair) -> Vec<String> {
             .iter()
             .any(|run| run.workload.rate.is_none())
             .then(|| "The rate of requests is unknown, so the load may have differed.".to_owned()),
-        pair.is_of_metrics().then(|| {
+        (pair.is_of_metrics() && !pair.figures.is_empty()).then(|| {
             let tail = pair.bounds().last().map(|[before, after]| {
                 format!(" p{} was {}, and is {}.", before.percentile, range(before), range(after))
             });

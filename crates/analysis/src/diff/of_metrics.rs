@@ -85,7 +85,10 @@ fn run(model: ModelBlocks, metric: Metric) -> Run {
             cache_hits: whole.cache_hit_rate.or(whole.prefix_cache_hit_rate).map(share),
             work: work.into_iter().collect(),
         },
-        failures: whole.failures.map(|_| share(failed as f64 / requests.max(1) as f64)),
+        failures: estimate(&|block| {
+            let ended = block.failures?.saturating_add(block.requests.unwrap_or(0));
+            Some((block.failures? as f64 / ended.max(1) as f64, ended))
+        }),
         fallbacks: None,
         versions,
         tracing: None,

@@ -42,7 +42,7 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
         n_blocks,
         figures: blocks.figures(study.options.percentile),
         stages: blocks.stages(),
-        failures: Some(failures(group, &untraced)),
+        failures: failures(study, group, &untraced).estimate(&blocks.resamples),
         tracing: Some(Tracing {
             traced_share,
             is_biased: counters.is_some_and(|check| {
@@ -73,13 +73,16 @@ fn seen_by_client_only<'a>(study: &'a Study, group: &Group) -> Vec<&'a Request> 
     alike(Seen::ClientOnly).filter(is_ours).flat_map(|other| &other.requests).collect()
 }
 
-fn failures(group: &Group, untraced: &[&Request]) -> Share {
-    // A weighted request already stands for those that were not traced.
-    let is_weighted = untraced.is_empty();
-    let weight = |request: &Request| if is_weighted { request.weight } else { 1.0 };
-    let all = || group.requests.iter().chain(untraced.iter().copied());
-    let failed = all().filter(|it| it.status != Status::Ok).fold(0.0, |sum, it| sum + weight(it));
-    Share { share: failed / all().map(weight).sum::<f64>(), among: all().count() as f64 }
+fn failures(study: &Study, group: &Group, untraced: &[&Request]) -> BlockMean {
+    let mut all: Vec<&Request> = group.requests.iter().chain(untraced.iter().copied()).collect();
+    all.sort_by_key(|request| study.recording.spans.start[request.root as usize]);
+    let mut failed = BlockMean::default();
+    for (nth, request) in all.iter().enumerate() {
+        // A weight already stands for the requests that were not traced.
+        let weight = if untraced.is_empty() { request.weight } else { 1.0 };
+        failed.add(nth * BLOCKS / all.len(), f64::from(request.status != Status::Ok), weight);
+    }
+    failed
 }
 
 /// A group's requests cut into blocks of time.

@@ -12,6 +12,10 @@ use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 
 /// Plain 95% tests of three percentiles call a fifth of all unchanged queues changed.
 const ERRORS: f64 = 3.3;
+/// The blocks of a shorter run share a busy queue, and so understate its noise: unwidened, 16% of
+/// unchanged pairs of 120 requests are called changed.
+const LONG_RUN: f64 = 1500.0;
+const MAX_WIDENING: f64 = 2.25;
 /// A stage is missing by chance from a run that should have had it fewer times than this.
 const MIN_EXPECTED: f64 = 5.0;
 const MAX_STAGES_LISTED: usize = 4;
@@ -72,6 +76,11 @@ impl<'a> Pair<'a> {
 
     pub(super) fn fewest_requests(&self) -> u64 {
         self.runs[0].requests.min(self.runs[1].requests)
+    }
+
+    /// Only a gross change shows in so few requests, and its absence never does.
+    pub(super) fn is_short(&self) -> bool {
+        self.fewest_requests() < MIN_REQUESTS_FOR_INTERVALS as u64
     }
 
     pub(super) fn is_of_metrics(&self) -> bool {
@@ -155,6 +164,7 @@ pub(super) fn presence(is_in: [bool; 2]) -> &'static str {
 fn errors(runs: [&Run; 2], n_groups: usize) -> f64 {
     let for_groups = (ERRORS * ERRORS + 2.0 * (n_groups.max(1) as f64).ln()).sqrt();
     let n_blocks = runs[0].n_blocks.min(runs[1].n_blocks).max(1);
-    let is_short = runs.iter().any(|run| run.requests < MIN_REQUESTS_FOR_INTERVALS as u64);
-    for_groups * (BLOCKS as f64 / n_blocks as f64).sqrt() * if is_short { 2.0 } else { 1.0 }
+    let fewest = runs[0].requests.min(runs[1].requests).max(1) as f64;
+    let widening = (LONG_RUN / fewest).cbrt().clamp(1.0, MAX_WIDENING);
+    for_groups * (BLOCKS as f64 / n_blocks as f64).sqrt() * widening
 }

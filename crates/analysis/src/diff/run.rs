@@ -21,7 +21,8 @@ pub(super) struct Run {
     pub bounds: Vec<Quantile>,
     pub stages: Vec<RunStage>,
     pub workload: Workload,
-    pub failures: Option<Share>,
+    /// The share of requests that failed.
+    pub failures: Option<Estimate>,
     pub fallbacks: Option<Share>,
     pub versions: BTreeSet<String>,
     /// `None` for metrics.

@@ -50,9 +50,6 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
         true => format!("There are {price}."),
         false => format!("The gain was bought with {price}."),
     });
-    let fails_more = pair.conditions.with(Effect::Price).any(|it| {
-        it.name == "failures" && it.values.is_some_and(|[a, b]| b - a >= GRAVE_FAILURE_RISE)
-    });
     if let Some(distortion) = pair.conditions.words(&[Effect::Distorts]) {
         let reason = format!("the runs cannot be compared, because of {distortion}.");
         return Judgement::new(DiffVerdict::Inconclusive, &reason)
@@ -63,19 +60,15 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
         let gain = (!better.is_empty()).then(|| format!("In exchange, {}.", changes(&better)));
         return changed(pair, DiffVerdict::Regressed, &worse).and(gain).and(bought);
     }
-    if let Some(price) = price.filter(|_| fails_more) {
-        let reason = match better.is_empty() {
-            true => format!("there are {price}."),
-            false => format!("{}, but the gain was bought with {price}.", changes(&better)),
-        };
-        return Judgement::new(DiffVerdict::Regressed, &reason);
+    if let Some(judgement) = failing(pair, &better) {
+        return judgement;
     }
     let in_doubt = select(&|change| change.is_likely() && change.amount() > 0.0);
     let judgement = if let Some(rise) = rise_in_histogram(pair) {
         Judgement::new(DiffVerdict::Inconclusive, &rise)
     } else if better.is_empty() {
         let workload = pair.conditions.words(&[Effect::Heavier, Effect::Lighter]);
-        let is_level = select(&Change::is_likely).is_empty();
+        let is_level = !pair.is_short() && select(&Change::is_likely).is_empty();
         (moved(pair).filter(|_| is_level).or_else(|| unchanged(pair)))
             .unwrap_or_else(|| inconclusive(pair))
             .and(workload.map(|workload| format!("The later run has {workload}.")))
@@ -87,6 +80,29 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
         asking_for_more(pair, &reason, growth_to_show(&in_doubt))
     };
     judgement.and(bought)
+}
+
+/// Failures come in bursts, as slow requests do, so a rise must show beyond one stretch of time.
+fn failing(pair: &Pair, better: &[(&str, Change)]) -> Option<Judgement> {
+    const ERRORS: f64 = 2.5;
+    pair.conditions.with(Effect::Price).find(|it| it.name == "failures")?;
+    let [before, after] = [pair.runs[0].failures?, pair.runs[1].failures?];
+    let rise = Some(after.value - before.value).filter(|rise| *rise >= GRAVE_FAILURE_RISE)?;
+    let price = pair.conditions.words(&[Effect::Price])?;
+    let reason = match better.is_empty() {
+        true => format!("there are {price}."),
+        false => format!("{}, but the gain was bought with {price}.", changes(better)),
+    };
+    let needed = ERRORS * before.standard_error().hypot(after.standard_error());
+    let judgement = match rise >= needed {
+        true => Judgement::new(DiffVerdict::Regressed, &reason),
+        false => {
+            let reason = reason + " The failures came in bursts, which may be chance.";
+            asking_for_more(pair, &reason, Some((needed / rise).powi(2)))
+        }
+    };
+    let workload = pair.conditions.words(&[Effect::Heavier]);
+    Some(judgement.and(workload.map(|workload| format!("The later run has {workload}."))))
 }
 
 /// The last percentile of those given, and the first: enough to see whom the change touches.
@@ -221,9 +237,7 @@ fn unchanged(pair: &Pair) -> Option<Judgement> {
         let is_within = |end: &f64| end.abs() <= allowance_ms(pair, name, change);
         !change.reaches(pair.threshold) && change.interval().iter().flatten().all(is_within)
     };
-    if pair.fewest_requests() < MIN_REQUESTS_FOR_INTERVALS as u64
-        || !pair.figures.iter().all(is_steady)
-    {
+    if pair.is_short() || !pair.figures.iter().all(is_steady) {
         return None;
     }
     let threshold = fine_percent(pair.threshold);

@@ -127,7 +127,10 @@ fn versions_cache_hits_and_sampling_are_compared() {
     let after = paced(run("2", 10, 2), 2000);
     let text = diff_of(&otlp(&run("1", 2, 1)), &otlp(&after), &[]).text();
     assert_contains(&text, "fewer cache hits (50% to 10%), other versions (v1 to v2)");
-    assert_contains(&text, "other sampling (100% traced to 50% traced). Alike: rate (1.0/s)");
+    assert_contains(
+        &text,
+        "other sampling (100% traced to 50% traced). Alike within noise: rate (1.0/s)",
+    );
 }
 
 #[test]
@@ -145,6 +148,16 @@ fn a_gain_bought_with_failures_or_fallbacks_says_so() {
         "improved",
         "bought with more fallbacks (0% to 20%)",
     );
+}
+
+#[test]
+fn one_burst_of_failures_is_inconclusive() {
+    let after = requests(COUNT, |nth| {
+        let status = if (40..55).contains(&nth) { 504 } else { 200 };
+        let spans = request(nth, &[("queue", 10.0), ("model", 10.0)]);
+        marked(spans, 1, "http.response.status_code", json!(status))
+    });
+    assert_verdict(&group(&steady(10.0, 10.0), &after), "inconclusive", "came in bursts");
 }
 
 #[test]

@@ -86,6 +86,9 @@ pub(super) fn of_group(group: &GroupDiff) -> Vec<String> {
 }
 
 pub(super) fn requests(group: &GroupDiff) -> String {
+    if group.requests == [0, 0] {
+        return "requests not counted".to_owned();
+    }
     format!("{} before, {} after", counted(group.requests[0], "request"), count(group.requests[1]))
 }
 
@@ -106,7 +109,7 @@ pub(super) fn comparability(group: &GroupDiff) -> Option<String> {
         let parts: Vec<String> = conditions.map(|it| it.summary.clone()).collect();
         (!parts.is_empty()).then(|| format!("{opening}: {}.", list(&parts)))
     };
-    let sentences = [sentence("Different", true), sentence("Alike", false)];
+    let sentences = [sentence("Different", true), sentence("Alike within noise", false)];
     sentences.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
 }
 
