@@ -140,7 +140,7 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
         caveats: Vec::new(),
     };
     let is_sampled = is_sampled(study, group);
-    if !is_sampled && group.recorded.is_some() {
+    if !is_sampled && group.is_timed {
         let stations = activity::stations_of(study, group, &mut attribution);
         let whole = stations.iter().filter(|(_, station)| !station.has_missing_members);
         report.workers =
@@ -148,6 +148,10 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
         report.in_flight = activity::in_flight(study, group);
     }
     causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
+    // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
+    if report.not_checked.iter().any(|entry| entry.cause == "saturation") {
+        report.workers.clear();
+    }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     (report, attribution.profile.repairs)
 }
@@ -275,7 +279,7 @@ fn outliers(study: &Study, group: &Group, attribution: &Attribution) -> Vec<repo
         .take_while(|&request| profile.latency[request] as f64 - typical.latency() > excess.cap)
         .take(MAX_OUTLIERS_LISTED)
         .map(|request| {
-            let extra = profile.cells(request).iter().map(|cell| {
+            let extra = profile.cells(request).map(|cell| {
                 (
                     cell.critical as f64 - typical.stage(cell.stage.index()),
                     &labels[cell.stage.index()].name,

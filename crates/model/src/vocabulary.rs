@@ -47,6 +47,39 @@ pub const OUTPUT_TOKENS: &[&str] = &[
     "llm.token_count.completion",
 ];
 
+/// What services of their own call those two counts.
+pub const INPUT_LENGTH: &[&str] = &[
+    "input_length",
+    "input_len",
+    "input.length",
+    "input.tokens",
+    "prompt_length",
+    "prompt_len",
+    "sequence_length",
+    "sequence.length",
+    "seq_length",
+    "seq_len",
+    "num_tokens",
+    "n_tokens",
+    "token_count",
+    "tokens",
+];
+pub const OUTPUT_LENGTH: &[&str] =
+    &["output_length", "output_len", "output.length", "output.tokens", "generated_tokens"];
+/// Which of an instance's workers ran a span.
+pub const WORKER: &[&str] = &[
+    "gpu",
+    "gpu.id",
+    "gpu_id",
+    "gpu.index",
+    "gpu.uuid",
+    "device",
+    "device.id",
+    "worker",
+    "worker.id",
+    "worker_id",
+];
+
 const ALIAS_LISTS: &[&[&str]] =
     &[REQUEST_ID, MODEL, MODEL_VERSION, HTTP_STATUS, INPUT_TOKENS, OUTPUT_TOKENS];
 

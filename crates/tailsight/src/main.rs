@@ -1,5 +1,6 @@
 //! The `tailsight` command: arguments and wiring only.
 
+mod allocator;
 mod arguments;
 mod commands;
 mod config;
@@ -28,6 +29,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    allocator::keep_large_blocks_mapped();
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<gate::GateFailed>() => ExitCode::from(EXIT_GATE_FAILED),

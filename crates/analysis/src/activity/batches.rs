@@ -48,19 +48,19 @@ impl Execution {
 }
 
 /// Reorders `jobs` so that each execution's lie together. Executions are in order of start.
-pub(super) fn assemble(study: &Study, jobs: &mut Vec<Job>, may_batch: bool) -> Vec<Execution> {
+pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<Execution> {
     let spans = &study.recording.spans;
     let times = |job: &Job| (spans.start[job.main as usize], spans.end[job.main as usize]);
-    jobs.sort_unstable_by(|a, b| {
+    let in_time = |a: &Job, b: &Job| {
         let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
         (a.start, a.arrived).cmp(&(b.start, b.arrived)).then_with(|| identity(a).cmp(&identity(b)))
-    });
+    };
+    jobs.sort_unstable_by(in_time);
     let mut keyed: Vec<(u64, u32)> =
         jobs.iter().map(|job| stated_batch(study, job)).zip(0..).collect();
     keyed.sort_unstable();
 
-    // For each job, the earliest job of its batch.
-    let mut leader: Vec<u32> = (0..jobs.len() as u32).collect();
+    jobs.iter_mut().zip(0..).for_each(|(job, idx)| job.leader = idx);
     for same_key in keyed.chunk_by(|a, b| a.0 == b.0) {
         let is_stated = same_key[0].0 != 0;
         if !is_stated && !may_batch {
@@ -83,19 +83,17 @@ pub(super) fn assemble(study: &Study, jobs: &mut Vec<Job>, may_batch: bool) -> V
                 }
             };
             match leaders.iter().rev().take(MAX_INTERLEAVED).find(shares) {
-                Some(&other) => leader[idx as usize] = other,
+                Some(&other) => jobs[idx as usize].leader = other,
                 None => leaders.push(idx),
             }
         }
     }
-    let mut order: Vec<(u32, u32)> = leader.into_iter().zip(0..).collect();
-    order.sort_unstable();
-    *jobs = order.iter().map(|&(_, idx)| jobs[idx as usize]).collect();
+    drop(keyed);
+    jobs.sort_unstable_by(|a, b| a.leader.cmp(&b.leader).then_with(|| in_time(a, b)));
 
     let mut first = 0;
-    let execution = |members: &[(u32, u32)]| {
+    let execution = |members: &[Job]| {
         let range = first..first + members.len() as u32;
-        let members = &jobs[first as usize..range.end as usize];
         first = range.end;
         let lengths = || members.iter().map(|job| job.length);
         let is_known = lengths().all(|length| length > 0.0);
@@ -108,7 +106,7 @@ pub(super) fn assemble(study: &Study, jobs: &mut Vec<Job>, may_batch: bool) -> V
             tokens: if is_known { lengths().sum() } else { 0.0 },
         }
     };
-    order.chunk_by(|a, b| a.0 == b.0).map(execution).collect()
+    jobs.chunk_by(|a, b| a.leader == b.leader).map(execution).collect()
 }
 
 /// Zero if the spans name no batch.

@@ -18,6 +18,8 @@ use crate::requests::Buckets;
 pub(crate) enum Reach {
     /// Through all the model stages in a row: the time for which a worker or a slot is held.
     Whole,
+    /// The same, where each GPU, worker or model of an instance has a queue of its own.
+    OwnLane,
     /// The first of them alone: one step of an engine that takes requests in between steps.
     Step,
 }
@@ -28,6 +30,7 @@ pub(super) struct StationKey {
     pub instance: Sym,
     /// Each version of a model has a queue of its own.
     version: Option<Value>,
+    lane: [Option<Value>; 2],
     /// Empty if no span shows the wait.
     pub wait: Sym,
     work: Sym,
@@ -44,13 +47,14 @@ pub(crate) struct Job {
     pub end: Nanos,
     /// Input tokens; zero if unknown.
     pub length: f32,
-    /// Its work includes a decode stage.
-    pub generates: bool,
+    /// The earliest job of its batch, in order of start.
+    pub(super) leader: u32,
 }
 
 pub(super) struct Siblings<'a> {
     study: &'a Study,
     kinds: HashMap<Sym, StageKind>,
+    pub has_seen_decode: bool,
     parent: SpanIdx,
     /// In order of start.
     spans: Vec<SpanIdx>,
@@ -58,7 +62,13 @@ pub(super) struct Siblings<'a> {
 
 impl<'a> Siblings<'a> {
     pub(super) fn new(study: &'a Study) -> Siblings<'a> {
-        Siblings { study, kinds: HashMap::default(), parent: 0, spans: Vec::new() }
+        Siblings {
+            study,
+            kinds: HashMap::default(),
+            has_seen_decode: false,
+            parent: 0,
+            spans: Vec::new(),
+        }
     }
 
     /// The station that `span` belongs to, and the first span of its job.
@@ -91,6 +101,7 @@ impl<'a> Siblings<'a> {
             .collect();
         parents.sort_unstable();
         parents.dedup();
+        parents.shrink_to_fit();
         let mut jobs = Vec::with_capacity(parents.len());
         let mut firsts = Vec::new();
         for parent in parents {
@@ -115,14 +126,8 @@ impl<'a> Siblings<'a> {
 
     pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
         let study = self.study;
-        *self.kinds.entry(study.recording.spans.name[span as usize]).or_insert_with(|| {
-            let is_batched =
-                study.recording.spans.first_attribute(span, &study.keys.batch_id).is_some();
-            match span_kind(study, span, StageKind::Other) {
-                StageKind::Other if is_batched => StageKind::Compute,
-                kind => kind,
-            }
-        })
+        let name = study.recording.spans.name[span as usize];
+        *self.kinds.entry(name).or_insert_with(|| span_kind(study, span, StageKind::Other))
     }
 
     fn key(&self, span: SpanIdx, wait: Sym, work: Sym, reach: Reach) -> StationKey {
@@ -134,6 +139,9 @@ impl<'a> Siblings<'a> {
             service: resource.service,
             instance: resource.instance,
             version,
+            lane: [&study.keys.worker, &study.keys.model].map(|keys| {
+                (reach == Reach::OwnLane).then(|| study.nearby_attribute(span, keys)).flatten()
+            }),
             wait,
             work,
             reach,
@@ -170,15 +178,16 @@ impl<'a> Siblings<'a> {
                 nearby.filter(|&ended| ended <= start).max().unwrap_or(parent_start).min(start);
         }
         let (mut main, mut at) = (first, first);
-        while let Some(next) =
-            self.after(at).filter(|&next| reach == Reach::Whole && self.is_model(next))
-        {
+        // A connection is given back before the model runs.
+        let goes_on =
+            reach != Reach::Step && self.kind_of(self.spans[first]).class() != TimeClass::Waiting;
+        while let Some(next) = self.after(at).filter(|&next| goes_on && self.is_model(next)) {
             if self.length(next) > self.length(main) || !self.is_model(main) {
                 main = next;
             }
             (end, at) = (end.max(self.times(next).1), next);
         }
-        let generates = self.kind_of(self.spans[at]) == StageKind::Decode;
+        self.has_seen_decode |= self.kind_of(self.spans[at]) == StageKind::Decode;
         let (first, main) = (self.spans[first], self.spans[main]);
         Job {
             first,
@@ -186,7 +195,7 @@ impl<'a> Siblings<'a> {
             arrived,
             start,
             end,
-            generates,
+            leader: 0,
             length: self.study.input_length(main).unwrap_or(0.0) as f32,
         }
     }
@@ -202,7 +211,7 @@ impl<'a> Siblings<'a> {
             start,
             end,
             length: 0.0,
-            generates: false,
+            leader: 0,
         }
     }
 

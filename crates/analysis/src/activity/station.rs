@@ -51,8 +51,6 @@ impl Station {
         let mut jobs = siblings.jobs(key, by_name);
         let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
         let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
-        let mut some = jobs.iter().step_by(jobs.len().div_ceil(64).max(1));
-        let is_generating = some.any(|job| job.generates);
         let mut executions = assemble(study, &mut jobs, kind.class() == TimeClass::Model);
         let median_length =
             median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
@@ -71,7 +69,7 @@ impl Station {
             workers,
             median_length,
             slow_factor,
-            is_generating,
+            is_generating: siblings.has_seen_decode,
             full,
             replay: OnceLock::new(),
             by_first_span,

@@ -91,7 +91,7 @@ pub(crate) fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
         .requests
         .iter()
         .map(|request| (spans.start[request.root as usize], spans.end[request.root as usize]));
-    (group.recorded.is_some() && group.timelines == 1).then(|| depth(times))
+    (group.is_timed && group.timelines == 1).then(|| depth(times))
 }
 
 fn depth(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> report::Depth {

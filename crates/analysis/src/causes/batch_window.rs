@@ -49,7 +49,8 @@ fn examine(case: &Case) -> Verdict {
     // A window is a ceiling: many batches start just then, and with a worker free hardly any later.
     let station = &main.station;
     let unhindered = station.executions.iter().filter(|execution| !station.was_held(execution));
-    let fills: Vec<f64> = unhindered.map(|execution| station.fill_time(execution) as f64).collect();
+    let fills: Vec<f64> =
+        unhindered.clone().map(|execution| station.fill_time(execution) as f64).collect();
     let at_window =
         fills.iter().filter(|&&fill| (fill - window).abs() <= TOLERANCE * window).count();
     let later = fills.iter().filter(|&&fill| fill > (1.0 + TOLERANCE) * window).count();
@@ -57,7 +58,18 @@ fn examine(case: &Case) -> Verdict {
         .iter()
         .filter(|&&fill| (fill - (1.0 - 2.0 * TOLERANCE) * window).abs() < TOLERANCE * window)
         .count();
-    if !(1.0..=MAX_WINDOW).contains(&window)
+    // And what started before the window closed did so because its batch was fuller.
+    let sizes = |is_early: bool| -> Vec<f64> {
+        let side = unhindered.clone().filter(|run| {
+            (station.fill_time(run) as f64 <= (1.0 - 2.0 * TOLERANCE) * window) == is_early
+        });
+        side.map(|run| run.size() as f64).collect()
+    };
+    let [early, timed_out] = [true, false].map(sizes);
+    let mean = |sizes: &[f64]| sizes.iter().sum::<f64>() / sizes.len() as f64;
+    let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > mean(&timed_out);
+    if !is_consistent
+        || !(1.0..=MAX_WINDOW).contains(&window)
         || at_window < 3
         || 4 * later > at_window
         || 2 * just_below > 3 * at_window

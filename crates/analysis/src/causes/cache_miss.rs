@@ -50,7 +50,7 @@ fn examine(case: &Case) -> Verdict {
     let Some(main) = contrasts.0.first() else {
         return Verdict::ruled_out("misses are not what sets the slow requests apart");
     };
-    let miss_rate = main.table.met / main.table.all;
+    let miss_rate = main.met_share;
     if miss_rate > 0.6 {
         return Verdict::RuledOut(format!(
             "the typical request misses too: {} do",

@@ -76,6 +76,15 @@ const OUTCOMES: &[&str] = &[
     "clock",
     "utilization",
     "memory",
+    "tailsampling",
+    "slo",
+    "sla",
+    "violated",
+    "exceeded",
+    "breached",
+    "deadline",
+    "degraded",
+    "timed",
 ];
 /// A number is split at a threshold only if it is the size of something.
 const SIZES: &[&str] = &[
@@ -168,10 +177,13 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
 fn is_searched(key: &str, keys: Keys) -> bool {
     let words = words(key);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
+    let is_length = [vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH, vocabulary::OUTPUT_LENGTH]
+        .iter()
+        .any(|keys| keys.contains(&key));
     let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
     let is_place =
         key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
-    !has(OUTCOMES) && !vocabulary::INPUT_TOKENS.contains(&key) && is_place == (keys == Keys::Places)
+    !has(OUTCOMES) && !is_length && is_place == (keys == Keys::Places)
 }
 
 /// Nearest first: the stage's own span, those around it, then the request's other spans.

@@ -59,6 +59,8 @@ pub(super) struct Contrast<'a> {
     pub table: Table,
     /// The stage's median time where the condition is met, and where it is not.
     pub medians: [f64; 2],
+    /// Of all requests, by their sampling weights.
+    pub met_share: f64,
     pub claims: Claims,
 }
 
@@ -87,7 +89,21 @@ impl<'a> Contrast<'a> {
         let rate_otherwise = (table.slow - table.met_slow) / (table.all - table.met).max(1.0);
         let share = (1.0 - rate_otherwise * table.met / table.met_slow.max(1.0)).max(0.0);
         let met = case.items_in(view).filter(|(_, item)| meets(&item.row) == Some(true));
-        Contrast { view, table, medians, claims: met.map(|(idx, _)| (idx, share)).collect() }
+        let weight = |wanted: fn(bool) -> bool| -> f64 {
+            known
+                .iter()
+                .filter(|(meets, _)| wanted(*meets))
+                .map(|(_, row)| case.group.requests[row.request].weight)
+                .sum()
+        };
+        let met_share = weight(|meets| meets) / weight(|_| true);
+        Contrast {
+            view,
+            table,
+            medians,
+            met_share,
+            claims: met.map(|(idx, _)| (idx, share)).collect(),
+        }
     }
 
     /// `forward takes 40 ms there, against 9.1 ms otherwise`.

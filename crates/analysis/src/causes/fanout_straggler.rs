@@ -45,6 +45,12 @@ fn examine(case: &Case) -> Verdict {
     if claims.is_empty() {
         return Verdict::ruled_out("the parallel calls were slow together");
     }
+    if case.is_ordinary_spread(&claims) {
+        return Verdict::Ordinary(
+            claims,
+            "the slowest call is no later than the slowest of many usually is".to_owned(),
+        );
+    }
     let figure = |figure: fn(&Straggler) -> f64| {
         weighted_quantile(late.iter().map(|(_, item, call)| (figure(call), item.worth)), 0.5)
     };

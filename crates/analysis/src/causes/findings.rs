@@ -30,13 +30,8 @@ pub(crate) fn diagnose(
     let misses_slo = report.slo.as_ref().is_some_and(|slo| report.latency_ms.p50 > slo.limit_ms);
     for (scope, is_asked) in [(Scope::Tail, report.tail_is_notable), (Scope::Typical, misses_slo)] {
         if is_asked {
-            let evidence = Gathered::gather(
-                study,
-                group,
-                attribution,
-                scope,
-                !is_sampled && group.recorded.is_some(),
-            );
+            let evidence =
+                Gathered::gather(study, group, attribution, scope, !is_sampled && group.is_timed);
             examine(Case { study, group, attribution, scope, is_sampled, evidence }, report);
         }
     }
@@ -48,7 +43,8 @@ pub(crate) fn diagnose(
 
 fn examine(mut case: Case, report: &mut report::Group) {
     let whole_ms = mean_to_ms(case.evidence.items.iter().map(|item| item.worth).sum());
-    let is_small = case.group.requests.len() < MIN_REQUESTS_FOR_INTERVALS;
+    let is_small =
+        case.scope == Scope::Tail && case.group.requests.len() < MIN_REQUESTS_FOR_INTERVALS;
     let is_listed = case.scope == Scope::Tail || !report.tail_is_notable;
     let scope = case.scope;
     for cause in CAUSES.iter().filter(|cause| cause.scopes.contains(&scope)) {
@@ -146,6 +142,7 @@ fn finding(case: &Case, cause: &Cause, found: &Explanation) -> report::Finding {
                     report::shell_word(id)
                 )
             }),
+            NextCheck::Analyze(flags) if arguments.selection.contains(flags) => None,
             NextCheck::Analyze(flags) => {
                 Some(format!("tailsight analyze {} {flags}", arguments.selection))
             }

@@ -7,6 +7,7 @@ use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
+use crate::activity::spans_named_like;
 use crate::path::{span_kind, words};
 use crate::stats::median;
 
@@ -31,6 +32,8 @@ struct Pause {
     /// The names of the innermost spans that were running throughout, waits aside.
     caught: Vec<Sym>,
     in_flight: usize,
+    /// Those of them that took clearly longer than a typical request.
+    held: usize,
     arrivals_during: usize,
     arrivals_after: usize,
 }
@@ -107,7 +110,11 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
     let items: Vec<&Item> = case
         .open_items()
         .map(|(_, item)| item)
-        .filter(|item| process_of(case, item.row.span).0 == service)
+        .filter(|item| {
+            process_of(case, item.row.span).0 == service
+                && item.excess
+                    >= 0.25 * case.attribution.excess.total.min(case.attribution.excess.cap / 3.0)
+        })
         .collect();
     let mut windows: Vec<(Nanos, Nanos)> =
         items.iter().map(|item| (item.row.start, item.row.end)).collect();
@@ -169,6 +176,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             }
         }
     }
+    let mut usual_lengths = BTreeMap::<Sym, f64>::new();
     for (&(process, start, end), pause) in &mut pauses {
         let (middle, margin) = (start.midpoint(end), (end - start) / 10);
         for &span in nearby.iter().filter(|&&span| process_of(case, span) == process) {
@@ -179,6 +187,12 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
                 forest.parent(span).is_none_or(|parent| process_of(case, parent) != process);
             let began = spans.start[span as usize];
             pause.in_flight += usize::from(is_entry && runs(span));
+            pause.held += usize::from(
+                is_entry
+                    && runs(span)
+                    && spans.duration(span) as f64
+                        >= case.attribution.typical.latency() + (end - start) as f64 / 3.0,
+            );
             pause.arrivals_during +=
                 usize::from(is_entry && (start + 2 * margin..end - margin).contains(&began));
             pause.arrivals_after +=
@@ -188,7 +202,18 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
                     .children(span)
                     .iter()
                     .any(|&child| runs(child) && process_of(case, child) == process);
-            match is_innermost.then(|| span_kind(case.study, span, StageKind::Other)) {
+            let mut usual = || {
+                *usual_lengths.entry(spans.name[span as usize]).or_insert_with(|| {
+                    median(
+                        spans_named_like(case.study, span)
+                            .take(500)
+                            .map(|other| spans.duration(other) as f64),
+                    )
+                })
+            };
+            let is_stalled =
+                is_innermost && spans.duration(span) as f64 >= usual() + (end - start) as f64 / 3.0;
+            match is_stalled.then(|| span_kind(case.study, span, StageKind::Other)) {
                 None
                 | Some(StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved) => {}
                 // One engine does both, and a long prefill stops every stream.
@@ -210,7 +235,7 @@ fn catches_many_stages(pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>) -> boo
         .flat_map(|pause| &pause.caught)
         .for_each(|&stage| *by_stage.entry(stage).or_default() += 1.0);
     let most = by_stage.values().copied().fold(0.0, f64::max);
-    let is_shared = median(pauses.values().map(|pause| pause.in_flight as f64)) >= 2.0;
+    let is_shared = median(pauses.values().map(|pause| pause.held as f64)) >= 2.0;
     let mixed = pauses.values().filter(|pause| pause.caught.len() > 1).count();
     is_shared
         && (2 * mixed > pauses.len()

@@ -36,7 +36,9 @@ fn examine(case: &Case) -> Verdict {
     }
     if blocked.is_empty() {
         return match case.has_waits() {
-            true if case.is_sampled => Verdict::NotChecked("a trace of every request"),
+            true if case.is_sampled || (case.has_clock() && case.has_unexplained_idle_waits()) => {
+                Verdict::NotChecked("a trace of every request")
+            }
             true if case.has_clock() => Verdict::ruled_out("no unusually long job was in front"),
             true => Verdict::NotChecked("timestamps"),
             false => Verdict::Irrelevant,

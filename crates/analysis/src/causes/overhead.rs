@@ -1,5 +1,6 @@
 //! Every request spends much of its time in one stage outside the model.
 
+use tailsight_model::{StageKind, TimeClass};
 use tailsight_report::number::percent;
 
 use super::case::{Case, Scope, time};
@@ -21,6 +22,16 @@ fn examine(case: &Case) -> Verdict {
         outside().filter(|(_, item)| item.stage == stage).map(|(idx, _)| (idx, 1.0)).collect();
     if claims.is_empty() {
         return Verdict::Irrelevant;
+    }
+    let has_model = case
+        .attribution
+        .profile
+        .catalog()
+        .stages
+        .iter()
+        .any(|stage| stage.kind.class() == TimeClass::Model);
+    if !has_model && case.kind(stage) == StageKind::Other {
+        return Verdict::NotChecked("a stage that is known to be the model (--config)");
     }
     let (spent, whole) =
         (case.attribution.typical.stage(stage.index()), case.attribution.typical.latency());

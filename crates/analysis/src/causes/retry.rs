@@ -4,7 +4,7 @@ use tailsight_model::{StageKind, Status, Sym, Value};
 
 use super::case::{Case, Item, Subject};
 use super::{Cause, Evidence, TAIL, Verdict};
-use crate::path::words;
+use crate::path::{Place, words};
 
 pub(super) const CAUSE: Cause = Cause {
     name: "retry",
@@ -35,17 +35,47 @@ fn examine(case: &Case) -> Verdict {
     }
     calls.sort_unstable();
     let Some(call) = calls.chunk_by(|a, b| a == b).max_by_key(|same| same.len()) else {
-        let has_calls = case.slow_items().any(|(_, item)| {
-            matches!(case.kind(item.stage), StageKind::Downstream | StageKind::FeatureFetch)
-        });
+        return repeated_without_failure(case);
+    };
+    let summary = format!("{} repeated {} after it had failed.", case.how_many(&claims), call[0]);
+    Verdict::explains(Evidence::Direct, claims, summary)
+}
+
+/// A call that a typical request makes once and a slow one two or three times, with a pause between,
+/// looks like a retry even where no failure was recorded.
+fn repeated_without_failure(case: &Case) -> Verdict {
+    let is_call =
+        |stage| matches!(case.kind(stage), StageKind::Downstream | StageKind::FeatureFetch);
+    let catalog = case.attribution.profile.catalog();
+    let pauses = case.slow_items().filter_map(|(_, item)| match catalog[item.stage].place {
+        Place::Gap { after: Some(call), before } if before == Some(call) && is_call(call) => {
+            Some((item, call))
+        }
+        _ => None,
+    });
+    let repeated = pauses
+        .max_by(|a, b| a.0.worth.total_cmp(&b.0.worth))
+        .filter(|&(_, call)| case.usual_count(call) == 1.0);
+    let Some((pause, call)) = repeated else {
+        let has_calls = case.slow_items().any(|(_, item)| is_call(item.stage));
         return if has_calls {
             Verdict::ruled_out("no failed call was repeated")
         } else {
             Verdict::Irrelevant
         };
     };
-    let summary = format!("{} repeated {} after it had failed.", case.how_many(&claims), call[0]);
-    Verdict::explains(Evidence::Direct, claims, summary)
+    let attempts =
+        |item: &Item| case.subject(item).nodes.iter().filter(|node| node.stage == call).count();
+    let items = case.slow_items().filter(|(_, item)| {
+        [call, pause.stage].contains(&item.stage) && (2..=4).contains(&attempts(item))
+    });
+    let claims: Vec<_> = items.map(|(idx, _)| (idx, 1.0)).collect();
+    let summary = format!(
+        "{} paused and called {} again, which a typical request calls once. No failure was recorded.",
+        case.how_many(&claims),
+        case.name(call)
+    );
+    Verdict::explains(Evidence::Hypothesis, claims, summary)
 }
 
 struct Keys {

@@ -13,7 +13,7 @@ use crate::stats::median;
 pub(super) const CAUSE: Cause = Cause {
     name: "saturation",
     scopes: BOTH,
-    remedy: "Add capacity (instances, larger batches, a faster model), or smooth and shed the bursts with admission control.",
+    remedy: "Add capacity (more instances, a faster model), or smooth and shed the bursts with admission control.",
     examine,
 };
 
@@ -60,8 +60,13 @@ fn examine(case: &Case) -> Verdict {
     let backlog = in_front / usual_batch - (station.workers - 1) as f64;
     let busy = station
         .busy_share(station.jobs[0].arrived, station.executions.last().map_or(0, |last| last.end));
-    claims
-        .extend(case.open_items().filter_map(|(idx, item)| Some((idx, larger_batch(case, item)?))));
+    let fuller: Claims = case
+        .open_items()
+        .filter_map(|(idx, item)| Some((idx, larger_batch(case, item)?)))
+        .collect();
+    let in_batches = (case.worth(&fuller) >= 0.2 * case.worth(&claims))
+        .then(|| format!(" Their fuller batches then ran {} longer.", time(case.worth(&fuller))));
+    claims.extend(fuller);
     let is_long = waited >= MIN_AHEAD * visit.execution().normal as f64;
     if backlog < MIN_AHEAD && busy < BUSY && !is_long && !station.is_continuous() {
         let reason = format!(
@@ -83,10 +88,11 @@ fn examine(case: &Case) -> Verdict {
         busy => format!(" Overall {they_were} {} busy.", percent(busy)),
     };
     let summary = format!(
-        "{} waited about {} with {workers}, behind {}.{load}",
+        "{} waited about {} with {workers}, behind {}.{}{load}",
         case.how_many(&claims),
         time(waited),
         counted(in_front.max(1.0) as u64, "ordinary request"),
+        in_batches.unwrap_or_default()
     );
     Verdict::explains(Evidence::Direct, claims, summary)
 }

@@ -18,8 +18,6 @@ pub(super) const CAUSE: Cause = Cause {
 const MIN_CALLS: f64 = 4.0;
 /// Calls overlap if their lengths add up to more than this many times their union.
 const MAX_OVERLAP: f64 = 1.3;
-/// So many typical requests show how many calls are usual.
-const CONTROLS: usize = 15;
 
 struct Calls {
     stage: StageId,
@@ -34,7 +32,7 @@ fn examine(case: &Case) -> Verdict {
     let Some((_, _, main)) = repeated.iter().max_by(|a, b| a.1.worth.total_cmp(&b.1.worth)) else {
         return Verdict::Irrelevant;
     };
-    let usual = if case.scope == Scope::Tail { usual_count(case, main.stage) } else { 1.0 };
+    let usual = if case.scope == Scope::Tail { case.usual_count(main.stage) } else { 1.0 };
     let of_stage = || {
         repeated
             .iter()
@@ -95,22 +93,4 @@ fn calls(case: &Case, item: &Item) -> Option<Calls> {
             })
         });
     in_turn.max_by(|a, b| a.count.total_cmp(&b.count))
-}
-
-fn usual_count(case: &Case, stage: StageId) -> f64 {
-    let Place::Span { name, service, .. } = case.attribution.profile.catalog()[stage].place else {
-        return 0.0;
-    };
-    let (study, typical) = (case.study, case.attribution.cohorts.typical());
-    let count = |&request: &u32| {
-        let (mut pending, mut count) = (vec![case.group.requests[request as usize].root], 0.0);
-        while let Some(span) = pending.pop() {
-            let is_call = study.names.folded(study.recording.spans.name[span as usize]) == name
-                && study.recording.resource_of(span).service == service;
-            count += f64::from(u8::from(is_call));
-            pending.extend(study.forest.children(span));
-        }
-        count
-    };
-    median(typical.iter().step_by(typical.len().div_ceil(CONTROLS)).map(count))
 }

@@ -10,9 +10,6 @@ pub(super) const CAUSE: Cause = Cause {
     examine,
 };
 
-/// Any call's slowest 1% are this much slower than its median.
-const ORDINARY_SPREAD: f64 = 2.5;
-
 fn examine(case: &Case) -> Verdict {
     let calls =
         case.slow_items().filter(|(_, item)| matches!(item.part, Part::Own) && case.is_call(item));
@@ -22,12 +19,8 @@ fn examine(case: &Case) -> Verdict {
     }
     let stage = case.main_stage(&claims);
     let slow = case.median_of(&claims, |item| (item.stage == stage).then_some(item.row.time));
-    let usual =
-        case.evidence.views.iter().find(|view| view.stage == stage).map_or(0.0, |view| view.median);
-    if case.scope == Scope::Tail
-        && slow < ORDINARY_SPREAD * usual
-        && slow - usual < case.attribution.typical.latency()
-    {
+    let usual = case.usual_time(stage);
+    if case.is_ordinary_spread(&claims) {
         return Verdict::Ordinary(
             claims,
             format!("{} varies no more than calls usually do", case.name(stage)),

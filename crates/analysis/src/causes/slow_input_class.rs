@@ -50,7 +50,7 @@ fn examine(case: &Case) -> Verdict {
         case.how_many(&claims),
         main.description,
         if is_behind { " or waited behind one that had" } else { "" },
-        fine_percent(main.contrast.table.met / main.contrast.table.all),
+        fine_percent(main.contrast.met_share),
         main.contrast.effect(case, "for them"),
     );
     let next_check = if main.is_threshold {

@@ -30,7 +30,7 @@ fn examine(case: &Case) -> Verdict {
         "{} were served by {}, which has {} of the requests: {}.",
         case.how_many(&claims),
         main.description,
-        fine_percent(main.contrast.table.met / main.contrast.table.all),
+        fine_percent(main.contrast.met_share),
         main.contrast.effect(case, "there"),
     );
     Verdict::explains(Evidence::Correlated, claims, summary)

@@ -40,7 +40,7 @@ fn examine(case: &Case) -> Verdict {
             if case.kind(stage) == StageKind::Queue && !case.is_sampled && case.has_clock() =>
         {
             format!(
-                "{} spent about {} in {name} while no traced work kept the workers busy. Requests may be missing from the traces, or other work shares the device.",
+                "{} spent about {} in {name} while no traced work kept the workers busy. Requests may be missing, other work may share the device, or a log's timestamps may not mark the start.",
                 case.how_many(&claims),
                 time(spent),
             )

@@ -21,6 +21,12 @@ fn examine(case: &Case) -> Verdict {
     if claims.is_empty() {
         return Verdict::Irrelevant;
     }
+    if case.is_ordinary_spread(&claims) {
+        return Verdict::Ordinary(
+            claims,
+            "the unobserved time varies no more than any stage does".to_owned(),
+        );
+    }
     let stage = case.main_stage(&claims);
     let described = &case.attribution.profile.catalog()[stage];
     let basis = described.role.map(|role| format!(" ({})", role.basis)).unwrap_or_default();

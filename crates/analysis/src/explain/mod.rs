@@ -104,7 +104,7 @@ fn nearest(
 ) -> Option<usize> {
     // Up to a constant, which is the distance of a request with no stages at all.
     let distance = |request: usize| -> f64 {
-        let cells = attribution.profile.cells(request).iter();
+        let cells = attribution.profile.cells(request);
         cells
             .map(|cell| {
                 (cell.critical as f64 - wanted(cell.stage.index())).abs()

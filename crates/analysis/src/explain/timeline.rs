@@ -30,7 +30,7 @@ pub(super) fn build(
         latency_ms: to_ms(latency),
         percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
         status: status_name(request.status).to_owned(),
-        company: match group.recorded.is_some() && !is_sampled(study, group) {
+        company: match group.is_timed && !is_sampled(study, group) {
             true => company(study, rows.tracer, rows.labels),
             false => Vec::new(),
         },

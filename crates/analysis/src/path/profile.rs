@@ -34,13 +34,22 @@ impl Tracer {
 
 /// One stage in one request.
 #[derive(Clone, Copy, Debug)]
-#[repr(Rust, packed(4))]
+
 pub(crate) struct Cell {
     pub stage: StageId,
     /// Its time on the critical path. A request's cells sum to its latency.
     pub critical: Nanos,
     /// The union of its spans, on the path or not.
     pub duration: Nanos,
+}
+
+/// A [`Cell`] in half the room: there are more of them than there are spans.
+#[derive(Clone, Copy)]
+struct PackedCell {
+    stage: StageId,
+    /// With `duration` at its maximum, an index into the profile's `long_cells`.
+    critical: u32,
+    duration: u32,
 }
 
 /// Requests are numbered as in their group.
@@ -51,7 +60,9 @@ pub(crate) struct Profile {
     pub repairs: Repairs,
     pub spans: usize,
     bounds: Vec<u32>,
-    cells: Vec<Cell>,
+    cells: Vec<PackedCell>,
+    /// Those of over four seconds.
+    long_cells: Vec<Cell>,
 }
 
 impl Profile {
@@ -64,11 +75,12 @@ impl Profile {
             spans: 0,
             bounds: vec![0],
             cells: Vec::new(),
+            long_cells: Vec::new(),
         };
-        let mut intervals = Vec::new();
+        let (mut intervals, mut cells) = (Vec::new(), Vec::new());
         for request in requests {
             profile.tracer.follow(study, request.root);
-            profile.add_current(&mut intervals);
+            profile.add_current(&mut intervals, &mut cells);
         }
         profile
     }
@@ -87,27 +99,38 @@ impl Profile {
 
     /// In order of stage.
     #[inline]
-    pub(crate) fn cells(&self, request: usize) -> &[Cell] {
-        &self.cells[self.bounds[request] as usize..self.bounds[request + 1] as usize]
+    pub(crate) fn cells(&self, request: usize) -> impl Iterator<Item = Cell> + '_ {
+        self.packed(request).iter().map(|&cell| self.unpack(cell))
     }
 
     pub(crate) fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
-        let cells = self.cells(request);
-        cells.binary_search_by_key(&stage, |cell| cell.stage).ok().map(|at| cells[at])
+        let cells = self.packed(request);
+        cells.binary_search_by_key(&stage, |cell| cell.stage).ok().map(|at| self.unpack(cells[at]))
+    }
+
+    #[inline]
+    fn packed(&self, request: usize) -> &[PackedCell] {
+        &self.cells[self.bounds[request] as usize..self.bounds[request + 1] as usize]
+    }
+
+    #[inline]
+    fn unpack(&self, PackedCell { stage, critical, duration }: PackedCell) -> Cell {
+        match duration {
+            u32::MAX => self.long_cells[critical as usize],
+            _ => Cell { stage, critical: critical.into(), duration: duration.into() },
+        }
     }
 
     /// For each stage, the requests that have it.
     pub(crate) fn requests_by_stage(&self) -> Vec<Vec<u32>> {
         let mut requests = vec![Vec::new(); self.stage_count()];
         for request in 0..self.len() {
-            self.cells(request)
-                .iter()
-                .for_each(|cell| requests[cell.stage.index()].push(request as u32));
+            self.cells(request).for_each(|cell| requests[cell.stage.index()].push(request as u32));
         }
         requests
     }
 
-    fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>) {
+    fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>, cells: &mut Vec<Cell>) {
         let Tracer { catalog, tree, path, .. } = &self.tracer;
         self.latency.push(tree.nodes[0].end);
         self.spans += tree.nodes.len();
@@ -127,16 +150,25 @@ impl Profile {
             path.iter().filter(|(stage, _)| !matches!(catalog[*stage].place, Place::Span { .. }));
         intervals.extend(gaps.map(|(stage, segment)| (*stage, segment.start, segment.end)));
         intervals.sort_unstable();
-        let first = self.cells.len();
-        self.cells.extend(intervals.chunk_by(|a, b| a.0 == b.0).map(|spans| Cell {
+        cells.clear();
+        cells.extend(intervals.chunk_by(|a, b| a.0 == b.0).map(|spans| Cell {
             stage: spans[0].0,
             critical: 0,
             duration: union_length(spans.iter().map(|&(_, start, end)| (start, end))),
         }));
-        let cells = &mut self.cells[first..];
+
         for (stage, segment) in path {
-            let at = cells.partition_point(|cell| { cell.stage } < *stage);
+            let at = cells.partition_point(|cell| cell.stage < *stage);
             cells[at].critical += segment.end - segment.start;
+        }
+        for &cell in cells.iter() {
+            let fits = |time: Nanos| u32::try_from(time).ok().filter(|&time| time < u32::MAX);
+            let (critical, duration) =
+                fits(cell.critical).zip(fits(cell.duration)).unwrap_or_else(|| {
+                    self.long_cells.push(cell);
+                    (self.long_cells.len() as u32 - 1, u32::MAX)
+                });
+            self.cells.push(PackedCell { stage: cell.stage, critical, duration });
         }
         self.bounds.push(self.cells.len() as u32);
     }

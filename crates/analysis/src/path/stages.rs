@@ -190,6 +190,9 @@ pub(crate) fn span_kind(study: &Study, span: SpanIdx, parent_kind: StageKind) ->
         (None | Some(StageKind::Downstream), StageKind::FeatureFetch) => StageKind::FeatureFetch,
         // A call named `predict` includes the other side's queue and network.
         _ if is_call => StageKind::Downstream,
+        (None, _) if spans.first_attribute(span, &study.keys.batch_id).is_some() => {
+            StageKind::Compute
+        }
         (None, StageKind::Unobserved) => StageKind::Other,
         (named, inherited) => named.unwrap_or(inherited),
     })

@@ -18,8 +18,6 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("outcome", BuiltIn::Outcome),
     ("status", BuiltIn::Outcome),
     ("file", BuiltIn::File),
-    ("input_length", BuiltIn::InputLength),
-    ("output_length", BuiltIn::OutputLength),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,8 +27,6 @@ enum BuiltIn {
     Instance,
     Outcome,
     File,
-    InputLength,
-    OutputLength,
 }
 
 /// A key as the user typed it, resolved against the recording.
@@ -46,6 +42,7 @@ impl Attribute {
         let used = study.used_keys();
         let spellings = [&[name], vocabulary::aliases(name)].concat();
         let mut keys = study.recording.keys(&spellings);
+        keys.extend(length_keys(study, name).unwrap_or_default());
         keys.retain(|key| used.contains(key));
         if keys.is_empty() {
             // `tenant` for `app.tenant`, `pod` for `k8s.pod.name`, if only one key fits.
@@ -65,17 +62,17 @@ impl Attribute {
             let known = known.into_iter().map(str::to_owned).collect();
             return Err(Error::UnknownAttribute { name: name.to_owned(), known });
         }
-        let built_in = built_in.map(|&(_, built_in)| built_in);
-        let lengths = match built_in {
-            Some(BuiltIn::InputLength) => {
-                Some(LengthClasses::new(study, &study.keys.input_tokens, name)?)
-            }
-            Some(BuiltIn::OutputLength) => {
-                Some(LengthClasses::new(study, &study.keys.output_tokens, name)?)
-            }
-            _ => None,
-        };
-        Ok(Attribute { keys, built_in, lengths })
+        Ok(Attribute { keys, built_in: built_in.map(|&(_, built_in)| built_in), lengths: None })
+    }
+
+    /// As [`Attribute::resolve`], but a length gives its class.
+    pub(super) fn for_grouping(study: &Study, name: &str) -> Result<Attribute, Error> {
+        let Some(keys) = length_keys(study, name) else { return Attribute::resolve(study, name) };
+        Ok(Attribute {
+            keys: Vec::new(),
+            built_in: None,
+            lengths: Some(LengthClasses::new(study, keys, name)?),
+        })
     }
 
     pub(super) fn is_name(&self) -> bool {
@@ -90,6 +87,9 @@ impl Attribute {
         accept: impl Fn(&str) -> bool,
     ) -> Option<Cow<'a, str>> {
         let recording = &study.recording;
+        if let Some(lengths) = &self.lengths {
+            return lengths.of(study, request).map(Into::into);
+        }
         if let Some(built_in) = self.built_in {
             let resource = recording.resource_of(study.forest.joins.innermost(request.root));
             let text: Cow<str> = match built_in {
@@ -97,9 +97,6 @@ impl Attribute {
                 BuiltIn::Service => recording.strings.get(resource.service).into(),
                 BuiltIn::Instance => recording.strings.get(resource.instance).into(),
                 BuiltIn::Outcome => status_name(request.status).into(),
-                BuiltIn::InputLength | BuiltIn::OutputLength => {
-                    self.lengths.as_ref()?.of(study, request)?.into()
-                }
                 BuiltIn::File => recording.source_name(resource.source).into(),
             };
             return Some(text).filter(|text| !text.is_empty() && accept(text));
@@ -119,5 +116,13 @@ impl Attribute {
             level = level.iter().flat_map(|&span| study.forest.children(span)).copied().collect();
         }
         None
+    }
+}
+
+fn length_keys<'a>(study: &'a Study, name: &str) -> Option<&'a [Sym]> {
+    match name {
+        "input_length" => Some(&study.keys.input_tokens),
+        "output_length" => Some(&study.keys.output_tokens),
+        _ => None,
     }
 }

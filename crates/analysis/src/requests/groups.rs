@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos, SpanIdx, Sym};
 use tailsight_report::SetAside;
 
 use super::attributes::Attribute;
 use super::endpoint::Endpoint;
 use super::{Request, Seen, filters, set_aside};
+use crate::stats::median;
 use crate::{Error, Study};
 
 pub(crate) struct Group {
@@ -22,6 +24,8 @@ pub(crate) struct Group {
     /// How many clocks that time lies on.
     pub timelines: usize,
     pub seen: Seen,
+    /// Its timestamps are fine enough to tell which requests ran at once.
+    pub is_timed: bool,
 }
 
 #[derive(Default)]
@@ -79,8 +83,10 @@ fn entry_spans(study: &Study) -> Result<Vec<SpanIdx>, Error> {
 
 fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
     let by = &study.options.by;
-    let attributes =
-        by.iter().map(|name| Attribute::resolve(study, name)).collect::<Result<Vec<_>, _>>()?;
+    let attributes = by
+        .iter()
+        .map(|name| Attribute::for_grouping(study, name))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut members = HashMap::<_, Vec<Request>>::default();
     for request in requests {
         let values: Vec<_> =
@@ -123,7 +129,8 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 .zip(values.into_iter().map(|value| value.map(Into::into)))
                 .collect();
             let (recorded, timelines) = recorded(study, &requests);
-            Group { name, service, labels, requests, recorded, timelines, seen }
+            let is_timed = recorded.is_some() && !is_coarse(study, &requests);
+            Group { name, service, labels, requests, is_timed, recorded, timelines, seen }
         })
         .collect();
     groups
@@ -139,4 +146,17 @@ fn recorded(study: &Study, requests: &[Request]) -> (Option<Nanos>, usize) {
     stretches.sort_unstable();
     let length = crate::path::union_length(stretches.iter().copied());
     ((has_clock && length > 0).then_some(length), stretches.len())
+}
+
+/// A log that stamps whole seconds makes all the requests of a second seem to start together.
+fn is_coarse(study: &Study, requests: &[Request]) -> bool {
+    let spans = &study.recording.spans;
+    let starts = || requests.iter().map(|request| spans.start[request.root as usize]);
+    let typical =
+        median(requests.iter().take(1000).map(|request| spans.duration(request.root) as f64));
+    let has_ties =
+        starts().zip(starts().skip(1)).filter(|(a, b)| a == b).count() * 10 > requests.len();
+    let is_tick =
+        |tick: Nanos| tick as f64 > typical / 2.0 && starts().all(|start| start % tick == 0);
+    has_ties && [SECOND, SECOND / 10, SECOND / 100, SECOND / 1000].into_iter().any(is_tick)
 }

@@ -25,6 +25,7 @@ pub(crate) struct Keys {
     pub batch_id: Vec<Sym>,
     pub batch_size: Vec<Sym>,
     pub model_version: Vec<Sym>,
+    pub worker: Vec<Sym>,
     pub(super) used: OnceLock<Vec<Sym>>,
 }
 
@@ -45,11 +46,14 @@ impl Keys {
             not_a_request: recording.keys(&[vocabulary::NOT_A_REQUEST]),
             ttft: recording.keys(&[vocabulary::TTFT_MS]),
             stall: recording.keys(&[vocabulary::STALL_MS]),
-            output_tokens: recording.keys(vocabulary::OUTPUT_TOKENS),
-            input_tokens: recording.keys(vocabulary::INPUT_TOKENS),
+            output_tokens: recording
+                .keys(&[vocabulary::OUTPUT_TOKENS, vocabulary::OUTPUT_LENGTH].concat()),
+            input_tokens: recording
+                .keys(&[vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH].concat()),
             batch_id: recording.keys(&[vocabulary::BATCH_ID, "batch_id"]),
             batch_size: recording.keys(&[vocabulary::BATCH_SIZE, "batch_size"]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
+            worker: recording.keys(vocabulary::WORKER),
             used: OnceLock::new(),
         }
     }

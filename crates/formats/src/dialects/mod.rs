@@ -3,6 +3,7 @@
 
 mod client_view;
 mod families;
+mod linked_batches;
 pub(crate) mod metrics;
 mod rewrite;
 mod sglang;
@@ -21,6 +22,7 @@ const DIALECTS: &[fn(&mut Recording)] = &[
     sglang::rewrite,
     tgi::rewrite,
     tei::rewrite,
+    linked_batches::rewrite,
     client_view::rewrite,
 ];
 

@@ -15,7 +15,8 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
             _ => "",
         };
         let evidence = match finding.evidence.as_str() {
-            "hypothesis" => String::new(),
+            "hypothesis" if finding.cause == "unexplained" => String::new(),
+            "hypothesis" => ", a hypothesis".to_owned(),
             level => format!(", {level} evidence"),
         };
         let heading =

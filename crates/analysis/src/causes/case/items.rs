@@ -78,10 +78,8 @@ impl Gatherer<'_> {
             } else {
                 latency
             };
-            let stages = profile
-                .cells(request)
-                .iter()
-                .map(|cell| (cell.stage, self.excess(request, cell.stage)));
+            let stages =
+                profile.cells(request).map(|cell| (cell.stage, self.excess(request, cell.stage)));
             let stages: Vec<(StageId, f64)> = stages.filter(|&(_, excess)| excess > 0.0).collect();
             // A stage that displaces another gains more than the request loses.
             let gained: f64 = stages.iter().map(|&(_, excess)| excess).sum();
@@ -146,7 +144,7 @@ impl Gatherer<'_> {
             let is_notable = of_stage.iter().map(|item| item.worth).sum::<f64>() >= 0.03 * total;
             let charges = match self.attribution.profile.catalog()[of_stage[0].stage].kind {
                 StageKind::Queue | StageKind::BatchAssembly if is_notable => {
-                    Some(self.charges(of_stage, Reach::Whole))
+                    Some(self.queue_charges(of_stage))
                 }
                 StageKind::Unobserved if is_notable => [Reach::Whole, Reach::Step]
                     .into_iter()
@@ -161,6 +159,17 @@ impl Gatherer<'_> {
                 }
             }
         }
+    }
+
+    /// A wait beside a free worker may be for another one, with a queue of its own.
+    fn queue_charges(&self, items: &[Item]) -> Vec<Option<(Visit, Charge)>> {
+        let shared = self.charges(items, Reach::Whole);
+        let has_lanes = !(self.study.keys.worker.is_empty() && self.study.keys.model.is_empty());
+        let apart = (has_lanes && busy_share(items, &shared) < HIDDEN_QUEUE_BUSY_SHARE)
+            .then(|| self.charges(items, Reach::OwnLane));
+        apart
+            .filter(|apart| busy_share(items, apart) > busy_share(items, &shared) + 0.2)
+            .unwrap_or(shared)
     }
 
     fn charges(&self, items: &[Item], reach: Reach) -> Vec<Option<(Visit, Charge)>> {
@@ -289,14 +298,27 @@ impl Gatherer<'_> {
     }
 }
 
-fn is_hidden_queue(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> bool {
-    let (mut busy, mut released) = (0.0, 0.0);
-    for (item, (_, charge)) in
-        items.iter().zip(charges).filter_map(|(item, charge)| Some((item, charge.as_ref()?)))
-    {
+/// The mean of a share over the items, by their worth; zero for one that has no charge.
+fn mean_share(
+    items: &[Item],
+    charges: &[Option<(Visit, Charge)>],
+    share: impl Fn(&Charge) -> f64,
+) -> f64 {
+    let shares = items
+        .iter()
+        .zip(charges)
+        .filter_map(|(item, charge)| Some(item.worth * share(&charge.as_ref()?.1)));
+    shares.sum::<f64>() / items.iter().map(|item| item.worth).sum::<f64>()
+}
+
+fn busy_share(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> f64 {
+    mean_share(items, charges, |charge| {
         let held = charge.ordinary + charge.behind_culprits();
-        busy += item.worth * held / (held + charge.idle).max(1.0);
-        released += if charge.ends_at_release { item.worth } else { 0.0 };
-    }
-    busy.min(released) >= HIDDEN_QUEUE_BUSY_SHARE * items.iter().map(|item| item.worth).sum::<f64>()
+        held / (held + charge.idle).max(1.0)
+    })
+}
+
+fn is_hidden_queue(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> bool {
+    let released = mean_share(items, charges, |charge| f64::from(u8::from(charge.ends_at_release)));
+    busy_share(items, charges).min(released) >= HIDDEN_QUEUE_BUSY_SHARE
 }

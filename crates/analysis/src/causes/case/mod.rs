@@ -13,9 +13,9 @@ use super::Claims;
 use crate::Study;
 use crate::activity::{Charge, Reach, Visit};
 use crate::analyze::Attribution;
-use crate::path::{Node, Segment, StageId};
+use crate::path::{Node, Place, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::{mean_to_ms, weighted_quantile};
+use crate::stats::{mean_to_ms, median, weighted_quantile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -177,7 +177,7 @@ impl Case<'_> {
     }
 
     pub(super) fn has_clock(&self) -> bool {
-        self.group.recorded.is_some()
+        self.group.is_timed
     }
 
     /// Whether the time is another service's: a call, or a stage on its far side.
@@ -189,6 +189,43 @@ impl Case<'_> {
             StageKind::Unobserved | StageKind::Queue => false,
             _ => service(item.row.span) != own && !service(item.row.span).is_empty(),
         }
+    }
+
+    /// Any stage's slowest 1% are a couple of times its median. With no more than that, and little
+    /// of the whole request, there is nothing to explain.
+    pub(super) fn is_ordinary_spread(&self, claims: &Claims) -> bool {
+        const ORDINARY_SPREAD: f64 = 2.5;
+        let stage = self.main_stage(claims);
+        let slow = self.median_of(claims, |item| (item.stage == stage).then_some(item.row.time));
+        let usual = self.usual_time(stage);
+        self.scope == Scope::Tail
+            && slow < ORDINARY_SPREAD * usual
+            && slow - usual < self.attribution.typical.latency()
+    }
+
+    pub(super) fn usual_time(&self, stage: StageId) -> f64 {
+        self.evidence.views.iter().find(|view| view.stage == stage).map_or(0.0, |view| view.median)
+    }
+
+    /// How many spans of the stage a typical request has.
+    pub(super) fn usual_count(&self, stage: StageId) -> f64 {
+        const CONTROLS: usize = 15;
+        let Place::Span { name, service, .. } = self.attribution.profile.catalog()[stage].place
+        else {
+            return 0.0;
+        };
+        let (study, typical) = (self.study, self.attribution.cohorts.typical());
+        let count = |&request: &u32| {
+            let (mut pending, mut count) = (vec![self.group.requests[request as usize].root], 0.0);
+            while let Some(span) = pending.pop() {
+                let is_call = study.names.folded(study.recording.spans.name[span as usize]) == name
+                    && study.recording.resource_of(span).service == service;
+                count += f64::from(u8::from(is_call));
+                pending.extend(study.forest.children(span));
+            }
+            count
+        };
+        median(typical.iter().step_by(typical.len().div_ceil(CONTROLS)).map(count))
     }
 
     /// One input of a request waited behind another of the same request.
