@@ -229,7 +229,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
             .extend(first(&version_keys).into_iter().chain(of_resource).map(|it| it.text(strings)));
 
         let size = |tokens: f64| (tokens.max(1.0).log2() * CLASSES_PER_DOUBLING) as i32;
-        let work = (profile.cells(nth).iter())
+        let work = (profile.cells(nth))
             .filter(|cell| profile.catalog()[cell.stage].kind != StageKind::Queue)
             .map(|cell| to_ms(cell.critical));
         let class = workload.work.entry((tokens.map(|it| it.map(size)), has_hit)).or_default();
