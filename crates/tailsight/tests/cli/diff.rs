@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::output::check_schema;
-use crate::support::spans::{Span, otlp, pipeline, requests};
+use crate::support::spans::{EPOCH_US, Span, otlp, pipeline, requests};
 use crate::support::*;
 
 const COUNT: u64 = 200;
@@ -167,12 +167,19 @@ fn requests_that_never_reached_the_server_count_as_failures() {
             let spans = request(nth, &[("queue", queue_ms), ("model", 10.0)]);
             marked(spans, 1, "request.id", json!(format!("request-{nth}")))
         });
-        let row = |nth| match nth < COUNT {
-            true => format!("request-{nth},{},200\n", queue_ms + 12.0),
-            false => format!("request-{nth},1,503\n"),
+        // The rejections are spread evenly among the requests that were served.
+        let row = |nth: u64| {
+            let (second, latency_ms, status) = match nth.checked_sub(COUNT) {
+                None => (nth, queue_ms + 12.0, 200),
+                Some(rejected) => (rejected * COUNT / n_rejected, 1.0, 503),
+            };
+            format!(
+                "{},request-{nth},{latency_ms},{status}\n",
+                EPOCH_US + second as i64 * 1_000_000
+            )
         };
         let rows: String = (0..COUNT + n_rejected).map(row).collect();
-        let log = format!("request_id,latency_ms,status\n{rows}");
+        let log = format!("timestamp_us,request_id,latency_ms,status\n{rows}");
         [(format!("{run}/server.jsonl"), otlp(&served)), (format!("{run}/client.csv"), log)]
     };
     let files = [files("before", 10.0, 0), files("after", 2.0, 50)].concat();
