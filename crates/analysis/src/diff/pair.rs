@@ -14,7 +14,7 @@ use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 const ERRORS: f64 = 3.3;
 /// The blocks of a shorter run share a busy queue, and so understate its noise: unwidened, 16% of
 /// unchanged pairs of 120 requests are called changed.
-const LONG_RUN: f64 = 1500.0;
+const LONG_RUN: f64 = 3000.0;
 const MAX_WIDENING: f64 = 2.25;
 /// A stage is missing by chance from a run that should have had it fewer times than this.
 const MIN_EXPECTED: f64 = 5.0;
