@@ -123,8 +123,9 @@ impl Station {
         self.is_generating
     }
 
+    /// More often than two jobs coincide by chance.
     pub(crate) fn is_batched(&self) -> bool {
-        self.executions.len() < self.jobs.len()
+        !self.is_generating && self.executions.len() * 200 < self.jobs.len() * 199
     }
 
     /// Whether it began as the station ceased to be full.

@@ -67,7 +67,7 @@ fn examine(case: &Case) -> Verdict {
     };
     let [early, timed_out] = [true, false].map(sizes);
     let mean = |sizes: &[f64]| sizes.iter().sum::<f64>() / sizes.len() as f64;
-    let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > mean(&timed_out);
+    let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > 1.1 * mean(&timed_out);
     if !is_consistent
         || !(1.0..=MAX_WINDOW).contains(&window)
         || at_window < 3

@@ -143,9 +143,24 @@ pub(super) fn search<'a>(case: &'a Case, keys: Keys) -> Search<'a> {
     for view in case.open_views() {
         let columns = columns(case, view, keys);
         search.keys_tried = search.keys_tried.max(columns.len());
-        search.found.extend(best_class(case, view, &columns));
+        let independent = if keys == Keys::Places { independent_share(view) } else { 1.0 };
+        let is_beyond_chance =
+            |class: &Class| class.contrast.table.thinned(independent).is_telling(columns.len());
+        search.found.extend(best_class(case, view, &columns).filter(is_beyond_chance));
     }
     search
+}
+
+/// The members of one slow batch are all on one host, and count as one.
+fn independent_share(view: &View) -> f64 {
+    let mut slow: Vec<_> =
+        view.rows.iter().filter(|row| view.is_slow(row)).map(|row| (row.start, row.end)).collect();
+    let count = slow.len().max(1);
+    slow.sort_unstable();
+    slow.dedup_by(|later, earlier| {
+        (later.0 - earlier.0).max((later.1 - earlier.1).abs()) <= (earlier.1 - earlier.0) / 100
+    });
+    slow.len() as f64 / count as f64
 }
 
 /// For each key, its value in each request that has it.

@@ -35,6 +35,13 @@ impl Table {
             + term(quick - self.met + self.met_slow, unmet, quick)
     }
 
+    /// With every count scaled, for requests that are not independent.
+    pub(super) fn thinned(&self, share: f64) -> Table {
+        let [met_slow, met, slow, all] =
+            [self.met_slow, self.met, self.slow, self.all].map(|count| count * share);
+        Table { met_slow, met, slow, all }
+    }
+
     fn odds_ratio(&self) -> f64 {
         let (met_quick, unmet_slow) = (self.met - self.met_slow, self.slow - self.met_slow);
         let unmet_quick = self.all - self.met - unmet_slow;

@@ -198,10 +198,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             pause.arrivals_after +=
                 usize::from(is_entry && (end - margin..end + margin).contains(&began));
             let is_innermost = runs(span)
-                && !forest
-                    .children(span)
-                    .iter()
-                    .any(|&child| runs(child) && process_of(case, child) == process);
+                && forest.children(span).iter().all(|&child| process_of(case, child) != process);
             let mut usual = || {
                 *usual_lengths.entry(spans.name[span as usize]).or_insert_with(|| {
                     median(
@@ -249,7 +246,8 @@ fn stops_arrivals(case: &Case, pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>
     let silent: f64 = pauses.keys().map(|&(_, start, end)| 0.7 * (end - start) as f64).sum();
     let expected = silent * case.group.requests.len() as f64
         / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
-    let after = sum(&|pause| pause.arrivals_after);
+    // One arrival is no evidence: it may be what ended the silence.
+    let after = sum(&|pause| pause.arrivals_after.saturating_sub(1));
     expected >= MIN_MISSING_ARRIVALS * pauses.len().min(3) as f64
         && sum(&|pause| pause.arrivals_during) <= 0.05 * expected
         && after > sum(&|pause| pause.in_flight).max(0.5 * expected)

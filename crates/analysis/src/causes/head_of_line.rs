@@ -88,7 +88,12 @@ fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
     if case.is_sampled || !case.has_clock() || !case.is_model(item.stage) {
         return None;
     }
-    let visit = Visit::of(case.study, item.row.span, Reach::Step)?;
+    let is_generation = matches!(case.kind(item.stage), StageKind::Prefill | StageKind::Decode);
+    let visit = Visit::of(
+        case.study,
+        item.row.span,
+        if is_generation { Reach::Step } else { Reach::Whole },
+    )?;
     let (station, own) = (&visit.station, visit.station.execution_of(visit.job));
     let job_in =
         |execution: usize| Visit { job: station.largest_job(execution), station: station.clone() };

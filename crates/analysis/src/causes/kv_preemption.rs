@@ -18,8 +18,6 @@ pub(super) const CAUSE: Cause = Cause {
     examine,
 };
 
-const FULL: f64 = 0.9;
-
 fn examine(case: &Case) -> Verdict {
     let views = || {
         case.open_views()
@@ -71,14 +69,8 @@ fn examine(case: &Case) -> Verdict {
     let met = |item: &Item| steps(item).is_some_and(|steps| preemptions(&steps) > 0.0);
     let claims: Claims = views().flat_map(|view| beyond_length(case, view, met)).collect();
     // While the cache is full nobody is admitted, so the queue behind it is the same fault.
-    let is_shut_out = |item: &Item| {
-        met(item)
-            && steps(item)
-                .and_then(|steps| peak(&steps, Gauge::KvUsage))
-                .is_none_or(|usage| usage >= FULL)
-    };
     let shut_out: Claims =
-        queued().filter(|(_, item)| is_shut_out(item)).map(|(idx, _)| (idx, 1.0)).collect();
+        queued().filter(|(_, item)| met(item)).map(|(idx, _)| (idx, 1.0)).collect();
     let mut during: Vec<&Step> = claims
         .iter()
         .chain(&shut_out)
@@ -101,7 +93,9 @@ fn examine(case: &Case) -> Verdict {
     let share = (preemptions(&during) / case.victims(&claims).len().max(1) as f64).min(1.0);
     let claims: Claims =
         claims.into_iter().map(|(idx, claimed)| (idx, claimed * share)).chain(shut_out).collect();
+    // A scrape may miss the moment at which it was full.
     let usage = peak(&during, Gauge::KvUsage)
+        .filter(|&usage| usage >= 0.8)
         .map(|usage| format!(", with the KV cache up to {} full", percent(usage)));
     let summary = format!(
         "{} {what} while the server counted {}{}.",

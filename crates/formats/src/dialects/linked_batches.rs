@@ -30,6 +30,7 @@ pub(super) fn rewrite(recording: &mut Recording) {
     let pairs: Vec<[SpanIdx; 2]> = (spans.all_links().iter())
         .filter_map(|link| Some([link.span, *targets.get(&(link.to_trace, link.to_span))?]))
         .filter(|&[from, to]| trace(from) != trace(to) && !spans.retired[from as usize])
+        .filter(|&[from, to]| !stands_for(recording, from, to) && !stands_for(recording, to, from))
         .collect();
     let mut by_trace: HashMap<u32, Vec<SpanIdx>> =
         pairs.iter().flatten().map(|&span| (trace(span), Vec::new())).collect();
@@ -53,25 +54,31 @@ pub(super) fn rewrite(recording: &mut Recording) {
     }
 }
 
+/// Whether `span` is a request's own stage for the time of the batch.
+fn stands_for(recording: &Recording, span: SpanIdx, batch: SpanIdx) -> bool {
+    let (spans, (start, end)) = (&recording.spans, extent(recording, batch));
+    let ((own_start, own_end), slack) = (extent(recording, span), (end - start) / 5);
+    let is_root =
+        spans.parent[span as usize].is_none() || spans.kind[span as usize] == SpanKind::Server;
+    !is_root && (own_start - start).abs() <= slack && (own_end - end).abs() <= slack
+}
+
 /// The innermost span of a request that holds the batch.
 fn home(recording: &Recording, batch: SpanIdx, request: &[SpanIdx]) -> Option<SpanIdx> {
     let (spans, (start, end)) = (&recording.spans, extent(recording, batch));
     let is_work = matches!(spans.kind[batch as usize], SpanKind::Internal | SpanKind::Consumer);
     let is_taken = spans.role(batch).is_some()
         || attribute(recording, batch, vocabulary::NOT_A_REQUEST).is_some();
-    let slack = (end - start) / 5;
-    let stands_for_it = |&span: &SpanIdx| {
-        let (own_start, own_end) = extent(recording, span);
-        let is_root =
-            spans.parent[span as usize].is_none() || spans.kind[span as usize] == SpanKind::Server;
-        !is_root && (own_start - start).abs() <= slack && (own_end - end).abs() <= slack
-    };
-    if !is_work || is_taken || request.len() > MAX_SPANS || request.iter().any(stands_for_it) {
+    if !is_work
+        || is_taken
+        || request.len() > MAX_SPANS
+        || request.iter().any(|&span| stands_for(recording, span, batch))
+    {
         return None;
     }
     let holds = |&&span: &&SpanIdx| {
         let (own_start, own_end) = extent(recording, span);
-        own_start <= start && end - slack / 10 <= own_end && spans.role(span).is_none()
+        own_start <= start && end - (end - start) / 50 <= own_end && spans.role(span).is_none()
     };
     request
         .iter()

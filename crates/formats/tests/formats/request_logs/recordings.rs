@@ -31,14 +31,14 @@ fn json_lines(path: &Path) -> Vec<serde_json::Value> {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn triton_client_logs_give_one_span_a_row() {
+fn triton_client_logs_give_one_request_a_row() {
     for path in logs_in("recordings/triton", "client.csv") {
         let log = load(&path);
         let text = fs::read_to_string(&path).unwrap();
         let rows: Vec<Vec<&str>> =
             text.lines().skip(1).map(|row| row.split(',').collect()).collect();
-        assert_eq!((log.spans.len(), problems(&log)), (rows.len(), vec![]), "{path:?}");
-        for (span, row) in log.spans.indices().zip(rows) {
+        assert_eq!((roots(&log).len(), problems(&log)), (rows.len(), vec![]), "{path:?}");
+        for (span, row) in roots(&log).into_iter().zip(rows) {
             let time = |column: usize| row[column].parse::<i64>().unwrap();
             assert_eq!((log.name_of(span), log.spans.start[span as usize]), (row[1], time(5)));
             assert_eq!(log.spans.duration(span), time(8) - time(7));
@@ -49,11 +49,11 @@ fn triton_client_logs_give_one_span_a_row() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn llm_client_logs_give_one_span_a_line() {
+fn llm_client_logs_give_one_request_a_line() {
     for path in logs_in("recordings/llm", "requests.jsonl") {
         let (log, lines) = (load(&path), json_lines(&path));
-        assert_eq!((log.spans.len(), problems(&log)), (lines.len(), vec![]), "{path:?}");
-        for (span, line) in log.spans.indices().zip(lines) {
+        assert_eq!((roots(&log).len(), problems(&log)), (lines.len(), vec![]), "{path:?}");
+        for (span, line) in roots(&log).into_iter().zip(lines) {
             let ttft = log.spans.first_attribute(span, &log.keys(&["tailsight.ttft_ms"]));
             assert_eq!(ttft.and_then(|ttft| ttft.number(&log.strings)), line["ttft_ms"].as_f64());
             assert_eq!(line["e2e_ms"], to_ms(log.spans.duration(span)));

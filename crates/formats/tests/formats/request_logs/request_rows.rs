@@ -198,5 +198,5 @@ fn a_client_log_keeps_the_ids_that_it_sent() {
 fn an_audio_rate_is_no_sampling_weight() {
     assert_eq!(attributes(&read("total_ms,sample_rate\n5,10\n"), 0), "sampleRate=10");
     let audio = read("total_ms,sample_rate\n5,16000\n");
-    assert_eq!(attributes(&audio, 0), "sample_rate.logged=16000");
+    assert_eq!(attributes(&audio, 0), "sample_rate=16000");
 }
