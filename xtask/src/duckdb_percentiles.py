@@ -26,4 +26,13 @@ started = time.perf_counter()
 rows = connection.execute(QUERY, [sys.argv[1]]).fetchall()
 seconds = time.perf_counter() - started
 spans = sum(count for _, count, _ in rows)
-print(json.dumps({"version": duckdb.__version__, "seconds": seconds, "spans": spans, "rows": rows}))
+print(
+    json.dumps(
+        {
+            "version": duckdb.__version__,
+            "seconds": seconds,
+            "spans": spans,
+            "rows": rows,
+        }
+    )
+)

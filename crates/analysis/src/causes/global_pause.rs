@@ -176,6 +176,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             }
         }
     }
+    let request_kind = spans.kind[case.group.requests[0].root as usize];
     let mut usual_lengths = BTreeMap::<Sym, f64>::new();
     for (&(process, start, end), pause) in &mut pauses {
         let (middle, margin) = (start.midpoint(end), (end - start) / 10);
@@ -183,8 +184,11 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             let runs = |span: SpanIdx| {
                 spans.start[span as usize] <= middle && middle < spans.end[span as usize]
             };
-            let is_entry =
-                forest.parent(span).is_none_or(|parent| process_of(case, parent) != process);
+            // A batch's own span, or a consumer's, is top-level too.
+            let is_entry = spans.kind[span as usize] == request_kind
+                && forest.parent(span).is_none_or(|parent| process_of(case, parent) != process);
+            let is_of_request = is_entry
+                || (forest.parent(span).is_some() && spans.kind[span as usize].is_awaited());
             let began = spans.start[span as usize];
             pause.in_flight += usize::from(is_entry && runs(span));
             pause.held += usize::from(
@@ -197,7 +201,8 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
                 usize::from(is_entry && (start + 2 * margin..end - margin).contains(&began));
             pause.arrivals_after +=
                 usize::from(is_entry && (end - margin..end + margin).contains(&began));
-            let is_innermost = runs(span)
+            let is_innermost = is_of_request
+                && runs(span)
                 && forest.children(span).iter().all(|&child| process_of(case, child) != process);
             let mut usual = || {
                 *usual_lengths.entry(spans.name[span as usize]).or_insert_with(|| {
