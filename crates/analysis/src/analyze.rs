@@ -17,6 +17,8 @@ const NOTABLE_MS: f64 = 1.0;
 /// Intervals and "if fixed" are worked out for this many stages of a group, the largest first.
 const MAX_DETAILED_STAGES: usize = 200;
 const MAX_OUTLIERS_LISTED: usize = 10;
+/// The search for causes reads the whole recording once for each group.
+const MAX_DIAGNOSED_GROUPS: usize = 50;
 /// With less of the requests traced, too many batch-mates and queue neighbours are missing.
 const MIN_TRACED_SHARE: f64 = 0.8;
 
@@ -139,21 +141,36 @@ fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
         counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
-    let is_sampled = is_sampled(study, group);
-    if !is_sampled && group.is_timed {
-        let stations = activity::stations_of(study, group, &mut attribution);
-        let whole = stations.iter().filter(|(_, station)| !station.has_missing_members);
-        report.workers =
-            whole.map(|(stage, station)| activity::workers(study, group, stage, station)).collect();
-        report.in_flight = activity::in_flight(study, group);
-    }
-    causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
-    // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
-    if report.not_checked.iter().any(|entry| entry.cause == "saturation") {
-        report.workers.clear();
+    let is_diagnosed =
+        study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
+    if is_diagnosed {
+        diagnose(study, group, &mut attribution, &mut report);
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    if !is_diagnosed {
+        report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
+    }
     (report, attribution.profile.repairs)
+}
+
+fn diagnose(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+    report: &mut report::Group,
+) {
+    let is_sampled = is_sampled(study, group);
+    causes::diagnose(study, group, attribution, is_sampled, report);
+    // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
+    let is_doubtful = report.not_checked.iter().any(|entry| entry.cause == "saturation");
+    if is_sampled || !group.is_timed {
+        return;
+    }
+    let stations = activity::stations_of(study, group, attribution);
+    let whole = stations.iter().filter(|(_, station)| !station.has_missing_members && !is_doubtful);
+    report.workers =
+        whole.map(|(stage, station)| activity::workers(study, group, stage, station)).collect();
+    report.in_flight = activity::in_flight(study, group);
 }
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.

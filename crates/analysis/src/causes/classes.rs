@@ -8,7 +8,7 @@ use tailsight_report::number::figure;
 
 use super::case::{Case, Row, View};
 use super::contrast::{Contrast, Table, threshold};
-use super::lengths;
+use super::lengths::{self, Curve};
 use crate::path::words;
 use crate::stats::median;
 
@@ -318,43 +318,20 @@ fn values_that_tell(tables: &[(Value, Table)], tried: usize) -> Option<(Table, V
 /// A tenant that merely sends long inputs is not slow: long inputs are.
 fn is_down_to_length(case: &Case, view: &View, meets: impl Fn(&Row) -> bool) -> bool {
     let slow_members = || view.rows.iter().filter(|row| view.is_slow(row) && meets(row));
-    let of_others = lengths::curves(case, view, |row| !meets(row));
-    if of_others.is_empty() {
-        return false;
-    }
-    let beyond = median(
-        slow_members()
-            .map(|row| row.time / lengths::expected(case, view, &of_others, row).max(1.0)),
-    );
-    // With no other request as long, the two cannot be told apart, and length is the plainer cause
-    // if it matters within the class too.
-    let within = lengths::curves(case, view, &meets);
-    let is_within = within.iter().any(|curve| {
-        let lengths = || slow_members().filter_map(|row| curve.side.length(case, row));
-        let others = view
-            .rows
-            .iter()
-            .filter(|row| !meets(row))
-            .filter_map(|row| curve.side.length(case, row));
-        let typical = median(lengths());
-        let (as_long, slow_as_long) = view
-            .rows
-            .iter()
-            .filter(|row| !meets(row) && curve.side.length(case, row) >= Some(typical / 1.5))
-            .fold((0, 0), |(all, slow), row| (all + 1, slow + usize::from(view.is_slow(row))));
-        let is_longer = typical >= 2.0 * median(others);
-        is_longer
-            && 2 * slow_as_long >= as_long
-            && beyond
-                < typical
-                    / median(
-                        of_others
-                            .iter()
-                            .filter(|other| other.side == curve.side)
-                            .map(|other| other.usual_length),
-                    )
-                    .max(1.0)
-                    * 2.0
-    });
-    beyond < MIN_FACTOR_BEYOND_LENGTH || is_within
+    let curves = lengths::curves(case, view, |row| !meets(row));
+    let expected = |row: &Row| lengths::expected(case, view, &curves, row).max(1.0);
+    let beyond = median(slow_members().map(|row| row.time / expected(row)));
+    // Where hardly any other request is as long, and those few are slow too, the two cannot be told
+    // apart. Length is then the plainer cause, unless the time is out of all proportion to it.
+    let is_only_longer = |curve: &Curve| {
+        let length = |row: &Row| curve.side.length(case, row);
+        let theirs = median(slow_members().filter_map(length));
+        let as_long =
+            || view.rows.iter().filter(|row| !meets(row) && length(row) >= Some(theirs / 1.5));
+        let times_as_long = theirs / curve.usual_length;
+        times_as_long >= 2.0
+            && beyond < 2.0 * times_as_long
+            && 2 * as_long().filter(|row| view.is_slow(row)).count() >= as_long().count()
+    };
+    !curves.is_empty() && (beyond < MIN_FACTOR_BEYOND_LENGTH || curves.iter().any(is_only_longer))
 }

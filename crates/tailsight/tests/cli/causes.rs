@@ -125,6 +125,65 @@ fn batches_are_rebuilt_from_ids_or_from_equal_timestamps() {
 }
 
 #[test]
+fn a_batch_may_be_one_span_that_links_tie_to_its_requests() {
+    let whole = padded(|span, _| span);
+    let batch_of = |span: &Span| 10_000 + (span.trace - 1) / 4;
+    let shared = whole.iter().filter(|span| span.name == "forward" && span.trace % 4 == 1);
+    let batch = |first: &Span| Span {
+        trace: batch_of(first),
+        id: 9,
+        parent: 0,
+        name: "run".into(),
+        ..first.clone()
+    };
+
+    let members = |first: &Span| (first.trace..first.trace + 4).map(|trace| (trace, 1)).collect();
+    let linking = shared.clone().map(|first| Span { links: members(first), ..batch(first) });
+    let without_own = whole.iter().filter(|span| span.name != "forward").cloned().chain(linking);
+    let with_own = padded(|span, batch| Span { links: vec![(10_000 + batch, 9)], ..span })
+        .into_iter()
+        .chain(shared.map(batch));
+    for (spans, stage) in
+        [(without_own.collect::<Vec<_>>(), "run"), (with_own.collect(), "forward")]
+    {
+        let group = group(&spans, &[]);
+        assert_eq!(findings(&group)[0], format!("padding in {stage}"));
+        assert_eq!([&group["requests"], &group["workers"][0]["batches"]["count"]], [1000, 250]);
+    }
+}
+
+#[test]
+fn a_wait_beside_an_idle_gpu_is_charged_to_its_own() {
+    let on = |gpu: u64, spans: Vec<Span>| {
+        spans
+            .into_iter()
+            .map(move |span| Span { trace: span.trace + 5000 * gpu, ..span }.with("gpu", gpu))
+    };
+    let steady = one_worker((0..1000).map(|nth| (f64::from(nth) * 20.0 + 5.0, 10.0)));
+    let spans: Vec<Span> = on(0, long_jobs()).chain(on(1, steady)).collect();
+    assert_eq!(findings(&group(&spans, &[]))[0], "head_of_line in queue");
+}
+
+#[test]
+fn a_log_that_stamps_whole_seconds_rebuilds_no_queue() {
+    let row = |job: &[Span]| {
+        let [queue, forward] = [&job[1], &job[2]].map(|span| (span.end_us - span.start_us) / 1000);
+        format!(
+            "r{},{},{queue},{forward}\n",
+            job[0].trace,
+            1_767_225_600 + job[0].start_us / 1_000_000
+        )
+    };
+    let log = "id,timestamp,queue_ms,forward_ms\n".to_owned()
+        + &bursts().chunks(3).map(row).collect::<String>();
+    let group = &analyze_text(&log, &[])["groups"][0];
+    assert!(
+        causes(&group["not_checked"]).contains(&"saturation")
+            && items(&group["workers"]).is_empty()
+    );
+}
+
+#[test]
 fn a_batch_with_missing_members_is_not_judged() {
     let group =
         group(&padded(|span, batch| span.with("batch.id", batch).with("batch.size", 16)), &[]);

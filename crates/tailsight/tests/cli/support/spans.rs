@@ -18,6 +18,8 @@ pub struct Span {
     pub end_us: i64,
     pub attributes: Vec<(String, Value)>,
     pub tracestate: String,
+    /// (trace, span)
+    pub links: Vec<(u64, u64)>,
 }
 
 /// Span 1 is by custom the root. Times are milliseconds from the request's start.
@@ -33,6 +35,7 @@ pub fn span(id: u64, parent: u64, name: &str, start_ms: f64, end_ms: f64) -> Spa
         end_us: (end_ms * 1000.0).round() as i64,
         attributes: Vec::new(),
         tracestate: String::new(),
+        links: Vec::new(),
     }
 }
 
@@ -94,8 +97,13 @@ pub fn otlp(spans: &[Span]) -> String {
     let line = |span: &Span| {
         let attributes: Vec<_> =
             span.attributes.iter().map(|(key, value)| attribute(key, value)).collect();
+        let links: Vec<_> = span
+            .links
+            .iter()
+            .map(|&(trace, id)| json!({"traceId": hex(trace), "spanId": hex(id)}))
+            .collect();
         let written = json!({
-            "traceId": format!("{:032x}", span.trace), "spanId": hex(span.id),
+            "links": links, "traceId": format!("{:032x}", span.trace), "spanId": hex(span.id),
             "parentSpanId": if span.parent == 0 { String::new() } else { hex(span.parent) },
             "name": span.name, "kind": format!("SPAN_KIND_{}", span.kind.to_uppercase()),
             "startTimeUnixNano": format!("{}000", EPOCH_US + span.start_us),
