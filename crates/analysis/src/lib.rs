@@ -7,6 +7,7 @@ mod activity;
 mod analyze;
 mod causes;
 mod caveats;
+mod charts;
 mod error;
 mod explain;
 mod metrics;
@@ -19,6 +20,7 @@ mod study;
 mod tail;
 
 pub use analyze::analyze;
+pub use charts::charts;
 pub use error::{Error, closest};
 pub use explain::explain;
 pub use metrics::{MetricsOptions, metrics, metrics_alone};

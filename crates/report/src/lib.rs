@@ -1,4 +1,4 @@
-//! The versioned reports, and their rendering as text and JSON from one value.
+//! The versioned reports, and their rendering as text, JSON and HTML from one value.
 //!
 //! The JSON keys are a promise to users: add to them, never rename or remove. Times are
 //! milliseconds, and `null` where unknown.
@@ -8,8 +8,10 @@
 mod activity;
 mod analyze;
 mod analyze_metrics;
+pub mod charts;
 mod explain;
 mod findings;
+pub mod html;
 mod input;
 mod metrics;
 pub mod number;

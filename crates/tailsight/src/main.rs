@@ -7,6 +7,7 @@ mod console;
 mod loading;
 mod network;
 mod output;
+mod page;
 mod signals;
 mod typed;
 mod urls;

@@ -9,7 +9,7 @@ use tailsight_report::shell_word;
 const MAX_WORDS: usize = 12;
 /// What belongs to this command alone: switches, and flags with a value.
 const OWN_SWITCHES: &[&str] = &["--json", "--all"];
-const OWN_FLAGS: &[&str] = &["--color", "--slo", "--request"];
+const OWN_FLAGS: &[&str] = &["--color", "--slo", "--request", "--html"];
 
 pub fn arguments(inputs: &[PathBuf]) -> Arguments {
     let inputs = inputs.iter().map(|path| path.to_string_lossy().into_owned());
@@ -28,6 +28,13 @@ pub fn selection() -> String {
         }
     }
     joined(words)
+}
+
+/// All of it, without secrets.
+pub fn command() -> String {
+    let typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let words = crate::urls::without_secrets(typed);
+    words.iter().fold("tailsight".to_owned(), |line, word| line + " " + &shell_word(word))
 }
 
 fn joined(words: Vec<String>) -> String {

@@ -30,22 +30,32 @@ pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, E
             study.groups().len()
         ));
     }
-    let mut attribution = Attribution::new(study, group);
+    let explanation = explain_in(study, group, &mut Attribution::new(study, group), named)?;
+    Ok(report::Explanation { caveats, ..explanation })
+}
+
+/// Explains the request at this place in the group, or else a representative slow one.
+pub(crate) fn explain_in(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+    named: Option<usize>,
+) -> Result<report::Explanation, Error> {
     let tail = attribution.cohorts.tail().iter().map(|&request| request as usize);
     let request = named
-        .or_else(|| nearest(&attribution, tail, |stage| attribution.tail_time(stage)))
+        .or_else(|| nearest(attribution, tail, |stage| attribution.tail_time(stage)))
         .ok_or(Error::NoRequests)?;
-    let control = control(&attribution, group, request);
+    let control = control(attribution, group, request);
     Ok(report::Explanation {
         schema: tailsight_report::SCHEMA_VERSION,
         metric: study.options.metric.name().to_owned(),
         input: study.input(&attribution.profile.repairs),
         group: group.name.clone(),
         group_requests: group.requests.len() as u64,
-        stages: compare(&attribution, request, control),
-        request: timeline::build(study, group, &mut attribution, request),
-        control: control.map(|control| timeline::build(study, group, &mut attribution, control)),
-        caveats,
+        stages: compare(attribution, request, control),
+        request: timeline::build(study, group, attribution, request),
+        control: control.map(|control| timeline::build(study, group, attribution, control)),
+        caveats: Vec::new(),
     })
 }
 

@@ -47,6 +47,15 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
         write_streams(page, streams, is_ttft);
     }
     page.gap();
+    write_verdict(page, group, percentile, is_ttft);
+    page.gap();
+    write_stages(page, group, percentile);
+    page.gap();
+    findings::write(page, &group.findings);
+    write_notes(page, group);
+}
+
+pub(super) fn write_verdict(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     if group.requests > 1 {
         page.paragraph(BOLD, &verdict(group, percentile, is_ttft));
     }
@@ -61,10 +70,9 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
         page.paragraph(BOLD, &format!("{over}{typical}."));
     }
     page.paragraph(PLAIN, &splits(group));
-    page.gap();
-    write_stages(page, group, percentile);
-    page.gap();
-    findings::write(page, &group.findings);
+}
+
+pub(super) fn write_notes(page: &mut Page, group: &Group) {
     if group.findings.is_empty() && group.tail_is_notable {
         page.labelled("Why", "No cause stands out.");
     }
@@ -76,7 +84,7 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     }
 }
 
-fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
+pub(super) fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     let mut size = counted(group.requests, "request");
     if (group.estimated_requests - group.requests as f64).abs() >= 0.5 {
         size += &format!(" sampled from {}", figure(group.estimated_requests));
@@ -102,7 +110,7 @@ fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool)
     page.paragraph(PLAIN, &format!("{metric}{}", figures.join("   ")));
 }
 
-fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {
+pub(super) fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {
     let rows = [
         if is_ttft {
             ("end to end", Some(streams.end_to_end_ms))
@@ -180,7 +188,7 @@ fn splits(group: &Group) -> String {
     }
 }
 
-fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
+pub(super) fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
     let (shown, folded) = choose_rows(group, page.shows_all);
     let if_fixed = format!("p{percentile} if");
     let mut table = Table::new(&["tail", "95%", "", "", "", "", &if_fixed, ""]).left_aligning(&[1]);

@@ -41,7 +41,7 @@ impl Report for Explanation {
 }
 
 impl Explanation {
-    fn verdict(&self) -> String {
+    pub(crate) fn verdict(&self) -> String {
         let until = if self.metric == "ttft" { " to its first token" } else { "" };
         let took = format!("This request took {}{until}", duration(self.request.latency_ms));
         let Some(control) = &self.control else { return took + "." };

@@ -6,6 +6,7 @@ mod explain;
 mod findings;
 mod input;
 mod metrics;
+pub(crate) mod outline;
 mod page;
 mod table;
 

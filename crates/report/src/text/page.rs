@@ -5,6 +5,8 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::outline::Block;
+
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -19,6 +21,8 @@ pub struct Page {
     /// The inputs and filters as typed, for suggesting the next command.
     pub arguments: String,
     pub(super) width: usize,
+    /// If set, prose and tables are kept here and not laid out.
+    pub(super) outline: Option<Vec<Block>>,
     text: String,
 }
 
@@ -28,6 +32,7 @@ impl Page {
             shows_all: false,
             arguments: String::new(),
             width: width.max(2 * MIN_ROOM),
+            outline: None,
             text: String::new(),
         }
     }
@@ -50,7 +55,9 @@ impl Page {
 
     /// A name and its figures, on one line if they fit.
     pub(super) fn title(&mut self, name: &str, figures: &str) {
-        if printable(name).len() + figures.len() + 3 <= self.width {
+        if let Some(outline) = &mut self.outline {
+            outline.push(Block::Title { name: name.to_owned(), figures: figures.to_owned() });
+        } else if printable(name).len() + figures.len() + 3 <= self.width {
             self.line(&[(BOLD, name), (PLAIN, "   "), (PLAIN, figures)]);
         } else {
             self.paragraph(BOLD, name);
@@ -65,11 +72,17 @@ impl Page {
 
     /// A command stays on one line, so that it can be copied.
     pub(super) fn command(&mut self, label: &str, command: &str) {
+        if let Some(outline) = &mut self.outline {
+            return outline.push(Block::command(label, command));
+        }
         self.line(&[(BOLD, &format!("{label:<6}")), (PLAIN, command)]);
     }
 
     /// `text` wrapped in the space to the right of `margin`.
     pub(super) fn hanging(&mut self, margin: &[(Style, &str)], style: Style, text: &str) {
+        if let Some(outline) = &mut self.outline {
+            return outline.push(Block::prose(margin, style, text));
+        }
         let indent: usize = margin.iter().map(|(_, part)| part.width()).sum();
         let room = self.width.saturating_sub(indent);
         if room < MIN_ROOM {

@@ -3,6 +3,7 @@
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
+use super::outline::{Block, Line};
 use super::page::{DIM, Page};
 
 pub(super) struct Table {
@@ -47,6 +48,10 @@ impl Table {
 
     /// A column that is empty in every row but the heading is left out.
     pub(super) fn write(&self, page: &mut Page) {
+        if let Some(outline) = &mut page.outline {
+            let lines = self.rows.iter().map(|row| Line::new(row.style, &row.name, &row.cells));
+            return outline.push(Block::Table(lines.collect()));
+        }
         let width_in =
             |row: &TableRow, column: usize| row.cells.get(column).map_or(0, |c| c.width());
         let widths: Vec<usize> = (0..self.rows.first().map_or(0, |row| row.cells.len()))

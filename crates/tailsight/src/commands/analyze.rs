@@ -2,15 +2,16 @@
 
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
-use tailsight_report::AnalyzeReport;
+use tailsight_report::{AnalyzeReport, html};
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::page::PageArgs;
 use crate::{loading, output};
 
 /// Find the stage that makes the slow requests slow
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  tailsight analyze traces.jsonl.gz
+  tailsight analyze traces.jsonl.gz --html report.html
   tailsight analyze triton-traces/ --by version --from 30s
   tailsight analyze timings.csv --unit ms --json")]
 pub struct Analyze {
@@ -23,6 +24,8 @@ pub struct Analyze {
     selection: SelectionArgs,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    page: PageArgs,
 }
 
 impl Analyze {
@@ -32,6 +35,9 @@ impl Analyze {
             Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
             None => AnalyzeReport::OfRequests(tailsight_analysis::analyze(&study)),
         };
+        self.page.write(|invocation| {
+            html::analysis_page(&report, &tailsight_analysis::charts(&study, &report), invocation)
+        })?;
         output::print(&report, report.input(), &self.output)
     }
 }

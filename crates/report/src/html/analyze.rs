@@ -1,0 +1,142 @@
+//! The page of `analyze`: for each group the verdict, the findings, and then their evidence.
+
+use super::markup::name;
+use super::{
+    Html, Invocation, batches, card, document, findings, prose, repeat, stages, trends, waterfall,
+};
+use crate::charts::{Charts, GroupCharts};
+use crate::number::{count, counted, figure, list};
+use crate::text::outline::{self, Block};
+use crate::{Analysis, AnalyzeReport, Group, Metrics};
+
+pub fn analysis_page(report: &AnalyzeReport, charts: &Charts, invocation: &Invocation) -> String {
+    let counters: Html = charts.counters.iter().map(repeat::counters).collect();
+    let (title, body, details) = match report {
+        AnalyzeReport::OfRequests(report) => {
+            let drawn = report.groups.iter().zip(&charts.groups);
+            let groups: Html =
+                drawn.map(|(group, charts)| repeat::of_group(group, charts, invocation)).collect();
+            (
+                report.groups.first().map(|group| &group.name),
+                of_requests(report, charts),
+                html!("{}{}", prose::blocks(&outline::of_input(&report.input)), groups),
+            )
+        }
+        AnalyzeReport::OfMetrics(report) => (
+            report.groups.first().map(|group| &group.name),
+            of_metrics(&report.metrics, charts, invocation),
+            Html::default(),
+        ),
+    };
+    let repeat = repeat::section(invocation, html!("{}{}", details, counters));
+    document(title.map_or("Report", String::as_str), html!("{}{}", body, repeat))
+}
+
+fn of_requests(report: &Analysis, charts: &Charts) -> Html {
+    if report.groups.is_empty() {
+        return prose::titled(&outline::of_report(report, ""), |_| Html::default());
+    }
+    let drawn = || report.groups.iter().zip(&charts.groups).enumerate();
+    let others = report.groups.get(charts.groups.len()..).filter(|others| !others.is_empty());
+    let link = |(nth, (group, _)): (usize, (&Group, _))| {
+        html!(
+            r##"<a href="#g{}">{} <small>{}</small></a>"##,
+            nth,
+            name(&group.name),
+            count(group.requests)
+        )
+    };
+    let contents = (report.groups.len() > 1).then(|| {
+        let more = others.map(|others| html!(r##"<a href="#others">{} more</a>"##, others.len()));
+        html!(r#"<nav class="chips">{}{}</nav>"#, drawn().map(link).collect::<Html>(), more)
+    });
+    let sections = drawn()
+        .map(|(nth, (group, charts))| group_section(&format!("g{nth}"), report, group, charts));
+    html!("{}{}{}", contents, sections.collect::<Html>(), others.map(other_groups))
+}
+
+/// Every id inside it starts with `id`.
+pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupCharts) -> Html {
+    let part = |part: &str| format!("{id}-{part}");
+    let words = outline::of_group(report, group);
+    let findings: Html =
+        group.findings.iter().map(|one| findings::finding(id, one, charts)).collect();
+    let bands = stages::by_percentile(&part("percentiles"), &charts.coloured, &charts.bands);
+    let table_caption =
+        "Tail excess is how much longer a slow request spends in a stage than a typical one.";
+    let table = card(
+        &part("stages"),
+        "Where the tail's time goes",
+        table_caption,
+        prose::blocks(&words.tables),
+    );
+    let by_length =
+        charts.by_length.as_ref().map(|points| trends::by_length(&part("length"), points));
+    let batches = (!charts.batches.is_empty())
+        .then(|| batches::composition(&part("batches"), &charts.batches));
+    let evidence = [
+        Some(html!(r#"<div class="pair">{}{}</div>"#, bands, table)),
+        Some(stages::distributions(&part("distributions"), &charts.coloured, &charts.histograms)),
+        charts.over_time.as_ref().map(|chart| trends::over_time(&part("time"), chart)),
+        Some(html!(r#"<div class="pair">{}{}</div>"#, by_length, batches)),
+        Some(waterfall::waterfalls(&part("requests"), charts)),
+    ];
+    let notes = html!("{}{}", prose::blocks(&words.notes), not_drawn(charts));
+    html!(
+        "<article id=\"{}\"><header>{}</header>\n{}{}{}</article>\n",
+        id,
+        header(&words.heading, &words.verdict),
+        findings,
+        evidence.into_iter().flatten().collect::<Html>(),
+        card(&part("notes"), "Notes", "", notes)
+    )
+}
+
+/// The text's line of percentiles becomes a row of tiles under the verdict.
+fn header(heading: &[Block], verdict: &[Block]) -> Html {
+    let [title @ .., Block::Paragraph { text: figures, .. }] = heading else {
+        return html!("{}{}", prose::blocks(heading), prose::blocks(verdict));
+    };
+    let tile = |figure: &str| {
+        let (label, value) = figure.split_once(' ').unwrap_or((figure, ""));
+        match label.starts_with(char::is_alphabetic) {
+            true => html!("<li>{} <b>{}</b></li>", label, value),
+            false => html!("<li><b>{}</b> {}</li>", label, value),
+        }
+    };
+    let tiles: Html = figures.split("   ").map(tile).collect();
+    html!(r#"{}{}<ul class="tiles">{}</ul>"#, prose::blocks(title), prose::blocks(verdict), tiles)
+}
+
+fn not_drawn(charts: &GroupCharts) -> Option<Html> {
+    let missing = [
+        (charts.over_time.is_none(), "latency over time (the requests share no clock)"),
+        (charts.by_length.is_none(), "input lengths (no gen_ai.usage.input_tokens)"),
+        (charts.batches.is_empty(), "batch composition (the traces show no whole batches)"),
+    ];
+    let missing: Vec<String> =
+        missing.iter().filter(|one| one.0).map(|one| one.1.to_owned()).collect();
+    (!missing.is_empty()).then(|| prose::note("", html!("Not drawn: {}.", list(&missing))))
+}
+
+fn other_groups(groups: &[Group]) -> Html {
+    let row = |group: &Group| {
+        let top = group.stages.first().filter(|_| group.tail_is_notable).map(|top| name(&top.name));
+        let cause = group.findings.first().map(|finding| finding.cause.clone());
+        let figures =
+            [count(group.requests), figure(group.latency_ms.p50), figure(group.latency_ms.p99)];
+        let cells = figures.into_iter().chain([top, cause].map(Option::unwrap_or_default));
+        (group.name.clone(), cells.collect())
+    };
+    let headings = ["group (times in ms)", "requests", "p50", "p99", "top stage", "cause"];
+    let caption = "For the charts of one of these, add --where name=NAME.";
+    let heading = counted(groups.len() as u64, "more group");
+    card("others", &heading, caption, prose::table_of(&headings, groups.iter().map(row)))
+}
+
+fn of_metrics(report: &Metrics, charts: &Charts, invocation: &Invocation) -> Html {
+    prose::titled(&outline::of_report(report, &invocation.arguments), |nth| {
+        let chart = charts.series.get(nth).filter(|chart| !chart.strips.is_empty());
+        chart.map(|chart| trends::over_time(&format!("g{nth}-time"), chart)).unwrap_or_default()
+    })
+}

@@ -1,0 +1,46 @@
+//! What the batches held.
+
+use super::markup::name;
+use super::scale::Scale;
+use super::{Html, card, plot};
+use crate::charts::{BatchClass, BatchMakeup};
+use crate::number::{count, duration, percent};
+
+pub fn composition(id: &str, all: &[BatchMakeup]) -> Html {
+    let stage = |makeup: &BatchMakeup| {
+        html!(
+            "{}{}",
+            classes(&makeup.stage, "Requests in the batch", &makeup.by_size),
+            classes(&makeup.stage, "Tokens of its longest input", &makeup.by_longest)
+        )
+    };
+    let is_padded =
+        all.iter().flat_map(|makeup| &makeup.by_size).any(|class| class.padding_share.is_some());
+    let legend = is_padded.then(|| plot::legend([("c1", "real tokens"), ("c0", "padding")]));
+    let caption = "How many batches there were of each kind, and how long one took.";
+    card(
+        id,
+        "Batch composition",
+        caption,
+        html!("{}{}", all.iter().map(stage).collect::<Html>(), legend),
+    )
+}
+
+fn classes(stage: &str, heading: &str, classes: &[BatchClass]) -> Option<Html> {
+    let x = Scale::linear(classes.iter().map(|class| class.batches).max()? as f64);
+    let row = |class: &BatchClass| {
+        let mut range = class.range.map(count).to_vec();
+        range.dedup();
+        let all = class.batches as f64;
+        let padding = class.padding_share.filter(|share| *share > 0.0).map(|share| {
+            plot::bar(&x, [all * (1.0 - share), all], "c0", &format!("{} padding", percent(share)))
+        });
+        plot::row(
+            html!("{}", range.join("–")),
+            html!("{}{}", plot::bar(&x, [0.0, all], "c1", &count(class.batches)), padding),
+            html!("{} <small>× {}</small>", count(class.batches), duration(class.mean_ms)),
+        )
+    };
+    let rows = plot::rows("classes", classes.iter().map(row).collect(), None);
+    Some(html!("<h3>{} <small>{}</small></h3>{}", heading, name(stage), rows))
+}

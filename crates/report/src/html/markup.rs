@@ -1,0 +1,116 @@
+//! Markup that is safe by construction: `html!` escapes every argument that is not markup already.
+
+use std::fmt::{self, Display, Formatter, Write};
+
+use crate::text::printable;
+
+/// Longer text is cut, so that no attribute or name can swell a page.
+const MAX_TEXT_CHARS: usize = 2000;
+const MAX_NAME_CHARS: usize = 100;
+
+#[derive(Clone, Debug, Default)]
+pub struct Html(String);
+
+/// As `format!`. Attribute values must be quoted. `concat!` forbids `{name}`, which would go
+/// unescaped.
+macro_rules! html {
+    ($template:literal $(, $content:expr)* $(,)?) => {
+        $crate::html::Html::formatted(format_args!(
+            concat!($template) $(, $crate::html::markup::Escaped(&$content))*
+        ))
+    };
+}
+
+impl Html {
+    /// For `html!` alone.
+    pub(super) fn formatted(markup: fmt::Arguments) -> Html {
+        Html(markup.to_string())
+    }
+
+    pub(super) fn fixed(markup: &'static str) -> Html {
+        Html(markup.to_owned())
+    }
+
+    pub fn into_string(self) -> String {
+        self.0
+    }
+}
+
+impl FromIterator<Html> for Html {
+    fn from_iter<Parts: IntoIterator<Item = Html>>(parts: Parts) -> Html {
+        Html(parts.into_iter().map(Html::into_string).collect())
+    }
+}
+
+pub(super) fn name(text: &str) -> String {
+    shortened(text, MAX_NAME_CHARS)
+}
+
+pub(super) fn shortened(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub(super) trait Content {
+    fn write(&self, out: &mut Formatter) -> fmt::Result;
+}
+
+pub(super) struct Escaped<'a>(pub &'a dyn Content);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        self.0.write(out)
+    }
+}
+
+impl Content for Html {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl Content for str {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        printable(&shortened(self, MAX_TEXT_CHARS)).chars().try_for_each(|c| match c {
+            '&' => out.write_str("&amp;"),
+            '<' => out.write_str("&lt;"),
+            '>' => out.write_str("&gt;"),
+            '"' => out.write_str("&quot;"),
+            '\'' => out.write_str("&#39;"),
+            _ => out.write_char(c),
+        })
+    }
+}
+
+impl Content for String {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        self.as_str().write(out)
+    }
+}
+
+/// A coordinate. A browser reports `NaN` as an error.
+impl Content for f64 {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}", if self.is_finite() { (self * 100.0).round() / 100.0 } else { 0.0 })
+    }
+}
+
+impl Content for usize {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{self}")
+    }
+}
+
+impl<T: Content> Content for Option<T> {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        self.iter().try_for_each(|content| content.write(out))
+    }
+}
+
+impl<T: Content + ?Sized> Content for &T {
+    fn write(&self, out: &mut Formatter) -> fmt::Result {
+        (**self).write(out)
+    }
+}

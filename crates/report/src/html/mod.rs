@@ -1,0 +1,61 @@
+//! Reports as web pages that need no script and no network.
+//!
+//! Each part is a function from report values to [`Html`], and [`document`] wraps any of them, so
+//! a live page can use the same parts with the same [`STYLE`].
+
+#[macro_use]
+mod markup;
+
+mod analyze;
+pub mod batches;
+pub mod findings;
+mod plot;
+mod prose;
+pub mod repeat;
+mod scale;
+pub mod stages;
+pub mod trends;
+pub mod waterfall;
+
+pub use analyze::{analysis_page, group_section};
+pub use markup::Html;
+
+pub const STYLE: &str = include_str!("style.css");
+
+/// Should escaping ever fail, the browser still runs nothing and fetches nothing.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+                      base-uri 'none'; form-action 'none'";
+
+/// How the page was asked for, without secrets.
+pub struct Invocation {
+    pub command: String,
+    /// The inputs and filters alone, for suggesting the next command.
+    pub arguments: String,
+}
+
+pub fn document(title: &str, body: Html) -> String {
+    html!(
+        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{}\">\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
+         <link rel=\"icon\" href=\"data:,\"><title>{} · Tailsight</title>\n<style>{}</style></head>\n\
+         <body><main><p class=\"brand\">Tailsight</p>\n{}</main></body></html>\n",
+        Html::fixed(POLICY),
+        markup::name(title),
+        Html::fixed(STYLE),
+        body
+    )
+    .into_string()
+}
+
+/// One chart or table under its heading. `caption` says how to read it.
+fn card(id: &str, heading: &str, caption: &str, content: Html) -> Html {
+    let caption = (!caption.is_empty()).then(|| html!(r#"<p class="caption">{}</p>"#, caption));
+    html!(
+        "<section class=\"card\" id=\"{}\"><h2>{}</h2>{}{}</section>\n",
+        id,
+        heading,
+        caption,
+        content
+    )
+}

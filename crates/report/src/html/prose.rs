@@ -1,0 +1,102 @@
+//! The text reports' sentences and tables as markup.
+
+use super::Html;
+use super::markup::name;
+use crate::text::outline::{Block, Line, Tone};
+
+const MAX_TABLE_ROWS: usize = 100;
+const MAX_HEADING_LINES: usize = 2;
+
+pub(super) fn blocks(all: &[Block]) -> Html {
+    all.iter().map(block).collect()
+}
+
+/// The report of another command, with a card for what follows each title's verdict. `charts`
+/// gives what to draw under the nth verdict.
+pub(super) fn titled(all: &[Block], charts: impl Fn(usize) -> Html) -> Html {
+    let is_title = |block: &Block| matches!(block, Block::Title { .. });
+    let mut titles = 0..;
+    let section = |section: &[Block]| {
+        let is_lead =
+            |block: &&Block| matches!(block, Block::Title { .. } | Block::Paragraph { .. });
+        let (lead, rest) = section.split_at(section.iter().take_while(is_lead).count());
+        let rest = (!rest.is_empty())
+            .then(|| html!(r#"<section class="card">{}</section>"#, blocks(rest)));
+        let nth = section.first().filter(|first| is_title(first)).and_then(|_| titles.next());
+        html!("<article><header>{}</header>{}{}</article>\n", blocks(lead), rest, nth.map(&charts))
+    };
+    all.chunk_by(|_, next| !is_title(next)).map(section).collect()
+}
+
+fn block(block: &Block) -> Html {
+    match block {
+        Block::Title { name: title, figures } => {
+            html!("<h1>{} <small>{}</small></h1>", name(title), figures)
+        }
+        Block::Paragraph { tone, text } => html!(r#"<p class="{}">{}</p>"#, class(*tone), text),
+        Block::Note { label, text, is_command: true } => {
+            note(label, html!("<code>{}</code>", text))
+        }
+        Block::Note { label, text, .. } => note(label, html!("{}", text)),
+        Block::Table(lines) => table(lines),
+    }
+}
+
+pub(super) fn note(label: &str, content: Html) -> Html {
+    html!(r#"<div class="note"><b>{}</b><div>{}</div></div>"#, label, content)
+}
+
+fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Plain => "plain",
+        Tone::Strong => "strong",
+        Tone::Quiet => "quiet",
+        Tone::Culprit => "culprit",
+    }
+}
+
+/// The first heading is that of the names.
+pub(super) fn table_of(
+    headings: &[&str],
+    rows: impl Iterator<Item = (String, Vec<String>)>,
+) -> Html {
+    let owned: Vec<String> = headings.iter().map(|&heading| heading.to_owned()).collect();
+    let heading = owned.split_first().map(|(name, cells)| Line {
+        tone: Tone::Quiet,
+        name: name.clone(),
+        cells: cells.to_vec(),
+    });
+    let rows = rows.map(|(name, cells)| Line { tone: Tone::Plain, name, cells });
+    table(&heading.into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+/// A column that is empty below its heading is left out, and so is a table without rows.
+fn table(lines: &[Line]) -> Html {
+    // A heading that runs over two lines has no name in the first.
+    let unnamed = lines.iter().take_while(|line| line.name.is_empty()).count();
+    let (headings, rows) = lines.split_at((unnamed + 1).min(MAX_HEADING_LINES).min(lines.len()));
+    let Some(last_heading) = headings.last().filter(|_| !rows.is_empty()) else {
+        return Html::default();
+    };
+    let cell = |line: &Line, column: usize| line.cells.get(column).cloned().unwrap_or_default();
+    let columns: Vec<usize> = (0..last_heading.cells.len())
+        .filter(|&column| rows.iter().any(|row| !cell(row, column).is_empty()))
+        .collect();
+    let heading = |&column: &usize| {
+        let words: Vec<String> = headings.iter().map(|line| cell(line, column)).collect();
+        html!("<th>{}</th>", words.join(" ").trim())
+    };
+    let row = |row: &Line| {
+        let cells: Html = columns.iter().map(|&at| html!("<td>{}</td>", cell(row, at))).collect();
+        html!(r#"<tr class="{}"><th>{}</th>{}</tr>"#, class(row.tone), name(&row.name), cells)
+    };
+    let more = rows.len().saturating_sub(MAX_TABLE_ROWS);
+    html!(
+        r#"<div class="scrolls"><table><thead><tr><th>{}</th>{}</tr></thead><tbody>{}</tbody></table></div>{}"#,
+        last_heading.name,
+        columns.iter().map(heading).collect::<Html>(),
+        rows.iter().take(MAX_TABLE_ROWS).map(row).collect::<Html>(),
+        (more > 0)
+            .then(|| html!(r#"<p class="quiet">{} more rows; --json has them all.</p>"#, more))
+    )
+}
