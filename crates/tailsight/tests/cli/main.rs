@@ -7,6 +7,9 @@ mod causes_in_recordings;
 mod clients;
 mod critical_path;
 mod explain;
+mod html;
+#[cfg(unix)]
+mod html_browser;
 #[cfg(unix)]
 mod live;
 mod llm_clients;

@@ -1,5 +1,7 @@
 //! Runs the binary, and reads its reports.
 
+#[cfg(unix)]
+pub mod browser;
 pub mod llm;
 pub mod scrapes;
 pub mod spans;

@@ -1,0 +1,149 @@
+//! Headless Chromium, driven over the DevTools protocol through a pipe.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const FLAGS: &[&str] = &[
+    "--headless",
+    "--remote-debugging-pipe",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+];
+
+pub struct Browser {
+    process: Child,
+    messages: Receiver<Value>,
+    session: Option<Value>,
+    last_id: u64,
+    events: Vec<Value>,
+    _profile: tempfile::TempDir,
+}
+
+impl Browser {
+    /// The program is `$CHROMIUM`, or else `chromium` on the path.
+    pub fn start() -> Browser {
+        let profile = tempfile::tempdir().unwrap();
+        // Chromium takes its pipe as descriptors 3 and 4.
+        let mut process = Command::new("sh")
+            .args(["-c", r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4>&1 >/dev/null 2>&1"#, "sh"])
+            .args(FLAGS)
+            .arg(format!("--user-data-dir={}", profile.path().display()))
+            .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (sender, messages) = channel();
+        let replies = BufReader::new(process.stdout.take().unwrap()).split(0).map_while(Result::ok);
+        std::thread::spawn(move || {
+            replies
+                .map(|bytes| serde_json::from_slice(&bytes).unwrap())
+                .all(|message| sender.send(message).is_ok())
+        });
+        let mut browser = Browser {
+            process,
+            messages,
+            session: None,
+            last_id: 0,
+            events: Vec::new(),
+            _profile: profile,
+        };
+        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}));
+        let attached = browser.call(
+            "Target.attachToTarget",
+            json!({"targetId": target["targetId"], "flatten": true}),
+        );
+        browser.session = Some(attached["sessionId"].clone());
+        for domain in ["Page", "Network", "Log", "Runtime"] {
+            browser.call(&format!("{domain}.enable"), json!({}));
+        }
+        browser
+    }
+
+    pub fn open(&mut self, path: &str) {
+        self.events.clear();
+        self.call("Page.navigate", json!({"url": format!("file://{path}")}));
+        while self.events_named(&["Page.loadEventFired"]).next().is_none() {
+            let event = self.receive();
+            self.events.push(event);
+        }
+    }
+
+    pub fn call(&mut self, method: &str, params: Value) -> Value {
+        self.last_id += 1;
+        let mut command = json!({"id": self.last_id, "method": method, "params": params});
+        if let Some(session) = &self.session {
+            command["sessionId"] = session.clone();
+        }
+        // If Chromium has gone, `receive` says what to do about it.
+        let _ = self.process.stdin.as_mut().unwrap().write_all(format!("{command}\0").as_bytes());
+        loop {
+            let message = self.receive();
+            if message["id"] == self.last_id {
+                assert!(message["error"].is_null(), "{method}: {message}");
+                return message["result"].clone();
+            }
+            self.events.push(message);
+        }
+    }
+
+    fn receive(&self) -> Value {
+        let message = self.messages.recv_timeout(PATIENCE);
+        message.expect("Chromium does not answer; run .ci/install-servers, or set CHROMIUM")
+    }
+
+    pub fn evaluate(&mut self, expression: &str) -> Value {
+        let reply =
+            self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}));
+        assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
+        reply["result"]["value"].clone()
+    }
+
+    /// With the mouse, so that a hidden or covered element is missed.
+    pub fn click(&mut self, selector: &str) {
+        let centre = self.evaluate(&format!(
+            "{{ const it = document.querySelector('{selector}'); it.scrollIntoView();
+               const box = it.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }}"
+        ));
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": kind, "x": centre[0], "y": centre[1], "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    /// Everything in the console since the page was opened, breaches of its policy included.
+    pub fn console(&self) -> Vec<String> {
+        let kinds = ["Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown"];
+        self.events_named(&kinds).map(Value::to_string).collect()
+    }
+
+    /// The addresses asked for since the page was opened, its own included.
+    pub fn requests(&self) -> Vec<String> {
+        let sent = self.events_named(&["Network.requestWillBeSent"]);
+        let urls = sent.map(|sent| sent["request"]["url"].as_str().unwrap().to_owned());
+        urls.filter(|url| !url.starts_with("data:")).collect()
+    }
+
+    fn events_named<'a>(&'a self, methods: &'a [&str]) -> impl Iterator<Item = &'a Value> {
+        let named =
+            self.events.iter().filter(|event| methods.iter().any(|name| event["method"] == *name));
+        named.map(|event| &event["params"])
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
