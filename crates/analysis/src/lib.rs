@@ -8,6 +8,7 @@ mod analyze;
 mod causes;
 mod caveats;
 mod charts;
+mod diff;
 mod error;
 mod explain;
 mod metrics;
@@ -21,6 +22,7 @@ mod tail;
 
 pub use analyze::analyze;
 pub use charts::charts;
+pub use diff::diff;
 pub use error::{Error, closest};
 pub use explain::explain;
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
