@@ -94,7 +94,7 @@ impl Attribution {
     }
 }
 
-fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
+pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
     let mut attribution = Attribution::new(study, group);
     let stages = stages(study, group, &mut attribution);
     let Attribution { profile, cohorts, typical, excess, .. } = &attribution;

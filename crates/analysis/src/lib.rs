@@ -21,7 +21,7 @@ mod study;
 mod tail;
 
 pub use analyze::analyze;
-pub use charts::charts;
+pub use charts::{charts, diff_charts};
 pub use diff::diff;
 pub use error::{Error, closest};
 pub use explain::explain;

@@ -2,7 +2,7 @@
 //!
 //! These types are no part of the JSON, and may change in any release.
 
-use crate::{Explanation, MetricSeries};
+use crate::{Explanation, Group, MetricSeries};
 
 #[derive(Clone, Debug, Default)]
 pub struct Charts {
@@ -14,6 +14,28 @@ pub struct Charts {
     pub counters: Vec<MetricSeries>,
 }
 
+/// Each pair is before and after.
+#[derive(Clone, Debug)]
+pub struct DiffCharts {
+    /// For the report's first groups, in their order.
+    pub groups: Vec<[RunCharts; 2]>,
+    pub counters: [Vec<MetricSeries>; 2],
+}
+
+/// One group in one run, by whichever the runs were compared.
+#[derive(Clone, Debug)]
+pub struct RunCharts {
+    pub requests: Option<(Group, GroupCharts)>,
+    pub metrics: Option<OverTime>,
+}
+
+impl RunCharts {
+    pub fn over_time(&self) -> Option<&OverTime> {
+        let of_requests = self.requests.as_ref().and_then(|(_, charts)| charts.over_time.as_ref());
+        of_requests.or(self.metrics.as_ref())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct GroupCharts {
     /// The stages with a colour of their own, by tail excess.
@@ -22,7 +44,7 @@ pub struct GroupCharts {
     pub histograms: Histograms,
     /// `None` unless all requests lie on one clock.
     pub over_time: Option<OverTime>,
-    /// Latency against input tokens; `None` if no request states them.
+    /// Latency against input tokens; `None` unless requests state differing ones.
     pub by_length: Option<Scatter>,
     pub batches: Vec<BatchMakeup>,
     /// A representative slow request, then those that the findings name.
@@ -92,7 +114,10 @@ pub struct Strip {
 pub enum Quantity {
     MeanLatency,
     Rate,
+    /// Rebuilt from the traces.
     QueueDepth,
+    /// The server's own gauge.
+    Waiting,
     InFlight,
     KvPercent,
     GpuClock,

@@ -14,7 +14,8 @@ const MAX_STAGES: usize = 3;
 /// With no size above this, each has a row of its own; otherwise a row spans a doubling.
 const MAX_EXACT_SIZE: usize = 8;
 
-/// Of the batches that began while the group's requests were at their server.
+/// An engine that generates tokens regroups them at every step, which no trace shows. Otherwise:
+/// of the batches that began while the group's requests were at their server.
 pub(super) fn makeup(
     study: &Study,
     group: &Group,
@@ -43,7 +44,7 @@ pub(super) fn makeup(
     };
     stations
         .iter()
-        .filter(|(_, station)| station.is_batched())
+        .filter(|(_, station)| station.is_batched() && !station.is_continuous())
         .take(MAX_STAGES)
         .map(of_station)
         .collect()

@@ -10,6 +10,8 @@ use crate::explain::explain_in;
 use crate::requests::Group;
 
 const MAX_ROWS: usize = 32;
+/// Beyond this many rows, a short span goes the way of a short gap.
+const FEW_ROWS: usize = 10;
 const MAX_ATTRIBUTES: usize = 8;
 const MAX_ATTRIBUTE_BYTES: usize = 80;
 /// A gap below this share of the latency is not worth a row.
@@ -61,11 +63,13 @@ fn shorten(timeline: &mut Timeline) -> u64 {
     let mut rows: Vec<(usize, Row)> =
         std::mem::take(&mut timeline.rows).into_iter().enumerate().collect();
     rows.retain(|(nth, row)| *nth == 0 || row.origin != "unobserved" || length(row) >= least_gap);
-    let omitted = rows.len().saturating_sub(MAX_ROWS);
+    let all = rows.len();
+    let long = rows.iter().filter(|(_, row)| length(row) >= least_gap).count();
     rows.sort_by(|(_, a), (_, b)| {
-        b.is_blocking.cmp(&a.is_blocking).then(length(b).total_cmp(&length(a)))
+        let rank = |row: &Row| (length(row) >= least_gap, row.is_blocking);
+        rank(b).cmp(&rank(a)).then(length(b).total_cmp(&length(a)))
     });
-    rows.truncate(MAX_ROWS);
+    rows.truncate(if all <= FEW_ROWS { all } else { long.clamp(1, MAX_ROWS) });
     rows.sort_by_key(|(nth, _)| *nth);
     for (_, mut row) in rows {
         row.attributes = (row.attributes.into_iter())
@@ -74,5 +78,5 @@ fn shorten(timeline: &mut Timeline) -> u64 {
             .collect();
         timeline.rows.push(row);
     }
-    omitted as u64
+    (all - timeline.rows.len()) as u64
 }

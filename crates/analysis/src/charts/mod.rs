@@ -1,13 +1,15 @@
 //! The data behind a page's charts, binned or thinned so that its size has a ceiling.
 
 mod batches;
+mod comparison;
 mod examples;
 mod over_time;
 mod scatter;
 mod stages;
 
+pub use comparison::diff_charts;
 use rayon::prelude::*;
-use tailsight_report::charts::{Charts, GroupCharts};
+use tailsight_report::charts::{Charts, GroupCharts, StageName};
 use tailsight_report::{self as report, AnalyzeReport};
 
 use crate::analyze::{Attribution, is_sampled};
@@ -25,7 +27,7 @@ pub fn charts(study: &Study, report: &AnalyzeReport) -> Charts {
         AnalyzeReport::OfRequests(report) => Charts {
             groups: (study.groups().par_iter().zip(&report.groups).take(MAX_GROUPS).enumerate())
                 .map(|(nth, (group, report))| {
-                    of_group(study, group, report, MAX_EXAMPLES[nth.min(1)])
+                    of_group(study, group, report, None, MAX_EXAMPLES[nth.min(1)])
                 })
                 .collect(),
             series: Vec::new(),
@@ -42,10 +44,12 @@ pub fn charts(study: &Study, report: &AnalyzeReport) -> Charts {
     }
 }
 
+/// Without `coloured`, the group's own largest stages get the colours.
 fn of_group(
     study: &Study,
     group: &Group,
     report: &report::Group,
+    coloured: Option<Vec<StageName>>,
     max_examples: usize,
 ) -> GroupCharts {
     let mut attribution = Attribution::new(study, group);
@@ -54,7 +58,7 @@ fn of_group(
         false => Vec::new(),
     };
     stations.retain(|(_, station)| !station.has_missing_members);
-    let (coloured, bands) = stages::bands(&attribution);
+    let (coloured, bands) = stages::bands(&attribution, coloured);
     GroupCharts {
         histograms: stages::histograms(&attribution, report, &coloured),
         coloured,

@@ -10,7 +10,7 @@ use tailsight_report::{MetricSeries, Period};
 
 use super::{bin, scatter};
 use crate::Study;
-use crate::activity::Station;
+use crate::activity::{Job, Station};
 use crate::analyze::{Attribution, is_sampled};
 use crate::metrics::{Gpu, Track};
 use crate::requests::Group;
@@ -18,6 +18,8 @@ use crate::requests::Group;
 const BINS: usize = 240;
 /// Of each quantity, those with most to show.
 const MAX_SOURCES: usize = 2;
+/// A queue that requests only pass through would be drawn as always one deep.
+const MIN_WAIT_OF_WORK: f64 = 0.01;
 
 #[derive(Clone, Copy)]
 struct Window {
@@ -46,7 +48,7 @@ pub(super) fn of_group(
     let queues = stations.iter().filter(|(_, station)| {
         let is_on_our_clock =
             station.jobs.first().is_some_and(|job| clock_of(job.main) == clock_of(first.root));
-        is_on_our_clock && !station.wait.is_empty()
+        is_on_our_clock && has_waits(station)
     });
     let mut strips = highest(queues.map(|(stage, station)| Strip {
         quantity: Quantity::QueueDepth,
@@ -54,9 +56,9 @@ pub(super) fn of_group(
         points: window.peaks(station.jobs.iter().map(|job| (job.arrived, job.start))),
     }));
     let tracks: Vec<&Track> = study.metrics.models().filter(|_| is_dated).collect();
-    if strips.is_empty() {
-        strips = gauges(window, &tracks, Gauge::Waiting);
-    }
+    // The server also counts those that it preempted, which wait in no span.
+    let counted = gauges(window, &tracks, Gauge::Waiting);
+    strips.extend(counted.into_iter().filter(|strip| peak(strip) > 0.0));
     if strips.is_empty() && !is_sampled(study, group) {
         strips.push(Strip {
             quantity: Quantity::InFlight,
@@ -115,7 +117,7 @@ fn gauges(window: Window, tracks: &[&Track], gauge: Gauge) -> Vec<Strip> {
     let key = (Signal::Gauge(gauge), Detail::None);
     let (quantity, scale) = match gauge {
         Gauge::KvUsage => (Quantity::KvPercent, 100.0),
-        _ => (Quantity::QueueDepth, 1.0),
+        _ => (Quantity::Waiting, 1.0),
     };
     highest(tracks.iter().filter(|track| track.time_source != TimeSource::Unknown).map(|track| {
         let levels = track.steps.iter().filter_map(|step| {
@@ -149,9 +151,21 @@ fn gpu_clocks(study: &Study, window: Window) -> Vec<Strip> {
     gpus.iter().map(strip).filter(|strip| strip.points.len() > 1).take(MAX_SOURCES).collect()
 }
 
+fn has_waits(station: &Station) -> bool {
+    let total =
+        |time: fn(&Job) -> Nanos| station.jobs.iter().map(|job| to_ms(time(job))).sum::<f64>();
+    !station.wait.is_empty()
+        && total(|job| job.start - job.arrived)
+            >= MIN_WAIT_OF_WORK * total(|job| job.end - job.start)
+}
+
+fn peak(strip: &Strip) -> f64 {
+    strip.points.iter().map(|point| point[1]).fold(0.0, f64::max)
+}
+
 fn highest(strips: impl Iterator<Item = Strip>) -> Vec<Strip> {
     let mut strips: Vec<Strip> = strips.filter(|strip| strip.points.len() > 1).collect();
-    let peak = |strip: &Strip| strip.points.iter().map(|point| point[1]).fold(0.0, f64::max);
+
     strips.sort_by(|a, b| peak(b).total_cmp(&peak(a)));
     strips.truncate(MAX_SOURCES);
     strips

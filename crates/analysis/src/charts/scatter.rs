@@ -1,5 +1,6 @@
 //! Requests as dots. Thinning by place, not by chance, keeps every outlier.
 
+use tailsight_model::SpanIdx;
 use tailsight_model::time::to_ms;
 use tailsight_report::charts::Scatter;
 
@@ -25,12 +26,12 @@ pub(super) fn by_length(
     }
     let lengths: Vec<Option<f64>> =
         group.requests.iter().map(|request| input_length(study, request.root)).collect();
-    let range = extent(lengths.iter().flatten().copied())?;
+    let range = extent(lengths.iter().flatten().copied()).filter(|[least, most]| least < most)?;
     Some(thinned(attribution, |request| lengths[request], |length| log_share(length, range)))
 }
 
 /// The outermost that any span of the request states.
-fn input_length(study: &Study, root: tailsight_model::SpanIdx) -> Option<f64> {
+fn input_length(study: &Study, root: SpanIdx) -> Option<f64> {
     let recording = &study.recording;
     let stated = |&span: &_| {
         let value = recording.spans.first_attribute(span, &study.keys.input_tokens)?;

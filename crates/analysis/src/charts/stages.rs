@@ -14,10 +14,10 @@ use crate::tail::Means;
 const PERCENTILES: [f64; 6] = [50.0, 75.0, 90.0, 95.0, 99.0, 99.9];
 /// A band reaches this part of the way to p100 on either side: p40 to p60, p98.8 to p99.2.
 const BAND_REACH: f64 = 0.2;
-const MAX_COLOURED: usize = 7;
+pub(super) const MAX_COLOURED: usize = 7;
 /// A stage with less than this of every band could not be seen.
-const MIN_COLOURED_SHARE: f64 = 0.01;
-const MAX_HISTOGRAMS: usize = 10;
+pub(super) const MIN_COLOURED_SHARE: f64 = 0.01;
+const MAX_HISTOGRAMS: usize = 8;
 const BINS: usize = 80;
 /// The log axis starts no lower than this part of its end; shorter times go in its first bin.
 const MIN_OF_LONGEST: f64 = 1e-6;
@@ -27,8 +27,15 @@ fn stage_name(attribution: &Attribution, stage: usize) -> StageName {
     StageName { id: label.id.clone(), name: label.name.clone() }
 }
 
-/// The stages that get a colour, and the bands divided among them.
-pub(super) fn bands(attribution: &Attribution) -> (Vec<StageName>, Vec<Band>) {
+fn index_of(attribution: &Attribution, id: &str) -> Option<usize> {
+    attribution.labels.iter().position(|label| label.id == id)
+}
+
+/// The stages that get a colour, unless they are `chosen` already, and the bands divided among them.
+pub(super) fn bands(
+    attribution: &Attribution,
+    chosen: Option<Vec<StageName>>,
+) -> (Vec<StageName>, Vec<Band>) {
     let Attribution { profile, cohorts, excess, .. } = attribution;
     let latencies = attribution.latencies(|_| true);
     let around = PERCENTILES.map(|percentile| {
@@ -42,23 +49,25 @@ pub(super) fn bands(attribution: &Attribution) -> (Vec<StageName>, Vec<Band>) {
     });
     let share = |means: &Means, stage| means.stage(stage) / means.latency().max(f64::MIN_POSITIVE);
     let largest = |stage| around.iter().map(|(.., means)| share(means, stage)).fold(0.0, f64::max);
-    let mut coloured: Vec<usize> =
-        (0..profile.stage_count()).filter(|&stage| largest(stage) >= MIN_COLOURED_SHARE).collect();
-    coloured.sort_by(|&a, &b| largest(b).total_cmp(&largest(a)));
-    coloured.truncate(MAX_COLOURED);
-    coloured.sort_by(|&a, &b| excess.stages[b].total_cmp(&excess.stages[a]));
-
+    let coloured = chosen.unwrap_or_else(|| {
+        let mut stages: Vec<usize> = (0..profile.stage_count())
+            .filter(|&stage| largest(stage) >= MIN_COLOURED_SHARE)
+            .collect();
+        stages.sort_by(|&a, &b| largest(b).total_cmp(&largest(a)));
+        stages.truncate(MAX_COLOURED);
+        stages.sort_by(|&a, &b| excess.stages[b].total_cmp(&excess.stages[a]));
+        stages.into_iter().map(|stage| stage_name(attribution, stage)).collect()
+    });
+    let indices: Vec<_> = coloured.iter().map(|stage| index_of(attribution, &stage.id)).collect();
     let band = |(percentile, requests, means): &(f64, usize, Means)| {
         let latency_ms = to_ms(latencies.quantile(percentile / 100.0));
         let part = |stage| latency_ms * share(means, stage);
-        let others = (0..profile.stage_count()).filter(|stage| !coloured.contains(stage));
-        let parts_ms = coloured.iter().copied().map(part).chain([others.map(part).sum()]).collect();
+        let others = (0..profile.stage_count()).filter(|&stage| !indices.contains(&Some(stage)));
+        let own = indices.iter().map(|stage| stage.map_or(0.0, part));
+        let parts_ms = own.chain([others.map(part).sum()]).collect();
         Band { percentile: *percentile, latency_ms, requests: *requests as u64, parts_ms }
     };
-    (
-        coloured.iter().map(|&stage| stage_name(attribution, stage)).collect(),
-        around.iter().map(band).collect(),
-    )
+    (coloured, around.iter().map(band).collect())
 }
 
 /// Of the whole request, of the coloured stages, and while there is room of the other spans.
@@ -72,9 +81,12 @@ pub(super) fn histograms(
     let mut chosen: Vec<&report::Stage> = (report.stages.iter())
         .filter(|stage| is_coloured(stage) || (stage.kind != "unobserved" && !stage.is_container))
         .collect();
-    chosen.sort_by_key(|stage| !is_coloured(stage));
+    let size = |stage: &report::Stage| {
+        if is_coloured(stage) { f64::INFINITY } else { stage.duration_ms.p99 }
+    };
+    chosen.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let of_stage = |stage: &&report::Stage| {
-        let idx = attribution.labels.iter().position(|label| label.id == stage.id)?;
+        let idx = index_of(attribution, &stage.id)?;
         let timed =
             |at| Some((profile.cell(at, StageId(idx as u32))?.duration, profile.weight[at]));
         Some((stage_name(attribution, idx), (0..profile.len()).filter_map(timed).collect()))

@@ -14,8 +14,9 @@ pub fn analysis_page(report: &AnalyzeReport, charts: &Charts, invocation: &Invoc
     let (title, body, details) = match report {
         AnalyzeReport::OfRequests(report) => {
             let drawn = report.groups.iter().zip(&charts.groups);
-            let groups: Html =
-                drawn.map(|(group, charts)| repeat::of_group(group, charts, invocation)).collect();
+            let groups: Html = drawn
+                .map(|(group, charts)| repeat::of_group(group, charts, Some(&invocation.arguments)))
+                .collect();
             (
                 report.groups.first().map(|group| &group.name),
                 of_requests(report, charts),
@@ -34,7 +35,7 @@ pub fn analysis_page(report: &AnalyzeReport, charts: &Charts, invocation: &Invoc
 
 fn of_requests(report: &Analysis, charts: &Charts) -> Html {
     if report.groups.is_empty() {
-        return prose::titled(&outline::of_report(report, ""), |_| Html::default());
+        return prose::titled(&outline::of_report(report, ""), |_, rest| rest);
     }
     let drawn = || report.groups.iter().zip(&charts.groups).enumerate();
     let others = report.groups.get(charts.groups.len()..).filter(|others| !others.is_empty());
@@ -61,9 +62,8 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
     let words = outline::of_group(report, group);
     let findings: Html =
         group.findings.iter().map(|one| findings::finding(id, one, charts)).collect();
-    let bands = stages::by_percentile(&part("percentiles"), &charts.coloured, &charts.bands);
-    let table_caption =
-        "Tail excess is how much longer a slow request spends in a stage than a typical one.";
+    let bands = stages::by_percentile(&part("percentiles"), &[("", charts)]);
+    let table_caption = "Tail excess: a slow request's time in a stage, less a typical one's.";
     let table = card(
         &part("stages"),
         "Where the tail's time goes",
@@ -71,15 +71,15 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
         prose::blocks(&words.tables),
     );
     let by_length =
-        charts.by_length.as_ref().map(|points| trends::by_length(&part("length"), points));
+        charts.by_length.as_ref().map(|points| trends::by_length(&part("length"), &[("", points)]));
     let batches = (!charts.batches.is_empty())
-        .then(|| batches::composition(&part("batches"), &charts.batches));
+        .then(|| batches::composition(&part("batches"), "", &charts.batches));
     let evidence = [
         Some(html!(r#"<div class="pair">{}{}</div>"#, bands, table)),
-        Some(stages::distributions(&part("distributions"), &charts.coloured, &charts.histograms)),
-        charts.over_time.as_ref().map(|chart| trends::over_time(&part("time"), chart)),
+        stages::distributions(&part("distributions"), &[("", charts)]),
+        charts.over_time.as_ref().map(|chart| trends::over_time(&part("time"), &[("", chart)])),
         Some(html!(r#"<div class="pair">{}{}</div>"#, by_length, batches)),
-        Some(waterfall::waterfalls(&part("requests"), charts)),
+        Some(waterfall::waterfalls(&part("requests"), "", charts)),
     ];
     let notes = html!("{}{}", prose::blocks(&words.notes), not_drawn(charts));
     html!(
@@ -111,8 +111,8 @@ fn header(heading: &[Block], verdict: &[Block]) -> Html {
 fn not_drawn(charts: &GroupCharts) -> Option<Html> {
     let missing = [
         (charts.over_time.is_none(), "latency over time (the requests share no clock)"),
-        (charts.by_length.is_none(), "input lengths (no gen_ai.usage.input_tokens)"),
-        (charts.batches.is_empty(), "batch composition (the traces show no whole batches)"),
+        (charts.by_length.is_none(), "input lengths (all alike, or not stated)"),
+        (charts.batches.is_empty(), "batch composition (the traces show no fixed batches)"),
     ];
     let missing: Vec<String> =
         missing.iter().filter(|one| one.0).map(|one| one.1.to_owned()).collect();
@@ -135,8 +135,11 @@ fn other_groups(groups: &[Group]) -> Html {
 }
 
 fn of_metrics(report: &Metrics, charts: &Charts, invocation: &Invocation) -> Html {
-    prose::titled(&outline::of_report(report, &invocation.arguments), |nth| {
-        let chart = charts.series.get(nth).filter(|chart| !chart.strips.is_empty());
-        chart.map(|chart| trends::over_time(&format!("g{nth}-time"), chart)).unwrap_or_default()
+    prose::titled(&outline::of_report(report, &invocation.arguments), |nth, figures| {
+        let chart = charts
+            .series
+            .get(nth)
+            .map(|chart| trends::over_time(&format!("g{nth}-time"), &[("", chart)]));
+        html!("{}{}", chart, figures)
     })
 }

@@ -2,11 +2,11 @@
 
 use super::markup::name;
 use super::scale::Scale;
-use super::{Html, card, plot};
+use super::{Html, card, of_run, plot};
 use crate::charts::{BatchClass, BatchMakeup};
 use crate::number::{count, duration, percent};
 
-pub fn composition(id: &str, all: &[BatchMakeup]) -> Html {
+pub fn composition(id: &str, run: &str, all: &[BatchMakeup]) -> Html {
     let stage = |makeup: &BatchMakeup| {
         html!(
             "{}{}",
@@ -20,7 +20,7 @@ pub fn composition(id: &str, all: &[BatchMakeup]) -> Html {
     let caption = "How many batches there were of each kind, and how long one took.";
     card(
         id,
-        "Batch composition",
+        &of_run("Batch composition", run),
         caption,
         html!("{}{}", all.iter().map(stage).collect::<Html>(), legend),
     )

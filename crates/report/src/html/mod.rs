@@ -8,6 +8,7 @@ mod markup;
 
 mod analyze;
 pub mod batches;
+mod diff;
 pub mod findings;
 mod plot;
 mod prose;
@@ -18,6 +19,7 @@ pub mod trends;
 pub mod waterfall;
 
 pub use analyze::{analysis_page, group_section};
+pub use diff::{changes, diff_page};
 pub use markup::Html;
 
 pub const STYLE: &str = include_str!("style.css");
@@ -46,6 +48,13 @@ pub fn document(title: &str, body: Html) -> String {
         body
     )
     .into_string()
+}
+
+/// What one chart draws of each run, with a name such as `before`. A lone run's name is empty.
+pub type Runs<'a, T> = [(&'a str, &'a T)];
+
+fn of_run(heading: &str, run: &str) -> String {
+    if run.is_empty() { heading.to_owned() } else { format!("{heading}, {run}") }
 }
 
 /// One chart or table under its heading. `caption` says how to read it.

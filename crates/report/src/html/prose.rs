@@ -6,24 +6,46 @@ use crate::text::outline::{Block, Line, Tone};
 
 const MAX_TABLE_ROWS: usize = 100;
 const MAX_HEADING_LINES: usize = 2;
+const FINDING_LABELS: &[&str] = &["Why", "Also", "Fix", "Next", ""];
 
 pub(super) fn blocks(all: &[Block]) -> Html {
     all.iter().map(block).collect()
 }
 
-/// The report of another command, with a card for what follows each title's verdict. `charts`
-/// gives what to draw under the nth verdict.
-pub(super) fn titled(all: &[Block], charts: impl Fn(usize) -> Html) -> Html {
+/// A whole text report: under each title its verdict, its findings, and then whatever `arrange`
+/// makes of the title's number and a card with the rest.
+pub(super) fn titled(all: &[Block], arrange: impl Fn(usize, Html) -> Html) -> Html {
     let is_title = |block: &Block| matches!(block, Block::Title { .. });
+    let is_lead = |block: &&Block| matches!(block, Block::Title { .. } | Block::Paragraph { .. });
+    let is_labelled = |block: &Block, labels: &[&str]| matches!(block, Block::Note { label, .. } if labels.contains(&label.as_str()));
+    let card = |class: &str, parts: &[&[Block]]| {
+        let content: Html = parts.iter().map(|part| blocks(part)).collect();
+        let is_empty = parts.iter().all(|part| part.is_empty());
+        if is_empty {
+            Html::default()
+        } else {
+            html!(r#"<section class="{}">{}</section>"#, class, content)
+        }
+    };
     let mut titles = 0..;
     let section = |section: &[Block]| {
-        let is_lead =
-            |block: &&Block| matches!(block, Block::Title { .. } | Block::Paragraph { .. });
         let (lead, rest) = section.split_at(section.iter().take_while(is_lead).count());
-        let rest = (!rest.is_empty())
-            .then(|| html!(r#"<section class="card">{}</section>"#, blocks(rest)));
-        let nth = section.first().filter(|first| is_title(first)).and_then(|_| titles.next());
-        html!("<article><header>{}</header>{}{}</article>\n", blocks(lead), rest, nth.map(&charts))
+        let (before, rest) =
+            rest.split_at(rest.iter().take_while(|it| !is_labelled(it, &["Why"])).count());
+        let (findings, after) =
+            rest.split_at(rest.iter().take_while(|it| is_labelled(it, FINDING_LABELS)).count());
+        let figures = card("card", &[before, after]);
+        let body = match section.first().filter(|first| is_title(first)).and_then(|_| titles.next())
+        {
+            Some(nth) => arrange(nth, figures),
+            None => figures,
+        };
+        html!(
+            "<article><header>{}</header>{}{}</article>\n",
+            blocks(lead),
+            card("card finding", &[findings]),
+            body
+        )
     };
     all.chunk_by(|_, next| !is_title(next)).map(section).collect()
 }
@@ -37,6 +59,8 @@ fn block(block: &Block) -> Html {
         Block::Note { label, text, is_command: true } => {
             note(label, html!("<code>{}</code>", text))
         }
+        // Set as close as it is here, "Not" before "Ruled out" would say the opposite.
+        Block::Note { label, text, .. } if label == "Not" => note("Causes", html!("{}", text)),
         Block::Note { label, text, .. } => note(label, html!("{}", text)),
         Block::Table(lines) => table(lines),
     }

@@ -16,7 +16,8 @@ pub fn section(invocation: &Invocation, details: Html) -> Html {
     card("repeat", "To repeat this", "", content)
 }
 
-pub fn of_group(group: &Group, charts: &GroupCharts, invocation: &Invocation) -> Html {
+/// `arguments` are those with which `explain` finds this group's requests, if any would.
+pub fn of_group(group: &Group, charts: &GroupCharts, arguments: Option<&str>) -> Html {
     let sample = charts.examples.first().map(|example| &example.explanation.request);
     let interval = match (&charts.over_time, group.recorded_ms) {
         (Some(OverTime { began_at: Some(start), length_ms, .. }), _) => {
@@ -32,7 +33,7 @@ pub fn of_group(group: &Group, charts: &GroupCharts, invocation: &Invocation) ->
         note("Interval", html!("{}", interval)),
         labels(group, sample.map_or(&[], |sample| &sample.rows)),
         (!group.workers.is_empty()).then(|| note("Batching", settings(&group.workers))),
-        sample.map(|sample| note("Sample trace", trace(sample, invocation)))
+        sample.map(|sample| note("Sample trace", trace(sample, arguments)))
     )
 }
 
@@ -65,7 +66,7 @@ fn settings(all: &[Workers]) -> Html {
     table_of(&headings, all.iter().map(row))
 }
 
-fn trace(sample: &Timeline, invocation: &Invocation) -> Html {
+fn trace(sample: &Timeline, arguments: Option<&str>) -> Html {
     let line = |row: &Row| {
         let Row { name: span, depth, start_ms, end_ms, attributes, .. } = row;
         let fields = serde_json::json!({
@@ -73,11 +74,12 @@ fn trace(sample: &Timeline, invocation: &Invocation) -> Html {
         });
         html!("{}\n", fields.to_string())
     };
+    let command = arguments.map(|arguments| {
+        html!("<code>tailsight explain {} --request {}</code>", arguments, shell_word(&sample.id))
+    });
     html!(
-        "<code>tailsight explain {} --request {}</code>\
-         <details><summary>Its spans, from trace {}</summary><pre>{}</pre></details>",
-        invocation.arguments,
-        shell_word(&sample.id),
+        "{}<details><summary>Its spans, from trace {}</summary><pre>{}</pre></details>",
+        command,
         sample.trace_id,
         sample.rows.iter().map(line).collect::<Html>()
     )

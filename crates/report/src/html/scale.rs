@@ -6,7 +6,7 @@ use crate::number::count;
 const MAX_TICKS: usize = 5;
 /// Each with its length in milliseconds, the longest first.
 const TIME_UNITS: [(f64, &str); 5] =
-    [(3_600_000.0, "h"), (60_000.0, "min"), (1000.0, "s"), (1.0, "ms"), (0.001, "µs")];
+    [(3_600_000.0, "h"), (60_000.0, "min"), (1000.0, "s"), (1.0, "ms"), (0.001, "us")];
 
 #[derive(Clone, Copy)]
 pub(super) struct Scale {
@@ -110,7 +110,7 @@ mod tests {
         assert_eq!(labels(Scale::linear(400_000.0)), ["0", "2 min", "4 min", "6 min"]);
         assert_eq!(
             labels(Scale::log([0.05, 2000.0])),
-            ["100 µs", "1 ms", "10 ms", "100 ms", "1 s"]
+            ["100 us", "1 ms", "10 ms", "100 ms", "1 s"]
         );
         assert_eq!(labels(Scale::log_around([0.0, 7.0].into_iter())), ["5 ms", "10 ms"]);
     }

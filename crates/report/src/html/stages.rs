@@ -3,8 +3,8 @@
 use super::markup::name;
 use super::plot::{self, Plot};
 use super::scale::Scale;
-use super::{Html, card};
-use crate::charts::{Band, Histogram, Histograms, StageName};
+use super::{Html, Runs, card};
+use crate::charts::{Band, GroupCharts, Histogram, StageName};
 use crate::number::{counted, duration, percent};
 
 const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
@@ -19,13 +19,26 @@ pub(super) fn colour(coloured: &[StageName], id: &str) -> &'static str {
         .map_or(NO_COLOUR, |found| found.1)
 }
 
-pub fn by_percentile(id: &str, coloured: &[StageName], bands: &[Band]) -> Html {
-    let caption = "Time on the critical path, divided as in the requests around each percentile.";
-    let x = Scale::linear(bands.iter().fold(0.0, |most, band| band.latency_ms.max(most))).of_time();
-    let rows =
-        bands.iter().map(|band| band_row(&x, &format!("p{}", band.percentile), coloured, band));
+/// The runs share one axis, and must share their coloured stages.
+pub fn by_percentile(id: &str, runs: &Runs<GroupCharts>) -> Option<Html> {
+    let coloured = &runs.first()?.1.coloured;
+    let mut bands: Vec<(&str, &Band)> = runs
+        .iter()
+        .flat_map(|&(run, charts)| charts.bands.iter().map(move |band| (run, band)))
+        .collect();
+    bands.sort_by(|a, b| a.1.percentile.total_cmp(&b.1.percentile));
+    let x = Scale::linear(bands.iter().fold(0.0, |most, (_, band)| band.latency_ms.max(most)))
+        .of_time();
+    let rows = bands.iter().map(|(run, band)| {
+        band_row(&x, html!("p{} <small>{}</small>", band.percentile, run), coloured, band)
+    });
     let chart = plot::rows("bands", rows.collect(), Some(&x));
-    card(id, "Stages from p50 to p99.9", caption, html!("{}{}", chart, legend(coloured, bands)))
+    let is_drawn = |nth: usize| bands.iter().any(|(_, band)| band.parts_ms.get(nth) > Some(&0.0));
+    let legend = plot::legend(
+        parts(coloured).enumerate().filter(|(nth, _)| is_drawn(*nth)).map(|part| part.1),
+    );
+    let caption = "Time on the critical path, divided as in the requests around each percentile.";
+    Some(card(id, "Stages from p50 to p99.9", caption, html!("{}{}", chart, legend)))
 }
 
 fn parts(coloured: &[StageName]) -> impl Iterator<Item = (&str, &str)> {
@@ -33,12 +46,7 @@ fn parts(coloured: &[StageName]) -> impl Iterator<Item = (&str, &str)> {
     own.chain([(NO_COLOUR, "everything else")])
 }
 
-fn legend(coloured: &[StageName], bands: &[Band]) -> Html {
-    let is_drawn = |nth: usize| bands.iter().any(|band| band.parts_ms.get(nth) > Some(&0.0));
-    plot::legend(parts(coloured).enumerate().filter(|(nth, _)| is_drawn(*nth)).map(|part| part.1))
-}
-
-fn band_row(x: &Scale, label: &str, coloured: &[StageName], band: &Band) -> Html {
+fn band_row(x: &Scale, label: Html, coloured: &[StageName], band: &Band) -> Html {
     let mut end = 0.0;
     let bars = parts(coloured).zip(&band.parts_ms).filter(|(_, ms)| **ms > 0.0).map(
         |((class, stage), &ms)| {
@@ -49,36 +57,44 @@ fn band_row(x: &Scale, label: &str, coloured: &[StageName], band: &Band) -> Html
         },
     );
     plot::row(
-        html!("{}", label),
+        label,
         html!("{}{}", plot::grid(x), bars.collect::<Html>()),
         html!("{}<small>{}</small>", duration(band.latency_ms), counted(band.requests, "request")),
     )
 }
 
-pub fn distributions(id: &str, coloured: &[StageName], histograms: &Histograms) -> Html {
-    let plot = Plot { x: Scale::log(histograms.range_ms).of_time(), y: Scale::linear(1.0) };
-    let row = |histogram: &Histogram| {
-        let shape = plot
-            .area(colour(coloured, &histogram.stage.id), &steps(histogram, histograms.range_ms));
+pub fn distributions(id: &str, runs: &Runs<GroupCharts>) -> Option<Html> {
+    let ranges = runs.iter().map(|(_, charts)| charts.histograms.range_ms);
+    let range = ranges.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])?;
+    let plot = Plot { x: Scale::log(range).of_time(), y: Scale::linear(1.0) };
+    let all = || {
+        runs.iter().flat_map(|&(run, charts)| {
+            charts.histograms.rows.iter().map(move |row| (run, charts, row))
+        })
+    };
+    let mut histograms: Vec<_> = all().collect();
+    histograms
+        .sort_by_key(|(.., row)| all().position(|(.., first)| first.stage.id == row.stage.id));
+    let row = |(run, charts, histogram): (&str, &GroupCharts, &Histogram)| {
+        let outline = steps(histogram, charts.histograms.range_ms);
         let marks = html!(
             "{}{}{}{}",
             plot::grid(&plot.x),
-            plot::stretched(shape),
+            plot::stretched(plot.area(colour(&charts.coloured, &histogram.stage.id), &outline)),
             plot::upright("p50", plot.x.percent(histogram.p50_ms)),
             plot::upright("p99", plot.x.percent(histogram.p99_ms))
         );
         let figures = html!(
-            "{}<small>p50 {}</small>",
-            duration(histogram.p99_ms),
-            duration(histogram.p50_ms)
+            "<small>p50 {}</small>p99 {}",
+            duration(histogram.p50_ms),
+            duration(histogram.p99_ms)
         );
-        plot::row(html!("{}", name(&histogram.stage.name)), marks, figures)
+        plot::row(html!("{} <small>{}</small>", name(&histogram.stage.name), run), marks, figures)
     };
-    let caption = "Log axis. Lines mark p50 (solid) and p99 (dashed, and the figure on the right). \
-                   Height is the square root of the count, so that rare times show.";
+    let caption = "Log axis; lines mark p50 and p99. Height is the square root of the count, so that rare times show.";
     let rows =
-        plot::rows("named histograms", histograms.rows.iter().map(row).collect(), Some(&plot.x));
-    card(id, "How long each stage takes", caption, rows)
+        plot::rows("named histograms", histograms.into_iter().map(row).collect(), Some(&plot.x));
+    Some(card(id, "How long each stage takes", caption, rows))
 }
 
 fn steps(histogram: &Histogram, [low, high]: [f64; 2]) -> Vec<[f64; 2]> {

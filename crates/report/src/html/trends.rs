@@ -3,43 +3,68 @@
 use super::markup::name;
 use super::plot::{self, Plot};
 use super::scale::Scale;
-use super::{Html, card};
+use super::{Html, Runs, card, of_run};
 use crate::charts::{OverTime, Quantity, Scatter, Strip};
 use crate::number::{figure, timestamp};
 
-const THINNED: &str = "A dot is a request; where many coincide, one stands for them.";
+const THINNED: &str = "A dot is a request, at its start; where many coincide, one stands for them.";
+/// Fewer dots than this are drawn larger.
+const FEW_DOTS: usize = 100;
 
-pub fn over_time(id: &str, chart: &OverTime) -> Html {
-    let x = Scale::linear(chart.length_ms).of_time();
-    let start = chart.began_at.map_or("the first request".to_owned(), timestamp);
-    let latency = chart.latency.as_ref().map(|points| scatter(x, points, "Latency over time"));
-    let thinned = if latency.is_some() { THINNED } else { "" };
-    let strips: Html = chart.strips.iter().map(|one| strip(x, one)).collect();
-    let content = html!(r#"{}{}<div class="plot">{}</div>"#, latency, strips, plot::axis(&x));
-    card(id, "Latency over time", &format!("From {start}. {thinned}"), content)
+/// A card for each run, all with one axis of latency.
+pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
+    let y = axis_of(runs.iter().filter_map(|(_, chart)| chart.latency.as_ref()), 1).of_time();
+    let one = |&(run, chart): &(&str, &OverTime)| {
+        let (heading, x) =
+            (of_run("Latency over time", run), Scale::linear(chart.length_ms).of_time());
+        let start = chart.began_at.map_or("the first request".to_owned(), timestamp);
+        let latency = chart.latency.as_ref().map(|points| scatter(Plot { x, y }, points, &heading));
+        let thinned = if latency.is_some() { THINNED } else { "" };
+        let strips: Html = chart.strips.iter().map(|one| strip(x, one)).collect();
+        let content = html!(r#"{}{}<div class="plot">{}</div>"#, latency, strips, plot::axis(&x));
+        card(&format!("{id}{run}"), &heading, &format!("From {start}. {thinned}"), content)
+    };
+    runs.iter()
+        .filter(|(_, chart)| chart.latency.is_some() || !chart.strips.is_empty())
+        .map(one)
+        .collect()
 }
 
-pub fn by_length(id: &str, points: &Scatter) -> Html {
-    let x = Scale::log_around(points.ordinary.iter().chain(&points.tail).map(|point| point[0]));
-    let heading = "Latency against input length";
-    let content =
-        html!(r#"{}<div class="plot">{}</div>"#, scatter(x, points, heading), plot::axis(&x));
+/// A card for each run, all on the same axes.
+pub fn by_length(id: &str, runs: &Runs<Scatter>) -> Html {
+    let [x, y] = [0, 1].map(|coordinate| axis_of(runs.iter().map(|run| run.1), coordinate));
     let caption = "Input tokens, on a log axis. A slow request with a short input was held up by something else.";
-    card(id, heading, caption, content)
+    let one = |&(run, points): &(&str, &Scatter)| {
+        let heading = of_run("Latency against input length", run);
+        let dots = scatter(Plot { x, y: y.of_time() }, points, &heading);
+        card(
+            &format!("{id}{run}"),
+            &heading,
+            caption,
+            html!(r#"{}<div class="plot">{}</div>"#, dots, plot::axis(&x)),
+        )
+    };
+    runs.iter().map(one).collect()
 }
 
-fn scatter(x: Scale, points: &Scatter, label: &str) -> Html {
-    let latencies = points.ordinary.iter().chain(&points.tail).map(|point| point[1]);
-    let plot = Plot { x, y: Scale::log_around(latencies).of_time() };
+fn axis_of<'a>(all: impl Iterator<Item = &'a Scatter> + Clone, coordinate: usize) -> Scale {
+    let points = all.flat_map(|scatter| scatter.ordinary.iter().chain(&scatter.tail));
+    Scale::log_around(points.map(|point| point[coordinate]))
+}
+
+fn scatter(plot: Plot, points: &Scatter, label: &str) -> Html {
     let marks = html!(
         "{}{}{}",
-        plot.dots("ordinary", &points.ordinary),
+        plot.dots(
+            if points.ordinary.len() < FEW_DOTS { "ordinary few" } else { "ordinary" },
+            &points.ordinary
+        ),
         plot.line("median", &points.median),
         plot.dots("tail", &points.tail)
     );
-    let legend =
-        plot::legend([("tail", "the tail"), ("ordinary", "other requests"), ("median", "median")]);
-    html!("{}{}", legend, plot.framed("tall", label, 6, marks))
+    let median = (points.median.len() > 1).then_some(("median", "median"));
+    let legend = [("tail", "the tail"), ("ordinary", "other requests")].into_iter().chain(median);
+    html!("{}{}", plot::legend(legend), plot.framed("tall", label, 6, marks))
 }
 
 fn strip(x: Scale, strip: &Strip) -> Html {
@@ -47,6 +72,7 @@ fn strip(x: Scale, strip: &Strip) -> Html {
         Quantity::MeanLatency => ("Mean latency", " ms", "c0"),
         Quantity::Rate => ("Requests a second", "", "c5"),
         Quantity::QueueDepth => ("Queue depth", "", "c1"),
+        Quantity::Waiting => ("Waiting, by the server's count", "", "c1"),
         Quantity::InFlight => ("Requests in flight", "", "c1"),
         Quantity::KvPercent => ("KV cache in use", "%", "c3"),
         Quantity::GpuClock => ("GPU clock", " MHz", "c2"),

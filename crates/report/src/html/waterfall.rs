@@ -3,7 +3,7 @@
 use super::markup::{name, shortened};
 use super::scale::Scale;
 use super::stages::colour;
-use super::{Html, card, plot, prose};
+use super::{Html, card, of_run, plot, prose};
 use crate::charts::{Example, GroupCharts, StageName};
 use crate::number::{counted, duration};
 use crate::text::outline;
@@ -25,7 +25,7 @@ pub(super) fn label(request: &Timeline) -> Html {
     )
 }
 
-pub fn waterfalls(id: &str, charts: &GroupCharts) -> Html {
+pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts) -> Html {
     let examples = || charts.examples.iter().enumerate();
     let panel = |(nth, example): (usize, &Example)| {
         let tab = |(other, example): (usize, &Example)| {
@@ -48,7 +48,7 @@ pub fn waterfalls(id: &str, charts: &GroupCharts) -> Html {
         "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
     let panels =
         html!(r#"<div class="waterfalls">{}</div>"#, examples().map(panel).collect::<Html>());
-    card(id, "A slow request beside a typical one", caption, panels)
+    card(id, &of_run("A slow request beside a typical one", run), caption, panels)
 }
 
 pub fn beside_control(example: &Example, coloured: &[StageName]) -> Html {
@@ -94,6 +94,10 @@ fn row(x: &Scale, span: &Row, coloured: &[StageName]) -> Html {
         &class,
         &shortened(&facts.join(", "), MAX_TIP_CHARS),
     );
-    let indent = "\u{2002}".repeat((span.depth as usize).min(MAX_INDENT));
-    plot::row(html!("{}{}", indent, name(&span.name)), bar, html!("{}", duration(length)))
+    // Under a model's row, its name before every phase only takes up room.
+    let phase =
+        span.parent.as_ref().and_then(|parent| span.name.strip_prefix(&format!("{parent} ")));
+    let indent = (span.depth as usize).min(MAX_INDENT);
+    let label = html!(r#"<span class="d{}">{}</span>"#, indent, name(phase.unwrap_or(&span.name)));
+    plot::row(label, bar, html!("{}", duration(length)))
 }

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use tailsight_analysis::{Instant, Options, Study};
-use tailsight_report::DiffVerdict;
+use tailsight_report::{DiffVerdict, html};
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs, instant};
 use crate::gate::GateFailed;
+use crate::page::PageArgs;
 use crate::{loading, output, urls};
 
 /// Compare two runs: did it get better, or did the waiting only move?
@@ -36,6 +37,8 @@ pub struct Diff {
     /// Print the report as Markdown, for a pull request
     #[arg(long, conflicts_with = "json", help_heading = "Output")]
     markdown: bool,
+    #[command(flatten)]
+    page: PageArgs,
 }
 
 /// The names and the studies, before and after.
@@ -50,6 +53,13 @@ impl Diff {
             None => self.two_inputs(typed)?,
         };
         let report = tailsight_analysis::diff(studies.each_ref(), names, self.threshold)?;
+        self.page.write(|invocation| {
+            html::diff_page(
+                &report,
+                &tailsight_analysis::diff_charts(studies.each_ref(), &report),
+                invocation,
+            )
+        })?;
         // Two windows of one source have the same problems.
         let earlier = self.split.is_none().then_some(&report.before.input);
         earlier.into_iter().for_each(output::warn_of);

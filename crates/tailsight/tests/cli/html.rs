@@ -178,6 +178,36 @@ fn a_gpu_clock_lies_beneath_latency() {
 }
 
 #[test]
+fn a_diff_shows_its_verdict_and_both_runs_even_when_its_gate_fails() {
+    let run = |forward| {
+        otlp(&requests(200, |nth| {
+            pipeline("GET /", &[(SCRIPT, 2.0), ("forward", forward + (nth % 5) as f64)])
+        }))
+    };
+    let folder = Folder::with(&[("a", run(10.0).as_bytes()), ("b", run(30.0).as_bytes())]);
+    let [before, after, path] = ["a", "b", "page.html"].map(|name| folder.path(name));
+    let gate = tailsight(&["diff", &before, &after, "--fail-on", "regressed", "--html", &path]);
+    assert_eq!(gate.code, Some(1), "{}", gate.stderr);
+    let page = std::fs::read_to_string(path).unwrap();
+    assert!(page.contains("<title>GET /: regressed") && !page.contains("<script"));
+    assert_in_order(
+        &page,
+        &[
+            "What changed",
+            "+20 ms",
+            "p50 <small>before",
+            "forward: 12 ms",
+            "p50 <small>after",
+            "forward: 32 ms",
+            "Latency over time, after",
+            "typical one, after",
+            "tailsight diff",
+            "Sample trace",
+        ],
+    );
+}
+
+#[test]
 fn a_bad_destination_is_refused_and_no_input_is_overwritten() {
     let folder = Folder::with(&[("a.jsonl", b"{}")]);
     let refusal = |name| tailsight(&["analyze", "--html", &folder.path(name), EMBEDDING]).error();

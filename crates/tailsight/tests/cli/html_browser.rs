@@ -65,6 +65,15 @@ fn a_span_named_like_a_script_stays_text_on_a_dark_phone() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn the_page_of_a_diff_is_as_quiet() {
+    let folder = Folder::with(&[]);
+    let mut browser = opened(&folder, &["diff", EMBEDDING, "--split", "25s"]);
+    assert_contains(&browser.evaluate("document.body.innerText").to_string(), "What changed");
+    assert_quiet(&browser, &folder);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn the_browser_notices_an_error_and_a_request() {
     let folder = Folder::with(&[("page.html", b"<img src=missing.png><script>oops()</script>")]);
     let mut browser = Browser::start();
