@@ -48,7 +48,7 @@ impl Conditions {
                 " tokens",
             ),
             cache(runs.map(|run| run.workload.cache_hits)),
-            price("failures", runs.map(|run| run.failures)),
+            price("failures", runs.map(failures)),
             price("fallbacks", fallbacks(runs)),
             versions(runs),
         ];
@@ -130,6 +130,10 @@ fn price(name: &str, [before, after]: [Option<Share>; 2]) -> Checked {
     Some((share(name, sides, MIN_WORKLOAD_CHANGE * sides[0].share, words), effect))
 }
 
+fn failures(run: &Run) -> Option<Share> {
+    Some(Share { share: run.failures?.value, among: run.requests as f64 })
+}
+
 /// A service writes the attribute only once it has a fallback, so its absence means none.
 fn fallbacks(runs: [&Run; 2]) -> [Option<Share>; 2] {
     let is_used = runs.iter().any(|run| run.fallbacks.is_some());
@@ -138,8 +142,10 @@ fn fallbacks(runs: [&Run; 2]) -> [Option<Share>; 2] {
 }
 
 fn versions(runs: [&Run; 2]) -> Checked {
+    // A bare number would read as a count.
+    let shown = |it: &String| if it.parse::<u64>().is_ok() { format!("v{it}") } else { it.clone() };
     let texts = runs.map(|run| match run.versions.len() {
-        0..=MAX_VERSIONS_LISTED => Vec::from_iter(run.versions.iter().cloned()).join(", "),
+        0..=MAX_VERSIONS_LISTED => Vec::from_iter(run.versions.iter().map(shown)).join(", "),
         many => format!("{many} of them"),
     });
     let difference = (runs[0].versions != runs[1].versions).then(|| "other versions".to_owned());

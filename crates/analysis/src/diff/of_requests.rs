@@ -8,7 +8,7 @@ use tailsight_model::{Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
 use super::estimate::{BLOCKS, BlockMean, Draws, Estimate, WHOLE_RUN, drawn, resamples};
 use super::run::{MEAN, Run, RunStage, Share, Tracing, Workload};
 use crate::analyze::Attribution;
-use crate::requests::{Group, Seen};
+use crate::requests::{Group, Request, Seen};
 use crate::stats::{RANK_TOLERANCE, mean_to_ms, nearest_rank};
 use crate::tail::Excess;
 use crate::{Study, metrics};
@@ -29,9 +29,12 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
     let resamples = if n_blocks > 0 { resamples(n_blocks) } else { Vec::new() };
     let blocks = Blocks::new(&attribution, resamples);
     let counters = metrics::check_against_counters(study, group);
+    let untraced = seen_by_client_only(study, group);
     let traced_share = match group.requests.iter().any(|request| request.is_weighted) {
         true => count as f64 / attribution.cohorts.total_weight,
-        false => counters.and_then(|check| check.traced_share).unwrap_or(1.0),
+        false => counters
+            .and_then(|check| check.traced_share)
+            .unwrap_or(count as f64 / (count + untraced.len()) as f64),
     };
     let mut run = Run {
         name: group.name.clone(),
@@ -39,6 +42,7 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
         n_blocks,
         figures: blocks.figures(study.options.percentile),
         stages: blocks.stages(),
+        failures: failures(study, group, &untraced).estimate(&blocks.resamples),
         tracing: Some(Tracing {
             traced_share,
             is_biased: counters.is_some_and(|check| {
@@ -53,6 +57,32 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
     let rate = |length| Estimate::of_events(served * 1000.0 / to_ms(length), count as f64);
     run.workload.rate = group.recorded.map(rate);
     (run, attribution.profile.repairs)
+}
+
+/// The requests of a joined group that the server's traces lack. Those that it turned away are
+/// among them, and a run must not look better for having lost them.
+fn seen_by_client_only<'a>(study: &'a Study, group: &Group) -> Vec<&'a Request> {
+    let alike =
+        |seen| study.groups().iter().filter(move |it| it.seen == seen && it.labels == group.labels);
+    if group.seen != Seen::Both {
+        return Vec::new();
+    }
+    let is_only_one = alike(Seen::Both).count() == 1;
+    let is_ours =
+        |other: &&Group| is_only_one || other.name.replace(" (client only)", "") == group.name;
+    alike(Seen::ClientOnly).filter(is_ours).flat_map(|other| &other.requests).collect()
+}
+
+fn failures(study: &Study, group: &Group, untraced: &[&Request]) -> BlockMean {
+    let mut all: Vec<&Request> = group.requests.iter().chain(untraced.iter().copied()).collect();
+    all.sort_by_key(|request| study.recording.spans.start[request.root as usize]);
+    let mut failed = BlockMean::default();
+    for (nth, request) in all.iter().enumerate() {
+        // A weight already stands for the requests that were not traced.
+        let weight = if untraced.is_empty() { request.weight } else { 1.0 };
+        failed.add(nth * BLOCKS / all.len(), f64::from(request.status != Status::Ok), weight);
+    }
+    failed
 }
 
 /// A group's requests cut into blocks of time.
@@ -162,7 +192,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// Fills in what the requests were, and how they ended.
+/// Fills in what the requests were, and which of them fell back.
 fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run) {
     let (recording, profile) = (&study.recording, &blocks.attribution.profile);
     let strings = &recording.strings;
@@ -170,7 +200,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         [vocabulary::CACHE_HIT, vocabulary::FALLBACK_USED].map(|key| recording.keys(&[key]));
     let version_keys = recording.keys(&[vocabulary::MODEL_VERSION, &["service.version"]].concat());
     let (mut lengths, mut workload) = ([BlockMean::default(); 2], Workload::default());
-    let (mut failed, mut fell_back, mut hit, mut is_cached) = (0.0, 0.0, 0.0, false);
+    let (mut fell_back, mut hit, mut is_cached) = (0.0, 0.0, false);
     let (mut spans, mut versions) = (Vec::<SpanIdx>::new(), BTreeSet::new());
     for (nth, request) in group.requests.iter().enumerate() {
         collect_spans(study, request.root, &mut spans);
@@ -191,7 +221,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         let weight_if = |holds: bool| if holds { request.weight } else { 0.0 };
         is_cached |= has_hit.is_some();
         hit += weight_if(has_hit == Some(true));
-        failed += weight_if(request.status != Status::Ok);
+
         fell_back += weight_if(truths(&fallback_keys).contains(&true));
         let resource = recording.resource_of(study.forest.joins.innermost(request.root));
         let of_resource = version_keys.iter().find_map(|&key| resource.attribute(key));
@@ -199,7 +229,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
             .extend(first(&version_keys).into_iter().chain(of_resource).map(|it| it.text(strings)));
 
         let size = |tokens: f64| (tokens.max(1.0).log2() * CLASSES_PER_DOUBLING) as i32;
-        let work = (profile.cells(nth).iter())
+        let work = (profile.cells(nth))
             .filter(|cell| profile.catalog()[cell.stage].kind != StageKind::Queue)
             .map(|cell| to_ms(cell.critical));
         let class = workload.work.entry((tokens.map(|it| it.map(size)), has_hit)).or_default();
@@ -210,7 +240,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
     let [input_tokens, output_tokens] = lengths.map(|mean| mean.estimate(&blocks.resamples));
     let cache_hits = is_cached.then(|| share(hit));
     run.workload = Workload { input_tokens, output_tokens, cache_hits, ..workload };
-    run.failures = Some(share(failed));
+
     run.fallbacks = (fell_back > 0.0).then(|| share(fell_back));
     run.versions = versions.into_iter().map(Into::into).collect();
 }

@@ -50,31 +50,25 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
         true => format!("There are {price}."),
         false => format!("The gain was bought with {price}."),
     });
-    let fails_more = pair.conditions.with(Effect::Price).any(|it| {
-        it.name == "failures" && it.values.is_some_and(|[a, b]| b - a >= GRAVE_FAILURE_RISE)
-    });
     if let Some(distortion) = pair.conditions.words(&[Effect::Distorts]) {
         let reason = format!("the runs cannot be compared, because of {distortion}.");
         return Judgement::new(DiffVerdict::Inconclusive, &reason)
-            .and(Some("Record both in the same way, or compare their metrics alone.".to_owned()));
+            .and(Some("Record both in the same way, or compare their metrics alone.".to_owned()))
+            .and(price.map(|price| format!("There are {price}.")));
     }
     if !worse.is_empty() {
         let gain = (!better.is_empty()).then(|| format!("In exchange, {}.", changes(&better)));
         return changed(pair, DiffVerdict::Regressed, &worse).and(gain).and(bought);
     }
-    if let Some(price) = price.filter(|_| fails_more) {
-        let reason = match better.is_empty() {
-            true => format!("there are {price}."),
-            false => format!("{}, but the gain was bought with {price}.", changes(&better)),
-        };
-        return Judgement::new(DiffVerdict::Regressed, &reason);
+    if let Some(judgement) = failing(pair, &better) {
+        return judgement;
     }
     let in_doubt = select(&|change| change.is_likely() && change.amount() > 0.0);
     let judgement = if let Some(rise) = rise_in_histogram(pair) {
         Judgement::new(DiffVerdict::Inconclusive, &rise)
     } else if better.is_empty() {
         let workload = pair.conditions.words(&[Effect::Heavier, Effect::Lighter]);
-        let is_level = select(&Change::is_likely).is_empty();
+        let is_level = !pair.is_short() && select(&Change::is_likely).is_empty();
         (moved(pair).filter(|_| is_level).or_else(|| unchanged(pair)))
             .unwrap_or_else(|| inconclusive(pair))
             .and(workload.map(|workload| format!("The later run has {workload}.")))
@@ -86,6 +80,29 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
         asking_for_more(pair, &reason, growth_to_show(&in_doubt))
     };
     judgement.and(bought)
+}
+
+/// Failures come in bursts, as slow requests do, so a rise must show beyond one stretch of time.
+fn failing(pair: &Pair, better: &[(&str, Change)]) -> Option<Judgement> {
+    const ERRORS: f64 = 2.5;
+    pair.conditions.with(Effect::Price).find(|it| it.name == "failures")?;
+    let [before, after] = [pair.runs[0].failures?, pair.runs[1].failures?];
+    let rise = Some(after.value - before.value).filter(|rise| *rise >= GRAVE_FAILURE_RISE)?;
+    let price = pair.conditions.words(&[Effect::Price])?;
+    let reason = match better.is_empty() {
+        true => format!("there are {price}."),
+        false => format!("{}, but the gain was bought with {price}.", changes(better)),
+    };
+    let needed = ERRORS * before.standard_error().hypot(after.standard_error());
+    let judgement = match rise >= needed {
+        true => Judgement::new(DiffVerdict::Regressed, &reason),
+        false => {
+            let reason = reason + " The failures came in bursts, which may be chance.";
+            asking_for_more(pair, &reason, Some((needed / rise).powi(2)))
+        }
+    };
+    let workload = pair.conditions.words(&[Effect::Heavier]);
+    Some(judgement.and(workload.map(|workload| format!("The later run has {workload}."))))
 }
 
 /// The last percentile of those given, and the first: enough to see whom the change touches.
@@ -146,9 +163,9 @@ fn changed(pair: &Pair, verdict: DiffVerdict, figures: &[(&str, Change)]) -> Jud
     Judgement { attribution: Some(attribution), ..judgement.and(remedy) }
 }
 
-/// Where most of the change lies: in the tail if only that changed, and else in the mean.
+/// Where most of the change lies: in the tail, unless the typical request changed too.
 fn largest_stage(pair: &Pair, sign: f64, figures: &[(&str, Change)]) -> Option<String> {
-    let is_in_tail = figures.iter().all(|(name, _)| !["p50", MEAN].contains(name));
+    let is_in_tail = figures.first().is_some_and(|(name, _)| !["p50", MEAN].contains(name));
     let of = |it: &StagePair| if is_in_tail { it.tail } else { Some(it.mean) };
     let (stage, change) = (pair.stages.iter().filter_map(|it| Some((it.stage, of(it)?))))
         .max_by(|a, b| (sign * a.1.amount()).total_cmp(&(sign * b.1.amount())))
@@ -194,7 +211,7 @@ fn moved(pair: &Pair) -> Option<Judgement> {
     }
     let [before, after] = mean.values().map(duration);
     let reason = format!(
-        "{} lost {} and {} gained {}. The client is not measurably better off: the mean was {before} and is {after}.",
+        "{} lost {} and {} gained {}. The client is no better off, as far as this shows: the mean was {before} and is {after}.",
         shrunk.stage.name,
         duration(lost),
         grown.stage.name,
@@ -220,9 +237,7 @@ fn unchanged(pair: &Pair) -> Option<Judgement> {
         let is_within = |end: &f64| end.abs() <= allowance_ms(pair, name, change);
         !change.reaches(pair.threshold) && change.interval().iter().flatten().all(is_within)
     };
-    if pair.fewest_requests() < MIN_REQUESTS_FOR_INTERVALS as u64
-        || !pair.figures.iter().all(is_steady)
-    {
+    if pair.is_short() || !pair.figures.iter().all(is_steady) {
         return None;
     }
     let threshold = fine_percent(pair.threshold);
@@ -230,7 +245,12 @@ fn unchanged(pair: &Pair) -> Option<Judgement> {
         true => format!("the mean is within {threshold} of what it was."),
         false => format!("p50, p95, p99 and the mean are within {threshold} of what they were."),
     };
-    Some(Judgement::new(DiffVerdict::Unchanged, &reason))
+    let open_rise = pair.figure("p99").and_then(|p99| {
+        let most = p99.interval()?[1] / p99.before.value;
+        (most > pair.threshold)
+            .then(|| format!("A rise of up to {} at p99 is not ruled out.", fine_percent(most)))
+    });
+    Some(Judgement::new(DiffVerdict::Unchanged, &reason).and(open_rise))
 }
 
 fn inconclusive(pair: &Pair) -> Judgement {
