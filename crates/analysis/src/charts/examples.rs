@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use tailsight_report::charts::Example;
+use tailsight_report::number::count;
 use tailsight_report::{self as report, Row, Timeline};
 
 use crate::Study;
@@ -15,7 +16,9 @@ const FEW_ROWS: usize = 10;
 const MAX_ATTRIBUTES: usize = 8;
 const MAX_ATTRIBUTE_BYTES: usize = 80;
 /// A gap below this share of the latency is not worth a row.
-const MIN_GAP_SHARE: f64 = 0.01;
+const MINOR_SHARE: f64 = 0.01;
+/// Short spans stay where together they make up this much of the latency.
+const MAX_SPARED_SHARE: f64 = 0.1;
 
 /// A representative slow request, then every finding's first example, its second, and so on.
 pub(super) fn of_group(
@@ -56,20 +59,23 @@ pub(super) fn of_group(
     examples
 }
 
-/// Keeps the longest rows, blocking ones first, in their order. Returns how many it had to drop.
+/// Keeps the longest rows, blocking ones first, in their order. Returns how many it dropped.
 fn shorten(timeline: &mut Timeline) -> u64 {
     let length = |row: &Row| row.end_ms - row.start_ms;
-    let least_gap = MIN_GAP_SHARE * timeline.latency_ms;
-    let mut rows: Vec<(usize, Row)> =
-        std::mem::take(&mut timeline.rows).into_iter().enumerate().collect();
-    rows.retain(|(nth, row)| *nth == 0 || row.origin != "unobserved" || length(row) >= least_gap);
+    let minor = MINOR_SHARE * timeline.latency_ms;
+    let mut rows = std::mem::take(&mut timeline.rows);
+    rows.retain(|row| row.depth == 0 || row.origin != "unobserved" || length(row) >= minor);
+    let mut rows: Vec<(usize, Row)> = folded(&rows, minor).enumerate().collect();
     let all = rows.len();
-    let long = rows.iter().filter(|(_, row)| length(row) >= least_gap).count();
+    let short = || rows.iter().map(|(_, row)| row).filter(|row| length(row) < minor);
+    let short_ms: f64 = short().map(|row| row.critical_ms).sum();
+    let can_spare_short = all > FEW_ROWS && short_ms < MAX_SPARED_SHARE * timeline.latency_ms;
+    let kept = if can_spare_short { all - short().count() } else { all };
     rows.sort_by(|(_, a), (_, b)| {
-        let rank = |row: &Row| (length(row) >= least_gap, row.is_blocking);
+        let rank = |row: &Row| (length(row) >= minor, row.is_blocking);
         rank(b).cmp(&rank(a)).then(length(b).total_cmp(&length(a)))
     });
-    rows.truncate(if all <= FEW_ROWS { all } else { long.clamp(1, MAX_ROWS) });
+    rows.truncate(kept.clamp(1, MAX_ROWS));
     rows.sort_by_key(|(nth, _)| *nth);
     for (_, mut row) in rows {
         row.attributes = (row.attributes.into_iter())
@@ -79,4 +85,21 @@ fn shorten(timeline: &mut Timeline) -> u64 {
         timeline.rows.push(row);
     }
     (all - timeline.rows.len()) as u64
+}
+
+/// A run of like calls, none of which held the request up for `minor` ms, becomes one row.
+fn folded(rows: &[Row], minor: f64) -> impl Iterator<Item = Row> {
+    let are_alike =
+        move |a: &Row, b: &Row| a.stage == b.stage && a.critical_ms.max(b.critical_ms) < minor;
+    rows.chunk_by(are_alike).map(|run| match run {
+        [only] => only.clone(),
+        _ => Row {
+            name: format!("{} x {}", run[0].name, count(run.len() as u64)),
+            end_ms: run.iter().map(|row| row.end_ms).fold(run[0].end_ms, f64::max),
+            critical_ms: run.iter().map(|row| row.critical_ms).sum(),
+            is_blocking: run.iter().any(|row| row.is_blocking),
+            attributes: Default::default(),
+            ..run[0].clone()
+        },
+    })
 }

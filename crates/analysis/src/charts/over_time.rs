@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use tailsight_model::signals::{Detail, Gauge, Signal};
-use tailsight_model::time::{MILLISECOND, to_ms};
+use tailsight_model::time::{MICROSECOND, MILLISECOND, to_ms};
 use tailsight_model::{Clock, Nanos, TimeSource};
 use tailsight_report::charts::{OverTime, Quantity, Strip};
 use tailsight_report::{MetricSeries, Period};
 
 use super::{bin, scatter};
 use crate::Study;
-use crate::activity::{Job, Station};
+use crate::activity::Station;
 use crate::analyze::{Attribution, is_sampled};
 use crate::metrics::{Gpu, Track};
 use crate::requests::Group;
@@ -19,7 +19,7 @@ const BINS: usize = 240;
 /// Of each quantity, those with most to show.
 const MAX_SOURCES: usize = 2;
 /// A queue that requests only pass through would be drawn as always one deep.
-const MIN_WAIT_OF_WORK: f64 = 0.01;
+const MIN_WAIT_OF_LATENCY: f64 = 0.01;
 
 #[derive(Clone, Copy)]
 struct Window {
@@ -48,11 +48,11 @@ pub(super) fn of_group(
     let queues = stations.iter().filter(|(_, station)| {
         let is_on_our_clock =
             station.jobs.first().is_some_and(|job| clock_of(job.main) == clock_of(first.root));
-        is_on_our_clock && has_waits(station)
+        is_on_our_clock && mean_wait(station) > MIN_WAIT_OF_LATENCY * attribution.typical.latency()
     });
     let mut strips = highest(queues.map(|(stage, station)| Strip {
         quantity: Quantity::QueueDepth,
-        source: format!("before {stage}"),
+        source: format!("for {stage}"),
         points: window.peaks(station.jobs.iter().map(|job| (job.arrived, job.start))),
     }));
     let tracks: Vec<&Track> = study.metrics.models().filter(|_| is_dated).collect();
@@ -86,7 +86,8 @@ pub(super) fn of_series(study: &Study, series: &MetricSeries) -> OverTime {
     let Some((from, to)) = nanos(series.whole.from).zip(nanos(series.whole.to)) else {
         return OverTime::default();
     };
-    let window = Window { from, to };
+    // Those times have been through floating point, which must not cost the last scrape.
+    let window = Window { from: from - MICROSECOND, to: to.saturating_add(MICROSECOND) };
     let by_interval = |quantity, value: fn(&Period) -> Option<f64>| {
         let step = |period: &Period| {
             let value = value(period)?;
@@ -151,12 +152,9 @@ fn gpu_clocks(study: &Study, window: Window) -> Vec<Strip> {
     gpus.iter().map(strip).filter(|strip| strip.points.len() > 1).take(MAX_SOURCES).collect()
 }
 
-fn has_waits(station: &Station) -> bool {
-    let total =
-        |time: fn(&Job) -> Nanos| station.jobs.iter().map(|job| to_ms(time(job))).sum::<f64>();
-    !station.wait.is_empty()
-        && total(|job| job.start - job.arrived)
-            >= MIN_WAIT_OF_WORK * total(|job| job.end - job.start)
+fn mean_wait(station: &Station) -> f64 {
+    let waits = station.jobs.iter().map(|job| (job.start - job.arrived) as f64);
+    if station.wait.is_empty() { 0.0 } else { waits.sum::<f64>() / station.jobs.len() as f64 }
 }
 
 fn peak(strip: &Strip) -> f64 {

@@ -11,16 +11,24 @@ const THINNED: &str = "A dot is a request, at its start; where many coincide, on
 /// Fewer dots than this are drawn larger.
 const FEW_DOTS: usize = 100;
 
-/// A card for each run, all with one axis of latency.
+/// A card for each run, all with the same upright axes.
 pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
     let y = axis_of(runs.iter().filter_map(|(_, chart)| chart.latency.as_ref()), 1).of_time();
+    let highest = |quantity| {
+        let strips = runs
+            .iter()
+            .flat_map(|(_, chart)| &chart.strips)
+            .filter(|strip| strip.quantity == quantity);
+        strips.flat_map(|strip| &strip.points).map(|point| point[1]).fold(0.0, f64::max)
+    };
     let one = |&(run, chart): &(&str, &OverTime)| {
         let (heading, x) =
             (of_run("Latency over time", run), Scale::linear(chart.length_ms).of_time());
         let start = chart.began_at.map_or("the first request".to_owned(), timestamp);
         let latency = chart.latency.as_ref().map(|points| scatter(Plot { x, y }, points, &heading));
         let thinned = if latency.is_some() { THINNED } else { "" };
-        let strips: Html = chart.strips.iter().map(|one| strip(x, one)).collect();
+        let strips: Html =
+            chart.strips.iter().map(|one| strip(x, one, highest(one.quantity))).collect();
         let content = html!(r#"{}{}<div class="plot">{}</div>"#, latency, strips, plot::axis(&x));
         card(&format!("{id}{run}"), &heading, &format!("From {start}. {thinned}"), content)
     };
@@ -67,7 +75,7 @@ fn scatter(plot: Plot, points: &Scatter, label: &str) -> Html {
     html!("{}{}", plot::legend(legend), plot.framed("tall", label, 6, marks))
 }
 
-fn strip(x: Scale, strip: &Strip) -> Html {
+fn strip(x: Scale, strip: &Strip, highest: f64) -> Html {
     let (label, unit, class) = match strip.quantity {
         Quantity::MeanLatency => ("Mean latency", " ms", "c0"),
         Quantity::Rate => ("Requests a second", "", "c5"),
@@ -80,7 +88,7 @@ fn strip(x: Scale, strip: &Strip) -> Html {
     let values = || strip.points.iter().map(|point| point[1]);
     let [least, most] = [f64::min, f64::max].map(|pick| values().reduce(pick).unwrap_or(0.0));
     let y =
-        Scale::linear(if strip.quantity == Quantity::KvPercent { 100.0 } else { most.max(2.0) });
+        Scale::linear(if strip.quantity == Quantity::KvPercent { 100.0 } else { highest.max(2.0) });
     let plot = Plot { x, y: if strip.quantity == Quantity::MeanLatency { y.of_time() } else { y } };
     let marks = html!("{}{}", plot.area(class, &strip.points), plot.line(class, &strip.points));
     let shown = |value: f64| figure(value).trim_end_matches(".0").to_owned();

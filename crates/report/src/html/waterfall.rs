@@ -38,9 +38,12 @@ pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts) -> Html {
             )
         };
         html!(
-            r#"<div class="waterfall" id="{}"><nav class="chips">{}</nav>{}</div>"#,
+            r#"<div class="waterfall" id="{}">{}{}</div>"#,
             anchor(id, nth),
-            examples().map(tab).collect::<Html>(),
+            (charts.examples.len() > 1).then(|| html!(
+                r#"<nav class="chips">{}</nav>"#,
+                examples().map(tab).collect::<Html>()
+            )),
             beside_control(example, &charts.coloured)
         )
     };

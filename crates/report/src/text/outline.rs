@@ -56,8 +56,8 @@ impl Block {
 }
 
 impl Line {
-    pub(super) fn new(style: Style, name: &str, cells: &[String]) -> Line {
-        Line { tone: tone(style), name: name.to_owned(), cells: cells.to_vec() }
+    pub(super) fn new(style: Style, indent: usize, name: &str, cells: &[String]) -> Line {
+        Line { tone: tone(style), name: "\u{2002}".repeat(indent) + name, cells: cells.to_vec() }
     }
 }
 

@@ -49,7 +49,8 @@ impl Table {
     /// A column that is empty in every row but the heading is left out.
     pub(super) fn write(&self, page: &mut Page) {
         if let Some(outline) = &mut page.outline {
-            let lines = self.rows.iter().map(|row| Line::new(row.style, &row.name, &row.cells));
+            let lines =
+                self.rows.iter().map(|row| Line::new(row.style, row.indent, &row.name, &row.cells));
             return outline.push(Block::Table(lines.collect()));
         }
         let width_in =

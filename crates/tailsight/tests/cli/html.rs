@@ -91,6 +91,12 @@ fn a_percentile_is_divided_as_its_own_requests_are() {
 }
 
 #[test]
+fn many_short_calls_are_one_row_of_a_waterfall() {
+    let page = page_of(&otlp(&requests(5, |_| pipeline("GET /", &[("lookup", 1.0); 200]))));
+    assert_in_order(&page, &["lookup x 200", "200 ms on the critical path"]);
+}
+
+#[test]
 fn names_ids_and_attributes_are_escaped() {
     let page = page_of(&named_like_a_script());
     assert!(page.contains("&quot;&#39;&gt;&lt;/title&gt;&lt;/svg&gt;&lt;script&gt;"));
