@@ -51,7 +51,7 @@ fn the_verdict_comes_first_and_the_means_to_repeat_it_last() {
             verdict,
             group["findings"][0]["examples"][0].as_str().unwrap().get(..6).unwrap(),
             "Stages from p50 to p99.9",
-            "<span>p99.9</span>",
+            "<span>p99.9 ",
             "How long each stage takes",
             "Latency over time",
             "Queue depth",
@@ -86,7 +86,7 @@ fn a_percentile_is_divided_as_its_own_requests_are() {
     })));
     assert_in_order(
         &page,
-        &["<span>p95<", "queue: 2.0 ms, 17%", "<span>p99<", "queue: 90 ms, 90%"],
+        &["<span>p95 ", "queue: 2.0 ms, 17%", "<span>p99 ", "queue: 90 ms, 90%"],
     );
 }
 
