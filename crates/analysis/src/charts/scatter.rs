@@ -67,7 +67,9 @@ pub(super) fn thinned(
     let mut scatter = Scatter::default();
     let mut is_taken = vec![[false; 2]; COLUMNS * ROWS];
     let mut slices = vec![Vec::new(); (profile.len() / REQUESTS_PER_MEDIAN).clamp(1, MAX_MEDIANS)];
-    for (request, &is_tail) in is_tail.iter().enumerate() {
+    // A cell keeps its slowest request. Keeping its earliest would draw a rhythm that is not there.
+    for request in cohorts.ranked.iter().rev().map(|&request| request as usize) {
+        let is_tail = is_tail[request];
         let Some(x) = x_of(request) else { continue };
         let ms = to_ms(profile.latency[request]);
         let cell = bin(across(x), COLUMNS) * ROWS + bin(log_share(ms, range), ROWS);
