@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use tailsight_report::charts::{Charts, GroupCharts, StageName};
 use tailsight_report::{self as report, AnalyzeReport};
 
-use crate::analyze::{Attribution, is_sampled};
+use crate::analyze::Attribution;
 use crate::requests::Group;
 use crate::{MetricsOptions, Study, activity};
 
@@ -53,9 +53,10 @@ fn of_group(
     max_examples: usize,
 ) -> GroupCharts {
     let mut attribution = Attribution::new(study, group);
-    let mut stations = match group.recorded.is_some() && !is_sampled(study, group) {
-        true => activity::stations_of(study, group, &mut attribution),
-        false => Vec::new(),
+    // The report lists no workers where it cannot trust how they were rebuilt.
+    let mut stations = match report.workers.is_empty() {
+        true => Vec::new(),
+        false => activity::stations_of(study, group, &mut attribution),
     };
     stations.retain(|(_, station)| !station.has_missing_members);
     let (coloured, bands) = stages::bands(&attribution, coloured);
