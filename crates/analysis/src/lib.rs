@@ -7,6 +7,7 @@ mod activity;
 mod analyze;
 mod causes;
 mod caveats;
+mod charts;
 mod diff;
 mod error;
 mod explain;
@@ -20,6 +21,7 @@ mod study;
 mod tail;
 
 pub use analyze::analyze;
+pub use charts::{charts, diff_charts};
 pub use diff::diff;
 pub use error::{Error, closest};
 pub use explain::explain;

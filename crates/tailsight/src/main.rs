@@ -9,6 +9,7 @@ mod gate;
 mod loading;
 mod network;
 mod output;
+mod page;
 mod signals;
 mod typed;
 mod urls;

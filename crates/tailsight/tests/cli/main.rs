@@ -11,6 +11,9 @@ mod diff_metrics;
 mod diff_queues;
 mod diff_recordings;
 mod explain;
+mod html;
+#[cfg(unix)]
+mod html_browser;
 #[cfg(unix)]
 mod live;
 mod llm_clients;
