@@ -1,0 +1,116 @@
+//! A group's rules, checked on its requests.
+
+use tailsight_model::time::to_ms;
+use tailsight_model::{Nanos, Status, vocabulary};
+use tailsight_report::{CheckedGroup, PastTimeout};
+
+use super::judge::{Judged, Question, Reading};
+use super::sample::Sample;
+use super::{Rules, StageRule, Statistic, Timed, fit, unknown_stages};
+use crate::error::choices;
+use crate::path::StageId;
+use crate::stats::Distribution;
+
+pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Judged>) {
+    let mut warnings = Vec::new();
+    let mut network = rules.network.unwrap_or(0);
+    if network > 0 && sample.is_callers_view() {
+        warnings.push("The network allowance is not added: these are the caller's times.".into());
+        network = 0;
+    }
+    let deadline = rules.timeout.map(|timeout| timeout.value - network);
+    let selected: Vec<_> = rules.stages.iter().map(|rule| sample.select(rule)).collect();
+
+    let mut judged = end_to_end(sample, rules, network);
+    for (&rate, &most) in &rules.rates {
+        let reading = match sample.rate(rate, deadline.unwrap_or(Nanos::MAX)) {
+            Some(value) => Reading::Exact { value, requests: sample.calls.len() as u64 },
+            None => Reading::Unknown(format!("No span has {}.", vocabulary::FALLBACK)),
+        };
+        judged.push(Question::of_rate(rate, most).judge(reading));
+    }
+    for (rule, stages) in rules.stages.iter().zip(&selected) {
+        judged.extend(stage(sample, rules, rule, stages));
+    }
+    if !rules.stages.is_empty() {
+        judged.extend(unknown_stages::check(sample, &selected, &mut warnings));
+    }
+    warnings.extend(fit::warnings(rules, &fit::in_sequence(sample, rules, &selected), network));
+    let group = CheckedGroup {
+        name: sample.group.name.clone(),
+        requests: Some(sample.calls.len() as u64),
+        network_ms: to_ms(network),
+        timeout_ms: rules.timeout.map(|timeout| to_ms(timeout.value)),
+        past_timeout: deadline.map(|deadline| past_timeout(sample, deadline)),
+        limits: Vec::new(),
+        warnings,
+    };
+    (group, judged)
+}
+
+fn end_to_end(sample: &Sample, rules: &Rules, network: Nanos) -> Vec<Judged> {
+    let mut judged = Vec::new();
+    for (&timed, limits) in &rules.times {
+        let times = sample.times(timed, network);
+        let absent = Reading::Missing(match timed {
+            Timed::TimePerToken => "no request states a first token and its output tokens.".into(),
+            _ => "no request says when its first token came.".into(),
+        });
+        judged.extend(limits.iter().map(|limit| {
+            let reading = read(&times, limit.statistic).unwrap_or_else(|| absent.clone());
+            Question::of_time(timed, limit).judge(reading)
+        }));
+    }
+    judged
+}
+
+fn stage(sample: &mut Sample, rules: &Rules, rule: &StageRule, stages: &[StageId]) -> Vec<Judged> {
+    if (rule.limits.is_empty() && rule.max_share.is_none())
+        || (rule.is_optional && stages.is_empty())
+    {
+        return Vec::new();
+    }
+    let durations = sample.durations(stages);
+    let absent = || {
+        let spans = sample.stages().filter(|&stage| !sample.is_gap(stage));
+        let names: Vec<_> = spans.map(|stage| sample.labels[stage.index()].name.clone()).collect();
+        let choices = choices(&rule.selector, "stages", &names);
+        Reading::Missing(format!("no request has that stage. {choices}"))
+    };
+    let mut judged: Vec<Judged> = (rule.limits.iter())
+        .map(|limit| {
+            let reading = read(&durations, limit.statistic).unwrap_or_else(absent);
+            Question::of_stage(rule, limit, rules.total(limit.statistic)).judge(reading)
+        })
+        .collect();
+    judged.extend(rule.max_share.map(|most| {
+        let value = sample.share(sample.critical_within(stages));
+        let share = Reading::Exact { value, requests: sample.profile.len() as u64 };
+        Question::of_share(rule, most).judge(if stages.is_empty() { absent() } else { share })
+    }));
+    judged
+}
+
+fn read(times: &Distribution, statistic: Statistic) -> Option<Reading> {
+    let value = match statistic {
+        Statistic::Mean => times.summary().mean,
+        Statistic::Percentile(at) => to_ms(times.quantile(at / 100.0)),
+    };
+    (times.count() > 0).then_some(Reading::Exact { value, requests: times.count() })
+}
+
+fn past_timeout(sample: &Sample, deadline: Nanos) -> PastTimeout {
+    let share = sample.share_of_calls(|call| call.latency > deadline);
+    let mut past = PastTimeout { share, ..PastTimeout::default() };
+    for call in sample.calls.iter().filter(|call| call.latency > deadline) {
+        past.requests += 1;
+        *match call.status {
+            Status::Ok if call.used_fallback == Some(true) => &mut past.fell_back,
+            Status::Ok => &mut past.completed,
+            Status::TimedOut => &mut past.timed_out,
+            Status::Failed => &mut past.errors,
+            Status::Rejected => &mut past.rejected,
+        } += 1;
+    }
+    past
+}

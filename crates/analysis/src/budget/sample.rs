@@ -1,0 +1,211 @@
+//! The requests of one group, measured in the ways that a budget limits.
+
+use tailsight_model::{Nanos, SpanKind, Status, Sym, vocabulary};
+
+use super::{Rate, StageRule, Timed};
+use crate::options::matches_pattern;
+use crate::path::{Label, Place, Profile, StageId, Tree, labels, union_length};
+use crate::requests::{Group, Request, Seen};
+use crate::stats::Distribution;
+use crate::{Study, streams};
+
+const CLIENT_ONLY_SUFFIX: &str = " (client only)";
+
+/// One request as its caller met it.
+pub(super) struct Call {
+    pub weight: f64,
+    pub status: Status,
+    /// `None` if none of its spans says.
+    pub used_fallback: Option<bool>,
+    pub latency: Nanos,
+    ttft: Option<Nanos>,
+    time_per_token: Option<Nanos>,
+}
+
+pub(super) struct Sample<'a> {
+    study: &'a Study,
+    pub group: &'a Group,
+    /// Also those that only the client saw, which have no place in `profile`.
+    pub calls: Vec<Call>,
+    pub profile: Profile,
+    pub labels: Vec<Label>,
+    /// For each stage, its own time on the critical path, summed over the requests by weight.
+    pub critical: Vec<f64>,
+}
+
+/// A request that timed out on its way is in the client's log alone. It is judged together with
+/// those that arrived: apart, they would have no failures and it nothing but.
+pub(super) fn samples(study: &Study) -> impl Iterator<Item = Sample<'_>> {
+    let is_rest_of = |rest: &Group, joined: &Group| {
+        (rest.seen, joined.seen) == (Seen::ClientOnly, Seen::Both)
+            && rest.name.replacen(CLIENT_ONLY_SUFFIX, "", 1) == joined.name
+    };
+    let groups = study.groups();
+    (groups.iter().filter(move |group| !groups.iter().any(|joined| is_rest_of(group, joined)))).map(
+        move |group| Sample::new(study, group, groups.iter().find(|rest| is_rest_of(rest, group))),
+    )
+}
+
+impl<'a> Sample<'a> {
+    fn new(study: &'a Study, group: &'a Group, client_only: Option<&Group>) -> Sample<'a> {
+        let profile = Profile::new(study, &group.requests);
+        let mut critical = vec![0.0; profile.stage_count()];
+        for request in 0..profile.len() {
+            for cell in profile.cells(request) {
+                critical[cell.stage.index()] += cell.critical as f64 * profile.weight[request];
+            }
+        }
+        let (mut tree, fallback) = (Tree::default(), study.recording.keys(&[vocabulary::FALLBACK]));
+        let calls = ([group].into_iter().chain(client_only).flat_map(|part| &part.requests))
+            .map(|request| Call::new(study, request, &mut tree, &fallback))
+            .collect();
+        let labels = labels(profile.catalog(), &study.recording.strings);
+        Sample { study, group, calls, profile, labels, critical }
+    }
+
+    /// Its name, and that without what `--by` added.
+    pub(super) fn names(&self) -> [&'a str; 2] {
+        let name = self.group.name.as_str();
+        let first_label = |key: &String| {
+            name.find(&format!(" [{key}=")).or_else(|| name.find(&format!(" [no {key}]")))
+        };
+        [name, &name[..self.group.labels.keys().filter_map(first_label).min().unwrap_or(name.len())]]
+    }
+
+    /// Whether the times were taken by the caller, and so include the network.
+    pub(super) fn is_callers_view(&self) -> bool {
+        let kinds = &self.study.recording.spans.kind;
+        matches!(self.group.seen, Seen::Both | Seen::ClientOnly)
+            || self.group.requests.iter().all(|own| kinds[own.root as usize] == SpanKind::Client)
+    }
+
+    pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
+        let time = |call: &Call| match timed {
+            Timed::Latency => Some(call.latency),
+            // A request that failed before its first token waited at least this long for one.
+            Timed::Ttft => call.ttft.or((call.status != Status::Ok).then_some(call.latency)),
+            Timed::TimePerToken => call.time_per_token,
+        };
+        if timed == Timed::Ttft && self.calls.iter().all(|call| call.ttft.is_none()) {
+            return Distribution::new(Vec::new());
+        }
+        let network = timed.network_part(network);
+        let weighted = |call: &Call| Some((time(call)?.saturating_add(network), call.weight));
+        Distribution::new(self.calls.iter().filter_map(weighted).collect())
+    }
+
+    pub(super) fn share_of_calls(&self, counts: impl Fn(&Call) -> bool) -> f64 {
+        let add = |sum: f64, call: &Call| sum + call.weight;
+        let part = self.calls.iter().filter(|call| counts(call)).fold(0.0, add);
+        part / self.calls.iter().fold(0.0, add)
+    }
+
+    /// `None` for fallbacks that no request reports on. A latency over `deadline` is a timeout.
+    pub(super) fn rate(&self, rate: Rate, deadline: Nanos) -> Option<f64> {
+        let is_known = self.calls.iter().any(|call| call.used_fallback.is_some());
+        (rate != Rate::Fallback || is_known).then(|| {
+            self.share_of_calls(|call| match rate {
+                Rate::Timeout => call.status == Status::TimedOut || call.latency > deadline,
+                Rate::Error => matches!(call.status, Status::Failed | Status::Rejected),
+                Rate::Fallback => call.used_fallback == Some(true),
+            })
+        })
+    }
+
+    /// All but the request itself, each after its parent.
+    pub(super) fn stages(&self) -> impl DoubleEndedIterator<Item = StageId> + use<> {
+        (1..self.labels.len() as u32).map(StageId)
+    }
+
+    pub(super) fn is_gap(&self, stage: StageId) -> bool {
+        !matches!(self.profile.catalog()[stage].place, Place::Span { .. })
+    }
+
+    /// The first reading of the selector that fits any stage: id, name, pattern, kind.
+    pub(super) fn select(&self, rule: &StageRule) -> Vec<StageId> {
+        let (selector, kind) = (rule.selector.as_str(), rule.kind());
+        let label = |stage: StageId| &self.labels[stage.index()];
+        // A gap is named after its neighbours, and a pattern for them does not mean it.
+        let fits_pattern = |stage: StageId| {
+            let Label { id, name, .. } = label(stage);
+            (selector == "*" || !self.is_gap(stage))
+                && (matches_pattern(selector, id) || matches_pattern(selector, name))
+        };
+        let readings: [&dyn Fn(StageId) -> bool; 4] = [
+            &|stage| label(stage).id == selector,
+            &|stage| label(stage).name == selector,
+            &fits_pattern,
+            &|stage| Some(self.profile.catalog()[stage].kind) == kind,
+        ];
+        (readings.iter().map(|fits| self.stages().filter(|&stage| fits(stage)).collect::<Vec<_>>()))
+            .find(|stages| !stages.is_empty())
+            .unwrap_or_default()
+    }
+
+    /// For each request that has any of these stages, which are in order, the time that they cover.
+    pub(super) fn durations(&mut self, stages: &[StageId]) -> Distribution {
+        let mut durations = Vec::new();
+        for (at, request) in self.group.requests.iter().enumerate() {
+            let is_chosen = |stage: StageId| stages.binary_search(&stage).is_ok();
+            let mut cells = self.profile.cells(at).iter().filter(|cell| is_chosen(cell.stage));
+            let Some(first) = cells.next() else { continue };
+            if cells.next().is_none() {
+                durations.push((first.duration, request.weight));
+                continue;
+            }
+            // They may lie inside or beside one another, so their durations cannot be added.
+            self.profile.tracer.follow(self.study, request.root);
+            let tracer = &self.profile.tracer;
+            let spans = tracer.tree.nodes[1..].iter().map(|node| (node.stage, node.whole));
+            let path = tracer.path.iter().map(|(stage, part)| (*stage, (part.start, part.end)));
+            let mut intervals: Vec<_> = (spans.chain(path))
+                .filter_map(|(stage, interval)| is_chosen(stage).then_some(interval))
+                .collect();
+            intervals.sort_unstable();
+            durations.push((union_length(intervals.into_iter()), request.weight));
+        }
+        Distribution::new(durations)
+    }
+
+    /// For each stage, whether it is one of these or lies inside one.
+    pub(super) fn within(&self, stages: &[StageId]) -> Vec<bool> {
+        let mut is_within = vec![false; self.labels.len()];
+        stages.iter().for_each(|stage| is_within[stage.index()] = true);
+        for stage in self.stages() {
+            is_within[stage.index()] |= is_within[self.profile.catalog()[stage].parent.index()];
+        }
+        is_within
+    }
+
+    /// The critical-path time of these stages and all inside them, summed over requests by weight.
+    pub(super) fn critical_within(&self, stages: &[StageId]) -> f64 {
+        let times = self.within(stages).into_iter().zip(&self.critical);
+        times.filter(|(is_within, _)| *is_within).fold(0.0, |sum, (_, time)| sum + time)
+    }
+
+    /// A time that is summed over the requests, as a share of theirs.
+    pub(super) fn share(&self, time: f64) -> f64 {
+        time / self.critical.iter().sum::<f64>().max(f64::MIN_POSITIVE)
+    }
+}
+
+impl Call {
+    fn new(study: &Study, request: &Request, tree: &mut Tree, fallback: &[Sym]) -> Call {
+        let recording = &study.recording;
+        tree.lay_out_whole(study, request.root);
+        let first_token = tree.first_token(study);
+        let flags = tree.nodes.iter().filter_map(|node| {
+            recording.spans.first_attribute(node.span, fallback)?.truth(&recording.strings)
+        });
+        Call {
+            weight: request.weight,
+            status: request.status,
+            used_fallback: flags.max(),
+            latency: tree.nodes[0].end,
+            ttft: first_token.map(|(_, time)| time),
+            time_per_token: first_token.and_then(|(node, _)| {
+                streams::time_per_output_token(study, request, tree.nodes[node].span)
+            }),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `tailsight check`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use tailsight_analysis::{Metric, Unchecked};
+use tailsight_report::LimitOutcome;
+
+use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::gate::GateFailed;
+use crate::{budget_file, export, loading, output};
+
+/// Hold a run to a latency budget; exits with 1 if it is over
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailsight check --init --budget budget.toml healthy-run/
+  tailsight check --budget budget.toml traces.jsonl.gz
+  tailsight check --budget budget.toml run/ --from 30s --strict --junit budget.xml")]
+#[command(mut_arg("percentile", |arg| arg.hide(true)), mut_arg("metric", |arg| arg.hide(true)))]
+#[command(mut_arg("all", |arg| arg.hide(true)))]
+pub struct Check {
+    /// The budget, a TOML file
+    #[arg(long, value_name = "FILE", required_unless_present = "init")]
+    budget: Option<PathBuf>,
+    /// Propose a budget from a healthy run: into a new --budget file, or to standard output
+    #[arg(long, conflicts_with_all = ["strict", "junit", "json"])]
+    init: bool,
+    /// Fail also if a limit could not be checked, as with too few requests
+    #[arg(long)]
+    strict: bool,
+    /// Also write the result as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        if self.selection.metric != Metric::Latency {
+            bail!("check takes no --metric. Put ttft = {{ p99 = \"500ms\" }} in the budget");
+        }
+        match &self.budget {
+            Some(path) if !self.init => self.check(path),
+            _ => self.propose(),
+        }
+    }
+
+    fn check(&self, path: &Path) -> Result<()> {
+        let budget = budget_file::read(path)?;
+        let study = loading::study(&self.input, &self.selection, None)?;
+        let unchecked = if self.strict { Unchecked::Fails } else { Unchecked::IsListed };
+        let report = tailsight_analysis::check(&study, &budget, unchecked)?;
+        if let Some(junit) = &self.junit {
+            let read = [&self.input.inputs[..], &[path.to_owned()]].concat();
+            export::save(junit, &read, |out| Ok(out.write_all(report.to_junit().as_bytes())?))?;
+        }
+        output::print(&report, &report.input, &self.output)?;
+        match report.verdict {
+            LimitOutcome::Passed => Ok(()),
+            _ => Err(GateFailed.into()),
+        }
+    }
+
+    fn propose(&self) -> Result<()> {
+        if let Some(path) = self.budget.as_ref().filter(|path| path.exists()) {
+            bail!("{} exists. Remove it, or leave out --budget to print", path.display());
+        }
+        let study = loading::study(&self.input, &self.selection, None)?;
+        let text = budget_file::to_toml(&tailsight_analysis::propose_budget(&study)?.groups);
+        let Some(path) = &self.budget else {
+            return std::io::stdout().write_all(text.as_bytes()).context("cannot write the budget");
+        };
+        export::save(path, &[], |out| Ok(out.write_all(text.as_bytes())?))?;
+        output::note(&format!("Wrote {}. Add the caller's timeout to it.", path.display()));
+        Ok(())
+    }
+}
