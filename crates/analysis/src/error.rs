@@ -45,6 +45,10 @@ pub enum Error {
         "{name} needs token counts. Put gen_ai.usage.input_tokens and output_tokens on the request's span, or log them as columns"
     )]
     NoLengths { name: String },
+    #[error("the input has no requests, and no metrics that time them, to propose a budget from")]
+    NothingToBudget,
+    #[error("the input has no requests to export. That needs traces or a request log")]
+    NothingToExport,
 }
 
 /// The one of `known` that `typed` is most likely a slip for.
@@ -61,7 +65,7 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
-fn choices(typed: &str, noun: &str, known: &[String]) -> String {
+pub(crate) fn choices(typed: &str, noun: &str, known: &[String]) -> String {
     if let Some(name) = closest(typed, known.iter().map(String::as_str)) {
         return format!("Did you mean {name:?}?");
     }

@@ -61,7 +61,10 @@ impl<'a> RequestTable<'a> {
         let mut first_starts = BTreeMap::new();
         for request in study.groups().iter().flat_map(|group| &group.requests) {
             let (clock, start) = start_of(study, request);
-            first_starts.entry(clock).and_modify(|first| *first = start.min(*first)).or_insert(start);
+            first_starts
+                .entry(clock)
+                .and_modify(|first| *first = start.min(*first))
+                .or_insert(start);
         }
         Ok(RequestTable {
             study,

@@ -5,10 +5,12 @@
 
 mod activity;
 mod analyze;
+mod budget;
 mod causes;
 mod caveats;
 mod error;
 mod explain;
+mod export;
 mod metrics;
 mod options;
 mod path;
@@ -19,8 +21,10 @@ mod study;
 mod tail;
 
 pub use analyze::analyze;
+pub use budget::*;
 pub use error::{Error, closest};
 pub use explain::explain;
+pub use export::{RequestRow, RequestTable};
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
 pub use options::{Arguments, Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;

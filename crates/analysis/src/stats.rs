@@ -65,6 +65,16 @@ impl Distribution {
         nearest_rank(self.sorted.iter().copied(), self.weight, share).unwrap_or(0)
     }
 
+    /// How many values there are, whatever their weights.
+    pub(crate) fn count(&self) -> u64 {
+        self.sorted.len() as u64
+    }
+
+    /// By weight.
+    pub(crate) fn sum(&self) -> f64 {
+        self.sorted.iter().map(|&(value, weight)| value as f64 * weight).sum()
+    }
+
     /// The median if zeros made the weight up to `total`.
     pub(crate) fn median_among(&self, total: f64) -> Nanos {
         let zeros = (0, (total - self.weight).max(0.0));
@@ -80,14 +90,13 @@ impl Distribution {
 
     pub(crate) fn summary(&self) -> Percentiles {
         let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| to_ms(self.quantile(share)));
-        let sum: f64 = self.sorted.iter().map(|&(value, weight)| value as f64 * weight).sum();
         let max = self.sorted.last().map_or(0.0, |&(value, _)| to_ms(value));
         Percentiles {
             p50,
             p95,
             p99,
             max,
-            mean: mean_to_ms(sum / self.weight.max(f64::MIN_POSITIVE)),
+            mean: mean_to_ms(self.sum() / self.weight.max(f64::MIN_POSITIVE)),
         }
     }
 }

@@ -39,7 +39,11 @@ pub(crate) fn summary(study: &Study, requests: &[Request]) -> Option<report::Str
     })
 }
 
-fn time_per_output_token(study: &Study, request: &Request, span: SpanIdx) -> Option<Nanos> {
+pub(crate) fn time_per_output_token(
+    study: &Study,
+    request: &Request,
+    span: SpanIdx,
+) -> Option<Nanos> {
     let later_tokens = stated(study, request, span, &study.keys.output_tokens)? - 1.0;
     let streaming = study.recording.spans.duration(span) - stated_ttft(study, span)?;
     (later_tokens >= 1.0).then(|| (streaming as f64 / later_tokens).round() as Nanos)

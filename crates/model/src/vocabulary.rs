@@ -5,6 +5,7 @@ pub const STAGE_KIND: &str = "tailsight.stage";
 /// The weight that a reader worked out from a W3C `tracestate`.
 pub const TRACESTATE_WEIGHT: &str = "tailsight.sampling.weight";
 pub const CACHE_HIT: &str = "cache.hit";
+pub const FALLBACK: &str = "fallback.used";
 /// On a top-level span that is no request: why it is set aside.
 pub const NOT_A_REQUEST: &str = "tailsight.set_aside";
 /// From the start of the span to the first piece of its reply.

@@ -8,16 +8,20 @@
 mod activity;
 mod analyze;
 mod analyze_metrics;
+mod check;
 mod explain;
 mod findings;
 mod input;
+mod junit;
 mod metrics;
 pub mod number;
+mod perfetto;
 pub mod text;
 
 pub use activity::*;
 pub use analyze::*;
 pub use analyze_metrics::*;
+pub use check::*;
 pub use explain::*;
 pub use findings::*;
 pub use input::*;

@@ -1,9 +1,11 @@
 //! The `tailsight` command: arguments and wiring only.
 
 mod arguments;
+mod budget_file;
 mod commands;
 mod config;
 mod console;
+mod export;
 mod gate;
 mod loading;
 mod network;

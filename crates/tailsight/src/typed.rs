@@ -8,8 +8,9 @@ use tailsight_report::shell_word;
 /// A glob's many files are not spelled out.
 const MAX_WORDS: usize = 12;
 /// What belongs to this command alone: switches, and flags with a value.
-const OWN_SWITCHES: &[&str] = &["--json", "--all"];
-const OWN_FLAGS: &[&str] = &["--color", "--slo", "--request"];
+const OWN_SWITCHES: &[&str] = &["--json", "--all", "--strict"];
+const OWN_FLAGS: &[&str] =
+    &["--color", "--slo", "--request", "--budget", "--junit", "--export", "--perfetto"];
 
 pub fn arguments(inputs: &[PathBuf]) -> Arguments {
     let inputs = inputs.iter().map(|path| path.to_string_lossy().into_owned());

@@ -103,7 +103,8 @@ impl Question {
             }
             Reading::Unknown(reason) => (LimitOutcome::NotChecked, reason),
             Reading::Missing(reason) => {
-                let message = format!("{} matches no data{}: {reason}", self.limit.title(), self.line());
+                let message =
+                    format!("{} matches no data{}: {reason}", self.limit.title(), self.line());
                 (LimitOutcome::Failed, message)
             }
         };

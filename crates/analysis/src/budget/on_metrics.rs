@@ -84,7 +84,8 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
                 .map(|(value, requests)| Reading::Exact { value, requests }),
             Rate::Fallback => None,
         };
-        let uncounted = Reading::Unknown("These metrics do not count that; it needs traces.".into());
+        let uncounted =
+            Reading::Unknown("These metrics do not count that; it needs traces.".into());
         judged.push(Question::of_rate(rate, most).judge(reading.unwrap_or(uncounted)));
     }
     let (mut parts, mut seen) = (Vec::new(), Vec::new());
@@ -112,7 +113,8 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
     }
     let mut warnings = fit::warnings(rules, &parts, network);
     if series.since_start {
-        warnings.push("One scrape: the figures cover all the time since the server started.".into());
+        warnings
+            .push("One scrape: the figures cover all the time since the server started.".into());
     }
     let group = CheckedGroup {
         name: series.name.clone(),

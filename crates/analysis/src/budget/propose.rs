@@ -29,8 +29,12 @@ const MIN_RATE: f64 = 0.01;
 pub fn propose_budget(study: &Study) -> Result<Budget, Error> {
     let entry = |name: &str, rules| GroupRules { name: proposed(name.to_owned()), rules };
     let groups: Vec<GroupRules> = match on_metrics::read(study, &Budget::default())? {
-        Some(metrics) => metrics.series.iter().map(|own| entry(&own.name, of_metrics(own))).collect(),
-        None => samples(study).map(|mut own| entry(own.names()[0], of_requests(&mut own))).collect(),
+        Some(metrics) => {
+            metrics.series.iter().map(|own| entry(&own.name, of_metrics(own))).collect()
+        }
+        None => {
+            samples(study).map(|mut own| entry(own.names()[0], of_requests(&mut own))).collect()
+        }
     };
     let groups: Vec<_> = groups.into_iter().filter(|group| !group.rules.is_empty()).collect();
     if groups.is_empty() {
@@ -52,14 +56,16 @@ fn of_requests(sample: &mut Sample) -> Rules {
         rules.rates.extend(seen.map(|seen| (rate, rate_limit(seen, sample.calls.len() as u64))));
     }
     let latency = sample.times(Timed::Latency, 0);
-    let (gaps, spans): (Vec<StageId>, Vec<_>) = sample.stages().partition(|&own| sample.is_gap(own));
+    let (gaps, spans): (Vec<StageId>, Vec<_>) =
+        sample.stages().partition(|&own| sample.is_gap(own));
     for &stage in &spans {
         let (times, kind) = (sample.durations(&[stage]), sample.profile.catalog()[stage].kind);
         let is_common = times.count() >= MIN_STAGE_REQUESTS.min(latency.count());
         let selector = sample.labels[stage.index()].id.clone();
         // Spans that differ only in blanks around their names have one id.
         if rules.stages.iter().all(|rule| rule.selector != selector) {
-            let limits = if is_common { limits(&times, margin(kind), &latency) } else { Vec::new() };
+            let limits =
+                if is_common { limits(&times, margin(kind), &latency) } else { Vec::new() };
             rules.stages.push(StageRule { selector, limits, ..StageRule::default() });
         }
     }
@@ -88,7 +94,8 @@ fn of_metrics(series: &MetricSeries) -> Rules {
     }
     for stage in on_metrics::stages(series) {
         let margin = StageKind::from_name(&stage.kind).map_or(MARGIN, margin);
-        let limits = Vec::from_iter(mean(stage).map(|own| limit(Statistic::Mean, own, margin, whole)));
+        let limits =
+            Vec::from_iter(mean(stage).map(|own| limit(Statistic::Mean, own, margin, whole)));
         let rule = StageRule { limits, ..StageRule::of_kind(&stage.kind) };
         if rules.stages.iter().all(|other| other.selector != rule.selector) {
             rules.stages.push(rule);

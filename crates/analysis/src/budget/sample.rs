@@ -69,7 +69,10 @@ impl<'a> Sample<'a> {
         let first_label = |key: &String| {
             name.find(&format!(" [{key}=")).or_else(|| name.find(&format!(" [no {key}]")))
         };
-        [name, &name[..self.group.labels.keys().filter_map(first_label).min().unwrap_or(name.len())]]
+        [
+            name,
+            &name[..self.group.labels.keys().filter_map(first_label).min().unwrap_or(name.len())],
+        ]
     }
 
     /// Whether the times were taken by the caller, and so include the network.

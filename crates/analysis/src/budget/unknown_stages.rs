@@ -5,9 +5,9 @@ use tailsight_model::{Nanos, StageKind};
 use tailsight_report::LimitOutcome::{Failed, Passed};
 use tailsight_report::number::{duration, fine_percent, list};
 
+use super::StageRule;
 use super::judge::{Judged, stated};
 use super::sample::Sample;
-use super::StageRule;
 use crate::path::StageId;
 use crate::stats::mean_to_ms;
 

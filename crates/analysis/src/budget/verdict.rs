@@ -105,7 +105,9 @@ fn absent_groups(budget: &Budget, names: &[String]) -> Vec<CheckedGroup> {
 
 fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, String) {
     let with = |outcome| {
-        groups.iter().flat_map(move |group| group.with_outcome(outcome).map(move |own| (group, own)))
+        groups
+            .iter()
+            .flat_map(move |group| group.with_outcome(outcome).map(move |own| (group, own)))
     };
     let describe = |(group, limit): (&CheckedGroup, &CheckedLimit)| {
         let what = match limit.rule.as_str() {
@@ -120,7 +122,8 @@ fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, Str
     // A stage says more than the total that it pushed over.
     let mut failures: Vec<_> = with(Failed).collect();
     failures.sort_by_key(|(_, limit)| !limit.rule.contains("stage"));
-    let mut named: Vec<_> = failures.iter().copied().take(MAX_FAILURES_NAMED).map(describe).collect();
+    let mut named: Vec<_> =
+        failures.iter().copied().take(MAX_FAILURES_NAMED).map(describe).collect();
     if let more @ 1.. = (failures.len() - named.len()) as u64 {
         named.push(format!("{} failed", counted(more, "more check")));
     }

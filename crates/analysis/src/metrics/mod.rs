@@ -23,6 +23,7 @@ mod totals;
 mod view;
 
 pub(crate) use congestion::Congestion;
+pub(crate) use report::metrics_at;
 pub use report::{MetricsOptions, metrics, metrics_alone};
 pub(crate) use sampling::check_against_counters;
 pub(crate) use sums::peak;

@@ -4,6 +4,7 @@ use tailsight_model::signals::{Detail, Signal, Timer};
 use tailsight_report::Quantile;
 
 use super::{Totals, Track};
+use crate::stats::RANK_TOLERANCE;
 
 const PERCENTILES: [f64; 3] = [50.0, 95.0, 99.0];
 /// A sum is added up in floating point, and may be scraped a moment apart from its buckets.
@@ -17,13 +18,22 @@ struct Bucket {
 }
 
 pub(super) fn of_timer(timer: &Timer, tracks: &[&Track], totals: &Totals) -> Vec<Quantile> {
+    at(&PERCENTILES, timer, tracks, totals)
+}
+
+pub(super) fn at(
+    percentiles: &[f64],
+    timer: &Timer,
+    tracks: &[&Track],
+    totals: &Totals,
+) -> Vec<Quantile> {
     let buckets = buckets(timer, tracks, totals);
     let observations: f64 = buckets.iter().map(|bucket| bucket.count).sum();
     let sum = totals.time(timer).filter(|time| time.1 == observations).map(|time| time.0);
     let name = || timer.name.to_owned();
     let from_buckets = |percentile: f64| {
         let (bucket, low_ms, high) =
-            bounds(&buckets, (observations * percentile / 100.0).ceil(), sum)?;
+            bounds(&buckets, (observations * (percentile / 100.0 - RANK_TOLERANCE)).ceil(), sum)?;
         let finite = |bound: f64| bound.is_finite().then_some(bound);
         let bucket_ms = Some([Some(bucket.low), finite(bucket.high)]);
         Some(Quantile { name: name(), percentile, low_ms, high_ms: finite(high), bucket_ms })
@@ -35,7 +45,7 @@ pub(super) fn of_timer(timer: &Timer, tracks: &[&Track], totals: &Totals) -> Vec
         let ms = totals.level(key).filter(|_| is_alone)?.last;
         Some(Quantile { name: name(), percentile, low_ms: ms, high_ms: Some(ms), bucket_ms: None })
     };
-    PERCENTILES.into_iter().filter_map(|at| from_buckets(at).or_else(|| from_summary(at))).collect()
+    percentiles.iter().filter_map(|&at| from_buckets(at).or_else(|| from_summary(at))).collect()
 }
 
 /// Only the bounds that every process has: pods may be set up differently.

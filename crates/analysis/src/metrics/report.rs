@@ -13,7 +13,7 @@ use tailsight_report::{
 
 use super::findings::findings;
 use super::series::{self, Scope};
-use super::{Track, gpus};
+use super::{Track, figures, gpus, quantiles};
 use crate::{Error, Instant, Study};
 
 /// Versions are never blended: a slow canary would vanish in the mean.
@@ -32,6 +32,15 @@ pub struct MetricsOptions {
 }
 
 pub fn metrics(study: &Study, options: &MetricsOptions) -> Result<Metrics, Error> {
+    amended_metrics(study, options, |_, _| {})
+}
+
+/// `amend` may change each series, with the tracks behind it at hand.
+fn amended_metrics(
+    study: &Study,
+    options: &MetricsOptions,
+    amend: impl Fn(&mut MetricSeries, &Scope),
+) -> Result<Metrics, Error> {
     let (from, to) = window(study, options)?;
     check_labels(study, &options.by)?;
     let mut series: Vec<MetricSeries> = Vec::new();
@@ -50,8 +59,9 @@ pub fn metrics(study: &Study, options: &MetricsOptions) -> Result<Metrics, Error
             .filter(|track| track.is_duplicate && is_only_one && is_same_model(track))
             .collect();
         let strings = &study.recording.strings;
-        let described =
+        let mut described =
             series::describe(scope, labels.clone(), &statistics, options.interval, strings);
+        amend(&mut described, scope);
         series.push(MetricSeries { findings: findings(study, scope), ..described });
     }
     series.sort_by_key(|series| {
@@ -78,6 +88,31 @@ pub fn metrics(study: &Study, options: &MetricsOptions) -> Result<Metrics, Error
 
 /// What `analyze` can still say when the input has metrics and no requests.
 pub fn metrics_alone(study: &Study) -> Result<Option<AnalysisOfMetrics>, Error> {
+    let Some(options) = options_if_alone(study)? else { return Ok(None) };
+    let asked = &study.options;
+    Ok(Some(AnalysisOfMetrics::new(
+        metrics(study, &options)?,
+        asked.metric.name(),
+        asked.percentile,
+    )))
+}
+
+/// Metrics alone, to hold against limits: with these percentiles, and without the stages of a model
+/// that only calls others, which are not times that a request spent.
+pub(crate) fn metrics_at(study: &Study, percentiles: &[f64]) -> Result<Option<Metrics>, Error> {
+    let amend = |series: &mut MetricSeries, scope: &Scope| {
+        let totals = scope.totals();
+        series.quantiles = (scope.server().timers.iter())
+            .flat_map(|timer| quantiles::at(percentiles, timer, &scope.tracks, &totals))
+            .collect();
+        if figures::is_pipeline(scope.server(), &totals) {
+            series.whole.stages.clear();
+        }
+    };
+    options_if_alone(study)?.map(|options| amended_metrics(study, &options, amend)).transpose()
+}
+
+fn options_if_alone(study: &Study) -> Result<Option<MetricsOptions>, Error> {
     if !study.groups().is_empty() || study.recording.series.is_empty() {
         return Ok(None);
     }
@@ -85,13 +120,12 @@ pub fn metrics_alone(study: &Study) -> Result<Option<AnalysisOfMetrics>, Error> 
     if !asked.conditions.is_empty() {
         return Err(Error::OnlyMetrics);
     }
-    let options =
-        MetricsOptions { by: asked.by.clone(), interval: None, from: asked.from, to: asked.to };
-    Ok(Some(AnalysisOfMetrics::new(
-        metrics(study, &options)?,
-        asked.metric.name(),
-        asked.percentile,
-    )))
+    Ok(Some(MetricsOptions {
+        by: asked.by.clone(),
+        interval: None,
+        from: asked.from,
+        to: asked.to,
+    }))
 }
 
 fn labels<'a>(track: &Track, keys: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {

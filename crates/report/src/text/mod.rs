@@ -2,6 +2,7 @@
 
 mod activity;
 mod analyze;
+mod check;
 mod explain;
 mod findings;
 mod input;

@@ -11,7 +11,8 @@ use super::VERSION;
 use super::values::{Entry, Mistake, entries, line_of};
 
 const LIMITS_EXAMPLE: &str = "{ p99 = \"200ms\" }";
-const GROUP_EXAMPLE: &str = "Start each group with [[group]] and a line such as name = \"POST /embed\"";
+const GROUP_EXAMPLE: &str =
+    "Start each group with [[group]] and a line such as name = \"POST /embed\"";
 
 pub fn read(path: &Path) -> Result<Budget> {
     let file = path.display();
@@ -43,7 +44,8 @@ fn parse(text: &str) -> Result<Budget, Mistake> {
     if let Some(entry) = top.iter().find(|entry| entry.key == "group") {
         for item in entry.items().ok_or_else(|| entry.mistake(GROUP_EXAMPLE.to_owned()))? {
             let group = group(item)?;
-            if let Some(first) = budget.groups.iter().find(|own| own.name.value == group.name.value) {
+            if let Some(first) = budget.groups.iter().find(|own| own.name.value == group.name.value)
+            {
                 let message = format!("line {} names this group too. Join them", first.name.line);
                 return Err(Mistake { line: group.name.line, message });
             }
@@ -95,7 +97,8 @@ fn rules(entries: &[Entry], others: &[&str]) -> Result<Rules, Mistake> {
 }
 
 fn rule_keys() -> Vec<&'static str> {
-    [["timeout", "network", "stages"], Timed::ALL.map(Timed::key), Rate::ALL.map(Rate::key)].concat()
+    [["timeout", "network", "stages"], Timed::ALL.map(Timed::key), Rate::ALL.map(Rate::key)]
+        .concat()
 }
 
 fn stage(entry: &Entry) -> Result<StageRule, Mistake> {

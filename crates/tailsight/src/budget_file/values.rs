@@ -99,7 +99,9 @@ impl<'a> Entry<'a> {
             return Ok(Statistic::Mean);
         }
         let digits = self.key.strip_prefix(['p', 'P']).unwrap_or_default();
-        let quoted = |key: String| self.mistake(format!("write this percentile as \"{key}\", with the quotes"));
+        let quoted = |key: String| {
+            self.mistake(format!("write this percentile as \"{key}\", with the quotes"))
+        };
         // TOML reads a bare `p99.9` as the key 9 in the table p99.
         let fraction = self.value.as_table().and_then(|table| table.keys().next());
         match (digits.parse::<f64>(), fraction) {

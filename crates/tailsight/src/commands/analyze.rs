@@ -5,6 +5,7 @@ use tailsight_model::time::parse_duration;
 use tailsight_report::AnalyzeReport;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::export::TableFile;
 use crate::{loading, output};
 
 /// Find the stage that makes the slow requests slow
@@ -17,6 +18,9 @@ pub struct Analyze {
     /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
     #[arg(long, value_name = "DURATION", value_parser = objective)]
     slo: Option<Nanos>,
+    /// Also write one row a request, with its critical-path time in each stage: .csv or .parquet
+    #[arg(long, value_name = "FILE", value_parser = TableFile::parse)]
+    export: Option<TableFile>,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -28,6 +32,9 @@ pub struct Analyze {
 impl Analyze {
     pub fn run(self) -> anyhow::Result<()> {
         let study = loading::study(&self.input, &self.selection, self.slo)?;
+        if let Some(file) = &self.export {
+            file.save(&study, &self.input.inputs)?;
+        }
         let report = match tailsight_analysis::metrics_alone(&study)? {
             Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
             None => AnalyzeReport::OfRequests(tailsight_analysis::analyze(&study)),

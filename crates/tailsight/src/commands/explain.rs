@@ -1,7 +1,9 @@
 //! `tailsight explain`.
 
+use std::path::PathBuf;
+
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
-use crate::{loading, output};
+use crate::{export, loading, output};
 
 /// Show one request's timeline beside a typical one
 #[derive(clap::Args)]
@@ -12,6 +14,9 @@ pub struct Explain {
     /// A request id, or a trace id or its start [default: a representative slow request]
     #[arg(long, value_name = "ID")]
     request: Option<String>,
+    /// Also write the request and its control as a trace that ui.perfetto.dev opens
+    #[arg(long, value_name = "FILE")]
+    perfetto: Option<PathBuf>,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -24,6 +29,10 @@ impl Explain {
     pub fn run(self) -> anyhow::Result<()> {
         let study = loading::study(&self.input, &self.selection, None)?;
         let report = tailsight_analysis::explain(&study, self.request.as_deref())?;
+        if let Some(path) = &self.perfetto {
+            let trace = report.to_perfetto();
+            export::save(path, &self.input.inputs, |out| Ok(serde_json::to_writer(out, &trace)?))?;
+        }
         output::print(&report, &report.input, &self.output)
     }
 }

@@ -1,6 +1,7 @@
 //! One file for each command: its own flags, and its wiring.
 
 mod analyze;
+mod check;
 mod explain;
 mod metrics;
 mod record;
@@ -10,6 +11,7 @@ pub enum Command {
     Analyze(analyze::Analyze),
     Explain(explain::Explain),
     Metrics(metrics::Metrics),
+    Check(check::Check),
     Record(record::Record),
 }
 
@@ -19,6 +21,7 @@ impl Command {
             Command::Analyze(command) => command.run(),
             Command::Explain(command) => command.run(),
             Command::Metrics(command) => command.run(),
+            Command::Check(command) => command.run(),
             Command::Record(command) => command.run(),
         }
     }
