@@ -2,7 +2,7 @@
 
 use tailsight_model::Nanos;
 use tailsight_model::time::to_ms;
-use tailsight_report::number::duration;
+use tailsight_report::number::{duration, list};
 
 use super::sample::Sample;
 use super::{Limit, Rules, StageRule, Statistic, Timed};
@@ -63,15 +63,17 @@ pub(super) fn warnings(rules: &Rules, parts: &[Limit], network: Nanos) -> Vec<St
             None => sums.push((*statistic, network.saturating_add(most.value))),
         }
     }
-    for (statistic, sum) in sums {
-        if let Some(total) = rules.total(statistic).filter(|&total| total < sum) {
-            warnings.push(format!(
-                "The stage limits at {statistic}{} add up to {}, which does not fit inside the total of {}: every stage could pass while the request is late.",
-                if network > 0 { " and the network" } else { "" },
-                show(sum),
-                show(total)
-            ));
-        }
+    let excess = |(statistic, sum): (Statistic, Nanos)| {
+        let total = rules.total(statistic).filter(|&total| total < sum)?;
+        Some(format!("{} of {} at {statistic}", show(sum), show(total)))
+    };
+    let excesses: Vec<String> = sums.into_iter().filter_map(excess).collect();
+    if !excesses.is_empty() {
+        warnings.push(format!(
+            "The stage limits{} do not fit inside the total: {}. Every stage could pass while the request is late.",
+            if network > 0 { " and the network" } else { "" },
+            list(&excesses)
+        ));
     }
     warnings
 }

@@ -12,7 +12,7 @@ use crate::path::StageId;
 use crate::stats::Distribution;
 
 pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Judged>) {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(sample.sampling_bias());
     let mut network = rules.network.unwrap_or(0);
     if network > 0 && sample.is_callers_view() {
         warnings.push("The network allowance is not added: these are the caller's times.".into());

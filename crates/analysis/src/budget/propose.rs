@@ -18,6 +18,7 @@ const WAITING_MARGIN: f64 = 2.0;
 /// One scheduling delay multiplies a small stage. So each may grow by this share of the request.
 const SLACK_SHARE: f64 = 0.05;
 const MIN_SLACK: Nanos = MILLISECOND;
+const MIN_TAIL_SLACK: Nanos = 5 * MILLISECOND;
 /// Each percentile, the requests that put ten beyond it, and the higher one that its limit is made
 /// from: where a few requests are much slower, a rerun may have a few more of them.
 const TAILS: [(f64, u64, f64); 3] = [(99.0, 1000, 0.995), (95.0, 200, 0.975), (90.0, 100, 0.95)];
@@ -48,7 +49,10 @@ fn of_requests(sample: &mut Sample) -> Rules {
     for timed in Timed::ALL {
         let times = sample.times(timed, 0);
         if times.count() > 0 {
-            rules.times.insert(timed, limits(&times, MARGIN, &times));
+            // With a mean, the same budget also decides something on metrics alone.
+let mean = Unit::Milliseconds.times(times.summary().mean).unwrap_or(0);
+let mean = limit(Statistic::Mean, mean, MARGIN, mean);
+rules.times.insert(timed, [vec![mean], limits(&times, MARGIN, &times)].concat());
         }
     }
     for rate in Rate::ALL {
@@ -119,14 +123,17 @@ fn limits(times: &Distribution, margin: f64, whole: &Distribution) -> Vec<Limit>
 }
 
 fn limit(statistic: Statistic, seen: Nanos, margin: f64, whole: Nanos) -> Limit {
-    let slack = (SLACK_SHARE * whole as f64).max(MIN_SLACK as f64);
+    let is_tail = matches!(statistic, Statistic::Percentile(at) if at > MEDIAN.0);
+let least = if is_tail { MIN_TAIL_SLACK } else { MIN_SLACK };
+let slack = (SLACK_SHARE * whole as f64).max(least as f64);
     let most = rounded_up((seen as f64 * margin).max(seen as f64 + slack));
     Limit { statistic, most: proposed(most as Nanos) }
 }
 
-/// Twice what was seen, and room for two more requests.
+/// Twice what was seen; and where some were, room for two more requests.
 fn rate_limit(seen: f64, requests: u64) -> Setting<f64> {
-    let percent = (100.0 * (2.0 * seen + 2.0 / requests as f64).max(MIN_RATE)).ceil();
+    let room = if seen > 0.0 { 2.0 / requests as f64 } else { 0.0 };
+let percent = (100.0 * (2.0 * seen + room).max(MIN_RATE)).ceil();
     // Were it 100%, a run in which every request fails would pass.
     proposed(percent.min((100.0 * seen.midpoint(1.0)).ceil()) / 100.0)
 }

@@ -7,7 +7,7 @@ use crate::options::matches_pattern;
 use crate::path::{Label, Place, Profile, StageId, Tree, labels, union_length};
 use crate::requests::{Group, Request, Seen};
 use crate::stats::Distribution;
-use crate::{Study, streams};
+use crate::{Study, metrics, streams};
 
 const CLIENT_ONLY_SUFFIX: &str = " (client only)";
 
@@ -82,7 +82,13 @@ impl<'a> Sample<'a> {
             || self.group.requests.iter().all(|own| kinds[own.root as usize] == SpanKind::Client)
     }
 
-    pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
+    /// What the server's counters say, if they show that the traces are no fair sample.
+pub(super) fn sampling_bias(&self) -> Option<String> {
+let check = metrics::check_against_counters(self.study, self.group)?;
+matches!(check.verdict.as_str(), "lost_slow" | "favoured_slow").then(|| check.summary.clone())
+}
+
+pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
         let time = |call: &Call| match timed {
             Timed::Latency => Some(call.latency),
             // A request that failed before its first token waited at least this long for one.

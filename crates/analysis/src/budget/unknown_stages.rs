@@ -78,9 +78,12 @@ pub(super) fn check(
 fn owners(sample: &Sample, selected: &[Vec<StageId>]) -> Vec<Option<StageId>> {
     let mut is_known = vec![false; sample.labels.len()];
     selected.iter().flatten().for_each(|stage| is_known[stage.index()] = true);
-    // To list a stage is to know of those that it lies in.
+    // To list a stage is to know of those that it lies in. Not so for a call: a new service may well
+// have stages of a listed kind.
     for stage in sample.stages().rev().filter(|&stage| !sample.is_gap(stage)) {
-        is_known[sample.profile.catalog()[stage].parent.index()] |= is_known[stage.index()];
+        let parent = sample.profile.catalog()[stage].parent;
+let is_call = sample.profile.catalog()[parent].kind == StageKind::Downstream;
+is_known[parent.index()] |= is_known[stage.index()] && !is_call;
     }
     let mut owners = vec![None; is_known.len()];
     for stage in sample.stages() {

@@ -109,14 +109,15 @@ fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, Str
             .iter()
             .flat_map(move |group| group.with_outcome(outcome).map(move |own| (group, own)))
     };
-    let describe = |(group, limit): (&CheckedGroup, &CheckedLimit)| {
+    let is_one_of_several = groups.iter().filter(|own| own.requests != Some(0)).count() > 1;
+let describe = |(group, limit): (&CheckedGroup, &CheckedLimit)| {
         let what = match limit.rule.as_str() {
             "group" => return format!("there are no requests for {}", group.name),
             unknown_stages::RULE => "is not in the budget",
             _ if limit.headroom.is_none() => "matches no data",
             _ => "is over",
         };
-        let place = if groups.len() > 1 { format!(" in {}", group.name) } else { String::new() };
+        let place = if is_one_of_several { format!(" in {}", group.name) } else { String::new() };
         format!("{}{place} {what}", limit.title())
     };
     // A stage says more than the total that it pushed over.

@@ -4,9 +4,13 @@ mod bad_input;
 mod causes;
 mod causes_in_metrics;
 mod causes_in_recordings;
+mod check;
+mod check_file;
+mod check_metrics;
 mod clients;
 mod critical_path;
 mod explain;
+mod export;
 #[cfg(unix)]
 mod live;
 mod llm_clients;
