@@ -50,9 +50,9 @@ fn of_requests(sample: &mut Sample) -> Rules {
         let times = sample.times(timed, 0);
         if times.count() > 0 {
             // With a mean, the same budget also decides something on metrics alone.
-let mean = Unit::Milliseconds.times(times.summary().mean).unwrap_or(0);
-let mean = limit(Statistic::Mean, mean, MARGIN, mean);
-rules.times.insert(timed, [vec![mean], limits(&times, MARGIN, &times)].concat());
+            let mean = Unit::Milliseconds.times(times.summary().mean).unwrap_or(0);
+            let mean = limit(Statistic::Mean, mean, MARGIN, mean);
+            rules.times.insert(timed, [vec![mean], limits(&times, MARGIN, &times)].concat());
         }
     }
     for rate in Rate::ALL {
@@ -124,8 +124,8 @@ fn limits(times: &Distribution, margin: f64, whole: &Distribution) -> Vec<Limit>
 
 fn limit(statistic: Statistic, seen: Nanos, margin: f64, whole: Nanos) -> Limit {
     let is_tail = matches!(statistic, Statistic::Percentile(at) if at > MEDIAN.0);
-let least = if is_tail { MIN_TAIL_SLACK } else { MIN_SLACK };
-let slack = (SLACK_SHARE * whole as f64).max(least as f64);
+    let least = if is_tail { MIN_TAIL_SLACK } else { MIN_SLACK };
+    let slack = (SLACK_SHARE * whole as f64).max(least as f64);
     let most = rounded_up((seen as f64 * margin).max(seen as f64 + slack));
     Limit { statistic, most: proposed(most as Nanos) }
 }
@@ -133,7 +133,7 @@ let slack = (SLACK_SHARE * whole as f64).max(least as f64);
 /// Twice what was seen; and where some were, room for two more requests.
 fn rate_limit(seen: f64, requests: u64) -> Setting<f64> {
     let room = if seen > 0.0 { 2.0 / requests as f64 } else { 0.0 };
-let percent = (100.0 * (2.0 * seen + room).max(MIN_RATE)).ceil();
+    let percent = (100.0 * (2.0 * seen + room).max(MIN_RATE)).ceil();
     // Were it 100%, a run in which every request fails would pass.
     proposed(percent.min((100.0 * seen.midpoint(1.0)).ceil()) / 100.0)
 }

@@ -83,12 +83,13 @@ impl<'a> Sample<'a> {
     }
 
     /// What the server's counters say, if they show that the traces are no fair sample.
-pub(super) fn sampling_bias(&self) -> Option<String> {
-let check = metrics::check_against_counters(self.study, self.group)?;
-matches!(check.verdict.as_str(), "lost_slow" | "favoured_slow").then(|| check.summary.clone())
-}
+    pub(super) fn sampling_bias(&self) -> Option<String> {
+        let check = metrics::check_against_counters(self.study, self.group)?;
+        matches!(check.verdict.as_str(), "lost_slow" | "favoured_slow")
+            .then(|| check.summary.clone())
+    }
 
-pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
+    pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
         let time = |call: &Call| match timed {
             Timed::Latency => Some(call.latency),
             // A request that failed before its first token waited at least this long for one.
@@ -156,7 +157,7 @@ pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
         let mut durations = Vec::new();
         for (at, request) in self.group.requests.iter().enumerate() {
             let is_chosen = |stage: StageId| stages.binary_search(&stage).is_ok();
-            let mut cells = self.profile.cells(at).iter().filter(|cell| is_chosen(cell.stage));
+            let mut cells = self.profile.cells(at).filter(|cell| is_chosen(cell.stage));
             let Some(first) = cells.next() else { continue };
             if cells.next().is_none() {
                 durations.push((first.duration, request.weight));

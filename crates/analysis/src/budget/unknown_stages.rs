@@ -79,11 +79,11 @@ fn owners(sample: &Sample, selected: &[Vec<StageId>]) -> Vec<Option<StageId>> {
     let mut is_known = vec![false; sample.labels.len()];
     selected.iter().flatten().for_each(|stage| is_known[stage.index()] = true);
     // To list a stage is to know of those that it lies in. Not so for a call: a new service may well
-// have stages of a listed kind.
+    // have stages of a listed kind.
     for stage in sample.stages().rev().filter(|&stage| !sample.is_gap(stage)) {
         let parent = sample.profile.catalog()[stage].parent;
-let is_call = sample.profile.catalog()[parent].kind == StageKind::Downstream;
-is_known[parent.index()] |= is_known[stage.index()] && !is_call;
+        let is_call = sample.profile.catalog()[parent].kind == StageKind::Downstream;
+        is_known[parent.index()] |= is_known[stage.index()] && !is_call;
     }
     let mut owners = vec![None; is_known.len()];
     for stage in sample.stages() {
@@ -98,7 +98,7 @@ fn costs(sample: &Sample, owners: &[Option<StageId>]) -> Vec<Cost> {
     let profile = &sample.profile;
     let mut costs = vec![Cost::default(); owners.len()];
     for (request, weight) in profile.weight.iter().enumerate() {
-        let mut times: Vec<(StageId, Nanos)> = (profile.cells(request).iter())
+        let mut times: Vec<(StageId, Nanos)> = (profile.cells(request))
             .filter_map(|cell| Some((owners[cell.stage.index()]?, cell.critical)))
             .collect();
         times.sort_unstable();

@@ -110,7 +110,7 @@ fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, Str
             .flat_map(move |group| group.with_outcome(outcome).map(move |own| (group, own)))
     };
     let is_one_of_several = groups.iter().filter(|own| own.requests != Some(0)).count() > 1;
-let describe = |(group, limit): (&CheckedGroup, &CheckedLimit)| {
+    let describe = |(group, limit): (&CheckedGroup, &CheckedLimit)| {
         let what = match limit.rule.as_str() {
             "group" => return format!("there are no requests for {}", group.name),
             unknown_stages::RULE => "is not in the budget",

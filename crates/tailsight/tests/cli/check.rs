@@ -143,7 +143,9 @@ fn a_group_overrides_the_rules_for_all() {
 #[test]
 fn stages_of_one_kind_count_once_where_they_overlap() {
     let spans = requests(10, |_| {
-        let read = |id, name, from, to| span(id, 1, name, from, to).with("tailsight.stage", "feature_fetch");
+        let read = |id, name, from, to| {
+            span(id, 1, name, from, to).with("tailsight.stage", "feature_fetch")
+        };
         vec![span(1, 0, "POST /a", 0.0, 30.0), read(2, "a", 0.0, 20.0), read(3, "b", 5.0, 30.0)]
     });
     let budget = |most| format!("[stages]\n'kind:feature_fetch' = {{ p50 = '{most}' }}");
@@ -210,11 +212,15 @@ fn a_proposed_budget_passes_its_run_and_catches_a_slower_one() {
 #[ignore = "needs ../shared"]
 fn a_proposed_budget_passes_every_recording_and_an_honest_rerun() {
     let check = |healthy: &str, other: &str| {
-        let folder = Folder::with(&[("b", tailsight(&["check", "--init", healthy]).text().as_bytes())]);
+        let folder =
+            Folder::with(&[("b", tailsight(&["check", "--init", healthy]).text().as_bytes())]);
         let report = report(tailsight(&["check", "--json", "--budget", &folder.path("b"), other]));
         assert_eq!(report["verdict"], "passed", "{other}: {}", report["summary"]);
     };
-    check(&shared("recordings/pipelines/embed-fifo"), &shared("recordings/pipelines/embed-fifo-again"));
+    check(
+        &shared("recordings/pipelines/embed-fifo"),
+        &shared("recordings/pipelines/embed-fifo-again"),
+    );
     let runs = ["recordings/pipelines", "recordings/triton"].map(|folder| entries(&shared(folder)));
     runs.concat().iter().for_each(|run| check(run, run));
 }

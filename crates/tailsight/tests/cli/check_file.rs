@@ -8,7 +8,10 @@ use crate::support::*;
 fn a_typing_mistake_gets_its_line_and_a_suggestion() {
     let cases = [
         ("timout = '1s'", "line 2: unknown key \"timout\". Did you mean timeout?"),
-        ("\n[[group]]\nname = 'a'\nlatncy.p99 = '1s'", "line 5: unknown key \"latncy\". Did you mean latency?"),
+        (
+            "\n[[group]]\nname = 'a'\nlatncy.p99 = '1s'",
+            "line 5: unknown key \"latncy\". Did you mean latency?",
+        ),
         ("[[groups]]\nname = 'a'", "line 2: unknown key \"groups\". Did you mean group?"),
         ("[group]\nname = 'a'", "line 2: Start each group with [[group]]"),
         ("\n[[group]]\ntimeout = '1s'", "line 3: this group has no name"),
@@ -19,8 +22,14 @@ fn a_typing_mistake_gets_its_line_and_a_suggestion() {
         ("latency = '1s'", "line 2: latency must be a table, such as { p99 = \"200ms\" }"),
         ("latency = { p99.9 = '1s' }", "line 2: write this percentile as \"p99.9\""),
         ("latency = { p999 = '1s' }", "line 2: write this percentile as \"p99.9\""),
-        ("[stages]\na = { max_shar = '5%' }", "line 3: unknown key \"max_shar\". Did you mean max_share?"),
-        ("[stages]\n'kind:qeue' = {}", "line 3: \"qeue\" is not a stage kind. Did you mean \"kind:queue\"?"),
+        (
+            "[stages]\na = { max_shar = '5%' }",
+            "line 3: unknown key \"max_shar\". Did you mean max_share?",
+        ),
+        (
+            "[stages]\n'kind:qeue' = {}",
+            "line 3: \"qeue\" is not a stage kind. Did you mean \"kind:queue\"?",
+        ),
         ("[stages]\ntimeout = '1s'", "line 3: timeout is read as a stage here"),
         ("[stages]\nlatency = { p99 = '1s' }\n[stagse]", "line 4: unknown key \"stagse\""),
         ("network = '1ms'", "line 1: the budget sets no limit"),
@@ -34,7 +43,9 @@ fn a_typing_mistake_gets_its_line_and_a_suggestion() {
 
 #[test]
 fn the_version_is_required_and_checked_first() {
-    for (budget, message) in [("timeout = '1s'", "no version"), ("new = 1\nversion = 2", "line 2: this")] {
+    for (budget, message) in
+        [("timeout = '1s'", "no version"), ("new = 1\nversion = 2", "line 2: this")]
+    {
         let folder = Folder::with(&[("budget.toml", budget.as_bytes())]);
         let run = tailsight(&["check", "--budget", &folder.path("budget.toml"), "-"]);
         assert_contains(&run.error(), message);

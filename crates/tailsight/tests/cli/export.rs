@@ -27,7 +27,8 @@ fn csv_has_a_row_for_each_request_and_no_formulas() {
     let folder = Folder::with(&[]);
     export_awkward_names(&folder.path("out.CSV"));
     let rows = read_csv(&folder.path("out.CSV"));
-    let without_ids: Vec<_> = rows.iter().map(|row| [&row[..1], &row[3..]].concat().join("|")).collect();
+    let without_ids: Vec<_> =
+        rows.iter().map(|row| [&row[..1], &row[3..]].concat().join("|")).collect();
     let expected = [
         "group|start|offset_ms|latency_ms|outcome|weight|'@a,\"b\"_ms|stage Latency_ms|unobserved_ms",
         "'=1+1|2026-01-01T00:00:00.000Z|0|22.5|ok|1|20|2.5|0",
@@ -57,7 +58,10 @@ fn the_stages_of_a_row_sum_to_its_latency() {
     assert_eq!(report["input"]["requests"], rows.len() - 1);
     for row in &rows[1..] {
         let sum: f64 = row[8..].iter().map(|ms| ms.parse::<f64>().unwrap()).sum();
-        assert!((sum - row[5].parse::<f64>().unwrap()).abs() < 1e-6 && row[3].is_empty(), "{row:?}");
+        assert!(
+            (sum - row[5].parse::<f64>().unwrap()).abs() < 1e-6 && row[3].is_empty(),
+            "{row:?}"
+        );
     }
 }
 
@@ -65,7 +69,8 @@ fn the_stages_of_a_row_sum_to_its_latency() {
 fn an_export_that_cannot_be_made_is_refused() {
     let log = b"request_id,total_ms,queue_ms\na,10,4\nb,12,5\n";
     let folder = Folder::with(&[("log.csv", log)]);
-    let export = |name| tailsight(&["analyze", &folder.path("log.csv"), "--export", &folder.path(name)]);
+    let export =
+        |name| tailsight(&["analyze", &folder.path("log.csv"), "--export", &folder.path(name)]);
     assert_contains(&export("out.xlsx").error(), "end the name in .csv or .parquet");
     assert_contains(&export("missing/out.csv").error(), "cannot write");
     assert_contains(&export("log.csv").error(), "is an input");
