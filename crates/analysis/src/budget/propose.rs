@@ -60,8 +60,7 @@ fn of_requests(sample: &mut Sample) -> Rules {
         rules.rates.extend(seen.map(|seen| (rate, rate_limit(seen, sample.calls.len() as u64))));
     }
     let latency = sample.times(Timed::Latency, 0);
-    let (gaps, spans): (Vec<StageId>, Vec<_>) =
-        sample.stages().partition(|&own| sample.is_gap(own));
+    let spans: Vec<StageId> = sample.stages().filter(|&stage| !sample.is_gap(stage)).collect();
     for &stage in &spans {
         let (times, kind) = (sample.durations(&[stage]), sample.profile.catalog()[stage].kind);
         let is_common = times.count() >= MIN_STAGE_REQUESTS.min(latency.count());
@@ -74,10 +73,11 @@ fn of_requests(sample: &mut Sample) -> Rules {
         }
     }
     if !spans.is_empty() {
-        let times = sample.durations(&gaps);
+        let rule = StageRule::of_kind(StageKind::Unobserved.name());
+        let times = sample.durations(&sample.select(&rule));
         let is_common = times.count() >= latency.count().div_ceil(2);
         let limits = if is_common { limits(&times, WAITING_MARGIN, &latency) } else { Vec::new() };
-        rules.stages.push(StageRule { limits, ..StageRule::of_kind(StageKind::Unobserved.name()) });
+        rules.stages.push(StageRule { limits, ..rule });
     }
     rules
 }

@@ -159,7 +159,7 @@ impl<'a> Sample<'a> {
             let is_chosen = |stage: StageId| stages.binary_search(&stage).is_ok();
             let mut cells = self.profile.cells(at).filter(|cell| is_chosen(cell.stage));
             let Some(first) = cells.next() else { continue };
-            if cells.next().is_none() {
+            if cells.count() == 0 {
                 durations.push((first.duration, request.weight));
                 continue;
             }

@@ -58,7 +58,7 @@ pub(super) fn check(
     if sample.share(gaps.time) >= NOTABLE_GAP_SHARE && gaps.time / weight >= NOTICED_TIME as f64 {
         let selector = StageRule::of_kind(StageKind::Unobserved.name()).selector;
         let message = format!(
-            "Time that no span covers is not in the budget, and takes {}. Trace it, or add {selector:?} = {{}} to the stages.",
+            "Unobserved time is not in the budget, and takes {}. Trace it, or add {selector:?} = {{}} to the stages.",
             describe(gaps)
         );
         judged.push(stated(RULE, &selector, Failed, message));

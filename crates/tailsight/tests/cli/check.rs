@@ -146,7 +146,7 @@ fn stages_of_one_kind_count_once_where_they_overlap() {
         let read = |id, name, from, to| {
             span(id, 1, name, from, to).with("tailsight.stage", "feature_fetch")
         };
-        vec![span(1, 0, "POST /a", 0.0, 30.0), read(2, "a", 0.0, 20.0), read(3, "b", 5.0, 30.0)]
+        vec![span(1, 0, "POST /a", 0.0, 30.0), read(2, "a", 0.0, 20.0), read(3, "b", 1.0, 30.0)]
     });
     let budget = |most| format!("[stages]\n'kind:feature_fetch' = {{ p50 = '{most}' }}");
     assert_eq!(failures(&budget("30ms"), &spans), NONE);

@@ -96,8 +96,8 @@ fn perfetto_puts_overlapping_spans_on_separate_tracks() {
         let events = own.cloned().collect();
         let [root, left, right, inner, last] =
             ["POST /a", "left", "right", "inner", "last"].map(|name| named(&events, name));
-        assert!(left["tid"] == root["tid"] && last["tid"] == root["tid"]);
-        assert!(right["tid"] != root["tid"] && inner["tid"] == right["tid"]);
+        assert!(right["tid"] == root["tid"] && last["tid"] == root["tid"]);
+        assert!(left["tid"] != root["tid"] && inner["tid"] == right["tid"]);
         assert_eq!([number(&right["ts"]), number(&right["dur"])], [5000.0, 25_000.0]);
     }
 }
