@@ -129,7 +129,8 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
 
 /// In traces a model's stage may have the model's name before it.
 fn select<'a>(series: &'a MetricSeries, rule: &StageRule) -> Option<&'a MeanTime> {
-    let name = rule.selector.strip_prefix(names(series)[1]).and_then(|rest| rest.strip_prefix(' '));
+    let last_step = rule.selector.rsplit(" > ").next().unwrap_or_default();
+    let name = last_step.strip_prefix(names(series)[1]).and_then(|rest| rest.strip_prefix(' '));
     let name = name.unwrap_or(&rule.selector).replace('_', " ");
     let kind = rule.kind().map(StageKind::name);
     let of_kind: Vec<_> = stages(series).filter(|stage| Some(&*stage.kind) == kind).collect();

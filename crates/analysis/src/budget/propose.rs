@@ -69,7 +69,9 @@ fn of_requests(sample: &mut Sample) -> Rules {
         if rules.stages.iter().all(|rule| rule.selector != selector) {
             let limits =
                 if is_common { limits(&times, margin(kind), &latency) } else { Vec::new() };
-            rules.stages.push(StageRule { selector, limits, ..StageRule::default() });
+            // Such as a retry or a refusal, whose absence is good news.
+            let is_optional = is_common && 2 * times.count() < sample.profile.len() as u64;
+            rules.stages.push(StageRule { selector, limits, is_optional, max_share: None });
         }
     }
     if !spans.is_empty() {

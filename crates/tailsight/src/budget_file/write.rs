@@ -21,7 +21,7 @@ pub fn to_toml(proposal: &[GroupRules]) -> String {
     for GroupRules { name, rules } in proposal {
         text += &format!("\n[[group]]\nname = {}\n", quoted(&name.value));
         for (timed, limits) in &rules.times {
-            text += &format!("{} = {}\n", timed.key(), inline_table(limits));
+            text += &format!("{} = {}\n", timed.key(), inline_table(limits, false));
         }
         for (rate, most) in &rules.rates {
             text += &format!("{} = \"{:.0}%\"\n", rate.key(), most.value * 100.0);
@@ -30,20 +30,20 @@ pub fn to_toml(proposal: &[GroupRules]) -> String {
             text += "\n[group.stages]\n";
         }
         for stage in &rules.stages {
-            text += &format!("{} = {}\n", key(&stage.selector), inline_table(&stage.limits));
+            let table = inline_table(&stage.limits, stage.is_optional);
+            text += &format!("{} = {table}\n", key(&stage.selector));
         }
     }
     text
 }
 
-fn inline_table(limits: &[Limit]) -> String {
+fn inline_table(limits: &[Limit], is_optional: bool) -> String {
     let pair = |limit: &Limit| {
         format!("{} = \"{}ms\"", key(&limit.statistic.to_string()), to_ms(limit.most.value))
     };
-    match limits {
-        [] => "{}".to_owned(),
-        _ => format!("{{ {} }}", limits.iter().map(pair).collect::<Vec<_>>().join(", ")),
-    }
+    let optional = is_optional.then(|| "optional = true".to_owned());
+    let pairs: Vec<String> = limits.iter().map(pair).chain(optional).collect();
+    if pairs.is_empty() { "{}".to_owned() } else { format!("{{ {} }}", pairs.join(", ")) }
 }
 
 fn key(name: &str) -> String {

@@ -209,6 +209,16 @@ fn a_proposed_budget_passes_its_run_and_catches_a_slower_one() {
 }
 
 #[test]
+fn a_proposed_budget_does_not_need_a_stage_that_few_requests_have() {
+    let spans = |retried: u64| {
+        let stages = [("forward", 40.0), ("retry", 5.0)];
+        otlp(&requests(200, |nth| pipeline("POST /a", &stages[..1 + usize::from(nth < retried)])))
+    };
+    let budget = piped(&["check", "--init", "-"], spans(40).as_bytes()).text();
+    assert_contains(&run(&budget.replace("version = 1", ""), &spans(0), &[]).text(), "PASSED:");
+}
+
+#[test]
 #[ignore = "needs ../shared"]
 fn a_proposed_budget_passes_every_recording_and_an_honest_rerun() {
     let check = |healthy: &str, other: &str| {

@@ -39,11 +39,11 @@ fn a_mean_within_a_percentile_limit_does_not_pass_it() {
     let scrape = triton("bert", 950, 9500.0, 19_000.0) + &failures;
     let budget = "[[group]]\nname = 'bert'\nlatency = { mean = '31ms', p99 = '100ms' }\n\
                   max_error_rate = '4%'\nmax_fallback_rate = '1%'\n[group.stages]\n\
-                  'bert queue' = { mean = '9ms' }\n'kind:compute' = { mean = '21ms' }\n\
+                  'call > bert queue' = { mean = '9ms' }\n'kind:compute' = { mean = '21ms' }\n\
                   tokenize = { mean = '1ms' }";
     let report = check(budget, &scrape);
     assert_eq!(with_outcome(&report, "passed"), ["latency mean", "kind:compute mean"]);
-    assert_eq!(with_outcome(&report, "failed"), ["error rate", "bert queue mean"]);
+    assert_eq!(with_outcome(&report, "failed"), ["error rate", "call > bert queue mean"]);
     let rest = ["latency p99", "fallback rate", "tokenize mean", "unknown stages"];
     assert_eq!(with_outcome(&report, "not_checked"), rest);
 }
