@@ -5,12 +5,14 @@
 
 mod activity;
 mod analyze;
+mod budget;
 mod causes;
 mod caveats;
 mod charts;
 mod diff;
 mod error;
 mod explain;
+mod export;
 mod metrics;
 mod options;
 mod path;
@@ -21,10 +23,12 @@ mod study;
 mod tail;
 
 pub use analyze::analyze;
+pub use budget::*;
 pub use charts::{charts, diff_charts};
 pub use diff::diff;
 pub use error::{Error, closest};
 pub use explain::explain;
+pub use export::{RequestRow, RequestTable};
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
 pub use options::{Arguments, Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;

@@ -10,7 +10,7 @@ use crate::{Analysis, Finding, Input, MetricSeries, Metrics, NotChecked, Report,
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum AnalyzeReport {
-    OfRequests(Analysis),
+    OfRequests(Box<Analysis>),
     OfMetrics(Box<AnalysisOfMetrics>),
 }
 

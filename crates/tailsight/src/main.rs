@@ -2,9 +2,11 @@
 
 mod allocator;
 mod arguments;
+mod budget_file;
 mod commands;
 mod config;
 mod console;
+mod export;
 mod gate;
 mod loading;
 mod network;

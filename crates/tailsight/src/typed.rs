@@ -8,8 +8,9 @@ use tailsight_report::shell_word;
 /// A glob's many files are not spelled out.
 const MAX_WORDS: usize = 12;
 /// What belongs to this command alone: switches, and flags with a value.
-const OWN_SWITCHES: &[&str] = &["--json", "--all"];
-const OWN_FLAGS: &[&str] = &["--color", "--slo", "--request", "--html"];
+const OWN_SWITCHES: &[&str] = &["--json", "--all", "--strict"];
+const OWN_FLAGS: &[&str] =
+    &["--color", "--slo", "--request", "--html", "--budget", "--junit", "--export", "--perfetto"];
 
 pub fn arguments(inputs: &[PathBuf]) -> Arguments {
     let inputs = inputs.iter().map(|path| path.to_string_lossy().into_owned());
@@ -38,7 +39,7 @@ pub fn command() -> String {
 }
 
 fn joined(words: Vec<String>) -> String {
-    let words = crate::urls::without_secrets(words.into_iter());
+    let words = crate::urls::without_secrets(words);
     match words.len() {
         0..=MAX_WORDS => words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
         _ => "INPUT...".to_owned(),

@@ -25,6 +25,7 @@ mod view;
 
 pub(crate) use blocks::{ModelBlocks, by_model as blocks_by_model};
 pub(crate) use congestion::Congestion;
+pub(crate) use report::metrics_at;
 pub use report::{MetricsOptions, metrics, metrics_alone};
 pub(crate) use sampling::check_against_counters;
 pub(crate) use sums::peak;

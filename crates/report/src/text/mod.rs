@@ -2,6 +2,7 @@
 
 mod activity;
 mod analyze;
+mod check;
 mod diff;
 mod explain;
 mod findings;

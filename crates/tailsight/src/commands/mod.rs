@@ -1,6 +1,7 @@
 //! One file for each command: its own flags, and its wiring.
 
 mod analyze;
+mod check;
 mod diff;
 mod explain;
 mod metrics;
@@ -12,6 +13,7 @@ pub enum Command {
     Explain(explain::Explain),
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
+    Check(check::Check),
     Record(record::Record),
 }
 
@@ -22,6 +24,7 @@ impl Command {
             Command::Explain(command) => command.run(),
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
+            Command::Check(command) => command.run(),
             Command::Record(command) => command.run(),
         }
     }

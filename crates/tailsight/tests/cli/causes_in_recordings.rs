@@ -17,7 +17,9 @@ fn group(inputs: &[&str]) -> Value {
 #[test]
 #[ignore = "needs ../shared"]
 fn each_recording_gets_its_cause() {
-    let cases: &[(&[&str], Option<(&str, &str)>)] = &[
+    /// The first finding, and a detail of its summary.
+    type Expected = Option<(&'static str, &'static str)>;
+    let cases: &[(&[&str], Expected)] = &[
         (&["pipelines/embed-fifo"], Some(("padding in forward", "31% of all computed tokens"))),
         (&["pipelines/fraud-slow-key"], Some(("fanout_straggler in GET", "feature.key=f17"))),
         (&["triton/01_healthy"], None),

@@ -4,6 +4,9 @@ mod bad_input;
 mod causes;
 mod causes_in_metrics;
 mod causes_in_recordings;
+mod check;
+mod check_file;
+mod check_metrics;
 mod clients;
 mod critical_path;
 mod diff;
@@ -11,6 +14,7 @@ mod diff_metrics;
 mod diff_queues;
 mod diff_recordings;
 mod explain;
+mod export;
 mod html;
 #[cfg(unix)]
 mod html_browser;
