@@ -59,20 +59,20 @@ fn a_busy_queue_raises_few_false_alarms_and_shows_a_fifth_more_work() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "runs hundreds of comparisons"]
 fn error_rates_at_the_highest_utilisation() {
     check(100, 0.7);
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "runs hundreds of comparisons"]
 fn error_rates_at_lower_utilisations() {
     check(25, 0.5);
     check(25, 0.3);
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "runs hundreds of comparisons"]
 fn error_rates_of_short_runs() {
     for requests in [60, 120, 300, 1_000] {
         let false_alarms: u64 = calls(100, requests, 0.7, 1.0).iter().sum();

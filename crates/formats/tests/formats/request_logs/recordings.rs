@@ -52,7 +52,9 @@ fn triton_client_logs_give_one_request_a_row() {
 fn llm_client_logs_give_one_request_a_line() {
     for path in logs_in("recordings/llm", "requests.jsonl") {
         let (log, lines) = (load(&path), json_lines(&path));
-        assert_eq!((roots(&log).len(), problems(&log)), (lines.len(), vec![]), "{path:?}");
+        // A dialect may have written a row anew, after the others.
+        let live = roots(&log).into_iter().filter(|&root| !log.spans.retired[root as usize]);
+        assert_eq!((live.count(), problems(&log)), (lines.len(), vec![]), "{path:?}");
         for (span, line) in roots(&log).into_iter().zip(lines) {
             let ttft = log.spans.first_attribute(span, &log.keys(&["tailsight.ttft_ms"]));
             assert_eq!(ttft.and_then(|ttft| ttft.number(&log.strings)), line["ttft_ms"].as_f64());
