@@ -55,7 +55,9 @@ pub(crate) fn parse_clock(text: &[u8]) -> Option<Nanos> {
 }
 
 fn parse_date(text: &[u8], order: DateOrder) -> Option<civil::Date> {
-    let text = text.strip_suffix(b"T").unwrap_or(text);
+    // Go and .NET write a time that was never set as the year 0001.
+    let text =
+        Some(text.strip_suffix(b"T").unwrap_or(text)).filter(|text| !text.starts_with(b"000"))?;
     let mut numbers = [0; 3];
     let (mut n_numbers, mut named_month) = (0, None);
     for part in text.split(|byte| !byte.is_ascii_alphanumeric()).filter(|part| !part.is_empty()) {
@@ -118,6 +120,11 @@ fn small(text: &[u8], max: u64) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_that_was_never_set_is_no_time() {
+        assert_eq!(parse_date_and_time(b"0001-01-01T00:00:00Z", DateOrder::MonthFirst), None);
+    }
 
     #[test]
     fn every_spelling_of_an_instant_is_the_same_instant() {

@@ -43,6 +43,8 @@ fn describe(study: &Study, visit: &Visit, stage: &str) -> report::Company {
     let length = |job: &Job| (job.length > 0.0).then_some(f64::from(job.length));
     let arrived = if station.wait.is_empty() { own.start } else { own.arrived };
     let charge = visit.charge(arrived, own.start);
+    // What ran beside a free worker was not in front.
+    let was_held = charge.idle < (own.start - arrived) as f64 || station.is_continuous();
     let ahead = |&idx: &usize| {
         let (execution, largest) =
             (&station.executions[idx], &station.jobs[station.largest_job(idx)]);
@@ -63,6 +65,6 @@ fn describe(study: &Study, visit: &Visit, stage: &str) -> report::Company {
             .collect(),
         waited_ms: to_ms(own.start - arrived),
         idle_ms: mean_to_ms(charge.idle),
-        ahead: charge.ahead.iter().map(ahead).collect(),
+        ahead: charge.ahead.iter().filter(|_| was_held).map(ahead).collect(),
     }
 }
