@@ -5,11 +5,12 @@ use tailsight_model::time::to_ms;
 use tailsight_model::{Repairs, Status, TimeClass};
 use tailsight_report as report;
 
+use crate::activity::Load;
 use crate::path::{Label, Profile, StageId, labels};
 use crate::requests::{Group, Seen};
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{self, Cap, Cohorts, Excess, Means};
-use crate::{Study, activity, causes, caveats, metrics, streams};
+use crate::{Study, causes, caveats, metrics, streams};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -97,8 +98,16 @@ impl Attribution {
 }
 
 pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
-    let mut attribution = Attribution::new(study, group);
-    let stages = stages(study, group, &mut attribution);
+    let is_diagnosed =
+        study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
+    let is_sampled = is_sampled(study, group);
+    let attribute = || {
+        let mut attribution = Attribution::new(study, group);
+        (stages(study, group, &mut attribution), attribution)
+    };
+    let has_load = is_diagnosed && !is_sampled && group.is_timed;
+    let ((stages, mut attribution), load) =
+        rayon::join(attribute, || if has_load { Load::new(study, group) } else { Load::default() });
     let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
     let latency_ms = attribution.latencies(|_| true).summary();
     let tail_excess_ms = mean_to_ms(excess.total);
@@ -141,36 +150,19 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
-    let is_diagnosed =
-        study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
     if is_diagnosed {
-        diagnose(study, group, &mut attribution, &mut report);
+        causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
+    }
+    report.in_flight.clone_from(&load.in_flight);
+    // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
+    if report.not_checked.iter().all(|entry| entry.cause != "saturation") {
+        report.workers = load.workers(study, &mut attribution);
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     if !is_diagnosed {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
     }
     (report, attribution.profile.repairs)
-}
-
-fn diagnose(
-    study: &Study,
-    group: &Group,
-    attribution: &mut Attribution,
-    report: &mut report::Group,
-) {
-    let is_sampled = is_sampled(study, group);
-    causes::diagnose(study, group, attribution, is_sampled, report);
-    // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
-    let is_doubtful = report.not_checked.iter().any(|entry| entry.cause == "saturation");
-    if is_sampled || !group.is_timed {
-        return;
-    }
-    let stations = activity::stations_of(study, group, attribution);
-    let whole = stations.iter().filter(|(_, station)| !station.has_missing_members && !is_doubtful);
-    report.workers =
-        whole.map(|(stage, station)| activity::workers(study, group, stage, station)).collect();
-    report.in_flight = activity::in_flight(study, group);
 }
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.

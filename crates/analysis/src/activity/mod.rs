@@ -17,7 +17,7 @@ use foldhash::HashMap;
 pub(crate) use jobs::{Job, Reach};
 use jobs::{Siblings, StationKey};
 pub(crate) use station::Station;
-pub(crate) use summary::{in_flight, stations_of, workers};
+pub(crate) use summary::{Load, stations_of};
 use tailsight_model::SpanIdx;
 pub(crate) use waits::Charge;
 

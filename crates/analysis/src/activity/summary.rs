@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailsight_model::time::to_ms;
-use tailsight_model::{Nanos, TimeClass};
+use tailsight_model::{Nanos, SpanIdx, TimeClass};
 use tailsight_report as report;
 
 use super::station::levels;
 use super::{Execution, Reach, Station, Visit};
 use crate::Study;
 use crate::analyze::Attribution;
+use crate::path::Tracer;
 use crate::requests::Group;
 use crate::stats::{Distribution, quantile_of};
 
@@ -18,44 +19,78 @@ use crate::stats::{Distribution, quantile_of};
 const PROBES: usize = 48;
 const MAX_STATIONS: usize = 16;
 
+/// How loaded a group's stations were. It needs no profile, so it can be worked out beside one.
+#[derive(Default)]
+pub(crate) struct Load {
+    /// Each with a request's root, and the node of its main stage there.
+    stations: Vec<(SpanIdx, usize, Arc<Station>)>,
+    workers: Vec<report::Workers>,
+    pub in_flight: Option<report::Depth>,
+}
+
+impl Load {
+    pub(crate) fn new(study: &Study, group: &Group) -> Load {
+        let stations = probe(study, group);
+        let workers = stations.iter().map(|(.., station)| workers(study, group, station)).collect();
+        Load { stations, workers, in_flight: in_flight(study, group) }
+    }
+
+    /// With their stages named as in the rest of the report.
+    pub(crate) fn workers(
+        self,
+        study: &Study,
+        attribution: &mut Attribution,
+    ) -> Vec<report::Workers> {
+        let named = |((root, node, _), workers)| report::Workers {
+            stage: stage_name(study, attribution, root, node),
+            ..workers
+        };
+        self.stations.into_iter().zip(self.workers).map(named).collect()
+    }
+}
+
 /// Those that serve the group's model stages, each with the name of its main stage.
 pub(crate) fn stations_of(
     study: &Study,
     group: &Group,
     attribution: &mut Attribution,
 ) -> Vec<(String, Arc<Station>)> {
-    let mut found: Vec<(String, Arc<Station>)> = Vec::new();
-    let tracer = &mut attribution.profile.tracer;
+    let named = |(root, node, station)| (stage_name(study, attribution, root, node), station);
+    probe(study, group).into_iter().map(named).collect()
+}
+
+fn probe(study: &Study, group: &Group) -> Vec<(SpanIdx, usize, Arc<Station>)> {
+    let mut tracer = Tracer::default();
+    let mut found: Vec<(SpanIdx, usize, Arc<Station>)> = Vec::new();
     for request in group.requests.iter().step_by(group.requests.len().div_ceil(PROBES)) {
         tracer.follow(study, request.root);
-        let nodes = &tracer.tree.nodes[1..];
-        let is_model =
-            |node: &&crate::path::Node| tracer.catalog[node.stage].kind.class() == TimeClass::Model;
-        for node in nodes.iter().filter(is_model).take(4 * MAX_STATIONS) {
+        let nodes = tracer.tree.nodes.iter().enumerate().skip(1);
+        let models =
+            nodes.filter(|(_, node)| tracer.catalog[node.stage].kind.class() == TimeClass::Model);
+        for (idx, node) in models.take(4 * MAX_STATIONS) {
             let Some(Visit { station, job }) = Visit::of(study, node.span, Reach::Whole) else {
                 continue;
             };
-            let is_new = !found.iter().any(|(_, known)| Arc::ptr_eq(known, &station));
-            let is_of_note = station.is_batched() || !station.wait.is_empty();
-            if is_new
-                && is_of_note
-                && station.jobs[job].main == node.span
-                && found.len() < MAX_STATIONS
-            {
-                found.push((attribution.labels[node.stage.index()].name.clone(), station));
+            let is_new = found.len() < MAX_STATIONS
+                && !found.iter().any(|(.., known)| Arc::ptr_eq(known, &station));
+            let is_of_note =
+                (station.is_batched() || !station.wait.is_empty()) && !station.has_missing_members;
+            if is_new && is_of_note && station.jobs[job].main == node.span {
+                found.push((request.root, idx, station));
             }
         }
     }
     found
 }
 
+fn stage_name(study: &Study, attribution: &mut Attribution, root: SpanIdx, node: usize) -> String {
+    let tracer = &mut attribution.profile.tracer;
+    tracer.follow(study, root);
+    attribution.labels[tracer.tree.nodes[node].stage.index()].name.clone()
+}
+
 /// Over the time in which `group` had requests there.
-pub(crate) fn workers(
-    study: &Study,
-    group: &Group,
-    stage: &str,
-    station: &Station,
-) -> report::Workers {
+fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
     let spans = &study.recording.spans;
     let is_narrowed = study.options.from.is_some() || study.options.to.is_some();
     let ours =
@@ -74,7 +109,7 @@ pub(crate) fn workers(
     let waits =
         (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start))));
     report::Workers {
-        stage: stage.to_owned(),
+        stage: String::new(),
         instance: (!station.instance.is_empty())
             .then(|| study.recording.strings.get(station.instance).to_owned()),
         workers: station.workers as u64,
@@ -85,7 +120,7 @@ pub(crate) fn workers(
 }
 
 /// `None` where the requests lie on several clocks or none.
-pub(crate) fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
+fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
     let spans = &study.recording.spans;
     let times = group
         .requests

@@ -54,11 +54,10 @@ fn of_group(
 ) -> GroupCharts {
     let mut attribution = Attribution::new(study, group);
     // The report lists no workers where it cannot trust how they were rebuilt.
-    let mut stations = match report.workers.is_empty() {
+    let stations = match report.workers.is_empty() {
         true => Vec::new(),
         false => activity::stations_of(study, group, &mut attribution),
     };
-    stations.retain(|(_, station)| !station.has_missing_members);
     let (coloured, bands) = stages::bands(&attribution, coloured);
     GroupCharts {
         histograms: stages::histograms(&attribution, report, &coloured),

@@ -62,12 +62,10 @@ impl Names {
         span: SpanIdx,
         routes: &[Sym],
     ) -> Sym {
-        match recording.spans.first_attribute(span, routes) {
-            Some(Value::Text(route))
-                if METHODS.contains(&recording.name_of(span).trim_start_matches("HTTP ")) =>
-            {
-                self.folded(route)
-            }
+        let name = recording.name_of(span);
+        let is_method = METHODS.contains(&name.strip_prefix("HTTP ").unwrap_or(name));
+        match is_method.then(|| recording.spans.first_attribute(span, routes)).flatten() {
+            Some(Value::Text(route)) => self.folded(route),
             _ => Sym::EMPTY,
         }
     }

@@ -99,7 +99,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes `token` if it comes next.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn eat(&mut self, token: u8) -> bool {
         let found = self.bytes.get(self.at) == Some(&token) || self.peek() == Some(token);
         self.at += usize::from(found);
@@ -126,7 +126,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A key and its colon.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn key(&mut self) -> Parsed<&'a [u8]> {
         self.expect(b'"')?;
         let (key, _) = self.rest_of_string()?;
@@ -175,7 +175,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, token: u8) -> Parsed {
         if self.eat(token) { Ok(()) } else { Err(Malformed) }
     }
@@ -213,7 +213,7 @@ impl<'a> Cursor<'a> {
 
     /// The text up to the closing quote, and whether it has escapes. A line break ends it with an
     /// error, so that a torn line does not swallow the next one.
-    #[inline]
+    #[inline(always)]
     fn rest_of_string(&mut self) -> Parsed<(&'a [u8], bool)> {
         let start = self.at;
         let mut has_escapes = false;
@@ -236,7 +236,7 @@ impl<'a> Cursor<'a> {
 
 /// The next quote, backslash or line feed from `at`, or the end. Strings are short, so eight bytes
 /// a step in a register beats a call to a vector routine.
-#[inline]
+#[inline(always)]
 pub(super) fn next_string_stop(bytes: &[u8], mut at: usize) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     while let Some(word) = bytes[at..].first_chunk::<8>() {

@@ -55,7 +55,13 @@ impl Layout<'_> {
     ) -> Result<(), ReadError> {
         let line_start = self.telltale_key.map(|_| OBJECT_LINE).or_else(|| line_start(input));
         if let Some(line_start) = line_start {
-            let mut cutter = |bytes: &[u8]| memmem::rfind(bytes, line_start).map(|at| at + 1);
+            // A search for one byte is vectorised backwards too; one for several is not.
+            let starts_line = |bytes: &[u8], at: usize| bytes[at..].starts_with(line_start);
+            let mut cutter = |bytes: &[u8]| {
+                memchr::memrchr_iter(b'\n', bytes)
+                    .find(|&at| starts_line(bytes, at))
+                    .map(|at| at + 1)
+            };
             return read_chunks(input, &mut cutter, recording, |chunk, piece| {
                 let mut start = 0;
                 let breaks = memmem::find_iter(&chunk.bytes, line_start).map(|at| at + 1);
