@@ -1,5 +1,7 @@
 //! Every request of a group reduced to its time in each stage.
 
+use std::sync::Arc;
+
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
 use super::critical::Walker;
@@ -121,13 +123,22 @@ impl Profile {
         }
     }
 
-    /// For each stage, the requests that have it.
-    pub(crate) fn requests_by_stage(&self) -> Vec<Vec<u32>> {
+    /// For each stage, the requests that have it. The stages that all have share one list.
+    pub(crate) fn requests_by_stage(&self) -> Vec<Arc<Vec<u32>>> {
+        let mut counts = vec![0; self.stage_count()];
+        self.cells.iter().for_each(|cell| counts[cell.stage.index()] += 1);
         let mut requests = vec![Vec::new(); self.stage_count()];
         for request in 0..self.len() {
-            self.cells(request).for_each(|cell| requests[cell.stage.index()].push(request as u32));
+            let stages = self.packed(request).iter().map(|cell| cell.stage.index());
+            stages
+                .filter(|&stage| counts[stage] < self.len())
+                .for_each(|stage| requests[stage].push(request as u32));
         }
-        requests
+        let all = Arc::new((0..self.len() as u32).collect::<Vec<_>>());
+        let list = |(own, count): (Vec<u32>, usize)| {
+            if count == self.len() { all.clone() } else { Arc::new(own) }
+        };
+        requests.into_iter().zip(counts).map(list).collect()
     }
 
     fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>, cells: &mut Vec<Cell>) {
