@@ -1,0 +1,1 @@
+//! Batching policies for inference services, and a tokio driver for them.

@@ -1,0 +1,1 @@
+//! Marks the stages of a request, and exports them as OpenTelemetry.

@@ -1,0 +1,1 @@
+//! Internal to Tailsight: the load generator.

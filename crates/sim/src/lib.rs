@@ -1,0 +1,1 @@
+//! Internal to Tailsight: cost fitting and the simulator.
