@@ -7,5 +7,6 @@ mod process;
 mod real_servers;
 mod receiver;
 mod recording;
+#[allow(dead_code)]
 mod servers;
 mod urls;

@@ -1,4 +1,4 @@
-//! Starts the real servers that `.ci/install-servers` installs.
+//! Starts the real servers that `.ci/install-servers` and `.ci/install-llama` install.
 
 use std::net::TcpListener;
 use std::process::Command;
@@ -25,6 +25,7 @@ pub fn free_addresses<const N: usize>() -> [String; N] {
 
 pub struct Triton {
     pub url: String,
+    pub grpc_address: String,
     pub metrics_address: String,
     process: Process,
     _models: Folder,
@@ -32,7 +33,7 @@ pub struct Triton {
 
 impl Triton {
     pub fn start(trace_config: &[&str]) -> Triton {
-        let (models, [http, metrics_address]) = (models(), free_addresses());
+        let (models, [http, grpc_address, metrics_address]) = (models(), free_addresses());
         let mut command = Command::new(installed("triton/bin/tritonserver"));
         // The Python backend finds numpy through the first python3 on PATH.
         command
@@ -40,9 +41,10 @@ impl Triton {
         command.env("LD_LIBRARY_PATH", ["python-libs", "triton-libs"].map(installed).join(":"));
         command.args(["--model-repository", &models.path("")]);
         command.args(["--backend-directory", &installed("triton/backends")]);
-        command.args(["--allow-grpc=false", "--allow-gpu-metrics=false"]);
-        command.args(["--disable-auto-complete-config"]);
-        for (service, address) in [("http", &http), ("metrics", &metrics_address)] {
+        command.args(["--allow-gpu-metrics=false", "--disable-auto-complete-config"]);
+        for (service, address) in
+            [("http", &http), ("grpc", &grpc_address), ("metrics", &metrics_address)]
+        {
             let (host, port) = address.split_once(':').unwrap();
             command
                 .args([format!("--{service}-address={host}"), format!("--{service}-port={port}")]);
@@ -53,7 +55,7 @@ impl Triton {
         {
             process.wait_until(|_| get(&ready).is_some_and(|reply| reply.status == 200));
         }
-        Triton { url, metrics_address, process, _models: models }
+        Triton { url, grpc_address, metrics_address, process, _models: models }
     }
 
     pub fn metrics_url(&self) -> String {
@@ -113,6 +115,34 @@ fn models() -> Folder {
         ("pipeline/config.pbtxt", pipeline.as_bytes()),
         ("pipeline/1/empty", b""),
     ])
+}
+
+/// llama.cpp with SmolLM2-135M-Instruct, on one thread.
+pub struct Llama {
+    pub url: String,
+    _process: Process,
+}
+
+impl Llama {
+    /// It generates for `slots` requests at once, and queues the others.
+    pub fn start(slots: usize) -> Llama {
+        let model = installed("llama/smol.gguf");
+        assert!(std::path::Path::new(&model).exists(), "no {model}. Run .ci/install-llama");
+        let [address] = free_addresses();
+        let (host, port) = address.split_once(':').unwrap();
+        let mut command = Command::new(installed("llama/bin/llama-server"));
+        command.args(["--model", &model, "--alias", "smol", "--host", host, "--port", port]);
+        command.args(["--offline", "--metrics", "--threads", "1", "--ctx-size", "2048"]);
+        command.args(["--parallel", &slots.to_string()]);
+        let (mut process, url) = (Process::start(&mut command), format!("http://{address}"));
+        let health = format!("{url}/health");
+        process.wait_until(|_| get(&health).is_some_and(|reply| reply.status == 200));
+        Llama { url, _process: process }
+    }
+
+    pub fn metrics_url(&self) -> String {
+        format!("{}/metrics", self.url)
+    }
 }
 
 pub struct Prometheus {
