@@ -61,6 +61,16 @@ pub enum Error {
     NothingToBudget,
     #[error("the input has no requests to export. That needs traces or a request log")]
     NothingToExport,
+    #[error("no request has a stage named {name:?}. {}", choices(name, "stages", known))]
+    UnknownStage { name: String, known: Vec<String> },
+    #[error("no queue belongs to a model named {name:?}. {}", choices(name, "queues", known))]
+    UnknownQueue { name: String, known: Vec<String> },
+    #[error(
+        "there are several queues ({}), so say which is meant: --{flag} {}={value}", known.join(", "), known[0]
+    )]
+    SeveralQueues { flag: &'static str, value: String, known: Vec<String> },
+    #[error("the input has no requests to replay. That needs traces or a request log")]
+    NothingToReplay,
 }
 
 /// The one of `known` that `typed` is most likely a slip for.

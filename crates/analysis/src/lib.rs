@@ -21,6 +21,7 @@ mod stats;
 mod streams;
 mod study;
 mod tail;
+pub mod whatif;
 
 pub use analyze::analyze;
 pub use budget::*;

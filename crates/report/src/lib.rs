@@ -20,6 +20,7 @@ mod metrics;
 pub mod number;
 mod perfetto;
 pub mod text;
+mod whatif;
 
 pub use activity::*;
 pub use analyze::*;
@@ -30,6 +31,7 @@ pub use explain::*;
 pub use findings::*;
 pub use input::*;
 pub use metrics::*;
+pub use whatif::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.
 pub const SCHEMA_VERSION: u32 = 1;

@@ -1,0 +1,154 @@
+//! What `whatif` reports: today's settings, the error on the unchanged run, and the predictions.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Input;
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct WhatIf {
+    pub schema: u32,
+    /// The name of the group that was replayed.
+    pub group: String,
+    /// How many of its requests were replayed.
+    pub requests: u64,
+    /// Requests a second in the recording.
+    pub rate: Option<f64>,
+    /// Why there is no prediction; `null` if there is.
+    pub refused: Option<String>,
+    /// Today's settings.
+    pub queues: Vec<QueueSettings>,
+    pub baseline: Baseline,
+    /// No change was named, so `predictions` holds the best that were found, the best first.
+    pub is_search: bool,
+    pub predictions: Vec<Prediction>,
+    pub caveats: Vec<String>,
+    pub input: Input,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct QueueSettings {
+    /// What `MODEL=VALUE` calls it.
+    pub name: String,
+    pub settings: Vec<Setting>,
+    /// The fitted cost of a batch or a step, in words.
+    pub cost: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Setting {
+    /// As `--current` takes it, such as `max-batch`.
+    pub name: String,
+    pub value: String,
+    pub source: SettingSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(with = "String")]
+/// `inferred`, `lower_bound` (the trace never reached the limit), `config` or `flag`.
+pub enum SettingSource {
+    Inferred,
+    LowerBound,
+    Config,
+    Flag,
+}
+
+/// The 50th, 95th and 99th percentile of something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Ranks<T> {
+    pub p50: T,
+    pub p95: T,
+    pub p99: T,
+}
+
+impl<T> From<[T; 3]> for Ranks<T> {
+    fn from([p50, p95, p99]: [T; 3]) -> Ranks<T> {
+        Ranks { p50, p95, p99 }
+    }
+}
+
+impl<T: Copy> Ranks<T> {
+    pub fn all(&self) -> [T; 3] {
+        [self.p50, self.p95, self.p99]
+    }
+}
+
+/// The unchanged run, as it was and as it was simulated.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Baseline {
+    #[serde(flatten)]
+    pub latency: Fidelity,
+    pub ttft: Option<Fidelity>,
+    pub time_per_token: Option<Fidelity>,
+    /// The most requests a second that the queues could serve.
+    pub throughput_limit: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Fidelity {
+    pub measured_ms: Ranks<f64>,
+    /// `null` if nothing could be simulated.
+    pub simulated_ms: Option<Ranks<f64>>,
+    /// Simulated over measured, less one.
+    pub error: Option<Ranks<f64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Prediction {
+    /// As flags, such as `--buckets 32,128`.
+    pub change: String,
+    /// Of the requests that are served.
+    pub latency_ms: Ranks<f64>,
+    /// Where nine of ten runs should fall.
+    pub interval_ms: Ranks<[f64; 2]>,
+    pub ttft: Option<Forecast>,
+    pub time_per_token: Option<Forecast>,
+    /// The most requests a second that the queues could serve.
+    pub throughput_limit: Option<f64>,
+    /// More arrives than can be served, so latency grows for as long as the traffic lasts.
+    pub is_overloaded: bool,
+    /// Of the requests, 0 to 1: turned away, and answered with a default.
+    pub refused_share: f64,
+    pub defaulted_share: f64,
+    /// Kinds of request that the change may treat differently.
+    pub cohorts: Vec<CohortChange>,
+    /// What the prediction needs that the recording never showed. Its ranges are wider for it.
+    pub unseen: Vec<String>,
+    /// The run that would show it.
+    pub calibration: Option<Calibration>,
+    pub assumptions: Vec<String>,
+    /// How to make the change.
+    pub server_settings: Vec<ServerSetting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Forecast {
+    pub predicted_ms: Ranks<f64>,
+    pub interval_ms: Ranks<[f64; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct CohortChange {
+    /// Such as `inputs over 128 tokens`.
+    pub name: String,
+    pub requests: u64,
+    /// Simulated, without the change and with it.
+    pub baseline_ms: Ranks<f64>,
+    pub latency_ms: Ranks<f64>,
+    /// Its p50 or p95 rises by 5% or more.
+    pub loses: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Calibration {
+    /// How to set the server up for the run.
+    pub setup: String,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct ServerSetting {
+    pub server: String,
+    pub setting: String,
+}
