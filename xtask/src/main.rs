@@ -4,6 +4,7 @@ mod bench;
 mod generate;
 mod process;
 mod scorecard;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,8 @@ enum Job {
     Bench(bench::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
+    /// Change real servers as `tailsight whatif` was asked, and compare its predictions
+    Validate(validate::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -26,5 +29,6 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
+        Job::Validate(args) => validate::run(&args),
     }
 }

@@ -38,3 +38,4 @@ pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with};
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub use timestamp::parse_timestamp;
+pub use triton::config::ModelConfig;

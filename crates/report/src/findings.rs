@@ -26,6 +26,8 @@ pub struct Finding {
     pub remedy: String,
     /// A command where there is one.
     pub next_check: Option<String>,
+    /// The command that predicts what the remedy would buy, where it can be simulated.
+    pub whatif: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

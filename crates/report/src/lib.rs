@@ -19,6 +19,7 @@ mod junit;
 mod metrics;
 pub mod number;
 mod perfetto;
+mod server_settings;
 pub mod text;
 mod whatif;
 

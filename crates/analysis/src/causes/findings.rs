@@ -134,6 +134,7 @@ fn finding(case: &Case, cause: &Cause, found: &Explanation) -> report::Finding {
         .to_owned(),
         summary: found.summary.clone(),
         remedy: cause.remedy.to_owned(),
+        whatif: super::trial::command(case, cause.name, &found.claims),
         next_check: match &found.next_check {
             NextCheck::Explain => examples.first().map(|id| {
                 format!(

@@ -33,6 +33,7 @@ mod serial_calls;
 mod slow_dependency;
 mod slow_input_class;
 mod slow_instance;
+mod trial;
 mod unexplained;
 mod untraced;
 

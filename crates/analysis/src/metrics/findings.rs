@@ -51,6 +51,7 @@ pub(super) fn findings(study: &Study, scope: &Scope) -> Vec<Finding> {
         let timer = scope.server().timers.iter().find(|timer| timer.timing == Timing::Stage(kind));
         let stage = timer.map_or(kind.name(), |timer| timer.name).to_owned();
         Finding {
+            whatif: None,
             cause: cause.to_owned(),
             scope: "mean".to_owned(),
             stages: vec![StageTime { stage: stage.clone(), ms }],

@@ -29,6 +29,15 @@ impl Tracer {
         self.path.extend(self.walker.segments.iter().map(owned));
     }
 
+    /// The stage of the time in `node` between two of its children; `None` is its own edge.
+    pub(crate) fn gap_stage(
+        &mut self,
+        node: usize,
+        between: (Option<usize>, Option<usize>),
+    ) -> StageId {
+        self.catalog.owner(&self.tree, &Segment { node, between: Some(between), start: 0, end: 0 })
+    }
+
     pub(crate) fn is_blocking(&self, node: usize) -> bool {
         self.walker.is_blocking[node]
     }

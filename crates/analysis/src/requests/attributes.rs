@@ -9,7 +9,7 @@ use tailsight_model::{SpanIdx, Sym, vocabulary};
 use super::endpoint::Endpoint;
 use super::length_classes::LengthClasses;
 use super::{Request, status_name};
-use crate::{Error, Study};
+use crate::{Condition, Error, Study};
 
 const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("name", BuiltIn::Name),
@@ -30,7 +30,7 @@ enum BuiltIn {
 }
 
 /// A key as the user typed it, resolved against the recording.
-pub(super) struct Attribute {
+pub(crate) struct Attribute {
     keys: Vec<Sym>,
     built_in: Option<BuiltIn>,
     lengths: Option<LengthClasses>,
@@ -38,7 +38,7 @@ pub(super) struct Attribute {
 
 impl Attribute {
     /// The recording's own attribute of that name wins over a built-in one.
-    pub(super) fn resolve(study: &Study, name: &str) -> Result<Attribute, Error> {
+    pub(crate) fn resolve(study: &Study, name: &str) -> Result<Attribute, Error> {
         let used = study.used_keys();
         let spellings = [&[name], vocabulary::aliases(name)].concat();
         let mut keys = study.recording.keys(&spellings);
@@ -79,8 +79,18 @@ impl Attribute {
         self.built_in == Some(BuiltIn::Name)
     }
 
+    pub(crate) fn satisfies(
+        &self,
+        study: &Study,
+        request: &Request,
+        condition: &Condition,
+    ) -> bool {
+        self.find(study, request, |value| condition.matches(value)).is_some()
+            != condition.is_negated()
+    }
+
     /// The outermost value for which `accept` holds; of several at one depth, the earliest.
-    pub(super) fn find<'a>(
+    pub(crate) fn find<'a>(
         &self,
         study: &'a Study,
         request: &Request,

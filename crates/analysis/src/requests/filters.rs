@@ -56,10 +56,7 @@ pub(super) fn apply(study: &Study, all: &[Request]) -> Result<Vec<Request>, Erro
     }
     for condition in &study.options.conditions {
         let attribute = Attribute::resolve(study, &condition.key)?;
-        let holds = |request: &Request| {
-            attribute.find(study, request, |value| condition.matches(value)).is_some()
-                != condition.is_negated()
-        };
+        let holds = |request: &Request| attribute.satisfies(study, request, condition);
         kept.retain(holds);
         if !kept.is_empty() || all.is_empty() {
             continue;

@@ -14,6 +14,7 @@ mod nearby;
 mod request;
 mod set_aside;
 
+pub(crate) use attributes::Attribute;
 pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};

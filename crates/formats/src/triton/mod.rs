@@ -1,6 +1,7 @@
 //! NVIDIA Triton. Both of its trace modes hold the same named timestamps, which become the same
 //! stages.
 
+pub(crate) mod config;
 mod file;
 mod otel;
 mod roles;

@@ -39,6 +39,9 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
         }
         if nth == 0 || page.shows_all {
             page.labelled("Fix", &finding.remedy);
+            if let Some(command) = &finding.whatif {
+                page.command("Try", command);
+            }
             match finding.next_check.as_deref() {
                 Some(command) if is_command(command) => page.command("Next", command),
                 Some(check) => {

@@ -11,5 +11,6 @@ mod metrics;
 pub(crate) mod outline;
 mod page;
 mod table;
+mod whatif;
 
 pub use page::{Page, printable};

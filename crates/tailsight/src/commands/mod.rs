@@ -6,6 +6,7 @@ mod diff;
 mod explain;
 mod metrics;
 mod record;
+mod whatif;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,6 +15,8 @@ pub enum Command {
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
     Check(check::Check),
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
     Record(record::Record),
 }
 
@@ -25,6 +28,7 @@ impl Command {
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
         }
     }

@@ -1,0 +1,191 @@
+//! One queue as the simulator needs it: its jobs, its fitted cost and today's settings.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tailsight_model::Nanos;
+use tailsight_report::number::{duration, list, percent};
+use tailsight_report::{QueueSettings, Setting, SettingSource};
+use tailsight_sim::batched::{Cost, Luck, Sample, Server};
+
+use super::infer::{self, Lags};
+use super::lanes;
+use super::settings::Settings;
+use super::stations::{Batch, QueuedJob, Recorded};
+use crate::Error;
+use crate::stats::mean_to_ms;
+use crate::whatif::Change;
+use crate::whatif::model::Basis;
+
+/// More batches add nothing to a fit of four numbers.
+const MAX_SAMPLES: usize = 8000;
+const REFITS: u64 = 16;
+const REFIT_BLOCKS: usize = 12;
+/// A replay follows the recording if jobs end within this share of their wait and work.
+const REPRODUCED: f64 = 0.3;
+
+pub(super) struct Queue {
+    pub name: String,
+    names: Vec<String>,
+    pub is_model: bool,
+    pub lacks_members: bool,
+    pub jobs: Vec<QueuedJob>,
+    pub batches: Vec<Batch>,
+    /// The workers' time, summed.
+    pub busy: Nanos,
+    pub cost: Cost,
+    /// Fitted to resampled stretches: how wrong `cost` may be.
+    pub refits: Vec<Cost>,
+    /// The most workers that were seen at work together, here or in another run.
+    pub seen_workers: u32,
+    pub today: Settings,
+    /// By flag, where it is not simply inferred.
+    pub sources: Vec<(&'static str, SettingSource)>,
+    pub lags: Lags,
+    /// Its jobs' costs differ by priority, for a reason that their lengths do not show.
+    pub has_unlike_classes: bool,
+    /// By how much a replay of this queue alone misses a job's end, on average.
+    pub error: f64,
+    pub notes: Vec<String>,
+}
+
+impl Queue {
+    pub(super) fn new(
+        basis: Basis,
+        recorded: Recorded,
+        elsewhere: &[Recorded],
+    ) -> Result<Queue, Error> {
+        let twins = || elsewhere.iter().filter(|other| other.names[0] == recorded.names[0]);
+        let thinned = |run: &Recorded| {
+            let every = run.batches.len().div_ceil(MAX_SAMPLES);
+            Vec::from_iter(run.batches.iter().step_by(every).map(|batch| batch.sample))
+        };
+        let samples: Vec<Sample> =
+            [&recorded].into_iter().chain(twins()).flat_map(thinned).collect();
+        let seen_workers = twins().map(|other| other.usual_workers).max().unwrap_or(1);
+        let Recorded { names, is_model, lacks_members, usual_workers, mut jobs, batches } =
+            recorded;
+        let cost = Cost::fit(&samples);
+        for batch in &batches {
+            let residual = cost.residual(&batch.sample) as f32;
+            jobs[batch.jobs.clone()].iter_mut().for_each(|job| job.work.residual = residual);
+        }
+        let mut queue = Queue {
+            name: names[0].clone(),
+            busy: batches.iter().map(|batch| batch.end - batch.start).sum(),
+            refits: (0..REFITS).map(|seed| Cost::fit(&resampled(&samples, seed))).collect(),
+            today: infer::first_guess(&batches, usual_workers),
+            sources: Vec::new(),
+            lags: Lags::default(),
+            has_unlike_classes: false,
+            error: 0.0,
+            notes: Vec::new(),
+            names,
+            is_model,
+            lacks_members,
+            jobs,
+            batches,
+            cost,
+            seen_workers,
+        };
+        infer::settings(&mut queue, basis)?;
+        queue.has_unlike_classes = lanes::has_unlike_classes(&queue, basis.study);
+        queue.seen_workers = queue.seen_workers.max(queue.today.workers.min(infer::peak(&queue)));
+        Ok(queue)
+    }
+
+    /// A change that names no queue is for any.
+    pub(super) fn is_meant_by(&self, change: &Change) -> bool {
+        let is_name =
+            |typed: &String| self.names.iter().any(|name| name.eq_ignore_ascii_case(typed));
+        change.target.as_ref().is_none_or(is_name)
+    }
+
+    pub(super) fn mean_wait(&self) -> f64 {
+        let wait = |job: &QueuedJob| (job.spans.start - job.spans.arrived) as f64;
+        self.jobs.iter().map(wait).sum::<f64>() / self.jobs.len() as f64
+    }
+
+    pub(super) fn mean_work(&self) -> f64 {
+        self.busy as f64 / self.batches.len() as f64
+    }
+
+    pub(super) fn total_error(&self) -> f64 {
+        self.error * self.jobs.len() as f64
+    }
+
+    pub(super) fn is_reproduced(&self) -> bool {
+        self.error <= REPRODUCED * (self.mean_wait() + self.mean_work())
+    }
+
+    /// A wait for something else, such as a thread, counts as a queue only if it behaves as one.
+    pub(super) fn is_replayed(&self) -> bool {
+        self.is_model
+            || (self.error <= 0.5 * self.mean_wait()
+                && self.source("instances") != SettingSource::LowerBound)
+    }
+
+    pub(super) fn has_lengths(&self) -> bool {
+        self.jobs[0].work.length > 0
+    }
+
+    pub(super) fn source(&self, flag: &str) -> SettingSource {
+        let stated = self.sources.iter().rev().find(|(known, _)| *known == flag);
+        stated.map_or(SettingSource::Inferred, |&(_, source)| source)
+    }
+
+    /// As fitted, with each job's own luck.
+    pub(super) fn server<'a>(&'a self, settings: &Settings, lags: &'a Lags) -> Server<'a> {
+        Server {
+            policy: settings.policy(),
+            workers: settings.workers,
+            cost: &self.cost,
+            luck: Luck::Own,
+            doubt: 0.0,
+            crowding: self.cost.crowding,
+            wake_ups: if settings.window > 0 { &lags.wake_ups } else { &lags.prompt_wake_ups },
+            turnarounds: &lags.turnarounds,
+        }
+    }
+
+    pub(super) fn describe(&self) -> QueueSettings {
+        let is_told = |flag: &str| self.is_model || flag == "instances";
+        let settings = (self.today.all().iter().filter(|what| is_told(what.flag())))
+            .map(|what| Setting {
+                name: what.flag().to_owned(),
+                value: what.value(),
+                source: self.source(what.flag()),
+            })
+            .collect();
+        QueueSettings { name: self.name.clone(), settings, cost: self.cost_in_words() }
+    }
+
+    fn cost_in_words(&self) -> String {
+        let Cost { weights, is_packed, crowding, sizes: (smallest, largest), .. } = self.cost;
+        let tokens = if is_packed || largest == 1 { "a token" } else { "a padded token" };
+        let units =
+            ["", " an input", &format!(" {tokens}"), &format!(" {tokens} per token of length")];
+        let time = |nanos: f64| match nanos {
+            ..100.0 => format!("{} ns", tailsight_report::number::figure(nanos)),
+            _ => duration(mean_to_ms(nanos)),
+        };
+        let terms = weights.into_iter().zip(units).filter(|(nanos, _)| *nanos >= 0.005);
+        let terms = list(&Vec::from_iter(terms.map(|(nanos, unit)| time(nanos) + unit)));
+        let terms = if terms.is_empty() { "nothing" } else { &terms };
+        let cost = match largest {
+            1 => format!("Inputs ran one at a time, and cost {terms}"),
+            _ if smallest == largest => format!("Batches were all of {largest}, and cost {terms}"),
+            _ => format!("Batches of {smallest} to {largest} cost {terms}"),
+        };
+        match crowding > 0.0 {
+            true => format!("{cost}; each other busy instance adds {}", percent(crowding)),
+            false => cost,
+        }
+    }
+}
+
+fn resampled(samples: &[Sample], seed: u64) -> Vec<Sample> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let blocks: Vec<&[Sample]> = samples.chunks(samples.len().div_ceil(REFIT_BLOCKS)).collect();
+    let drawn = blocks.iter().map(|_| blocks[rng.random_range(0..blocks.len() as u32) as usize]);
+    drawn.flatten().copied().collect()
+}

@@ -1,0 +1,114 @@
+//! The changes to single stages: which stages they mean, and what they do to them.
+
+use tailsight_model::{Nanos, StageKind};
+
+use super::Pipeline;
+use super::outline::{Outline, Part};
+use crate::Error;
+use crate::path::StageId;
+use crate::whatif::model::Objection;
+use crate::whatif::{Change, What};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Edit {
+    /// What is left of its time.
+    pub factor: f64,
+    pub timeout: Option<Nanos>,
+    pub hit_rate: f64,
+    pub is_one_call: bool,
+}
+
+pub(super) const UNCHANGED: Edit =
+    Edit { factor: 1.0, timeout: None, hit_rate: 0.0, is_one_call: false };
+
+/// Makes `change` in `edits`, which has one entry for each stage.
+pub(super) fn apply(
+    pipeline: &Pipeline,
+    change: &Change,
+    edits: &mut [Edit],
+) -> Result<(), Objection> {
+    let outline = &pipeline.outline;
+    let typed = change.target.as_deref().unwrap_or_default();
+    let stages = named(outline, typed)?;
+    let is_meant = |part: &Part| stages.contains(&part.stage);
+    let is_span = stages.iter().any(|stage| outline.is_span[stage.index()]);
+    let is_wait = |stage: &StageId| outline.kinds[stage.index()] == StageKind::Queue;
+    if stages.iter().all(is_wait) && !outline.parts.iter().any(is_meant) {
+        return Err(Objection::Refused(format!(
+            "The wait in {typed} follows from the work in front of it. Change that work, or the \
+             queue with --instances, --max-batch, --window or --admit."
+        )));
+    }
+    if !is_span && !matches!(change.what, What::Speedup(_) | What::Remove) {
+        let flag = change.what.flag();
+        return Err(Objection::Refused(format!(
+            "--{flag} needs a traced stage, and {typed} is a gap between spans."
+        )));
+    }
+    if change.what == What::BatchCalls {
+        require_repeated_calls(pipeline, typed, &is_meant)?;
+    }
+    for edit in stages.iter().map(|stage| stage.index()) {
+        let edit = &mut edits[edit];
+        match change.what {
+            What::Speedup(times) => edit.factor /= times,
+            What::Remove => edit.factor = 0.0,
+            What::Timeout(limit) => edit.timeout = Some(limit),
+            What::Cache(hit_rate) => edit.hit_rate = hit_rate,
+            _ => edit.is_one_call = true,
+        }
+    }
+    Ok(())
+}
+
+/// By name or id as `analyze` gives them; failing that by the name's last word, or by kind.
+fn named(outline: &Outline, typed: &str) -> Result<Vec<StageId>, Error> {
+    let name = |stage: usize| outline.labels[stage].name.as_str();
+    let spans = &outline.is_span;
+    let ways: [&dyn Fn(usize) -> bool; 4] = [
+        &|stage| name(stage) == typed || outline.labels[stage].id == typed,
+        &|stage| name(stage).eq_ignore_ascii_case(typed),
+        &|stage| spans[stage] && name(stage).split([' ', ':']).next_back() == Some(typed),
+        &|stage| outline.kinds[stage].name() == typed,
+    ];
+    let all = || 1..outline.labels.len();
+    let found = ways.iter().map(|is_meant| Vec::from_iter(all().filter(|&stage| is_meant(stage))));
+    let mut found = found.into_iter().find(|stages| !stages.is_empty()).ok_or_else(|| {
+        let known = all().filter(|&stage| spans[stage]).map(|stage| name(stage).to_owned());
+        Error::UnknownStage { name: typed.to_owned(), known: known.collect() }
+    })?;
+    // A stage inside another that is meant has had its change already.
+    let is_inside = |inner: usize, outer: usize| {
+        let rest = outline.labels[inner].id.strip_prefix(&outline.labels[outer].id);
+        rest.is_some_and(|rest| rest.starts_with(" > "))
+    };
+    let outer = found.clone();
+    found.retain(|&stage| !outer.iter().any(|&other| is_inside(stage, other)));
+    Ok(found.into_iter().map(|stage| StageId(stage as u32)).collect())
+}
+
+fn require_repeated_calls(
+    pipeline: &Pipeline,
+    typed: &str,
+    is_meant: &impl Fn(&Part) -> bool,
+) -> Result<(), Objection> {
+    let outline = &pipeline.outline;
+    let mut is_repeated = false;
+    for parts in outline.requests.iter().map(|request| &outline.parts[request.parts.clone()]) {
+        let queued = super::wiring::with_visits(parts, &pipeline.queues);
+        if parts.iter().zip(queued).any(|(part, is_queued)| is_queued && is_meant(part)) {
+            return Err(Objection::Refused(format!(
+                "The calls of {typed} wait in a queue of their own. Try --max-batch and --window there."
+            )));
+        }
+        let calls =
+            |part: &Part| parts[part.children.clone()].iter().filter(|it| is_meant(it)).count();
+        is_repeated |= parts.iter().any(|part| calls(part) > 1);
+    }
+    match is_repeated {
+        true => Ok(()),
+        false => Err(Objection::Refused(format!(
+            "No request calls {typed} twice from one place, so there is nothing to batch."
+        ))),
+    }
+}

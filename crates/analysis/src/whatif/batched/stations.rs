@@ -1,0 +1,155 @@
+//! Finds the queues that the replayed requests passed, and takes from each what happened meanwhile.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tailsight_model::{Nanos, ResourceId, SpanIdx, StageKind, TimeClass};
+use tailsight_sim::batched::{Sample, Shape, Work};
+
+use crate::Study;
+use crate::activity::{Job, Reach, Station, Visit};
+use crate::path::{Node, StageId};
+
+const MAX_QUEUES: usize = 256;
+/// After so many spans of a stage that led to no queue, the others are not tried.
+const MAX_FAILURES: u32 = 16;
+
+/// One queue during the replayed stretch. Times count from the first replayed request.
+pub(super) struct Recorded {
+    /// What it is called; the other names that `MODEL=VALUE` accepts follow.
+    pub names: Vec<String>,
+    pub is_model: bool,
+    pub lacks_members: bool,
+    pub usual_workers: u32,
+    /// In order of execution.
+    pub jobs: Vec<QueuedJob>,
+    /// In order of start.
+    pub batches: Vec<Batch>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct QueuedJob {
+    pub spans: Job,
+    pub arrived: Nanos,
+    pub end: Nanos,
+    pub work: Work,
+    /// A replayed request waits for it. The others arrive when they did.
+    pub is_own: bool,
+}
+
+pub(super) struct Batch {
+    pub start: Nanos,
+    pub end: Nanos,
+    pub jobs: std::ops::Range<usize>,
+    pub sample: Sample,
+}
+
+pub(super) struct Stations<'a> {
+    study: &'a Study,
+    reach: Reach,
+    /// Of the replayed stretch.
+    length: Nanos,
+    pub queues: Vec<Recorded>,
+    seen: Vec<Arc<Station>>,
+    by_first_span: HashMap<SpanIdx, (usize, usize)>,
+    failures: HashMap<(StageId, ResourceId), u32>,
+}
+
+impl<'a> Stations<'a> {
+    pub(super) fn new(study: &'a Study, reach: Reach, length: Nanos) -> Stations<'a> {
+        let (by_first_span, failures) = Default::default();
+        Stations {
+            study,
+            reach,
+            length,
+            queues: Vec::new(),
+            seen: Vec::new(),
+            by_first_span,
+            failures,
+        }
+    }
+
+    /// The queue and the job whose work begins with this span.
+    pub(super) fn job_at(&self, span: SpanIdx) -> Option<(usize, usize)> {
+        self.by_first_span.get(&span).copied()
+    }
+
+    /// Says whether `node`, of a request that arrived at `arrival`, led to a new queue.
+    pub(super) fn explore(&mut self, node: &Node, kind: StageKind, arrival: Nanos) -> bool {
+        let spans = &self.study.recording.spans;
+        let is_likely = is_queueing(kind) || kind.class() == TimeClass::Model;
+        if !is_likely || self.queues.len() == MAX_QUEUES {
+            return false;
+        }
+        let failures =
+            self.failures.entry((node.stage, spans.resource[node.span as usize])).or_default();
+        let is_new = |station: &Arc<Station>| {
+            let is_queue = station.is_batched() || !station.wait.is_empty();
+            is_queue && !self.seen.iter().any(|seen| Arc::ptr_eq(seen, station))
+        };
+        let visit =
+            (*failures < MAX_FAILURES).then(|| Visit::of(self.study, node.span, self.reach));
+        let Some(station) = visit.flatten().map(|visit| visit.station).filter(is_new) else {
+            *failures += 1;
+            return false;
+        };
+        // The queue's host may have a clock of its own.
+        let shift = arrival + node.whole.0 - spans.start[node.span as usize];
+        let queue = record(self.study, &station, shift, self.length);
+        self.seen.push(station);
+        for (nth, job) in queue.iter().flat_map(|queue| queue.jobs.iter().enumerate()) {
+            self.by_first_span.entry(job.spans.first).or_insert((self.queues.len(), nth));
+        }
+        self.queues.extend(queue);
+        true
+    }
+}
+
+pub(super) fn is_queueing(kind: StageKind) -> bool {
+    matches!(kind, StageKind::Queue | StageKind::BatchAssembly)
+}
+
+fn record(study: &Study, station: &Station, shift: Nanos, length: Nanos) -> Option<Recorded> {
+    let (mut jobs, mut batches, mut running) = (Vec::new(), Vec::new(), Vec::<Nanos>::new());
+    let within =
+        station.executions.iter().filter(|run| (0..=length).contains(&(run.start + shift)));
+    for run in within {
+        let (start, end, first) = (run.start + shift, run.end + shift, jobs.len());
+        let mut shape = Shape::default();
+        for &spans in station.members(run) {
+            let length =
+                if spans.length > 0.0 { spans.length } else { station.median_length } as u32;
+            let work = Work { length, priority: 0, residual: 1.0, scale: 1.0 };
+            let arrived = (spans.arrived + shift).clamp(0, start);
+            jobs.push(QueuedJob { spans, arrived, end, work, is_own: false });
+            shape.add(length);
+        }
+        // A worker may start a hair before the last batch's end is stamped.
+        running.retain(|&other| other > start + (end - start) / 20);
+        let sample = Sample { shape, beside: running.len() as u32, nanos: (end - start) as f64 };
+        running.push(end);
+        batches.push(Batch { start, end, jobs: first..jobs.len(), sample });
+    }
+    Some(Recorded {
+        names: names(study, station, jobs.get(jobs.len() / 2)?.spans.main),
+        is_model: station.kind.class() == TimeClass::Model,
+        lacks_members: station.has_missing_members,
+        usual_workers: station.workers as u32,
+        jobs,
+        batches,
+    })
+}
+
+/// A model's name comes first where its stages are named after it.
+fn names(study: &Study, station: &Station, main: SpanIdx) -> Vec<String> {
+    let strings = &study.recording.strings;
+    let work = strings.get(study.names.folded(study.recording.spans.name[main as usize]));
+    let model = study.nearby_attribute(main, &study.keys.model).map(|model| model.text(strings));
+    let mut names = vec![work.to_owned(), strings.get(station.wait).to_owned()];
+    if let Some(model) = model {
+        names.insert(if work.starts_with(&*model) { 0 } else { 2 }, model.into_owned());
+    }
+    names.retain(|name| !name.is_empty());
+    names.extend(names.is_empty().then(|| "(unnamed)".to_owned()));
+    names
+}

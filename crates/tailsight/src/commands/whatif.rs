@@ -1,0 +1,168 @@
+//! `tailsight whatif`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tailsight_analysis::whatif::{self, Change, Question};
+use tailsight_analysis::{Options, Study};
+use tailsight_formats::ModelConfig;
+use tailsight_model::Recording;
+
+use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::{loading, output};
+
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+
+/// Predict what a change would buy, or find the best ones
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailsight whatif traces.jsonl
+  tailsight whatif traces.jsonl --buckets 32,128 --traffic 1.5
+  tailsight whatif trace.json models/ranker/config.pbtxt --instances ranker=2
+  tailsight whatif traces.jsonl calibration.jsonl --max-batch 16")]
+pub struct WhatIf {
+    /// Correct one of today's settings, such as max-batch=8 or instances=MODEL=2
+    #[arg(long, value_name = "SETTING=VALUE", value_parser = Change::parse_current)]
+    current: Vec<Change>,
+    /// The same seed gives the same answer
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    changes: ChangeArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Changes (they combine; with several queues, write MODEL=VALUE)")]
+struct ChangeArgs {
+    /// Batch inputs of like length together: the longest input of each bucket, such as 32,128
+    #[arg(long, value_name = "EDGES", value_parser = change("buckets"))]
+    buckets: Vec<Change>,
+    /// Serve these requests first, such as request.priority=interactive
+    #[arg(long, value_name = "ATTR=VALUE", value_parser = change("priority"))]
+    priority: Option<Change>,
+    /// The most requests in a batch; for an LLM server, its slots
+    #[arg(long, value_name = "N", value_parser = change("max-batch"))]
+    max_batch: Vec<Change>,
+    /// How long a batch waits to fill, such as 5ms
+    #[arg(long, value_name = "DURATION", value_parser = change("window"))]
+    window: Vec<Change>,
+    /// The workers behind each queue, or the size of a pool
+    #[arg(long, value_name = "N", value_parser = change("instances"))]
+    instances: Vec<Change>,
+    /// Let requests join and leave a batch at each step; =false for static batching
+    #[arg(long, value_name = "BOOL", value_parser = change("continuous"))]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    continuous: Option<Change>,
+    /// The tokens that the KV cache holds
+    #[arg(long, value_name = "N", value_parser = change("kv-tokens"))]
+    kv_tokens: Vec<Change>,
+    /// Speculative decoding: the tokens drafted a step and the share accepted, such as 4,0.7
+    #[arg(long, value_name = "DRAFT_TOKENS,ACCEPTANCE", value_parser = change("speculative"))]
+    speculative: Vec<Change>,
+    /// Turn a request away when so many are waiting
+    #[arg(long, value_name = "MAX_QUEUE", value_parser = change("admit"))]
+    admit: Vec<Change>,
+    /// Make a stage so many times as fast, such as tokenize=2
+    #[arg(long, value_name = "STAGE=FACTOR", value_parser = change("speedup"))]
+    speedup: Vec<Change>,
+    /// Take a stage off the request's path
+    #[arg(long, value_name = "STAGE", value_parser = change("remove"))]
+    remove: Vec<Change>,
+    /// Give up on a stage after this long, and go on with a default
+    #[arg(long, value_name = "STAGE=DURATION", value_parser = change("timeout"))]
+    timeout: Vec<Change>,
+    /// Make a stage's repeated calls as one
+    #[arg(long, value_name = "STAGE", value_parser = change("batch-calls"))]
+    batch_calls: Vec<Change>,
+    /// Skip this share of a stage's calls, such as fetch=0.8
+    #[arg(long, value_name = "STAGE=HIT_RATE", value_parser = change("cache"))]
+    cache: Vec<Change>,
+    /// So many times the traffic, such as 1.5
+    #[arg(long, value_name = "FACTOR", value_parser = change("traffic"))]
+    traffic: Option<Change>,
+}
+
+fn change(flag: &'static str) -> impl Fn(&str) -> Result<Change, String> + Clone {
+    move |text| Change::parse(flag, text)
+}
+
+impl ChangeArgs {
+    fn all(self) -> Vec<Change> {
+        let [priority, continuous, traffic] =
+            [self.priority, self.continuous, self.traffic].map(Vec::from_iter);
+        let of_queues =
+            [self.buckets, priority, self.max_batch, self.window, self.instances, self.admit];
+        let of_engines = [continuous, self.kv_tokens, self.speculative];
+        let of_stages = [self.speedup, self.remove, self.timeout, self.batch_calls, self.cache];
+        [of_queues.concat(), of_engines.concat(), of_stages.concat(), traffic].concat()
+    }
+}
+
+impl WhatIf {
+    pub fn run(mut self) -> Result<()> {
+        let (mut recording, mut options) = loading::recording(&self.input, &self.selection, None)?;
+        let mut other_runs = Vec::new();
+        let runs = separate_runs(&recording, &self.input.inputs);
+        for (nth, inputs) in runs.iter().enumerate().filter(|_| runs.len() > 1) {
+            self.input.inputs.clone_from(inputs);
+            let (its_own, its_options) = loading::recording(&self.input, &self.selection, None)?;
+            if nth == 0 {
+                (recording, options) = (its_own, its_options);
+            } else {
+                // The filters choose what is replayed, and would leave nothing of another run.
+                let Options { service, kinds, .. } = its_options;
+                other_runs
+                    .push(Study::new(its_own, Options { service, kinds, ..Options::default() })?);
+            }
+        }
+        let configured = read_model_configs(&mut recording)?;
+        let question = Question {
+            changes: self.changes.all(),
+            configured,
+            current: self.current,
+            seed: self.seed,
+        };
+        let report = whatif::whatif(&Study::new(recording, options)?, &other_runs, &question)?;
+        output::print(&report, &report.input, &self.output)
+    }
+}
+
+/// One run, unless all the inputs can be read again.
+fn separate_runs(recording: &Recording, inputs: &[PathBuf]) -> Vec<Vec<PathBuf>> {
+    if inputs.len() < 2 || !inputs.iter().all(|input| input.is_file() || input.is_dir()) {
+        return vec![inputs.to_vec()];
+    }
+    let input_of = |source| {
+        let file = Path::new(recording.source_name(source));
+        inputs.iter().position(|input| file.starts_with(input)).unwrap_or(0)
+    };
+    let runs = whatif::separate_runs(recording, inputs.len(), input_of);
+    runs.iter().map(|run| run.iter().map(|&input| inputs[input].clone()).collect()).collect()
+}
+
+/// Takes today's settings from the Triton configs among the files that were passed over.
+fn read_model_configs(recording: &mut Recording) -> Result<Vec<Change>> {
+    let mut settings = Vec::new();
+    for source in recording.sources.iter_mut().filter(|source| source.format.is_none()) {
+        let path = Path::new(&source.name);
+        let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_CONFIG_BYTES);
+        if !is_small || path.extension().is_none_or(|extension| extension != "pbtxt") {
+            continue;
+        }
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", source.name))?;
+        let config = ModelConfig::parse(&encoding_rs::UTF_8.decode(&bytes).0);
+        let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
+        let Some(model) = config.name.or_else(folder) else { continue };
+        let parsed =
+            |(flag, value): &(&str, String)| Change::parse(flag, &format!("{model}={value}")).ok();
+        settings.extend(config.settings.iter().filter_map(parsed));
+        source.format = Some("Triton config");
+    }
+    Ok(settings)
+}
