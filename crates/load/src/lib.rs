@@ -1,1 +1,21 @@
-//! Internal to Tailsight: the load generator.
+//! The load generator: [`Target::discover`] learns how to call a server, and [`run`] sends it the
+//! requests of one [`Plan`] and writes them to a folder.
+//!
+//! Both block, and bring their own threads and runtimes: call them outside tokio's workers.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod error;
+mod lengths;
+mod mix;
+mod plan;
+mod run;
+mod summary;
+mod target;
+
+pub use error::Error;
+pub use lengths::Lengths;
+pub use plan::{Arrivals, Plan, Priorities, Replayed, Spacing, Workload};
+pub use run::run;
+pub use summary::{Control, Latencies, Progress, Summary};
+pub use target::{Bodies, Protocol, Shape, Target, TargetSpec};

@@ -16,6 +16,7 @@ mod findings;
 pub mod html;
 mod input;
 mod junit;
+mod load;
 mod metrics;
 pub mod number;
 mod perfetto;
@@ -29,6 +30,7 @@ pub use diff::*;
 pub use explain::*;
 pub use findings::*;
 pub use input::*;
+pub use load::*;
 pub use metrics::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.

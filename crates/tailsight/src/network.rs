@@ -12,10 +12,10 @@ use tailsight_model::time::{MAX_DURATION, MILLISECOND, parse_duration};
 pub struct AccessArgs {
     /// Send this header to every URL, such as 'Authorization: Bearer TOKEN'. Repeat it for more
     #[arg(long = "header", value_name = "NAME: VALUE", help_heading = "Access to URLs")]
-    headers: Vec<String>,
+    pub headers: Vec<String>,
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Access to URLs")]
-    ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
 }
 
 impl AccessArgs {

@@ -4,6 +4,7 @@ mod analyze;
 mod check;
 mod diff;
 mod explain;
+mod load;
 mod metrics;
 mod record;
 

@@ -1,0 +1,3 @@
+//! `tailsight load`.
+
+pub(super) mod args;
