@@ -16,6 +16,8 @@ pub enum Error {
     /// `message` gives the place and the remedy.
     #[error("{}: {message}", path.display())]
     BadFile { path: PathBuf, message: String },
+    #[error(transparent)]
+    Unreadable(#[from] tailsight_formats::ReadError),
     /// Flags that make no sense together, or for this server.
     #[error("{0}")]
     Usage(String),

@@ -45,7 +45,7 @@ impl Lengths {
 
     pub(crate) fn draw(&self, dice: &mut Dice) -> u32 {
         // `spread` is 0 at the median and 1 at p99, on a logarithmic scale.
-        let (tail, spread) = match *self.mix.draw(dice).1 {
+        let (tail, spread) = match *self.mix.draw(dice) {
             Law::Uniform { least, most } => return dice.random_range(least..=most),
             Law::LogNormal(tail) => (tail, dice.sample::<f64, _>(StandardNormal) / NORMAL_P99),
             Law::Pareto(tail) => (tail, (0.5 / (1.0 - dice.random::<f64>())).log(0.5 / 0.01)),

@@ -5,10 +5,17 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
+mod address;
 mod error;
+mod exchange;
+mod files;
 mod lengths;
 mod mix;
+mod net;
 mod plan;
+mod replay;
+mod reply;
+mod request;
 mod run;
 mod summary;
 mod target;
@@ -16,6 +23,7 @@ mod target;
 pub use error::Error;
 pub use lengths::Lengths;
 pub use plan::{Arrivals, Plan, Priorities, Replayed, Spacing, Workload};
-pub use run::run;
+pub use replay::Recorded;
+pub use run::{check_unused, run};
 pub use summary::{Control, Latencies, Progress, Summary};
 pub use target::{Bodies, Protocol, Shape, Target, TargetSpec};

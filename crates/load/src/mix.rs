@@ -40,11 +40,10 @@ impl<T> Mix<T> {
         self.parts.iter().map(|(part, _)| part)
     }
 
-    /// The part, and its place in the list.
-    pub(crate) fn draw(&self, dice: &mut Dice) -> (usize, &T) {
+    pub(crate) fn draw(&self, dice: &mut Dice) -> &T {
         let last = self.parts.len() - 1;
         let drawn = dice.random::<f64>() * self.parts[last].1;
         let idx = self.parts.partition_point(|(_, up_to)| *up_to <= drawn).min(last);
-        (idx, &self.parts[idx].0)
+        &self.parts[idx].0
     }
 }

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Lengths;
 use crate::mix::Mix;
+use crate::{Error, Lengths};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -48,6 +48,27 @@ impl Plan {
             max_in_flight: 10_000,
             threads: 1,
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let has_end = self.duration.is_some() || self.requests.is_some();
+        let problem = match &self.arrivals {
+            Arrivals::Rate { per_second, .. } if !(1e-6..=1e7).contains(per_second) => {
+                "a rate must be above 0 and at most 10,000,000 a second"
+            }
+            Arrivals::Replay { speed, .. } if !(1e-3..=1e6).contains(speed) => {
+                "a replay's speed must be from 0.001 to 1,000,000"
+            }
+            Arrivals::Rate { .. } | Arrivals::Concurrency(_) if !has_end => {
+                "the run has no end. Give --duration or --requests"
+            }
+            Arrivals::Concurrency(0) => "a closed loop needs a caller",
+            _ if self.threads == 0 || self.max_in_flight == 0 => {
+                "a run needs a thread, and room for a request in flight"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Usage(problem.to_owned()))
     }
 }
 

@@ -1,25 +1,191 @@
 //! A server, and the way to call it.
 
+mod kserve;
+mod probe;
+mod prompts;
+mod route;
 mod spec;
 
-pub use spec::{Bodies, Protocol, Shape, TargetSpec};
+use std::path::Path;
+use std::sync::Arc;
 
-use crate::Error;
+use serde::de::IgnoredAny;
+
+use self::probe::Probe;
+use self::route::Route;
+pub use self::spec::{Bodies, Protocol, Shape, TargetSpec};
+use crate::address::Address;
+use crate::net::{Connector, grpc, http1};
+use crate::reply::Reading;
+use crate::request::kserve::Encoding;
+use crate::request::template::Template;
+use crate::request::{Body, Envelope, Recipe};
+use crate::{Error, files};
 
 /// Cheap to clone, and good for any number of runs.
 #[derive(Clone)]
 pub struct Target {
     url: String,
+    name: String,
+    protocol: Protocol,
+    model: Option<String>,
+    pub(crate) address: Address,
+    pub(crate) connector: Connector,
+    pub(crate) recipe: Arc<Recipe>,
 }
 
 impl Target {
     /// Connects, and asks the server what it serves. It sends no inference request.
-    pub fn discover(_spec: &TargetSpec) -> Result<Target, Error> {
-        Err(Error::Usage("load is not built yet".to_owned()))
+    pub fn discover(spec: &TargetSpec) -> Result<Target, Error> {
+        let address = Address::new(&spec.url, &spec.headers)?;
+        let own_body = spec.bodies.as_ref().map(read_bodies).transpose()?;
+        let runtime = crate::run::runtime().build().map_err(Error::Setup)?;
+        let target = runtime.block_on(async {
+            Target::new(spec, Probe::connect(spec, address).await?, own_body).await
+        });
+        // A name lookup that hangs would otherwise hold up the error.
+        runtime.shutdown_background();
+        target
     }
 
-    /// Without credentials and query: safe to show and to store.
+    async fn new(spec: &TargetSpec, probe: Probe, own_body: Option<Body>) -> Result<Target, Error> {
+        let mut route = Route::find(spec, &probe).await?;
+        check_flags(spec, route.protocol)?;
+        let (body, model) = match (route.protocol, own_body) {
+            (Protocol::Kserve | Protocol::KserveGrpc, own_body) => {
+                let model = kserve::choose_model(spec, &mut route, &probe).await?;
+                let name = Some(model.name.clone());
+                match own_body {
+                    Some(body) => (body, name),
+                    None => (Body::Tensors(kserve::inference(spec, &route, &probe, model).await?), name),
+                }
+            }
+            (_, Some(body)) => (body, None),
+            (Protocol::Http, None) => (Body::Lines(vec![Vec::new()]), None),
+            (_, None) => {
+                let (template, model) = prompts::template(spec, &route, &probe).await?;
+                (Body::Template(template), model)
+            }
+        };
+        let Probe { address, connector } = probe;
+        let (name, envelope) = match (route.protocol, &model) {
+            (Protocol::KserveGrpc, Some(model)) => {
+                let head = Box::new(grpc::head(&address, "ModelInfer")?);
+                (format!("ModelInfer {model}"), Envelope::Grpc(head))
+            }
+            _ => http_envelope(spec, &address, &route, &body)?,
+        };
+        Ok(Target {
+            url: address.name(&route.path),
+            name,
+            protocol: route.protocol,
+            model,
+            recipe: Arc::new(Recipe { envelope, body, headers: address.headers.clone() }),
+            address,
+            connector,
+        })
+    }
+
+    /// Of the route that is called, without credentials and query: safe to show and to store.
     pub fn url(&self) -> &str {
         &self.url
     }
+
+    /// What its requests are called in a report, such as `POST /v1/embeddings`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    pub(crate) fn reading(&self) -> Reading {
+        match self.protocol {
+            Protocol::Kserve | Protocol::KserveGrpc => Reading::Tensors,
+            Protocol::Http => Reading::Anything,
+            _ => Reading::Tokens,
+        }
+    }
+}
+
+/// A flag that would do nothing is refused, lest the user believe that it did.
+fn check_flags(spec: &TargetSpec, protocol: Protocol) -> Result<(), Error> {
+    let is_kserve = matches!(protocol, Protocol::Kserve | Protocol::KserveGrpc);
+    let problem = match protocol {
+        Protocol::KserveGrpc if spec.bodies.is_some() || spec.method.is_some() => {
+            "--body, --bodies and --method are for HTTP. Give the server's HTTP address"
+        }
+        _ if !is_kserve && !spec.shapes.is_empty() => {
+            "--shape is for KServe models. Give a URL such as http://localhost:8000/v2/models/NAME"
+        }
+        _ if !is_kserve && spec.bodies.is_some() && (spec.model.is_some() || spec.no_stream) => {
+            "--model and --no-stream do not change a body of your own. Write them into it"
+        }
+        Protocol::Http if spec.model.is_some() || spec.no_stream || !spec.extra.is_empty() => {
+            "the server's protocol was not recognised. Name it with --protocol, or give --body"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Usage(problem.to_owned()))
+}
+
+/// With the name of its requests.
+fn http_envelope(
+    spec: &TargetSpec,
+    address: &Address,
+    route: &Route,
+    body: &Body,
+) -> Result<(String, Envelope), Error> {
+    let has_body = spec.bodies.is_some() || route.protocol != Protocol::Http;
+    let method = spec.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" });
+    let method = method.to_ascii_uppercase();
+    if method.parse::<http::Method>().is_err() {
+        return Err(Error::Usage("--method must be one word, such as PUT".to_owned()));
+    }
+    let media = match body {
+        Body::Tensors(it) if it.encoding == Encoding::Binary => "application/octet-stream",
+        _ => "application/json",
+    };
+    let content_type = has_body.then_some(("content-type", media));
+    let head = http1::head(address, &method, &route.path, content_type.as_slice());
+    Ok((format!("{method} {}", route.path), Envelope::Http(head)))
+}
+
+fn read_bodies(bodies: &Bodies) -> Result<Body, Error> {
+    let text = match bodies {
+        Bodies::Lines(path) => return read_lines(path).map(Body::Lines),
+        Bodies::Template(text) => text.clone().into_bytes(),
+        Bodies::TemplateFile(path) => files::read(path)?,
+    };
+    match Template::parse(&text) {
+        // An image may hold any bytes.
+        (_, Some(unknown)) if str::from_utf8(&text).is_ok() => Err(Error::Usage(format!(
+            "--body has the unknown placeholder {{{{{unknown}}}}}. Use {}, or send the body as it \
+             is with --bodies",
+            Template::placeholders()
+        ))),
+        (template, _) => Ok(Body::Template(template)),
+    }
+}
+
+/// A run that left a body out would not be the run asked for, so a bad line is an error.
+fn read_lines(path: &Path) -> Result<Vec<Vec<u8>>, Error> {
+    let text = files::read(path)?;
+    let body = |(nth, line): (usize, &[u8])| match serde_json::from_slice::<IgnoredAny>(line) {
+        Ok(_) => Ok(line.to_vec()),
+        Err(error) => Err(Error::BadFile {
+            path: path.to_owned(),
+            message: format!(
+                "line {nth}, column {}: not valid JSON. Put one whole body on each line, or give a \
+                 single body with --body @FILE",
+                error.column()
+            ),
+        }),
+    };
+    files::lines(&text).map(body).collect()
 }

@@ -1,0 +1,201 @@
+//! What a reply says: when its tokens came, how many there were, and the server's own timings.
+
+mod event;
+mod headers;
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+use self::event::Event;
+pub(crate) use self::event::Numbers;
+use crate::exchange::{Failure, FailureKind};
+
+/// A longer body or event is timed, and not read.
+const MAX_READ_BYTES: usize = 16 << 20;
+const MAX_ERROR_BYTES: usize = 16 << 10;
+/// Bounds the memory of a stream that never ends.
+const MAX_CHUNK_TIMES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// For content, counts and timings.
+    Tokens,
+    /// The same, but an event of no known shape is content too.
+    Anything,
+    /// Not at all, unless it is an error.
+    Tensors,
+    /// Into [`Reply::body`], as it is.
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Unread,
+    Raw,
+    Json,
+    /// Server-sent events.
+    Events,
+    /// JSON lines.
+    Lines,
+}
+
+pub(crate) struct Reply {
+    reading: Reading,
+    form: Form,
+    pub status: Option<u16>,
+    /// The whole body, or in a stream the line that has not ended.
+    pub body: Vec<u8>,
+    /// The data of the event that has not ended.
+    data: Vec<u8>,
+    is_error_event: bool,
+    is_after_return: bool,
+    is_from_llama_cpp: bool,
+    /// When each piece of content came: text, reasoning or a tool call.
+    pub chunks: Vec<Instant>,
+    /// The first that was not reasoning.
+    pub first_answer: Option<Instant>,
+    pub numbers: Numbers,
+    /// From the headers: each stage's name, which is safe in JSON, and its milliseconds.
+    pub stages: Vec<(String, f64)>,
+    stream_error: Option<String>,
+}
+
+impl Reply {
+    pub(crate) fn new(reading: Reading) -> Reply {
+        Reply {
+            reading,
+            form: if reading == Reading::Keep { Form::Raw } else { Form::Unread },
+            status: None,
+            body: Vec::new(),
+            data: Vec::new(),
+            is_error_event: false,
+            is_after_return: false,
+            is_from_llama_cpp: false,
+            chunks: Vec::new(),
+            first_answer: None,
+            numbers: Numbers::default(),
+            stages: Vec::new(),
+            stream_error: None,
+        }
+    }
+
+    pub(crate) fn take_head(&mut self, status: u16, headers: &[httparse::Header]) {
+        self.status = Some(status);
+        let mut media = "";
+        for header in headers {
+            let Ok(value) = str::from_utf8(header.value) else { continue };
+            if header.name.eq_ignore_ascii_case("content-type") {
+                media = value.split(';').next().unwrap_or_default().trim();
+            } else if header.name.eq_ignore_ascii_case("server") {
+                self.is_from_llama_cpp = value == "llama.cpp";
+            } else {
+                headers::read(header.name, value, &mut self.stages, &mut self.numbers);
+            }
+        }
+        let is = |name: &str| media.eq_ignore_ascii_case(name);
+        self.form = match self.reading {
+            Reading::Keep => Form::Raw,
+            _ if status >= 300 => Form::Raw,
+            Reading::Tensors => Form::Unread,
+            _ if is("text/event-stream") => Form::Events,
+            _ if is("application/x-ndjson") || is("application/jsonl") => Form::Lines,
+            Reading::Tokens => Form::Json,
+            Reading::Anything if is("application/json") => Form::Json,
+            Reading::Anything => Form::Unread,
+        };
+    }
+
+    pub(crate) fn take_body(&mut self, mut bytes: &[u8], now: Instant) {
+        match self.form {
+            Form::Unread => {}
+            Form::Raw if self.reading != Reading::Keep => {
+                append(&mut self.body, bytes, MAX_ERROR_BYTES);
+            }
+            Form::Raw | Form::Json => append(&mut self.body, bytes, MAX_READ_BYTES),
+            Form::Events | Form::Lines => {
+                while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
+                    let ends_crlf = self.is_after_return && bytes[0] == b'\n';
+                    self.is_after_return = bytes[end] == b'\r';
+                    if !ends_crlf {
+                        self.end_line(&bytes[..end], now);
+                    }
+                    bytes = &bytes[end + 1..];
+                }
+                self.is_after_return &= bytes.is_empty();
+                append(&mut self.body, bytes, MAX_READ_BYTES);
+            }
+        }
+    }
+
+    /// The body ended at `now`.
+    pub(crate) fn finish(&mut self, now: Instant) -> Result<(), Failure> {
+        if let Some(status) = self.status.filter(|&status| status >= 300) {
+            let stated = Event::parse(&self.body, &mut Numbers::default()).error;
+            let detail = stated.unwrap_or_else(|| String::from_utf8_lossy(&self.body).into());
+            return Err(FailureKind::Http(status).because(detail));
+        }
+        match self.form {
+            Form::Unread | Form::Raw => {}
+            Form::Json => drop(Event::parse(&self.body, &mut self.numbers)),
+            // The last line, and the last event, may lack their ends.
+            Form::Events | Form::Lines => (0..2).for_each(|_| self.end_line(b"", now)),
+        }
+        self.stream_error.take().map_or(Ok(()), |error| Err(FailureKind::InStream.because(error)))
+    }
+
+    /// llama.cpp hangs up after a stream without saying so, and the next request would be lost.
+    pub(crate) fn ends_connection(&self) -> bool {
+        self.is_from_llama_cpp && self.form == Form::Events
+    }
+
+    fn end_line(&mut self, rest: &[u8], now: Instant) {
+        if self.body.is_empty() {
+            return self.take_line(rest, now);
+        }
+        let mut line = std::mem::take(&mut self.body);
+        append(&mut line, rest, MAX_READ_BYTES);
+        self.take_line(&line, now);
+    }
+
+    fn take_line(&mut self, line: &[u8], now: Instant) {
+        if self.form == Form::Lines {
+            return self.take_event(line, now);
+        }
+        if line.is_empty() {
+            let mut data = std::mem::take(&mut self.data);
+            self.take_event(&data, now);
+            data.clear();
+            (self.data, self.is_error_event) = (data, false);
+        } else if let Some(name) = line.strip_prefix(b"event:") {
+            self.is_error_event = name.trim_ascii() == b"error";
+        } else if let Some(data) = line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")) {
+            self.is_error_event |= line.starts_with(b"error:");
+            append(&mut self.data, data, MAX_READ_BYTES);
+        }
+    }
+
+    fn take_event(&mut self, data: &[u8], now: Instant) {
+        let data = data.trim_ascii();
+        if data.is_empty() || data == b"[DONE]" {
+            return;
+        }
+        let event = Event::parse(data, &mut self.numbers);
+        if event.error.is_some() || self.is_error_event {
+            let error = event.error.unwrap_or_else(|| String::from_utf8_lossy(data).into());
+            self.stream_error.get_or_insert(error);
+            return;
+        }
+        let is_answer = event.has_answer || (!event.is_known && self.reading == Reading::Anything);
+        if is_answer {
+            self.first_answer.get_or_insert(now);
+        }
+        if (is_answer || event.has_reasoning) && self.chunks.len() < MAX_CHUNK_TIMES {
+            self.chunks.push(now);
+        }
+    }
+}
+
+fn append(buffer: &mut Vec<u8>, bytes: &[u8], limit: usize) {
+    buffer.extend_from_slice(&bytes[..bytes.len().min(limit.saturating_sub(buffer.len()))]);
+}

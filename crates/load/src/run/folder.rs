@@ -1,0 +1,84 @@
+//! Writes a run's files, so that they can be read whenever the writer is killed.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tailsight_formats::LOAD_VERSION;
+use tailsight_report::LoadRun;
+
+use crate::{Error, Target};
+
+const SUMMARY: &str = "load.json";
+/// A long run's log comes in parts that can each be read alone.
+const PART_BYTES: usize = 32 << 20;
+
+pub(super) struct Folder {
+    root: PathBuf,
+    /// The first line of every part.
+    header: String,
+    pub logs: Vec<PathBuf>,
+    part: Option<File>,
+    part_bytes: usize,
+}
+
+impl Folder {
+    pub(super) fn create(root: &Path, target: &Target) -> Result<Folder, Error> {
+        fs::create_dir_all(root).map_err(at(root))?;
+        let (name, model) = (json!(target.name()), json!(target.model()));
+        let header =
+            format!("{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}}}\n");
+        let mut folder =
+            Folder { root: root.to_owned(), header, logs: Vec::new(), part: None, part_bytes: 0 };
+        folder.part = Some(folder.begin_part()?);
+        Ok(folder)
+    }
+
+    fn begin_part(&mut self) -> Result<File, Error> {
+        let path = self.root.join(match self.logs.len() {
+            0 => "requests.jsonl".to_owned(),
+            earlier => format!("requests.{}.jsonl", earlier + 1),
+        });
+        let mut part = File::create_new(&path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::AlreadyExists => Error::FolderInUse { path: self.root.clone() },
+            _ => at(&path)(cause),
+        })?;
+        part.write_all(self.header.as_bytes()).map_err(at(&path))?;
+        self.logs.push(path);
+        self.part_bytes = 0;
+        Ok(part)
+    }
+
+    /// Takes whole lines.
+    pub(super) fn append(&mut self, lines: &[u8]) -> Result<(), Error> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let mut part = self.part.take().map_or_else(|| self.begin_part(), Ok)?;
+        part.write_all(lines).map_err(at(&self.logs[self.logs.len() - 1]))?;
+        self.part_bytes += lines.len();
+        self.part = (self.part_bytes < PART_BYTES).then_some(part);
+        Ok(())
+    }
+
+    pub(super) fn write_summary(&self, run: &LoadRun) -> Result<(), Error> {
+        let path = self.root.join(SUMMARY);
+        let run = serde_json::to_string(run).map_err(|error| at(&path)(error.into()))?;
+        let json = format!("{{\"tailsight_load\":{LOAD_VERSION},\"run\":{run}}}\n");
+        fs::write(&path, json).map_err(at(&path))
+    }
+}
+
+/// For a caller that must know before it starts anything else.
+pub fn check_unused(folder: &Path) -> Result<(), Error> {
+    match fs::read_dir(folder).map(|mut entries| entries.next()) {
+        Ok(Some(_)) => Err(Error::FolderInUse { path: folder.to_owned() }),
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(at(folder)(cause)),
+        _ => Ok(()),
+    }
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Write { path: path.to_owned(), cause }
+}

@@ -1,0 +1,65 @@
+//! Whether a run measured the server, or the client.
+
+use tailsight_report::number::{count, counted, duration, percent};
+
+use super::ledger::Ledger;
+use crate::exchange::FailureKind;
+use crate::{Arrivals, Plan};
+
+/// Lag matters from this size on, if it is also this share of what was measured.
+const LEAST_LAG_MS: f64 = 1.0;
+const LAG_SHARE: f64 = 0.1;
+/// A thread that is this busy keeps replies waiting, which no send lag shows in a closed loop.
+const MAX_BUSY: f64 = 0.9;
+/// In a shorter run, starting up is most of the work.
+const MIN_BUSY_RUN_MS: f64 = 500.0;
+const MORE_POWER: &str = "Raise --threads, or run it where the server does not share its cores";
+
+/// Each reason comes with its remedy.
+pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64) -> Vec<String> {
+    let mut reasons = Vec::new();
+    if ledger.was_full {
+        reasons.push(format!(
+            "Requests were held back because {} were in flight. Lower the rate, or raise \
+             --max-in-flight.",
+            count(plan.max_in_flight as u64)
+        ));
+    } else if !matches!(plan.arrivals, Arrivals::Concurrency(_)) {
+        reasons.extend(lateness(ledger));
+    }
+    if ledger.unsent > 0 {
+        let unsent = counted(ledger.unsent, "request");
+        reasons.push(format!("The client was too far behind to send {unsent}. Lower the rate."));
+    }
+    if let Some(&failed @ 1..) = ledger.failures.get(&FailureKind::ClientLimit) {
+        reasons.push(format!(
+            "{} failed because the client ran out of files or ports. Raise ulimit -n, or lower \
+             --timeout.",
+            counted(failed, "request")
+        ));
+    }
+    if busy > MAX_BUSY && length_ms >= MIN_BUSY_RUN_MS {
+        reasons.push(format!(
+            "The client was busy {} of the time, so replies waited to be read. {MORE_POWER}.",
+            percent(busy)
+        ));
+    }
+    reasons
+}
+
+fn lateness(ledger: &Ledger) -> Option<String> {
+    let (measured, name) = match ledger.ttft.count() {
+        0 => (&ledger.latency, "latency"),
+        _ => (&ledger.ttft, "time to the first token"),
+    };
+    [99.0, 50.0].into_iter().find_map(|percentile| {
+        let (lag, whole) = ledger.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
+        (lag > LEAST_LAG_MS && lag > LAG_SHARE * whole).then(|| {
+            format!(
+                "Requests left {} late at p{percentile}, against a {name} of {}. {MORE_POWER}.",
+                duration(lag),
+                duration(whole)
+            )
+        })
+    })
+}

@@ -1,0 +1,152 @@
+//! The calling thread's part in a run: it writes the log, reports progress and sums up.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tailsight_report::{LoadFailure, LoadRun, LoadSample, number};
+
+use super::folder::Folder;
+use super::ledger::MAX_UNWRITTEN_BYTES;
+use super::{Shared, validity};
+use crate::exchange::{Failure, FailureKind};
+use crate::{Arrivals, Error, Progress, Summary};
+
+const MAX_SAMPLES: usize = 600;
+
+pub(super) struct Watcher<'a> {
+    shared: &'a Shared,
+    folder: Folder,
+    lines: Vec<u8>,
+    timeline: Vec<LoadSample>,
+    ticks: u64,
+    ticks_per_sample: u64,
+    /// When the caller stopped the sending, if that cut it short.
+    pub stopped_at: Option<Instant>,
+}
+
+impl<'a> Watcher<'a> {
+    pub(super) fn new(shared: &'a Shared, folder: Folder) -> Watcher<'a> {
+        let (lines, timeline) = (Vec::new(), Vec::new());
+        Watcher { shared, folder, lines, timeline, ticks: 0, ticks_per_sample: 1, stopped_at: None }
+    }
+
+    pub(super) fn tick(&mut self, is_sending: bool) -> Result<Progress, Error> {
+        let (shared, elapsed) = (self.shared, self.shared.start.elapsed());
+        // Workers wait for the lock, so the percentiles are taken from a copy.
+        let mut ledger = shared.ledger();
+        std::mem::swap(&mut ledger.unwritten, &mut self.lines);
+        let (ok, failed, latency) = (ledger.all_ok, ledger.all_failed, ledger.latency.clone());
+        let failures = std::mem::take(&mut ledger.new_failures);
+        drop(ledger);
+        let sent = shared.sent.load(Relaxed);
+        let in_flight = sent - ok - failed;
+        self.sample(LoadSample { at_ms: ms(elapsed), sent, ok, failed, in_flight });
+        self.folder.append(&self.lines)?;
+        if self.lines.len() > MAX_UNWRITTEN_BYTES {
+            let cause = std::io::Error::other("the disk does not keep up with the requests");
+            return Err(Error::Write { path: shared.plan.out.clone(), cause });
+        }
+        self.lines.clear();
+        Ok(Progress {
+            elapsed,
+            is_warming_up: elapsed < shared.plan.warm_up,
+            is_sending,
+            sent,
+            ok,
+            failed,
+            in_flight,
+            p50_ms: latency.percentile_ms(50.0),
+            p99_ms: latency.percentile_ms(99.0),
+            new_failures: failures.iter().filter_map(|failure| self.describe(failure)).collect(),
+        })
+    }
+
+    fn sample(&mut self, sample: LoadSample) {
+        if self.ticks.is_multiple_of(self.ticks_per_sample) {
+            if self.timeline.len() == MAX_SAMPLES {
+                self.timeline = self.timeline.iter().copied().step_by(2).collect();
+                self.ticks_per_sample *= 2;
+            }
+            self.timeline.push(sample);
+        }
+        self.ticks += 1;
+    }
+
+    fn describe(&self, failure: &Failure) -> Option<String> {
+        let told = failure.told(&self.shared.target.address);
+        Some(match failure.kind {
+            FailureKind::Cancelled => return None,
+            FailureKind::Timeout => {
+                format!("{told} after {}", number::duration(ms(self.shared.plan.timeout)))
+            }
+            FailureKind::Http(300..400) => format!("{told}. Give the address that it redirects to"),
+            _ if failure.is_denial() => format!("{told}. {}", Failure::CHECK_CREDENTIALS),
+            _ => told,
+        })
+    }
+
+    pub(super) fn finish(self, busy: f64) -> Result<Summary, Error> {
+        let Shared { plan, target, .. } = self.shared;
+        let ledger = std::mem::take(&mut *self.shared.ledger());
+        let since_warm_up = |at: Instant| at - (self.shared.start + plan.warm_up);
+        let ran_out = plan.requests.is_some_and(|most| ledger.counts.total >= most);
+        let length = match (self.stopped_at, self.shared.length) {
+            (Some(stop), planned) => since_warm_up(stop).min(planned.unwrap_or(Duration::MAX)),
+            (None, Some(planned)) if self.shared.is_open_loop() || !ran_out => planned,
+            _ => ledger.last_end.map(since_warm_up).unwrap_or_default(),
+        };
+        let whole = ledger.last_end.map(since_warm_up).unwrap_or_default().max(length);
+        let rate = |count: u64, over: Duration| match over.as_secs_f64() {
+            0.0 => 0.0,
+            seconds => (count as f64 / seconds * 1e3).round() / 1e3,
+        };
+        let mut failures: Vec<_> = (ledger.failures.iter().filter(|(_, count)| **count > 0))
+            .map(|(kind, &count)| LoadFailure { error: kind.to_string(), count })
+            .collect();
+        failures.sort_by_key(|failure| std::cmp::Reverse(failure.count));
+        let invalid_because = validity::objections(plan, &ledger, busy, ms(whole));
+        let run = LoadRun {
+            url: target.url().to_owned(),
+            protocol: target.protocol().name().to_owned(),
+            model: target.model().map(str::to_owned),
+            arrivals: match plan.arrivals {
+                Arrivals::Rate { spacing, .. } => spacing.to_string(),
+                Arrivals::Concurrency(callers) => format!("concurrency:{callers}"),
+                Arrivals::Replay { .. } => "replay".to_owned(),
+            },
+            seed: plan.seed,
+            started: number::timestamp(self.shared.wall_ns),
+            warm_up_ms: ms(plan.warm_up),
+            duration_ms: ms(length),
+            drain_ms: ms(whole - length),
+            stopped_early: self.stopped_at.is_some(),
+            requests: tailsight_report::LoadCounts { unsent: ledger.unsent, ..ledger.counts },
+            offered_rate: rate(ledger.counts.total + ledger.unsent, length),
+            achieved_rate: rate(ledger.counts.ok, whole),
+            input_tokens: ledger.input_tokens,
+            output_tokens: ledger.output_tokens,
+            chunks: ledger.chunks,
+            latency_ms: ledger.latency.percentiles(),
+            ttft_ms: ledger.ttft.percentiles(),
+            send_lag_ms: ledger.lag.percentiles().filter(|_| self.shared.is_open_loop()),
+            client_busy: (busy * 1e3).round() / 1e3,
+            valid: invalid_because.is_empty(),
+            invalid_because,
+            failures,
+            timeline: self.timeline,
+        };
+        self.folder.write_summary(&run)?;
+        Ok(Summary {
+            run,
+            folder: plan.out.clone(),
+            logs: self.folder.logs,
+            latency: ledger.latency,
+            ok_latency: ledger.ok_latency,
+            ttft: ledger.ttft,
+        })
+    }
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
