@@ -1,0 +1,124 @@
+"""Where encoded spans go: a file or a collector."""
+
+import contextlib
+import gzip
+import http.client
+import os
+import re
+import ssl
+from typing import Protocol
+from urllib.parse import urlsplit, urlunsplit
+
+from . import _environment as environment
+from ._otlp import Encoding, Json, Protobuf
+
+RETRIED_STATUSES = (429, 502, 503, 504)
+MAX_REPLY = 65_536
+
+
+class Refused(Exception):
+    """Sending the same again would not help, unlike after an `OSError`."""
+
+
+class Output(Protocol):
+    name: str
+    encoding: Encoding
+
+    def write(self, request: bytes) -> None: ...
+
+
+def open_output(to: str | os.PathLike[str] | None) -> Output:
+    if to is None:
+        return Collector(environment.endpoint())
+    if isinstance(to, str) and "://" in to:
+        url = urlsplit(to)
+        return Collector(urlunsplit(url._replace(path=url.path.rstrip("/") or "/v1/traces")))
+    if isinstance(to, str) and re.fullmatch(r"[\w.-]+:\d+", to):
+        raise ValueError(f"to={to!r} looks like an address: write http://{to}")
+    return File(to)
+
+
+class File:
+    """Appends a line in one write, so processes can share the file and a rotator can move it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.path.abspath(path)
+        self.encoding: Encoding = Json()
+        os.makedirs(os.path.dirname(self.name), exist_ok=True)
+        with open(self.name, "ab+") as file:
+            size = file.seek(0, os.SEEK_END) if file.seekable() else 0
+            file.seek(max(size - 1, 0))
+            self._is_torn = size > 0 and file.read(1) != b"\n"
+
+    def write(self, request: bytes) -> None:
+        line = b"\n" + request if self._is_torn else request
+        with open(self.name, "ab", buffering=0) as file:
+            self._is_torn = file.write(line) != len(line)
+        if self._is_torn:
+            raise Refused("the disk is full")
+
+
+class Collector:
+    """OTLP over HTTP. No connection is kept, so there is none for a forked child to share."""
+
+    def __init__(self, address: str) -> None:
+        url = urlsplit(address)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("a collector's address is like http://localhost:4318")
+        if url.username is not None:
+            raise ValueError("give a collector's credentials in OTEL_EXPORTER_OTLP_HEADERS")
+        protocol = environment.exporter("PROTOCOL") or "http/protobuf"
+        if protocol not in ("http/protobuf", "http/json"):
+            raise ValueError(
+                f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, but tailsight speaks http/protobuf "
+                "and http/json. Use the collector's HTTP port (4318), or set up the OpenTelemetry "
+                "SDK before calling configure(), which then exports through it"
+            )
+        is_json = protocol == "http/json"
+        # Without the query, which may hold a key.
+        self.name = f"{url.scheme}://{url.netloc}{url.path}"
+        self.encoding: Encoding = Json() if is_json else Protobuf()
+        self._tls = _tls() if url.scheme == "https" else None
+        self._address = (url.hostname, url.port or (443 if self._tls else 80))
+        self._target = urlunsplit(("", "", url.path or "/", url.query, ""))
+        self._timeout = environment.exporter_timeout() or None
+        self._headers = _headers()
+        self._headers["Content-Type"] = "application/json" if is_json else "application/x-protobuf"
+        self._is_gzipped = environment.exporter("COMPRESSION") == "gzip"
+        if self._is_gzipped:
+            self._headers["Content-Encoding"] = "gzip"
+
+    def write(self, request: bytes) -> None:
+        body = gzip.compress(request, compresslevel=1) if self._is_gzipped else request
+        try:
+            with contextlib.closing(self._connect()) as connection:
+                connection.request("POST", self._target, body, self._headers)
+                reply = connection.getresponse()
+                reply.read(MAX_REPLY)
+        except http.client.HTTPException as error:
+            raise OSError("no HTTP reply; OTLP over HTTP is usually on port 4318") from error
+        if reply.status in RETRIED_STATUSES:
+            raise OSError(f"HTTP {reply.status}")
+        if reply.status >= 300:
+            raise Refused(f"HTTP {reply.status}")
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self._tls is None:
+            return http.client.HTTPConnection(*self._address, timeout=self._timeout)
+        return http.client.HTTPSConnection(*self._address, timeout=self._timeout, context=self._tls)
+
+
+def _headers() -> dict[str, str]:
+    headers = environment.pairs(environment.exporter("HEADERS"))
+    for name, value in headers.items():
+        # Checked here because http.client's own complaint would quote the secret.
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and re.fullmatch(r"[ -~]*", value)):
+            raise ValueError("OTEL_EXPORTER_OTLP_HEADERS must be name=value pairs in plain ASCII")
+    return headers
+
+
+def _tls() -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=environment.exporter("CERTIFICATE") or None)
+    if certificate := environment.exporter("CLIENT_CERTIFICATE"):
+        context.load_cert_chain(certificate, environment.exporter("CLIENT_KEY") or None)
+    return context

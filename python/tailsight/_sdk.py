@@ -1,0 +1,176 @@
+"""Joins the application's OpenTelemetry SDK. Imported only if there is one."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+
+from opentelemetry import context, propagate, trace
+from opentelemetry.context import Context
+from opentelemetry.sdk import trace as sdk
+
+from . import _pauses
+from ._clock import now, wall_offset
+from ._export import Exporter
+from ._otlp import SCOPE, plain
+from ._spans import Attributes, Span, Trace
+
+_RECORD = "_tailsight_record"
+
+# The span of ours that the SDK's current context descends from.
+_activated: ContextVar[SdkSpan | None] = ContextVar("tailsight_activated", default=None)
+
+
+class Sdk:
+    def __init__(self, provider: sdk.TracerProvider, on_use: Callable[[], object]) -> None:
+        self.provider = provider
+        self.tracer = provider.get_tracer(SCOPE)
+        self._on_use = on_use
+
+    def begin_request(
+        self, name: str, start: int, attributes: Attributes, headers: Mapping[str, str]
+    ) -> Span:
+        # Under the SDK's own middleware, the request has its server span already.
+        is_inner = trace.get_current_span().is_recording()
+        parent = context.get_current()
+        if headers and not is_inner:
+            parent = propagate.extract(headers, parent)
+        kind = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
+        span = SdkSpan(self, Trace(0, None), 0, name, start, attributes)
+        span.open(parent, kind)
+        span.trace.root = span
+        return span
+
+    def adopt_current(self) -> Span | None:
+        """The SDK's current span, as a request of ours."""
+        theirs = trace.get_current_span()
+        if not theirs.is_recording():
+            return None
+        self._on_use()
+        _pauses.watch_running_loop()
+        # Marked as ended, so that it holds on to none of the stages.
+        span = SdkSpan(self, Trace(0, None), 0, "", now(), {})
+        span.trace.is_kept = False
+        span.theirs, span.context = theirs, context.get_current()
+        return span
+
+    def record_alone(self, name: str, start: int, end: int, attributes: Attributes) -> None:
+        span = SdkSpan(self, Trace(0, None), 0, name, start, attributes)
+        span.open(Context(), trace.SpanKind.INTERNAL)
+        span.finish(end)
+
+    def headers(self) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        propagate.inject(headers)
+        return headers
+
+
+class SdkSpan(Span):
+    __slots__ = ("context", "offset", "sdk", "theirs")
+
+    theirs: trace.Span
+    context: Context
+
+    def __init__(
+        self, owner: Sdk, ours: Trace, parent_id: int, name: str, start: int, pairs: Attributes
+    ) -> None:
+        super().__init__(ours, parent_id, name, start, pairs)
+        self.sdk = owner
+
+    def open(self, parent: Context, kind: trace.SpanKind) -> None:
+        self.offset = wall_offset()
+        self.theirs = self.sdk.tracer.start_span(
+            self.name, parent, kind, start_time=self.start + self.offset
+        )
+        self.context = trace.set_span_in_context(self.theirs, parent)
+        for key, value in self.attributes.items():
+            self.mark(key, value)
+
+    def child(self, name: str, start: int, attributes: Attributes) -> Span:
+        span = SdkSpan(self.sdk, self.trace, self.id, name, start, attributes)
+        span.deadline = self.deadline
+        span.request = self.request or self
+        span.open(self._innermost(), trace.SpanKind.INTERNAL)
+        return span
+
+    def pinned(self) -> Span:
+        span = SdkSpan(self.sdk, self.trace, self.parent_id, self.name, self.start, self.attributes)
+        span.id, span.deadline, span.request = self.id, self.deadline, self.request or self
+        span.theirs, span.context = self.theirs, self._innermost()
+        return span
+
+    def _innermost(self) -> Context:
+        """The application may have opened spans of its own inside this one."""
+        return context.get_current() if _activated.get() is self else self.context
+
+    def activate(self) -> Callable[[], object]:
+        undo = functools.partial(_restore, context.get_current(), _activated.get())
+        _restore(self.context, self)
+        return undo
+
+    def mark(self, key: str, value: object) -> None:
+        if self.theirs.is_recording():
+            self.theirs.set_attribute(key, plain(value))
+
+    def fail(self) -> None:
+        if self.theirs.is_recording():
+            self.theirs.set_status(trace.StatusCode.ERROR)
+
+    def finish(self, end: int) -> None:
+        if self.request is None:
+            self.theirs.update_name(self.name)
+        self.theirs.end(end + self.offset)
+        super().finish(end)
+
+
+def _restore(theirs: Context, ours: SdkSpan | None) -> None:
+    # Not `detach`, which logs an error if a generator ends in another context than it began in.
+    context.attach(theirs)
+    _activated.set(ours)
+
+
+class Tap(sdk.SpanProcessor):
+    """Feeds all of the provider's spans, whoever made them, to our sampler and exporter."""
+
+    def __init__(self, exporter: Callable[[], Exporter]) -> None:
+        self.exporter: Callable[[], Exporter] | None = exporter
+        # Each record lives as long as the SDK's span does, so one that never ends leaks nothing.
+        self._open = weakref.WeakValueDictionary[int, _Tapped]()
+
+    def on_start(self, span: sdk.Span, parent_context: Context | None = None) -> None:
+        if self.exporter is None or (ids := span.get_span_context()) is None:
+            return
+        parent = getattr(trace.get_current_span(parent_context), _RECORD, None)
+        ours = parent.trace if parent else Trace(ids.trace_id, self.exporter())
+        record = _Tapped(ours, span.parent.span_id if span.parent else 0, "", 0, {})
+        record.id = ids.span_id
+        if parent is None:
+            ours.root = record
+        setattr(span, _RECORD, record)
+        self._open[ids.span_id] = record
+
+    def on_end(self, span: sdk.ReadableSpan) -> None:
+        record = self._open.pop(span.context.span_id, None)
+        if record is None or span.start_time is None or span.end_time is None:
+            return
+        offset = wall_offset()
+        record.name = span.name
+        record.kind = span.kind.value + 1
+        record.start = span.start_time - offset
+        record.attributes = dict(span.attributes or {})
+        record.has_failed = not span.status.is_ok
+        record.events = [
+            (event.timestamp - offset, event.name, dict(event.attributes or {}))
+            for event in span.events
+        ]
+        record.links = [(link.context.trace_id, link.context.span_id) for link in span.links]
+        record.finish(span.end_time - offset)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self.exporter is None or self.exporter().flush(timeout_millis / 1000)
+
+
+class _Tapped(Span):
+    __slots__ = ("__weakref__",)
