@@ -8,8 +8,8 @@ use crate::{Job, Policy, Refusal, Refused};
 /// The waiting jobs of one model, batched by a [`Policy`].
 ///
 /// [`offer`](Self::offer) each job as it arrives, and call [`next`](Self::next) whenever a worker
-/// is free. Every job comes back exactly once: refused, expired or in a batch. The times passed
-/// in should never decrease. Once its queues have grown, the batcher does not allocate.
+/// is free. Every job comes back exactly once: refused, expired, withdrawn or in a batch. The
+/// times passed in should never decrease. Once its queues have grown, it does not allocate.
 #[derive(Clone, Debug)]
 pub struct Batcher<T> {
     policy: Policy,
@@ -57,7 +57,7 @@ impl<T> Batcher<T> {
             return Err(Refused { job, reason });
         }
         job.arrived = now;
-        self.lanes[self.policy.lane_of(job.priority, job.length)].push(job, &self.policy);
+        self.lanes[self.policy.lane_of(job.priority, job.longest())].push(job, &self.policy);
         self.n_waiting += 1;
         Ok(())
     }
@@ -104,6 +104,25 @@ impl<T> Batcher<T> {
         self.n_waiting -= jobs.len();
     }
 
+    /// Clears `jobs`, then moves into it the jobs that nobody wants any more. It looks at every
+    /// waiting job.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tailsight_batching::{Batcher, Job, Policy};
+    /// let mut batcher = Batcher::new(Policy::new(8, Duration::ZERO));
+    /// batcher.offer(Duration::ZERO, Job::new(17)).unwrap();
+    /// batcher.withdraw(|&id| id == 17, &mut Vec::new());
+    /// assert!(batcher.is_empty());
+    /// ```
+    pub fn withdraw(&mut self, is_unwanted: impl Fn(&T) -> bool, jobs: &mut Vec<Job<T>>) {
+        jobs.clear();
+        for lane in &mut self.lanes {
+            lane.take_where(|job| is_unwanted(&job.item), &self.policy, jobs);
+        }
+        self.n_waiting -= jobs.len();
+    }
+
     /// How many jobs are waiting.
     pub fn len(&self) -> usize {
         self.n_waiting
@@ -114,13 +133,17 @@ impl<T> Batcher<T> {
         self.n_waiting == 0
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.n_waiting >= self.policy.max_queue
+    }
+
     fn refusal(&self, now: Duration, job: &Job<T>) -> Option<Refusal> {
-        if !self.policy.allows(job.rows.into(), job.length) {
+        if !self.policy.allows(job.rows.into(), job.longest()) {
             Some(Refusal::TooLarge)
         } else if job.has_expired(now) {
             Some(Refusal::Expired)
         } else {
-            (self.n_waiting >= self.policy.max_queue).then_some(Refusal::QueueFull)
+            self.is_full().then_some(Refusal::QueueFull)
         }
     }
 

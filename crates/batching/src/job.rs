@@ -17,7 +17,7 @@ use std::time::Duration;
 pub struct Job<T> {
     /// The caller's own value.
     pub item: T,
-    pub(crate) length: u32,
+    pub(crate) length: Option<u32>,
     pub(crate) rows: u32,
     pub(crate) priority: u8,
     pub(crate) deadline: Option<Duration>,
@@ -27,12 +27,12 @@ pub struct Job<T> {
 impl<T> Job<T> {
     /// A job of one row of length 1, with priority 0 and no deadline.
     pub fn new(item: T) -> Self {
-        Self { item, length: 1, rows: 1, priority: 0, deadline: None, arrived: Duration::ZERO }
+        Self { item, length: None, rows: 1, priority: 0, deadline: None, arrived: Duration::ZERO }
     }
 
     /// The length of its longest row, in tokens or whatever else the model pads.
     pub fn length(mut self, length: u32) -> Self {
-        self.length = length;
+        self.length = Some(length);
         self
     }
 
@@ -54,6 +54,17 @@ impl<T> Job<T> {
     pub fn deadline(mut self, at: Duration) -> Self {
         self.deadline = Some(at);
         self
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn map<U>(self, wrap: impl FnOnce(T) -> U) -> Job<U> {
+        let Self { item, length, rows, priority, deadline, arrived } = self;
+        Job { item: wrap(item), length, rows, priority, deadline, arrived }
+    }
+
+    /// A length that was not given counts as 1, but is not reported in traces.
+    pub(crate) fn longest(&self) -> u32 {
+        self.length.unwrap_or(1)
     }
 
     pub(crate) fn has_expired(&self, now: Duration) -> bool {

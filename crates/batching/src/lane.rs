@@ -24,7 +24,7 @@ struct Front {
 
 impl Front {
     fn extend<T>(&mut self, job: &Job<T>, policy: &Policy) {
-        let (rows, longest) = (self.rows + u64::from(job.rows), self.longest.max(job.length));
+        let (rows, longest) = (self.rows + u64::from(job.rows), self.longest.max(job.longest()));
         if self.is_full || !policy.allows(rows, longest) {
             self.is_full = true;
             return;

@@ -21,15 +21,22 @@
 //! assert_eq!(jobs.iter().map(|job| job.item).collect::<Vec<_>>(), ["query", "another query"]);
 //! ```
 //!
+//! In a tokio service, use a `Driver` instead (the default feature `tokio`). It owns the batcher
+//! and the model's threads, and records each job's wait and batch through `tailsight-instrument`.
+//!
 //! [`Duration`]: std::time::Duration
 
 #![warn(missing_docs)]
 
 mod batcher;
+#[cfg(feature = "tokio")]
+mod driver;
 mod job;
 mod lane;
 mod policy;
 
 pub use batcher::{Batcher, Next};
+#[cfg(feature = "tokio")]
+pub use driver::{Driver, Failure};
 pub use job::{Job, Refusal, Refused};
 pub use policy::Policy;

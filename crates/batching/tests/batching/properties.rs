@@ -128,6 +128,14 @@ impl Audit {
         }
     }
 
+    fn withdraw(&mut self, id: usize) {
+        let mut jobs = Vec::new();
+        self.batcher.withdraw(|request| request.id == id, &mut jobs);
+        let unwanted: Vec<_> = self.waiting.extract_if(.., |request| request.id == id).collect();
+        assert_eq!(jobs.iter().map(|job| job.item).collect::<Vec<_>>(), unwanted);
+        self.returned.extend(unwanted.iter().map(|request| request.id));
+    }
+
     fn next(&mut self, now: u64) -> Next {
         let mut jobs = Vec::new();
         let next = self.batcher.next(at(now), &mut jobs);
@@ -207,6 +215,9 @@ proptest! {
         while now < u64::MAX {
             while let Some(request) = arrivals.next_if(|request| request.arrival <= now) {
                 audit.offer(request);
+                if request.id % 7 == 6 {
+                    audit.withdraw(request.id - 3);
+                }
             }
             let next_arrival = arrivals.peek().map_or(u64::MAX, |request| request.arrival);
             now = match audit.next(now) {
