@@ -8,8 +8,10 @@ use tailsight_instrument::Batch;
 use super::Failure;
 use super::queue::Queue;
 
-pub(super) fn serve<I, O, E>(queue: &Queue<I, O>, mut model: impl FnMut(Vec<I>) -> Result<Vec<O>, E>)
-where
+pub(super) fn serve<I, O, E>(
+    queue: &Queue<I, O>,
+    mut model: impl FnMut(Vec<I>) -> Result<Vec<O>, E>,
+) where
     E: Into<Box<dyn Error + Send + Sync>>,
 {
     let mut jobs = Vec::new();
@@ -48,7 +50,8 @@ where
     E: Into<Box<dyn Error + Send + Sync>>,
 {
     let n_inputs = inputs.len();
-    let outcome = catch_unwind(AssertUnwindSafe(|| model(inputs))).map_err(|_| Failure::Panicked)?;
+    let outcome =
+        catch_unwind(AssertUnwindSafe(|| model(inputs))).map_err(|_| Failure::Panicked)?;
     let error = match outcome {
         Ok(outputs) if outputs.len() == n_inputs => return Ok(outputs),
         Ok(outputs) => format!("it gave {} outputs for {n_inputs} inputs", outputs.len()).into(),

@@ -147,7 +147,8 @@ async fn racing_callers_get_their_own_output_and_nothing_runs_twice() {
     let callers = (0..900).map(|input| {
         let driver = driver.clone();
         tokio::spawn(async move {
-            let submission = driver.submit(Job::new(input).length(input % 7).priority(input as u8 % 2));
+            let submission =
+                driver.submit(Job::new(input).length(input % 7).priority(input as u8 % 2));
             match input % 3 {
                 0 => drop(submission.now_or_never()),
                 _ => assert_eq!(submission.await.unwrap(), input * 2),
@@ -182,7 +183,9 @@ async fn the_trace_has_each_wait_and_batch() {
     let mut spans = Vec::new();
     for line in std::fs::read_to_string(file.path()).unwrap().lines() {
         let export: Value = serde_json::from_str(line).unwrap();
-        spans.extend(export["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap().clone());
+        spans.extend(
+            export["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap().clone(),
+        );
     }
     let named = |name: &str| spans.iter().filter(|span| span["name"] == name).collect::<Vec<_>>();
     let tag = |span: &Value, key: &str| {
