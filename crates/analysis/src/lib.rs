@@ -5,6 +5,7 @@
 
 mod activity;
 mod analyze;
+mod arrivals;
 mod budget;
 mod causes;
 mod caveats;
@@ -24,6 +25,7 @@ mod tail;
 pub mod whatif;
 
 pub use analyze::analyze;
+pub use arrivals::{Arrival, arrivals};
 pub use budget::*;
 pub use charts::{charts, diff_charts};
 pub use diff::diff;

@@ -31,10 +31,11 @@ mod timestamp;
 mod triton;
 mod zipkin;
 
+pub use clients::{ASKED_TOKENS, LOAD_VERSION};
 pub use dialects::metrics::{MetricUse, metric_use};
 pub use error::ReadError;
 pub use gpu::Zone;
-pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with};
+pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with, open_text};
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};
 pub use timestamp::parse_timestamp;

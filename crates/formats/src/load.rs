@@ -1,7 +1,7 @@
 //! Reads every input and joins the results.
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tailsight_model::time::Unit;
 use tailsight_model::{Anchor, Recording, Repair, Source, SourceId};
@@ -112,6 +112,26 @@ pub fn load_bytes(inputs: &[(&str, &[u8])], options: &ReadOptions) -> Result<Rec
     let owned =
         |&(name, bytes): &(&str, &[u8])| InMemory { name: name.into(), bytes: bytes.into() };
     load_with(&[], &inputs.iter().map(owned).collect::<Vec<_>>(), options, &())
+}
+
+/// A file of any content as the readers get it: decompressed, and without UTF-16 or a byte-order
+/// mark. Where it is cut short or damaged, reading fails.
+pub fn open_text(path: &Path) -> Result<impl Read + use<>, ReadError> {
+    struct Strict(Input<'static>);
+
+    impl Read for Strict {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            match (self.0.read(buffer)?, self.0.failure()) {
+                (0, Some(failure)) => Err(io::Error::other(failure.to_string())),
+                (count, _) => Ok(count),
+            }
+        }
+    }
+
+    let name = path.display().to_string();
+    let file =
+        std::fs::File::open(path).map_err(|cause| ReadError::Io { file: name.clone(), cause })?;
+    Input::open(&name, SourceId(0), DEFAULT_CHUNK_BYTES, Box::new(file)).map(Strict)
 }
 
 /// The name of the format that a file turned out to have.

@@ -33,7 +33,9 @@ impl Recorded {
         let mut header_line = 0;
         if files::lines(&head).take(20).any(|(_, line)| Mooncake::parse(line).is_some()) {
             read = Box::new(|recorded, line| recorded.add_mooncake(line));
-        } else if let Some((nth, azure)) = first_lines.find_map(|(nth, it)| Some((nth, Azure::of(it)?))) {
+        } else if let Some((nth, azure)) =
+            first_lines.find_map(|(nth, it)| Some((nth, Azure::of(it)?)))
+        {
             header_line = nth;
             read = Box::new(move |recorded, line| azure.add(recorded, line));
         } else {
@@ -66,7 +68,10 @@ impl Recorded {
         self.requests.sort_by_key(|(start, _)| *start);
         let first = self.requests.first().map_or(0, |(start, _)| *start);
         let since_first = |start: Nanos| Duration::from_nanos(start.abs_diff(first));
-        self.requests.into_iter().map(|(start, it)| Replayed { at: since_first(start), ..it }).collect()
+        self.requests
+            .into_iter()
+            .map(|(start, it)| Replayed { at: since_first(start), ..it })
+            .collect()
     }
 
     fn add_mooncake(&mut self, line: &[u8]) -> Option<()> {

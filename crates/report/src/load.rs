@@ -14,6 +14,9 @@ pub struct Load {
     pub diagnosis: Option<Analysis>,
     /// The files behind the diagnosis, if the folder was too large to be read whole.
     pub diagnosed_only: Vec<String>,
+    /// What gives `analyze` and `explain` the same requests, quoted for a shell.
+    #[serde(skip)]
+    pub arguments: String,
 }
 
 /// What the client measured. The warm-up counts in nothing but `requests.warm_up` and `timeline`.

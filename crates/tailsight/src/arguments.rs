@@ -87,7 +87,7 @@ pub struct OutputArgs {
     pub color: ColorChoice,
 }
 
-fn unit(text: &str) -> Result<Unit, String> {
+pub fn unit(text: &str) -> Result<Unit, String> {
     Unit::parse(text).ok_or_else(|| "use ns, us, ms or s".to_owned())
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use tailsight_model::{Nanos, Repair, SpanIdx, SpanKind};
 
 use super::{StageId, stated_ttft};
+use crate::requests::precedes_call;
 use crate::{Metric, Study};
 
 /// How a span relates to its parent.
@@ -216,7 +217,11 @@ fn joined_offset(study: &Study, server: SpanIdx, client: SpanIdx, recorded: Nano
         [None, Some(_)] => 0,
         _ => room,
     };
-    if (0..=room).contains(&recorded) { recorded } else { room.max(0) / 2 }
+    let steps = (study.forest.children(client).iter())
+        .filter(|&&child| precedes_call(&study.recording, child, client));
+    let sent = steps.map(|&step| spans.end[step as usize] - spans.start[client as usize]).max();
+    let earliest = sent.unwrap_or(0).min(room);
+    if (0..=room).contains(&recorded) { recorded } else { earliest.midpoint(room).max(0) }
 }
 
 /// A span that hands over, or that outlives its parent, holds the request up only until the next

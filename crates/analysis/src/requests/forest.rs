@@ -8,7 +8,7 @@ use tailsight_model::time::MICROSECOND;
 use tailsight_model::{Problem, Recording, Repair, Repairs, SpanIdx, SpanKind, StageKind, Sym};
 
 use super::buckets::Buckets;
-use super::join::{Joins, view};
+use super::join::{Joins, precedes_call, view};
 
 const ROOT: SpanIdx = SpanIdx::MAX;
 const ORPHAN: SpanIdx = ROOT - 1;
@@ -238,7 +238,11 @@ impl Linker<'_> {
         let joins =
             Joins::find(recording, &spans.indices().filter(is_head).collect::<Vec<_>>(), problems);
         for (client, server) in joins.pairs() {
-            let is_stage = |&span: &SpanIdx| self.parent[span as usize] == client && span != server;
+            let is_stage = |&span: &SpanIdx| {
+                self.parent[span as usize] == client
+                    && span != server
+                    && !precedes_call(recording, span, client)
+            };
             let stages: Vec<SpanIdx> =
                 traces.get(spans.trace[client as usize]).iter().copied().filter(is_stage).collect();
             let is_call = |&stage: &SpanIdx| {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use tailsight_model::time::MILLISECOND;
-use tailsight_model::{Nanos, Problem, Recording, SpanIdx, vocabulary};
+use tailsight_model::{Nanos, Origin, Problem, Recording, Role, SpanIdx, StageKind, vocabulary};
 
 /// A server may stamp its last send after the client has had the reply.
 const LATE_STAMP: Nanos = 2 * MILLISECOND;
@@ -18,6 +18,18 @@ pub(super) type View = Option<&'static str>;
 
 pub(super) fn view(recording: &Recording, span: SpanIdx) -> View {
     recording.sources.get(recording.resource_of(span).source.0 as usize)?.format
+}
+
+/// Whether a child of a client's span is a step of sending the request, which no server retells.
+pub(crate) fn precedes_call(recording: &Recording, child: SpanIdx, client: SpanIdx) -> bool {
+    let is_sending = |role: &Role| {
+        role.origin == Origin::Observed
+            && matches!(role.kind, Some(StageKind::Network | StageKind::Other))
+    };
+    // A server has such stages too, but it has a name; a log's row has no such role.
+    [child, client].iter().all(|&span| recording.spans.role(span).is_some_and(is_sending))
+        && recording.resource_of(client).service.is_empty()
+        && recording.spans.resource[child as usize] == recording.spans.resource[client as usize]
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ mod set_aside;
 pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
-pub(crate) use join::Seen;
+pub(crate) use join::{Seen, precedes_call};
 pub(crate) use keys::Keys;
 pub(crate) use names::Names;
 pub(crate) use request::{Request, status_name};

@@ -4,7 +4,7 @@ use tailsight_model::time::{Unit, to_ms};
 use tailsight_model::{Nanos, Recording, Repair, Resource, Status, Value, vocabulary};
 
 use super::request::ClientRequest;
-use super::text;
+use super::{FIRST_ANSWER_MS, text};
 use crate::chunks::Chunk;
 use crate::format::Format;
 use crate::json::members::has_member;
@@ -22,7 +22,6 @@ pub(crate) const AIPERF: Format = Format {
 };
 
 const LAYOUT: Layout = Layout { envelope: &[], openings: &[&["metadata"]], telltale_key: None };
-const FIRST_ANSWER_MS: &str = "tailsight.first_answer_ms";
 /// The code that AIPerf gives a request which it cancelled itself.
 const CANCELLED: i64 = 499;
 

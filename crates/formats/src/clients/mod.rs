@@ -2,11 +2,15 @@
 
 mod aiperf;
 mod guidellm;
+mod load;
+mod load_stages;
 mod request;
 mod vllm_bench;
 
 pub(crate) use aiperf::AIPERF;
 pub(crate) use guidellm::GUIDELLM;
+pub use load::{ASKED_TOKENS, LOAD_VERSION};
+pub(crate) use load::{LOAD, SENT_MS};
 use tailsight_model::{Recording, Repair};
 pub(crate) use vllm_bench::VLLM_BENCH;
 
@@ -14,6 +18,9 @@ use crate::ReadError;
 use crate::chunks::{Chunk, read_chunks};
 use crate::input::Input;
 use crate::json::{Cursor, Parsed};
+
+/// The first token that is not reasoning, from the start of the request.
+const FIRST_ANSWER_MS: &str = "tailsight.first_answer_ms";
 
 /// Calls `parse` at each JSON document of a file that has to be in memory whole, because what
 /// names a request stands apart from it. `parse` keeps what it read before a fault.

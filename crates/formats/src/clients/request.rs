@@ -6,7 +6,7 @@ use tailsight_model::{
     TraceId, Value, vocabulary,
 };
 
-static AT_THE_CLIENT: Role =
+pub(super) static AT_THE_CLIENT: Role =
     Role::new(Some(StageKind::Other), Origin::Observed, "the load generator's own clock");
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ use tailsight_model::{Nanos, Recording, Repair, SpanId, SpanIdx, Sym, Value, voc
 
 use super::families::Families;
 use super::rewrite::{self, Stage, StageWriter};
+use crate::clients::SENT_MS;
 
 /// Logs round, and the two clocks are not the same.
 const ROUNDING: Nanos = MILLISECOND;
@@ -124,24 +125,29 @@ pub(super) fn rewrite(recording: &mut Recording) {
     if fields.0.is_empty() && ttft.is_none() {
         return;
     }
-    let spans = &recording.spans;
+    let (spans, sent) = (&recording.spans, recording.strings.find(SENT_MS));
     let parents: HashSet<(u32, SpanId)> = (0..spans.len())
         .filter(|&at| !spans.retired[at] && !spans.parent[at].is_none())
         .map(|at| (spans.trace[at], spans.parent[at]))
         .collect();
     let bare = Families::of(recording, |recording, span| {
         let (spans, at) = (&recording.spans, span as usize);
+        let has_only_sending = || sent.is_some_and(|key| spans.attribute(span, key).is_some());
         spans.attributes(span).any(|(key, _)| Some(key) == ttft || fields.0.contains_key(&key))
-            && !parents.contains(&(spans.trace[at], spans.id[at]))
+            && (!parents.contains(&(spans.trace[at], spans.id[at])) || has_only_sending())
     });
     bare.members.into_iter().for_each(|span| write_stages(recording, &fields, span));
 }
 
 fn write_stages(recording: &mut Recording, fields: &Fields, span: SpanIdx) {
-    let latency = recording.spans.duration(span);
+    // `tailsight load` has stages of its own until the request is sent.
+    let sent = rewrite::duration(recording, span, SENT_MS, Milliseconds).unwrap_or(0);
+    let latency = recording.spans.duration(span) - sent;
     let ttft = rewrite::duration(recording, span, vocabulary::TTFT_MS, Milliseconds)
+        .map(|ttft| ttft - sent)
         .filter(|&ttft| ttft <= latency + ROUNDING);
     let mut stages = StageWriter::under(recording.spans.row(span));
+    stages.skip(sent);
     let stated =
         SERVERS.iter().find_map(|server| Some((server, fields.lengths(recording, span, server)?)));
     if let Some((server, lengths)) = stated {

@@ -42,6 +42,11 @@ impl StageWriter {
         StageWriter { root, start, end, at: start, written: 0 }
     }
 
+    /// Leaves the next stretch to stages that exist already.
+    pub(super) fn skip(&mut self, length: Nanos) {
+        self.at = self.at.saturating_add(length).min(self.end);
+    }
+
     /// A stage that starts where the last one ended.
     pub(super) fn then(&mut self, recording: &mut Recording, stage: &'static Stage, length: Nanos) {
         self.between(recording, stage, self.at, self.at.saturating_add(length));

@@ -56,7 +56,8 @@ impl Channels {
             // A call that finds another one connecting waits as long.
             exchange.begin(Step::Connect);
         }
-        let sender = channel.sender.get_or_init(|| Box::pin(self.connect(&channel, exchange))).await;
+        let sender =
+            channel.sender.get_or_init(|| Box::pin(self.connect(&channel, exchange))).await;
         exchange.end_step(Instant::now());
         let outcome = match sender.clone() {
             Ok(sender) => converse(sender, head, message, exchange).await,
@@ -150,7 +151,9 @@ fn outcome(headers: &HeaderMap) -> Result<Instant, Failure> {
     let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
     match headers.get("grpc-status").and_then(|status| status.to_str().ok()?.parse().ok()) {
         Some(0) => Ok(Instant::now()),
-        Some(code) => Err(FailureKind::Grpc(code).because(percent_decode(message).decode_utf8_lossy())),
+        Some(code) => {
+            Err(FailureKind::Grpc(code).because(percent_decode(message).decode_utf8_lossy()))
+        }
         None => Err(FailureKind::BadReply.because("it has no gRPC status")),
     }
 }

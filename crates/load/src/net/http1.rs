@@ -68,7 +68,8 @@ impl Pool {
         loop {
             let (mut stream, _) = idle.pop_back()?;
             // All that an idle connection can bring is its end.
-            let unasked = Pin::new(&mut stream).poll_read(&mut context, &mut ReadBuf::new(&mut [0]));
+            let unasked =
+                Pin::new(&mut stream).poll_read(&mut context, &mut ReadBuf::new(&mut [0]));
             if unasked.is_pending() {
                 return Some(stream);
             }
@@ -104,7 +105,11 @@ impl Pool {
 
 /// The step ends as its last write begins: a server on this machine may run, and even answer,
 /// before that write returns.
-async fn send(stream: &mut Box<dyn Io>, mut rest: &[u8], exchange: &mut Exchange) -> io::Result<()> {
+async fn send(
+    stream: &mut Box<dyn Io>,
+    mut rest: &[u8],
+    exchange: &mut Exchange,
+) -> io::Result<()> {
     exchange.begin(Step::Send);
     let mut last_write = Instant::now();
     let written = poll_fn(|context| {
@@ -130,7 +135,8 @@ pub(crate) fn head(
     defaults: &[(&str, &str)],
 ) -> Vec<u8> {
     let usual = [("host", &*address.authority), ("user-agent", USER_AGENT), ("accept", "*/*")];
-    let ours = usual.iter().chain(defaults).filter(|(name, _)| !address.headers.contains_key(*name));
+    let ours =
+        usual.iter().chain(defaults).filter(|(name, _)| !address.headers.contains_key(*name));
     let theirs = address.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     let mut head = format!("{method} {path}{} HTTP/1.1\r\n", address.query).into_bytes();
     for (name, value) in ours.map(|(name, value)| (*name, value.as_bytes())).chain(theirs) {

@@ -143,7 +143,9 @@ impl Response {
         let line = self.partial.trim_ascii();
         let size = || number(line.split(|&byte| byte == b';').next()?, 16);
         let next = match self.state {
-            State::ChunkSize => size().map(|n| if n == 0 { State::Trailer } else { State::Chunk(n) }),
+            State::ChunkSize => {
+                size().map(|n| if n == 0 { State::Trailer } else { State::Chunk(n) })
+            }
             State::ChunkEnd => line.is_empty().then_some(State::ChunkSize),
             _ => Some(if line.is_empty() { State::Done } else { State::Trailer }),
         };

@@ -118,8 +118,13 @@ impl Place {
 
 fn field_under(parent: &str, key: &str) -> Option<Place> {
     INPUT_TOKENS.iter().chain(&OUTPUT_TOKENS).chain(&TIMINGS).find_map(|field| {
-        let below = if parent.is_empty() { field } else { field.strip_prefix(parent)?.strip_prefix('.')? };
-        let rest = below.strip_prefix(key).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+        let below = if parent.is_empty() {
+            field
+        } else {
+            field.strip_prefix(parent)?.strip_prefix('.')?
+        };
+        let rest =
+            below.strip_prefix(key).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
         Some(Place::Field(&field[..field.len() - rest.len()]))
     })
 }

@@ -18,7 +18,12 @@ const COUNTS: [(&str, &str); 3] = [
     ("x-generated-tokens", "usage.completion_tokens"),
 ];
 
-pub(super) fn read(name: &str, value: &str, stages: &mut Vec<(String, f64)>, numbers: &mut Numbers) {
+pub(super) fn read(
+    name: &str,
+    value: &str,
+    stages: &mut Vec<(String, f64)>,
+    numbers: &mut Numbers,
+) {
     let is_this = |(header, _): &&(&str, &str)| name.eq_ignore_ascii_case(header);
     if name.eq_ignore_ascii_case("server-timing") {
         split(value, ',').filter_map(server_timing).for_each(|(name, ms)| add(stages, name, ms));

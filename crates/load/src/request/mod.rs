@@ -57,7 +57,9 @@ impl Id {
     /// Samplers read the low bits of a trace id, so those must look random.
     fn new(run: u64, serial: u64) -> Id {
         let number = u128::from(run) << 64 | u128::from(scramble(run, serial).max(1));
-        Id(std::array::from_fn(|nth| b"0123456789abcdef"[(number >> (124 - 4 * nth)) as usize & 15]))
+        Id(std::array::from_fn(|nth| {
+            b"0123456789abcdef"[(number >> (124 - 4 * nth)) as usize & 15]
+        }))
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -141,7 +143,9 @@ impl Recipe {
             Body::Tensors(inference) => (made, json_len) = inference.encode(&mut draw),
             Body::Lines(_) => {}
         }
-        let Envelope::Http(head) = &self.envelope else { return Request { bytes: made, ..request } };
+        let Envelope::Http(head) = &self.envelope else {
+            return Request { bytes: made, ..request };
+        };
         let body = match &self.body {
             Body::Lines(lines) => &lines[(serial % lines.len() as u64) as usize],
             _ => &made,

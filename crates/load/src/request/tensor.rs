@@ -20,7 +20,11 @@ pub(crate) struct Tensor {
 
 enum Filling {
     /// Elements of `width` bytes, little-endian.
-    Numbers { stock: Vec<u8>, width: usize, is_float: bool },
+    Numbers {
+        stock: Vec<u8>,
+        width: usize,
+        is_float: bool,
+    },
     Text,
 }
 
@@ -81,7 +85,8 @@ impl Tensor {
             }
             return;
         };
-        let (mut from, mut left) = (draw.dice.random_range(0..STOCK_ELEMENTS) * width, count * width);
+        let (mut from, mut left) =
+            (draw.dice.random_range(0..STOCK_ELEMENTS) * width, count * width);
         out.reserve(left);
         while left > 0 {
             let part = &stock[from..stock.len().min(from + left)];

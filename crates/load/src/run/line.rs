@@ -17,7 +17,10 @@ pub(super) fn write(out: &mut Vec<u8>, outcome: &Outcome, shared: &Shared) {
     out.push(b'"');
     let mut line = Line { out, due: job.due };
     line.count("n", Some(request.serial));
-    line.count("start_ns", Some(shared.wall_ns as u64 + (job.due - shared.start).as_nanos() as u64));
+    line.count(
+        "start_ns",
+        Some(shared.wall_ns as u64 + (job.due - shared.start).as_nanos() as u64),
+    );
     line.instant("latency_ms", Some(outcome.ended));
     line.instant("lag_ms", shared.is_open_loop().then_some(job.due + outcome.lag));
     STEP_KEYS.iter().zip(exchange.step_ends).for_each(|(key, at)| line.instant(key, at));

@@ -35,7 +35,11 @@ pub(super) fn pace(shared: &Shared, workers: Vec<UnboundedSender<Job>>) {
         {
             let request = shared.make(serial, slot.replayed);
             ready_bytes += request.bytes.len();
-            ready.push_back(Job { due: shared.start + slot.at, is_warm_up: slot.is_warm_up, request });
+            ready.push_back(Job {
+                due: shared.start + slot.at,
+                is_warm_up: slot.is_warm_up,
+                request,
+            });
         } else if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
             thread::park_timeout(wait);
         } else if now > gives_up_at {

@@ -78,7 +78,8 @@ fn times(
             Spacing::Poisson => 1.0,
             Spacing::Bursty(variation) => variation.powi(-2),
         };
-        let mut gamma = |shape| Gamma::new(shape, 1.0).map_or(0.0, |law| dice.sample::<f64, _>(law));
+        let mut gamma =
+            |shape| Gamma::new(shape, 1.0).map_or(0.0, |law| dice.sample::<f64, _>(law));
         let (gap, later) = (gamma(shape), gamma(shape * (count - nth) as f64));
         at += (length - at) * gap / (gap + later).max(f64::MIN_POSITIVE);
         at
@@ -105,7 +106,8 @@ mod tests {
 
     #[test]
     fn every_spacing_has_the_rate_and_the_variation_asked_for() {
-        let cases = [(Spacing::Constant, 0.0), (Spacing::Poisson, 1.0), (Spacing::Bursty(3.0), 3.0)];
+        let cases =
+            [(Spacing::Constant, 0.0), (Spacing::Poisson, 1.0), (Spacing::Bursty(3.0), 3.0)];
         for (spacing, expected) in cases {
             let times = times_of(&plan(spacing));
             assert_eq!(times.len(), 50_000);
@@ -113,7 +115,10 @@ mod tests {
             assert!((47.0..53.0).contains(&times[25_000]), "{spacing}: {}", times[25_000]);
             let squares = times.windows(2).map(|pair| ((pair[1] - pair[0]) * 500.0 - 1.0).powi(2));
             let variation = (squares.sum::<f64>() / 50_000.0).sqrt();
-            assert!((variation - expected).abs() <= 0.001 + 0.05 * expected, "{spacing}: {variation}");
+            assert!(
+                (variation - expected).abs() <= 0.001 + 0.05 * expected,
+                "{spacing}: {variation}"
+            );
         }
     }
 

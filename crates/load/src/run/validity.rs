@@ -53,7 +53,8 @@ fn lateness(ledger: &Ledger) -> Option<String> {
         _ => (&ledger.ttft, "time to the first token"),
     };
     [99.0, 50.0].into_iter().find_map(|percentile| {
-        let (lag, whole) = ledger.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
+        let (lag, whole) =
+            ledger.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
         (lag > LEAST_LAG_MS && lag > LAG_SHARE * whole).then(|| {
             format!(
                 "Requests left {} late at p{percentile}, against a {name} of {}. {MORE_POWER}.",

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
@@ -53,15 +53,21 @@ impl Engine {
         let (origin, idle_nanos) = (Instant::now(), Arc::new(AtomicU64::new(0)));
         let now = move || origin.elapsed().as_nanos() as u64;
         let (on_park, on_unpark) = (idle_nanos.clone(), idle_nanos.clone());
+        // Each wait adds its end less its start.
         let runtime = super::runtime()
-            .on_thread_park(move || drop(on_park.fetch_sub(now(), Relaxed)))
-            .on_thread_unpark(move || drop(on_unpark.fetch_add(now(), Relaxed)))
+            .on_thread_park(move || _ = on_park.fetch_sub(now(), Relaxed))
+            .on_thread_unpark(move || _ = on_unpark.fetch_add(now(), Relaxed))
             .build()?;
         Ok(Engine { runtime, idle_nanos })
     }
 
     /// Returns the share of the time for which the thread was busy.
-    pub(super) fn work(self, shared: Arc<Shared>, work: Work, mut abandon: watch::Receiver<()>) -> f64 {
+    pub(super) fn work(
+        self,
+        shared: Arc<Shared>,
+        work: Work,
+        mut abandon: watch::Receiver<()>,
+    ) -> f64 {
         let worker = Rc::new(Worker {
             pool: http1::Pool::new(shared.target.connector.clone()),
             channels: grpc::Channels::new(&shared.target.connector),

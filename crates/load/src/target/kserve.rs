@@ -57,7 +57,8 @@ async fn ready_models(route: &Route, probe: &Probe) -> Result<Vec<String>, Error
         }
         _ => probe.ask("POST", &format!("{}/v2/repository/index", route.base), b"{}").await,
     };
-    let models = models.map_err(|it| probe.unanswered("its models", &it, "Name one with --model"))?;
+    let models =
+        models.map_err(|it| probe.unanswered("its models", &it, "Name one with --model"))?;
     Ok(models.into_iter().filter(|it| it.state == "READY").map(|it| it.name).collect())
 }
 
@@ -84,8 +85,9 @@ pub(super) async fn inference(
         let what = format!("the metadata of the model {}", model.name);
         probe.unanswered(&what, &failure, "Check the model's name, and that it is loaded")
     })?;
-    let inputs = inputs(metadata, config, &spec.shapes)
-        .map_err(|reason| Error::Usage(format!("cannot call the model {}: {reason}", model.name)))?;
+    let inputs = inputs(metadata, config, &spec.shapes).map_err(|reason| {
+        Error::Usage(format!("cannot call the model {}: {reason}", model.name))
+    })?;
     let parameters = spec.extra.clone();
     Ok(Inference { encoding, model: model.name, version: model.version, inputs, parameters })
 }
@@ -100,7 +102,11 @@ fn inputs(
         return Err("its metadata lists no input. Give --body".to_owned());
     }
     if let Some(shape) = shapes.iter().find(|shape| !names.contains(&&*shape.input)) {
-        return Err(format!("it has no input {}. Give --shape one of {}", shape.input, names.join(", ")));
+        return Err(format!(
+            "it has no input {}. Give --shape one of {}",
+            shape.input,
+            names.join(", ")
+        ));
     }
     let shape_of = |name: &str| shapes.iter().find(|shape| shape.input == name);
     let is_optional = |name: &str| {

@@ -57,7 +57,9 @@ impl Target {
                 let name = Some(model.name.clone());
                 match own_body {
                     Some(body) => (body, name),
-                    None => (Body::Tensors(kserve::inference(spec, &route, &probe, model).await?), name),
+                    None => {
+                        (Body::Tensors(kserve::inference(spec, &route, &probe, model).await?), name)
+                    }
                 }
             }
             (_, Some(body)) => (body, None),

@@ -80,7 +80,8 @@ impl Probe {
         method: &str,
         message: &impl prost::Message,
     ) -> Result<T, Failure> {
-        let head = grpc::head(&self.address, method).map_err(|it| FailureKind::Connect.because(it))?;
+        let head =
+            grpc::head(&self.address, method).map_err(|it| FailureKind::Connect.because(it))?;
         let (channels, mut exchange) =
             (grpc::Channels::new(&self.connector), Exchange::new(Reading::Keep));
         let call = channels.call(head, grpc::frame(message).into(), &mut exchange);

@@ -41,10 +41,13 @@ impl Route {
     pub(super) async fn find(spec: &TargetSpec, probe: &Probe) -> Result<Route, Error> {
         let path = &probe.address.path;
         let trimmed = path.trim_end_matches('/');
-        let route = |protocol, base: &str| Route { protocol, path: path.clone(), base: base.into() };
+        let route =
+            |protocol, base: &str| Route { protocol, path: path.clone(), base: base.into() };
         if probe.address.is_grpc() || spec.protocol == Some(Protocol::KserveGrpc) {
             if spec.protocol.is_some_and(|protocol| protocol != Protocol::KserveGrpc) {
-                return Err(Error::Usage("only kserve-grpc is spoken over gRPC. Give an http:// URL".into()));
+                return Err(Error::Usage(
+                    "only kserve-grpc is spoken over gRPC. Give an http:// URL".into(),
+                ));
             }
             return Ok(route(Protocol::KserveGrpc, ""));
         }
@@ -130,7 +133,11 @@ async fn ask(spec: &TargetSpec, probe: &Probe, root: &str) -> Result<Route, Erro
         let tags = probe.get::<Value>(&format!("{bare}/api/tags")).await.unwrap_or_default();
         if tags["models"][0]["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
             let is_embedding = is_for_embeddings(&tags["models"], "name");
-            return Ok(under(if is_embedding { Protocol::OllamaEmbed } else { Protocol::OllamaChat }));
+            return Ok(under(if is_embedding {
+                Protocol::OllamaEmbed
+            } else {
+                Protocol::OllamaChat
+            }));
         }
     }
     if let Some(models) = listed {

@@ -7,6 +7,7 @@ mod diff;
 mod explain;
 mod findings;
 mod input;
+mod load;
 mod metrics;
 pub(crate) mod outline;
 mod page;

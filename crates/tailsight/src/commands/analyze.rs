@@ -49,6 +49,6 @@ impl Analyze {
     }
 }
 
-fn objective(text: &str) -> Result<Nanos, &'static str> {
+pub(super) fn objective(text: &str) -> Result<Nanos, &'static str> {
     parse_duration(text).ok_or("give a length of time with its unit, such as 200ms")
 }

@@ -16,6 +16,7 @@ pub enum Command {
     Diff(diff::Diff),
     Check(check::Check),
     Record(record::Record),
+    Load(Box<load::Load>),
 }
 
 impl Command {
@@ -27,6 +28,7 @@ impl Command {
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Load(command) => command.run(),
         }
     }
 }

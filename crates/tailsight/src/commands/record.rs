@@ -32,6 +32,15 @@ pub struct Record {
     /// Stop after this long, such as 90s or 1h [default: at Ctrl-C]
     #[arg(long, value_parser = network::duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    sources: SourceArgs,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+// `load` has these flags too.
+#[derive(clap::Args)]
+pub struct SourceArgs {
     /// Receive OTLP here, over both HTTP and gRPC [default: 127.0.0.1:4317 and 127.0.0.1:4318]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -45,8 +54,6 @@ pub struct Record {
     /// afterwards. Repeat it for more
     #[arg(long, value_name = "URL")]
     trace_triton: Vec<String>,
-    #[command(flatten)]
-    access: AccessArgs,
 }
 
 impl Record {
@@ -59,25 +66,7 @@ impl Record {
 
     async fn record(&self, console: Arc<Console>) -> Result<Summary> {
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
-        let targets = self.access.endpoints(&self.scrape)?;
-        let tritons = self.access.endpoints(&self.trace_triton)?;
-        let listeners = self.listen(&console).await?;
-        let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
-        let (gpus, no_gpus) = match Nvml::open() {
-            Ok(nvml) => (Some(Box::new(nvml) as Box<dyn Gpus>), None),
-            Err(reason) => (None, Some(reason)),
-        };
-        let (out, interval) = (self.out.clone(), self.interval);
-        let plan = Plan { out, listeners, targets, gpus, tritons, interval };
-        let mut recorder = Recorder::start(plan, console.clone()).await?;
-
-        if let Some(reason) = no_gpus {
-            console.note(&format!("No GPU is sampled: {reason}."));
-        }
-        if !addresses.is_empty() {
-            console
-                .note(&format!("Receiving OTLP (HTTP and gRPC) on {}", number::list(&addresses)));
-        }
+        let mut recorder = self.sources.start(&self.out, &self.access, true, &console).await?;
         let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
@@ -88,6 +77,50 @@ impl Record {
             () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
         }
         Ok(recorder.finish(stops.next()).await)
+    }
+}
+
+impl SourceArgs {
+    pub fn asks_for_traces(&self) -> bool {
+        self.listen.is_some() || self.traces_triton()
+    }
+
+    pub fn asks_for_scrapes(&self) -> bool {
+        !self.scrape.is_empty()
+    }
+
+    pub fn traces_triton(&self) -> bool {
+        !self.trace_triton.is_empty()
+    }
+
+    /// Unless it `receives` traces, no port is opened.
+    pub async fn start(
+        &self,
+        out: &Path,
+        access: &AccessArgs,
+        receives: bool,
+        console: &Arc<Console>,
+    ) -> Result<Recorder> {
+        let targets = access.endpoints(&self.scrape)?;
+        let tritons = access.endpoints(&self.trace_triton)?;
+        let listeners = if receives { self.listen(console).await? } else { Vec::new() };
+        let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
+        let (gpus, no_gpus) = match Nvml::open() {
+            Ok(nvml) => (Some(Box::new(nvml) as Box<dyn Gpus>), None),
+            Err(reason) => (None, Some(reason)),
+        };
+        let (out, interval) = (out.to_owned(), self.interval);
+        let plan = Plan { out, listeners, targets, gpus, tritons, interval };
+        let recorder = Recorder::start(plan, console.clone()).await?;
+
+        if let Some(reason) = no_gpus {
+            console.note(&format!("No GPU is sampled: {reason}."));
+        }
+        if !addresses.is_empty() {
+            console
+                .note(&format!("Receiving OTLP (HTTP and gRPC) on {}", number::list(&addresses)));
+        }
+        Ok(recorder)
     }
 
     /// A collector often holds the usual ports, which need not stop a user who only scrapes.

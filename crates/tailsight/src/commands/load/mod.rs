@@ -1,3 +1,186 @@
 //! `tailsight load`.
 
 pub(super) mod args;
+mod diagnosis;
+mod replay;
+mod watching;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::ArgGroup;
+use tailsight_collect::{Observer, recorder};
+use tailsight_load::{Arrivals, Plan, Spacing, Summary, Target};
+use tailsight_report::{SCHEMA_VERSION, number};
+
+use self::args::{TargetArgs, WorkloadArgs, up_to};
+use self::diagnosis::DiagnosisArgs;
+use self::replay::ReplayArgs;
+use super::record::SourceArgs;
+use crate::arguments::OutputArgs;
+use crate::console::Console;
+use crate::signals::Stops;
+use crate::{network, output};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+/// OpenTelemetry's SDKs send their spans every five seconds.
+const LAST_SPANS_WAIT: Duration = Duration::from_secs(6);
+
+/// Send requests at set times, time each one, and diagnose the result
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("pace").required(true).args(["rate", "concurrency", "replay"]))]
+#[command(after_help = "Examples:
+  tailsight load http://localhost:8000 --rate 100 --duration 30s --out run1
+  tailsight load http://localhost:8000/v1/chat/completions --rate 2 --duration 5m \\
+      --input-tokens lognormal:200:4000 --output-tokens 32-256 --metric ttft
+  tailsight load grpc://localhost:8001/resnet --concurrency 8 --scrape http://localhost:8002/metrics
+  tailsight load https://example.com/score --body '{\"text\": \"{{text}}\"}' --replay traces.jsonl")]
+pub struct Load {
+    /// Requests a second, whatever the server does
+    #[arg(long, value_name = "N", value_parser = rate)]
+    rate: Option<f64>,
+    /// The spacing of --rate: constant, poisson, bursty or bursty:CV
+    #[arg(long, value_name = "KIND", default_value = "poisson")]
+    #[arg(conflicts_with_all = ["concurrency", "replay"])]
+    arrivals: Spacing,
+    /// A closed loop of N callers, each of which waits for its reply
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    concurrency: Option<usize>,
+    /// How long to send for [default: 30s, or all of --requests or --replay]
+    #[arg(long, value_parser = network::duration)]
+    duration: Option<Duration>,
+    /// How many requests to send
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    requests: Option<u64>,
+    /// Send for this long first, and leave those requests out of every figure
+    #[arg(long, value_name = "DURATION", value_parser = warm_up)]
+    warm_up: Option<Duration>,
+    /// A new or empty folder [default: load-DATE-TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    replay: ReplayArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    workload: WorkloadArgs,
+    /// Receive the server's traces and sample the GPUs meanwhile, as `record` does. --listen and
+    /// --trace-triton imply it
+    #[arg(long, help_heading = "Recording alongside")]
+    record: bool,
+    #[command(flatten, next_help_heading = "Recording alongside")]
+    sources: SourceArgs,
+    #[command(flatten)]
+    diagnosis: DiagnosisArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Load {
+    pub fn run(self) -> Result<()> {
+        let plan = self.plan()?;
+        tailsight_load::check_unused(&plan.out)?;
+        let target = self.target.discover()?;
+        let console = Arc::new(Console::new());
+        let outcome = network::block_on(self.send(target, plan, console.clone()));
+        console.clear();
+        let (summary, recorded) = outcome?;
+
+        let folder = summary.folder.display().to_string();
+        let diagnosis = self.diagnosis.of(&summary, recorded.as_ref());
+        let report = tailsight_report::Load {
+            schema: SCHEMA_VERSION,
+            folder,
+            run: summary.run,
+            diagnosis: diagnosis.analysis,
+            diagnosed_only: diagnosis.only,
+            arguments: diagnosis.arguments,
+        };
+        let mut input = report.diagnosis.as_ref().map(|it| it.input.clone()).unwrap_or_default();
+        // The report says so itself.
+        input.problems.retain(|problem| !problem.message.starts_with("the run is invalid"));
+        if self.output.json && !report.run.valid {
+            let reasons = report.run.invalid_because.join(" ");
+            output::complain("warning", &format!("the run is invalid. {reasons}"));
+        }
+        output::print(&report, &input, &self.output)?;
+        let failures = recorded.into_iter().flat_map(|it| it.failures);
+        match failures.map(|failure| failure.to_string()).collect::<Vec<_>>() {
+            none if none.is_empty() => Ok(()),
+            failures => bail!(failures.join(". ")),
+        }
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let arrivals = match (self.rate, self.concurrency) {
+            (Some(per_second), _) => Arrivals::Rate { per_second, spacing: self.arrivals },
+            (_, Some(callers)) => Arrivals::Concurrency(callers),
+            _ => self.replay.arrivals()?,
+        };
+        let has_end = self.requests.is_some() || matches!(arrivals, Arrivals::Replay { .. });
+        Ok(Plan {
+            duration: self.duration.or((!has_end).then_some(DEFAULT_DURATION)),
+            requests: self.requests,
+            warm_up: self.warm_up.unwrap_or_default(),
+            ..self.workload.plan(self.out.clone().unwrap_or_else(dated_folder), arrivals)
+        })
+    }
+
+    async fn send(
+        &self,
+        target: Target,
+        plan: Plan,
+        console: Arc<Console>,
+    ) -> Result<(Summary, Option<recorder::Summary>)> {
+        let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
+        let receives = self.record || self.sources.asks_for_traces();
+        if !receives && !self.sources.asks_for_scrapes() {
+            return Ok((watching::run(target, plan, console, &mut stops).await?, None));
+        }
+        let access = &self.target.access;
+        let mut recorder = self.sources.start(&plan.out, access, receives, &console).await?;
+        let summary = {
+            let recording = async {
+                recorder.run(|_| {}).await;
+                // Its failure is told at the end, and need not spoil the run.
+                std::future::pending().await
+            };
+            let sending = async {
+                let summary = watching::run(target, plan, console.clone(), &mut stops).await;
+                // The recorder does its own waiting for Triton.
+                if summary.is_ok() && receives && !self.sources.traces_triton() {
+                    let seconds = LAST_SPANS_WAIT.as_secs();
+                    console.note(&format!("Waiting {seconds} s for the server's last spans."));
+                    let _ = tokio::time::timeout(LAST_SPANS_WAIT, stops.next()).await;
+                }
+                summary
+            };
+            tokio::select! { summary = sending => summary, never = recording => never }
+        };
+        // Whatever became of the run, Triton must get its settings back.
+        let recorded = recorder.finish(stops.next()).await;
+        if receives && recorded.tally.spans == 0 && recorded.triton_files.is_empty() {
+            console.warn("no span arrived. Point the service's OTLP exporter at this receiver");
+        }
+        Ok((summary?, Some(recorded)))
+    }
+}
+
+/// Such as `load-20260301-093000`, in UTC.
+fn dated_folder() -> PathBuf {
+    let now = number::timestamp(tailsight_collect::now());
+    let digits: String = now.chars().filter(char::is_ascii_digit).collect();
+    format!("load-{:.8}-{:.6}", digits, digits.get(8..).unwrap_or_default()).into()
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    (text.trim_end_matches("/s").parse().ok())
+        .filter(|rate| (1e-6..=1e7).contains(rate))
+        .ok_or("give requests a second, above 0 and at most 10000000, such as 100 or 0.5")
+}
+
+fn warm_up(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { network::duration(text) }
+}

@@ -1,0 +1,216 @@
+//! The files of `tailsight load`: its logs of requests, and its summary. docs/load.md describes them.
+
+use tailsight_model::time::{MAX_DURATION, Unit, to_ms};
+use tailsight_model::{
+    Nanos, NewSpan, Recording, Repair, Resource, SpanId, SpanKind, Status, Value, vocabulary,
+};
+
+use super::load_stages::Timeline;
+use super::request::AT_THE_CLIENT;
+use super::{count, text};
+use crate::chunks::Chunk;
+use crate::format::Format;
+use crate::ids::trace_id;
+use crate::input::Input;
+use crate::json::members::{first_key, unescaped};
+use crate::json::{Cursor, Layout, Parsed, Scalar};
+use crate::{ReadError, ReadOptions};
+
+/// Raise it only for a change that an older reader would misread; new keys are ignored.
+pub const LOAD_VERSION: u64 = 1;
+/// From the start of a request to the end of its sending, where the server's part begins.
+pub(crate) const SENT_MS: &str = "tailsight.sent_ms";
+const VERSION_KEY: &str = "tailsight_load";
+const LAYOUT: Layout = Layout { envelope: &[], openings: &[&["id", "n"]], telltale_key: None };
+
+pub(crate) const LOAD: Format = Format {
+    name: "tailsight load",
+    recognises: |head| first_key(head) == Some(VERSION_KEY.as_bytes()),
+    read,
+};
+
+/// What a log's first line says of all its requests.
+struct Header {
+    name: String,
+    model: Option<String>,
+}
+
+fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
+    let mut documents = serde_json::Deserializer::from_slice(input.head()).into_iter();
+    let first: serde_json::Value = documents.next().and_then(Result::ok).unwrap_or_default();
+    match first[VERSION_KEY].as_u64() {
+        None => return Err(input.unusable("its first record is damaged. Copy the file again")),
+        Some(version) if version > LOAD_VERSION => {
+            return Err(ReadError::NewerRecording { file: input.name.clone(), version });
+        }
+        Some(_) => {}
+    }
+    if let Some(reasons) = first["run"]["invalid_because"].as_array() {
+        for reason in reasons.iter().filter_map(|reason| reason.as_str()) {
+            let reason = reason.trim_end_matches('.');
+            recording.log.problem(input.source, || format!("the run is invalid. {reason}"));
+        }
+        return Ok(());
+    }
+    let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));
+    let header = Header { name: name.unwrap_or_default(), model };
+    LAYOUT.read(input, recording, |cursor, chunk, piece| read_line(cursor, chunk, piece, &header))
+}
+
+#[derive(Default)]
+struct Line {
+    is_header: bool,
+    id: Option<String>,
+    start: Option<Nanos>,
+    latency: Option<Nanos>,
+    error: Option<String>,
+    timeline: Timeline,
+    asked_input_tokens: Option<i64>,
+    input_tokens: Option<i64>,
+}
+
+fn read_line(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording, header: &Header) -> Parsed {
+    let at = cursor.position();
+    let mut line = Line::default();
+    cursor.object(|cursor, key| line.read_member(cursor, key, piece))?;
+    let (Some(id), Some(start), Some(latency)) = (&line.id, line.start, line.latency) else {
+        piece.spans.discard_pending();
+        if !line.is_header {
+            piece.log.repaired(Repair::BadRecord, chunk.source, || {
+                let place = chunk.place(at);
+                format!("{place}: a request without id, start_ns or latency_ms was skipped. Copy the file again")
+            });
+        }
+        return Ok(());
+    };
+    line.add_attributes(piece, header);
+    let trace = trace_id(id.as_bytes());
+    let root = NewSpan {
+        trace,
+        // As sent in `traceparent`, so that the server's span finds its parent.
+        id: SpanId(trace.0 as u64),
+        parent: SpanId::NONE,
+        name: piece.strings.intern(&header.name),
+        resource: piece.add_resource(Resource { source: chunk.source, ..Resource::default() }),
+        start: Some(start),
+        end: start.checked_add(latency),
+        kind: SpanKind::Server,
+        status: match line.error.as_deref() {
+            None => Status::Ok,
+            Some("timeout" | "cancelled") => Status::TimedOut,
+            Some(_) => Status::Failed,
+        },
+        role: Some(&AT_THE_CLIENT),
+    };
+    if piece.push(&root).is_some() && !line.timeline.push_stages(piece, &root, latency) {
+        piece.log.repaired(Repair::BadValue, chunk.source, || {
+            format!(
+                "{}: the stages in the server's headers add up to more than the request, and were \
+                 left out. Report only stages that run one after another",
+                chunk.place(at)
+            )
+        });
+    }
+    Ok(())
+}
+
+impl Line {
+    /// What needs no other member becomes an attribute at once.
+    fn read_member(&mut self, cursor: &mut Cursor, key: &[u8], piece: &mut Recording) -> Parsed {
+        let timeline = &mut self.timeline;
+        let mut number = |cursor: &mut Cursor, attribute: &str| {
+            let count = count(cursor)?;
+            count.into_iter().for_each(|count| piece.add_attribute(attribute, Value::Int(count)));
+            Ok(count)
+        };
+        match key {
+            b"id" => self.id = text(cursor)?,
+            b"error" => self.error = text(cursor)?,
+            b"start_ns" => self.start = cursor.scalar()?.nanos(Unit::Nanoseconds),
+            b"latency_ms" => self.latency = time(cursor)?,
+            b"lag_ms" => timeline.steps[0] = time(cursor)?,
+            b"connected_ms" => timeline.steps[1] = time(cursor)?,
+            b"secured_ms" => timeline.steps[2] = time(cursor)?,
+            b"sent_ms" => timeline.steps[3] = time(cursor)?,
+            b"first_byte_ms" => timeline.first_byte = time(cursor)?,
+            b"first_token_ms" => timeline.first_token = time(cursor)?,
+            b"input_tokens" => self.input_tokens = count(cursor)?,
+            b"asked_input_tokens" => self.asked_input_tokens = number(cursor, ASKED_TOKENS[0])?,
+            b"asked_output_tokens" => drop(number(cursor, ASKED_TOKENS[1])?),
+            b"output_tokens" => drop(number(cursor, vocabulary::OUTPUT_TOKENS[0])?),
+            b"status" => drop(number(cursor, vocabulary::HTTP_STATUS[0])?),
+            b"first_answer_ms" => add_time(piece, super::FIRST_ANSWER_MS, time(cursor)?),
+            b"chunks_ms" => add_time(piece, vocabulary::STALL_MS, longest_gap(cursor)?),
+            b"priority" => add_text(piece, "request.priority", text(cursor)?.as_deref()),
+            b"warm_up" => {
+                let reason = (cursor.scalar()? == Scalar::Bool(true)).then_some("warm-up");
+                add_text(piece, vocabulary::NOT_A_REQUEST, reason);
+            }
+            b"stages_ms" => cursor.object(|cursor, name| {
+                let name = String::from_utf8_lossy(&unescaped(name)).into_owned();
+                timeline.stated.extend(time(cursor)?.map(|length| (name, length)));
+                Ok(())
+            })?,
+            b"server" => cursor.object(|cursor, name| {
+                let name = String::from_utf8_lossy(name);
+                timeline.has_phases |= PHASE_FIELDS.contains(&&*name);
+                let amount = cursor.scalar()?.float();
+                amount.into_iter().for_each(|it| piece.add_attribute(&name, Value::Float(it)));
+                Ok(())
+            })?,
+            _ => {
+                self.is_header |= key == VERSION_KEY.as_bytes();
+                cursor.skip()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_attributes(&self, piece: &mut Recording, header: &Header) {
+        add_text(piece, vocabulary::REQUEST_ID[0], self.id.as_deref());
+        add_text(piece, vocabulary::MODEL[0], header.model.as_deref());
+        add_text(piece, "error.type", self.error.as_deref());
+        add_time(piece, vocabulary::TTFT_MS, self.timeline.first_token);
+        add_time(piece, SENT_MS, self.timeline.has_own_dialect().then(|| self.timeline.sent()));
+        let grpc_status = self.error.as_ref().and_then(|it| it.strip_prefix("grpc_")?.parse().ok());
+        let counts = [
+            (vocabulary::INPUT_TOKENS[0], self.input_tokens.or(self.asked_input_tokens)),
+            ("rpc.grpc.status_code", grpc_status),
+        ];
+        for (key, count) in counts {
+            count.into_iter().for_each(|count| piece.add_attribute(key, Value::Int(count)));
+        }
+    }
+}
+
+/// The lengths that a request asked for, of its input and of its output. The server's counts
+/// differ by its chat template and its stop tokens.
+pub const ASKED_TOKENS: [&str; 2] = ["tailsight.asked.input", "tailsight.asked.output"];
+/// The length of decoding, as llama.cpp, Ollama and vLLM name it.
+const PHASE_FIELDS: [&str; 3] =
+    ["timings.predicted_ms", "eval_duration", "metrics.generation_time_ms"];
+
+fn time(cursor: &mut Cursor) -> Parsed<Option<Nanos>> {
+    Ok(cursor.scalar()?.nanos(Unit::Milliseconds).filter(|time| (0..=MAX_DURATION).contains(time)))
+}
+
+fn longest_gap(cursor: &mut Cursor) -> Parsed<Option<Nanos>> {
+    let (mut last, mut longest) = (None, None);
+    cursor.array(|cursor| {
+        let at = time(cursor)?;
+        longest = longest.max(at.zip(last).map(|(at, last): (Nanos, Nanos)| at - last));
+        last = at;
+        Ok(())
+    })?;
+    Ok(longest)
+}
+
+fn add_time(piece: &mut Recording, key: &str, time: Option<Nanos>) {
+    time.into_iter().for_each(|time| piece.add_attribute(key, Value::Float(to_ms(time))));
+}
+
+fn add_text(piece: &mut Recording, key: &str, text: Option<&str>) {
+    if let Some(value) = text.and_then(|text| piece.text_value(text.as_bytes())) {
+        piece.add_attribute(key, value);
+    }
+}
