@@ -4,6 +4,7 @@ mod analyze;
 mod check;
 mod diff;
 mod explain;
+mod load;
 mod metrics;
 mod record;
 mod whatif;
@@ -18,6 +19,7 @@ pub enum Command {
     #[command(name = "whatif")]
     WhatIf(whatif::WhatIf),
     Record(record::Record),
+    Load(Box<load::Load>),
 }
 
 impl Command {
@@ -30,6 +32,7 @@ impl Command {
             Command::Check(command) => command.run(),
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Load(command) => command.run(),
         }
     }
 }
