@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tailsight_batching::Policy;
-use tailsight_sim::batched::{Cost, Graph, Luck, Point, Sample, Server, Shape, Work, simulate};
+use tailsight_sim::batched::{
+    Closing, Cost, Graph, Luck, Point, Sample, Server, Shape, Work, simulate,
+};
 
 const REQUESTS: usize = 2_000_000;
 const ROUNDS: u64 = 5;
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
     let arrivals: Vec<(i64, Work)> = (0..REQUESTS).map(arrive).collect();
     let servers = [Server {
         policy: Policy::new(8, Duration::from_millis(10)).buckets([32, 128]).priorities(2),
+        closing: Closing::AtStart,
         workers: 1,
         cost: &cost,
         luck: Luck::Drawn,

@@ -86,11 +86,11 @@ impl Suite {
         let (path, flags) = match self {
             Suite::Embedding => (
                 "/v1/embeddings",
-                "--rate 30 --duration 16s --input-tokens 8-16=96%,140-250=4% \
+                "--rate 20 --duration 21s --input-tokens 8-16=96%,140-250=4% \
                  --priority interactive=80%,background=20%",
             ),
-            Suite::Triton => ("/v2/models/ranker/infer", "--rate 110 --duration 9s"),
-            Suite::Llama => ("/v1/completions", "--rate 1.6 --duration 28s --warm-up 1s"),
+            Suite::Triton => ("/v2/models/ranker/infer", "--rate 90 --duration 10s"),
+            Suite::Llama => ("/v1/completions", "--rate 1.15 --duration 34s --warm-up 1s"),
         };
         let mut words = vec![format!("http://{address}{path}")];
         words.extend(flags.split_whitespace().map(str::to_owned));

@@ -115,7 +115,7 @@ fn predict(
 /// Why the unchanged run is not reproduced well enough to predict from.
 fn misfit(baseline: &Baseline, requests: u64) -> Option<String> {
     // Each with the error allowed, and the requests that make it more than a few freaks.
-    const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 1000)];
+    const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 400)];
     let (measured, simulated) = (baseline.latency.measured_ms, baseline.latency.simulated_ms?);
     let pairs = measured.all().into_iter().zip(simulated.all());
     pairs.zip(LIMITS).find_map(|((measured, simulated), (rank, allowed, least))| {

@@ -65,13 +65,15 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -
     singles.into_iter().chain(unjudged).filter_map(predict).collect()
 }
 
-/// Adds to the best change that needs no more hardware, for as long as that gains.
+/// Adds to the best change that costs neither hardware nor answers, for as long as that gains.
 fn combine(
     singles: &[Scored],
     candidates: &[Change],
     score: &impl Fn(Vec<Change>) -> Option<Scored>,
 ) -> Option<Scored> {
-    let is_free = |change: &Change| !matches!(change.what, What::Instances(_) | What::KvTokens(_));
+    let is_free = |change: &Change| {
+        !matches!(change.what, What::Instances(_) | What::KvTokens(_) | What::Timeout(_))
+    };
     let first = singles.iter().find(|single| is_free(&single.changes[0]))?;
     let mut best = Scored { changes: first.changes.clone(), score: first.score };
     loop {

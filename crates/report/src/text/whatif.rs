@@ -21,7 +21,8 @@ impl Report for WhatIf {
         for (nth, queue) in self.queues.iter().enumerate() {
             page.labelled(if nth == 0 { "Today" } else { "" }, &today(queue));
         }
-        if let Some(check) = check(&self.baseline.latency) {
+        // Without a queue the replay is exact, and proves nothing.
+        if let Some(check) = check(&self.baseline.latency).filter(|_| !self.queues.is_empty()) {
             page.labelled("Check", &check);
         }
         page.gap();
@@ -52,7 +53,7 @@ impl WhatIf {
             return format!("No prediction. {reason}");
         }
         let Some(best) = self.predictions.first() else {
-            return "No setting of a queue would gain 5%. Name a change to a stage, such as --speedup \
+            return "Nothing that was tried would gain 5%. Name a change to a stage, such as --speedup \
                     STAGE=2; analyze says which stage."
                 .to_owned();
         };
@@ -82,6 +83,14 @@ impl WhatIf {
             _ => format!("leave {rank} at about"),
         };
         let [low, high] = best.interval_ms.p99.map(duration);
+        let range = best.interval_ms.p99;
+        if !best.unseen.is_empty() && range[0] < 0.8 * before.p99 && range[1] > 1.2 * before.p99 {
+            return format!(
+                "The recording cannot tell what {change} would do: p99, {} today, might be anything \
+                 from {low} to {high}.",
+                duration(before.p99)
+            );
+        }
         let doubt = if best.unseen.is_empty() { "" } else { " That rests on a guess: see below." };
         format!(
             "{subject} would {} {} ({low} to {high}), and {} {}.{doubt}",
@@ -114,7 +123,11 @@ impl WhatIf {
     ) {
         let Some(baseline) = baseline else { return };
         let cells = |ranks: Ranks<f64>, ranges: Option<Ranks<[f64; 2]>>, limit: Option<f64>| {
-            let range = |nth: usize| ranges.map(|ranges| ranges.all()[nth].map(figure).join(".."));
+            // A search needs the room for its changes.
+            let range = |nth: usize| {
+                let ranges = ranges.filter(|_| nth == 2 || !self.is_search)?;
+                Some(ranges.all()[nth].map(figure).join(".."))
+            };
             let pairs =
                 (0..3).flat_map(|nth| [figure(ranks.all()[nth]), range(nth).unwrap_or_default()]);
             Vec::from_iter(pairs.chain(limit.filter(|_| name == "latency").map(figure)))
@@ -161,6 +174,7 @@ fn check(latency: &Fidelity) -> Option<String> {
 }
 
 fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
+    let most = if page.shows_all { usize::MAX } else { 2 };
     let mut write = |label: &str, sentences: Vec<String>| {
         for (nth, sentence) in sentences.iter().enumerate() {
             page.labelled(if nth == 0 { label } else { "" }, sentence);
@@ -177,7 +191,7 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
         let prices = shares
             .map(|(share, fate)| format!("{} of the requests would {fate}.", fine_percent(share)));
         write("Loses", prices.chain(cohorts(true)).collect());
-        write("Who", cohorts(false).collect());
+        write("Who", cohorts(false).take(most).collect());
         write(
             "Set",
             prediction

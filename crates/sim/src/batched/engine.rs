@@ -13,7 +13,7 @@ use tailsight_model::Nanos;
 
 use super::graph::Kind;
 use super::server::Workers;
-use super::{Graph, NodeId, Point, Server, Usage, Work};
+use super::{Closing, Graph, NodeId, Point, Server, Usage, Work};
 
 pub struct Run {
     /// One for each server.
@@ -51,6 +51,10 @@ struct Queue<'a> {
     batcher: Batcher<(NodeId, Work)>,
     workers: Workers<'a>,
     timer: Option<Duration>,
+    closing: Closing,
+    /// The batch that was closed ahead, and whether the next job may still join it.
+    prepared: Vec<Job<(NodeId, Work)>>,
+    takes_one_more: bool,
 }
 
 struct Engine<'a> {
@@ -66,7 +70,15 @@ struct Engine<'a> {
 pub fn simulate(graph: &Graph, servers: &[Server], seed: u64) -> Run {
     let queue = |(nth, server)| {
         let workers = Workers::new(server, seed.wrapping_add((nth as u64) << 32));
-        Queue { batcher: Batcher::new(server.policy.clone()), workers, timer: None }
+        let (batcher, closing) = (Batcher::new(server.policy.clone()), server.closing);
+        Queue {
+            batcher,
+            workers,
+            timer: None,
+            closing,
+            prepared: Vec::new(),
+            takes_one_more: false,
+        }
     };
     let state = |links_due| State { time: 0, links_due, is_refused: false };
     let mut engine = Engine {
@@ -119,6 +131,7 @@ impl Engine<'_> {
                 let job = Job::new((node, work)).length(work.length).priority(work.priority);
                 let batcher = &mut self.queues[queue as usize].batcher;
                 if !is_refused && batcher.offer(clock(now), job).is_ok() {
+                    self.queues[queue as usize].top_up(&mut self.batch);
                     return self.dispatch(queue, now, true);
                 }
                 *state = State { time: now, links_due: 0, is_refused: true };
@@ -144,16 +157,27 @@ impl Engine<'_> {
     }
 
     fn dispatch(&mut self, at: u32, now: Nanos, was_idle: bool) {
-        while self.queues[at as usize].workers.has_free() {
+        loop {
             let queue = &mut self.queues[at as usize];
-            match queue.batcher.next(clock(now), &mut self.batch) {
-                Next::Batch => {}
-                Next::WaitUntil(time) if queue.timer.replace(time) != Some(time) => {
-                    let event = Event::Timer { queue: at };
-                    return self.events.push(Reverse((time.as_nanos() as Nanos, event)));
-                }
-                _ => return,
+            let (is_free, is_prepared) = (queue.workers.has_free(), !queue.prepared.is_empty());
+            if !is_free && (is_prepared || queue.closing == Closing::AtStart) {
+                return;
             }
+            if !is_prepared {
+                match queue.batcher.next(clock(now), &mut queue.prepared) {
+                    Next::Batch => queue.takes_one_more = !was_idle,
+                    Next::WaitUntil(time) if queue.timer.replace(time) != Some(time) => {
+                        let event = Event::Timer { queue: at };
+                        return self.events.push(Reverse((time.as_nanos() as Nanos, event)));
+                    }
+                    _ => return,
+                }
+            }
+            if !is_free {
+                return;
+            }
+            self.batch.clear();
+            std::mem::swap(&mut self.batch, &mut queue.prepared);
             let members = self.batch.iter().map(|job| job.item.1);
             let (end, freed) = queue.workers.start(now, members, was_idle);
             self.events.push(Reverse((freed, Event::Freed { queue: at })));
@@ -161,6 +185,20 @@ impl Engine<'_> {
                 let node = self.batch[nth].item.0;
                 self.states[node.0 as usize].time = end;
                 self.finish(node);
+            }
+        }
+    }
+}
+
+impl Queue<'_> {
+    fn top_up(&mut self, buffer: &mut Vec<Job<(NodeId, Work)>>) {
+        let Closing::AheadAndToppedUp { max_batch } = self.closing else { return };
+        let room = (max_batch as usize).saturating_sub(self.prepared.len());
+        let is_joining = std::mem::take(&mut self.takes_one_more) || self.batcher.len() == room;
+        if is_joining && !self.prepared.is_empty() && self.batcher.len() <= room {
+            // At the end of time every window has passed.
+            if self.batcher.next(Duration::MAX, buffer) == Next::Batch {
+                self.prepared.append(buffer);
             }
         }
     }

@@ -14,4 +14,4 @@ mod tests;
 pub use cost::{Cost, Sample, Shape};
 pub use engine::{Run, simulate};
 pub use graph::{Graph, NodeId, Point};
-pub use server::{Luck, Server, Usage, Work};
+pub use server::{Closing, Luck, Server, Usage, Work};

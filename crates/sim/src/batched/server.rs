@@ -30,9 +30,22 @@ pub enum Luck {
     Drawn,
 }
 
+/// When a batch's members are settled, if every worker is busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// As a worker becomes free, so that all who wait can join.
+    AtStart,
+    /// As soon as it is ready and the batch before it has started.
+    Ahead,
+    /// The same, but later jobs join it if they fill it, and one does if it was not held for its
+    /// window. A batcher does this that sleeps until it has a full batch or a worker takes one.
+    AheadAndToppedUp { max_batch: u32 },
+}
+
 #[derive(Clone, Debug)]
 pub struct Server<'a> {
     pub policy: Policy,
+    pub closing: Closing,
     pub workers: u32,
     pub cost: &'a Cost,
     pub luck: Luck,

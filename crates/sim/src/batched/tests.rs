@@ -27,7 +27,17 @@ fn cost(nanos: impl Fn(u32, u32) -> Nanos) -> Cost {
 
 fn server(cost: &Cost, workers: u32, policy: Policy) -> Server<'_> {
     let (luck, wake_ups, turnarounds) = (Luck::Own, &[], &[]);
-    Server { policy, workers, cost, luck, doubt: 0.0, crowding: 0.0, wake_ups, turnarounds }
+    Server {
+        policy,
+        closing: Closing::AtStart,
+        workers,
+        cost,
+        luck,
+        doubt: 0.0,
+        crowding: 0.0,
+        wake_ups,
+        turnarounds,
+    }
 }
 
 fn one_at_a_time() -> Policy {
@@ -95,6 +105,27 @@ fn a_batch_leaves_when_it_is_full_or_its_window_ends() {
     let cost = cost(|size, _| (2 + Nanos::from(size)) * MS);
     let run = simulate(&graph, &[server(&cost, 1, Policy::new(2, Duration::from_millis(4)))], 0);
     assert_eq!(ends.map(|end| (run.time(end) + MS / 2) / MS), [5, 5, 9, 16]);
+}
+
+/// ```text
+/// arrivals  a   b   c  d         10 ms a batch, a window of 1 ms
+/// at start   |--a--|-b c d-|
+/// ahead      |--a--|---b---|--c d--|
+/// ```
+#[test]
+fn a_batch_that_is_closed_ahead_leaves_later_jobs_behind() {
+    let mut graph = Graph::default();
+    let ends = [0, 3, 6, 8].map(|time| graph.visit(Point::at(time * MS), 0, PLAIN));
+    let cost = cost(|_, _| 10 * MS);
+    let ends_with = |closing, max_batch| {
+        let policy = Policy::new(max_batch, Duration::from_millis(1));
+        let run = simulate(&graph, &[Server { closing, ..server(&cost, 1, policy) }], 0);
+        ends.map(|end| (run.time(end) + MS / 2) / MS)
+    };
+    assert_eq!(ends_with(Closing::AtStart, 4), [11, 21, 21, 21]);
+    assert_eq!(ends_with(Closing::Ahead, 3), [11, 21, 31, 31]);
+    assert_eq!(ends_with(Closing::AheadAndToppedUp { max_batch: 4 }, 4), [11, 21, 31, 31]);
+    assert_eq!(ends_with(Closing::AheadAndToppedUp { max_batch: 3 }, 3), [11, 21, 21, 21]);
 }
 
 #[test]

@@ -35,3 +35,5 @@ mod recordings;
 mod selection;
 mod support;
 mod triton;
+mod whatif;
+mod whatif_recordings;

@@ -1,10 +1,15 @@
 //! The settings that a search tries, simplest first.
 
-use tailsight_model::Nanos;
-use tailsight_model::time::MILLISECOND;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use tailsight_model::time::MILLISECOND;
+use tailsight_model::{Nanos, StageKind};
+
+use super::outline::Part;
 use super::queue::Queue;
 use super::{Pipeline, lanes};
+use crate::path::StageId;
 use crate::stats::quantile_of;
 use crate::whatif::{Change, What};
 
@@ -12,9 +17,11 @@ use crate::whatif::{Change, What};
 const MAX_QUEUES: usize = 3;
 const MAX_CUTS: usize = 6;
 const FIRST_BATCH: u32 = 8;
+/// The share of the requests that a timeout may cut short.
+const MAX_DEFAULTED: f64 = 0.04;
 
 pub(super) fn for_queues(pipeline: &Pipeline) -> Vec<Change> {
-    let mut queues: Vec<&Queue> = pipeline.replayed_queues().map(|(_, queue)| queue).collect();
+    let mut queues: Vec<&Queue> = pipeline.queues.iter().collect();
     queues.sort_by(|a, b| a.name.cmp(&b.name));
     queues.dedup_by(|a, b| a.name == b.name);
     let needs_name = queues.len() > 1;
@@ -31,6 +38,33 @@ pub(super) fn for_queues(pipeline: &Pipeline) -> Vec<Change> {
         })
     });
     changes.collect()
+}
+
+/// For the calls to other services that take most time: fewer of them, and a limit that few reach.
+pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
+    let outline = &pipeline.outline;
+    // For each stage, its longest call in each request.
+    let mut longest = BTreeMap::<StageId, Vec<f64>>::new();
+    for request in &outline.requests {
+        let is_call = |part: &&Part| {
+            let kind = outline.kinds[part.stage.index()];
+            part.children.is_empty()
+                && matches!(kind, StageKind::Downstream | StageKind::FeatureFetch)
+        };
+        let calls = outline.parts[request.parts.clone()].iter().filter(is_call);
+        let mut calls = Vec::from_iter(calls.map(|call| (call.stage, Reverse(call.rest.length))));
+        calls.sort_unstable();
+        calls.dedup_by_key(|call| call.0);
+        calls.iter().for_each(|call| longest.entry(call.0).or_default().push(call.1.0 as f64));
+    }
+    let mut stages = Vec::from_iter(longest);
+    stages.sort_by_key(|(_, lengths)| Reverse(lengths.iter().sum::<f64>() as Nanos));
+    let changes = |(stage, lengths): &(StageId, Vec<f64>)| {
+        let limit = quantile_of(lengths.iter().copied(), 1.0 - MAX_DEFAULTED) as Nanos;
+        let limit = What::Timeout((limit / MILLISECOND + 1) * MILLISECOND);
+        [What::BatchCalls, limit].map(|what| Change::of(&outline.labels[stage.index()].name, what))
+    };
+    stages.iter().take(MAX_QUEUES).flat_map(changes).collect()
 }
 
 fn for_queue(queue: &Queue) -> Vec<What> {

@@ -7,7 +7,7 @@ use tailsight_sim::batched::{Graph, Point, Work, simulate};
 
 use super::lanes;
 use super::queue::Queue;
-use super::settings::Settings;
+use super::settings::{Habit, Settings};
 use super::stations::Batch;
 use crate::stats::quantile_of;
 use crate::whatif::model::Basis;
@@ -34,7 +34,8 @@ pub(super) struct Lags {
 
 pub(super) fn first_guess(batches: &[Batch], workers: u32) -> Settings {
     let max_batch = batches.iter().map(|batch| batch.sample.shape.size).max().unwrap_or(1);
-    Settings { workers, max_batch, window: 0, buckets: Vec::new(), priority: None, admit: None }
+    let (buckets, habit) = (Vec::new(), Habit::ClosesAtStart);
+    Settings { workers, max_batch, window: 0, buckets, priority: None, admit: None, habit }
 }
 
 /// The most batches that ran at once.
@@ -63,6 +64,12 @@ pub(super) fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
     }
     for lanes in lanes::guesses(queue, study) {
         adopt(queue, study, queue.today.with(&lanes), lanes::BETTER)?;
+    }
+    for habit in [Habit::ClosesAtWindow, Habit::ClosesAhead] {
+        let guess = Settings { habit, ..queue.today.clone() };
+        let is_ruled_out = error(queue, study, &guess)? * BETTER > queue.error;
+        let is_adopted = queue.today.max_batch > 1 && adopt(queue, study, guess, BETTER)?;
+        queue.is_habit_shown |= is_adopted || (is_ruled_out && habit == Habit::ClosesAtWindow);
     }
     mark_lower_bounds(queue, study)?;
 

@@ -12,12 +12,13 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use tailsight_model::{Nanos, StageKind, TimeClass};
 
 use super::stations::{Recorded, Stations, is_queueing};
 use crate::Study;
-use crate::activity::{Job, Reach};
+use crate::activity::{Job, Reach, Station};
 use crate::path::{Label, Place, StageId, Tracer, labels};
 use crate::requests::Request;
 
@@ -99,11 +100,12 @@ impl Outline {
         study: &Study,
         requests: &[Request],
         reach: Reach,
+        ignored: &[Arc<Station>],
     ) -> (Outline, Vec<Recorded>) {
         let spans = &study.recording.spans;
         let origin = requests.first().map_or(0, |first| spans.start[first.root as usize]);
         let end = requests.iter().map(|request| spans.end[request.root as usize]).max();
-        let stations = Stations::new(study, reach, end.unwrap_or(origin) - origin);
+        let stations = Stations::new(study, reach, end.unwrap_or(origin) - origin, ignored);
         let mut builder =
             Builder { study, tracer: Tracer::default(), stations, parts: Vec::new(), arrival: 0 };
         let outlined = |request: &Request| {

@@ -1,17 +1,20 @@
 //! One queue as the simulator needs it: its jobs, its fitted cost and today's settings.
 
+use std::sync::Arc;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tailsight_model::Nanos;
+use tailsight_model::{Nanos, TimeClass};
 use tailsight_report::number::{duration, list, percent};
 use tailsight_report::{QueueSettings, Setting, SettingSource};
 use tailsight_sim::batched::{Cost, Luck, Sample, Server};
 
 use super::infer::{self, Lags};
 use super::lanes;
-use super::settings::Settings;
+use super::settings::{Habit, Settings};
 use super::stations::{Batch, QueuedJob, Recorded};
 use crate::Error;
+use crate::activity::Station;
 use crate::stats::mean_to_ms;
 use crate::whatif::Change;
 use crate::whatif::model::Basis;
@@ -22,12 +25,15 @@ const REFITS: u64 = 16;
 const REFIT_BLOCKS: usize = 12;
 /// A replay follows the recording if jobs end within this share of their wait and work.
 const REPRODUCED: f64 = 0.3;
+/// A shorter gap before the work is the service's own overhead.
+const MIN_WAIT_SHARE: f64 = 0.05;
 
 pub(super) struct Queue {
     pub name: String,
     names: Vec<String>,
     pub is_model: bool,
-    pub lacks_members: bool,
+    pub station: Arc<Station>,
+    pub is_wait_stated: bool,
     pub jobs: Vec<QueuedJob>,
     pub batches: Vec<Batch>,
     /// The workers' time, summed.
@@ -41,6 +47,8 @@ pub(super) struct Queue {
     /// By flag, where it is not simply inferred.
     pub sources: Vec<(&'static str, SettingSource)>,
     pub lags: Lags,
+    /// The trace shows when batches are closed: it has a window, and busy spells.
+    pub is_habit_shown: bool,
     /// Its jobs' costs differ by priority, for a reason that their lengths do not show.
     pub has_unlike_classes: bool,
     /// By how much a replay of this queue alone misses a job's end, on average.
@@ -61,9 +69,8 @@ impl Queue {
         };
         let samples: Vec<Sample> =
             [&recorded].into_iter().chain(twins()).flat_map(thinned).collect();
-        let seen_workers = twins().map(|other| other.usual_workers).max().unwrap_or(1);
-        let Recorded { names, is_model, lacks_members, usual_workers, mut jobs, batches } =
-            recorded;
+        let seen_workers = twins().map(|other| other.station.workers as u32).max().unwrap_or(1);
+        let Recorded { names, station, is_wait_stated, mut jobs, batches } = recorded;
         let cost = Cost::fit(&samples);
         for batch in &batches {
             let residual = cost.residual(&batch.sample) as f32;
@@ -73,15 +80,17 @@ impl Queue {
             name: names[0].clone(),
             busy: batches.iter().map(|batch| batch.end - batch.start).sum(),
             refits: (0..REFITS).map(|seed| Cost::fit(&resampled(&samples, seed))).collect(),
-            today: infer::first_guess(&batches, usual_workers),
+            today: infer::first_guess(&batches, station.workers as u32),
+            is_model: station.kind.class() == TimeClass::Model,
             sources: Vec::new(),
             lags: Lags::default(),
+            is_habit_shown: false,
             has_unlike_classes: false,
             error: 0.0,
             notes: Vec::new(),
             names,
-            is_model,
-            lacks_members,
+            station,
+            is_wait_stated,
             jobs,
             batches,
             cost,
@@ -117,11 +126,23 @@ impl Queue {
         self.error <= REPRODUCED * (self.mean_wait() + self.mean_work())
     }
 
-    /// A wait for something else, such as a thread, counts as a queue only if it behaves as one.
-    pub(super) fn is_replayed(&self) -> bool {
-        self.is_model
-            || (self.error <= 0.5 * self.mean_wait()
-                && self.source("instances") != SettingSource::LowerBound)
+    /// A gap before a model, or a wait for something else, is a queue only if it behaves as one.
+    pub(super) fn is_queue(&self) -> bool {
+        let is_bounded = self.source("instances") != SettingSource::LowerBound;
+        let matters = self.mean_wait() >= MIN_WAIT_SHARE * self.mean_work();
+        (self.is_model && self.is_wait_stated)
+            || (matters
+                && self.error <= 0.5 * self.mean_wait()
+                && (is_bounded || self.is_batched()))
+    }
+
+    /// More often than two jobs coincide by chance.
+    pub(super) fn is_batched(&self) -> bool {
+        self.batches.len() * 50 < self.jobs.len() * 49
+    }
+
+    pub(super) fn has_unseen_workers(&self, settings: &Settings) -> bool {
+        self.is_model && settings.workers > self.seen_workers.max(self.today.workers)
     }
 
     pub(super) fn has_lengths(&self) -> bool {
@@ -137,6 +158,7 @@ impl Queue {
     pub(super) fn server<'a>(&'a self, settings: &Settings, lags: &'a Lags) -> Server<'a> {
         Server {
             policy: settings.policy(),
+            closing: settings.closing(),
             workers: settings.workers,
             cost: &self.cost,
             luck: Luck::Own,
@@ -162,8 +184,8 @@ impl Queue {
     fn cost_in_words(&self) -> String {
         let Cost { weights, is_packed, crowding, sizes: (smallest, largest), .. } = self.cost;
         let tokens = if is_packed || largest == 1 { "a token" } else { "a padded token" };
-        let units =
-            ["", " an input", &format!(" {tokens}"), &format!(" {tokens} per token of length")];
+        let each = if largest == 1 { "" } else { " an input" };
+        let units = ["", each, &format!(" {tokens}"), &format!(" {tokens} per token of length")];
         let time = |nanos: f64| match nanos {
             ..100.0 => format!("{} ns", tailsight_report::number::figure(nanos)),
             _ => duration(mean_to_ms(nanos)),
@@ -172,14 +194,15 @@ impl Queue {
         let terms = list(&Vec::from_iter(terms.map(|(nanos, unit)| time(nanos) + unit)));
         let terms = if terms.is_empty() { "nothing" } else { &terms };
         let cost = match largest {
-            1 => format!("Inputs ran one at a time, and cost {terms}"),
+            1 => format!("An input costs {terms}"),
             _ if smallest == largest => format!("Batches were all of {largest}, and cost {terms}"),
             _ => format!("Batches of {smallest} to {largest} cost {terms}"),
         };
-        match crowding > 0.0 {
-            true => format!("{cost}; each other busy instance adds {}", percent(crowding)),
-            false => cost,
-        }
+        let crowding = (crowding > 0.0)
+            .then(|| format!("each other busy instance adds {}", percent(crowding)));
+        let habit = (self.today.habit != Habit::ClosesAtStart)
+            .then(|| "a batch is closed while the one before it still runs".to_owned());
+        Vec::from_iter([Some(cost), crowding, habit].into_iter().flatten()).join("; ")
     }
 }
 

@@ -10,8 +10,8 @@ use super::queue::Queue;
 use super::scenario::Plan;
 use super::settings::Settings;
 use crate::stats::median;
-use crate::whatif::What;
 use crate::whatif::model::{Cohort, Draw, Remarks};
+use crate::whatif::{Change, What};
 
 const DRAW: Draw = Draw { seed: 0, is_central: true };
 /// Enough jobs in batches of a new shape to move p99.
@@ -23,6 +23,9 @@ const LONG: f64 = 2.0;
 pub(super) fn about(plan: &Plan) -> Remarks {
     let throughput_limit = throughput_limit(plan);
     let offered = plan.pipeline.closed_loop.is_none().then(|| offered(plan));
+    let is_of_model = |change: &&Change| {
+        plan.pipeline.queues.iter().any(|queue| queue.is_model && queue.is_meant_by(change))
+    };
     let mut remarks = Remarks {
         throughput_limit,
         is_overloaded: offered
@@ -31,18 +34,27 @@ pub(super) fn about(plan: &Plan) -> Remarks {
             && plan.settings.iter().all(|settings| settings.admit.is_none()),
         cohorts: cohorts(plan),
         assumptions: plan.changes.iter().filter_map(|it| assumption(plan, &it.what)).collect(),
-        server_settings: (plan.changes.iter())
+        server_settings: (plan.changes.iter().filter(is_of_model))
             .flat_map(|change| ServerSetting::for_batches(change.what.flag(), &change.what.value()))
             .collect(),
         ..Remarks::default()
     };
     let usage = plan.simulate(DRAW).1;
-    for (at, queue) in plan.pipeline.replayed_queues() {
+    for (at, queue) in plan.pipeline.queues.iter().enumerate() {
         let doubts = doubts(queue, &plan.settings[at], usage[at], plan.traffic);
         if !doubts.is_empty() && remarks.calibration.is_none() {
             remarks.calibration = Some(calibration(queue, &plan.settings[at]));
         }
         remarks.unseen.extend(doubts);
+        if queue.source("instances") == SettingSource::LowerBound
+            && plan.settings[at].workers == queue.today.workers
+            && plan.traffic > 1.0
+        {
+            let name = &queue.name;
+            remarks.unseen.push(format!(
+                "{name} may have more instances than the trace shows; say so with --current instances=N."
+            ));
+        }
     }
     remarks.unseen.sort();
     remarks.unseen.dedup();
@@ -62,7 +74,8 @@ fn throughput_limit(plan: &Plan) -> Option<f64> {
         (f64::INFINITY, plan.settings.iter().map(admit_all).collect());
     let usage = flood.simulate(DRAW).1;
     let busy = |(at, _): (usize, &Queue)| usage[at].busy / i64::from(plan.settings[at].workers);
-    let longest = plan.pipeline.replayed_queues().map(busy).max().filter(|&busy| busy > 0)?;
+    let longest =
+        plan.pipeline.queues.iter().enumerate().map(busy).max().filter(|&busy| busy > 0)?;
     Some(plan.pipeline.requests.len() as f64 * SECOND as f64 / longest as f64)
 }
 
@@ -84,22 +97,14 @@ fn doubts(queue: &Queue, settings: &Settings, usage: Usage, traffic: f64) -> Vec
         )),
         _ => None,
     };
-    let workers = (queue.is_model
-        && settings.workers > queue.seen_workers.max(queue.today.workers))
-    .then(|| {
+    let workers = queue.has_unseen_workers(settings).then(|| {
         format!(
             "No more than {} of {name} ran at once. This assumes that more get hardware of their \
              own; on a shared GPU or shared cores they gain less, or nothing.",
             counted(queue.seen_workers.into(), "instance")
         )
     });
-    let is_assumed = queue.source("instances") == SettingSource::LowerBound
-        && settings.workers == queue.today.workers
-        && traffic > 1.0;
-    let ceiling = is_assumed.then(|| {
-        format!("{name} may have more instances than the trace shows; say so with --current instances=N.")
-    });
-    [shapes, workers, ceiling].into_iter().flatten().filter(|_| is_changed).collect()
+    [shapes, workers].into_iter().flatten().filter(|_| is_changed).collect()
 }
 
 /// Bursts near today's capacity give batches of every size, and work for every instance.
@@ -110,13 +115,15 @@ fn calibration(queue: &Queue, settings: &Settings) -> Calibration {
     let lengths = || queue.jobs.iter().map(|job| job.work.length);
     let tokens = (lengths().min().zip(lengths().max()).filter(|_| queue.has_lengths()))
         .map(|(shortest, longest)| format!(" --input-tokens {shortest}-{longest}"));
+    let setup = match settings.max_batch {
+        1 => counted(settings.workers.into(), "instance"),
+        size if settings.workers == queue.today.workers => format!("batches of up to {size}"),
+        size => format!("{} instances and batches of up to {size}", settings.workers),
+    };
     Calibration {
         setup: format!(
-            "Give {} {} and batches of up to {}, trace every request, and pass that trace to whatif \
-             after this one.",
-            queue.name,
-            counted(settings.workers.into(), "instance"),
-            settings.max_batch
+            "Run {} with {setup}, trace every request, and pass that trace to whatif after this one.",
+            queue.name
         ),
         command: format!(
             "tailsight load URL --rate {} --arrivals bursty --duration {seconds}s{} --out calibration",
@@ -145,6 +152,9 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
 }
 
 fn cohorts(plan: &Plan) -> Vec<Cohort> {
+    if !plan.changes.iter().any(|change| super::infer::is_setting(&change.what)) {
+        return Vec::new();
+    }
     let (outline, queues) = (&plan.pipeline.outline, &plan.pipeline.queues);
     let calls =
         |request: &Outlined| outline.parts[request.parts.clone()].iter().filter_map(|it| it.visit);

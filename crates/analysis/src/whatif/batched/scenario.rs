@@ -7,7 +7,7 @@ use tailsight_model::time::to_ms;
 use tailsight_sim::batched::{Luck, Point, Server, Usage, simulate};
 
 use super::queue::Queue;
-use super::settings::Settings;
+use super::settings::{Habit, Settings};
 use super::stage_edits::{self, Edit, UNCHANGED};
 use super::wiring::{Conditions, Wiring};
 use super::{Pipeline, infer, lanes, remarks};
@@ -65,7 +65,7 @@ impl<'a> Plan<'a> {
     pub(super) fn simulate(&self, draw: Draw) -> (Outcome, Vec<Usage>) {
         let Pipeline { queues, measured, .. } = self.pipeline;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(draw.seed);
-        let [drift, doubt, crowding, refit] = [(); 4].map(|()| rng.random::<f64>());
+        let [drift, doubt, crowding, refit, habit] = [(); 5].map(|()| rng.random::<f64>());
         let (slowness, doubt) = match draw.is_central {
             true => (1.0, 0.0),
             false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * doubt - 1.0),
@@ -83,7 +83,11 @@ impl<'a> Plan<'a> {
                 if server.luck == Luck::Drawn {
                     server.cost = &queue.refits[(refit * queue.refits.len() as f64) as usize];
                 }
-                if settings.workers > queue.seen_workers && queue.is_model {
+                if !queue.is_habit_shown && habit < 0.3 {
+                    server.closing =
+                        Settings { habit: Habit::ClosesAtWindow, ..settings.clone() }.closing();
+                }
+                if queue.has_unseen_workers(settings) {
                     server.crowding += (1.0 - server.crowding) * crowding.powi(4);
                 }
             }
@@ -125,7 +129,7 @@ impl<'a> Plan<'a> {
             });
             times.push((start, wiring.request(&outline.parts[request.parts.clone()], start)));
         }
-        for (at, queue) in self.pipeline.replayed_queues() {
+        for (at, queue) in self.pipeline.queues.iter().enumerate() {
             for (nth, job) in queue.jobs.iter().enumerate().filter(|(_, job)| !job.is_own) {
                 wiring.background(at, nth, paced(job.arrived));
             }
@@ -135,7 +139,7 @@ impl<'a> Plan<'a> {
 
     /// A job that ran alone shows its own cost, which no fit can better.
     fn luck_at(&self, queue: &Queue) -> Luck {
-        let is_telling = queue.batches.len() == queue.jobs.len() || queue.has_unlike_classes;
+        let is_telling = !queue.is_batched() || queue.has_unlike_classes;
         if is_telling { Luck::Own } else { self.pipeline.luck }
     }
 }
@@ -160,12 +164,12 @@ pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>
         )));
     }
     require_queue(queues, change)?;
-    let replayed = || (0..queues.len()).filter(|&at| queues[at].is_replayed());
+    let all = || 0..queues.len();
     let names = |all: &[usize]| {
         let names = all.iter().map(|&at| queues[at].name.clone());
         Vec::from_iter(names.collect::<std::collections::BTreeSet<_>>())
     };
-    let mut meant: Vec<usize> = replayed().filter(|&at| queues[at].is_meant_by(change)).collect();
+    let mut meant: Vec<usize> = all().filter(|&at| queues[at].is_meant_by(change)).collect();
     if change.target.is_none() && meant.iter().any(|&at| queues[at].is_model) {
         meant.retain(|&at| queues[at].is_model);
     }
@@ -173,7 +177,7 @@ pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>
     match names(&meant) {
         known if known.is_empty() => {
             let name = change.target.clone().unwrap_or_default();
-            Err(Error::UnknownQueue { name, known: names(&Vec::from_iter(replayed())) }.into())
+            Err(Error::UnknownQueue { name, known: names(&Vec::from_iter(all())) }.into())
         }
         known if known.len() > 1 && !is_for_all => {
             Err(Error::SeveralQueues { flag, value: change.what.value(), known }.into())
@@ -191,7 +195,7 @@ pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>
 
 fn require_queue(queues: &[Queue], change: &Change) -> Result<(), Objection> {
     match &change.target {
-        _ if queues.iter().any(Queue::is_replayed) => Ok(()),
+        _ if !queues.is_empty() => Ok(()),
         Some(name) => Err(Error::UnknownQueue { name: name.clone(), known: Vec::new() }.into()),
         None => Err(Objection::Refused(format!(
             "--{} acts on a queue, and the traces show none that can be replayed. Trace the wait \

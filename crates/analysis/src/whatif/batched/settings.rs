@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tailsight_batching::Policy;
 use tailsight_model::Nanos;
+use tailsight_sim::batched::Closing;
 
 use crate::Condition;
 use crate::whatif::What;
@@ -17,6 +18,16 @@ pub(super) struct Settings {
     /// Who goes first.
     pub priority: Option<Condition>,
     pub admit: Option<u32>,
+    pub habit: Habit,
+}
+
+/// When the server settles a batch while its workers are busy. No setting changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Habit {
+    ClosesAtStart,
+    ClosesAhead,
+    /// Ahead, but only if it has a window.
+    ClosesAtWindow,
 }
 
 impl Settings {
@@ -45,6 +56,16 @@ impl Settings {
             self.admit.map(What::Admit),
         ];
         all.into_iter().flatten().collect()
+    }
+
+    pub(super) fn closing(&self) -> Closing {
+        match self.habit {
+            Habit::ClosesAhead => Closing::Ahead,
+            Habit::ClosesAtWindow if self.window > 0 && self.buckets.is_empty() => {
+                Closing::AheadAndToppedUp { max_batch: self.max_batch }
+            }
+            _ => Closing::AtStart,
+        }
     }
 
     pub(super) fn policy(&self) -> Policy {

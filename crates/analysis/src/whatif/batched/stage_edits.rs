@@ -95,7 +95,7 @@ fn require_repeated_calls(
     let outline = &pipeline.outline;
     let mut is_repeated = false;
     for parts in outline.requests.iter().map(|request| &outline.parts[request.parts.clone()]) {
-        let queued = super::wiring::with_visits(parts, &pipeline.queues);
+        let queued = super::wiring::with_visits(parts);
         if parts.iter().zip(queued).any(|(part, is_queued)| is_queued && is_meant(part)) {
             return Err(Objection::Refused(format!(
                 "The calls of {typed} wait in a queue of their own. Try --max-batch and --window there."

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tailsight_model::{Nanos, ResourceId, SpanIdx, StageKind, TimeClass};
+use tailsight_model::{Nanos, ResourceId, SpanIdx, StageKind, Sym, TimeClass};
 use tailsight_sim::batched::{Sample, Shape, Work};
 
 use crate::Study;
 use crate::activity::{Job, Reach, Station, Visit};
-use crate::path::{Node, StageId};
+use crate::path::{Node, StageId, span_kind};
 
 const MAX_QUEUES: usize = 256;
+const MAX_SIBLINGS: usize = 256;
 /// After so many spans of a stage that led to no queue, the others are not tried.
 const MAX_FAILURES: u32 = 16;
 
@@ -18,9 +19,10 @@ const MAX_FAILURES: u32 = 16;
 pub(super) struct Recorded {
     /// What it is called; the other names that `MODEL=VALUE` accepts follow.
     pub names: Vec<String>,
-    pub is_model: bool,
-    pub lacks_members: bool,
-    pub usual_workers: u32,
+    pub station: Arc<Station>,
+    /// A span of the kind `queue` shows the wait. Otherwise it is a gap, which may be anything.
+    pub is_wait_stated: bool,
+
     /// In order of execution.
     pub jobs: Vec<QueuedJob>,
     /// In order of start.
@@ -56,14 +58,20 @@ pub(super) struct Stations<'a> {
 }
 
 impl<'a> Stations<'a> {
-    pub(super) fn new(study: &'a Study, reach: Reach, length: Nanos) -> Stations<'a> {
+    /// The `ignored` are taken for no queues.
+    pub(super) fn new(
+        study: &'a Study,
+        reach: Reach,
+        length: Nanos,
+        ignored: &[Arc<Station>],
+    ) -> Stations<'a> {
         let (by_first_span, failures) = Default::default();
         Stations {
             study,
             reach,
             length,
             queues: Vec::new(),
-            seen: Vec::new(),
+            seen: ignored.to_vec(),
             by_first_span,
             failures,
         }
@@ -83,10 +91,8 @@ impl<'a> Stations<'a> {
         }
         let failures =
             self.failures.entry((node.stage, spans.resource[node.span as usize])).or_default();
-        let is_new = |station: &Arc<Station>| {
-            let is_queue = station.is_batched() || !station.wait.is_empty();
-            is_queue && !self.seen.iter().any(|seen| Arc::ptr_eq(seen, station))
-        };
+        let is_new =
+            |station: &Arc<Station>| !self.seen.iter().any(|seen| Arc::ptr_eq(seen, station));
         let visit =
             (*failures < MAX_FAILURES).then(|| Visit::of(self.study, node.span, self.reach));
         let Some(station) = visit.flatten().map(|visit| visit.station).filter(is_new) else {
@@ -109,14 +115,31 @@ pub(super) fn is_queueing(kind: StageKind) -> bool {
     matches!(kind, StageKind::Queue | StageKind::BatchAssembly)
 }
 
-fn record(study: &Study, station: &Station, shift: Nanos, length: Nanos) -> Option<Recorded> {
+/// When a job joined a queue that a span shows. Unobserved time before that span is no part of it.
+fn joined(study: &Study, job: &Job, kinds: &mut HashMap<Sym, StageKind>) -> Option<Nanos> {
+    let spans = &study.recording.spans;
+    let siblings = study.forest.children(study.forest.parent(job.first)?).iter().take(MAX_SIBLINGS);
+    let is_wait = |&&span: &&SpanIdx| {
+        let kind = || span_kind(study, span, StageKind::Other);
+        (job.arrived..=job.start).contains(&spans.start[span as usize])
+            && is_queueing(*kinds.entry(spans.name[span as usize]).or_insert_with(kind))
+    };
+    siblings.filter(is_wait).map(|&span| spans.start[span as usize]).min()
+}
+
+fn record(study: &Study, station: &Arc<Station>, shift: Nanos, length: Nanos) -> Option<Recorded> {
+    let (mut kinds, mut stated) = (HashMap::default(), 0);
     let (mut jobs, mut batches, mut running) = (Vec::new(), Vec::new(), Vec::<Nanos>::new());
     let within =
         station.executions.iter().filter(|run| (0..=length).contains(&(run.start + shift)));
     for run in within {
         let (start, end, first) = (run.start + shift, run.end + shift, jobs.len());
         let mut shape = Shape::default();
-        for &spans in station.members(run) {
+        for job in station.members(run) {
+            let joined = joined(study, job, &mut kinds);
+            stated += usize::from(joined.is_some());
+            let mut spans = *job;
+            spans.arrived = joined.unwrap_or(job.arrived);
             let length =
                 if spans.length > 0.0 { spans.length } else { station.median_length } as u32;
             let work = Work { length, priority: 0, residual: 1.0, scale: 1.0 };
@@ -132,9 +155,8 @@ fn record(study: &Study, station: &Station, shift: Nanos, length: Nanos) -> Opti
     }
     Some(Recorded {
         names: names(study, station, jobs.get(jobs.len() / 2)?.spans.main),
-        is_model: station.kind.class() == TimeClass::Model,
-        lacks_members: station.has_missing_members,
-        usual_workers: station.workers as u32,
+        station: station.clone(),
+        is_wait_stated: 2 * stated > jobs.len(),
         jobs,
         batches,
     })

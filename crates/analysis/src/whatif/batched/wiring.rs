@@ -54,12 +54,11 @@ struct State {
     place: Option<(Point, NodeId)>,
 }
 
-/// For each part, whether it is a visit to a replayed queue or holds one.
-pub(super) fn with_visits(parts: &[Part], queues: &[Queue]) -> Vec<bool> {
+/// For each part, whether it is a visit or holds one.
+pub(super) fn with_visits(parts: &[Part]) -> Vec<bool> {
     let mut is_queued = vec![false; parts.len()];
     for (at, part) in parts.iter().enumerate().rev() {
-        is_queued[at] = part.visit.is_some_and(|call| queues[call.queue].is_replayed())
-            || is_queued[part.children.clone()].contains(&true);
+        is_queued[at] = part.visit.is_some() || is_queued[part.children.clone()].contains(&true);
     }
     is_queued
 }
@@ -139,9 +138,9 @@ impl<'a> Wiring<'a> {
         }
         self.merge_calls(parts, at);
         let length = self.replay_children(parts, at, Point::at(0)).delay();
-        let is_replayed = |queue: usize| self.conditions.queues[queue].is_replayed();
+
         let limit = self.edit(part).timeout.filter(|_| part.visit.is_none()).unwrap_or(Nanos::MAX);
-        self.states[at].is_queued = part.visit.is_some_and(|call| is_replayed(call.queue));
+        self.states[at].is_queued = part.visit.is_some();
         self.states[at].length = length.min(limit);
         if let Some(defaulted) = self.defaulted.last_mut() {
             *defaulted |= length > limit;
@@ -159,9 +158,13 @@ impl<'a> Wiring<'a> {
                 (first..children.end).filter(|&other| parts[other].stage == parts[first].stage);
             let lengths = || calls.clone().map(|call| self.states[call].length as f64);
             let (slowest, all) = (lengths().fold(0.0, f64::max), lengths().sum::<f64>());
+            let mean = all / calls.clone().count() as f64;
+            // Calls that ran side by side have shown already what they cost together.
+            let follows = || calls.clone().map(|call| parts[call].follows);
+            let in_turn = follows().zip(follows().skip(1)).filter(|(a, b)| a < b).count();
             let room = match self.conditions.doubt > 0.0 {
-                true => DEAREST_KEY * (all - slowest),
-                false => slowest - all / calls.clone().count() as f64,
+                true => DEAREST_KEY * mean * in_turn as f64,
+                false => slowest - mean,
             };
             for other in calls.skip(1) {
                 (self.states[other].length, self.states[other].is_merged) = (0, true);
@@ -201,13 +204,13 @@ impl<'a> Wiring<'a> {
     }
 
     fn end_of(&mut self, parts: &[Part], at: usize, start: Point) -> Point {
-        let State { factor, is_queued, length, .. } = self.states[at];
+        let State { is_queued, length, .. } = self.states[at];
         match parts[at].visit {
             Some(call) if is_queued => {
                 let work = self.work(call.queue, call.job, length as f64 / call.work.max(1) as f64);
                 self.graph.visit(start, call.queue, work)
             }
-            Some(call) if factor > 0.0 => start.plus(call.wait + length),
+
             _ if !is_queued => start.plus(length),
             _ => {
                 let node = self.graph.placeholder();

@@ -1,0 +1,108 @@
+//! Settles which requests are replayed, and which of their waits are queues.
+
+use std::collections::BTreeSet;
+
+use tailsight_model::{StageKind, TimeClass};
+
+use super::outline::Outline;
+use super::queue::Queue;
+use super::stations::Recorded;
+use crate::Study;
+use crate::activity::Reach;
+use crate::analyze::is_sampled;
+use crate::metrics::check_against_counters;
+use crate::requests::{Group, Request};
+use crate::stats::{median, quantile_of};
+use crate::whatif::model::{Basis, Objection};
+
+/// More would make a search take minutes, and add nothing to its precision.
+const MAX_REQUESTS: usize = 50_000;
+
+pub(super) struct Network {
+    pub outline: Outline,
+    pub queues: Vec<Queue>,
+    /// The work before which a span shows a wait that behaves as no queue.
+    pub held: BTreeSet<String>,
+}
+
+/// All of them, or the stretch with the most slow ones.
+pub(super) fn replayed<'a>(study: &Study, group: &'a Group) -> &'a [Request] {
+    let all = &group.requests[..];
+    let latency = |request: &Request| study.recording.spans.duration(request.root) as f64;
+    let slow_from = quantile_of(all.iter().map(latency), 0.99);
+    let slow = |stretch: &&[Request]| stretch.iter().filter(|it| latency(it) >= slow_from).count();
+    all.windows(MAX_REQUESTS).step_by(MAX_REQUESTS / 10).max_by_key(slow).unwrap_or(all)
+}
+
+impl Network {
+    pub(super) fn new(basis: Basis, requests: &[Request]) -> Result<Network, Objection> {
+        let whole = Network::reaching(basis, requests, Reach::Whole)?;
+        if whole.queues.iter().all(Queue::is_reproduced) {
+            return Ok(whole);
+        }
+        // Each GPU, or each model of a process, may have a queue of its own.
+        let apart = Network::reaching(basis, requests, Reach::OwnLane)?;
+        let error = |network: &Network| network.queues.iter().map(Queue::total_error).sum::<f64>();
+        let is_better =
+            apart.queues.len() > whole.queues.len() && error(&apart) < 0.5 * error(&whole);
+        Ok(if is_better { apart } else { whole })
+    }
+
+    /// What proves to be no queue becomes ordinary stages again, and may show queues inside it.
+    fn reaching(basis: Basis, requests: &[Request], reach: Reach) -> Result<Network, Objection> {
+        let elsewhere = in_other_runs(basis, reach);
+        let (mut ignored, mut held) = (Vec::new(), BTreeSet::new());
+        loop {
+            let (outline, recorded) = Outline::new(basis.study, requests, reach, &ignored);
+            require_whole_traces(basis, &outline, &recorded)?;
+            let queues = recorded.into_iter().map(|it| Queue::new(basis, it, &elsewhere));
+            let queues = queues.collect::<Result<Vec<_>, _>>()?;
+            let is_whole = basis.group.is_timed && !is_sampled(basis.study, basis.group);
+            let (queues, others): (Vec<_>, Vec<_>) =
+                queues.into_iter().partition(|it| is_whole && it.is_queue());
+            if others.is_empty() {
+                return Ok(Network { outline, queues, held });
+            }
+            let usual = median(outline.requests.iter().map(|request| request.latency as f64));
+            for other in others {
+                let waited = other.mean_wait() * other.jobs.len() as f64 / requests.len() as f64;
+                held.extend((other.is_wait_stated && waited > 0.02 * usual).then_some(other.name));
+                ignored.push(other.station);
+            }
+        }
+    }
+}
+
+fn in_other_runs(basis: Basis, reach: Reach) -> Vec<Recorded> {
+    let queues_of = |other: &Study| {
+        let namesake = other.groups().iter().find(|group| group.name == basis.group.name);
+        let group = namesake.or(other.groups().first()).filter(|group| !is_sampled(other, group));
+        group.map(|group| Outline::new(other, replayed(other, group), reach, &[]).1)
+    };
+    basis.other_runs.iter().filter_map(queues_of).flatten().collect()
+}
+
+/// A queue can be replayed only with everyone who was in it.
+fn require_whole_traces(
+    basis: Basis,
+    outline: &Outline,
+    found: &[Recorded],
+) -> Result<(), Objection> {
+    let Basis { study, group, .. } = basis;
+    // A stated batch size may count a client's rows, which the server's own counters settle.
+    let lacks_members = found
+        .iter()
+        .any(|it| it.station.has_missing_members && it.station.kind.class() == TimeClass::Model)
+        && check_against_counters(study, group).and_then(|it| it.traced_share).is_none();
+    let reason = if !group.is_timed {
+        "The input's timestamps are missing or too coarse to tell who waited behind whom. Log each \
+         request's start to the millisecond."
+    } else if is_sampled(study, group) || lacks_members {
+        "The traces are sampled too thinly: the requests that shared a batch or stood in front are \
+         missing. Trace every request for a minute or two."
+    } else {
+        return Ok(());
+    };
+    let has_waits = lacks_members || outline.kinds.contains(&StageKind::Queue);
+    if has_waits { Err(Objection::Refused(reason.to_owned())) } else { Ok(()) }
+}
