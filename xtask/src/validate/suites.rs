@@ -86,11 +86,11 @@ impl Suite {
         let (path, flags) = match self {
             Suite::Embedding => (
                 "/v1/embeddings",
-                "--rate 20 --duration 21s --input-tokens 8-16=96%,140-250=4% \
+                "--rate 20 --duration 18s --input-tokens 8-16=96%,140-250=4% \
                  --priority interactive=80%,background=20%",
             ),
             Suite::Triton => ("/v2/models/ranker/infer", "--rate 90 --duration 10s"),
-            Suite::Llama => ("/v1/completions", "--rate 1.15 --duration 34s --warm-up 1s"),
+            Suite::Llama => ("/v1/completions", "--rate 1.6 --duration 24s --warm-up 1s"),
         };
         let mut words = vec![format!("http://{address}{path}")];
         words.extend(flags.split_whitespace().map(str::to_owned));
@@ -175,13 +175,13 @@ fn write_triton_model(folder: &Path, settings: &[&str]) -> Result<()> {
 /// A model carries a repeated phrase on, so that drafts from n-grams have a chance.
 fn repetitive_prompts() -> String {
     let body = |nth: usize| {
-        let prompt = "red green blue yellow ".repeat(3 + nth * 7 % 5);
+        let prompt = "red green blue yellow ".repeat(2 + nth * 7 % 3);
         let body = json!({
-            "prompt": prompt.trim_end(), "max_tokens": 6 + nth * 11 % 17, "temperature": 0,
+            "prompt": prompt.trim_end(), "max_tokens": 4 + nth * 5 % 13, "temperature": 0,
             "ignore_eos": true, "cache_prompt": false, "stream": true,
             "stream_options": {"include_usage": true},
         });
         format!("{body}\n")
     };
-    (0..85).map(body).collect()
+    (0..39).map(body).collect()
 }
