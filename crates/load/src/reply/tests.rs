@@ -43,19 +43,22 @@ fn read(wire: &[u8], cuts: impl IntoIterator<Item = usize>, reading: Reading) ->
     }
 }
 
-/// Reads it byte by byte, and checks that a single cut anywhere changes only the times, each to
-/// the end of the piece that brought the byte.
+/// Reads it byte by byte, and checks that a cut anywhere changes only the times, each to the end
+/// of the piece that brought the byte.
 #[track_caller]
 fn read_at_every_cut(wire: &[u8], reading: Reading) -> Seen {
     let exact = read(wire, 1..wire.len(), reading);
-    for cut in 0..wire.len() {
-        let later = |at: &usize| if *at <= cut { cut } else { wire.len() };
+    // A pass for each cut would take minutes on the long ones, so those get many cuts a pass.
+    let period = if wire.len() < 1000 { wire.len() } else { 61 };
+    let passes = (0..period).map(|first| Vec::from_iter((first..wire.len()).step_by(period)));
+    for cuts in passes.chain([Vec::new()]) {
+        let later = |at: &usize| cuts.iter().copied().find(|cut| cut >= at).unwrap_or(wire.len());
         let expected = Seen {
             chunks: exact.chunks.iter().map(later).collect(),
             first_answer: exact.first_answer.as_ref().map(later),
             ..exact.clone()
         };
-        assert_eq!(read(wire, [cut], reading), expected, "cut at {cut}");
+        assert_eq!(read(wire, cuts.clone(), reading), expected, "cut at {cuts:?}");
     }
     exact
 }
@@ -144,7 +147,8 @@ fn headers_give_stages_and_counts() {
         let stages: Vec<_> = seen.stages.iter().map(|(name, ms)| format!("{name}={ms}")).collect();
         (stages.join(" "), seen.tokens[0])
     };
-    let tei = "x-inference-time: 9\r\nX-Queue-Time: 4\r\nx-tokenization-time: 0\r\nx-compute-tokens: 12";
+    let tei =
+        "x-inference-time: 9\r\nX-Queue-Time: 4\r\nx-tokenization-time: 0\r\nx-compute-tokens: 12";
     assert_eq!(stages(tei), ("tokenize=0 queue=4 inference=9".to_owned(), Some(12)));
     let standard = "Server-Timing: miss, db;desc=\"a, \\\"b;dur=9\";dur=1.5, bad;dur=NaN\r\n\
                     server-timing: model ; DUR=\"20\",db;dur=1,\"x\";dur=1";
@@ -196,7 +200,8 @@ fn check_transcript(body_file: &Path, truth: &Value) {
         ["", "transfer-encoding", "content-length"].contains(&&*name)
     };
     let head = beside("headers");
-    let head: String = head.lines().filter(|it| !is_framing(it)).flat_map(|it| [it, "\r\n"]).collect();
+    let head: String =
+        head.lines().filter(|it| !is_framing(it)).flat_map(|it| [it, "\r\n"]).collect();
     let arrivals: Vec<(f64, usize)> = serde_json::from_str(&beside("chunks.json")).unwrap();
     let body = std::fs::read(body_file).unwrap();
     let mut rest = &body[..];

@@ -8,7 +8,7 @@ use serde_json::json;
 use tailsight_formats::LOAD_VERSION;
 use tailsight_report::LoadRun;
 
-use crate::{Error, Target};
+use crate::Error;
 
 const SUMMARY: &str = "load.json";
 /// A long run's log comes in parts that can each be read alone.
@@ -24,9 +24,9 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn create(root: &Path, target: &Target) -> Result<Folder, Error> {
+    pub(super) fn create(root: &Path, name: &str, model: Option<&str>) -> Result<Folder, Error> {
         fs::create_dir_all(root).map_err(at(root))?;
-        let (name, model) = (json!(target.name()), json!(target.model()));
+        let (name, model) = (json!(name), json!(model));
         let header =
             format!("{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}}}\n");
         let mut folder =
@@ -81,4 +81,29 @@ pub fn check_unused(folder: &Path) -> Result<(), Error> {
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Write { path: path.to_owned(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailsight_formats::{ReadOptions, load};
+
+    use super::*;
+
+    #[test]
+    fn a_long_log_comes_in_parts_that_can_each_be_read_alone() {
+        let root = tempfile::tempdir().unwrap();
+        let mut folder = Folder::create(root.path(), "GET /\"x", None).unwrap();
+        for nth in 1..=5 {
+            let padding = " ".repeat(PART_BYTES / 4);
+            let line = format!("{{\"id\":\"{nth}\",\"start_ns\":1,\"latency_ms\":2}}{padding}\n");
+            folder.append(line.as_bytes()).unwrap();
+        }
+        let requests = |log: &PathBuf| {
+            let recording = load(std::slice::from_ref(log), &ReadOptions::default(), &()).unwrap();
+            assert_eq!(recording.name_of(0), "GET /\"x");
+            recording.log.spans_read
+        };
+        assert_eq!(Vec::from_iter(folder.logs.iter().map(requests)), [4, 1]);
+        assert!(matches!(Folder::create(root.path(), "", None), Err(Error::FolderInUse { .. })));
+    }
 }

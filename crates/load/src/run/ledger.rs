@@ -1,7 +1,7 @@
 //! The counts and histograms of a run, and the lines that are not yet on disk.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tailsight_report::LoadCounts;
 
@@ -33,9 +33,15 @@ pub(super) struct Ledger {
     pub unsent: u64,
     /// Whether a request had to wait because too many were in flight.
     pub was_full: bool,
+    /// The most by which the watcher overslept: a sign that the whole client was stopped.
+    pub longest_pause: Duration,
 }
 
 impl Ledger {
+    pub(super) fn note_pause(&mut self, pause: Duration) {
+        self.longest_pause = self.longest_pause.max(pause);
+    }
+
     pub(super) fn add(&mut self, outcome: &Outcome, line: &[u8]) {
         let Outcome { job, failure, .. } = outcome;
         self.unwritten.extend_from_slice(line);

@@ -66,7 +66,7 @@ pub fn run(
     limits::allow_files(plan.max_in_flight.max(callers) as u64);
     let engines = (0..plan.threads).map(|_| Engine::new()).collect::<Result<Vec<_>, _>>();
     let engines = engines.map_err(Error::Setup)?;
-    let folder = Folder::create(&plan.out, target)?;
+    let folder = Folder::create(&plan.out, target.name(), target.model())?;
     let shared = &Arc::new(Shared::new(target, plan));
     let mut watcher = Watcher::new(shared, folder);
 
@@ -91,7 +91,9 @@ pub fn run(
         drop(working);
         let pacer = scope.spawn(move || pacer::pace(shared, inboxes));
         loop {
+            let wakes_at = Instant::now() + TICK;
             let is_over = finished.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+            shared.ledger().note_pause(wakes_at.elapsed());
             let is_sending = !is_over
                 && !shared.is_stopped()
                 && if callers == 0 { !pacer.is_finished() } else { shared.has_calls_left() };

@@ -9,6 +9,8 @@ use crate::{Arrivals, Plan};
 /// Lag matters from this size on, if it is also this share of what was measured.
 const LEAST_LAG_MS: f64 = 1.0;
 const LAG_SHARE: f64 = 0.1;
+/// Longer than any scheduler keeps a thread waiting.
+const LEAST_PAUSE_MS: f64 = 500.0;
 /// A thread that is this busy keeps replies waiting, which no send lag shows in a closed loop.
 const MAX_BUSY: f64 = 0.9;
 /// In a shorter run, starting up is most of the work.
@@ -24,7 +26,9 @@ pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64
              --max-in-flight.",
             count(plan.max_in_flight as u64)
         ));
-    } else if !matches!(plan.arrivals, Arrivals::Concurrency(_)) {
+    } else if let Arrivals::Concurrency(_) = plan.arrivals {
+        reasons.extend(pause(ledger));
+    } else {
         reasons.extend(lateness(ledger));
     }
     if ledger.unsent > 0 {
@@ -45,6 +49,13 @@ pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64
         ));
     }
     reasons
+}
+
+/// A closed loop has no send lag to show it.
+fn pause(ledger: &Ledger) -> Option<String> {
+    let pause_ms = ledger.longest_pause.as_secs_f64() * 1e3;
+    (pause_ms > LEAST_PAUSE_MS && pause_ms > LAG_SHARE * ledger.latency.percentile_ms(99.0)?)
+        .then(|| format!("The client stood still for {}. Run it again.", duration(pause_ms)))
 }
 
 fn lateness(ledger: &Ledger) -> Option<String> {

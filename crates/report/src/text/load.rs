@@ -2,12 +2,24 @@
 
 use super::page::{CULPRIT, Page};
 use crate::number::{count, counted, duration, figure, list, percent};
-use crate::{Load, LoadRun, Report};
+use crate::{Load, LoadRun, Percentiles, Report};
 
 impl Report for Load {
     fn write_text(&self, page: &mut Page) {
         page.arguments.clone_from(&self.arguments);
-        write_run(page, &self.run);
+        write_counts(page, &self.run);
+        // A diagnosis of the whole run gives these exactly.
+        if self.diagnosis.is_none() || !self.diagnosed_only.is_empty() {
+            write_times(page, "Took", self.run.latency_ms, "");
+            write_times(page, "TTFT", self.run.ttft_ms, "");
+        }
+        let busy = format!("   client {} busy", percent(self.run.client_busy));
+        write_times(page, "Lag", self.run.send_lag_ms, &busy);
+        if self.run.send_lag_ms.is_none() && self.run.requests.total > 0 {
+            let note = "A closed loop sends less when the server is slow, which hides stalls. Use \
+                        --rate for latencies to rely on.";
+            page.labelled("Note", note);
+        }
         page.labelled("Saved", &self.folder);
         if !self.diagnosed_only.is_empty() {
             let files = list(&self.diagnosed_only);
@@ -30,7 +42,7 @@ impl Report for Load {
     }
 }
 
-fn write_run(page: &mut Page, run: &LoadRun) {
+fn write_counts(page: &mut Page, run: &LoadRun) {
     let counts = &run.requests;
     let mut sent = format!(
         "{} in {} ({}/s, {}) to {}",
@@ -56,21 +68,11 @@ fn write_run(page: &mut Page, run: &LoadRun) {
         got += &format!(" The last ended {} after sending stopped.", duration(run.drain_ms));
     }
     page.labelled("Got", &got);
+}
 
-    for (label, times) in
-        [("Took", run.latency_ms), ("TTFT", run.ttft_ms), ("Lag", run.send_lag_ms)]
-    {
-        let Some(times) = times else { continue };
+fn write_times(page: &mut Page, label: &str, times: Option<Percentiles>, more: &str) {
+    if let Some(times) = times {
         let [p50, p95, p99, max] = [times.p50, times.p95, times.p99, times.max].map(duration);
-        let mut line = format!("p50 {p50}   p95 {p95}   p99 {p99}   max {max}");
-        if label == "Lag" {
-            line += &format!("   client {} busy", percent(run.client_busy));
-        }
-        page.labelled(label, &line);
-    }
-    if run.send_lag_ms.is_none() && counts.total > 0 {
-        let note = "A closed loop sends less when the server is slow, which hides stalls. Use \
-                    --rate for latencies to rely on.";
-        page.labelled("Note", note);
+        page.labelled(label, &format!("p50 {p50}   p95 {p95}   p99 {p99}   max {max}{more}"));
     }
 }

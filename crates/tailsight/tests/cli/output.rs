@@ -57,8 +57,8 @@ pub fn check_schema<Report: schemars::JsonSchema>(name: &str, example: &serde_js
     let keys = |object: &serde_json::Value| {
         object.as_object().unwrap().keys().cloned().collect::<Vec<_>>()
     };
-    let described = schema.pointer("/$defs/Analysis").unwrap_or(&schema);
-    assert_eq!(keys(example), keys(&described["properties"]));
+    let described = schema.get("properties").or(schema.pointer("/$defs/Analysis/properties"));
+    assert_eq!(keys(example), keys(described.unwrap()));
 }
 
 #[test]

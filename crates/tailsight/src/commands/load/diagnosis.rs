@@ -34,7 +34,6 @@ pub struct DiagnosisArgs {
     no_diagnosis: bool,
 }
 
-#[derive(Default)]
 pub struct Diagnosis {
     pub analysis: Option<Analysis>,
     /// The files that were read, if not all were.
@@ -46,55 +45,56 @@ pub struct Diagnosis {
 impl DiagnosisArgs {
     /// The run is saved by now, so a failure here is only a warning.
     pub fn of(&self, summary: &Summary, recorded: Option<&recorder::Summary>) -> Diagnosis {
-        let mut inputs = vec![summary.folder.clone()];
-        let triton_files = recorded.map_or(&[][..], |it| &it.triton_files);
-        inputs.extend(triton_files.iter().flat_map(|file| numbered_parts(Path::new(file))));
-        if inputs.len() == 1 && !triton_files.is_empty() {
-            let files = triton_files.join(".*, ");
-            output::note(&format!(
-                "Triton wrote {files}.* on its own host. Give them to analyze too."
-            ));
+        let (mut inputs, mut words) = (vec![summary.folder.clone()], word(&summary.folder));
+        for file in recorded.iter().flat_map(|it| &it.triton_files) {
+            let parts = numbered_parts(Path::new(file));
+            if parts.is_empty() {
+                output::note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
+            } else {
+                inputs.extend(parts);
+                words += &format!(" {}.*", shell_word(file));
+            }
         }
         // Triton's files may also hold requests from before the run.
         let from = recorded.filter(|_| inputs.len() > 1).map(|it| it.manifest.first.wall_ns);
-        let mut diagnosis = Diagnosis {
-            arguments: self.arguments(&inputs, from).selection,
-            ..Diagnosis::default()
-        };
-        if self.no_diagnosis || summary.run.requests.total == 0 {
-            return diagnosis;
-        }
-        if inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
+        let mut only = Vec::new();
+        let is_wanted = !self.no_diagnosis && summary.run.requests.total > 0;
+        if is_wanted && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
             inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
-            diagnosis.only = inputs.iter().map(|log| log.display().to_string()).collect();
+            only = inputs.iter().map(|log| log.display().to_string()).collect();
+            words = inputs.iter().map(|log| word(log)).collect::<Vec<_>>().join(" ");
         }
-        match self.analyze(&inputs, from) {
-            Ok(analysis) => diagnosis.analysis = Some(analysis),
-            Err(error) => output::complain("warning", &format!("there is no diagnosis: {error:#}")),
-        }
-        diagnosis
+        let options = self.options(words, from);
+        let arguments = options.arguments.selection.clone();
+        let analysis = is_wanted.then(|| analyze(&inputs, options)).transpose();
+        let analysis = analysis.unwrap_or_else(|error| {
+            output::complain("warning", &format!("there is no diagnosis: {error:#}"));
+            None
+        });
+        Diagnosis { analysis, only, arguments }
     }
 
-    fn analyze(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Result<Analysis> {
-        let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
-        let options = Options {
+    fn options(&self, inputs: String, from: Option<Nanos>) -> Options {
+        let mut selection = inputs.clone();
+        selection.extend(from.map(|from| format!(" --from {}", from / MILLISECOND)));
+        selection.extend((self.metric == Metric::Ttft).then_some(" --metric ttft"));
+        Options {
             metric: self.metric,
             slo: self.slo,
             from: from.map(Instant::Wall),
-            arguments: self.arguments(inputs, from),
+            arguments: Arguments { inputs, selection },
             ..Options::default()
-        };
-        Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+        }
     }
+}
 
-    fn arguments(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Arguments {
-        let words: Vec<_> = inputs.iter().map(|path| shell_word(&path.to_string_lossy())).collect();
-        let inputs =
-            if words.len() > 4 { format!("{} TRITON_FILES...", words[0]) } else { words.join(" ") };
-        let from = from.map_or(String::new(), |from| format!(" --from {}", from / MILLISECOND));
-        let metric = if self.metric == Metric::Ttft { " --metric ttft" } else { "" };
-        Arguments { selection: format!("{inputs}{from}{metric}"), inputs }
-    }
+fn analyze(inputs: &[PathBuf], options: Options) -> Result<Analysis> {
+    let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
+    Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+}
+
+fn word(path: &Path) -> String {
+    shell_word(&path.to_string_lossy())
 }
 
 /// `PATH.0`, `PATH.1` and so on, if they are on this machine.

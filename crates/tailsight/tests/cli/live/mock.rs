@@ -57,21 +57,8 @@ impl Mock {
 
     /// Also gives the certificate of its authority, as PEM.
     pub fn with_tls(answer: impl Fn(&Request) -> Answer + Send + 'static) -> (Mock, String) {
-        use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority =
-            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let server = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        let chain = vec![server.signed_by(&key, &authority).unwrap().der().clone()];
-        let key = key.serialize_der().try_into().unwrap();
-        let config = ServerConfig::builder_with_provider(super::client::cryptography().into());
-        let config = config.with_safe_default_protocol_versions().unwrap();
-        let config = config.with_no_client_auth().with_single_cert(chain, key);
-        (Mock::serve(Some(Arc::new(config.unwrap())), answer), authority.pem())
+        let (config, authority) = certified();
+        (Mock::serve(Some(Arc::new(config)), answer), authority)
     }
 
     pub fn at(&self, path: &str) -> String {
@@ -104,6 +91,24 @@ impl Mock {
         std::thread::spawn(move || listener.incoming().flatten().map(converse).for_each(drop));
         Mock { url, requests }
     }
+}
+
+/// A certificate for 127.0.0.1, and that of its authority as PEM.
+pub fn certified() -> (ServerConfig, String) {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let server = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    let chain = vec![server.signed_by(&key, &authority).unwrap().der().clone()];
+    let key = key.serialize_der().try_into().unwrap();
+    let config = ServerConfig::builder_with_provider(super::client::cryptography().into());
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let config = config.with_no_client_auth().with_single_cert(chain, key);
+    (config.unwrap(), authority.pem())
 }
 
 fn exchange(mut stream: impl Read + Write, answer: impl Fn(Request) -> Answer) -> io::Result<()> {

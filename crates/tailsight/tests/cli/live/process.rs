@@ -51,9 +51,17 @@ impl Process {
         self.wait_until(|process| process.stderr().contains(words));
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     #[track_caller]
     pub fn stop(&mut self, signal: Signal) -> Run {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         self.finish()
     }
 
