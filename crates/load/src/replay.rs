@@ -1,10 +1,12 @@
 //! Published workloads that hold arrivals and lengths but no latencies: Azure's and Mooncake's.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tailsight_model::Nanos;
 use tailsight_model::time::Unit;
 
@@ -12,6 +14,7 @@ use crate::lengths::MAX_TOKENS;
 use crate::{Error, Priorities, Replayed, files};
 
 const HEAD_BYTES: u64 = 256 << 10;
+const FIRST_LINES: usize = 20;
 const AZURE_COLUMNS: [&str; 3] = ["timestamp", "contexttokens", "generatedtokens"];
 
 /// Requests on any one clock, in any order.
@@ -28,24 +31,19 @@ impl Recorded {
         let mut head = Vec::new();
         // A fault shows again when the whole is read.
         let _ = tailsight_formats::open_text(path)?.take(HEAD_BYTES).read_to_end(&mut head);
-        let mut first_lines = files::lines(&head).take(20);
-        let read: Box<dyn Fn(&mut Recorded, &[u8]) -> Option<()>>;
-        let mut header_line = 0;
-        if files::lines(&head).take(20).any(|(_, line)| Mooncake::parse(line).is_some()) {
-            read = Box::new(|recorded, line| recorded.add_mooncake(line));
-        } else if let Some((nth, azure)) =
-            first_lines.find_map(|(nth, it)| Some((nth, Azure::of(it)?)))
-        {
-            header_line = nth;
-            read = Box::new(move |recorded, line| azure.add(recorded, line));
-        } else {
+        let first_lines = || files::lines(&head).take(FIRST_LINES);
+        let azure = first_lines().find_map(|(nth, line)| Azure::of(nth, line));
+        if azure.is_none() && !first_lines().any(|(_, line)| Mooncake::recognises(line)) {
             return Ok(None);
         }
         let (text, mut recorded) = (files::read(path)?, Recorded::default());
-        for (nth, line) in files::lines(&text).skip_while(|(nth, _)| *nth <= header_line) {
-            if read(&mut recorded, line).is_none() {
-                recorded.bad_lines.push(nth);
-            }
+        for (nth, line) in files::lines(&text) {
+            let added = match &azure {
+                Some(azure) if nth <= azure.header_line => continue,
+                Some(azure) => azure.add(&mut recorded, line),
+                None => recorded.add_mooncake(line),
+            };
+            recorded.bad_lines.extend(added.is_none().then_some(nth));
         }
         Ok(Some(recorded))
     }
@@ -78,54 +76,69 @@ impl Recorded {
         let it = Mooncake::parse(line)?;
         let start = Unit::Milliseconds.times(it.timestamp)?;
         self.add(start, [Some(it.input_length), Some(it.output_length)], it.priority.as_deref());
-        self.requests.last_mut()?.1.blocks = it.hash_ids.into();
+        self.requests.last_mut()?.1.blocks = it.hash_ids.into_iter().map(f64::to_bits).collect();
         Some(())
     }
 }
 
-/// A line with any other key is a request log's, whose timestamps may have another unit.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Mooncake {
     timestamp: f64,
     input_length: f64,
     output_length: f64,
     #[serde(default)]
-    hash_ids: Vec<u64>,
+    hash_ids: Vec<f64>,
     priority: Option<String>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
 impl Mooncake {
     fn parse(line: &[u8]) -> Option<Mooncake> {
-        line.starts_with(b"{").then(|| serde_json::from_slice(line).ok())?
+        serde_json::from_slice(line).ok()
+    }
+
+    /// A request log may have the same three keys, and timestamps in another unit.
+    fn recognises(line: &[u8]) -> bool {
+        Mooncake::parse(line).is_some_and(|it| !it.hash_ids.is_empty() || it.others.is_empty())
     }
 }
 
-/// No cell of these files holds a separator, so a row needs only splitting.
+/// No sound cell of these files holds a separator, so a row needs only splitting.
 struct Azure {
+    header_line: usize,
     separator: char,
+    n_cells: usize,
     columns: [usize; 3],
 }
 
 impl Azure {
-    fn of(header: &[u8]) -> Option<Azure> {
+    fn of(header_line: usize, header: &[u8]) -> Option<Azure> {
         let header = str::from_utf8(header).ok()?;
         [',', ';', '\t'].into_iter().find_map(|separator| {
-            let [time, input, output] = AZURE_COLUMNS
-                .map(|name| cells(header, separator).position(|it| it.eq_ignore_ascii_case(name)));
-            Some(Azure { separator, columns: [time?, input?, output?] })
+            let names = cells(header, separator);
+            let is = |name: &str, known: &str| name.replace([' ', '_'], "").to_lowercase() == known;
+            let [time, input, output] =
+                AZURE_COLUMNS.map(|known| names.iter().position(|name| is(name, known)));
+            let columns = [time?, input?, output?];
+            Some(Azure { header_line, separator, n_cells: names.len(), columns })
         })
     }
 
     fn add(&self, recorded: &mut Recorded, row: &[u8]) -> Option<()> {
-        let row = str::from_utf8(row).ok()?;
-        let [time, input, output] = self.columns.map(|nth| cells(row, self.separator).nth(nth));
-        let tokens = [Some(input?.parse().ok()?), Some(output?.parse().ok()?)];
-        recorded.add(tailsight_formats::parse_timestamp(time?)?, tokens, None);
+        let row = cells(str::from_utf8(row).ok()?, self.separator);
+        let [time, input, output] =
+            (row.len() == self.n_cells).then(|| self.columns.map(|nth| row[nth]))?;
+        // `4.808` may be a thousand times what it seems.
+        let count = |cell: &str| cell.strip_suffix(".0").unwrap_or(cell).parse::<u32>().ok();
+        let tokens = [count(input)?, count(output)?].map(|count| Some(f64::from(count)));
+        recorded.add(tailsight_formats::parse_timestamp(time)?, tokens, None);
         Some(())
     }
 }
 
-fn cells(row: &str, separator: char) -> impl Iterator<Item = &str> {
-    row.split(separator).map(|cell| cell.trim().trim_matches('"'))
+/// Less any empty ones at the end.
+fn cells(row: &str, separator: char) -> Vec<&str> {
+    let cells = row.trim_end_matches(separator).split(separator);
+    cells.map(|cell| cell.trim().trim_matches('"')).collect()
 }

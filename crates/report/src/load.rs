@@ -10,7 +10,8 @@ pub struct Load {
     pub schema: u32,
     pub folder: String,
     pub run: LoadRun,
-    /// As `tailsight analyze` gives it. `null` with `--no-diagnosis`, or if no request ended.
+    /// As analyze.schema.json describes it. `null` with `--no-diagnosis`, or if no request ended.
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub diagnosis: Option<Analysis>,
     /// The files behind the diagnosis, if the folder was too large to be read whole.
     pub diagnosed_only: Vec<String>,

@@ -17,10 +17,10 @@ const WORDS: [&str; 128] = [
     "power", "hour", "game", "line", "end", "law", "car", "city", "name", "team", "minute", "idea",
     "body", "back", "face", "level", "office", "door", "health", "art", "war", "history", "party",
     "change", "morning", "reason", "girl", "moment", "air", "force", "food", "music", "market",
-    "plan", "road", "field", "light", "voice", "paper", "river", "table", "garden", "window", "good",
-    "new", "first", "last", "long", "great", "little", "old", "big", "high", "small", "large",
-    "young", "green", "cold", "make", "take", "see", "come", "think", "look", "give", "find",
-    "tell", "keep", "bring", "write", "the", "and", "of", "in", "with", "from",
+    "plan", "road", "field", "light", "voice", "paper", "river", "table", "garden", "window",
+    "good", "new", "first", "last", "long", "great", "little", "old", "big", "high", "small",
+    "large", "young", "green", "cold", "make", "take", "see", "come", "think", "look", "give",
+    "find", "tell", "keep", "bring", "write", "the", "and", "of", "in", "with", "from",
 ];
 
 /// The text needs no escaping in JSON. Each of `blocks` decides the words of one stretch, so that

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Shared;
-use super::schedule;
+use super::schedule::{self, Slot};
 use super::worker::Job;
 
 /// Requests are made ahead, so that a burst of large ones leaves on time.
@@ -43,10 +43,9 @@ pub(super) fn pace(shared: &Shared, workers: Vec<UnboundedSender<Job>>) {
         } else if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
             thread::park_timeout(wait);
         } else if now > gives_up_at {
-            let warm_ups = ready.iter().map(|job| job.is_warm_up);
-            let left = warm_ups.chain(slots.map(|(_, slot)| slot.is_warm_up));
-            let left = left.take_while(|_| !shared.is_stopped());
-            shared.ledger().unsent = left.filter(|is_warm_up| !is_warm_up).count() as u64;
+            let made = ready.iter().filter(|job| !job.is_warm_up).count();
+            let unsent = made + count_measured(slots.map(|(_, slot)| slot));
+            shared.ledger().unsent = unsent as u64;
             return;
         } else if wait.is_some() && shared.in_flight() >= plan.max_in_flight as u64 {
             shared.ledger().was_full = true;
@@ -59,5 +58,14 @@ pub(super) fn pace(shared: &Shared, workers: Vec<UnboundedSender<Job>>) {
                 return;
             }
         }
+    }
+}
+
+/// A rate that is far too high leaves more than could be drawn in good time.
+fn count_measured<'a>(mut slots: impl Iterator<Item = Slot<'a>>) -> usize {
+    let first = usize::from(slots.any(|slot| !slot.is_warm_up));
+    match slots.size_hint() {
+        (least, Some(most)) if least == most => first + least,
+        _ => first + slots.count(),
     }
 }

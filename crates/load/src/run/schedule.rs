@@ -61,9 +61,9 @@ pub(super) fn slots(plan: &Plan) -> Slots<'_> {
     }
 }
 
-/// `count` times within `length` seconds. Random gaps are drawn given their sum, so that the run has
-/// the rate that was asked for and not merely its expectation: each gap takes the share of the time
-/// left that one gamma variate has of itself and all later ones.
+/// `count` times within `length` seconds. Random gaps are drawn given their sum, so that the run
+/// has the rate that was asked for and not merely its expectation: each gap takes the share of the
+/// time left that one gamma variate has of itself and all later ones.
 fn times(
     spacing: Spacing,
     per_second: f64,

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
-use super::TargetSpec;
+use super::{Protocol, TargetSpec};
 use crate::Error;
 use crate::address::Address;
 use crate::exchange::{Exchange, Failure, FailureKind};
@@ -33,10 +33,11 @@ impl Probe {
         let peers: Vec<_> = (peers.unwrap_or_else(|late| Err(late.into())))
             .map_err(|error| unreachable(error.to_string(), "Check the host's name"))?
             .collect();
+        let is_grpc = address.is_grpc() || spec.protocol == Some(Protocol::KserveGrpc);
         let mut failure = FailureKind::Connect.because("the host has no address");
         for peer in peers {
             let connector = Connector { peer, tls: tls.clone() };
-            let trial = if address.is_grpc() { connector.for_grpc() } else { connector.clone() };
+            let trial = if is_grpc { connector.for_grpc() } else { connector.clone() };
             let mut exchange = Exchange::new(Reading::Keep);
             match within(CONNECT_TIMEOUT, trial.connect(&mut exchange)).await {
                 Ok(_) => return Ok(Probe { address, connector }),

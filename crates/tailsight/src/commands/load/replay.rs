@@ -39,18 +39,17 @@ impl ReplayArgs {
         let (mut recorded, mut telemetry) = (Recorded::default(), Vec::new());
         for path in &self.replay {
             // A pipe can be read only once.
-            let Some(workload) =
-                path.is_file().then(|| Recorded::read_workload(path)).transpose()?.flatten()
-            else {
+            let workload = if path.is_file() { Recorded::read_workload(path)? } else { None };
+            let Some(workload) = workload else {
                 telemetry.push(path.clone());
                 continue;
             };
             if let Some(first) = workload.bad_lines.first() {
-                let lines = counted(workload.bad_lines.len() as u64, "line");
-                let file = path.display();
-                let message = format!(
-                    "{file}: skipped {lines} without a time and two lengths, from line {first} on"
-                );
+                let (file, lines) =
+                    (path.display(), counted(workload.bad_lines.len() as u64, "line"));
+                let remedy = "Write lengths as plain numbers, and dates as 2023-11-16 18:17:03.97";
+                let message =
+                    format!("{file}: skipped {lines}, the first at line {first}. {remedy}");
                 output::complain("warning", &message);
             }
             recorded.absorb(workload);

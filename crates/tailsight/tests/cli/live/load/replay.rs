@@ -54,12 +54,13 @@ fn a_runs_own_folder_replays_what_it_asked_for() {
 #[test]
 fn an_azure_workload_loses_only_its_bad_rows() {
     let rows = "\u{feff}TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 18:17:04.0319600,30,8\r\n\
-                soon,1,1\r\n2023-11-16 18:17:03.9799600,48,10\r\n2023-11-16 18:27:00,1,1\r\n";
+                soon,1,1\r\n2023-11-16 18:17:03.9799600,48,10\r\n2023-11-16 18:27:00,1,1\r\n\
+                2023-11-16 18:17:04,\"4,808\",10\r\n2023-11-16 18:17:04,4.808,10\r\n";
     let files =
         Folder::with(&[("azure.csv", rows.as_bytes()), ("untimed.csv", b"total_ms\n5\n6\n")]);
     let ((_server, url), out) = (completions(), Out::new());
     let run = out.run(&url, "--duration 100ms", &["--replay", &files.path("azure.csv")]);
-    assert_contains(&run.stderr, "skipped 1 line without a time and two lengths, from line 3 on");
+    assert_contains(&run.stderr, "skipped 3 lines, the first at line 3");
     assert_eq!(out.offsets(), [0, 52 * MS]);
     assert_eq!(column(&out, "asked_input_tokens"), json!([48, 30]));
     assert_eq!(column(&out, "asked_output_tokens"), json!([10, 8]));

@@ -91,6 +91,15 @@ fn a_slow_server_leaves_a_run_valid_unless_the_client_runs_out_of_room() {
 }
 
 #[test]
+fn a_client_that_cannot_catch_up_gives_up_and_counts_what_it_did_not_send() {
+    let silent = Server::answering(|_, _| {});
+    let flags = "--rate 10000000 --duration 100ms --max-in-flight 2 --timeout 2500ms";
+    let run = load(&silent.at("/x"), flags).0["run"].take();
+    assert_eq!([&run["requests"]["timed_out"], &run["requests"]["unsent"]], [2, 999_998]);
+    assert_eq!(run["valid"], false);
+}
+
+#[test]
 fn the_warm_up_is_logged_and_counts_in_no_figure() {
     let server = Server::answering(|request, replier| match request.json().as_u64().unwrap() {
         0..20 => replier.whole("503 Loading", ""),
