@@ -34,7 +34,8 @@ pub struct TargetArgs {
     #[arg(long = "shape", value_name = "NAME=SIZES", conflicts_with_all = ["body", "bodies"])]
     shapes: Vec<Shape>,
     /// Send this body, or that of @FILE. {{text}}, {{input_tokens}}, {{output_tokens}},
-    /// {{priority}}, {{id}} and {{n}} are filled in
+    /// {{priority}}, {{id}} and {{ n }} are filled in
+    // clap would print that last one, without its spaces, as a line break.
     #[arg(long, value_name = "TEMPLATE")]
     body: Option<String>,
     /// Send the lines of this JSON lines file as bodies, in turn
