@@ -23,7 +23,10 @@ impl Report for Load {
         page.labelled("Saved", &self.folder);
         if !self.diagnosed_only.is_empty() {
             let files = list(&self.diagnosed_only);
-            page.labelled("Note", &format!("The run is long, so only {files} are diagnosed here."));
+            page.labelled(
+                "Note",
+                &format!("The run is long, so the diagnosis covers only {files}."),
+            );
         }
         match &self.diagnosis {
             Some(diagnosis) => {
