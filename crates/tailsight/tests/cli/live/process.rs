@@ -59,9 +59,14 @@ impl Process {
 
     #[track_caller]
     pub fn finish(&mut self) -> Run {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(&mut self, patience: Duration) -> Run {
         let start = Instant::now();
         while self.child.try_wait().unwrap().is_none() {
-            assert!(start.elapsed() < PATIENCE, "it does not end:\n{}", self.stderr());
+            assert!(start.elapsed() < patience, "it does not end:\n{}", self.stderr());
             std::thread::sleep(Duration::from_millis(20));
         }
         let stdout = fs::read_to_string(self.logs.path("out")).unwrap();

@@ -1,0 +1,38 @@
+//! The example embedding server, as `.ci/install-embedding` builds it.
+//!
+//! The tutorial compares latencies, so these tests have a binary of their own, which cargo runs
+//! beside no other, and they take turns.
+
+#![cfg(unix)]
+
+#[allow(dead_code)]
+#[path = "../cli/live/client.rs"]
+mod client;
+#[allow(dead_code)]
+#[path = "../cli/live/process.rs"]
+mod process;
+#[allow(dead_code)]
+#[path = "../cli/support/mod.rs"]
+mod support;
+
+mod server;
+mod tutorial;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[track_caller]
+fn installed(path: &str) -> PathBuf {
+    let path = support::repository().join("target").join(path);
+    assert!(path.exists(), "{} is missing. Run .ci/install-embedding", path.display());
+    path
+}
+
+fn server_binary() -> PathBuf {
+    installed("embedding/debug/embedding-server")
+}
