@@ -40,3 +40,7 @@ pub use batcher::{Batcher, Next};
 pub use driver::{Driver, Failure};
 pub use job::{Job, Refusal, Refused};
 pub use policy::Policy;
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../../docs/batching.md")]
+struct Manual;
