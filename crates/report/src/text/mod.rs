@@ -7,9 +7,11 @@ mod diff;
 mod explain;
 mod findings;
 mod input;
+mod load;
 mod metrics;
 pub(crate) mod outline;
 mod page;
 mod table;
+mod whatif;
 
 pub use page::{Page, printable};
