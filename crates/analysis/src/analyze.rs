@@ -100,7 +100,7 @@ impl Attribution {
 pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
     let is_diagnosed =
         study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
-    let is_sampled = is_sampled(study, group);
+    let is_sampled = is_diagnosed && is_sampled(study, group);
     let attribute = || {
         let mut attribution = Attribution::new(study, group);
         (stages(study, group, &mut attribution), attribution)
@@ -159,6 +159,7 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         report.workers = load.workers(study, &mut attribution);
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
     if !is_diagnosed {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
     }
@@ -167,7 +168,6 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.
 pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
-    let weight: f64 = group.requests.iter().map(|request| request.weight).sum();
     let count = |seen| {
         study
             .groups()
@@ -177,13 +177,21 @@ pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
             .sum::<usize>() as f64
     };
     let shares = [
-        Some(group.requests.len() as f64 / weight),
+        Some(kept_share(std::iter::once(group))),
+        // A rare endpoint may be kept whole, while those that it shares a queue with are not.
+        Some(kept_share(study.groups().iter().filter(|other| other.service == group.service))),
         metrics::check_against_counters(study, group).and_then(|check| check.traced_share),
         (group.seen == Seen::Both)
             .then(|| count(Seen::Both) / (count(Seen::Both) + count(Seen::ClientOnly)))
             .filter(|&share| share < 0.5),
     ];
     shares.into_iter().flatten().any(|share| share < MIN_TRACED_SHARE)
+}
+
+fn kept_share<'a>(groups: impl Iterator<Item = &'a Group>) -> f64 {
+    let (kept, weight) = (groups.flat_map(|group| &group.requests))
+        .fold((0.0, 0.0), |(kept, weight), request| (kept + 1.0, weight + request.weight));
+    kept / weight
 }
 
 fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<report::Stage> {

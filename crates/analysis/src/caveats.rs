@@ -1,8 +1,13 @@
 //! What a reader must know before trusting a group's figures.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use tailsight_report::number::{count, counted, duration, list};
 use tailsight_report::{self as report, Stage};
 
+use crate::Study;
+use crate::analyze::Attribution;
+use crate::path::StageId;
 use crate::requests::{Group, Seen};
 use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 
@@ -10,6 +15,7 @@ use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 const FIRM_TAIL: u64 = 30;
 /// A negative excess is worth a word from this share of the gap.
 const NOTABLE_NEGATIVE_SHARE: f64 = 0.03;
+const MAX_CANCELLED_NAMES: usize = 3;
 
 pub(crate) fn of_group(report: &report::Group, group: &Group, percentile: f64) -> Vec<String> {
     let caveats = [
@@ -25,6 +31,43 @@ pub(crate) fn of_group(report: &report::Group, group: &Group, percentile: f64) -
         }),
     ];
     caveats.into_iter().flatten().collect()
+}
+
+/// Names the stages that were cut short: their work would have taken longer than the table says.
+pub(crate) fn lower_bounds(
+    study: &Study,
+    group: &Group,
+    attribution: &mut Attribution,
+) -> Option<String> {
+    if study.keys.cancelled.is_empty() {
+        return None;
+    }
+    let tail: BTreeSet<u32> = attribution.cohorts.tail().iter().copied().collect();
+    // For each stage: in how many of the tail's requests, and of all.
+    let mut counts = BTreeMap::<_, (u64, u64)>::new();
+    for (request, at) in group.requests.iter().zip(0..) {
+        let tracer = &mut attribution.profile.tracer;
+        tracer.follow(study, request.root);
+        let cancelled = tracer.tree.nodes.iter().filter(|node| study.is_cancelled(node.span));
+        for stage in cancelled.map(|node| node.stage).collect::<BTreeSet<_>>() {
+            let (in_tail, in_all) = counts.entry(stage).or_default();
+            (*in_tail, *in_all) = (*in_tail + u64::from(tail.contains(&at)), *in_all + 1);
+        }
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|&(_, counts)| std::cmp::Reverse(counts));
+    let describe = |&(stage, (in_tail, in_all)): &(StageId, (u64, u64))| {
+        let name = match stage {
+            StageId::ROOT => "the whole request",
+            _ => &attribution.labels[stage.index()].name,
+        };
+        format!("{name} in {} ({} in the tail)", counted(in_all, "request"), count(in_tail))
+    };
+    let mut stages: Vec<String> = counts.iter().take(MAX_CANCELLED_NAMES).map(describe).collect();
+    let others = (counts.len() - stages.len()) as u64;
+    stages.extend((others > 0).then(|| counted(others, "other stage")));
+    (!stages.is_empty())
+        .then(|| format!("Cancelled, so these times are lower bounds: {}.", list(&stages)))
 }
 
 fn sample_size(report: &report::Group, percentile: f64) -> Option<String> {

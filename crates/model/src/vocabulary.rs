@@ -18,6 +18,11 @@ pub const PREEMPTIONS: &str = "tailsight.preemptions";
 pub const INPUTS: &str = "tailsight.inputs";
 pub const BATCH_ID: &str = "batch.id";
 pub const BATCH_SIZE: &str = "batch.size";
+/// The length of a batch's longest input, and the sum of all its inputs' lengths.
+pub const BATCH_MAX_LENGTH: &str = "batch.max_length";
+pub const BATCH_TOTAL_LENGTH: &str = "batch.total_length";
+/// The span was cut short, so its work would have taken at least as long.
+pub const CANCELLED: &str = "tailsight.cancelled";
 
 /// How many requests this one stands for. Honeycomb's attribute wins over `tracestate`.
 pub const WEIGHT: &[&str] = &["sampleRate", "SampleRate", TRACESTATE_WEIGHT];

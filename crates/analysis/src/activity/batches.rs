@@ -4,8 +4,8 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::FixedState;
-use tailsight_model::Nanos;
 use tailsight_model::time::MICROSECOND;
+use tailsight_model::{Nanos, SpanIdx};
 
 use super::jobs::Job;
 use crate::Study;
@@ -29,6 +29,23 @@ pub(crate) struct Execution {
 }
 
 impl Execution {
+    /// The batch as one member's span describes it. It belongs to no station.
+    pub(crate) fn stated_by(study: &Study, span: SpanIdx) -> Option<Execution> {
+        let (spans, keys) = (&study.recording.spans, &study.keys);
+        let stated = |keys| {
+            let number = spans.first_attribute(span, keys)?.number(&study.recording.strings);
+            number.filter(|&number| number >= 1.0)
+        };
+        Some(Execution {
+            start: spans.start[span as usize],
+            end: spans.end[span as usize],
+            jobs: 0..stated(&keys.batch_size)? as u32,
+            normal: 0,
+            longest: stated(&keys.batch_max_length)? as f32,
+            tokens: stated(&keys.batch_total_length)? as f32,
+        })
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.jobs.len()
     }
@@ -45,6 +62,27 @@ impl Execution {
     pub(crate) fn padding_share(&self) -> f64 {
         if self.longest > 0.0 { 1.0 - f64::from(self.tokens) / self.padded_tokens() } else { 0.0 }
     }
+}
+
+/// Whether batches cost by the sum of their tokens, as where inputs are packed and not padded.
+pub(crate) fn are_packed(executions: &[Execution]) -> bool {
+    fit_errors(executions).is_some_and(|[padded, packed]| packed < 0.4 * padded)
+}
+
+/// What a straight line leaves unexplained of the executions' lengths: against their padded
+/// tokens, and against their real ones. `None` if too few batches could tell the two apart.
+pub(super) fn fit_errors(executions: &[Execution]) -> Option<[f64; 2]> {
+    let known = || executions.iter().filter(|run| run.longest > 0.0);
+    let error = |tokens: fn(&Execution) -> f64| {
+        let count = known().count() as f64;
+        let mean = |figure: &dyn Fn(&Execution) -> f64| known().map(figure).sum::<f64>() / count;
+        let (x, y) = (mean(&tokens), mean(&|run| run.duration() as f64));
+        let both = mean(&|run| (tokens(run) - x) * (run.duration() as f64 - y));
+        mean(&|run| (run.duration() as f64 - y).powi(2))
+            - both * both / mean(&|run| (tokens(run) - x).powi(2))
+    };
+    let is_telling = known().filter(|run| run.padding_share() >= 0.3).nth(4).is_some();
+    is_telling.then(|| [error(Execution::padded_tokens), error(|run| f64::from(run.tokens))])
 }
 
 /// Reorders `jobs` so that each execution's lie together. Executions are in order of start.

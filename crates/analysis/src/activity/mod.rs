@@ -12,11 +12,11 @@ mod waits;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-pub(crate) use batches::Execution;
+pub(crate) use batches::{Execution, are_packed};
 use foldhash::HashMap;
 pub(crate) use jobs::{Job, Reach};
 use jobs::{Siblings, StationKey};
-pub(crate) use station::Station;
+pub(crate) use station::{LONG_INPUT, Station};
 pub(crate) use summary::{Load, stations_of};
 use tailsight_model::SpanIdx;
 pub(crate) use waits::Charge;

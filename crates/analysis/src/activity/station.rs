@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass};
 
-use super::batches::{Execution, assemble};
+use super::batches::{Execution, are_packed, assemble, fit_errors};
 use super::jobs::{Job, Siblings, StationKey};
 use super::waits::Replay;
 use crate::Study;
@@ -147,30 +147,12 @@ impl Station {
         later.filter(move |job| job.arrived < end && job.start - job.arrived > normal)
     }
 
-    /// Whether batches cost by the sum of their tokens, as where inputs are packed and not padded.
     pub(crate) fn is_packed(&self) -> bool {
-        self.fit_errors().is_some_and(|[padded, packed]| packed < 0.4 * padded)
+        are_packed(&self.executions)
     }
 
     pub(crate) fn cost_follows_padding(&self) -> bool {
-        self.fit_errors().is_some_and(|[padded, packed]| padded < 0.6 * packed)
-    }
-
-    /// What a straight line leaves unexplained of the executions' lengths: against their padded
-    /// tokens, and against their real ones. `None` if too few batches could tell the two apart.
-    fn fit_errors(&self) -> Option<[f64; 2]> {
-        let known = || self.executions.iter().filter(|run| run.longest > 0.0);
-        let error = |tokens: fn(&Execution) -> f64| {
-            let count = known().count() as f64;
-            let mean =
-                |figure: &dyn Fn(&Execution) -> f64| known().map(figure).sum::<f64>() / count;
-            let (x, y) = (mean(&tokens), mean(&|run| run.duration() as f64));
-            let both = mean(&|run| (tokens(run) - x) * (run.duration() as f64 - y));
-            mean(&|run| (run.duration() as f64 - y).powi(2))
-                - both * both / mean(&|run| (tokens(run) - x).powi(2))
-        };
-        let is_telling = known().filter(|run| run.padding_share() >= 0.3).nth(4).is_some();
-        is_telling.then(|| [error(Execution::padded_tokens), error(|run| f64::from(run.tokens))])
+        fit_errors(&self.executions).is_some_and(|[padded, packed]| padded < 0.6 * packed)
     }
 
     /// The share of the workers' time that was used between two instants.

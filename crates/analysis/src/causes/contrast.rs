@@ -2,7 +2,7 @@
 
 use super::Claims;
 use super::case::{Case, Row, View, time};
-use crate::stats::median;
+use crate::stats::weighted_quantile;
 use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 
 /// The chance of a false discovery in one search, however many conditions it tries.
@@ -64,6 +64,8 @@ impl Table {
 pub(super) struct Contrast<'a> {
     pub view: &'a View,
     pub table: Table,
+    /// The same by sampling weights: true shares, but no measure of chance.
+    weighted: Table,
     /// The stage's median time where the condition is met, and where it is not.
     pub medians: [f64; 2],
     /// Of all requests, by their sampling weights.
@@ -80,35 +82,34 @@ impl<'a> Contrast<'a> {
     ) -> Contrast<'a> {
         let known: Vec<(bool, &Row)> =
             view.rows.iter().filter_map(|row| Some((meets(row)?, row))).collect();
-        let count = |wanted: &dyn Fn(bool, bool) -> bool| {
-            known.iter().filter(|(meets, row)| wanted(*meets, view.is_slow(row))).count() as f64
+        let table_by = |worth: fn(&Row) -> f64| {
+            let sum = |wanted: fn(bool, bool) -> bool| {
+                let rows = known.iter().filter(|(meets, row)| wanted(*meets, view.is_slow(row)));
+                rows.fold(0.0, |sum, (_, row)| sum + worth(row))
+            };
+            Table {
+                met_slow: sum(|meets, slow| meets && slow),
+                met: sum(|meets, _| meets),
+                slow: sum(|_, slow| slow),
+                all: sum(|_, _| true),
+            }
         };
-        let table = Table {
-            met_slow: count(&|meets, slow| meets && slow),
-            met: count(&|meets, _| meets),
-            slow: count(&|_, slow| slow),
-            all: known.len() as f64,
-        };
+        let (table, weighted) = (table_by(|_| 1.0), table_by(|row| row.weight));
         let medians = [true, false].map(|side| {
-            median(known.iter().filter(|(meets, _)| *meets == side).map(|(_, row)| row.time))
+            let rows = known.iter().filter(|(meets, _)| *meets == side);
+            weighted_quantile(rows.map(|(_, row)| (row.time, row.weight)), 0.5)
         });
         // Some of those that meet it would have been slow anyway.
-        let rate_otherwise = (table.slow - table.met_slow) / (table.all - table.met).max(1.0);
-        let share = (1.0 - rate_otherwise * table.met / table.met_slow.max(1.0)).max(0.0);
+        let rate_otherwise =
+            (weighted.slow - weighted.met_slow) / (weighted.all - weighted.met).max(1.0);
+        let share = (1.0 - rate_otherwise * weighted.met / weighted.met_slow.max(1.0)).max(0.0);
         let met = case.items_in(view).filter(|(_, item)| meets(&item.row) == Some(true));
-        let weight = |wanted: fn(bool) -> bool| -> f64 {
-            known
-                .iter()
-                .filter(|(meets, _)| wanted(*meets))
-                .map(|(_, row)| case.group.requests[row.request].weight)
-                .sum()
-        };
-        let met_share = weight(|meets| meets) / weight(|_| true);
         Contrast {
             view,
             table,
             medians,
-            met_share,
+            weighted,
+            met_share: weighted.met / weighted.all,
             claims: met.map(|(idx, _)| (idx, share)).collect(),
         }
     }
@@ -124,7 +125,7 @@ impl<'a> Contrast<'a> {
                 time(unmet)
             );
         }
-        let Table { met_slow, met, slow, all } = self.table;
+        let Table { met_slow, met, slow, all } = self.weighted;
         let [often, seldom] = [met_slow / met, (slow - met_slow) / (all - met)]
             .map(tailsight_report::number::fine_percent);
         format!("{name} is slow in {often} of requests {there}, against {seldom} otherwise")

@@ -17,7 +17,9 @@ const MIN_BLOCKS: usize = 3;
 const MAX_EPISODES: usize = 3;
 
 pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<report::Episode> {
-    let latency = &profile.latency;
+    let drawn = in_proportion(&profile.weight);
+    let latency: Vec<Nanos> =
+        drawn.iter().map(|&request| profile.latency[request as usize]).collect();
     let size = latency.len().div_ceil(MAX_BLOCKS).max(MIN_BLOCK);
     if group.recorded.is_none() || group.timelines > 1 || latency.len() < 5 * size {
         return Vec::new();
@@ -29,8 +31,9 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
     let noise = median(blocks.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
     let slow_from = (MIN_FACTOR * usual).max(usual + 4.0 * noise);
 
-    let start_of =
-        |request: usize| study.recording.spans.start[group.requests[request].root as usize];
+    let start_of = |request: usize| {
+        study.recording.spans.start[group.requests[drawn[request] as usize].root as usize]
+    };
     let is_dated = study.recording.resource_of(group.requests[0].root).clock == Clock::Wall;
     let (mut episodes, mut next) = (Vec::new(), 0);
     for run in blocks.chunk_by(|a, b| (*a >= slow_from) == (*b >= slow_from)) {
@@ -62,7 +65,7 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
             from_ms: to_ms(start_of(first) - start_of(0)),
             to_ms: to_ms(start_of(last) - start_of(0)),
             began_at: is_dated.then(|| number::timestamp(start_of(first))),
-            requests: (last + 1 - first) as u64,
+            requests: u64::from(drawn[last] + 1 - drawn[first]),
             p50_ms: mean_to_ms(median_of(&latency[first..=last])),
             usual_p50_ms: mean_to_ms(usual),
         });
@@ -71,6 +74,18 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
     episodes.truncate(MAX_EPISODES);
     episodes.sort_by(|a, b| a.from_ms.total_cmp(&b.from_ms));
     episodes
+}
+
+/// As many requests again, in order, each as often as its weight warrants: a sample that keeps the
+/// tail would otherwise make a burst of slow requests look like a slow stretch.
+fn in_proportion(weights: &[f64]) -> Vec<u32> {
+    let mean = weights.iter().sum::<f64>() / weights.len() as f64;
+    let (mut drawn, mut due) = (Vec::with_capacity(weights.len()), 0.0);
+    for (weight, request) in weights.iter().zip(0..) {
+        due += weight / mean;
+        drawn.resize(due.round() as usize, request);
+    }
+    drawn
 }
 
 /// Walking outwards, the request up to which slow ones most outnumber the others.

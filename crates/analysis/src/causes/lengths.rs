@@ -2,7 +2,7 @@
 
 use super::case::{Case, Row, View};
 use super::contrast::threshold;
-use crate::stats::median;
+use crate::stats::{median, weighted_quantile};
 
 const NEIGHBOURS: usize = 7;
 
@@ -47,13 +47,12 @@ impl Curve {
         let mut points: Vec<_> =
             rows.filter_map(|row| Some((side.length(case, row)?, row.time, row.request))).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let usual_length = points.get(points.len().checked_sub(1)? / 2)?.0;
-        Some(Curve {
-            side,
-            usual_length,
-            usual_time: median(points.iter().map(|point| point.1)),
-            points,
-        })
+        let usual = |figure: fn(&(f64, f64, usize)) -> f64| {
+            let weighted = |point| (figure(point), case.group.requests[point.2].weight);
+            weighted_quantile(points.iter().map(weighted), 0.5)
+        };
+        let (usual_length, usual_time) = (usual(|point| point.0), usual(|point| point.1));
+        (!points.is_empty()).then_some(Curve { side, usual_length, usual_time, points })
     }
 
     /// The median time of the other requests nearest in length. Beyond them it grows as it did from

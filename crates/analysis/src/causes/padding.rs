@@ -2,9 +2,11 @@
 
 use tailsight_report::number::{figure, percent};
 
-use super::case::{Case, Item, Part, Scope};
+use super::case::{Case, Item, Part, Row, Scope};
+use super::contrast::Contrasts;
+use super::lengths::{Curve, Side};
 use super::{BOTH, Cause, Evidence, Verdict};
-use crate::activity::Visit;
+use crate::activity::{Execution, LONG_INPUT, Visit, are_packed};
 
 pub(super) const CAUSE: Cause = Cause {
     name: "padding",
@@ -15,6 +17,7 @@ pub(super) const CAUSE: Cause = Cause {
 
 /// A batch with less padding than this is slow for its longest member's sake alone.
 const MIN_PADDING_SHARE: f64 = 0.25;
+const PACKED: &str = "a batch costs by the sum of its tokens, not by its longest input";
 
 fn examine(case: &Case) -> Verdict {
     let items = || {
@@ -30,7 +33,8 @@ fn examine(case: &Case) -> Verdict {
     let visits: Vec<(usize, &Item, Visit)> =
         items().filter_map(|(idx, item)| Some((idx, item, case.visit(item)?))).collect();
     if case.is_sampled || visits.iter().any(|(_, _, visit)| visit.station.has_missing_members) {
-        return Verdict::NotChecked("a trace of every request");
+        return from_stated_batches(case)
+            .unwrap_or(Verdict::NotChecked("a trace of every request"));
     }
     let Some((_, _, batched)) = visits.iter().find(|(_, _, visit)| visit.station.is_batched())
     else {
@@ -47,13 +51,14 @@ fn examine(case: &Case) -> Verdict {
         return Verdict::NotChecked("input lengths (gen_ai.usage.input_tokens)");
     }
     if station.is_packed() {
-        return Verdict::ruled_out(
-            "a batch costs by the sum of its tokens, not by its longest input",
-        );
+        return Verdict::ruled_out(PACKED);
     }
     let padded = || visits.iter().filter(|(_, _, visit)| is_padded(case, visit));
-    let claims: Vec<_> =
-        padded().map(|(idx, item, visit)| (*idx, share(case, item, visit))).collect();
+    let claims: Vec<_> = padded()
+        .map(|(idx, item, visit)| {
+            (*idx, share(case, item, visit.execution(), visit.station.jobs[visit.job].length))
+        })
+        .collect();
     if claims.is_empty() {
         return Verdict::ruled_out("the slow requests' batches held inputs of like length");
     }
@@ -76,6 +81,35 @@ fn examine(case: &Case) -> Verdict {
     Verdict::explains(Evidence::Direct, claims, summary)
 }
 
+/// A sample lacks the batch-mates, but a span may state its batch's lengths. Who waited behind such
+/// a batch stays unknown, so padding cannot be ruled out this way.
+fn from_stated_batches(case: &Case) -> Option<Verdict> {
+    let batch = |row: &Row| Execution::stated_by(case.study, row.span);
+    let view = (case.open_views().filter(|_| case.scope == Scope::Tail)).find(|view| {
+        case.is_model(view.stage) && view.rows.iter().any(|row| batch(row).is_some())
+    })?;
+    if are_packed(&view.rows.iter().filter_map(batch).collect::<Vec<_>>()) {
+        return Some(Verdict::ruled_out(PACKED));
+    }
+    let usual_length = Curve::new(case, view, Side::Input, |_| true)?.usual_length;
+    let has_long_input = |row: &Row| Some(batch(row)?.longest >= LONG_INPUT * usual_length as f32);
+    let padded = |(idx, _)| {
+        let item = case.item(idx);
+        let batch = batch(&item.row).filter(|batch| batch.padding_share() >= MIN_PADDING_SHARE)?;
+        let length = case.study.input_length(item.row.span)? as f32;
+        Some((idx, share(case, item, &batch, length)))
+    };
+    let slow = Contrasts::telling(case, [view].into_iter(), has_long_input).claims();
+    let claims: Vec<_> = slow.into_iter().filter_map(padded).collect();
+    let summary = format!(
+        "{} were in a batch where inputs of about {} tokens were padded to about {}. The sample does not show who waited behind those batches.",
+        case.how_many(&claims),
+        figure(usual_length),
+        figure(case.median_of(&claims, |item| Some(batch(&item.row)?.longest.into()))),
+    );
+    (!claims.is_empty()).then(|| Verdict::explains(Evidence::Direct, claims, summary))
+}
+
 fn is_padded(case: &Case, visit: &Visit) -> bool {
     let (station, execution) = (&visit.station, visit.execution());
     let stands_out = station.has_long_input(execution) && station.is_slow(execution);
@@ -84,9 +118,8 @@ fn is_padded(case: &Case, visit: &Visit) -> bool {
 }
 
 /// The long input would have been slow alone too; only the padding's part of its batch is claimed.
-fn share(case: &Case, item: &Item, visit: &Visit) -> f64 {
-    let execution = visit.execution();
-    let is_the_long_one = visit.station.jobs[visit.job].length * 2.0 > execution.longest;
+fn share(case: &Case, item: &Item, execution: &Execution, length: f32) -> f64 {
+    let is_the_long_one = length * 2.0 > execution.longest;
     match item.part {
         Part::Own if is_the_long_one || case.scope == Scope::Typical => {
             execution.padding_share() * execution.duration() as f64 / item.excess

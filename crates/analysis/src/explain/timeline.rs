@@ -10,6 +10,8 @@ use crate::analyze::{Attribution, is_sampled};
 use crate::path::{Fit, Label, Place, Segment, StageId, Tracer};
 use crate::requests::{Group, status_name};
 
+const CANCELLED: &str = "cancelled: a lower bound";
+
 pub(super) fn build(
     study: &Study,
     group: &Group,
@@ -125,7 +127,11 @@ impl Rows<'_> {
             source: recording.source_name(resource.source).to_owned(),
             clock: resource.clock.name().to_owned(),
             instance: text(resource.instance),
-            note: self.note(idx),
+            note: match (self.study.is_cancelled(node.span), self.note(idx)) {
+                (false, note) => note,
+                (true, None) => Some(CANCELLED.to_owned()),
+                (true, Some(note)) => Some(format!("{CANCELLED}; {note}")),
+            },
             attributes: (spans.attributes(node.span).filter(is_safe))
                 .map(|(key, value)| {
                     (strings.get(key).to_owned(), without_query(&value.text(strings)).to_owned())

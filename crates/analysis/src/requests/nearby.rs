@@ -29,6 +29,12 @@ impl Study {
         self.nearby_number(span, &self.keys.input_tokens)
     }
 
+    /// Whether the span was cut short, which makes its time a lower bound.
+    pub(crate) fn is_cancelled(&self, span: SpanIdx) -> bool {
+        let stated = self.recording.spans.first_attribute(span, &self.keys.cancelled);
+        stated.and_then(|value| value.truth(&self.recording.strings)) == Some(true)
+    }
+
     pub(crate) fn root_of(&self, span: SpanIdx) -> SpanIdx {
         std::iter::successors(Some(span), |&span| self.forest.parent(span)).last().unwrap_or(span)
     }

@@ -100,6 +100,8 @@ pub(super) struct Row {
     pub start: Nanos,
     pub end: Nanos,
     pub time: f64,
+    /// A sample that keeps the tail holds far more than its share of slow requests.
+    pub weight: f64,
 }
 
 /// One stage in a sample of all requests.

@@ -9,7 +9,7 @@ use crate::Study;
 use crate::analyze::Attribution;
 use crate::path::{Node, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::{median, weighted_quantile};
+use crate::stats::weighted_quantile;
 
 const MAX_VIEWS: usize = 6;
 /// Enough to tell a class of 1% from chance, whatever the size of the recording.
@@ -65,6 +65,7 @@ pub(super) fn row(
         start,
         end,
         time,
+        weight: attribution.profile.weight[subject.request],
     }
 }
 
@@ -107,7 +108,7 @@ pub(super) fn views(
         }
     }
     let view = |((stage, _), rows): ((StageId, f64), Vec<Row>)| {
-        let usual = median(rows.iter().map(|row| row.time));
+        let usual = weighted_quantile(rows.iter().map(|row| (row.time, row.weight)), 0.5);
         // By worth, so that requests which were slow elsewhere do not pull it down.
         let items = slow_items().filter(|item| item.stage == stage);
         let slow = weighted_quantile(items.map(|item| (item.row.time, item.worth)), 0.3);
