@@ -11,8 +11,8 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 /// Work that several requests share. It ends when it is dropped, and fails if a panic drops it.
 ///
-/// Each member gets a stage with the batch's name and times, and with `batch.id`, `batch.size`,
-/// `batch.max_length` and its own length. End the batch before sending the replies.
+/// Each member gets a stage with the batch's name and times, its own length, and `batch.id`,
+/// `batch.size`, `batch.max_length` and `batch.total_length`. End the batch before sending the replies.
 ///
 /// ```
 /// use tailsight_instrument::Batch;
@@ -90,15 +90,22 @@ impl Batch {
 
     fn describe_members(&mut self) {
         let (tags, error) = (std::mem::take(&mut self.tags), self.error.take());
-        let longest = self.members.iter().filter_map(|member| member.1).max();
+        let lengths = || self.members.iter().map(|member| member.1);
+        // Unknown if any member's is.
+        let total = lengths().try_fold(0, |sum: usize, length| sum.checked_add(length?));
+        let longest = total.and(lengths().max().flatten());
         for (stage, length) in &self.members {
+            let counts = [
+                (keys::BATCH_SIZE, Some(self.members.len())),
+                (keys::BATCH_MAX_LENGTH, longest),
+                (keys::BATCH_TOTAL_LENGTH, total),
+                (keys::INPUT_TOKENS, *length),
+            ];
             stage.edit(|span| {
+                span.tags.reserve(1 + counts.len() + tags.len());
                 span.tag(keys::BATCH_ID.into(), self.id.into());
-                span.tag(keys::BATCH_SIZE.into(), self.members.len().into());
-                for (key, length) in
-                    [(keys::BATCH_MAX_LENGTH, longest), (keys::INPUT_TOKENS, *length)]
-                {
-                    length.into_iter().for_each(|length| span.tag(key.into(), length.into()));
+                for (key, count) in counts {
+                    count.into_iter().for_each(|count| span.tag(key.into(), count.into()));
                 }
                 tags.iter().for_each(|(key, value)| span.tag(key.clone(), value.clone()));
             });

@@ -138,11 +138,8 @@ impl Builder {
     ///
     /// If a setting or an `OTEL_` variable cannot be used, or the file cannot be opened. A
     /// collector that is down is no error.
-    pub fn build(self) -> Result<Tracer, Error> {
-        self.build_in(&Environment::of_process())
-    }
-
-    fn build_in(mut self, environment: &Environment) -> Result<Tracer, Error> {
+    pub fn build(mut self) -> Result<Tracer, Error> {
+        let environment = &Environment::of_process();
         let keep = self.keep(environment)?;
         if matches!(keep, Keep::Nothing) {
             return Ok(Tracer::new(Arc::new(Buffer::new(DEFAULT_LIMITS, keep))));

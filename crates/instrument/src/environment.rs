@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::Error;
 
-#[derive(Default)]
 pub(crate) struct Environment(BTreeMap<String, String>);
 
 #[derive(Clone, Copy)]
@@ -17,7 +16,7 @@ pub(crate) struct Variable<'a> {
 impl Environment {
     pub(crate) fn of_process() -> Environment {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+        Environment(std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
     }
 
     /// An empty variable counts as unset.
@@ -58,14 +57,6 @@ impl Environment {
         let of_kernel = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
         let stated = || Some(self.get("HOSTNAME").or(self.get("COMPUTERNAME"))?.value.to_owned());
         of_kernel.map(|name| name.trim().to_owned()).or_else(stated)
-    }
-}
-
-impl<T: Into<String>> FromIterator<(T, T)> for Environment {
-    fn from_iter<I: IntoIterator<Item = (T, T)>>(variables: I) -> Environment {
-        Environment(
-            variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-        )
     }
 }
 

@@ -3,6 +3,7 @@
 pub const BATCH_ID: &str = "batch.id";
 pub const BATCH_MAX_LENGTH: &str = "batch.max_length";
 pub const BATCH_SIZE: &str = "batch.size";
+pub const BATCH_TOTAL_LENGTH: &str = "batch.total_length";
 pub const CACHE_HIT: &str = "cache.hit";
 pub const CANCELLED: &str = "tailsight.cancelled";
 pub const FALLBACK_USED: &str = "fallback.used";

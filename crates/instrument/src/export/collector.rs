@@ -164,8 +164,10 @@ fn agent(url: &Uri, environment: &Environment) -> Result<Agent, Error> {
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         config = config.proxy(None);
     }
-    if url.scheme_str() == Some("https") {
-        return Err(Error::new("an https endpoint needs tailsight-instrument's feature `https`"));
+    match url.scheme_str() {
+        #[cfg(feature = "https")]
+        Some("https") => Ok(config.tls_config(super::tls::config(environment)?).build().into()),
+        Some("http") => Ok(config.build().into()),
+        _ => Err(Error::new("an https endpoint needs tailsight-instrument's feature `https`")),
     }
-    Ok(config.build().into())
 }

@@ -6,6 +6,8 @@ mod json;
 mod lines;
 #[cfg(feature = "http")]
 mod protobuf;
+#[cfg(feature = "https")]
+mod tls;
 mod wire;
 
 use std::sync::Arc;

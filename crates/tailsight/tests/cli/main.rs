@@ -18,6 +18,8 @@ mod export;
 mod html;
 #[cfg(unix)]
 mod html_browser;
+mod instrumented;
+mod instrumented_sampling;
 #[cfg(unix)]
 mod live;
 mod llm_clients;

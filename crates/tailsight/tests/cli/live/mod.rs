@@ -2,6 +2,7 @@
 
 mod anchors;
 mod client;
+mod instrumented;
 mod mock;
 mod process;
 mod real_servers;
