@@ -85,6 +85,11 @@ pub use tracer::Tracer;
 pub use tracing::TracingLayer;
 pub use value::Value;
 
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "tokio", feature = "tower"))]
+#[doc = include_str!("../../../docs/instrument-rust.md")]
+struct Manual;
+
 type Name = std::borrow::Cow<'static, str>;
 
 /// A panic elsewhere must not spread through the instrumentation.

@@ -54,12 +54,12 @@ pub(crate) struct Unfinished {
     alarm: Option<Arc<Alarm>>,
     /// Still set on drop if the work panicked.
     is_inside: bool,
+    has_yielded: bool,
 }
 
 impl Unfinished {
     pub(crate) fn new(stage: Stage) -> Unfinished {
-        stage.edit(|span| span.is_polled = true);
-        Unfinished { stage: Some(stage), alarm: None, is_inside: false }
+        Unfinished { stage: Some(stage), alarm: None, is_inside: false, has_yielded: false }
     }
 
     pub(crate) fn take(&mut self) -> Option<Stage> {
@@ -78,8 +78,16 @@ impl Unfinished {
     pub(crate) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
-        poll: impl FnOnce(&mut Context<'_>) -> T,
-    ) -> T {
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let result = self.watch(cx, poll);
+        if result.is_pending() && !std::mem::replace(&mut self.has_yielded, true) {
+            self.stage.iter().for_each(|stage| stage.edit(|span| span.is_polled = true));
+        }
+        result
+    }
+
+    fn watch<T>(&mut self, cx: &mut Context<'_>, poll: impl FnOnce(&mut Context<'_>) -> T) -> T {
         if IS_WATCHED.get() || self.stage.as_ref().is_none_or(|stage| stage.trace.is_none()) {
             return self.enter(|| poll(cx));
         }

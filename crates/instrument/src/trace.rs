@@ -44,7 +44,7 @@ pub(crate) struct SpanData {
     pub tags: Vec<(Name, Value)>,
     pub error: Option<Name>,
     pub is_call: bool,
-    /// It times a future, so a wait for the executor may lie inside it.
+    /// It times a future that has yielded, so a wait for the executor may lie inside it.
     pub is_polled: bool,
     is_cancelled: bool,
 }
@@ -170,8 +170,10 @@ impl SpanData {
 
     /// For the tags that must not be lost to the limit.
     pub(crate) fn set(&mut self, key: Name, value: Value) {
-        match self.tags.iter_mut().find(|tag| tag.0 == key) {
-            Some(tag) => tag.1 = value,
+        match self.tags.iter().position(|tag| tag.0 == key) {
+            Some(at) => self.tags[at].1 = value,
+            // Most stages have one tag at most, and a first `push` would make room for four.
+            None if self.tags.capacity() == 0 => self.tags = vec![(key, value)],
             None => self.tags.push((key, value)),
         }
     }

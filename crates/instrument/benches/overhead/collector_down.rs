@@ -12,8 +12,10 @@ use crate::{quantile, serve};
 
 /// Long enough for an export to time out, and for another to run out of attempts.
 const SECONDS: usize = 20;
-const REQUESTS_A_SECOND: usize = 10_000;
-const BURST: usize = 10;
+const REQUESTS_A_SECOND: usize = 30_000;
+const BURST: usize = 30;
+/// Requests to one tracer in a row. With few, one would reuse the memory that another just freed.
+const TURN: usize = 5000;
 /// By then the buffers are full.
 const SETTLED_SECOND: usize = 3;
 /// Allows for noise.
@@ -34,19 +36,16 @@ pub fn run() -> Vec<String> {
     });
 
     // Filled, so that their pages are in memory before it is measured.
-    let mut times = [(); 3].map(|()| vec![1.0; SECONDS * REQUESTS_A_SECOND]);
+    let mut times = [(); 3].map(|()| vec![1.0; SECONDS * REQUESTS_A_SECOND / 3]);
     let (began, mut memory) = (Instant::now(), Vec::new());
     for nth in 0..SECONDS * REQUESTS_A_SECOND {
         if nth % BURST == 0 {
             let due = began + Duration::from_secs_f64(nth as f64 / REQUESTS_A_SECOND as f64);
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
         }
-        // The first after a sleep is the slowest, so they take turns at that.
-        for which in [0, 1, 2].map(|turn| (turn + nth / BURST) % 3) {
-            let start = Instant::now();
-            serve(&tracers[which]);
-            times[which][nth] = start.elapsed().as_secs_f64() * 1e6;
-        }
+        let (turn, start) = (nth / TURN, Instant::now());
+        serve(&tracers[turn % 3]);
+        times[turn % 3][turn / 3 * TURN + nth % TURN] = start.elapsed().as_secs_f64() * 1e6;
         if (nth + 1) % REQUESTS_A_SECOND == 0 {
             memory.extend(resident_mb());
         }
