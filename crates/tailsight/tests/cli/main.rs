@@ -37,3 +37,5 @@ mod recordings;
 mod selection;
 mod support;
 mod triton;
+mod whatif;
+mod whatif_recordings;

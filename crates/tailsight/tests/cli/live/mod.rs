@@ -3,6 +3,7 @@
 mod anchors;
 mod client;
 mod instrumented;
+mod load;
 mod mock;
 mod process;
 mod real_servers;

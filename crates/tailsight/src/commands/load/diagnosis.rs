@@ -1,0 +1,119 @@
+//! The `analyze` with which a run ends.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tailsight_analysis::{Arguments, Instant, Metric, Options, Study};
+use tailsight_collect::recorder;
+use tailsight_formats::ReadOptions;
+use tailsight_load::Summary;
+use tailsight_model::Nanos;
+use tailsight_model::time::MILLISECOND;
+use tailsight_report::{Analysis, shell_word};
+
+use crate::commands::analyze::objective;
+use crate::output;
+
+/// Analysis holds all that it reads in memory, which the end of a soak run must not exhaust.
+const MAX_FOLDER_BYTES: u64 = 128 << 20;
+/// The very last may hold only a moment.
+const LAST_LOGS: usize = 2;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Diagnosis")]
+pub struct DiagnosisArgs {
+    /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
+    #[arg(long, value_name = "DURATION", value_parser = objective)]
+    slo: Option<Nanos>,
+    /// What to explain: latency, end to end, or ttft, the time to the first token
+    #[arg(long, default_value = "latency")]
+    metric: Metric,
+    /// Only send and save
+    #[arg(long, conflicts_with_all = ["slo", "metric"])]
+    no_diagnosis: bool,
+}
+
+pub struct Diagnosis {
+    pub analysis: Option<Analysis>,
+    /// The files that were read, if not all were.
+    pub only: Vec<String>,
+    /// What gives `analyze` the same requests.
+    pub arguments: String,
+}
+
+impl DiagnosisArgs {
+    /// The run is saved by now, so a failure here is only a warning.
+    pub fn of(&self, summary: &Summary, recorded: Option<&recorder::Summary>) -> Diagnosis {
+        let (mut inputs, mut words) = (vec![summary.folder.clone()], word(&summary.folder));
+        for file in recorded.iter().flat_map(|it| &it.triton_files) {
+            let parts = numbered_parts(Path::new(file));
+            if parts.is_empty() {
+                output::note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
+            } else {
+                inputs.extend(parts);
+                words += &format!(" {}.*", shell_word(file));
+            }
+        }
+        // Triton's files may also hold requests from before the run.
+        let from = recorded.filter(|_| inputs.len() > 1).map(|it| it.manifest.first.wall_ns);
+        let mut only = Vec::new();
+        let is_wanted = !self.no_diagnosis && summary.run.requests.total > 0;
+        if is_wanted && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
+            inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
+            only = inputs.iter().map(|log| log.display().to_string()).collect();
+            words = inputs.iter().map(|log| word(log)).collect::<Vec<_>>().join(" ");
+        }
+        let options = self.options(words, from);
+        let arguments = options.arguments.selection.clone();
+        let analysis = is_wanted.then(|| analyze(&inputs, options)).transpose();
+        let analysis = analysis.unwrap_or_else(|error| {
+            output::complain("warning", &format!("there is no diagnosis: {error:#}"));
+            None
+        });
+        Diagnosis { analysis, only, arguments }
+    }
+
+    fn options(&self, inputs: String, from: Option<Nanos>) -> Options {
+        let mut selection = inputs.clone();
+        selection.extend(from.map(|from| format!(" --from {}", from / MILLISECOND)));
+        selection.extend((self.metric == Metric::Ttft).then_some(" --metric ttft"));
+        Options {
+            metric: self.metric,
+            slo: self.slo,
+            from: from.map(Instant::Wall),
+            arguments: Arguments { inputs, selection },
+            ..Options::default()
+        }
+    }
+}
+
+fn analyze(inputs: &[PathBuf], options: Options) -> Result<Analysis> {
+    let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
+    Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+}
+
+fn word(path: &Path) -> String {
+    shell_word(&path.to_string_lossy())
+}
+
+/// `PATH.0`, `PATH.1` and so on, if they are on this machine.
+fn numbered_parts(path: &Path) -> Vec<PathBuf> {
+    let entries = path.parent().and_then(|folder| fs::read_dir(folder).ok());
+    let is_part = |file: &PathBuf| {
+        let number = file.extension().and_then(|end| end.to_str()?.parse::<u64>().ok());
+        number.is_some() && file.file_stem() == path.file_name()
+    };
+    let mut parts: Vec<_> =
+        entries.into_iter().flatten().flatten().map(|it| it.path()).filter(is_part).collect();
+    parts.sort();
+    parts
+}
+
+/// A run's folder is three levels deep at most.
+fn size(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| size(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
+    }
+}
