@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod whatif;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,6 +16,8 @@ pub enum Command {
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
     Check(check::Check),
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
     Record(record::Record),
     Load(Box<load::Load>),
 }
@@ -27,6 +30,7 @@ impl Command {
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Load(command) => command.run(),
         }

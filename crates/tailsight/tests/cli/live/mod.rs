@@ -2,6 +2,7 @@
 
 mod anchors;
 mod client;
+mod instrumented;
 mod load;
 mod mock;
 mod process;
