@@ -5,8 +5,8 @@ A full collection visits every object, and comes once a quarter as many again ha
 
 from collections import deque
 
-CARDS_KEPT = 500
-PAYMENTS_A_CARD = 2000
+CARDS_KEPT = 1000
+PAYMENTS_A_CARD = 1000
 
 
 class History:

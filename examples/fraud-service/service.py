@@ -40,7 +40,7 @@ def create_app(switches: Switches, ports: Ports) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        await store.fill()
+        await store.prepare()
         async with rules:
             # The first call imports much of the client, which no request should wait for.
             await is_blocked(rules, 0)
@@ -49,6 +49,10 @@ def create_app(switches: Switches, ports: Ports) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan)
     app.add_middleware(tailsight.Middleware, budget=BUDGET, server_timing=True)
+
+    @app.get("/health")
+    async def health() -> bool:
+        return True
 
     @app.post("/score")
     async def score(payment: Payment) -> Decision:

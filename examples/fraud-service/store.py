@@ -1,5 +1,6 @@
 """The feature store: forty numbers for each card, in Redis."""
 
+import asyncio
 import random
 from typing import Any
 
@@ -24,11 +25,14 @@ class Store:
         pool = TracedPool(host="127.0.0.1", port=port, max_connections=pool_size)
         self._redis = Redis.from_pool(pool)
 
-    async def fill(self) -> None:
+    async def prepare(self) -> None:
         chance = random.Random(1)
         await self._redis.mset(
             {key: chance.gauss(0, 1) for card in range(CARDS) for key in _keys(card)}
         )
+        # Opens the connections, so that no request has to.
+        connections = range(self._redis.connection_pool.max_connections)
+        await asyncio.gather(*(self._redis.exists("card") for _ in connections))
 
     async def read_batched(self, card: int) -> list[float]:
         with tailsight.stage("redis MGET"):

@@ -29,7 +29,7 @@ def parse() -> Switches:
     add("--store-latency-ms", type=float, default=1, metavar="MS", help="added to each round trip")
     add = parser.add_argument_group("faults").add_argument
     add("--large-heap", action="store_true", help="keep a million objects of card history")
-    add("--pool-size", type=int, default=64, metavar="N", help="connections to Redis")
+    add("--pool-size", type=int, default=32, metavar="N", help="connections to Redis")
     add("--flaky-rules", action="store_true", help="4%% of calls to the rules service fail")
     add("--degraded-store", action="store_true", help="Redis stops for 300 ms of every second")
     switches = Switches(**vars(parser.parse_args()))

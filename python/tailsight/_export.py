@@ -97,6 +97,7 @@ class Exporter:
         with self._lock:
             self._closed.set()
             self.dropped += self._buffered
+            self._requests = deque()
         self._wake.set()
         if self.dropped:
             log.warning("%d spans were dropped", self.dropped)
@@ -126,11 +127,12 @@ class Exporter:
 
     def _drain(self) -> None:
         """Only what is there now, so that a flush ends even under load."""
-        waiting = len(self._requests)
+        requests = self._requests
+        waiting = len(requests)
         while waiting and self._settings.output and not self._closed.is_set():
             spans: list[Span] = []
             while waiting and len(spans) < SPANS_PER_EXPORT:
-                spans += self._requests.popleft()
+                spans += requests.popleft()
                 waiting -= 1
             is_sent = False
             try:

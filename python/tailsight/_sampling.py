@@ -10,7 +10,7 @@ SLOW_SHARE = 0.03
 WINDOW = 1000
 # Until this many have been seen, all are kept.
 RECOMPUTE_EVERY = 50
-BANDS_PER_DOUBLING = 8
+BANDS_PER_DOUBLING = 16
 MAX_ENDPOINTS = 256
 
 

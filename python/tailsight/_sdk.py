@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import weakref
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.context import Context
@@ -15,18 +15,15 @@ from . import _pauses
 from ._clock import now, wall_offset
 from ._export import Exporter
 from ._otlp import SCOPE, plain
-from ._spans import Attributes, Span, Trace
+from ._spans import Attributes, Span, Trace, current
 
 _RECORD = "_tailsight_record"
-
-# The span of ours that the SDK's current context descends from.
-_activated: ContextVar[SdkSpan | None] = ContextVar("tailsight_activated", default=None)
 
 
 class Sdk:
     def __init__(self, provider: sdk.TracerProvider, on_use: Callable[[], object]) -> None:
         self.provider = provider
-        self.tracer = provider.get_tracer(SCOPE)
+        self._tracer = provider.get_tracer(SCOPE)
         self._on_use = on_use
 
     def begin_request(
@@ -38,7 +35,7 @@ class Sdk:
         if headers and not is_inner:
             parent = propagate.extract(headers, parent)
         kind = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
-        span = SdkSpan(self, Trace(0, None), 0, name, start, attributes)
+        span = self._parentless(name, start, attributes)
         span.open(parent, kind)
         span.trace.root = span
         return span
@@ -51,14 +48,14 @@ class Sdk:
         self._on_use()
         _pauses.watch_running_loop()
         # Marked as ended, so that it holds on to none of the stages.
-        span = SdkSpan(self, Trace(0, None), 0, "", now(), {})
+        span = self._parentless("", now(), {})
         span.trace.is_kept = False
         span.theirs, span.context = theirs, context.get_current()
         return span
 
     def record_alone(self, name: str, start: int, end: int, attributes: Attributes) -> None:
-        span = SdkSpan(self, Trace(0, None), 0, name, start, attributes)
-        span.open(Context(), trace.SpanKind.INTERNAL)
+        span = self._parentless(name, start, attributes)
+        span.open(Context())
         span.finish(end)
 
     def headers(self) -> dict[str, str]:
@@ -66,48 +63,48 @@ class Sdk:
         propagate.inject(headers)
         return headers
 
+    def _parentless(self, name: str, start: int, attributes: Attributes) -> SdkSpan:
+        span = SdkSpan(Trace(0, None), 0, name, start, attributes)
+        span.tracer, span.offset = self._tracer, wall_offset()
+        return span
+
 
 class SdkSpan(Span):
-    __slots__ = ("context", "offset", "sdk", "theirs")
+    __slots__ = ("context", "offset", "theirs", "tracer")
 
-    theirs: trace.Span
     context: Context
+    # The same for a whole request, so that its spans fit together.
+    offset: int
+    theirs: trace.Span
+    tracer: trace.Tracer
 
-    def __init__(
-        self, owner: Sdk, ours: Trace, parent_id: int, name: str, start: int, pairs: Attributes
-    ) -> None:
-        super().__init__(ours, parent_id, name, start, pairs)
-        self.sdk = owner
-
-    def open(self, parent: Context, kind: trace.SpanKind) -> None:
-        self.offset = wall_offset()
-        self.theirs = self.sdk.tracer.start_span(
-            self.name, parent, kind, start_time=self.start + self.offset
-        )
+    def open(self, parent: Context, kind: trace.SpanKind = trace.SpanKind.INTERNAL) -> None:
+        start = self.start + self.offset
+        self.theirs = self.tracer.start_span(self.name, parent, kind, start_time=start)
         self.context = trace.set_span_in_context(self.theirs, parent)
         for key, value in self.attributes.items():
             self.mark(key, value)
 
     def child(self, name: str, start: int, attributes: Attributes) -> Span:
-        span = SdkSpan(self.sdk, self.trace, self.id, name, start, attributes)
-        span.deadline = self.deadline
-        span.request = self.request or self
-        span.open(self._innermost(), trace.SpanKind.INTERNAL)
+        span = SdkSpan(self.trace, self.id, name, start, attributes)
+        span.deadline, span.request = self.deadline, self.request or self
+        span.tracer, span.offset = self.tracer, self.offset
+        span.open(self._innermost())
         return span
 
     def pinned(self) -> Span:
-        span = SdkSpan(self.sdk, self.trace, self.parent_id, self.name, self.start, self.attributes)
-        span.id, span.deadline, span.request = self.id, self.deadline, self.request or self
-        span.theirs, span.context = self.theirs, self._innermost()
+        span = copy.copy(self)
+        span.request, span.context = self.request or self, self._innermost()
         return span
 
     def _innermost(self) -> Context:
         """The application may have opened spans of its own inside this one."""
-        return context.get_current() if _activated.get() is self else self.context
+        return context.get_current() if current.get() is self else self.context
 
     def activate(self) -> Callable[[], object]:
-        undo = functools.partial(_restore, context.get_current(), _activated.get())
-        _restore(self.context, self)
+        # Not `detach`, which logs an error if a generator ends in another context than it began in.
+        undo = functools.partial(context.attach, context.get_current())
+        context.attach(self.context)
         return undo
 
     def mark(self, key: str, value: object) -> None:
@@ -119,16 +116,12 @@ class SdkSpan(Span):
             self.theirs.set_status(trace.StatusCode.ERROR)
 
     def finish(self, end: int) -> None:
+        # A request's route is known only now.
         if self.request is None:
             self.theirs.update_name(self.name)
         self.theirs.end(end + self.offset)
-        super().finish(end)
-
-
-def _restore(theirs: Context, ours: SdkSpan | None) -> None:
-    # Not `detach`, which logs an error if a generator ends in another context than it began in.
-    context.attach(theirs)
-    _activated.set(ours)
+        self.end = end
+        self.trace.add(self)
 
 
 class Tap(sdk.SpanProcessor):

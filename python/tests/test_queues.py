@@ -35,8 +35,9 @@ def test_each_member_gets_the_batch_and_the_stages_inside_it(recording):
     tickets, replies = zip(*(jobs.get() for _ in callers), strict=True)
     with batch("forward", tickets), stage("attention"):
         tailsight.tag(model="small")
-    for caller, reply in zip(callers, replies, strict=True):
+    for reply in replies:
         reply.set_result(None)
+    for caller in callers:
         caller.join()
 
     forwards = recording.named("forward")

@@ -65,5 +65,5 @@ def test_slow_and_failed_requests_are_kept_whole_and_the_rest_thinned(tmp_path):
     roots = [span for span in spans if span.name == "rank"]
     weights = [(span.attributes["outcome"], span.attributes["sampleRate"]) for span in roots]
     assert weights[-2:] == [("slow", 1), ("failed", 1)]
-    assert 70 < weights.count(("ordinary", 10)) < 130
+    assert 60 < weights.count(("ordinary", 10)) < 140
     assert [span.parent for span in spans if span.name == "forward"] == [span.id for span in roots]

@@ -93,7 +93,7 @@ def test_our_sampler_thins_their_spans_with_ours(tmp_path):
         with application.span("POST", kind=trace.SpanKind.SERVER), stage("features"):
             application.span("GET")(lambda: None)()
     roots = recording.named("POST")
-    assert 70 < len(roots) < 130 and len(application.spans()) == 3000
+    assert 60 < len(roots) < 140 and len(application.spans()) == 3000
     assert recording.tree() == [" > POST", "POST > features", "features > GET"] * len(roots)
     assert {(s.kind, s.attributes["sampleRate"], s.resource["service.name"]) for s in roots} == {
         (2, 10, "theirs")

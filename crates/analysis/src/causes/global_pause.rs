@@ -6,7 +6,7 @@ use tailsight_model::{Nanos, SpanIdx, StageKind, Sym};
 use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
-use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
+use super::{Cause, Evidence, NextCheck, TAIL, Verdict, recorded_pauses};
 use crate::activity::spans_named_like;
 use crate::path::{span_kind, words};
 use crate::stats::median;
@@ -42,6 +42,22 @@ fn examine(case: &Case) -> Verdict {
     if !case.has_clock() {
         return Verdict::NotChecked("timestamps");
     }
+    // A process records only some kinds of pause, so the silences may still explain much more.
+    match (recorded_pauses::explain(case), infer(case)) {
+        (Some(recorded), Verdict::Explains(inferred))
+            if case.worth(&inferred.claims) > 2.0 * case.worth(&recorded.claims) =>
+        {
+            Verdict::Explains(inferred)
+        }
+        (Some(recorded), _) if !recorded.claims.is_empty() => Verdict::Explains(recorded),
+        (Some(_), Verdict::NotChecked(_)) => {
+            Verdict::ruled_out("no recorded pause held up the slow requests")
+        }
+        (_, inferred) => inferred,
+    }
+}
+
+fn infer(case: &Case) -> Verdict {
     let is_named = |item: &Item| {
         let words = words(case.name(item.stage));
         case.kind(item.stage) != StageKind::Unobserved

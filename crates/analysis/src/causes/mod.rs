@@ -10,6 +10,7 @@ mod contrast;
 mod episodes;
 mod findings;
 mod lengths;
+mod recorded_pauses;
 mod series;
 
 mod batch_window;

@@ -64,7 +64,16 @@ fn examine(case: &Case) -> Verdict {
         .map(|&(idx, _)| case.item(idx))
         .max_by(|a, b| a.worth.total_cmp(&b.worth))
         .map_or("", |item| case.name(item.booked_to));
-    let summary = match ceiling {
+    // A pool that opens a connection whenever all are busy looks full, but no release ends the wait.
+    let waited = |was_released: bool| {
+        let is_such = |&(idx, _): &(usize, f64)| match &case.item(idx).part {
+            Part::Backlog(_, charge) => charge.ends_at_release == was_released,
+            Part::Idle(_) => !was_released,
+            _ => false,
+        };
+        case.worth(&claims.iter().copied().filter(is_such).collect())
+    };
+    let summary = match ceiling.filter(|_| waited(true) >= waited(false)) {
         Some(ceiling) => format!(
             "{} waited ({stage}) while the calls in progress stood at a ceiling of {}.",
             case.how_many(&claims),

@@ -46,10 +46,16 @@ pub(crate) struct Stage {
     pub has_children: bool,
     /// It is the server's view of a request that a client saw too.
     pub is_joined: bool,
+    /// It is a call whose only children were waits, as for a connection: the rest is the call.
+    is_call_with_waits: bool,
 }
 
 impl Stage {
     pub(crate) fn owns_gaps(&self) -> bool {
+        self.is_call_with_waits || self.role_owns_gaps()
+    }
+
+    fn role_owns_gaps(&self) -> bool {
         self.role.is_some_and(|role| role.owns_gaps)
     }
 }
@@ -83,6 +89,7 @@ impl Catalog {
                 role,
                 has_children: true,
                 is_joined: false,
+                is_call_with_waits: false,
             });
         }
         for node in 1..tree.nodes.len() {
@@ -99,13 +106,26 @@ impl Catalog {
 
     pub(super) fn owner(&mut self, tree: &Tree, segment: &Segment) -> StageId {
         let own = tree.nodes[segment.node].stage;
-        match segment.between.filter(|_| !self[own].owns_gaps()) {
+        match segment.between.filter(|_| !self[own].role_owns_gaps()) {
             None => own,
+            Some(_) if self.is_call_with_waits(tree, segment.node) => {
+                self.stages[own.index()].is_call_with_waits = true;
+                own
+            }
             Some((after, before)) => {
                 let place = gap_place(tree, segment.node, after, before);
                 self.intern(own, place, || (StageKind::Unobserved, None))
             }
         }
+    }
+
+    fn is_call_with_waits(&self, tree: &Tree, node: usize) -> bool {
+        const MAX_WAITS: usize = 4;
+        let (call, kind) = (&tree.nodes[node], |node: usize| self[tree.nodes[node].stage].kind);
+        let is_wait = |child| kind(child) == StageKind::Queue && !tree.nodes[child].is_remote;
+        matches!(kind(node), StageKind::Downstream | StageKind::FeatureFetch)
+            && call.children.len() <= MAX_WAITS
+            && call.children.clone().all(is_wait)
     }
 
     fn intern(
@@ -123,6 +143,7 @@ impl Catalog {
                 role,
                 has_children: false,
                 is_joined: false,
+                is_call_with_waits: false,
             });
             StageId(self.stages.len() as u32 - 1)
         })

@@ -26,6 +26,7 @@ pub(crate) struct Keys {
     pub batch_size: Vec<Sym>,
     pub model_version: Vec<Sym>,
     pub worker: Vec<Sym>,
+    pub process_id: Vec<Sym>,
     pub(super) used: OnceLock<Vec<Sym>>,
 }
 
@@ -54,6 +55,7 @@ impl Keys {
             batch_size: recording.keys(&[vocabulary::BATCH_SIZE, "batch_size"]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
             worker: recording.keys(vocabulary::WORKER),
+            process_id: recording.keys(&["process.pid"]),
             used: OnceLock::new(),
         }
     }

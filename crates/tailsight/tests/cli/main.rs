@@ -4,6 +4,7 @@ mod bad_input;
 mod causes;
 mod causes_in_metrics;
 mod causes_in_recordings;
+mod causes_pauses;
 mod check;
 mod check_file;
 mod check_metrics;
