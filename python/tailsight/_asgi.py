@@ -1,6 +1,7 @@
 """Makes each HTTP request of an ASGI application a request of ours."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
@@ -121,8 +122,8 @@ class _Exchange(Request):
 
     def _end(self, span: Span, end: int) -> None:
         span.mark("http.request.method", self._method)
-        if route := self._route():
-            span.name = f"{self._method} {route}"
+        if route := _route(self._scope, self._root_path):
+            span.name = self._name = f"{self._method} {route}"
             span.mark("http.route", route)
         # Each path that a scanner tries would be a group of its own.
         elif self._status != 404:
@@ -139,12 +140,20 @@ class _Exchange(Request):
             span.mark("request.id", request_id)
         super()._end(span, end)
 
-    def _route(self) -> str | None:
-        """The template that the framework matched, behind the paths at which it is mounted."""
-        route = self._scope.get("route")
-        template = getattr(route, "path", None) or self._scope.get("path_template")
-        if not isinstance(template, str):
-            return None
-        mounts: str = self._scope.get("root_path", "").removeprefix(self._root_path)
-        # A mount is the last route matched if the application inside it names none.
-        return mounts if hasattr(route, "routes") else mounts + template
+
+def _route(scope: Message, root_path: str) -> str | None:
+    """The template that the framework matched, behind the prefixes of its routers and mounts."""
+    route = scope.get("route")
+    template = getattr(route, "path", None) or scope.get("path_template")
+    if not isinstance(template, str):
+        return None
+    # A mount is the last route matched if the application inside it names none.
+    if hasattr(route, "routes"):
+        return template
+    # Frameworks do not say what the prefixes were: they are the part of the path before the match.
+    own = re.findall(r"{(\w+)", template)
+    values = {name: str(value) for name, value in scope.get("path_params", {}).items()}
+    matched = template.count("/") + sum(values.get(name, "").count("/") for name in own)
+    placeholders = {value: f"{{{name}}}" for name, value in values.items() if name not in own}
+    prefix = scope["path"].removeprefix(root_path).split("/")[:-matched]
+    return "/".join(placeholders.get(part, part) for part in prefix) + template

@@ -45,10 +45,13 @@ class File:
         self.name = os.path.abspath(path)
         self.encoding: Encoding = Json()
         os.makedirs(os.path.dirname(self.name), exist_ok=True)
-        with open(self.name, "ab+") as file:
-            size = file.seek(0, os.SEEK_END) if file.seekable() else 0
-            file.seek(max(size - 1, 0))
-            self._is_torn = size > 0 and file.read(1) != b"\n"
+        self._is_torn = False
+        self.write(b"")
+        # A pipe, such as /dev/stdout, has no size.
+        if size := os.path.getsize(self.name):
+            with open(self.name, "rb") as file:
+                file.seek(size - 1)
+                self._is_torn = file.read(1) != b"\n"
 
     def write(self, request: bytes) -> None:
         line = b"\n" + request if self._is_torn else request

@@ -16,6 +16,7 @@ from ._clock import now, wall_offset
 from ._export import Exporter
 from ._otlp import SCOPE, plain
 from ._spans import Attributes, Span, Trace, current
+from ._vocabulary import STAGE_KIND
 
 _RECORD = "_tailsight_record"
 
@@ -35,6 +36,9 @@ class Sdk:
         if headers and not is_inner:
             parent = propagate.extract(headers, parent)
         kind = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
+        if is_inner:
+            # Or the analyser would guess it from the name, and take `POST /predict` for the model.
+            attributes[STAGE_KIND] = "other"
         span = self._parentless(name, start, attributes)
         span.open(parent, kind)
         span.trace.root = span

@@ -4,7 +4,7 @@ import time
 
 import httpx
 import pytest
-from fastapi import BackgroundTasks, FastAPI
+from fastapi import APIRouter, BackgroundTasks, FastAPI
 from fastapi.responses import StreamingResponse
 from otlp_files import read_spans
 
@@ -41,6 +41,11 @@ async def stream(pause: float):
                 yield "token"
 
     return StreamingResponse(chunks())
+
+
+router = APIRouter(prefix="/models")
+router.add_api_route("/{model:path}", lambda model: model)
+app.include_router(router, prefix="/api/{tenant}")
 
 
 def get(path, served=app, **headers):
@@ -83,6 +88,11 @@ def test_server_timing_needs_no_exporter_and_is_off_unless_asked_for():
 def test_a_mounted_application_gives_one_request_with_the_whole_route(recording):
     get("/v2/users/7")
     assert [span.name for span in recording.spans() if span.kind == 2] == ["GET /v2/users/{user}"]
+
+
+def test_a_routers_prefixes_are_part_of_the_route(recording):
+    get("/api/acme/models/google/bert")
+    assert recording.tree() == [" > GET /api/{tenant}/models/{model:path}"]
 
 
 def test_an_error_fails_the_request_and_an_unknown_path_does_not(recording):

@@ -1,5 +1,6 @@
 import logging
 import os
+import ssl
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from collector import Collector
 from otlp_files import read_spans
 
 import tailsight
@@ -76,6 +78,38 @@ def test_the_usual_variables_are_read(collector, monkeypatch):
     [root] = [span for span in collector.spans() if span.name == "rank"]
     assert (root.resource["service.name"], root.resource["zone"]) == ("ranker", "a,b")
     assert root.attributes["sampleRate"] == 1
+
+
+def test_a_collector_behind_tls_must_have_a_trusted_certificate(tmp_path, monkeypatch, caplog):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    making = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+    ]
+    making += ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(making, check=True, capture_output=True)
+    tls, collector = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Collector()
+    tls.load_cert_chain(certificate, key)
+    collector.socket = tls.wrap_socket(collector.socket, server_side=True)
+    with collector:
+        configure(to=collector.url.replace("http", "https"))
+        serve()
+        for _ in range(300):
+            if tailsight.flush(0.1) or "CERTIFICATE_VERIFY_FAILED" in caplog.text:
+                break
+        assert "CERTIFICATE_VERIFY_FAILED" in caplog.text and not collector.posts
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", str(certificate))
+        configure(to=collector.url.replace("http", "https"))
+        serve()
+        tailsight.shutdown()
+        assert len(collector.spans()) == 2
 
 
 def test_the_sdk_can_be_disabled(tmp_path, monkeypatch):
