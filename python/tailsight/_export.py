@@ -84,7 +84,7 @@ class Exporter:
             self.dropped += count
 
     def flush(self, timeout: float) -> bool:
-        if not self._is_started:
+        if not self._is_started or self._closed.is_set():
             return True
         done = threading.Event()
         self._flushes.append(done)

@@ -184,6 +184,18 @@ def test_a_file_that_ends_in_a_torn_line_is_continued_on_a_new_one(tmp_path):
     assert path.read_text().startswith('{"resourceSp\n{"resourceSpans"')
 
 
+def test_exporters_that_were_replaced_do_not_hold_up_the_exit(tmp_path):
+    source = f"""
+        import multiprocessing.util
+
+        for _ in range(20):
+            tailsight.configure(to={str(tmp_path / "traces.jsonl")!r})
+            with tailsight.request("rank"):
+                pass
+    """
+    assert len(run_script(source, tmp_path / "traces.jsonl")) == 20
+
+
 def test_forked_workers_export_their_own_spans_once(tmp_path):
     source = """
         import multiprocessing
