@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod whatif;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,7 +16,10 @@ pub enum Command {
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
     Check(check::Check),
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
     Record(record::Record),
+    Load(Box<load::Load>),
 }
 
 impl Command {
@@ -26,7 +30,9 @@ impl Command {
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Load(command) => command.run(),
         }
     }
 }
