@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
+import aiohttp
 from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel, Field
 
@@ -35,15 +35,12 @@ def create_app(switches: Switches, ports: Ports) -> FastAPI:
     model = Model()
     store = Store(ports.store, switches.pool_size)
     read = store.read_batched if switches.reads == "batched" else store.read_per_key
-    rules = httpx.AsyncClient(base_url=f"http://127.0.0.1:{ports.rules}", trust_env=False)
     histories = HistoryCache() if switches.large_heap else None
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         await store.prepare()
-        async with rules:
-            # The first call imports much of the client, which no request should wait for.
-            await is_blocked(rules, 0)
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{ports.rules}") as app.state.rules:
             yield
         await store.close()
 
@@ -68,20 +65,21 @@ def create_app(switches: Switches, ports: Ports) -> FastAPI:
                 histories.load(payment.card)
         with tailsight.stage("model"):
             risk = model.score(features, payment.amount)
-        return Decision(score=risk, blocked=await is_blocked(rules, payment.amount))
+        return Decision(score=risk, blocked=await is_blocked(app.state.rules, payment.amount))
 
     return app
 
 
-async def is_blocked(rules: httpx.AsyncClient, amount: float) -> bool:
+async def is_blocked(rules: aiohttp.ClientSession, amount: float) -> bool:
     for attempt in range(RULES_ATTEMPTS):
         if attempt:
             await asyncio.sleep(RULES_BACKOFF * attempt)
         try:
             with tailsight.stage("rules", kind="downstream"):
                 tailsight.retry(attempt)
-                reply = await rules.get("/rules", params={"amount": f"{amount:.2f}"})
-                return bool(reply.raise_for_status().json())
-        except httpx.HTTPError:
+                async with rules.get(f"/rules?amount={amount:.2f}") as reply:
+                    reply.raise_for_status()
+                    return await reply.read() == b"true"
+        except aiohttp.ClientError:
             continue
     raise HTTPException(502, "the rules service is not answering")

@@ -15,7 +15,7 @@ import httpx
 import pytest
 from fraud import analyze, causes
 
-STOCK_LAUNCHER = [Path(sys.executable).with_name("opentelemetry-instrument")]
+STOCK_LAUNCHER = [Path(sys.executable).with_name("opentelemetry-instrument"), "--"]
 
 
 def both_views(folder):
@@ -97,7 +97,7 @@ def test_timeouts_hide_a_degraded_store_from_p99_but_not_from_the_budget(tmp_pat
 def test_one_ordinary_request_in_twenty_gives_the_same_answer(tmp_path):
     """The SDK exports every request, and our sampler thins out a copy of the very same spans."""
     switches = ["--flaky-rules", "--traces", tmp_path / "sample", "--keep-one-in", 20]
-    with under_the_sdk(tmp_path / "all", *switches, without="fastapi,httpx,redis") as url:
+    with under_the_sdk(tmp_path / "all", *switches, without="aiohttp-client,fastapi,redis") as url:
         fraud.load(url, tmp_path / "client", rate=100, requests=2500)
     whole, sample = analyze(tmp_path / "all"), analyze(tmp_path / "sample")
     assert whole["requests"] == 2500 and sample["requests"] < 500
