@@ -15,9 +15,20 @@ DEFAULTS = [0.0] * FEATURES
 
 
 class TracedPool(BlockingConnectionPool):
+    """Times the wait for a free connection. Reconnecting is the store's time, not the pool's."""
+
     async def get_connection(self, *args: Any, **kwargs: Any) -> Any:
         with tailsight.stage("pool", kind="queue"):
-            return await super().get_connection(*args, **kwargs)  # type: ignore[no-untyped-call]
+            connection = await super().get_connection(*args, **kwargs)  # type: ignore[no-untyped-call]
+        try:
+            await super().ensure_connection(connection)
+        except BaseException:
+            await self.release(connection)
+            raise
+        return connection
+
+    async def ensure_connection(self, connection: Any) -> None:
+        """Put off until the wait has ended."""
 
 
 class Store:

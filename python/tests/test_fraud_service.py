@@ -92,6 +92,7 @@ def test_timeouts_hide_a_degraded_store_from_p99_but_not_from_the_budget(tmp_pat
     outcomes = {rule: limit["outcome"] for rule, limit in limits.items()}
     assert outcomes == {"latency": "passed", "error_rate": "passed", "fallback_rate": "failed"}
     assert limits["fallback_rate"]["measured"] > 0.1
+    assert "pool_wait" not in causes(analyze(tmp_path))
 
 
 def test_one_ordinary_request_in_twenty_gives_the_same_answer(tmp_path):

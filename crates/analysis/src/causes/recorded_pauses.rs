@@ -150,15 +150,22 @@ fn is_its_own_doing(case: &Case, item: &Item, pause: &Pause) -> bool {
 /// A span of the process whose pauses count, and the item's times on its clock. A request that
 /// reaches a stopped server waits before its span there begins.
 fn whereabouts(case: &Case, item: &Item) -> (SpanIdx, Vec<(Nanos, Nanos)>) {
-    let nodes = &case.subject(item).nodes;
-    match case.attribution.profile.catalog()[item.stage].place {
-        Place::Around(_) if !nodes[item.row.node].children.is_empty() => {
-            let callee = nodes[nodes[item.row.node].children.start].span;
-            let start = case.study.recording.spans.start[callee as usize];
-            (callee, vec![(start.saturating_sub(item.row.time as Nanos), start)])
-        }
-        _ => (item.row.span, case.intervals(item)),
-    }
+    let (subject, spans) = (case.subject(item), &case.study.recording.spans);
+    let gaps = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
+    let longest = gaps.max_by_key(|(_, segment)| segment.end - segment.start);
+    let (after, before) = longest.and_then(|(_, segment)| segment.between).unwrap_or_default();
+    let callee = |side: Option<usize>| {
+        side.map(|node| &subject.nodes[node]).filter(|node| node.is_remote).map(|node| node.span)
+    };
+    // Of the time around a callee, only the sum of the two sides is known.
+    let is_around =
+        matches!(case.attribution.profile.catalog()[item.stage].place, Place::Around(_));
+    let Some(span) = callee(before).or(callee(after).filter(|_| is_around)) else {
+        return (item.row.span, case.intervals(item));
+    };
+    let length = if is_around { item.row.time as Nanos } else { item.row.end - item.row.start };
+    let start = spans.start[span as usize];
+    (span, vec![(start.saturating_sub(length), start)])
 }
 
 fn process_of(case: &Case, span: SpanIdx) -> Process {

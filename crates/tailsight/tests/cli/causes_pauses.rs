@@ -59,8 +59,8 @@ fn a_model_that_blocks_the_loop_is_not_its_own_victim() {
     assert_eq!(findings(&group(&spans)), ["unexplained in forward"]);
 }
 
-#[test]
-fn the_wait_outside_a_stalled_server_and_the_pile_after_it_are_the_stalls() {
+/// A caller sends every 20 ms to a server whose loop is blocked four times.
+fn stalled_server(has_send_stage: bool) -> Vec<Span> {
     let mut spans = Vec::new();
     for nth in 0..1000_u32 {
         let (sent, into_stall) = (f64::from(nth) * 20.0, f64::from(nth % 250) * 20.0 - 2000.0);
@@ -72,18 +72,30 @@ fn the_wait_outside_a_stalled_server_and_the_pile_after_it_are_the_stalls() {
             span(2, 1, "request", taken, end).kind("server"),
             span(3, 2, "db", taken, end),
         ];
-        spans.extend(request.map(|span| Span { trace: u64::from(nth) + 1, ..span }));
+        let send = has_send_stage.then(|| span(4, 1, "send", sent, sent + 0.5).service("caller"));
+        let trace = u64::from(nth) + 1;
+        spans.extend(request.into_iter().chain(send).map(|span| Span { trace, ..span }));
         if into_stall == 0.0 {
             let stall =
                 pause("event_loop", sent, sent + PAUSE_MS).with("tailsight.pause.stage", "audit");
             spans.push(Span { trace: u64::from(nth) + 5000, ..stall });
         }
     }
-    let group = group(&spans);
-    let [finding] = items(&group["findings"]) else { panic!("{:?}", findings(&group)) };
-    assert_eq!(finding["cause"], "global_pause");
-    assert_contains(finding["summary"].as_str().unwrap(), "stalls of about 200 ms while audit ran");
-    assert!(number(&finding["explains_ms"]) > 0.95 * number(&group["tail_excess_ms"]));
+    spans
+}
+
+#[test]
+fn the_wait_outside_a_stalled_server_and_the_pile_after_it_are_the_stalls() {
+    for has_send_stage in [false, true] {
+        let group = group(&stalled_server(has_send_stage));
+        let [finding] = items(&group["findings"]) else { panic!("{:?}", findings(&group)) };
+        assert_eq!(finding["cause"], "global_pause");
+        assert_contains(
+            finding["summary"].as_str().unwrap(),
+            "stalls of about 200 ms while audit ran",
+        );
+        assert!(number(&finding["explains_ms"]) > 0.95 * number(&group["tail_excess_ms"]));
+    }
 }
 
 #[test]
