@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_model::{Nanos, SpanIdx, StageKind, Sym};
+use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym};
 use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
@@ -26,6 +26,8 @@ const MAX_SHARE_OF_ONE_STAGE: f64 = 0.6;
 
 /// Service and instance.
 type Process = (Sym, Sym);
+/// A span of a process, and a stretch of time on its clock.
+type Located = (SpanIdx, (Nanos, Nanos));
 
 #[derive(Default)]
 struct Pause {
@@ -83,15 +85,28 @@ fn infer(case: &Case) -> Verdict {
     else {
         return Verdict::Irrelevant;
     };
-    let service = process_of(case, process.1.row.span).0;
-    let pauses = pauses(case, service);
+    // A wait before a server is a pause of that server only if requests inside it were held too.
+    // Otherwise the network stood still.
+    let in_callee = case.wait_for_callee(process.1).map(|(callee, _)| {
+        pauses(case, callee, |item| case.wait_for_callee(item).unwrap_or(own_time(item)))
+    });
+    let in_callee = in_callee.filter(|pauses| {
+        !pauses.is_empty()
+            && 2 * pauses.values().filter(|pause| pause.held > 0).count() >= pauses.len()
+    });
+    let sees_callee = in_callee.is_some();
+    let pauses = in_callee.unwrap_or_else(|| pauses(case, process.1.row.span, own_time));
     let stopped = |item: &Item| {
-        let process = process_of(case, item.row.span);
+        let (span, intervals) = match case.wait_for_callee(item).filter(|_| sees_callee) {
+            Some((callee, wait)) => (callee, vec![wait]),
+            None => (item.row.span, case.intervals(item)),
+        };
+        let process = process_of(case, span);
         let overlap = |&(from, to): &(Nanos, Nanos)| -> Nanos {
             let of_process = pauses.keys().filter(|pause| pause.0 == process);
             of_process.map(|&(_, start, end)| (end.min(to) - start.max(from)).max(0)).sum()
         };
-        case.intervals(item).iter().map(overlap).sum::<Nanos>() as f64 / item.excess
+        intervals.iter().map(overlap).sum::<Nanos>() as f64 / item.excess
     };
     let candidates = case
         .open_items()
@@ -114,6 +129,10 @@ fn infer(case: &Case) -> Verdict {
     ))
 }
 
+fn own_time(item: &Item) -> Located {
+    (item.row.span, (item.row.start, item.row.end))
+}
+
 fn process_of(case: &Case, span: SpanIdx) -> Process {
     let resource = case.study.recording.resource_of(span);
     (resource.service, resource.instance)
@@ -121,19 +140,23 @@ fn process_of(case: &Case, span: SpanIdx) -> Process {
 
 /// For each open item, the longest stretch of it in which no span of its process ended, if that is
 /// most of the item and far longer than usual.
-fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause> {
+fn pauses(
+    case: &Case,
+    of_service: SpanIdx,
+    locate: impl Fn(&Item) -> Located,
+) -> BTreeMap<(Process, Nanos, Nanos), Pause> {
+    let service = process_of(case, of_service).0;
     let (spans, forest) = (&case.study.recording.spans, &case.study.forest);
     let items: Vec<&Item> = case
         .open_items()
         .map(|(_, item)| item)
         .filter(|item| {
-            process_of(case, item.row.span).0 == service
+            process_of(case, locate(item).0).0 == service
                 && item.excess
                     >= 0.25 * case.attribution.excess.total.min(case.attribution.excess.cap / 3.0)
         })
         .collect();
-    let mut windows: Vec<(Nanos, Nanos)> =
-        items.iter().map(|item| (item.row.start, item.row.end)).collect();
+    let mut windows: Vec<(Nanos, Nanos)> = items.iter().map(|item| locate(item).1).collect();
     windows.sort_unstable();
     windows.dedup_by(|later, earlier| {
         later.0 <= earlier.1 && {
@@ -161,25 +184,21 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
 
     let mut pauses = BTreeMap::new();
     for item in items {
-        let process = process_of(case, item.row.span);
-        let inside = &ends[ends.partition_point(|&end| end <= (process, item.row.start))..];
-        let inside =
-            inside.iter().take_while(|&&end| end < (process, item.row.end)).map(|&(_, end)| end);
-        let before = ends[..ends.partition_point(|&end| end <= (process, item.row.start))]
+        let (span, (from, to)) = locate(item);
+        let process = process_of(case, span);
+        let inside = &ends[ends.partition_point(|&end| end <= (process, from))..];
+        let inside = inside.iter().take_while(|&&end| end < (process, to)).map(|&(_, end)| end);
+        let before = ends[..ends.partition_point(|&end| end <= (process, from))]
             .last()
             .filter(|end| end.0 == process);
-        let first = before.map_or(item.row.start, |end| {
-            end.1.max(item.row.start - (item.row.end - item.row.start))
-        });
-        let times: Vec<Nanos> = [first].into_iter().chain(inside).chain([item.row.end]).collect();
-        let Some(silence) =
-            times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(item.row.start))
-        else {
+        let first = before.map_or(from, |end| end.1.max(from - (to - from)));
+        let times: Vec<Nanos> = [first].into_iter().chain(inside).chain([to]).collect();
+        let Some(silence) = times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(from)) else {
             continue;
         };
         let ends_per_nano =
             counts.get(&process).unwrap_or(&0.0) / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
-        let length = (silence[1] - silence[0].max(item.row.start)) as f64;
+        let length = (silence[1] - silence[0].max(from)) as f64;
         if length >= 0.5 * item.excess
             && length * ends_per_nano >= MIN_MISSING_ENDS
             && length >= 0.5 * case.attribution.typical.latency()
@@ -192,7 +211,10 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             }
         }
     }
-    let request_kind = spans.kind[case.group.requests[0].root as usize];
+    let root = case.group.requests[0].root;
+    let is_behind_root =
+        process_of(case, root).0 != service && spans.kind[root as usize] == SpanKind::Client;
+    let request_kind = if is_behind_root { SpanKind::Server } else { spans.kind[root as usize] };
     let mut usual_lengths = BTreeMap::<Sym, f64>::new();
     for (&(process, start, end), pause) in &mut pauses {
         let (middle, margin) = (start.midpoint(end), (end - start) / 10);

@@ -17,7 +17,6 @@ use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
 use super::{Claims, Evidence, Explanation, NextCheck};
-use crate::path::Place;
 use crate::requests::Request;
 use crate::stats::weighted_quantile;
 
@@ -117,7 +116,10 @@ fn held<'a>(
     item: &Item,
     pauses: &'a BTreeMap<Process, Vec<Pause>>,
 ) -> Vec<(&'a Pause, f64)> {
-    let (span, intervals) = whereabouts(case, item);
+    let (span, intervals) = match case.wait_for_callee(item) {
+        Some((callee, wait)) => (callee, vec![wait]),
+        None => (item.row.span, case.intervals(item)),
+    };
     let Some(pauses) = pauses.get(&process_of(case, span)) else { return Vec::new() };
     let is_own_work = case.is_work(item.stage) && case.kind(item.stage) != StageKind::Unobserved;
     let usual = case.attribution.typical.stage(item.stage.index()) as Nanos;
@@ -145,27 +147,6 @@ fn is_its_own_doing(case: &Case, item: &Item, pause: &Pause) -> bool {
     let is_blocker = pause.reason == Reason::BlockedLoop(Some(spans.name[item.row.span as usize]))
         && (spans.start[item.row.span as usize] - pause.start).abs() < MILLISECOND;
     is_blocker && (case.is_model(item.stage) || !pause.is_shared)
-}
-
-/// A span of the process whose pauses count, and the item's times on its clock. A request that
-/// reaches a stopped server waits before its span there begins.
-fn whereabouts(case: &Case, item: &Item) -> (SpanIdx, Vec<(Nanos, Nanos)>) {
-    let (subject, spans) = (case.subject(item), &case.study.recording.spans);
-    let gaps = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
-    let longest = gaps.max_by_key(|(_, segment)| segment.end - segment.start);
-    let (after, before) = longest.and_then(|(_, segment)| segment.between).unwrap_or_default();
-    let callee = |side: Option<usize>| {
-        side.map(|node| &subject.nodes[node]).filter(|node| node.is_remote).map(|node| node.span)
-    };
-    // Of the time around a callee, only the sum of the two sides is known.
-    let is_around =
-        matches!(case.attribution.profile.catalog()[item.stage].place, Place::Around(_));
-    let Some(span) = callee(before).or(callee(after).filter(|_| is_around)) else {
-        return (item.row.span, case.intervals(item));
-    };
-    let length = if is_around { item.row.time as Nanos } else { item.row.end - item.row.start };
-    let start = spans.start[span as usize];
-    (span, vec![(start.saturating_sub(length), start)])
 }
 
 fn process_of(case: &Case, span: SpanIdx) -> Process {

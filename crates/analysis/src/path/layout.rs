@@ -221,7 +221,11 @@ fn joined_offset(study: &Study, server: SpanIdx, client: SpanIdx, recorded: Nano
         .filter(|&&child| precedes_call(&study.recording, child, client));
     let sent = steps.map(|&step| spans.end[step as usize] - spans.start[client as usize]).max();
     let earliest = sent.unwrap_or(0).min(room);
-    if (0..=room).contains(&recorded) { recorded } else { earliest.midpoint(room).max(0) }
+    // A server may close its span just after the client has read the reply. That is no skew.
+    match (0..=room.saturating_add(room / 10)).contains(&recorded) {
+        true => recorded.min(room),
+        false => earliest.midpoint(room).max(0),
+    }
 }
 
 /// A span that hands over, or that outlives its parent, holds the request up only until the next

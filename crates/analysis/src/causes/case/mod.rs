@@ -280,6 +280,23 @@ impl Case<'_> {
             .collect()
     }
 
+    /// For the gap before another process's span: that span, and the gap on its clock. A request
+    /// that reaches a stopped server waits there.
+    pub(super) fn wait_for_callee(&self, item: &Item) -> Option<(SpanIdx, (Nanos, Nanos))> {
+        let subject = self.subject(item);
+        let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
+        let (_, longest) = segments.max_by_key(|(_, segment)| segment.end - segment.start)?;
+        let (after, before) = longest.between?;
+        // Of the time around a callee, only the sum of the two sides is known.
+        let (callee, length) = match self.attribution.profile.catalog()[item.stage].place {
+            Place::Around(_) => (before.or(after)?, item.row.time as Nanos),
+            _ => (before?, longest.end - longest.start),
+        };
+        let callee = Some(&subject.nodes[callee]).filter(|callee| callee.is_remote)?.span;
+        let start = self.study.recording.spans.start[callee as usize];
+        Some((callee, (start.saturating_sub(length), start)))
+    }
+
     /// The open time that `claims` would take.
     pub(super) fn worth(&self, claims: &Claims) -> f64 {
         claims
