@@ -190,7 +190,7 @@ fn pauses(
         let inside = inside.iter().take_while(|&&end| end < (process, to)).map(|&(_, end)| end);
         let before = ends[..ends.partition_point(|&end| end <= (process, from))]
             .last()
-            .filter(|end| end.0 == process);
+            .filter(|end| end.0 == process && span == item.row.span);
         let first = before.map_or(from, |end| end.1.max(from - (to - from)));
         let times: Vec<Nanos> = [first].into_iter().chain(inside).chain([to]).collect();
         let Some(silence) = times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(from)) else {
