@@ -12,6 +12,7 @@ from ._vocabulary import (
     BATCH_ID,
     BATCH_MAX_LENGTH,
     BATCH_SIZE,
+    BATCH_TOTAL_LENGTH,
     INPUT_TOKENS,
     Kind,
     Tags,
@@ -80,6 +81,7 @@ class Batch(Stage):
         }
         if lengths := [ticket._length for ticket in self._tickets if ticket._length is not None]:
             shared[BATCH_MAX_LENGTH] = max(lengths)
+            shared[BATCH_TOTAL_LENGTH] = sum(lengths)
         spans: list[Span] = []
         for ticket in self._tickets:
             ticket._end_wait(start)

@@ -46,6 +46,7 @@ def test_each_member_gets_the_batch_and_the_stages_inside_it(recording):
         (s.start, s.end, s.attributes["batch.id"], s.attributes["batch.size"]) for s in forwards
     }
     assert {span.attributes["batch.max_length"] for span in forwards} == {200}
+    assert {span.attributes["batch.total_length"] for span in forwards} == {208}
     assert [size for *_, size in shared] == [3]
     assert {span.end for span in recording.named("queue")} == {forwards[0].start}
     assert {span.parent for span in forwards} == {span.id for span in recording.named("embed")}

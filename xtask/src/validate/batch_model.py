@@ -13,6 +13,13 @@ EACH_MS = 3.0
 
 class TritonPythonModel:
     def execute(self, requests: list[Any]) -> list[Any]:
-        time.sleep((FIXED_MS + EACH_MS * len(requests)) * random.lognormvariate(0, 0.1) / 1000)
-        inputs = (triton.get_input_tensor_by_name(request, "IN") for request in requests)
-        return [triton.InferenceResponse([triton.Tensor("OUT", it.as_numpy())]) for it in inputs]
+        time.sleep(
+            (FIXED_MS + EACH_MS * len(requests)) * random.lognormvariate(0, 0.1) / 1000
+        )
+        inputs = (
+            triton.get_input_tensor_by_name(request, "IN") for request in requests
+        )
+        return [
+            triton.InferenceResponse([triton.Tensor("OUT", it.as_numpy())])
+            for it in inputs
+        ]

@@ -56,7 +56,8 @@ pub(crate) struct Id([u8; 32]);
 impl Id {
     /// Samplers read the low bits of a trace id, and people the first digits: both must vary.
     fn new(run: u64, serial: u64) -> Id {
-        let number = u128::from(scramble(!run, serial)) << 64 | u128::from(scramble(run, serial).max(1));
+        let number =
+            u128::from(scramble(!run, serial)) << 64 | u128::from(scramble(run, serial).max(1));
         Id(std::array::from_fn(|nth| {
             b"0123456789abcdef"[(number >> (124 - 4 * nth)) as usize & 15]
         }))

@@ -34,7 +34,7 @@ pub(super) struct Lags {
 
 pub(super) fn first_guess(batches: &[Batch], workers: u32) -> Settings {
     let max_batch = batches.iter().map(|batch| batch.sample.shape.size).max().unwrap_or(1);
-    let (buckets, habit) = (Vec::new(), Habit::ClosesAtStart);
+    let (buckets, habit) = (Vec::new(), Habit::AtStart);
     Settings { workers, max_batch, window: 0, buckets, priority: None, admit: None, habit }
 }
 
@@ -65,11 +65,11 @@ pub(super) fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
     for lanes in lanes::guesses(queue, study) {
         adopt(queue, study, queue.today.with(&lanes), lanes::BETTER)?;
     }
-    for habit in [Habit::ClosesAtWindow, Habit::ClosesAhead] {
+    for habit in [Habit::AheadWithWindow, Habit::Ahead] {
         let guess = Settings { habit, ..queue.today.clone() };
         let is_ruled_out = error(queue, study, &guess)? * BETTER > queue.error;
         let is_adopted = queue.today.max_batch > 1 && adopt(queue, study, guess, BETTER)?;
-        queue.is_habit_shown |= is_adopted || (is_ruled_out && habit == Habit::ClosesAtWindow);
+        queue.is_habit_shown |= is_adopted || (is_ruled_out && habit == Habit::AheadWithWindow);
     }
     mark_lower_bounds(queue, study)?;
 

@@ -200,7 +200,7 @@ impl Queue {
         };
         let crowding = (crowding > 0.0)
             .then(|| format!("each other busy instance adds {}", percent(crowding)));
-        let habit = (self.today.habit != Habit::ClosesAtStart)
+        let habit = (self.today.habit != Habit::AtStart)
             .then(|| "a batch is closed while the one before it still runs".to_owned());
         Vec::from_iter([Some(cost), crowding, habit].into_iter().flatten()).join("; ")
     }

@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
                 }
                 if !queue.is_habit_shown && habit < 0.3 {
                     server.closing =
-                        Settings { habit: Habit::ClosesAtWindow, ..settings.clone() }.closing();
+                        Settings { habit: Habit::AheadWithWindow, ..settings.clone() }.closing();
                 }
                 if queue.has_unseen_workers(settings) {
                     server.crowding += (1.0 - server.crowding) * crowding.powi(4);

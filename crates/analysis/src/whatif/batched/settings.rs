@@ -24,10 +24,10 @@ pub(super) struct Settings {
 /// When the server settles a batch while its workers are busy. No setting changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Habit {
-    ClosesAtStart,
-    ClosesAhead,
+    AtStart,
+    Ahead,
     /// Ahead, but only if it has a window.
-    ClosesAtWindow,
+    AheadWithWindow,
 }
 
 impl Settings {
@@ -60,8 +60,8 @@ impl Settings {
 
     pub(super) fn closing(&self) -> Closing {
         match self.habit {
-            Habit::ClosesAhead => Closing::Ahead,
-            Habit::ClosesAtWindow if self.window > 0 && self.buckets.is_empty() => {
+            Habit::Ahead => Closing::Ahead,
+            Habit::AheadWithWindow if self.window > 0 && self.buckets.is_empty() => {
                 Closing::AheadAndToppedUp { max_batch: self.max_batch }
             }
             _ => Closing::AtStart,
