@@ -19,6 +19,7 @@ mod junit;
 mod metrics;
 pub mod number;
 mod perfetto;
+mod sweep;
 pub mod text;
 
 pub use activity::*;
@@ -30,6 +31,7 @@ pub use explain::*;
 pub use findings::*;
 pub use input::*;
 pub use metrics::*;
+pub use sweep::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.
 pub const SCHEMA_VERSION: u32 = 1;

@@ -29,6 +29,15 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// Three significant digits, since neighbouring rates differ by a few per cent: `0.25`, `10.4`.
+pub fn rate(per_second: f64) -> String {
+    if !(0.001..99.95).contains(&per_second) {
+        return figure(per_second);
+    }
+    let decimals = (2.0 - per_second.log10().floor()) as usize;
+    format!("{per_second:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
 /// As [`figure`], with a plus sign.
 pub fn change(value: f64) -> String {
     let figure = figure(value);
@@ -91,6 +100,7 @@ mod tests {
         assert_eq!(figures, ["0", "0.04", "1.0", "10", "1,250"]);
         assert_eq!([0.001, 2.0, -2.0].map(change), ["0", "+2.0", "-2.0"]);
         assert_eq!([0.05, 285.0, 48_000.0].map(duration), ["50 us", "285 ms", "48 s"]);
+        assert_eq!([0.0, 0.25, 10.0, 10.44, 99.96].map(rate), ["0", "0.25", "10", "10.4", "100"]);
         assert_eq!([0.0025, 0.05, 0.192].map(fine_percent), ["0.25%", "5%", "19%"]);
     }
 }

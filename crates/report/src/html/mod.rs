@@ -15,12 +15,14 @@ mod prose;
 pub mod repeat;
 mod scale;
 pub mod stages;
+mod sweep;
 pub mod trends;
 pub mod waterfall;
 
 pub use analyze::{analysis_page, group_section};
 pub use diff::{changes, diff_page};
 pub use markup::Html;
+pub use sweep::sweep_page;
 
 pub const STYLE: &str = include_str!("style.css");
 

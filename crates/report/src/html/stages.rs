@@ -7,8 +7,8 @@ use super::{Html, Runs, card};
 use crate::charts::{Band, GroupCharts, Histogram, StageName};
 use crate::number::{counted, duration, percent};
 
-const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
-const NO_COLOUR: &str = "rest";
+pub(super) const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
+pub(super) const NO_COLOUR: &str = "rest";
 
 /// The class that gives a stage the same colour in every chart.
 pub(super) fn colour(coloured: &[StageName], id: &str) -> &'static str {

@@ -10,6 +10,7 @@ mod input;
 mod metrics;
 pub(crate) mod outline;
 mod page;
+mod sweep;
 mod table;
 
 pub use page::{Page, printable};

@@ -1,0 +1,17 @@
+//! The search for the highest rate that meets a latency objective. It sends nothing and reads no
+//! clock: [`Search`] says which step to run next, and a [`Trial`] is told what happens in it.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod backlog;
+mod objective;
+mod search;
+#[cfg(test)]
+mod simulated;
+mod summary;
+mod trial;
+
+pub use objective::{Objective, Objectives};
+pub use search::{Bounds, Next, Order, Search};
+pub use summary::{compare_stages, report};
+pub use trial::{Ending, Sample, Trial};

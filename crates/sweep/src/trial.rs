@@ -1,0 +1,166 @@
+//! One step as it runs: whether to end it early, and what it showed. Times count from its start.
+
+use tailsight_model::Nanos;
+use tailsight_model::time::{SECOND, to_ms};
+use tailsight_report::{Percentiles, StepOutcome, SweepStep};
+
+use crate::objective::statistic;
+use crate::{Objectives, Order, backlog};
+
+/// Of a step: before the first it is never ended, and before the second only if the objective is
+/// lost and worse is to come.
+const MIN_WATCHED: f64 = 0.2;
+const WELL_WATCHED: f64 = 0.5;
+/// A backlog of this share of the arrivals ends a step even while the objectives hold.
+const STEEP_EXCESS: f64 = 0.2;
+/// With most of this many requests over a limit, nothing more is to be learnt.
+const MIN_HOPELESS: usize = 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub due: Nanos,
+    /// From `due`, as is `ttft`.
+    pub latency: Nanos,
+    pub ttft: Option<Nanos>,
+    pub time_per_token: Option<Nanos>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    TimedOut,
+    Failed,
+}
+
+pub struct Trial {
+    objectives: Objectives,
+    order: Order,
+    /// Those that fell due after the warm-up.
+    samples: Vec<Sample>,
+    /// Throughput counts what ends during the step, and so some of these too.
+    warm_up: Vec<Sample>,
+    /// For each objective, how many of `samples` broke its limit.
+    breaches: Vec<usize>,
+    in_flight: Vec<u64>,
+    stopped_at: Option<Nanos>,
+}
+
+impl Trial {
+    pub fn new(objectives: &Objectives, order: Order) -> Trial {
+        Trial {
+            objectives: objectives.clone(),
+            order,
+            samples: Vec::new(),
+            warm_up: Vec::new(),
+            breaches: vec![0; objectives.all.len()],
+            in_flight: Vec::new(),
+            stopped_at: None,
+        }
+    }
+
+    /// A request has ended.
+    pub fn add(&mut self, sample: Sample) {
+        if sample.due < self.order.warm_up {
+            return self.warm_up.push(sample);
+        }
+        for (objective, breaches) in self.objectives.all.iter().zip(&mut self.breaches) {
+            *breaches += usize::from(objective.is_broken_by(&sample));
+        }
+        self.samples.push(sample);
+    }
+
+    /// To be called at even intervals, with the number of requests that are due and unanswered.
+    /// Says whether to stop sending.
+    pub fn watch(&mut self, now: Nanos, in_flight: u64) -> bool {
+        let Order { warm_up, length, .. } = self.order;
+        if self.stopped_at.is_none() && (warm_up..=warm_up + length).contains(&now) {
+            self.in_flight.push(in_flight);
+            if self.is_decided(now - warm_up) {
+                self.stop(now);
+            }
+        }
+        self.stopped_at.is_some()
+    }
+
+    /// Nothing falls due from now on.
+    pub fn stop(&mut self, now: Nanos) {
+        self.stopped_at.get_or_insert(now);
+    }
+
+    fn is_decided(&self, watched: Nanos) -> bool {
+        let Some(rate) = self.order.rate else { return false };
+        let progress = watched as f64 / self.order.length as f64;
+        let planned = rate * seconds(self.order.length);
+        // The most breaches of a limit that would be missed even if all further requests were good.
+        let lost = (self.objectives.all.iter().zip(&self.breaches))
+            .filter(|(it, count)| it.allowance().is_some_and(|may| **count as f64 > may * planned))
+            .map(|(_, &count)| count)
+            .max();
+        let is_hopeless =
+            lost.is_some_and(|count| count >= MIN_HOPELESS && 2 * count > self.samples.len());
+        match progress {
+            ..MIN_WATCHED => false,
+            ..WELL_WATCHED => is_hopeless || (lost.is_some() && self.excess(watched).is_some()),
+            _ => lost.is_some() || self.excess(watched).is_some_and(|it| it >= STEEP_EXCESS),
+        }
+    }
+
+    fn excess(&self, watched: Nanos) -> Option<f64> {
+        backlog::excess(&self.in_flight, self.order.rate? * seconds(watched))
+    }
+
+    /// Once every request has ended. The stages and findings are left for the caller.
+    pub fn conclude(self) -> SweepStep {
+        let Order { rate, warm_up, length, .. } = self.order;
+        let last_end = self.samples.iter().map(|sample| sample.due + sample.latency).max();
+        let end = match rate {
+            Some(_) => self.stopped_at.unwrap_or(Nanos::MAX).min(warm_up + length),
+            None => last_end.unwrap_or(0),
+        };
+        let watched = (end - warm_up).max(0);
+        let objectives = &self.objectives.all;
+        let per_second = |keep: &dyn Fn(&Sample) -> bool| {
+            let ended = (self.warm_up.iter().chain(&self.samples))
+                .filter(|sample| (warm_up..=end).contains(&(sample.due + sample.latency)));
+            ended.filter(|sample| keep(sample)).count() as f64 / seconds(watched.max(1))
+        };
+        let measured: Vec<_> = objectives.iter().map(|it| it.measure(&self.samples)).collect();
+        let holds = (objectives.iter().zip(&measured))
+            .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit));
+        let outcome = match rate {
+            None => StepOutcome::Baseline,
+            Some(_) if self.excess(watched).is_some() => StepOutcome::Backlog,
+            Some(_) if holds => StepOutcome::Met,
+            Some(_) => StepOutcome::Missed,
+        };
+        SweepStep {
+            rate,
+            outcome,
+            duration_ms: to_ms(watched),
+            requests: self.samples.len() as u64,
+            failures: self.samples.iter().filter(|it| it.ending != Ending::Succeeded).count()
+                as u64,
+            throughput: per_second(&|sample| sample.ending == Ending::Succeeded),
+            goodput: per_second(&|sample| !objectives.iter().any(|it| it.is_broken_by(sample))),
+            latency_ms: self.latency(),
+            measured,
+            stages: Vec::new(),
+            growing_stage: None,
+            findings: Vec::new(),
+            folder: None,
+        }
+    }
+
+    fn latency(&self) -> Option<Percentiles> {
+        let answered = self.samples.iter().filter(|sample| sample.ending != Ending::Failed);
+        let mut times: Vec<_> = answered.map(|sample| sample.latency).collect();
+        let [p50, p95, p99, max, mean] = [Some(50.0), Some(95.0), Some(99.0), Some(100.0), None]
+            .map(|percentile| statistic(&mut times, percentile));
+        Some(Percentiles { p50: p50?, p95: p95?, p99: p99?, mean: mean?, max: max? })
+    }
+}
+
+pub(crate) fn seconds(time: Nanos) -> f64 {
+    time as f64 / SECOND as f64
+}
