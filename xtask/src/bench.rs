@@ -1,7 +1,7 @@
 //! Holds `tailsight analyze` to its budget: no slower than DuckDB takes for bare percentiles of the
 //! same file, in little memory.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let binary = args.binary.clone().map_or_else(process::build_release, Ok)?;
     let folder = process::target_dir().join("bench");
     std::fs::create_dir_all(&folder)?;
-    let python = python_with_duckdb(&folder.join("venv"))?;
+    let python = process::python_with("duckdb", &folder.join("venv"))?;
     let file = folder.join("spans.jsonl");
     generate::run(&generate::Args { spans: args.spans, seed: generate::SEED, out: file.clone() })?;
 
@@ -65,17 +65,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let is_lean =
         check("bytes a span", ours.peak_rss_bytes / args.spans as f64, MAX_BYTES_PER_SPAN);
     Ok(if is_fast && is_lean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn python_with_duckdb(venv: &Path) -> Result<PathBuf> {
-    let python = venv.join("bin/python");
-    let import = Command::new(&python).args(["-c", "import duckdb"]).output();
-    if !import.is_ok_and(|output| output.status.success()) {
-        eprintln!("installing DuckDB in {}", venv.display());
-        process::run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(venv))?;
-        process::run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "duckdb"]))?;
-    }
-    Ok(python)
 }
 
 /// Runs a program that prints JSON, in which `count_pointer` leads to the number of spans it saw.

@@ -1,6 +1,8 @@
 //! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
 
 mod bench;
+#[cfg(target_os = "linux")]
+mod bench_load;
 mod generate;
 mod process;
 mod scorecard;
@@ -17,6 +19,9 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
+    #[cfg(target_os = "linux")]
+    BenchLoad(bench_load::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
 }
@@ -25,6 +30,8 @@ fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        #[cfg(target_os = "linux")]
+        Job::BenchLoad(args) => bench_load::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
     }
 }

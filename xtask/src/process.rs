@@ -34,6 +34,19 @@ pub fn build_release() -> Result<PathBuf> {
     Ok(target_dir().join("release/tailsight"))
 }
 
+/// The interpreter of a virtual environment that has `requirement`, such as `duckdb` or
+/// `aiperf==0.13.0`. It is made if need be.
+pub fn python_with(requirement: &str, venv: &Path) -> Result<PathBuf> {
+    let (python, note) = (venv.join("bin/python"), venv.join("installed"));
+    if !python.exists() || std::fs::read_to_string(&note).ok().as_deref() != Some(requirement) {
+        eprintln!("installing {requirement} in {}", venv.display());
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(venv))?;
+        run(Command::new(&python).args(["-m", "pip", "install", "--quiet", requirement]))?;
+        std::fs::write(note, requirement)?;
+    }
+    Ok(python)
+}
+
 /// Fails unless the command succeeds. Its standard error goes to ours.
 pub fn run(command: &mut Command) -> Result<Finished> {
     let program = command.get_program().display().to_string();
