@@ -164,6 +164,15 @@ impl Objectives {
         self.all.iter().map(Objective::describe).collect()
     }
 
+    /// Of those on latency and on the time to the first token.
+    pub fn tightest_limit(&self) -> Option<Nanos> {
+        let limit = |objective: &Objective| match objective.0 {
+            Rule::Time { timed: Timed::Latency | Timed::Ttft, most, .. } => Some(most),
+            _ => None,
+        };
+        self.all.iter().filter_map(limit).min()
+    }
+
     /// Whether nothing after the first token has a limit on its time.
     pub fn end_at_first_token(&self) -> bool {
         let mut timed = self.all.iter().filter_map(|objective| match objective.0 {
@@ -210,13 +219,7 @@ mod tests {
 
     #[test]
     fn refusals_do_not_improve_a_percentile_and_timeouts_do_not_hide() {
-        let sample = |ms: i64, ending| Sample {
-            due: 0,
-            latency: ms * 1_000_000,
-            ttft: None,
-            time_per_token: None,
-            ending,
-        };
+        let sample = |ms: i64, ending| Sample { ending, ..Sample::of(0, ms * 1_000_000) };
         let mut samples = vec![sample(1, Ending::Failed); 8];
         samples.extend([sample(50, Ending::Succeeded), sample(900, Ending::TimedOut)]);
         let measure = |text: &str| text.parse::<Objective>().unwrap().measure(&samples);

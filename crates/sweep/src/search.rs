@@ -54,6 +54,12 @@ pub struct Order {
     pub length: Nanos,
 }
 
+impl Order {
+    /// The first request, however long it takes, is part of the warm-up. Its [`Trial`](crate::Trial)
+    /// ends it.
+    pub const BASELINE: Order = Order { rate: None, warm_up: SECOND / 4, length: 3600 * SECOND };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     Run(Order),

@@ -10,6 +10,12 @@ use crate::{Ending, Objectives, Order, Sample, Trial};
 
 const TICK: Nanos = 50 * MILLISECOND;
 
+impl Sample {
+    pub(crate) fn of(due: Nanos, latency: Nanos) -> Sample {
+        Sample { due, latency, ttft: None, lag: 0, time_per_token: None, ending: Ending::Succeeded }
+    }
+}
+
 /// First come, first served, and each request takes the same time.
 #[derive(Clone, Copy)]
 pub(crate) struct Server {
@@ -36,7 +42,7 @@ impl Server {
             }
         }
         samples[n_ended..].iter().filter(|it| it.due <= now).for_each(|&sample| trial.add(sample));
-        trial.conclude()
+        trial.conclude(true)
     }
 
     /// A Poisson process, given its number of arrivals, is that many uniform draws.
@@ -66,7 +72,7 @@ impl Server {
                     (latency, Ending::Succeeded)
                 }
             };
-            Sample { due, latency, ttft: None, time_per_token: None, ending }
+            Sample { ending, ..Sample::of(due, latency) }
         };
         dues.iter().map(serve).collect()
     }

@@ -15,6 +15,11 @@ const WELL_WATCHED: f64 = 0.5;
 const STEEP_EXCESS: f64 = 0.2;
 /// With most of this many requests over a limit, nothing more is to be learnt.
 const MIN_HOPELESS: usize = 20;
+/// The baseline ends with this many requests and this much time, or else at the longer time.
+const BASELINE_REQUESTS: usize = 8;
+const BASELINE_LENGTH: [Nanos; 2] = [SECOND / 2, 30 * SECOND];
+/// Send lag of this share of a limit can decide whether it holds.
+const LAG_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -22,6 +27,8 @@ pub struct Sample {
     /// From `due`, as is `ttft`.
     pub latency: Nanos,
     pub ttft: Option<Nanos>,
+    /// The part of both that passed before the client sent it.
+    pub lag: Nanos,
     pub time_per_token: Option<Nanos>,
     pub ending: Ending,
 }
@@ -89,7 +96,11 @@ impl Trial {
     }
 
     fn is_decided(&self, watched: Nanos) -> bool {
-        let Some(rate) = self.order.rate else { return false };
+        let Some(rate) = self.order.rate else {
+            let [least, most] = BASELINE_LENGTH;
+            let needed = if watched < most { BASELINE_REQUESTS } else { 1 };
+            return watched >= least && self.samples.len() >= needed;
+        };
         let progress = watched as f64 / self.order.length as f64;
         let planned = rate * seconds(self.order.length);
         // The most breaches of a limit that would be missed even if all further requests were good.
@@ -110,28 +121,33 @@ impl Trial {
         backlog::excess(&self.in_flight, self.order.rate? * seconds(watched))
     }
 
-    /// Once every request has ended. The stages and findings are left for the caller.
-    pub fn conclude(self) -> SweepStep {
-        let Order { rate, warm_up, length, .. } = self.order;
-        let last_end = self.samples.iter().map(|sample| sample.due + sample.latency).max();
-        let end = match rate {
-            Some(_) => self.stopped_at.unwrap_or(Nanos::MAX).min(warm_up + length),
-            None => last_end.unwrap_or(0),
+    /// Once every request has ended. `is_valid` is the client's opinion of its own work. The stages
+    /// and findings are left for the caller.
+    pub fn conclude(&self, is_valid: bool) -> SweepStep {
+        let Order { rate, warm_up, length } = self.order;
+        let (start, end) = match (rate, self.samples.first().zip(self.samples.last())) {
+            (None, Some((first, last))) => (first.due, last.due + last.latency),
+            _ => (warm_up, self.stopped_at.unwrap_or(Nanos::MAX).min(warm_up + length)),
         };
-        let watched = (end - warm_up).max(0);
+        let watched = (end - start).max(0);
         let objectives = &self.objectives.all;
         let per_second = |keep: &dyn Fn(&Sample) -> bool| {
             let ended = (self.warm_up.iter().chain(&self.samples))
-                .filter(|sample| (warm_up..=end).contains(&(sample.due + sample.latency)));
+                .filter(|sample| (start + 1..=end).contains(&(sample.due + sample.latency)));
             ended.filter(|sample| keep(sample)).count() as f64 / seconds(watched.max(1))
         };
         let measured: Vec<_> = objectives.iter().map(|it| it.measure(&self.samples)).collect();
-        let holds = (objectives.iter().zip(&measured))
-            .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit));
+        let has_backlog = self.excess(watched).is_some();
         let outcome = match rate {
             None => StepOutcome::Baseline,
-            Some(_) if self.excess(watched).is_some() => StepOutcome::Backlog,
-            Some(_) if holds => StepOutcome::Met,
+            Some(_) if self.holds(&measured) && !has_backlog => match is_valid || self.is_on_time()
+            {
+                true => StepOutcome::Met,
+                false => StepOutcome::ClientLimited,
+            },
+            Some(_) if !is_valid => StepOutcome::ClientLimited,
+            Some(_) if has_backlog => StepOutcome::Backlog,
+            Some(_) if self.is_lost_to_lag(&measured) => StepOutcome::ClientLimited,
             Some(_) => StepOutcome::Missed,
         };
         SweepStep {
@@ -152,6 +168,35 @@ impl Trial {
         }
     }
 
+    fn holds(&self, measured: &[Option<f64>]) -> bool {
+        (self.objectives.all.iter().zip(measured))
+            .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit))
+    }
+
+    /// A lag that spoils the figures of a quick server may still be nothing beside the objective.
+    fn is_on_time(&self) -> bool {
+        let mut lags: Vec<_> = self.samples.iter().map(|sample| sample.lag).collect();
+        let figures = statistic(&mut lags, Some(99.0)).zip(self.objectives.tightest_limit());
+        figures.is_some_and(|(lag_ms, limit)| lag_ms <= LAG_SHARE * to_ms(limit))
+    }
+
+    /// Whether the objectives would have held but for a lag of some size.
+    fn is_lost_to_lag(&self, measured: &[Option<f64>]) -> bool {
+        let as_sent = |it: &Sample| Sample {
+            latency: it.latency - it.lag,
+            ttft: it.ttft.map(|ttft| ttft - it.lag),
+            ..*it
+        };
+        let samples: Vec<_> = self.samples.iter().map(as_sent).collect();
+        let objectives = &self.objectives.all;
+        let without: Vec<_> = objectives.iter().map(|it| it.measure(&samples)).collect();
+        let is_large = |nth: usize| {
+            let added = measured[nth].zip(without[nth]).map(|(with, without)| with - without);
+            added > Some(LAG_SHARE * objectives[nth].describe().limit)
+        };
+        self.holds(&without) && (0..objectives.len()).any(is_large)
+    }
+
     fn latency(&self) -> Option<Percentiles> {
         let answered = self.samples.iter().filter(|sample| sample.ending != Ending::Failed);
         let mut times: Vec<_> = answered.map(|sample| sample.latency).collect();
@@ -161,6 +206,37 @@ impl Trial {
     }
 }
 
-pub(crate) fn seconds(time: Nanos) -> f64 {
+fn seconds(time: Nanos) -> f64 {
     time as f64 / SECOND as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use tailsight_model::time::MILLISECOND;
+
+    use super::*;
+
+    /// Of a step of 1,000 requests that take 5 ms, save that five take `slow_ms` in the server and
+    /// `n_late` leave `lag_ms` late.
+    fn outcome(slow_ms: i64, (n_late, lag_ms): (i64, i64), is_valid: bool) -> StepOutcome {
+        let objectives = Objectives::new(vec!["p99.9<100ms".parse().unwrap()]);
+        let order = Order { rate: Some(100.0), warm_up: 0, length: 10 * SECOND };
+        let mut trial = Trial::new(&objectives, order);
+        for nth in 0..1000 {
+            let lag = if nth < n_late { lag_ms * MILLISECOND } else { 0 };
+            let latency = lag + if nth < 5 { slow_ms } else { 5 } * MILLISECOND;
+            trial.add(Sample { lag, ..Sample::of(nth * 10 * MILLISECOND, latency) });
+        }
+        trial.conclude(is_valid).outcome
+    }
+
+    #[test]
+    fn the_clients_lag_counts_where_it_could_decide_the_outcome() {
+        assert_eq!(outcome(5, (500, 3), false), StepOutcome::Met);
+        assert_eq!(outcome(5, (500, 50), false), StepOutcome::ClientLimited);
+        assert_eq!(outcome(300, (500, 50), false), StepOutcome::ClientLimited);
+        assert_eq!(outcome(5, (5, 300), true), StepOutcome::ClientLimited);
+        assert_eq!(outcome(300, (5, 300), true), StepOutcome::Missed);
+        assert_eq!(outcome(100, (500, 1), true), StepOutcome::Missed);
+    }
 }

@@ -32,7 +32,10 @@ pub(crate) enum What {
     Instances(u32),
     Continuous(bool),
     KvTokens(u64),
-    Speculative { draft_tokens: u32, acceptance: f64 },
+    Speculative {
+        draft_tokens: u32,
+        acceptance: f64,
+    },
     Admit(u32),
     Speedup(f64),
     Remove,
@@ -70,14 +73,20 @@ impl What {
             What::Buckets(edges) if edges.is_empty() => "none".to_owned(),
             What::Buckets(edges) => Vec::from_iter(edges.iter().map(u32::to_string)).join(","),
             What::Priority(first) => first.as_ref().map_or("none".to_owned(), Condition::to_string),
-            What::MaxBatch(count) | What::Instances(count) | What::Admit(count) => count.to_string(),
+            What::MaxBatch(count) | What::Instances(count) | What::Admit(count) => {
+                count.to_string()
+            }
             What::Window(time) | What::Timeout(time) => {
                 format!("{}ms", (time / MICROSECOND) as f64 / 1000.0)
             }
             What::Continuous(is_on) => is_on.to_string(),
             What::KvTokens(tokens) => tokens.to_string(),
-            What::Speculative { draft_tokens, acceptance } => format!("{draft_tokens},{acceptance}"),
-            What::Speedup(factor) | What::Cache(factor) | What::Traffic(factor) => factor.to_string(),
+            What::Speculative { draft_tokens, acceptance } => {
+                format!("{draft_tokens},{acceptance}")
+            }
+            What::Speedup(factor) | What::Cache(factor) | What::Traffic(factor) => {
+                factor.to_string()
+            }
             What::Remove | What::BatchCalls => String::new(),
         }
     }
