@@ -89,6 +89,11 @@ impl<'a> RequestTable<'a> {
         own.into_iter().chain(self.stage_headings.iter().map(String::as_str)).map(unique).collect()
     }
 
+    /// In the order of a row's `stages_ms`.
+    pub fn stage_names(&self) -> impl Iterator<Item = &str> {
+        self.stage_headings.iter().map(|heading| heading.strip_suffix("_ms").unwrap_or(heading))
+    }
+
     /// Group by group, in order of their start.
     pub fn rows(&self) -> impl Iterator<Item = RequestRow<'_>> {
         let study = self.study;

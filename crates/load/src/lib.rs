@@ -25,5 +25,5 @@ pub use lengths::Lengths;
 pub use plan::{Arrivals, Plan, Priorities, Replayed, Spacing, Workload};
 pub use replay::Recorded;
 pub use run::{check_unused, run};
-pub use summary::{Control, Latencies, Progress, Summary};
+pub use summary::{Control, Ended, Ending, Latencies, Progress, Summary};
 pub use target::{Bodies, Protocol, Shape, Target, TargetSpec};

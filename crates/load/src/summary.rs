@@ -26,6 +26,27 @@ pub struct Progress {
     /// The first failure of each kind since the last call, in the server's words less any secret.
     /// It may quote a prompt, so it is for the terminal and not for a file.
     pub new_failures: Vec<String>,
+    /// The requests that have ended since the last call, unless they were cancelled.
+    pub ended: Vec<Ended>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ended {
+    /// Since the start of the warm-up. The next three count from here.
+    pub due: Duration,
+    pub lag: Duration,
+    pub ttft: Option<Duration>,
+    pub latency: Duration,
+    /// As the server counted them.
+    pub output_tokens: Option<u64>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    TimedOut,
+    Failed,
 }
 
 /// The caller's answer to [`Progress`]. A run never goes back to an earlier one.

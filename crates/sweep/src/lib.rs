@@ -12,6 +12,6 @@ mod summary;
 mod trial;
 
 pub use objective::{Objective, Objectives};
-pub use search::{Bounds, Next, Order, Search};
-pub use summary::{compare_stages, report};
+pub use search::{Bounds, Next, Order, Search, has_recovered};
+pub use summary::{compare_stages, mean_stages, report};
 pub use trial::{Ending, Sample, Trial};

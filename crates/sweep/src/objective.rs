@@ -84,7 +84,7 @@ impl Timed {
             (Timed::Latency, _) => Some(sample.latency),
             (Timed::Ttft, Ending::TimedOut) => sample.ttft.or(Some(sample.latency)),
             (Timed::Ttft, _) => sample.ttft,
-            (Timed::TimePerToken, _) => sample.time_per_token,
+            (Timed::TimePerToken, _) => sample.time_per_token(),
         }
     }
 }

@@ -60,6 +60,12 @@ impl Order {
     pub const BASELINE: Order = Order { rate: None, warm_up: SECOND / 4, length: 3600 * SECOND };
 }
 
+/// Whether one request's latency shows that the server has worked off what earlier steps left it.
+pub fn has_recovered(baseline: &SweepStep, latency_ms: f64) -> bool {
+    const SLACK_MS: f64 = 50.0;
+    baseline.latency_ms.is_none_or(|unloaded| latency_ms <= 2.0 * unloaded.max + SLACK_MS)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     Run(Order),

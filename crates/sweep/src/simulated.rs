@@ -12,7 +12,7 @@ const TICK: Nanos = 50 * MILLISECOND;
 
 impl Sample {
     pub(crate) fn of(due: Nanos, latency: Nanos) -> Sample {
-        Sample { due, latency, ttft: None, lag: 0, time_per_token: None, ending: Ending::Succeeded }
+        Sample { due, latency, ttft: None, lag: 0, output_tokens: None, ending: Ending::Succeeded }
     }
 }
 

@@ -1,7 +1,9 @@
 //! What the steps add up to: the limit in a sentence, the knee, and the stage that grows.
 
 use tailsight_report::number::{count, counted, list, rate};
-use tailsight_report::{LimitUnit, SCHEMA_VERSION, StepOutcome, Sweep, SweepStep, SweepVerdict};
+use tailsight_report::{
+    LimitUnit, SCHEMA_VERSION, StepOutcome, StepStage, Sweep, SweepStep, SweepVerdict,
+};
 
 use crate::Objectives;
 use crate::search::Level;
@@ -36,6 +38,23 @@ pub fn report(
     report.summary = summary(&report);
     report.caveats = caveats(&report, &levels, objectives.requests_needed as u64);
     report
+}
+
+/// From the stages' names and, for each request, its milliseconds in them.
+pub fn mean_stages<'a>(
+    names: impl Iterator<Item = &'a str>,
+    requests: impl Iterator<Item = Vec<f64>>,
+) -> Vec<StepStage> {
+    let new = |name: &str| StepStage { name: name.to_owned(), mean_ms: 0.0, growth_ms: 0.0 };
+    let mut stages: Vec<_> = names.map(new).collect();
+    for (times, count) in requests.zip(1..) {
+        for (stage, ms) in stages.iter_mut().zip(times) {
+            stage.mean_ms += (ms - stage.mean_ms) / f64::from(count);
+        }
+    }
+    stages.retain(|stage| stage.mean_ms > 0.0);
+    stages.sort_by(|a, b| b.mean_ms.total_cmp(&a.mean_ms));
+    stages
 }
 
 /// Fills in how much each stage of `step` has grown.

@@ -29,8 +29,16 @@ pub struct Sample {
     pub ttft: Option<Nanos>,
     /// The part of both that passed before the client sent it.
     pub lag: Nanos,
-    pub time_per_token: Option<Nanos>,
+    pub output_tokens: Option<u64>,
     pub ending: Ending,
+}
+
+impl Sample {
+    /// Over tokens, never chunks, and without the first.
+    pub(crate) fn time_per_token(&self) -> Option<Nanos> {
+        let later_tokens = Nanos::try_from(self.output_tokens?.checked_sub(1)?).ok()?;
+        (self.latency - self.ttft?).checked_div(later_tokens)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

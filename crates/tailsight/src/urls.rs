@@ -35,17 +35,32 @@ pub fn fetch(
 
 /// The words of a command line, with their secrets left out.
 pub fn without_secrets(words: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut follows_header = false;
+    /// A body may hold a key as well as a header may.
+    const SECRET_FLAGS: [&str; 3] = ["--header", "--body", "--extra"];
+    let mut follows_flag = false;
     let shown = |word: String| {
-        if std::mem::replace(&mut follows_header, word == "--header") {
-            "...".to_owned()
-        } else if word.starts_with("--header=") {
-            "--header=...".to_owned()
-        } else {
-            Endpoint::name_of(&word).unwrap_or(word)
+        let flag = word.split('=').next().filter(|flag| SECRET_FLAGS.contains(flag));
+        if std::mem::replace(&mut follows_flag, flag == Some(&word)) {
+            return "...".to_owned();
+        }
+        match (flag, word.split_once('=')) {
+            (Some(flag), Some(_)) => format!("{flag}=..."),
+            (None, Some((flag, value))) if flag.starts_with("--") => {
+                public_url(value).map_or_else(|| word.clone(), |url| format!("{flag}={url}"))
+            }
+            _ => public_url(&word).unwrap_or(word),
         }
     };
     words.into_iter().map(shown).collect()
+}
+
+fn public_url(text: &str) -> Option<String> {
+    match text.split_at_checked(4) {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("grpc") => {
+            Endpoint::name_of(&format!("http{rest}")).map(|name| name.replacen("http", "grpc", 1))
+        }
+        _ => Endpoint::name_of(text),
+    }
 }
 
 fn is_url(input: &Path) -> bool {

@@ -6,13 +6,13 @@ use std::time::Instant;
 use tailsight_report::LoadCounts;
 
 use super::worker::Outcome;
-use crate::Latencies;
 use crate::exchange::{Failure, FailureKind};
+use crate::{Ended, Latencies};
 
 /// Workers never wait for the disk. If it stalls for this much, the run ends.
 pub(super) const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
 
-/// Only `all_ok`, `all_failed` and `new_failures` include the warm-up.
+/// Only `all_ok`, `all_failed`, `new_failures` and `newly_ended` include the warm-up.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub unwritten: Vec<u8>,
@@ -20,6 +20,7 @@ pub(super) struct Ledger {
     pub all_failed: u64,
     /// The first of each kind, until they are shown.
     pub new_failures: Vec<Failure>,
+    pub newly_ended: Vec<Ended>,
     pub failures: BTreeMap<FailureKind, u64>,
     pub counts: LoadCounts,
     pub latency: Latencies,

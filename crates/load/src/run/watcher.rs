@@ -37,6 +37,7 @@ impl<'a> Watcher<'a> {
         std::mem::swap(&mut ledger.unwritten, &mut self.lines);
         let (ok, failed, latency) = (ledger.all_ok, ledger.all_failed, ledger.latency.clone());
         let failures = std::mem::take(&mut ledger.new_failures);
+        let ended = std::mem::take(&mut ledger.newly_ended);
         drop(ledger);
         let sent = shared.sent.load(Relaxed);
         let in_flight = sent - ok - failed;
@@ -58,6 +59,7 @@ impl<'a> Watcher<'a> {
             p50_ms: latency.percentile_ms(50.0),
             p99_ms: latency.percentile_ms(99.0),
             new_failures: failures.iter().filter_map(|failure| self.describe(failure)).collect(),
+            ended,
         })
     }
 

@@ -18,6 +18,7 @@ use super::{Shared, line};
 use crate::exchange::{Exchange, Failure, FailureKind};
 use crate::net::{grpc, http1};
 use crate::request::{Envelope, Request};
+use crate::{Ended, Ending};
 
 pub(super) struct Job {
     pub due: Instant,
@@ -33,6 +34,26 @@ pub(super) struct Outcome<'a> {
     pub lag: Duration,
     pub ended: Instant,
     pub failure: Option<&'a Failure>,
+}
+
+impl Outcome<'_> {
+    fn in_brief(&self, start: Instant) -> Option<Ended> {
+        let (due, reply) = (self.job.due, &self.exchange.reply);
+        let ending = match self.failure.map(|failure| failure.kind) {
+            None => Ending::Succeeded,
+            Some(FailureKind::Cancelled) => return None,
+            Some(FailureKind::Timeout) => Ending::TimedOut,
+            Some(_) => Ending::Failed,
+        };
+        Some(Ended {
+            due: due - start,
+            lag: self.lag,
+            ttft: reply.chunks.first().map(|&first| first - due),
+            latency: self.ended - due,
+            output_tokens: reply.numbers.output_tokens(),
+            ending,
+        })
+    }
 }
 
 pub(super) enum Work {
@@ -180,7 +201,9 @@ impl Drop for Flight {
         let (shared, mut line) = (&self.worker.shared, self.worker.line.borrow_mut());
         line.clear();
         line::write(&mut line, &outcome, shared);
-        shared.ledger().add(&outcome, &line);
+        let mut ledger = shared.ledger();
+        ledger.add(&outcome, &line);
+        ledger.newly_ended.extend(outcome.in_brief(shared.start));
         shared.ended.fetch_add(1, Relaxed);
     }
 }

@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod sweep;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,6 +18,7 @@ pub enum Command {
     Check(check::Check),
     Record(record::Record),
     Load(Box<load::Load>),
+    Sweep(Box<sweep::Sweep>),
 }
 
 impl Command {
@@ -29,6 +31,7 @@ impl Command {
             Command::Check(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Load(command) => command.run(),
+            Command::Sweep(command) => command.run(),
         }
     }
 }

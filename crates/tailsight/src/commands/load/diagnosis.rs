@@ -25,18 +25,19 @@ const LAST_LOGS: usize = 2;
 pub struct DiagnosisArgs {
     /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
     #[arg(long, value_name = "DURATION", value_parser = objective)]
-    slo: Option<Nanos>,
+    pub slo: Option<Nanos>,
     /// What to explain: latency, end to end, or ttft, the time to the first token
     #[arg(long, default_value = "latency")]
-    metric: Metric,
+    pub metric: Metric,
     /// Only send and save
     #[arg(long, conflicts_with_all = ["slo", "metric"])]
-    no_diagnosis: bool,
+    pub no_diagnosis: bool,
 }
 
 #[derive(Default)]
 pub struct Diagnosis {
     pub analysis: Option<Analysis>,
+    pub study: Option<Study>,
     /// The files that were read, if not all were.
     pub only: Vec<String>,
     /// What gives `analyze` the same requests.
@@ -68,14 +69,17 @@ impl DiagnosisArgs {
             inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
             diagnosis.only = inputs.iter().map(|log| log.display().to_string()).collect();
         }
-        match self.analyze(&inputs, from) {
-            Ok(analysis) => diagnosis.analysis = Some(analysis),
+        match self.study(&inputs, from) {
+            Ok(study) => {
+                diagnosis.analysis = Some(tailsight_analysis::analyze(&study));
+                diagnosis.study = Some(study);
+            }
             Err(error) => output::complain("warning", &format!("there is no diagnosis: {error:#}")),
         }
         diagnosis
     }
 
-    fn analyze(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Result<Analysis> {
+    fn study(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Result<Study> {
         let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
         let options = Options {
             metric: self.metric,
@@ -84,7 +88,7 @@ impl DiagnosisArgs {
             arguments: self.arguments(inputs, from),
             ..Options::default()
         };
-        Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+        Ok(Study::new(recording, options)?)
     }
 
     fn arguments(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Arguments {

@@ -1,32 +1,30 @@
 //! `tailsight load`.
 
 pub(super) mod args;
-mod diagnosis;
+pub(super) mod diagnosis;
+pub(super) mod recording;
 mod replay;
-mod watching;
+pub(super) mod watching;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::ArgGroup;
-use tailsight_collect::{Observer, recorder};
-use tailsight_load::{Arrivals, Plan, Spacing, Summary, Target};
+use tailsight_load::{Arrivals, Control, Plan, Spacing, Target};
 use tailsight_report::{SCHEMA_VERSION, number};
 
 use self::args::{TargetArgs, WorkloadArgs, up_to};
 use self::diagnosis::DiagnosisArgs;
+use self::recording::{RecordingArgs, Sent};
 use self::replay::ReplayArgs;
-use super::record::SourceArgs;
+use self::watching::Sender;
 use crate::arguments::OutputArgs;
 use crate::console::Console;
-use crate::signals::Stops;
 use crate::{network, output};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
-/// OpenTelemetry's SDKs send their spans every five seconds.
-const LAST_SPANS_WAIT: Duration = Duration::from_secs(6);
 
 /// Send requests at set times, time each one, and diagnose the result
 #[derive(clap::Args)]
@@ -66,12 +64,8 @@ pub struct Load {
     target: TargetArgs,
     #[command(flatten)]
     workload: WorkloadArgs,
-    /// Receive the server's traces and sample the GPUs meanwhile, as `record` does. --listen and
-    /// --trace-triton imply it
-    #[arg(long, help_heading = "Recording alongside")]
-    record: bool,
-    #[command(flatten, next_help_heading = "Recording alongside")]
-    sources: SourceArgs,
+    #[command(flatten)]
+    recording: RecordingArgs,
     #[command(flatten)]
     diagnosis: DiagnosisArgs,
     #[command(flatten)]
@@ -128,43 +122,9 @@ impl Load {
         })
     }
 
-    async fn send(
-        &self,
-        target: Target,
-        plan: Plan,
-        console: Arc<Console>,
-    ) -> Result<(Summary, Option<recorder::Summary>)> {
-        let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
-        let receives = self.record || self.sources.asks_for_traces();
-        if !receives && !self.sources.asks_for_scrapes() {
-            return Ok((watching::run(target, plan, console, &mut stops).await?, None));
-        }
-        let access = &self.target.access;
-        let mut recorder = self.sources.start(&plan.out, access, receives, &console).await?;
-        let summary = {
-            let recording = async {
-                recorder.run(|_| {}).await;
-                // Its failure is told at the end, and need not spoil the run.
-                std::future::pending().await
-            };
-            let sending = async {
-                let summary = watching::run(target, plan, console.clone(), &mut stops).await;
-                // The recorder does its own waiting for Triton.
-                if summary.is_ok() && receives && !self.sources.traces_triton() {
-                    let seconds = LAST_SPANS_WAIT.as_secs();
-                    console.note(&format!("Waiting {seconds} s for the server's last spans."));
-                    let _ = tokio::time::timeout(LAST_SPANS_WAIT, stops.next()).await;
-                }
-                summary
-            };
-            tokio::select! { summary = sending => summary, never = recording => never }
-        };
-        // Whatever became of the run, Triton must get its settings back.
-        let recorded = recorder.finish(stops.next()).await;
-        if receives && recorded.tally.spans == 0 && recorded.triton_files.is_empty() {
-            console.warn("no span arrived. Point the service's OTLP exporter at this receiver");
-        }
-        Ok((summary?, Some(recorded)))
+    async fn send(&self, target: Target, plan: Plan, console: Arc<Console>) -> Result<Sent> {
+        let mut sender = Sender::new(target, console)?;
+        self.recording.send(&self.target.access, &mut sender, plan, |_| Control::Continue).await
     }
 }
 
@@ -175,12 +135,12 @@ fn dated_folder() -> PathBuf {
     format!("load-{:.8}-{:.6}", digits, digits.get(8..).unwrap_or_default()).into()
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     (text.trim_end_matches("/s").parse().ok())
         .filter(|rate| (1e-6..=1e7).contains(rate))
         .ok_or("give requests a second, above 0 and at most 10000000, such as 100 or 0.5")
 }
 
-fn warm_up(text: &str) -> Result<Duration, String> {
+pub(super) fn warm_up(text: &str) -> Result<Duration, String> {
     if matches!(text, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { network::duration(text) }
 }

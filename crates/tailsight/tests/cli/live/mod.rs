@@ -3,10 +3,12 @@
 mod anchors;
 mod client;
 mod mock;
+mod one_slot;
 mod process;
+mod real_load;
 mod real_servers;
 mod receiver;
 mod recording;
-#[allow(dead_code)]
 mod servers;
+mod sweep;
 mod urls;

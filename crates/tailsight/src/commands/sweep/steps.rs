@@ -1,0 +1,170 @@
+//! Runs the steps that the search asks for, and lets the server recover between them.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tailsight_analysis::{Metric, RequestTable};
+use tailsight_collect::Observer;
+use tailsight_load::{Arrivals, Control, Ended, Plan, Progress};
+use tailsight_model::Nanos;
+use tailsight_model::time::MILLISECOND;
+use tailsight_report::{StepOutcome, SweepStep, number};
+use tailsight_sweep::{Ending, Objectives, Order, Sample, Trial};
+use tempfile::TempDir;
+
+use super::Sweep;
+use crate::commands::load::diagnosis::DiagnosisArgs;
+use crate::commands::load::recording::Sent;
+use crate::commands::load::watching::Sender;
+
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
+const BETWEEN_PROBES: Duration = Duration::from_secs(1);
+
+pub(super) struct Steps<'a> {
+    args: &'a Sweep,
+    objectives: &'a Objectives,
+    sender: Sender,
+    n_runs: u64,
+    /// The baseline is the first.
+    pub done: Vec<SweepStep>,
+}
+
+impl<'a> Steps<'a> {
+    pub(super) fn new(args: &'a Sweep, objectives: &'a Objectives, sender: Sender) -> Steps<'a> {
+        Steps { args, objectives, sender, n_runs: 0, done: Vec::new() }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.sender.stops.has_come
+    }
+
+    pub(super) async fn run(&mut self, order: Order) -> Result<()> {
+        let (args, scratch) = (self.args, scratch_folder()?);
+        let name = order.rate.map_or("baseline".to_owned(), |rate| format!("rate-{rate}"));
+        let kept = args.out.as_ref().map(|out| out.join(format!("{:02}-{name}", self.done.len())));
+        let arrivals = order.rate.map_or(Arrivals::Concurrency(1), |per_second| Arrivals::Rate {
+            per_second,
+            spacing: args.arrivals,
+        });
+        let plan = Plan {
+            duration: Some(Duration::from_nanos(order.length as u64)),
+            warm_up: Duration::from_nanos(order.warm_up as u64),
+            ..self.plan(kept.clone().unwrap_or(scratch.path().to_owned()), arrivals)
+        };
+        let trial = Arc::new(Mutex::new(Trial::new(self.objectives, order)));
+        let steer = {
+            let trial = trial.clone();
+            move |progress: &Progress| {
+                steer(&mut trial.lock().unwrap_or_else(PoisonError::into_inner), progress)
+            }
+        };
+        let sent = args.recording.send(&args.target.access, &mut self.sender, plan, steer).await?;
+        let run = &sent.0.run;
+        let mut trial = trial.lock().unwrap_or_else(PoisonError::into_inner);
+        trial.stop(order.warm_up + (run.duration_ms * MILLISECOND as f64) as Nanos);
+        let mut step = trial.conclude(run.valid);
+        if self.is_stopped() {
+            step.outcome = StepOutcome::Interrupted;
+        }
+        step.folder = kept.map(|folder| folder.display().to_string());
+        self.diagnose(&mut step, &sent);
+        let console = &self.sender.console;
+        console.note(&tailsight_report::Sweep::line_of(&self.objectives.describe(), &step));
+        if step.outcome == StepOutcome::ClientLimited {
+            run.invalid_because.iter().for_each(|reason| console.warn(reason));
+        }
+        if step.requests > 0 || !self.is_stopped() {
+            self.done.push(step);
+        }
+        match sent.1.as_ref().and_then(|recorded| recorded.failures.first()) {
+            Some(failure) => bail!("{failure}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Every run has a seed of its own, or a prefix cache would remember its prompts.
+    fn plan(&mut self, out: PathBuf, arrivals: Arrivals) -> Plan {
+        let plan = self.args.workload.plan(out, arrivals);
+        self.n_runs += 1;
+        Plan { seed: plan.seed.wrapping_mul(1000).wrapping_add(self.n_runs), ..plan }
+    }
+
+    fn diagnose(&self, step: &mut SweepStep, (summary, recorded): &Sent) {
+        let is_ttft = self.objectives.end_at_first_token();
+        let args = DiagnosisArgs {
+            slo: self.objectives.tightest_limit(),
+            metric: if is_ttft { Metric::Ttft } else { Metric::Latency },
+            no_diagnosis: step.failures == step.requests,
+        };
+        let diagnosis = args.of(summary, recorded.as_ref());
+        let Some((analysis, study)) = diagnosis.analysis.zip(diagnosis.study) else { return };
+        let (Some(group), Ok(table)) = (analysis.groups.first(), RequestTable::new(&study)) else {
+            return;
+        };
+        let rows = table.rows().filter(|row| row.group == group.name).map(|row| row.stages_ms);
+        step.stages = tailsight_sweep::mean_stages(table.stage_names(), rows);
+        if let Some(baseline) = self.done.first() {
+            tailsight_sweep::compare_stages(baseline, step);
+        }
+        step.findings = group.findings.clone();
+        // A command would name files that are about to go.
+        for finding in step.findings.iter_mut().filter(|_| step.folder.is_none()) {
+            finding.next_check.take_if(|check| check.starts_with("tailsight "));
+        }
+    }
+
+    /// A step waits for its replies. But a server may still be at work on requests that timed out,
+    /// or be restarting, so after failures single requests are sent until one is quick again.
+    pub(super) async fn await_recovery(&mut self) -> Result<bool> {
+        let [_, .., SweepStep { failures: 1.., .. }] = self.done[..] else { return Ok(true) };
+        let began = Instant::now();
+        while began.elapsed() < RECOVERY_PATIENCE && !self.is_stopped() {
+            let scratch = scratch_folder()?;
+            let plan = self.plan(scratch.path().to_owned(), Arrivals::Concurrency(1));
+            let probe = Plan { requests: Some(1), ..plan };
+            let summary = self.sender.run(probe, |_| Control::Continue).await?;
+            let latency_ms = summary.ok_latency.percentile_ms(100.0);
+            if latency_ms.is_some_and(|ms| tailsight_sweep::has_recovered(&self.done[0], ms)) {
+                return Ok(true);
+            }
+            let waited = number::duration(began.elapsed().as_secs_f64() * 1e3);
+            self.sender.console.progress(&format!("waiting for the server to recover, {waited}"));
+            let _ = tokio::time::timeout(BETWEEN_PROBES, self.sender.stops.next()).await;
+        }
+        Ok(false)
+    }
+}
+
+fn steer(trial: &mut Trial, progress: &Progress) -> Control {
+    progress.ended.iter().for_each(|ended| trial.add(sample(ended)));
+    match trial.watch(nanos(progress.elapsed), progress.in_flight) {
+        true => Control::Drain,
+        false => Control::Continue,
+    }
+}
+
+fn sample(ended: &Ended) -> Sample {
+    Sample {
+        due: nanos(ended.due),
+        latency: nanos(ended.latency),
+        ttft: ended.ttft.map(nanos),
+        lag: nanos(ended.lag),
+        output_tokens: ended.output_tokens,
+        ending: match ended.ending {
+            tailsight_load::Ending::Succeeded => Ending::Succeeded,
+            tailsight_load::Ending::TimedOut => Ending::TimedOut,
+            tailsight_load::Ending::Failed => Ending::Failed,
+        },
+    }
+}
+
+pub(super) fn nanos(time: Duration) -> Nanos {
+    time.as_nanos() as Nanos
+}
+
+fn scratch_folder() -> Result<TempDir> {
+    TempDir::with_prefix("tailsight-sweep-")
+        .context("cannot make a temporary folder. Set TMPDIR to one that you may write to")
+}
