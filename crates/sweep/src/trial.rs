@@ -20,6 +20,8 @@ const BASELINE_REQUESTS: usize = 8;
 const BASELINE_LENGTH: [Nanos; 2] = [SECOND / 2, 30 * SECOND];
 /// Send lag of this share of a limit can decide whether it holds.
 const LAG_SHARE: f64 = 0.1;
+/// A client that falls behind by more than this part of a step has sent a lower rate.
+const STEPS_PER_LAG: Nanos = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -181,11 +183,14 @@ impl Trial {
             .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit))
     }
 
-    /// A lag that spoils the figures of a quick server may still be nothing beside the objective.
+    /// Whether the server got the whole load, nearly in time. Times count from when a request was
+    /// due, so a step that then meets the objectives does so in spite of the client.
     fn is_on_time(&self) -> bool {
+        let Order { rate, length, .. } = self.order;
+        let is_whole = (self.samples.len() + 1) as f64 >= rate.unwrap_or(0.0) * seconds(length);
         let mut lags: Vec<_> = self.samples.iter().map(|sample| sample.lag).collect();
-        let figures = statistic(&mut lags, Some(99.0)).zip(self.objectives.tightest_limit());
-        figures.is_some_and(|(lag_ms, limit)| lag_ms <= LAG_SHARE * to_ms(limit))
+        let most = self.objectives.tightest_limit().unwrap_or(0).min(length / STEPS_PER_LAG);
+        is_whole && statistic(&mut lags, Some(99.0)) <= Some(to_ms(most))
     }
 
     /// Whether the objectives would have held but for a lag of some size.
@@ -240,8 +245,8 @@ mod tests {
 
     #[test]
     fn the_clients_lag_counts_where_it_could_decide_the_outcome() {
-        assert_eq!(outcome(5, (500, 3), false), StepOutcome::Met);
-        assert_eq!(outcome(5, (500, 50), false), StepOutcome::ClientLimited);
+        assert_eq!(outcome(5, (500, 50), false), StepOutcome::Met);
+        assert_eq!(outcome(5, (500, 150), false), StepOutcome::ClientLimited);
         assert_eq!(outcome(300, (500, 50), false), StepOutcome::ClientLimited);
         assert_eq!(outcome(5, (5, 300), true), StepOutcome::ClientLimited);
         assert_eq!(outcome(300, (5, 300), true), StepOutcome::Missed);
