@@ -6,6 +6,7 @@ mod bench_load;
 mod generate;
 mod process;
 mod scorecard;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ enum Job {
     BenchLoad(bench_load::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
+    /// Change real servers as `tailsight whatif` was asked, and compare its predictions
+    Validate(validate::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -33,5 +36,6 @@ fn main() -> anyhow::Result<ExitCode> {
         #[cfg(target_os = "linux")]
         Job::BenchLoad(args) => bench_load::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
+        Job::Validate(args) => validate::run(&args),
     }
 }

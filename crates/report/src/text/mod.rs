@@ -13,5 +13,6 @@ pub(crate) mod outline;
 mod page;
 mod sweep;
 mod table;
+mod whatif;
 
 pub use page::{Page, printable};

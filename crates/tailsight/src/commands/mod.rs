@@ -8,6 +8,7 @@ mod load;
 mod metrics;
 mod record;
 mod sweep;
+mod whatif;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,6 +17,8 @@ pub enum Command {
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
     Check(check::Check),
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
     Record(record::Record),
     Load(Box<load::Load>),
     Sweep(Box<sweep::Sweep>),
@@ -29,6 +32,7 @@ impl Command {
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Load(command) => command.run(),
             Command::Sweep(command) => command.run(),

@@ -111,6 +111,7 @@ impl<'a> Steps<'a> {
         step.findings = group.findings.clone();
         // A command would name files that are about to go.
         for finding in step.findings.iter_mut().filter(|_| step.folder.is_none()) {
+            finding.whatif = None;
             finding.next_check.take_if(|check| check.starts_with("tailsight "));
         }
     }

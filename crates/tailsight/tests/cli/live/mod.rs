@@ -2,8 +2,9 @@
 
 mod anchors;
 mod client;
+mod instrumented;
+mod load;
 mod mock;
-mod one_slot;
 mod process;
 mod real_load;
 mod real_servers;

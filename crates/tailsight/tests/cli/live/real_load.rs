@@ -4,19 +4,12 @@
 use serde_json::Value;
 
 use super::client::get;
+use super::load::load;
 use super::servers::{ENCODER_MS, Llama, Triton};
 use super::sweep::{steps_with, sweep};
 use crate::support::*;
 
 const TINY_REQUESTS: &str = "--input-tokens 4 --output-tokens 3";
-
-/// `flags` are split at spaces.
-fn load(url: &str, flags: &str) -> Value {
-    let folder = Folder::with(&[]);
-    let out = folder.path("run");
-    let words = ["load", url, "--json", "--out", &out].into_iter().chain(flags.split_whitespace());
-    tailsight(&words.collect::<Vec<_>>()).json()
-}
 
 /// The sum of the samples whose lines begin so.
 fn counter(page_url: &str, name: &str) -> f64 {
@@ -65,7 +58,7 @@ fn load_and_sweep_triton(url_of: fn(&Triton) -> String) {
     let traced = format!("--model encoder --trace-triton {} --listen 127.0.0.1:0", triton.url);
     let (url, overload) = (url_of(&triton), 2.0 * 1000.0 / ENCODER_MS);
 
-    let report = load(&url, &format!("{traced} --rate {overload} --requests {REQUESTS}"));
+    let (report, _) = load(&url, &format!("{traced} --rate {overload} --requests {REQUESTS}"));
     let counted = |name: &str| {
         counter(&triton.metrics_url(), &format!("nv_inference_{name}{{model=\"encoder\""))
     };
@@ -99,7 +92,7 @@ fn llama_cpp_with_one_slot() {
     let url = format!("{}/v1/completions", llama.url);
     let counted = |name: &str| counter(&llama.metrics_url(), &format!("llamacpp:{name}_total"));
 
-    let report = load(&url, &format!("{TINY_REQUESTS} --concurrency 1 --requests 10"));
+    let (report, _) = load(&url, &format!("{TINY_REQUESTS} --concurrency 1 --requests 10"));
     let (run, stages) = (&report["run"], &report["diagnosis"]["groups"][0]["stages"]);
     assert_eq!(run["requests"]["ok"], 10);
     assert_eq!(number(&run["output_tokens"]), counted("tokens_predicted"));
@@ -116,10 +109,8 @@ fn llama_cpp_with_one_slot() {
 
     let capacity = 1000.0 / client_ms;
     let overload = format!("{TINY_REQUESTS} --rate {} --requests 30", 5.0 * capacity);
-    assert_saturated(
-        &load(&format!("{}/v1/chat/completions", llama.url), &overload),
-        "before prefill",
-    );
+    let (report, _) = load(&format!("{}/v1/chat/completions", llama.url), &overload);
+    assert_saturated(&report, "before prefill");
 
     let (limit, step) = (4.0 * client_ms, 12.0 * client_ms);
     let rates = format!("--min-rate {:.2} --max-rate {:.2}", 0.2 * capacity, 5.0 * capacity);

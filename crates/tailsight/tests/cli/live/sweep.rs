@@ -1,12 +1,14 @@
 //! `sweep`, against servers on loopback. The search itself is tested on a virtual clock.
 
 use std::process::Command;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::load::server::Server;
 use super::mock::{Mock, ok, status};
-use super::one_slot::OneSlot;
 use super::process::Process;
 use crate::output::check_schema;
 use crate::support::*;
@@ -20,15 +22,32 @@ pub fn steps_with<'a>(report: &'a Value, outcome: &str) -> Vec<&'a Value> {
     items(&report["steps"]).iter().filter(|step| step["outcome"] == outcome).collect()
 }
 
+/// The URL of a server whose capacity is exact, however busy the machine is: each request books the
+/// one slot for a set time, and is answered when its booking ends, even if its caller has gone.
+fn one_slot(per_second: u32) -> String {
+    let (service, free_at) = (Duration::from_secs(1) / per_second, Mutex::new(Instant::now()));
+    let server = Server::answering(move |_, replier| {
+        let mut free_at = free_at.lock().unwrap();
+        let now = Instant::now();
+        let wait = free_at.saturating_duration_since(now);
+        *free_at = now + wait + service;
+        drop(free_at);
+        std::thread::sleep(wait + service);
+        let [queue, model] = [wait, service].map(|time| time.as_secs_f64() * 1e3);
+        let timing = format!("server-timing: queue;dur={queue:.3}, model;dur={model:.3}");
+        replier.whole(&format!("200 OK\r\n{timing}"), "{}");
+    });
+    server.at("/work")
+}
+
 #[test]
 #[ignore = "takes half a minute"]
 fn it_lands_within_a_tenth_of_a_known_capacity_and_names_the_stage_that_grows() {
     const CAPACITY: f64 = 150.0;
-    let (server, folder) = (OneSlot::start(CAPACITY as u32), Folder::with(&[]));
+    let (url, folder) = (one_slot(CAPACITY as u32), Folder::with(&[]));
     let (out, page) = (folder.path("steps"), folder.path("sweep.html"));
     let flags = "--slo p90<300ms --arrivals constant --duration 1500ms --max-rate 1000 --json";
-    let report = sweep(&server.url, &format!("{flags} --out {out} --html {page}")).json();
-    check_schema::<tailsight_report::Sweep>("sweep", &report);
+    let report = sweep(&url, &format!("{flags} --out {out} --html {page}")).json();
     assert_eq!((&report["verdict"], &report["is_confirmed"]), (&"found".into(), &true.into()));
     assert_close(&report["met_rate"], CAPACITY, 0.1 * CAPACITY);
 
@@ -53,13 +72,14 @@ fn it_lands_within_a_tenth_of_a_known_capacity_and_names_the_stage_that_grows() 
 
 #[test]
 fn a_limit_outside_the_rates_allowed_is_said_to_be_so() {
-    let server = OneSlot::start(50);
+    let url = one_slot(50);
     let flags = "--arrivals constant --duration 300ms --min-rate 20 --max-rate 20";
-    let text = sweep(&server.url, &format!("--slo p50<5s {flags}")).text();
+    let text = sweep(&url, &format!("--slo p50<5s {flags}")).text();
     assert_contains(&text, "No limit found: even 20 requests a second, the highest rate allowed");
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 
-    let report = sweep(&server.url, &format!("--slo p50<10ms {flags} --json")).json();
+    let report = sweep(&url, &format!("--slo p50<10ms {flags} --json")).json();
+    check_schema::<tailsight_report::Sweep>("sweep", &report);
     // Whether a busy machine lets the client show that is another matter.
     assert!(["lowest_missed", "client_limited"].contains(&report["verdict"].as_str().unwrap()));
     assert!(report["met_rate"].is_null());
@@ -69,9 +89,9 @@ fn a_limit_outside_the_rates_allowed_is_said_to_be_so() {
 #[test]
 #[ignore = "takes ten seconds"]
 fn the_server_may_work_off_requests_that_timed_out_before_the_next_step() {
-    let server = OneSlot::start(20);
+    let url = one_slot(20);
     let flags = "--slo p50<400ms --timeout 500ms --arrivals constant --duration 1s --json";
-    let report = sweep(&server.url, &format!("{flags} --min-rate 100 --max-rate 100")).json();
+    let report = sweep(&url, &format!("{flags} --min-rate 100 --max-rate 100")).json();
     // Had it not, even the first requests of the second step would have timed out.
     let [_, first, second, ..] = items(&report["steps"]) else { panic!("{report}") };
     assert!(number(&first["failures"]) > 10.0 && number(&second["throughput"]) > 0.0, "{report}");
@@ -79,8 +99,8 @@ fn the_server_may_work_off_requests_that_timed_out_before_the_next_step() {
 
 #[test]
 fn ctrl_c_keeps_the_steps_so_far_and_no_secret() {
-    let (server, folder) = (OneSlot::start(1000), Folder::with(&[]));
-    let (url, page) = (server.url.replace("//", "//me:hunter2@"), folder.path("sweep.html"));
+    let (url, folder) = (one_slot(1000), Folder::with(&[]));
+    let (url, page) = (url.replace("//", "//me:hunter2@"), folder.path("sweep.html"));
     let mut command = Command::new(env!("CARGO_BIN_EXE_tailsight"));
     command.args(["sweep", &format!("{url}?key=hunter2"), "--slo", "p50<5s", "--html", &page]);
     command.args(["--header", "x-key: hunter2", "--min-rate", "10", "--max-rate", "640"]);

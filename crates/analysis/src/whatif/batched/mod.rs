@@ -1,0 +1,192 @@
+//! The model of a service that runs batches or single jobs: requests as they were recorded, with
+//! each wait at a queue, and the work that ends it, left to the simulator.
+
+mod candidates;
+mod infer;
+mod lanes;
+mod network;
+mod outline;
+mod queue;
+mod remarks;
+mod scenario;
+mod settings;
+mod stage_edits;
+mod stations;
+mod wiring;
+
+use std::collections::BTreeSet;
+
+pub(crate) use candidates::usual_bucket_edges;
+use network::{Network, replayed};
+use outline::Outline;
+use queue::Queue;
+use scenario::Plan;
+use tailsight_model::time::{SECOND, to_ms};
+use tailsight_model::{Nanos, Status};
+use tailsight_report::QueueSettings;
+use tailsight_report::number::{count, counted, fine_percent, list};
+use tailsight_sim::batched::Luck;
+
+use super::Change;
+use super::clients::ClosedLoop;
+use super::forecast::{LATENCY, typical};
+use super::model::{Basis, Draw, Model, Objection, Outcome, Scenario};
+
+use crate::Study;
+use crate::analyze::is_sampled;
+use crate::requests::{Group, Request};
+use crate::stats::median;
+
+/// The least by which a machine's speed differs between two runs, as a standard deviation.
+const MIN_DRIFT: f64 = 0.04;
+
+pub(super) struct Pipeline<'a> {
+    study: &'a Study,
+    group: &'a Group,
+    requests: &'a [Request],
+    outline: Outline,
+    queues: Vec<Queue>,
+    /// The work before which the waits stay as recorded.
+    held: BTreeSet<String>,
+    measured: Outcome,
+    closed_loop: Option<ClosedLoop>,
+    luck: Luck,
+    drift: f64,
+}
+
+impl<'a> Pipeline<'a> {
+    pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Objection> {
+        let Basis { study, group, .. } = basis;
+        let requests = replayed(study, group);
+        let Network { outline, queues, held } = Network::new(basis, requests)?;
+        for change in basis.current {
+            scenario::queues_for(&queues, change)?;
+        }
+
+        let times = outline.requests.iter().map(|it| (it.arrival, it.arrival + it.latency));
+        let is_whole = group.is_timed && !is_sampled(study, group);
+        let measured = Outcome {
+            latency: outline.requests.iter().map(|request| to_ms(request.latency)).collect(),
+            weight: requests.iter().map(|request| request.weight).collect(),
+            ..Outcome::default()
+        };
+        let mut pipeline = Pipeline {
+            closed_loop: is_whole.then(|| ClosedLoop::detect(&Vec::from_iter(times))).flatten(),
+            drift: drift(&queues, &measured),
+            luck: Luck::Drawn,
+            study,
+            group,
+            requests,
+            outline,
+            queues,
+            held,
+            measured,
+        };
+        if !pipeline.is_luck_the_machines()? {
+            pipeline.luck = Luck::Own;
+        }
+        Ok(pipeline)
+    }
+
+    /// If shuffling the batches' luck changes the run, their slowness has reasons that we cannot
+    /// see, and each request must keep its own.
+    fn is_luck_the_machines(&self) -> Result<bool, Objection> {
+        const ALLOWED: [f64; 3] = [0.1, 0.2, 0.4];
+        let unchanged = Plan::new(self, &[])?;
+        let runs = (0..5).map(|seed| unchanged.run(Draw { seed, is_central: true }));
+        let pair = [&Vec::from_iter(runs)[..], std::slice::from_ref(&self.measured)];
+        let [Some(simulated), Some(measured)] = pair.map(|runs| typical(runs, LATENCY)) else {
+            return Ok(false);
+        };
+        Ok((0..3).all(|at| (simulated[at] - measured[at]).abs() <= ALLOWED[at] * measured[at]))
+    }
+}
+
+impl Model for Pipeline<'_> {
+    fn today(&self) -> Vec<QueueSettings> {
+        let mut today: Vec<QueueSettings> = Vec::new();
+        for queue in &self.queues {
+            let described = queue.describe();
+            let is_alike = |known: &QueueSettings| {
+                known.name == described.name && known.settings == described.settings
+            };
+            if !today.iter().any(is_alike) {
+                today.push(described);
+            }
+        }
+        today
+    }
+
+    fn measured(&self) -> &Outcome {
+        &self.measured
+    }
+
+    fn rate(&self) -> Option<f64> {
+        let (requests, length): (f64, Nanos) = match self.requests.len() < self.group.requests.len()
+        {
+            true => (self.measured.weight.iter().sum(), self.outline.requests.last()?.arrival),
+            false => (self.group.requests.iter().map(|it| it.weight).sum(), self.group.recorded?),
+        };
+        (length > 0).then(|| requests * SECOND as f64 / length as f64)
+    }
+
+    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Objection> {
+        Ok(Box::new(Plan::new(self, changes)?))
+    }
+
+    fn candidates(&self) -> Vec<Change> {
+        [candidates::for_queues(self), candidates::for_calls(self)].concat()
+    }
+
+    fn caveats(&self) -> Vec<String> {
+        let mut caveats: Vec<String> = self.queues.iter().flat_map(|it| it.notes.clone()).collect();
+        caveats.sort();
+        caveats.dedup();
+        let held = Vec::from_iter(self.held.iter().cloned());
+        let others = self.queues.iter().flat_map(|queue| &queue.jobs).filter(|it| !it.is_own);
+        let others = others.count() as u64;
+        let rejected = self.requests.iter().filter(|it| it.status == Status::Rejected);
+        let rejected = rejected.count() as f64 / self.requests.len() as f64;
+        let notes = [
+            (self.requests.len() < self.group.requests.len()).then(|| {
+                let all = count(self.group.requests.len() as u64);
+                format!("Of {all} requests, only the stretch with most of the slow ones was replayed.")
+            }),
+            self.closed_loop.as_ref().map(|closed| {
+                let clients = counted(closed.clients as u64, "client");
+                format!("The traffic is a closed loop of {clients}: each sends when its last request ends.")
+            }),
+            (!held.is_empty()).then(|| {
+                format!("The waits for {} follow no queue that the traces show, and stay as recorded.", list(&held))
+            }),
+            (others > (self.requests.len() * self.queues.len()) as u64 / 20).then(|| {
+                format!("Another {} share these queues, and are replayed too.", counted(others, "job"))
+            }),
+            (rejected >= 0.01).then(|| {
+                format!("{} of the requests were turned away, and stay so.", fine_percent(rejected))
+            }),
+            self.queues.is_empty().then(|| {
+                "No span shows a queue, so a change to one request does not help the others.".to_owned()
+            }),
+        ];
+        caveats.extend(notes.into_iter().flatten());
+        caveats
+    }
+}
+
+/// How far the machine's speed wandered within the run is the best sign of how far it will.
+fn drift(queues: &[Queue], measured: &Outcome) -> f64 {
+    const STRETCHES: usize = 6;
+    let busiest = queues.iter().filter(|queue| queue.is_model).max_by_key(|queue| queue.busy);
+    let speeds: Vec<f64> = match busiest {
+        Some(queue) => queue.jobs.iter().map(|job| f64::from(job.work.residual)).collect(),
+        None => measured.latency.clone(),
+    };
+    let level = |stretch: &[f64]| median(stretch.iter().copied()).max(1e-9).ln();
+    let levels: Vec<f64> =
+        speeds.chunks(speeds.len().div_ceil(STRETCHES).max(1)).map(level).collect();
+    let mean = levels.iter().sum::<f64>() / levels.len() as f64;
+    let variance =
+        levels.iter().map(|level| (level - mean).powi(2)).sum::<f64>() / levels.len() as f64;
+    variance.sqrt().hypot(MIN_DRIFT).min(0.3)
+}
