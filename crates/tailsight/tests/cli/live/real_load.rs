@@ -9,7 +9,7 @@ use super::servers::{ENCODER_MS, Llama, Triton};
 use super::sweep::{steps_with, sweep};
 use crate::support::*;
 
-const TINY_REQUESTS: &str = "--input-tokens 4 --output-tokens 3";
+const TINY_REQUESTS: &str = "--input-tokens 2 --output-tokens 2";
 
 /// The sum of the samples whose lines begin so.
 fn counter(page_url: &str, name: &str) -> f64 {
@@ -108,12 +108,12 @@ fn llama_cpp_with_one_slot() {
     assert!((0.7..=1.002).contains(&(work_ms / client_ms)), "{work_ms} ms of {client_ms} ms");
 
     let capacity = 1000.0 / client_ms;
-    let overload = format!("{TINY_REQUESTS} --rate {} --requests 30", 5.0 * capacity);
+    let overload = format!("{TINY_REQUESTS} --rate {} --requests 20", 5.0 * capacity);
     let (report, _) = load(&format!("{}/v1/chat/completions", llama.url), &overload);
     assert_saturated(&report, "before prefill");
 
-    let (limit, step) = (4.0 * client_ms, 12.0 * client_ms);
-    let rates = format!("--min-rate {:.2} --max-rate {:.2}", 0.2 * capacity, 5.0 * capacity);
+    let (limit, step) = (3.0 * client_ms, 8.0 * client_ms);
+    let rates = format!("--min-rate {:.2} --max-rate {:.2}", 0.35 * capacity, 5.0 * capacity);
     let steps = format!("--arrivals constant --duration {step:.0}ms {rates}");
     let flags =
         format!("{TINY_REQUESTS} {steps} --slo ttft.p90<{limit:.0}ms --slo p90<{limit:.0}ms");
