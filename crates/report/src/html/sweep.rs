@@ -40,9 +40,9 @@ fn latency(report: &Sweep, steps: &[&SweepStep], nth: usize) -> Option<Html> {
     let all = having(&|_| true);
     let most = ROOM * all.iter().map(|point| point[0]).reduce(f64::max)?;
     let is_end_to_end = !objective.name.contains(' ') && objective.name != "p50";
-    let medians: Vec<_> = (steps.iter().filter(|_| is_end_to_end))
-        .filter_map(|step| Some([step.throughput, step.latency_ms?.p50]))
-        .collect();
+    let medians = curve(steps, |step| {
+        Some([step.throughput, step.latency_ms.filter(|_| is_end_to_end)?.p50])
+    });
     let heights = all.iter().chain(&medians).map(|point| point[1]).chain([objective.limit]);
     let plot = Plot { x: Scale::linear(most), y: Scale::log_around(heights).of_time() };
     let knee = steps.iter().find(|step| step.rate == report.knee_rate).map(|it| it.throughput);
@@ -51,7 +51,7 @@ fn latency(report: &Sweep, steps: &[&SweepStep], nth: usize) -> Option<Html> {
         plot.line("c0 dashed", &[[0.0, objective.limit], [most, objective.limit]]),
         knee.map(|at| plot.line("c3 dashed", &[[at, 0.0], [at, f64::MAX]])),
         plot.line("rest", &medians),
-        plot.line("c1", &all),
+        plot.line("c1", &curve(steps, |step| point(&step))),
         plot.dots("c1 few", &having(&|step| !step.outcome.is_miss())),
         plot.dots("c0 few", &having(&|step| step.outcome.is_miss()))
     );
@@ -70,27 +70,37 @@ fn latency(report: &Sweep, steps: &[&SweepStep], nth: usize) -> Option<Html> {
 }
 
 fn goodput(report: &Sweep, steps: &[&SweepStep]) -> Option<Html> {
-    let curve = |height: fn(&SweepStep) -> f64| -> Vec<_> {
-        steps.iter().filter_map(|step| Some([step.rate?, height(step)])).collect()
-    };
-    let (done, good) = (curve(|step| step.throughput), curve(|step| step.goodput));
+    let throughput = |step: &SweepStep| Some([step.rate?, step.throughput]);
+    let goodput = |step: &SweepStep| Some([step.rate?, step.goodput]);
+    let done: Vec<_> = steps.iter().copied().filter_map(throughput).collect();
+    let good: Vec<_> = steps.iter().copied().filter_map(goodput).collect();
     let most = ROOM * done.iter().flatten().copied().reduce(f64::max)?;
     let plot = Plot { x: Scale::linear(most), y: Scale::linear(most) };
     let marks = html!(
         "{}{}{}{}{}{}",
         plot.line("rest", &[[0.0, 0.0], [most, most]]),
         report.met_rate.map(|at| plot.line("median dashed", &[[at, 0.0], [at, most]])),
-        plot.line("c1", &done),
+        plot.line("c1", &curve(steps, throughput)),
         plot.dots("c1 few", &done),
-        plot.line("c2", &good),
+        plot.line("c2", &curve(steps, goodput)),
         plot.dots("c2 few", &good)
     );
     let met = report.met_rate.map(|at| format!("highest rate met, {}", rate(at)));
     let legend = [("rest stroke", "sent"), ("c1", "throughput"), ("c2", "goodput")];
     let legend = legend.into_iter().chain(met.as_deref().map(|met| ("median", met)));
     let heading = "Throughput and goodput against load";
-    let caption = "Requests a second. Goodput counts only those that succeeded within the limits.";
+    let caption = "Requests a second. Goodput: those done within the limits.";
     Some(card("goodput", heading, caption, chart(&plot, heading, legend, marks)))
+}
+
+/// One point for each rate: the mean of its steps' points.
+fn curve(steps: &[&SweepStep], point: impl Fn(&SweepStep) -> Option<[f64; 2]>) -> Vec<[f64; 2]> {
+    let mean = |same: &[&SweepStep]| {
+        let points: Vec<_> = same.iter().filter_map(|step| point(step)).collect();
+        let sum = |axis: usize| points.iter().map(|point| point[axis]).sum::<f64>();
+        (!points.is_empty()).then(|| [0, 1].map(|axis| sum(axis) / points.len() as f64))
+    };
+    steps.chunk_by(|a, b| a.rate == b.rate).filter_map(mean).collect()
 }
 
 fn chart<'a>(

@@ -20,7 +20,7 @@ impl Report for Sweep {
         let sentences = [self.best_step().map(|step| self.at_best(step)), self.above()];
         sentences.iter().flatten().for_each(|sentence| page.paragraph(PLAIN, sentence));
         page.gap();
-        self.table(page.shows_all).write(page);
+        self.table(page).write(page);
         page.gap();
         if let Some(step) = self.first_miss() {
             findings::write(page, &step.findings);
@@ -78,11 +78,14 @@ impl Sweep {
         format!("{at}: {outcome} ({requests}{})", figures.collect::<String>())
     }
 
-    fn table(&self, shows_all: bool) -> Table {
+    fn table(&self, page: &Page) -> Table {
+        // A table's last column is its name, which a web page puts first.
+        let (shows_all, turn) = (page.shows_all, usize::from(page.outline.is_some()));
         let has_median = self.objectives.iter().any(|objective| objective.name == "p50");
         let mut headings = vec!["result", "rate", "done", "good", "requests", "p50"];
         headings.extend(self.objectives.iter().map(|objective| objective.name.as_str()));
         headings.extend(["growth", "of stage"]);
+        headings.rotate_left(turn);
         let mut table = Table::new(&headings).left_aligning(&[0]);
         let best = self.best_step();
         for step in self.by_rate() {
@@ -103,14 +106,16 @@ impl Sweep {
                 },
             ));
             let (stage, ms) = growth(step).unzip();
-            cells.push(ms.map(change).unwrap_or_default());
+            cells.extend([ms.map(change).unwrap_or_default(), stage.unwrap_or("~").to_owned()]);
+            cells.rotate_left(turn);
+            let name = cells.pop().unwrap_or_default();
             let style = match step.outcome {
                 _ if best.is_some_and(|best| std::ptr::eq(best, step)) => BOLD,
                 StepOutcome::Missed | StepOutcome::Backlog => CULPRIT,
                 StepOutcome::ClientLimited | StepOutcome::Interrupted => DIM,
                 StepOutcome::Met | StepOutcome::Baseline => PLAIN,
             };
-            table.row(style, cells, stage.unwrap_or("~"));
+            table.row(style, cells, &name);
         }
         table
     }
