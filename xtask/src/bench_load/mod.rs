@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
     /// Run only these parts
-    #[arg(long, value_delimiter = ',', default_value = "wrk,requests,chunks,lag")]
+    #[arg(long, value_delimiter = ',', default_value = "wrk,requests,chunks,single-chunks,lag")]
     parts: Vec<Part>,
     /// Measure this binary, and build none
     #[arg(long)]
@@ -43,8 +43,10 @@ enum Part {
     Wrk,
     /// Whole replies, against AIPerf
     Requests,
-    /// Streamed replies, against AIPerf
+    /// Streamed replies that are written at once, so that the client sets the pace, against AIPerf
     Chunks,
+    /// The same with a write for each chunk, so that a quick client must wake for each
+    SingleChunks,
     /// Send lag at a set rate
     Lag,
 }
@@ -65,7 +67,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         anyhow::Ok(sched_setaffinity(None, &only)?)
     };
     move_on()?;
-    let (whole, streaming) = (Server::start(None)?, Server::start(Some(CHUNKS))?);
+    let whole = Server::start(server::whole_reply())?;
+    let at_once = Server::start(vec![server::streamed_reply(CHUNKS).concat()])?;
+    let singly = Server::start(server::streamed_reply(CHUNKS))?;
     move_on()?;
 
     let mut all_met = true;
@@ -79,7 +83,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 at_least("of wrk's rate, the lower of the two ratios", ratio, MIN_OF_WRK)
             }
             Part::Requests => against_aiperf(&clients, &whole, None)?,
-            Part::Chunks => against_aiperf(&clients, &streaming, Some(CHUNKS))?,
+            Part::Chunks => against_aiperf(&clients, &at_once, Some(CHUNKS))?,
+            Part::SingleChunks => against_aiperf(&clients, &singly, Some(CHUNKS))?,
             Part::Lag => lag(&clients, &whole)?,
         };
     }

@@ -15,13 +15,12 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// With `chunks`, it streams that many tokens, each in a write of its own, as real servers do.
-    pub(super) fn start(chunks: Option<u64>) -> io::Result<Server> {
+    /// A reply is these writes.
+    pub(super) fn start(writes: Vec<String>) -> io::Result<Server> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let server =
             Server { address: listener.local_addr()?.to_string(), replies: Arc::default() };
-        let (writes, replies) =
-            (Arc::new(chunks.map_or_else(whole_reply, streamed_reply)), server.replies.clone());
+        let (writes, replies) = (Arc::new(writes), server.replies.clone());
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let (writes, replies) = (writes.clone(), replies.clone());
@@ -78,7 +77,7 @@ fn message(object: &str, choices: Value, output_tokens: Option<u64>) -> Value {
     })
 }
 
-fn whole_reply() -> Vec<String> {
+pub(super) fn whole_reply() -> Vec<String> {
     let answer = json!({"role": "assistant", "content": "word"});
     let choices = json!([{"index": 0, "message": answer, "finish_reason": "length"}]);
     let body = message("chat.completion", choices, Some(1)).to_string();
@@ -86,7 +85,7 @@ fn whole_reply() -> Vec<String> {
     vec![format!("{head} {}\r\n\r\n{body}", body.len())]
 }
 
-fn streamed_reply(chunks: u64) -> Vec<String> {
+pub(super) fn streamed_reply(chunks: u64) -> Vec<String> {
     let event = |data: &dyn std::fmt::Display| {
         let event = format!("data: {data}\n\n");
         format!("{:x}\r\n{event}\r\n", event.len())
