@@ -21,6 +21,7 @@ mod metrics;
 pub mod number;
 mod perfetto;
 mod server_settings;
+mod sweep;
 pub mod text;
 mod whatif;
 
@@ -34,6 +35,7 @@ pub use findings::*;
 pub use input::*;
 pub use load::*;
 pub use metrics::*;
+pub use sweep::*;
 pub use whatif::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.

@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod sweep;
 mod whatif;
 
 #[derive(clap::Subcommand)]
@@ -20,6 +21,7 @@ pub enum Command {
     WhatIf(whatif::WhatIf),
     Record(record::Record),
     Load(Box<load::Load>),
+    Sweep(Box<sweep::Sweep>),
 }
 
 impl Command {
@@ -33,6 +35,7 @@ impl Command {
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Load(command) => command.run(),
+            Command::Sweep(command) => command.run(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use tailsight_analysis::{Arguments, Instant, Metric, Options, Study};
@@ -25,17 +26,18 @@ const LAST_LOGS: usize = 2;
 pub struct DiagnosisArgs {
     /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
     #[arg(long, value_name = "DURATION", value_parser = objective)]
-    slo: Option<Nanos>,
+    pub slo: Option<Nanos>,
     /// What to explain: latency, end to end, or ttft, the time to the first token
     #[arg(long, default_value = "latency")]
-    metric: Metric,
+    pub metric: Metric,
     /// Only send and save
     #[arg(long, conflicts_with_all = ["slo", "metric"])]
-    no_diagnosis: bool,
+    pub no_diagnosis: bool,
 }
 
 pub struct Diagnosis {
     pub analysis: Option<Analysis>,
+    pub study: Option<Study>,
     /// The files that were read, if not all were.
     pub only: Vec<String>,
     /// What gives `analyze` the same requests.
@@ -46,8 +48,10 @@ impl DiagnosisArgs {
     /// The run is saved by now, so a failure here is only a warning.
     pub fn of(&self, summary: &Summary, recorded: Option<&recorder::Summary>) -> Diagnosis {
         let (mut inputs, mut words) = (vec![summary.folder.clone()], word(&summary.folder));
+        let began = recorded.map_or(0, |it| it.manifest.first.wall_ns);
         for file in recorded.iter().flat_map(|it| &it.triton_files) {
-            let parts = numbered_parts(Path::new(file));
+            let mut parts = numbered_parts(Path::new(file));
+            parts.retain(|part| !is_older(part, began));
             if parts.is_empty() {
                 output::note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
             } else {
@@ -66,12 +70,13 @@ impl DiagnosisArgs {
         }
         let options = self.options(words, from);
         let arguments = options.arguments.selection.clone();
-        let analysis = is_wanted.then(|| analyze(&inputs, options)).transpose();
-        let analysis = analysis.unwrap_or_else(|error| {
+        let study = is_wanted.then(|| study(&inputs, options)).transpose();
+        let study = study.unwrap_or_else(|error| {
             output::complain("warning", &format!("there is no diagnosis: {error:#}"));
             None
         });
-        Diagnosis { analysis, only, arguments }
+        let analysis = study.as_ref().map(tailsight_analysis::analyze);
+        Diagnosis { analysis, study, only, arguments }
     }
 
     fn options(&self, inputs: String, from: Option<Nanos>) -> Options {
@@ -88,9 +93,15 @@ impl DiagnosisArgs {
     }
 }
 
-fn analyze(inputs: &[PathBuf], options: Options) -> Result<Analysis> {
+fn study(inputs: &[PathBuf], options: Options) -> Result<Study> {
     let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
-    Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+    Ok(Study::new(recording, options)?)
+}
+
+/// The idle time since an earlier run would make this one's workers seem less busy.
+fn is_older(file: &Path, than: Nanos) -> bool {
+    let written = file.metadata().and_then(|file| file.modified());
+    written.is_ok_and(|at| at < UNIX_EPOCH + Duration::from_nanos(than as u64))
 }
 
 fn word(path: &Path) -> String {
