@@ -112,7 +112,7 @@ fn llama_cpp_with_one_slot() {
     let (report, _) = load(&format!("{}/v1/chat/completions", llama.url), &overload);
     assert_saturated(&report, "before prefill");
 
-    let (limit, step) = (3.0 * client_ms, 8.0 * client_ms);
+    let (limit, step) = (3.0 * client_ms, 12.0 * client_ms);
     let rates = format!("--min-rate {:.2} --max-rate {:.2}", 0.35 * capacity, 5.0 * capacity);
     let steps = format!("--arrivals constant --duration {step:.0}ms {rates}");
     let flags =
