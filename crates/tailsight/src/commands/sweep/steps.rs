@@ -109,6 +109,8 @@ impl<'a> Steps<'a> {
             tailsight_sweep::compare_stages(baseline, step);
         }
         step.findings = group.findings.clone();
+        // The stages say as much, and its remedy points at a part of `analyze` that is not shown.
+        step.findings.retain(|finding| finding.cause != "unexplained");
         // A command would name files that are about to go.
         for finding in step.findings.iter_mut().filter(|_| step.folder.is_none()) {
             finding.whatif = None;
