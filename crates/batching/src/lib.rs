@@ -26,6 +26,8 @@
 #![warn(missing_docs)]
 
 mod batcher;
+#[doc(hidden)]
+pub mod continuous;
 mod job;
 mod lane;
 mod policy;

@@ -1,1 +1,2 @@
 //! Internal to Tailsight: cost fitting and the simulator.
+pub mod llm;

@@ -1,0 +1,123 @@
+//! The cost of a step, from any number of engines' timelines, and how far it can be trusted.
+
+use rand::RngExt;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::cost::{LOG_ROWS, PREFILL_TOKEN, ROW, STEP, StepCost, Terms};
+use super::regression::{self, Equations, Scales};
+use super::samples::{Sample, Structure, Timeline};
+
+const ROUNDS: usize = 5;
+/// Neighbouring samples share their luck, so they are resampled in this many blocks of time.
+pub(super) const BLOCKS: usize = 8;
+/// A number of rows counts as seen once steps of it add up to this many short steps.
+const MIN_STEPS_SEEN: f64 = 8.0;
+
+/// One run's engines, with what they are taken to do.
+pub(super) type Source<'a> = (&'a [Timeline], Structure);
+
+pub(super) struct Fit {
+    pub cost: StepCost,
+    /// Those of the first source come first.
+    pub samples: Vec<Sample>,
+    pub own_samples: usize,
+    scales: Scales,
+}
+
+impl Fit {
+    /// `step` is about the shortest step.
+    pub(super) fn new(sources: &[Source], step: f64) -> Fit {
+        let mut cost = StepCost::linear(step, 0.0, 0.0);
+        let (mut samples, mut own_samples) = (Vec::new(), 0);
+        let mut scales = Scales::of(&[], step);
+        for round in 0..ROUNDS {
+            // The samples settle sooner than the weights do.
+            if round % 2 == 0 {
+                samples.clear();
+                for (nth, (timelines, structure)) in sources.iter().enumerate() {
+                    timelines.iter().for_each(|at| at.samples(structure, &cost, &mut samples));
+                    own_samples = if nth == 0 { samples.len() } else { own_samples };
+                }
+                scales = Scales::of(&samples, step);
+            }
+            cost.prices = regression::refit(&samples, &scales, (round > 0).then_some(&cost.prices));
+        }
+        cost.seen_rows = seen_rows(sources, step)[1];
+        cost.unseen_row = unseen_row(&cost, 1.0);
+        Fit { cost, samples, own_samples, scales }
+    }
+
+    pub(super) fn misfit(&self) -> [f64; 2] {
+        regression::misfit(&self.samples, &self.cost.prices)
+    }
+
+    pub(super) fn doubt(&self) -> Doubt {
+        let weights = regression::weights(&self.samples, Some(&self.cost.prices));
+        let mut order: Vec<usize> = (0..self.samples.len()).collect();
+        let key = |nth: usize| (nth >= self.own_samples, self.samples[nth].time);
+        order.sort_by(|&a, &b| key(a).0.cmp(&key(b).0).then(key(a).1.total_cmp(&key(b).1)));
+        let mut blocks = [Equations::default(); BLOCKS];
+        for (rank, &nth) in order.iter().enumerate() {
+            let sample = &self.samples[nth];
+            blocks[rank * BLOCKS / order.len()].add(&sample.terms, sample.took, weights[nth]);
+        }
+        Doubt { cost: self.cost, blocks, scales: self.scales }
+    }
+}
+
+/// The fewest and the most rows of the steps that were timed, freaks apart.
+pub(super) fn seen_rows(sources: &[Source], step: f64) -> [f64; 2] {
+    let timelines = sources.iter().flat_map(|(timelines, _)| timelines.iter());
+    let mut stretches: Vec<(f64, f64)> = timelines.flat_map(Timeline::watched_rows).collect();
+    stretches.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let reach = |stretches: &mut dyn Iterator<Item = &(f64, f64)>| {
+        let mut seen = 0.0;
+        let mut past_freaks = stretches.skip_while(|(_, length)| {
+            seen += length;
+            seen < MIN_STEPS_SEEN * step
+        });
+        past_freaks.next().map_or(1.0, |(rows, _)| rows.round())
+    };
+    let most = reach(&mut stretches.iter().rev());
+    [reach(&mut stretches.iter()).min(most), most]
+}
+
+/// A row beyond those seen costs `factor` times what the last did, or a prefilled token if that is
+/// more; this is what that adds to the fitted price.
+fn unseen_row(cost: &StepCost, factor: f64) -> f64 {
+    let Terms(prices) = cost.prices;
+    let last = prices[ROW] + prices[LOG_ROWS] / cost.seen_rows;
+    let no_gain = 1.1 * last.max(prices[STEP]);
+    (factor * last.max(prices[PREFILL_TOKEN])).min(no_gain) - prices[ROW]
+}
+
+/// Draws the costs that the samples might as well have given.
+#[derive(Clone, Debug)]
+pub(super) struct Doubt {
+    cost: StepCost,
+    blocks: [Equations; BLOCKS],
+    scales: Scales,
+}
+
+impl Doubt {
+    pub(super) fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> StepCost {
+        // Where batching was never seen, half of the draws gain nothing by it. In the others a row
+        // costs anything down to a prefilled token, and most often little more, as on a GPU.
+        let Terms(prices) = self.cost.prices;
+        let least = (prices[PREFILL_TOKEN] / prices[STEP].max(1e-9)).clamp(1e-3, 1.0);
+        let row_share = least.powf(rng.random_range(-1.0..1.25f64).clamp(0.0, 1.0));
+        let mut equations = self.scales.priors(row_share);
+        for block in &self.blocks {
+            equations.absorb(block, -(1.0 - rng.random::<f64>()).ln());
+        }
+        let mut cost = StepCost { prices: equations.solve(), ..self.cost };
+        let spread = if cost.seen_rows > 1.0 { 0.5 } else { 0.1 };
+        cost.unseen_row = unseen_row(&cost, (spread * normal(rng)).exp());
+        cost
+    }
+}
+
+/// Close to a standard normal variate, without its far tails.
+pub(super) fn normal(rng: &mut Xoshiro256PlusPlus) -> f64 {
+    (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0
+}

@@ -1,0 +1,25 @@
+//! Servers that generate tokens step by step: what their recordings show, and their replay.
+
+mod cost;
+mod engine;
+mod fit;
+mod job;
+mod paces;
+mod record;
+mod regression;
+mod replay;
+mod samples;
+mod search;
+mod server;
+mod stretches;
+mod waits;
+
+pub use cost::StepCost;
+pub use engine::Settings;
+pub use job::{Fate, Follows, Job, Timing};
+pub use record::Run;
+pub use replay::{Replay, capacity, replay};
+pub use search::Known;
+pub use server::Server;
+pub use tailsight_batching::Refusal;
+pub use tailsight_batching::continuous::{Limits, Mode};

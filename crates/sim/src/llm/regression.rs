@@ -1,0 +1,149 @@
+//! The price of each term of a step, from the samples.
+//!
+//! Errors are relative, and a sample far from the rest counts for little. Weak priors settle what the
+//! samples leave open: the finer terms are taken to be absent, and a second sequence to cost as much
+//! as the first.
+
+use super::cost::{ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms};
+use super::record::{mean, quantile};
+use super::samples::Sample;
+
+/// The recorded times are never trusted further than this, however well they fit.
+const LEAST_NOISE: f64 = 0.01;
+/// In units of the noise: the error at which a sample counts for half.
+const HALF_TRUST: f64 = 2.5;
+/// A normal distribution's standard deviation over its median absolute deviation.
+pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
+
+/// The normal equations.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Equations {
+    left: [Terms; TERMS],
+    right: Terms,
+}
+
+impl Equations {
+    pub(super) fn add(&mut self, terms: &Terms, took: f64, weight: f64) {
+        self.left.iter_mut().zip(terms.0).for_each(|(row, term)| *row += *terms * (weight * term));
+        self.right += *terms * (weight * took);
+    }
+
+    pub(super) fn absorb(&mut self, other: &Equations, weight: f64) {
+        self.left.iter_mut().zip(other.left).for_each(|(row, other)| *row += other * weight);
+        self.right += other.right * weight;
+    }
+
+    /// Leaves out the term that is most clearly negative, until none is.
+    pub(super) fn solve(&self) -> Terms {
+        let mut is_used = [true; TERMS];
+        loop {
+            let prices = self.solve_for(is_used);
+            let size = |term: usize| prices.0[term] * self.left[term].0[term].sqrt();
+            let negative = (0..TERMS).filter(|&term| term != PREFILL_STEP && size(term) < 0.0);
+            match negative.min_by(|&a, &b| size(a).total_cmp(&size(b))) {
+                Some(term) => is_used[term] = false,
+                None => return prices,
+            }
+        }
+    }
+
+    fn solve_for(&self, mut is_used: [bool; TERMS]) -> Terms {
+        let Equations { mut left, mut right } = *self;
+        for pivot in 0..TERMS {
+            is_used[pivot] &= left[pivot].0[pivot] > 1e-13 * self.left[pivot].0[pivot];
+            for row in (0..TERMS).filter(|&row| row != pivot && is_used[pivot]) {
+                let share = left[row].0[pivot] / left[pivot].0[pivot];
+                left[row] = left[row] - left[pivot] * share;
+                right.0[row] -= share * right.0[pivot];
+            }
+        }
+        let price = |term: usize| if is_used[term] { right.0[term] / left[term].0[term] } else { 0.0 };
+        Terms(std::array::from_fn(price))
+    }
+}
+
+/// The sizes against which a prior counts as weak.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scales {
+    /// Seconds of a step, and of a prefill for each token.
+    step: f64,
+    prefill_token: f64,
+    /// Tokens before a decoded token, and before a prefilled one.
+    context: f64,
+    prefill_context: f64,
+}
+
+impl Scales {
+    pub(super) fn of(samples: &[Sample], step: f64) -> Scales {
+        let ratio = |is_prefill: bool, ratio: fn(&Sample) -> f64| {
+            let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
+            quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
+        };
+        let context = |at: &Sample| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
+        let before = |at: &Sample| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
+        Scales {
+            step,
+            prefill_token: ratio(true, |at| at.took / at.terms.0[PREFILL_TOKEN]).unwrap_or(step),
+            context: ratio(false, context).unwrap_or(1.0),
+            prefill_context: ratio(true, before).unwrap_or(1.0),
+        }
+    }
+
+    /// `row_share` is what a further row is expected to cost, as a share of the first.
+    pub(super) fn priors(&self, row_share: f64) -> Equations {
+        let mut priors = Equations::default();
+        let mut expect_zero = |weights: &[(usize, f64)], within: f64| {
+            let mut terms = Terms::default();
+            weights.iter().for_each(|&(term, weight)| terms.0[term] = weight);
+            priors.add(&terms, 0.0, within.powi(-2));
+        };
+        expect_zero(&[(ROW, 1.0), (STEP, -row_share)], self.step);
+        expect_zero(&[(LOG_ROWS, 1.0)], 0.1 * self.step);
+        expect_zero(&[(CONTEXT, self.context)], 0.1 * self.step);
+        expect_zero(&[(PREFILL_STEP, 1.0)], 0.5 * self.step);
+        expect_zero(&[(ATTENTION, self.prefill_context)], 0.1 * self.prefill_token);
+        priors
+    }
+}
+
+/// What it took over what `prices` give.
+pub(super) fn pace(sample: &Sample, prices: &Terms) -> f64 {
+    sample.took / prices.dot(&sample.terms).max(sample.took * 1e-3)
+}
+
+/// The usual relative error of the decodes and of the prefills.
+pub(super) fn noise(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+    [false, true].map(|is_prefill| {
+        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
+        let errors = own.map(|sample| pace(sample, prices).ln().abs());
+        (MAD_TO_SIGMA * quantile(errors, 0.5).unwrap_or(0.0)).max(LEAST_NOISE)
+    })
+}
+
+/// The mean relative error of the decodes and of the prefills, each counted up to a half.
+pub(super) fn misfit(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+    [false, true].map(|is_prefill| {
+        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
+        mean(own.map(|sample| pace(sample, prices).ln().abs().min(0.5)))
+    })
+}
+
+/// For each sample, its weight given the last `prices`, if there are any yet.
+pub(super) fn weights(samples: &[Sample], prices: Option<&Terms>) -> Vec<f64> {
+    let noise = prices.map_or([0.1; 2], |prices| noise(samples, prices));
+    let weight = |sample: &Sample| {
+        let pace = prices.map_or(1.0, |prices| pace(sample, prices));
+        let noise = noise[usize::from(sample.is_prefill)];
+        let trust = 1.0 / (1.0 + (pace.ln() / (HALF_TRUST * noise)).powi(2));
+        trust / (noise * sample.took / pace.clamp(0.5, 2.0)).powi(2)
+    };
+    samples.iter().map(weight).collect()
+}
+
+pub(super) fn refit(samples: &[Sample], scales: &Scales, last: Option<&Terms>) -> Terms {
+    let mut equations = scales.priors(1.0);
+    for (sample, weight) in samples.iter().zip(weights(samples, last)) {
+        equations.add(&sample.terms, sample.took, weight);
+    }
+    equations.solve()
+}
