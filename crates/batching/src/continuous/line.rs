@@ -15,7 +15,11 @@ pub(super) struct Entry {
 impl Entry {
     /// The last token is always computed, since the next one comes from it.
     fn new(sequence: Sequence) -> Entry {
-        Entry { sequence, generated: 0, pending: sequence.prompt.saturating_sub(sequence.cached).max(1) }
+        Entry {
+            sequence,
+            generated: 0,
+            pending: sequence.prompt.saturating_sub(sequence.cached).max(1),
+        }
     }
 
     pub(super) fn length(&self) -> u32 {

@@ -31,9 +31,8 @@ fn steps(limits: Limits, lengths: &[(u32, u32)]) -> String {
 
 #[test]
 fn the_mode_says_when_a_freed_slot_is_filled() {
-    let in_mode = |mode| {
-        steps(Limits { mode, slots: Some(2), ..Limits::NONE }, &[(4, 2), (5, 4), (6, 2)])
-    };
+    let in_mode =
+        |mode| steps(Limits { mode, slots: Some(2), ..Limits::NONE }, &[(4, 2), (5, 4), (6, 2)]);
     assert_eq!(in_mode(Mode::Continuous), "a4b5 ab bc6 bc");
     assert_eq!(in_mode(Mode::Static), "a4b5 ab b b c6 c");
     assert_eq!(in_mode(Mode::Padded), "a4b5 ab b_ b_ c6 c");

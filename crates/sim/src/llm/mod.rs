@@ -12,6 +12,8 @@ mod samples;
 mod search;
 mod server;
 mod stretches;
+#[cfg(test)]
+mod tests;
 mod waits;
 
 pub use cost::StepCost;
@@ -21,5 +23,4 @@ pub use record::Run;
 pub use replay::{Replay, capacity, replay};
 pub use search::Known;
 pub use server::Server;
-pub use tailsight_batching::Refusal;
 pub use tailsight_batching::continuous::{Limits, Mode};

@@ -46,13 +46,16 @@ impl Paces {
         };
         let recorded: Vec<f64> = own_decode.iter().flatten().copied().collect();
         let around = |nth: usize| {
-            let near = &recorded[nth.saturating_sub(NEIGHBOURS)..recorded.len().min(nth + NEIGHBOURS + 1)];
+            let near =
+                &recorded[nth.saturating_sub(NEIGHBOURS)..recorded.len().min(nth + NEIGHBOURS + 1)];
             quantile(near.iter().copied(), 0.5).unwrap_or(1.0)
         };
         let speeds: Vec<f64> = (0..recorded.len()).map(around).collect();
-        let luck = |(pace, speed): (&f64, &f64)| (pace / speed).clamp(1.0 / decode_bound, decode_bound);
+        let luck =
+            |(pace, speed): (&f64, &f64)| (pace / speed).clamp(1.0 / decode_bound, decode_bound);
         let luck: Vec<f64> = recorded.iter().zip(&speeds).map(luck).collect();
-        let decodes: Vec<f64> = speeds.iter().zip(&luck).map(|(speed, luck)| speed * luck).collect();
+        let decodes: Vec<f64> =
+            speeds.iter().zip(&luck).map(|(speed, luck)| speed * luck).collect();
         let mut speeds = speeds.into_iter();
         Paces {
             machine: own_decode.iter().map(|pace| pace.and_then(|_| speeds.next())).collect(),

@@ -61,7 +61,9 @@ impl Run {
             });
         }
         engines.retain(|visits| !visits.is_empty());
-        engines.iter_mut().for_each(|visits| visits.sort_by(|a, b| a.arrival.total_cmp(&b.arrival)));
+        engines
+            .iter_mut()
+            .for_each(|visits| visits.sort_by(|a, b| a.arrival.total_cmp(&b.arrival)));
         engines
     }
 

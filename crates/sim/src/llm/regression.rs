@@ -4,7 +4,9 @@
 //! samples leave open: the finer terms are taken to be absent, and a second sequence to cost as much
 //! as the first.
 
-use super::cost::{ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms};
+use super::cost::{
+    ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
+};
 use super::record::{mean, quantile};
 use super::samples::Sample;
 
@@ -57,7 +59,8 @@ impl Equations {
                 right.0[row] -= share * right.0[pivot];
             }
         }
-        let price = |term: usize| if is_used[term] { right.0[term] / left[term].0[term] } else { 0.0 };
+        let price =
+            |term: usize| if is_used[term] { right.0[term] / left[term].0[term] } else { 0.0 };
         Terms(std::array::from_fn(price))
     }
 }

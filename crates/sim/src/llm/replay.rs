@@ -87,7 +87,8 @@ pub fn capacity(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Option<f6
     let slots = settings.limits.slots.unwrap_or(0) as usize;
     let count = (TURNS * slots).clamp(*COUNTS.start(), *COUNTS.end());
     let at_once = |nth: usize| {
-        let job = jobs[if jobs.len() > count { nth * jobs.len() / count } else { nth % jobs.len() }];
+        let job =
+            jobs[if jobs.len() > count { nth * jobs.len() / count } else { nth % jobs.len() }];
         Job { sent: 0.0, follows: None, before: 0.0, instance: 0, is_urgent: false, ..job }
     };
     let backlog: Vec<Job> = (0..if jobs.is_empty() { 0 } else { count }).map(at_once).collect();

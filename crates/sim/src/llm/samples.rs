@@ -54,7 +54,8 @@ impl Timeline {
         instants.dedup();
         let (stretches, was_preempted) = stretches::find(&visits, &instants, step, kv);
         let bursts = Vec::new();
-        let mut timeline = Timeline { visits, was_preempted, instants, stretches, bursts, has_starts };
+        let mut timeline =
+            Timeline { visits, was_preempted, instants, stretches, bursts, has_starts };
         timeline.bursts = timeline.find_bursts(step);
         timeline
     }
@@ -78,7 +79,8 @@ impl Timeline {
             let stretches = self.place(self.visits[visits[0]].start)..self.place(end);
             let firsts = sorted(visits.iter().map(|&nth| self.visits[nth].first_token));
             let first_tokens = firsts.chunk_by(|a, b| b - a < step / 2.0).count() as f64;
-            let is_amid_decodes = self.stretches.get(stretches.start).is_some_and(|at| at.rows > 0.0);
+            let is_amid_decodes =
+                self.stretches.get(stretches.start).is_some_and(|at| at.rows > 0.0);
             Burst { visits, stretches, first_tokens, is_amid_decodes }
         };
         groups.into_iter().map(burst).collect()
@@ -86,7 +88,8 @@ impl Timeline {
 
     /// The most tokens that one step could have held.
     pub(super) fn largest_burst(&self) -> f64 {
-        let tokens = |burst: &Burst| burst.visits.iter().map(|&nth| self.visits[nth].uncached(0).0).sum();
+        let tokens =
+            |burst: &Burst| burst.visits.iter().map(|&nth| self.visits[nth].uncached(0).0).sum();
         self.bursts.iter().map(tokens).fold(0.0, f64::max)
     }
 
@@ -122,7 +125,8 @@ impl Timeline {
             mixed += in_burst;
             // A decode that lies wholly in bursts still needs a shape for the steps left over.
             let share = if in_burst.0[0] > 0.0 { 1e-3 } else { 1.0 };
-            let steps = share * stretch.length / cost.decode(stretch.rows, stretch.context).max(1e-9);
+            let steps =
+                share * stretch.length / cost.decode(stretch.rows, stretch.context).max(1e-9);
             plain += Terms::of_rows(stretch.rows, stretch.context) * steps;
             sums.push([mixed, plain]);
         }

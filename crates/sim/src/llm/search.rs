@@ -27,7 +27,11 @@ pub(super) struct Guess {
 impl Guess {
     pub(super) fn structure(&self) -> Structure {
         let Settings { limits, plans_ahead, .. } = self.settings;
-        Structure { step_tokens: limits.step_tokens, plans_ahead, shared_prefix: self.shared_prefix }
+        Structure {
+            step_tokens: limits.step_tokens,
+            plans_ahead,
+            shared_prefix: self.shared_prefix,
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Limits)) -> Guess {
@@ -43,7 +47,7 @@ impl Guess {
 /// Settings that were given, and are not to be inferred.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Known {
-    pub mode: Option<Mode>,
+    pub is_continuous: Option<bool>,
     pub slots: Option<u32>,
     pub kv_tokens: Option<u64>,
 }
@@ -59,7 +63,11 @@ pub(super) struct Search<'a> {
 impl<'a> Search<'a> {
     pub(super) fn new(run: &'a Run, step: f64, known: Known) -> Search<'a> {
         let mut waits = Waits::of(&run.visits(&[]), step);
-        waits.mode = known.mode.unwrap_or(waits.mode);
+        match known.is_continuous {
+            Some(true) => waits.mode = Mode::Continuous,
+            Some(false) if waits.mode == Mode::Continuous => waits.mode = Mode::Static,
+            _ => {}
+        }
         let mut search = Search { run, step, waits, known, engines: Vec::new() };
         search.lay_out(&[]);
         search
@@ -93,7 +101,10 @@ impl<'a> Search<'a> {
             kv_tokens: self.known.kv_tokens.or(kv_when_shut.map(|kv| kv as u64)),
             ..Limits::NONE
         };
-        Guess { settings: Settings { limits, plans_ahead: false, is_timed_from_intake }, shared_prefix: 0 }
+        Guess {
+            settings: Settings { limits, plans_ahead: false, is_timed_from_intake },
+            shared_prefix: 0,
+        }
     }
 
     /// Lets a replay stand in for the jobs without a timing, until it agrees with the fit.
@@ -106,9 +117,14 @@ impl<'a> Search<'a> {
     }
 
     pub(super) fn improve(&self, guess: Guess) -> Guess {
-        let limited = |guess| self.with_best_kv(self.with_best_slots(self.with_best_structure(guess)));
+        let limited =
+            |guess| self.with_best_kv(self.with_best_slots(self.with_best_structure(guess)));
         let first = limited(guess);
-        if first.settings.limits.kv_tokens == guess.settings.limits.kv_tokens { first } else { limited(first) }
+        if first.settings.limits.kv_tokens == guess.settings.limits.kv_tokens {
+            first
+        } else {
+            limited(first)
+        }
     }
 
     fn fit(&self, guess: &Guess) -> Fit {
@@ -154,7 +170,8 @@ impl<'a> Search<'a> {
         };
         let mut candidates = Vec::new();
         for step_tokens in budgets.map(Some).chain([None]) {
-            for plans_ahead in [false, true].into_iter().take(1 + usize::from(self.run.has_starts)) {
+            for plans_ahead in [false, true].into_iter().take(1 + usize::from(self.run.has_starts))
+            {
                 let mut candidate = guess.with(|limits| limits.step_tokens = step_tokens);
                 candidate.settings.plans_ahead = plans_ahead;
                 candidates.push(Guess { shared_prefix: 0, ..candidate });
@@ -173,7 +190,8 @@ impl<'a> Search<'a> {
             let fine = (0..=8).map(|nth| rough.shared_prefix - width / 2 + nth * width / 8);
             best(fine.map(with).collect(), fit_loss)
         };
-        let with_prefixes: Vec<Guess> = candidates.par_iter().filter_map(with_best_prefix).collect();
+        let with_prefixes: Vec<Guess> =
+            candidates.par_iter().filter_map(with_best_prefix).collect();
         // Under overload a wait sums up every error before it, and would drown these settings' own.
         let early: fn(&Timing) -> f64 = match self.run.has_starts {
             true => |at| at.first_token - at.start,

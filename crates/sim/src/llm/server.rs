@@ -50,7 +50,8 @@ impl Server {
             .into_iter()
             .chain(others.iter().map(timelines))
             .collect();
-        let sources: Vec<Source> = all.iter().map(|(at, structure)| (&at[..], *structure)).collect();
+        let sources: Vec<Source> =
+            all.iter().map(|(at, structure)| (&at[..], *structure)).collect();
         let step = others.iter().map(|(_, step)| *step).fold(step, f64::min);
         let fit = Fit::new(&sources, step);
         let Waits { peak_running, peak_kv, .. } = own.waits;
@@ -110,7 +111,9 @@ fn telling_part(run: &Run) -> Run {
     let wait = |visit: &&Visit| visit.start - visit.arrival;
     let engines = run.visits(&[]);
     let longest = engines.iter().flatten().max_by(|a, b| wait(a).total_cmp(&wait(b)));
-    let Some(longest) = longest.filter(|_| run.jobs.len() > MAX_SEARCHED) else { return run.clone() };
+    let Some(longest) = longest.filter(|_| run.jobs.len() > MAX_SEARCHED) else {
+        return run.clone();
+    };
     let instance = longest.job.instance;
     let own: Vec<usize> =
         (0..run.jobs.len()).filter(|&idx| run.jobs[idx].instance == instance).collect();
@@ -125,7 +128,8 @@ fn telling_part(run: &Run) -> Run {
     // Those that came while the last of them ran are their company, with the replay for a timing.
     let (timed, later) = own[from..].split_at(MAX_SEARCHED.min(own.len() - from));
     let until = timed.iter().map(|&idx| end(idx)).fold(f64::MIN, f64::max);
-    let company = later.iter().take(MAX_SEARCHED).take_while(|&&idx| run.jobs[idx].arrival() < until);
+    let company =
+        later.iter().take(MAX_SEARCHED).take_while(|&&idx| run.jobs[idx].arrival() < until);
     let jobs: Vec<Job> =
         timed.iter().chain(company).map(|&idx| Job { instance: 0, ..run.jobs[idx] }).collect();
     let mut timings: Vec<_> = timed.iter().map(|&idx| run.timings[idx]).collect();

@@ -49,7 +49,15 @@ impl Waits {
         };
         let kv_when_shut = quantile(shut.iter().map(|shut| shut.kv), 0.5)
             .filter(|_| has_room && mode == Mode::Continuous);
-        Waits { mode, peak_running, peak_kv, was_anybody_kept_out, are_slots_full, kv_when_shut, are_arrivals_between_steps: are_arrivals_between_steps(engines, step) }
+        Waits {
+            mode,
+            peak_running,
+            peak_kv,
+            was_anybody_kept_out,
+            are_slots_full,
+            kv_when_shut,
+            are_arrivals_between_steps: are_arrivals_between_steps(engines, step),
+        }
     }
 }
 
@@ -123,7 +131,9 @@ fn mode(engines: &[Vec<Visit>], step: f64, did_batches_wait: bool) -> Mode {
         };
         joined += visits.iter().filter(is_amid_decodes).count();
         for batch in batches(visits, step) {
-            for pair in batch.windows(2).filter(|pair| pair[0].job.output.abs_diff(pair[1].job.output) > 2) {
+            for pair in
+                batch.windows(2).filter(|pair| pair[0].job.output.abs_diff(pair[1].job.output) > 2)
+            {
                 match (pair[0].end - pair[1].end).abs() < step {
                     true => padded += 1,
                     false => ragged += 1,
