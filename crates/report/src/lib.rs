@@ -16,10 +16,13 @@ mod findings;
 pub mod html;
 mod input;
 mod junit;
+mod load;
 mod metrics;
 pub mod number;
 mod perfetto;
+mod server_settings;
 pub mod text;
+mod whatif;
 
 pub use activity::*;
 pub use analyze::*;
@@ -29,7 +32,9 @@ pub use diff::*;
 pub use explain::*;
 pub use findings::*;
 pub use input::*;
+pub use load::*;
 pub use metrics::*;
+pub use whatif::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.
 pub const SCHEMA_VERSION: u32 = 1;

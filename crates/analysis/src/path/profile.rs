@@ -22,11 +22,30 @@ pub(crate) struct Tracer {
 impl Tracer {
     pub(crate) fn follow(&mut self, study: &Study, root: SpanIdx) {
         self.tree.lay_out(study, root);
+        self.walk(study);
+    }
+
+    /// To the request's end, whatever the metric.
+    pub(crate) fn follow_whole(&mut self, study: &Study, root: SpanIdx) {
+        self.tree.lay_out_whole(study, root);
+        self.walk(study);
+    }
+
+    fn walk(&mut self, study: &Study) {
         self.catalog.identify(study, &mut self.tree);
         self.walker.walk(&mut self.tree);
         self.path.clear();
         let owned = |segment: &Segment| (self.catalog.owner(&self.tree, segment), *segment);
         self.path.extend(self.walker.segments.iter().map(owned));
+    }
+
+    /// The stage of the time in `node` between two of its children; `None` is its own edge.
+    pub(crate) fn gap_stage(
+        &mut self,
+        node: usize,
+        between: (Option<usize>, Option<usize>),
+    ) -> StageId {
+        self.catalog.owner(&self.tree, &Segment { node, between: Some(between), start: 0, end: 0 })
     }
 
     pub(crate) fn is_blocking(&self, node: usize) -> bool {

@@ -35,3 +35,5 @@ mod recordings;
 mod selection;
 mod support;
 mod triton;
+mod whatif_llm;
+mod whatif_llm_recordings;

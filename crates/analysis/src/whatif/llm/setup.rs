@@ -1,0 +1,100 @@
+//! The settings of the engines, today's or changed.
+
+use tailsight_sim::llm::{Job, Limits, Mode, Run, Server};
+
+use super::passage::Passage;
+use crate::requests::Attribute;
+use crate::whatif::model::Objection;
+use crate::whatif::{Change, What};
+use crate::{Condition, Error, Study};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Setup {
+    pub limits: Limits,
+    pub instances: u32,
+    /// Who goes first.
+    pub priority: Option<Condition>,
+    /// The share of draft tokens accepted. `None` leaves each job its own.
+    pub acceptance: Option<f64>,
+}
+
+impl Setup {
+    pub(super) fn of_run(run: &Run) -> Setup {
+        let most_drafted = run.jobs.iter().map(|job| job.drafted).fold(0.0, f64::max);
+        Setup {
+            limits: Limits { draft_tokens: (most_drafted - 0.1).ceil() as u32, ..Limits::NONE },
+            instances: instances_of(&run.jobs),
+            priority: None,
+            acceptance: None,
+        }
+    }
+
+    /// Takes over what the fit has inferred.
+    pub(super) fn adopt(&mut self, server: &Server) {
+        let Limits { max_queue, draft_tokens, .. } = self.limits;
+        self.limits = Limits { max_queue, draft_tokens, ..server.settings.limits };
+    }
+
+    /// `name` is the engine's.
+    pub(super) fn change(&mut self, change: &Change, name: &str) -> Result<(), Objection> {
+        if let Some(target) = change.target.as_ref().filter(|&target| target != name) {
+            return Err(
+                Error::UnknownQueue { name: target.clone(), known: vec![name.to_owned()] }.into()
+            );
+        }
+        let limits = &mut self.limits;
+        match change.what.clone() {
+            What::MaxBatch(slots) => limits.slots = Some(slots),
+            What::KvTokens(tokens) => limits.kv_tokens = Some(tokens),
+            What::Admit(waiting) => limits.max_queue = Some(waiting),
+            What::Instances(count) => self.instances = count,
+            What::Priority(first) => self.priority = first,
+            What::Continuous(true) => limits.mode = Mode::Continuous,
+            What::Continuous(false) if limits.mode == Mode::Continuous => {
+                limits.mode = Mode::Static
+            }
+            What::Continuous(false) => {}
+            What::Speculative { draft_tokens, acceptance } => {
+                (limits.draft_tokens, self.acceptance) = (draft_tokens, Some(acceptance));
+            }
+            other => {
+                return Err(Objection::Refused(format!(
+                    "--{} is for models that run one padded batch at a time. This server generates \
+                     tokens, and a request joins the next step as it is. Try --max-batch, \
+                     --kv-tokens or --priority.",
+                    other.flag()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes into the jobs what of it differs between them.
+    pub(super) fn apply(
+        &self,
+        study: &Study,
+        passages: &[Passage],
+        jobs: &mut [Job],
+    ) -> Result<(), Error> {
+        if self.instances != instances_of(jobs) {
+            (0..).zip(&mut *jobs).for_each(|(nth, job)| job.instance = nth % self.instances);
+        }
+        if let Some(acceptance) = self.acceptance {
+            let drafted = f64::from(self.limits.draft_tokens);
+            jobs.iter_mut()
+                .for_each(|job| (job.drafted, job.accepted) = (drafted, drafted * acceptance));
+        }
+        let resolve = |first: &Condition| Attribute::resolve(study, &first.key);
+        let first = self.priority.as_ref().map(resolve).transpose()?.zip(self.priority.as_ref());
+        for (job, passage) in jobs.iter_mut().zip(passages) {
+            let is_first =
+                |(key, first): &(Attribute, _)| key.satisfies(study, &passage.request, first);
+            job.is_urgent = first.as_ref().is_some_and(is_first);
+        }
+        Ok(())
+    }
+}
+
+fn instances_of(jobs: &[Job]) -> u32 {
+    jobs.iter().map(|job| job.instance + 1).max().unwrap_or(1)
+}
