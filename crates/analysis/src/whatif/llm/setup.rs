@@ -87,8 +87,9 @@ impl Setup {
         let resolve = |first: &Condition| Attribute::resolve(study, &first.key);
         let first = self.priority.as_ref().map(resolve).transpose()?.zip(self.priority.as_ref());
         for (job, passage) in jobs.iter_mut().zip(passages) {
-            let is_first =
-                |(key, first): &(Attribute, _)| key.satisfies(study, &passage.request, first);
+            let is_first = |(key, first): &(Attribute, &Condition)| {
+                key.satisfies(study, &passage.request, first)
+            };
             job.is_urgent = first.as_ref().is_some_and(is_first);
         }
         Ok(())
