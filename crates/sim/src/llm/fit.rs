@@ -29,7 +29,8 @@ impl Fit {
     pub(super) fn new(sources: &[Source], step: f64) -> Fit {
         let mut cost = StepCost::linear(step, 0.0, 0.0);
         let (mut samples, mut own_samples) = (Vec::new(), 0);
-        let mut scales = Scales::of(&[], step);
+        let [fewest, most] = seen_rows(sources, step);
+        let mut scales = Scales::of(&[], step, fewest == most);
         for round in 0..ROUNDS {
             // The samples settle sooner than the weights do.
             if round % 2 == 0 {
@@ -38,11 +39,11 @@ impl Fit {
                     timelines.iter().for_each(|at| at.samples(structure, &cost, &mut samples));
                     own_samples = if nth == 0 { samples.len() } else { own_samples };
                 }
-                scales = Scales::of(&samples, step);
+                scales = Scales::of(&samples, step, fewest == most);
             }
             cost.prices = regression::refit(&samples, &scales, (round > 0).then_some(&cost.prices));
         }
-        cost.seen_rows = seen_rows(sources, step)[1];
+        cost.seen_rows = most;
         cost.unseen_row = unseen_row(&cost, 1.0);
         Fit { cost, samples, own_samples, scales }
     }

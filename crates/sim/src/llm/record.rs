@@ -13,6 +13,8 @@ pub struct Run {
     pub has_starts: bool,
     /// Whether they say how much of each prompt was cached.
     pub has_cache_counts: bool,
+    /// Whether the server counted a preemption meanwhile.
+    pub has_preemptions: bool,
 }
 
 /// Times are in seconds from the run's start.

@@ -71,13 +71,15 @@ pub(super) struct Scales {
     /// Seconds of a step, and of a prefill for each token.
     step: f64,
     prefill_token: f64,
+    /// Every step had the same rows, so only the prior can divide their cost among them.
+    is_one_size: bool,
     /// Tokens before a decoded token, and before a prefilled one.
     context: f64,
     prefill_context: f64,
 }
 
 impl Scales {
-    pub(super) fn of(samples: &[Sample], step: f64) -> Scales {
+    pub(super) fn of(samples: &[Sample], step: f64, is_one_size: bool) -> Scales {
         let ratio = |is_prefill: bool, ratio: fn(&Sample) -> f64| {
             let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
             quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
@@ -86,6 +88,7 @@ impl Scales {
         let before = |at: &Sample| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
         Scales {
             step,
+            is_one_size,
             prefill_token: ratio(true, |at| at.took / at.terms.0[PREFILL_TOKEN]).unwrap_or(step),
             context: ratio(false, context).unwrap_or(1.0),
             prefill_context: ratio(true, before).unwrap_or(1.0),
@@ -100,7 +103,8 @@ impl Scales {
             weights.iter().for_each(|&(term, weight)| terms.0[term] = weight);
             priors.add(&terms, 0.0, within.powi(-2));
         };
-        expect_zero(&[(ROW, 1.0), (STEP, -row_share)], self.step);
+        let leeway = if self.is_one_size { 0.01 } else { 1.0 };
+        expect_zero(&[(ROW, 1.0), (STEP, -row_share)], leeway * self.step);
         expect_zero(&[(LOG_ROWS, 1.0)], 0.1 * self.step);
         expect_zero(&[(CONTEXT, self.context)], 0.1 * self.step);
         expect_zero(&[(PREFILL_STEP, 1.0)], 0.5 * self.step);

@@ -245,7 +245,9 @@ impl<'a> Search<'a> {
         let fine = (-4..=4).map(|nth| tokens * (1.0 + 0.005 * f64::from(nth)));
         let limited = best(fine.map(with).collect(), loss).unwrap_or(rough);
         let unlimited = guess.with(|limits| limits.kv_tokens = None);
-        if loss(&limited) + self.price() < loss(&unlimited) { limited } else { unlimited }
+        // Where the server counted preemptions, there is no doubt that it has a limit.
+        let price = if self.run.has_preemptions { 0.0 } else { self.price() };
+        if loss(&limited) + price < loss(&unlimited) { limited } else { unlimited }
     }
 }
 

@@ -42,7 +42,7 @@ fn times(jobs: &[Job], settings: &Settings) -> Vec<[f64; 2]> {
 
 fn recorded(jobs: Vec<Job>, settings: &Settings) -> Run {
     let timings = replay(&jobs, settings, &cost()).fates.iter().map(|it| Some(it.timing)).collect();
-    Run { jobs, timings, has_starts: true, has_cache_counts: true }
+    Run { jobs, timings, has_starts: true, has_cache_counts: true, has_preemptions: false }
 }
 
 fn fit(run: &Run) -> Server {

@@ -37,6 +37,10 @@ impl Waits {
         let (mut shut, mut peak_kv) = (Vec::new(), 0.0);
         engines.iter().for_each(|visits| sweep(visits, step, &mut shut, &mut peak_kv));
         let total: f64 = shut.iter().map(|shut| shut.length).sum();
+        // In a large batch, a few late timestamps make it seem that a few more ran.
+        let is_near_peak = |running: &u32| *running >= peak_running - peak_running / 32;
+        let usual = quantile(shut.iter().map(|shut| shut.running.into()), 0.75);
+        let peak_running = usual.map(|it| it as u32).filter(is_near_peak).unwrap_or(peak_running);
         shut.retain(|shut| shut.running < peak_running);
         let with_room: f64 = shut.iter().map(|shut| shut.length).sum();
         let was_anybody_kept_out = total > step;

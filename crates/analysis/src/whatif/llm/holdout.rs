@@ -19,6 +19,7 @@ pub fn hold_out(study: &Study, current: &[Change]) -> Option<(Vec<QueueSettings>
     traffic.own.drain(..traffic.own.len() / 2);
     let half = *traffic.own.first()?;
     traffic.run.timings[half..].fill(None);
+    traffic.run.has_preemptions = false;
     let (fitted, held_out) = traffic.run.jobs.split_at_mut(half);
     let usual = |time: fn(&Job) -> f64| median(fitted.iter().map(time));
     let (before, after) = (usual(|job| job.before), usual(|job| job.after));

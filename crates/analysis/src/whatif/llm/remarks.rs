@@ -131,6 +131,7 @@ fn calibration(plan: &Plan, sequences: u32) -> Calibration {
 
 fn assumption(plan: &Plan, what: &What) -> Option<String> {
     let Plan { engines, setup, edits, .. } = plan;
+    let (server, today) = (&engines.server, engines.today.limits);
     let sentence = match what {
         What::Traffic(_) if engines.closed_loop.is_some() => {
             "There are that many times the clients."
@@ -142,8 +143,14 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
         What::Speculative { draft_tokens: 1.., .. } => {
             "Verifying a draft token costs what another sequence's token does, and drafting nothing."
         }
-        What::Continuous(_) if setup.limits.mode == engines.today.limits.mode => {
+        What::Continuous(_) if setup.limits.mode == today.mode => {
             "The server already batches this way, so that changes nothing."
+        }
+        What::MaxBatch(slots) if today.slots.is_none() && *slots >= server.peak_running => {
+            "Nobody was seen to wait for a slot, so more of them help only with more traffic."
+        }
+        What::KvTokens(tokens) if today.kv_tokens.is_none() && *tokens >= server.peak_kv_tokens => {
+            "The KV cache was never seen to be full, so a larger one helps only with larger batches."
         }
         What::Priority(Some(_)) => "Those requests are admitted first, and evict nobody.",
         What::Admit(_) => {
@@ -180,9 +187,8 @@ fn cohorts(plan: &Plan) -> Vec<Cohort> {
         let names = [format!("requests with {first}"), format!("requests without {first}")];
         split(&|job| !job.is_urgent, names);
     }
-    let lengths: [(&str, fn(&Job) -> u32); 2] =
-        [("prompts", |job| job.prompt), ("replies", |job| job.output)];
-    for (noun, tokens) in lengths {
+    let lengths: [fn(&Job) -> u32; 2] = [|job| job.prompt, |job| job.output];
+    for (noun, tokens) in ["prompts", "replies"].into_iter().zip(lengths) {
         let edge = (LONG * median(jobs().map(|job| f64::from(tokens(job))))) as u32;
         let names =
             ["of up to", "over"].map(|side| format!("{noun} {side} {} tokens", count(edge.into())));

@@ -80,9 +80,7 @@ impl Setup {
             (0..).zip(&mut *jobs).for_each(|(nth, job)| job.instance = nth % self.instances);
         }
         if let Some(acceptance) = self.acceptance {
-            let drafted = f64::from(self.limits.draft_tokens);
-            jobs.iter_mut()
-                .for_each(|job| (job.drafted, job.accepted) = (drafted, drafted * acceptance));
+            jobs.iter_mut().for_each(|job| draft(job, self.limits.draft_tokens.into(), acceptance));
         }
         let resolve = |first: &Condition| Attribute::resolve(study, &first.key);
         let first = self.priority.as_ref().map(resolve).transpose()?.zip(self.priority.as_ref());
@@ -94,6 +92,13 @@ impl Setup {
         }
         Ok(())
     }
+}
+
+/// No draft reaches beyond the end of the reply, so a short reply's are shorter on average.
+fn draft(job: &mut Job, most: f64, acceptance: f64) {
+    let later_tokens = f64::from(job.output - 1).max(1.0);
+    job.accepted = later_tokens / (later_tokens / (1.0 + most * acceptance)).ceil() - 1.0;
+    job.drafted = if acceptance > 0.0 { (job.accepted / acceptance).min(most) } else { most };
 }
 
 fn instances_of(jobs: &[Job]) -> u32 {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use tailsight_model::signals::Counter;
 use tailsight_model::time::SECOND;
-use tailsight_model::{Nanos, SpanIdx, Sym};
+use tailsight_model::{Nanos, SpanIdx, Sym, vocabulary};
 use tailsight_sim::llm::{Job, Run, Timing};
 
 use super::passage::{Obstacle, Passage, Reader};
@@ -126,11 +126,16 @@ fn run(study: &Study, passages: &[Passage]) -> Run {
             }
         }));
     }
+    let preemptions = study.recording.keys(&[vocabulary::PREEMPTIONS]);
     let phases = || passages.iter().filter_map(|passage| passage.phases);
     Run {
         jobs,
         timings,
         has_starts: 10 * phases().filter(|it| it.start.is_some()).count() >= 9 * phases().count(),
+        has_preemptions: total(study, Counter::Preemptions) > 0.0
+            || passages
+                .iter()
+                .any(|passage| study.nearby_number(passage.span, &preemptions) > Some(0.0)),
         has_cache_counts: passages.iter().any(|passage| passage.cached.is_some()),
     }
 }
@@ -168,10 +173,14 @@ fn own_drafts(passage: &Passage) -> Option<(f64, f64)> {
 
 /// The same for all requests, from the server's counters; zeros if it has none.
 fn counted_drafts(study: &Study) -> (f64, f64) {
-    let tracks = || study.metrics.tracks.iter().filter(|track| !track.is_duplicate);
-    let total = |counter| tracks().flat_map(|track| &track.steps).map(|it| it.count(counter)).sum();
-    let [drafted, accepted, output]: [f64; 3] =
-        [Counter::DraftTokens, Counter::AcceptedTokens, Counter::OutputTokens].map(total);
+    let counters = [Counter::DraftTokens, Counter::AcceptedTokens, Counter::OutputTokens];
+    let [drafted, accepted, output] = counters.map(|counter| total(study, counter));
     let steps = output - accepted;
     if steps > 0.0 { (drafted / steps, accepted / steps) } else { (0.0, 0.0) }
+}
+
+/// Between the first scrape and the last.
+fn total(study: &Study, counter: Counter) -> f64 {
+    let tracks = study.metrics.tracks.iter().filter(|it| !it.is_duplicate && !it.is_since_start());
+    tracks.flat_map(|track| &track.steps).map(|step| step.count(counter)).sum()
 }

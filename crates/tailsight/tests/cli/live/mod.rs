@@ -2,6 +2,8 @@
 
 mod anchors;
 mod client;
+mod instrumented;
+mod load;
 mod mock;
 mod process;
 mod real_servers;
