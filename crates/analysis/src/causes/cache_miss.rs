@@ -6,6 +6,7 @@ use tailsight_report::number::{fine_percent, percent};
 use super::case::{Case, Row, View};
 use super::contrast::Contrasts;
 use super::{Cause, Evidence, TAIL, Verdict};
+use crate::requests::CACHED_TOKENS;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "cache_miss",
@@ -23,11 +24,7 @@ fn examine(case: &Case) -> Verdict {
         key.contains("cache")
             && ["hit", "status", "result", "cached"].iter().any(|end| key.ends_with(end))
     });
-    let token_keys = study.keys_where(|key| {
-        key.ends_with("cached_tokens")
-            || key.ends_with("cache_n")
-            || key.ends_with("cache_read.input_tokens")
-    });
+    let token_keys = study.keys_ending(CACHED_TOKENS);
     if case.open_views().next().is_none() || (hit_keys.is_empty() && token_keys.is_empty()) {
         return Verdict::Irrelevant;
     }

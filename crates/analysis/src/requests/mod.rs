@@ -19,6 +19,6 @@ pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
 pub(crate) use join::{Seen, precedes_call};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub(crate) use names::Names;
 pub(crate) use request::{Request, status_name};

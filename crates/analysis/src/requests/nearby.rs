@@ -45,6 +45,10 @@ impl Study {
         used.filter(|&key| matches(&self.recording.strings.get(key).to_ascii_lowercase())).collect()
     }
 
+    pub(crate) fn keys_ending(&self, endings: &[&str]) -> Vec<Sym> {
+        self.keys_where(|key| endings.iter().any(|ending| key.ends_with(ending)))
+    }
+
     /// Those of all spans and resources, in order of their text.
     pub(crate) fn used_keys(&self) -> &[Sym] {
         self.keys.used.get_or_init(|| {

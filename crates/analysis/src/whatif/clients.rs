@@ -4,6 +4,7 @@
 //! one idle.
 
 use tailsight_model::Nanos;
+use tailsight_report::number::counted;
 
 use crate::stats::median;
 
@@ -18,6 +19,11 @@ pub(super) struct ClosedLoop {
 }
 
 impl ClosedLoop {
+    pub(super) fn in_words(&self) -> String {
+        let clients = counted(self.clients as u64, "client");
+        format!("The traffic is a closed loop of {clients}: each sends when its last request ends.")
+    }
+
     /// `times` are the start and end of each request, in order of start.
     pub(super) fn detect(times: &[(Nanos, Nanos)]) -> Option<ClosedLoop> {
         let mut ends: Vec<Nanos> = times.iter().map(|&(_, end)| end).collect();
