@@ -95,7 +95,7 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
     };
     jobs.sort_unstable_by(in_time);
     let mut keyed: Vec<(u64, u32)> =
-        jobs.iter().map(|job| stated_batch(study, job)).zip(0..).collect();
+        jobs.iter().map(|job| stated_batch(study, job, may_batch)).zip(0..).collect();
     keyed.sort_unstable();
 
     jobs.iter_mut().zip(0..).for_each(|(job, idx)| job.leader = idx);
@@ -114,7 +114,7 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
                     ((start - other_start).abs(), (end - start - (other_end - other_start)).abs());
                 match () {
                     // Ids start again after a restart.
-                    _ if is_stated => start <= other_end,
+                    _ if is_stated => start < other_end || start == other_start,
                     // A server reports one length for the batch, but places it by each request's clock.
                     _ if is_derived => longer <= 2 && late <= (end - start) / 4,
                     _ => late.max(longer) <= MAX_STAMP_DIFFERENCE.min((end - start) / 100),
@@ -148,15 +148,17 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
 }
 
 /// Zero if the spans name no batch.
-fn stated_batch(study: &Study, job: &Job) -> u64 {
+fn stated_batch(study: &Study, job: &Job, is_model: bool) -> u64 {
     let (spans, hasher) = (&study.recording.spans, FixedState::default());
     let id = || {
         Some(hasher.hash_one(
-            study.nearby_attribute(job.main, &study.keys.batch_id)?.text(&study.recording.strings),
+            job.attribute(study, &study.keys.batch_id, is_model)?.text(&study.recording.strings),
         ))
     };
     let link = || {
-        let owners = [Some(job.main), study.forest.parent(job.main)].into_iter().flatten();
+        let owners = [Some(job.main), study.forest.parent(job.main).filter(|_| is_model)]
+            .into_iter()
+            .flatten();
         let link = owners.flat_map(|span| spans.links(span)).next()?;
         Some(hasher.hash_one((link.to_trace, link.to_span)))
     };

@@ -51,6 +51,23 @@ pub(crate) struct Job {
     pub(super) leader: u32,
 }
 
+impl Job {
+    /// On one of its own spans, or, for a model's job, on a span around it. A sibling at another
+    /// time belongs to another station.
+    pub(super) fn attribute(&self, study: &Study, keys: &[Sym], is_model: bool) -> Option<Value> {
+        const MAX_ANCESTORS: usize = 16;
+        let (forest, spans) = (&study.forest, &study.recording.spans);
+        let family = |span| forest.children(span).iter().copied().take(NEARBY);
+        let ancestors = || std::iter::successors(forest.parent(self.main), |&it| forest.parent(it));
+        let beside = (ancestors().take(1).flat_map(family))
+            .filter(|&span| (self.arrived..self.end).contains(&spans.start[span as usize]));
+        let around = ancestors().take(if is_model { MAX_ANCESTORS } else { 0 });
+        let mut owners =
+            [self.main].into_iter().chain(family(self.main)).chain(beside).chain(around);
+        (!keys.is_empty()).then(|| owners.find_map(|span| spans.first_attribute(span, keys)))?
+    }
+}
+
 pub(super) struct Siblings<'a> {
     study: &'a Study,
     kinds: HashMap<Sym, StageKind>,
@@ -81,12 +98,12 @@ impl<'a> Siblings<'a> {
                 None => return Some((self.key(span, self.name(at), Sym::EMPTY, reach), span)),
             }
         } else if self.is_model(at) {
-            while let Some(earlier) = self.before(at).filter(|&earlier| self.is_model(earlier)) {
+            while let Some(earlier) = self.led_to(at).filter(|&earlier| self.is_model(earlier)) {
                 at = earlier;
             }
         }
         let wait = self
-            .before(at)
+            .led_to(at)
             .filter(|&wait| self.is_wait(wait))
             .map_or(Sym::EMPTY, |wait| self.name(wait));
         Some((self.key(self.spans[at], wait, self.name(at), reach), self.spans[at]))
@@ -168,7 +185,7 @@ impl<'a> Siblings<'a> {
         let (start, mut end) = self.times(first);
         let mut arrived = start;
         let mut at = first;
-        while let Some(wait) = self.before(at).filter(|&wait| self.is_wait(wait)) {
+        while let Some(wait) = self.led_to(at).filter(|&wait| self.is_wait(wait)) {
             (arrived, at) = (self.times(wait).0, wait);
         }
         if at == first {
@@ -181,7 +198,9 @@ impl<'a> Siblings<'a> {
         // A connection is given back before the model runs.
         let goes_on =
             reach != Reach::Step && self.kind_of(self.spans[first]).class() != TimeClass::Waiting;
-        while let Some(next) = self.after(at).filter(|&next| goes_on && self.is_model(next)) {
+        while let Some(next) = (self.after(at))
+            .filter(|&next| goes_on && self.is_model(next) && self.wait_beside(at, next).is_none())
+        {
             if self.length(next) > self.length(main) || !self.is_model(main) {
                 main = next;
             }
@@ -232,6 +251,23 @@ impl<'a> Siblings<'a> {
         candidates
             .filter(|&next| self.follows(at, next))
             .min_by_key(|&next| (self.times(next).0 - end).abs())
+    }
+
+    /// The sibling before it, unless that is another input's work and it had a wait of its own.
+    fn led_to(&mut self, at: usize) -> Option<usize> {
+        let earlier = self.before(at)?;
+        let own_wait = self.is_model(earlier).then(|| self.wait_beside(earlier, at));
+        own_wait.flatten().or(Some(earlier))
+    }
+
+    /// A wait that ran beside the work `earlier`, and ended as `later` began.
+    fn wait_beside(&mut self, earlier: usize, later: usize) -> Option<usize> {
+        let (start, end) = self.times(earlier);
+        (later.saturating_sub(NEARBY)..later).rev().find(|&wait| {
+            let (from, to) = self.times(wait);
+            let is_beside = wait != earlier && from < end && to > start.midpoint(end);
+            is_beside && self.follows(wait, later) && self.is_wait(wait)
+        })
     }
 
     fn before(&self, at: usize) -> Option<usize> {

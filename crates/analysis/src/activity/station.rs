@@ -63,7 +63,7 @@ impl Station {
             instance: key.instance,
             wait: key.wait,
             kind,
-            has_missing_members: has_missing_members(study, &jobs, &executions),
+            has_missing_members: has_missing_members(study, &jobs, &executions, kind),
             jobs,
             executions,
             workers,
@@ -249,11 +249,19 @@ pub(super) fn levels(
     changes.filter(|(from, to, _)| from < to)
 }
 
-fn has_missing_members(study: &Study, jobs: &[Job], executions: &[Execution]) -> bool {
+fn has_missing_members(
+    study: &Study,
+    jobs: &[Job],
+    executions: &[Execution],
+    kind: StageKind,
+) -> bool {
     let (mut stated, mut found) = (0.0, 0.0);
     for execution in executions.iter().filter(|_| !study.keys.batch_size.is_empty()) {
-        let size = study
-            .nearby_attribute(jobs[execution.jobs.start as usize].main, &study.keys.batch_size);
+        let size = jobs[execution.jobs.start as usize].attribute(
+            study,
+            &study.keys.batch_size,
+            kind.class() == TimeClass::Model,
+        );
         if let Some(size) = size.and_then(|size| size.number(&study.recording.strings)) {
             (stated, found) = (stated + size, found + execution.size() as f64);
         }

@@ -81,6 +81,7 @@ impl What {
             }
             What::Continuous(is_on) => is_on.to_string(),
             What::KvTokens(tokens) => tokens.to_string(),
+            What::Speculative { draft_tokens: 0, .. } => "none".to_owned(),
             What::Speculative { draft_tokens, acceptance } => {
                 format!("{draft_tokens},{acceptance}")
             }
@@ -110,6 +111,7 @@ impl What {
             "instances" => What::Instances(count(MAX_INSTANCES)?),
             "continuous" => What::Continuous(text.parse().map_err(|_| "give true or false")?),
             "kv-tokens" => What::KvTokens(whole(text, 1e12)?),
+            "speculative" if is_none => What::Speculative { draft_tokens: 0, acceptance: 0.0 },
             "speculative" => {
                 let (draft, acceptance) = (text.split_once(','))
                     .ok_or("give the draft tokens and the share accepted, such as 4,0.7")?;
@@ -155,6 +157,17 @@ impl Change {
             return Err(format!("name the stage too: STAGE={value}"));
         }
         Ok(Change { target, what })
+    }
+
+    /// Of a setting that is given twice, the later counts.
+    pub fn latest(changes: Vec<Change>) -> Vec<Change> {
+        let is_last =
+            |nth: usize| !changes[nth + 1..].iter().any(|it| it.is_same_setting(&changes[nth]));
+        (0..changes.len()).filter(|&nth| is_last(nth)).map(|nth| changes[nth].clone()).collect()
+    }
+
+    pub(crate) fn is_same_setting(&self, other: &Change) -> bool {
+        self.target == other.target && self.what.flag() == other.what.flag()
     }
 
     /// What `--current` takes: `max-batch=8`, or `max-batch=MODEL=8`.

@@ -4,14 +4,17 @@ mod batched;
 mod change;
 mod clients;
 mod forecast;
+mod llm;
 mod model;
 mod runs;
 mod search;
+mod stages;
 
 pub(crate) use batched::usual_bucket_edges;
 pub use change::Change;
 pub(crate) use change::What;
 use forecast::Forecaster;
+pub use llm::hold_out;
 use model::{Basis, Model, Objection, Outcome};
 pub use runs::separate_runs;
 use tailsight_model::time::to_ms;
@@ -82,6 +85,9 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
 }
 
 fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Objection> {
+    if llm::generates_tokens(basis.study, basis.group) {
+        return Ok(Box::new(llm::Engines::new(basis)?));
+    }
     let requests = basis.group.requests.len();
     if requests < MIN_REQUESTS {
         return Err(Objection::Refused(format!(
@@ -123,8 +129,8 @@ fn misfit(baseline: &Baseline, requests: u64) -> Option<String> {
             format!(
                 "The model does not reproduce the unchanged run: its {rank} is {}, and the real one \
                  {}. A setting may be wrong (correct it with --current), the settings may have \
-                 changed meanwhile (choose a stretch with --from and --to), or some of the \
-                 server's work may be missing from the traces.",
+                 changed meanwhile (choose a stretch with --from and --to), the traces may be a \
+                 sample, or a log may be stamped at each request's end.",
                 duration(simulated),
                 duration(measured)
             )
@@ -143,6 +149,8 @@ fn scope(basis: Basis, report: &WhatIf) -> Vec<String> {
             let runs = counted(basis.other_runs.len() as u64, "other run");
             format!("The first run was replayed. The costs were fitted to it and to {runs}.")
         }),
+        (basis.study.options.percentile != 99.0)
+            .then(|| "--percentile has no effect: predictions are of p50, p95 and p99.".to_owned()),
         (others > 0).then(|| {
             let groups = counted(others, "other group");
             format!("The input has {groups}; choose one with --where name=NAME.")

@@ -38,8 +38,7 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -
     let candidates = model.candidates();
     let mut singles: Vec<Scored> = Vec::new();
     for scored in candidates.iter().filter_map(|change| score(vec![change.clone()])) {
-        match singles.iter_mut().find(|kept| is_same_setting(&kept.changes[0], &scored.changes[0]))
-        {
+        match singles.iter_mut().find(|kept| kept.changes[0].is_same_setting(&scored.changes[0])) {
             Some(kept) if scored.score < kept.score - MARGIN => *kept = scored,
             Some(_) => {}
             None => singles.push(scored),
@@ -78,7 +77,7 @@ fn combine(
     let mut best = Scored { changes: first.changes.clone(), score: first.score };
     loop {
         let is_new = |change: &&Change| {
-            is_free(change) && !best.changes.iter().any(|made| is_same_setting(made, change))
+            is_free(change) && !best.changes.iter().any(|made| made.is_same_setting(change))
         };
         let with =
             |change: &Change| score([&best.changes[..], std::slice::from_ref(change)].concat());
@@ -88,8 +87,4 @@ fn combine(
             _ => return Some(best).filter(|best| best.changes.len() > 1),
         }
     }
-}
-
-fn is_same_setting(a: &Change, b: &Change) -> bool {
-    a.target == b.target && a.what.flag() == b.what.flag()
 }

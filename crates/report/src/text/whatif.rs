@@ -67,7 +67,7 @@ impl WhatIf {
             let limit = figure(best.throughput_limit.unwrap_or_default());
             return format!(
                 "{subject} would overload it: it serves {limit} requests a second at most, so latency \
-                 would grow for as long as the traffic lasted."
+                 would grow for as long as the traffic lasted, unless clients wait for their replies."
             );
         }
         let latency = &self.baseline.latency;
@@ -83,8 +83,7 @@ impl WhatIf {
             _ => format!("leave {rank} at about"),
         };
         let [low, high] = best.interval_ms.p99.map(duration);
-        let range = best.interval_ms.p99;
-        if !best.unseen.is_empty() && range[0] < 0.8 * before.p99 && range[1] > 1.2 * before.p99 {
+        if self.cannot_tell(best) {
             return format!(
                 "The recording cannot tell what {change} would do: p99, {} today, might be anything \
                  from {low} to {high}.",
@@ -99,6 +98,13 @@ impl WhatIf {
             moves("p50", before.p50, after.p50),
             duration(after.p50)
         )
+    }
+
+    /// It is a guess that could well go either way.
+    fn cannot_tell(&self, prediction: &Prediction) -> bool {
+        let (today, [low, high]) =
+            (self.baseline.latency.measured_ms.p99, prediction.interval_ms.p99);
+        !prediction.unseen.is_empty() && low < 0.8 * today && high > 1.2 * today
     }
 
     fn write_tables(&self, page: &mut Page) {
@@ -122,10 +128,13 @@ impl WhatIf {
         forecast: impl Fn(&Prediction) -> Option<Forecast>,
     ) {
         let Some(baseline) = baseline else { return };
+        let is_long =
+            self.predictions.iter().filter_map(&forecast).any(|it| it.interval_ms.p95[1] >= 1e3);
         let cells = |ranks: Ranks<f64>, ranges: Option<Ranks<[f64; 2]>>, limit: Option<f64>| {
-            // A search needs the room for its changes.
+            // A search needs the room for its changes, and long figures for themselves.
             let range = |nth: usize| {
-                let ranges = ranges.filter(|_| nth == 2 || !self.is_search)?;
+                let ranges =
+                    ranges.filter(|_| nth == 2 || !(self.is_search || is_long && nth == 1))?;
                 Some(ranges.all()[nth].map(figure).join(".."))
             };
             let pairs =
@@ -145,7 +154,10 @@ impl WhatIf {
             };
             let mark = if prediction.unseen.is_empty() { "" } else { " (a guess)" };
             let name = if self.is_search { &prediction.change } else { "predicted" };
-            let cells = cells(predicted_ms, Some(interval_ms), prediction.throughput_limit);
+            let mut cells = cells(predicted_ms, Some(interval_ms), prediction.throughput_limit);
+            if self.is_search && self.cannot_tell(prediction) {
+                cells.iter_mut().step_by(2).for_each(|figure| *figure = "?".to_owned());
+            }
             table.row(if nth == 0 { CULPRIT } else { PLAIN }, cells, &format!("{name}{mark}"));
         }
         page.gap();

@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod sweep;
 mod whatif;
 
 #[derive(clap::Subcommand)]
@@ -17,9 +18,10 @@ pub enum Command {
     Diff(diff::Diff),
     Check(check::Check),
     #[command(name = "whatif")]
-    WhatIf(whatif::WhatIf),
+    WhatIf(Box<whatif::WhatIf>),
     Record(record::Record),
     Load(Box<load::Load>),
+    Sweep(Box<sweep::Sweep>),
 }
 
 impl Command {
@@ -33,6 +35,7 @@ impl Command {
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Load(command) => command.run(),
+            Command::Sweep(command) => command.run(),
         }
     }
 }

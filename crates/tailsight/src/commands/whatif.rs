@@ -100,7 +100,9 @@ impl ChangeArgs {
             [self.buckets, priority, self.max_batch, self.window, self.instances, self.admit];
         let of_engines = [continuous, self.kv_tokens, self.speculative];
         let of_stages = [self.speedup, self.remove, self.timeout, self.batch_calls, self.cache];
-        [of_queues.concat(), of_engines.concat(), of_stages.concat(), traffic].concat()
+        Change::latest(
+            [of_queues.concat(), of_engines.concat(), of_stages.concat(), traffic].concat(),
+        )
     }
 }
 

@@ -107,6 +107,37 @@ fn the_next_branch_takes_over_from_one_that_gets_faster() {
 }
 
 #[test]
+fn the_inputs_of_one_request_are_jobs_of_their_own() {
+    let inputs = |_| {
+        let turn = |nth: u64| {
+            let start = 10.0 * nth as f64;
+            [
+                span(2 + 2 * nth, 1, "queue", 0.0, start),
+                span(3 + 2 * nth, 1, "forward", start, start + 10.0),
+            ]
+        };
+        [span(1, 0, "POST /embed", 0.0, 30.0)].into_iter().chain((0..3).flat_map(turn)).collect()
+    };
+    assert_predicts(&whatif(&requests(50, inputs), "--instances 2"), 20.0, 20.0);
+}
+
+#[test]
+fn a_stage_does_not_borrow_the_batch_of_the_next() {
+    // Two requests are prepared in turn, and then run as one batch.
+    let request = |nth: u64| {
+        let (wait, early) = (5.0 * (nth % 2) as f64, (nth % 2) as i64 * 1_000_000);
+        let stages =
+            [("pool wait", wait), ("preprocess", 5.0), ("queue", 5.0 - wait), ("forward", 8.0)];
+        let mut spans = pipeline("POST /infer", &stages);
+        spans[4] = spans[4].clone().with("batch.id", nth / 2).with("batch.size", 2);
+        let place =
+            |it: Span| Span { start_us: it.start_us - early, end_us: it.end_us - early, ..it };
+        spans.into_iter().map(place).collect()
+    };
+    assert_predicts(&whatif(&requests(100, request), "--speedup preprocess=5"), 10.0, 10.0);
+}
+
+#[test]
 fn a_closed_loop_is_not_replayed_as_open_traffic() {
     // Two clients share a worker, so each always waits for the other's 10 ms.
     let request = |nth: u64| {
@@ -133,10 +164,7 @@ fn it_refuses_what_the_trace_cannot_answer() {
     let sampled = Vec::from_iter(bursts().into_iter().map(|it| it.with("sampleRate", 20)));
     assert_contains(&reason(&sampled, "--instances 2"), "sampled too thinly");
     assert_contains(&reason(&bursts()[..20], "--instances 2"), "Too few requests");
-    assert_contains(
-        &reason(&bursts(), "--instances 2 --current instances=3"),
-        "does not reproduce",
-    );
+    assert_contains(&reason(&bursts(), "--instances 2 --current instances=3"), "--current");
     assert_contains(&reason(&bursts(), "--buckets 32"), "the requests state none");
     assert_contains(&reason(&bursts(), "--speedup queue=2"), "follows from the work in front");
     assert_contains(&reason(&bursts(), "--kv-tokens 4096"), "generates tokens");
@@ -144,7 +172,7 @@ fn it_refuses_what_the_trace_cannot_answer() {
 
     // Nothing says that these are a sample, but whoever they waited behind is missing.
     let thinned = Vec::from_iter(bursts().into_iter().filter(|it| it.trace % 4 == 0));
-    assert_contains(&reason(&thinned, "--instances 2"), "does not reproduce");
+    assert_contains(&reason(&thinned, "--instances 2"), "sampled too thinly");
 }
 
 #[test]

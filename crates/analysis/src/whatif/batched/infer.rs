@@ -59,7 +59,8 @@ pub(super) fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
         adopt(queue, study, roomier, BETTER)?;
     }
     let more = (usual + 1..=peak(queue)).filter(|&more| more <= usual + 4 || more == peak(queue));
-    for workers in Vec::from_iter(more) {
+    // Rounded timestamps make one worker's batches overlap.
+    for workers in Vec::from_iter(more.chain((usual > 1).then_some(usual - 1))) {
         adopt(queue, study, Settings { workers, ..queue.today.clone() }, BETTER)?;
     }
     for lanes in lanes::guesses(queue, study) {
@@ -170,14 +171,35 @@ fn window(queue: &Queue, max_batch: u32) -> Nanos {
     round.into_iter().find(is_near).unwrap_or(wait)
 }
 
-fn lags(queue: &Queue, settings: &Settings) -> Lags {
-    let (mut wake_ups, mut turnarounds) = (Vec::new(), Vec::new());
-    for (batch, free) in with_free_times(queue, settings.workers) {
+/// For each batch: by how much it began later than it could have, and whether a worker was idle.
+fn delays<'a>(
+    queue: &'a Queue,
+    settings: &'a Settings,
+) -> impl Iterator<Item = (Nanos, bool)> + 'a {
+    with_free_times(queue, settings.workers).map(move |(batch, free)| {
         let members = queue.jobs[batch.jobs.clone()].iter().map(|job| job.arrived);
         let filled = members.max().filter(|_| batch.sample.shape.size >= settings.max_batch);
         let ready = (oldest(queue, batch) + settings.window).min(filled.unwrap_or(Nanos::MAX));
-        let examples = if ready >= free { &mut wake_ups } else { &mut turnarounds };
-        examples.push((batch.start - ready.max(free)).max(0));
+        ((batch.start - ready.max(free)).max(0), ready >= free)
+    })
+}
+
+/// The time for which batches were ready beside a free worker, if that is how they mostly waited
+/// and is too common for the machine's hiccups.
+pub(super) fn waits_behind_nobody(queue: &Queue) -> f64 {
+    let least = (queue.mean_work() as Nanos / 4).max(2 * MILLISECOND);
+    let long =
+        || delays(queue, &queue.today).map(|(delay, _)| delay).filter(|&delay| delay > least);
+    let waited =
+        queue.batches.iter().map(|batch| batch.start - oldest(queue, batch)).sum::<Nanos>();
+    let is_usual = long().count() * 12 > queue.batches.len() && 2 * long().sum::<Nanos>() > waited;
+    if is_usual { long().sum::<Nanos>() as f64 } else { 0.0 }
+}
+
+fn lags(queue: &Queue, settings: &Settings) -> Lags {
+    let (mut wake_ups, mut turnarounds) = (Vec::new(), Vec::new());
+    for (delay, was_idle) in delays(queue, settings) {
+        if was_idle { &mut wake_ups } else { &mut turnarounds }.push(delay);
     }
     // A few long ones are the machine's hiccups. Many would hide that the settings are wrong.
     let limit = (queue.mean_work() as Nanos / 2).max(2 * MILLISECOND);

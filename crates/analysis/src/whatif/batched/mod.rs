@@ -17,7 +17,8 @@ mod wiring;
 use std::collections::BTreeSet;
 
 pub(crate) use candidates::usual_bucket_edges;
-use network::{Network, replayed};
+pub(super) use network::replayed;
+use network::{MAX_REQUESTS, Network};
 use outline::Outline;
 use queue::Queue;
 use scenario::Plan;
@@ -46,8 +47,9 @@ pub(super) struct Pipeline<'a> {
     requests: &'a [Request],
     outline: Outline,
     queues: Vec<Queue>,
-    /// The work before which the waits stay as recorded.
+    /// See [`Network`].
     held: BTreeSet<String>,
+    crowded: BTreeSet<String>,
     measured: Outcome,
     closed_loop: Option<ClosedLoop>,
     luck: Luck,
@@ -57,8 +59,8 @@ pub(super) struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Objection> {
         let Basis { study, group, .. } = basis;
-        let requests = replayed(study, group);
-        let Network { outline, queues, held } = Network::new(basis, requests)?;
+        let requests = replayed(study, group, MAX_REQUESTS);
+        let Network { outline, queues, held, crowded } = Network::new(basis, requests)?;
         for change in basis.current {
             scenario::queues_for(&queues, change)?;
         }
@@ -80,6 +82,7 @@ impl<'a> Pipeline<'a> {
             outline,
             queues,
             held,
+            crowded,
             measured,
         };
         if !pipeline.is_luck_the_machines()? {
@@ -104,17 +107,18 @@ impl<'a> Pipeline<'a> {
 
 impl Model for Pipeline<'_> {
     fn today(&self) -> Vec<QueueSettings> {
-        let mut today: Vec<QueueSettings> = Vec::new();
+        let mut kinds: Vec<(&Queue, usize)> = Vec::new();
         for queue in &self.queues {
-            let described = queue.describe();
-            let is_alike = |known: &QueueSettings| {
-                known.name == described.name && known.settings == described.settings
+            let is_alike = |known: &Queue| {
+                (&known.name, &known.today) == (&queue.name, &queue.today)
+                    && (0.75..1.33).contains(&(known.mean_work() / queue.mean_work()))
             };
-            if !today.iter().any(is_alike) {
-                today.push(described);
+            match kinds.iter_mut().find(|(known, _)| is_alike(known)) {
+                Some((_, copies)) => *copies += 1,
+                None => kinds.push((queue, 1)),
             }
         }
-        today
+        kinds.into_iter().map(|(queue, copies)| queue.describe(copies)).collect()
     }
 
     fn measured(&self) -> &Outcome {
@@ -122,8 +126,8 @@ impl Model for Pipeline<'_> {
     }
 
     fn rate(&self) -> Option<f64> {
-        let (requests, length): (f64, Nanos) = match self.requests.len() < self.group.requests.len()
-        {
+        let (requests, length): (f64, Nanos) = // Up to the last arrival: an overloaded service goes on for longer.
+ match self.group.timelines == 1 && self.group.is_timed {
             true => (self.measured.weight.iter().sum(), self.outline.requests.last()?.arrival),
             false => (self.group.requests.iter().map(|it| it.weight).sum(), self.group.recorded?),
         };
@@ -150,23 +154,29 @@ impl Model for Pipeline<'_> {
         let notes = [
             (self.requests.len() < self.group.requests.len()).then(|| {
                 let all = count(self.group.requests.len() as u64);
-                format!("Of {all} requests, only the stretch with most of the slow ones was replayed.")
+                format!(
+                    "Of {all} requests, only the stretch with most of the slow ones was replayed."
+                )
             }),
-            self.closed_loop.as_ref().map(|closed| {
-                let clients = counted(closed.clients as u64, "client");
-                format!("The traffic is a closed loop of {clients}: each sends when its last request ends.")
-            }),
+            self.closed_loop.as_ref().map(ClosedLoop::in_words),
             (!held.is_empty()).then(|| {
-                format!("The waits for {} follow no queue that the traces show, and stay as recorded.", list(&held))
+                format!(
+                    "The waits for {} follow no queue that the traces show, and stay as recorded.",
+                    list(&held)
+                )
             }),
             (others > (self.requests.len() * self.queues.len()) as u64 / 20).then(|| {
-                format!("Another {} share these queues, and are replayed too.", counted(others, "job"))
+                format!(
+                    "Another {} share these queues, and are replayed too.",
+                    counted(others, "job")
+                )
             }),
             (rejected >= 0.01).then(|| {
                 format!("{} of the requests were turned away, and stay so.", fine_percent(rejected))
             }),
             self.queues.is_empty().then(|| {
-                "No span shows a queue, so a change to one request does not help the others.".to_owned()
+                "No span shows a queue, so a change to one request does not help the others."
+                    .to_owned()
             }),
         ];
         caveats.extend(notes.into_iter().flatten());

@@ -145,6 +145,14 @@ impl Queue {
         self.is_model && settings.workers > self.seen_workers.max(self.today.workers)
     }
 
+    /// `settings` with far more room in a batch, if theirs is only the most that was seen.
+    pub(super) fn if_roomier(&self, settings: &Settings) -> Option<Settings> {
+        let is_assumed = self.source("max-batch") == SettingSource::LowerBound
+            && settings.max_batch == self.today.max_batch;
+        (self.is_model && is_assumed)
+            .then(|| Settings { max_batch: 8 * settings.max_batch, ..settings.clone() })
+    }
+
     pub(super) fn has_lengths(&self) -> bool {
         self.jobs[0].work.length > 0
     }
@@ -169,7 +177,8 @@ impl Queue {
         }
     }
 
-    pub(super) fn describe(&self) -> QueueSettings {
+    /// `copies` are alike, on several hosts or GPUs.
+    pub(super) fn describe(&self, copies: usize) -> QueueSettings {
         let is_told = |flag: &str| self.is_model || flag == "instances";
         let settings = (self.today.all().iter().filter(|what| is_told(what.flag())))
             .map(|what| Setting {
@@ -178,7 +187,9 @@ impl Queue {
                 source: self.source(what.flag()),
             })
             .collect();
-        QueueSettings { name: self.name.clone(), settings, cost: self.cost_in_words() }
+        let copies =
+            if copies > 1 { format!("; there are {copies} such queues") } else { String::new() };
+        QueueSettings { name: self.name.clone(), settings, cost: self.cost_in_words() + &copies }
     }
 
     fn cost_in_words(&self) -> String {

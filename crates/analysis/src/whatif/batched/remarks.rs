@@ -10,7 +10,7 @@ use super::queue::Queue;
 use super::scenario::Plan;
 use super::settings::Settings;
 use crate::stats::median;
-use crate::whatif::model::{Cohort, Draw, Remarks};
+use crate::whatif::model::{Cohort, Draw, Model, Remarks};
 use crate::whatif::{Change, What};
 
 const DRAW: Draw = Draw { seed: 0, is_central: true };
@@ -46,24 +46,65 @@ pub(super) fn about(plan: &Plan) -> Remarks {
             remarks.calibration = Some(calibration(queue, &plan.settings[at]));
         }
         remarks.unseen.extend(doubts);
-        if queue.source("instances") == SettingSource::LowerBound
-            && plan.settings[at].workers == queue.today.workers
-            && plan.traffic > 1.0
-        {
-            let name = &queue.name;
-            remarks.unseen.push(format!(
-                "{name} may have more instances than the trace shows; say so with --current instances=N."
-            ));
-        }
+    }
+    if !plan.changes.is_empty() {
+        remarks.unseen.extend(blind_spots(plan, &usage));
     }
     remarks.unseen.sort();
     remarks.unseen.dedup();
     remarks
 }
 
+/// What the recording leaves open about today's service, where this plan depends on it.
+fn blind_spots(plan: &Plan, usage: &[Usage]) -> Vec<String> {
+    let queues = &plan.pipeline.queues;
+    let roomier = |(queue, settings): (&Queue, &Settings)| {
+        queue.if_roomier(settings).unwrap_or(settings.clone())
+    };
+    let roomier =
+        Plan { settings: queues.iter().zip(&plan.settings).map(roomier).collect(), ..plan.clone() };
+    let roomy_usage = (roomier.settings != plan.settings).then(|| roomier.simulate(DRAW).1);
+    let length = plan.pipeline.requests.len() as f64 * SECOND as f64 / offered(plan);
+    let mut spots = Vec::new();
+    for (at, (queue, settings)) in queues.iter().zip(&plan.settings).enumerate() {
+        let (name, limit) = (&queue.name, settings.max_batch);
+        let is_busy = usage[at].busy as f64 > 0.8 * length * f64::from(settings.workers);
+        let is_bound = queue.source("instances") == SettingSource::LowerBound;
+        if is_bound && settings.workers == queue.today.workers && (plan.traffic > 1.0 || is_busy) {
+            spots.push(format!(
+                "{name} may have more instances than the trace shows; say so with --current instances=N."
+            ));
+        }
+        let outgrows = |usage: &Vec<Usage>| unseen_share(usage[at]) >= MIN_UNSEEN_SHARE;
+        if roomier.settings[at] != *settings && roomy_usage.as_ref().is_some_and(outgrows) {
+            spots.push(format!(
+                "Batches at {name} would reach {limit}, which is only the most that was seen; give \
+                 the real limit with --current max-batch=N."
+            ));
+        }
+        if is_busy && queues.iter().filter(|other| other.name == *name).count() > 1 {
+            spots.push(format!(
+                "One of the queues of {name} would be nearly full. Each request stays with the queue \
+                 that served it; a balancer that avoids busy ones would do better."
+            ));
+        }
+    }
+    spots.extend(plan.pipeline.crowded.iter().map(|name| {
+        format!(
+            "{name} takes longer the more requests are in it, so it seems to hold a queue that no \
+             span shows, and a change would do more than this. Trace that wait."
+        )
+    }));
+    spots
+}
+
+fn unseen_share(usage: Usage) -> f64 {
+    usage.unseen_jobs as f64 / usage.jobs.max(1) as f64
+}
+
 /// Requests a second.
 fn offered(plan: &Plan) -> f64 {
-    crate::whatif::model::Model::rate(plan.pipeline).unwrap_or(0.0) * plan.traffic
+    plan.pipeline.rate().unwrap_or(0.0) * plan.traffic
 }
 
 /// With all requests sent at once, the busiest queue decides how long they take.
@@ -81,7 +122,7 @@ fn throughput_limit(plan: &Plan) -> Option<f64> {
 
 fn doubts(queue: &Queue, settings: &Settings, usage: Usage, traffic: f64) -> Vec<String> {
     let (name, (smallest, largest)) = (&queue.name, queue.cost.sizes);
-    let unseen = usage.unseen_jobs as f64 / usage.jobs.max(1) as f64;
+    let unseen = unseen_share(usage);
     let is_changed = *settings != queue.today || traffic != 1.0;
     let shapes = match largest {
         1 if settings.max_batch > 1 && (unseen > 0.0 || queue.today.max_batch == 1) => {

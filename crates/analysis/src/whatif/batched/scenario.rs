@@ -23,7 +23,7 @@ pub(super) struct Plan<'a> {
     pub settings: Vec<Settings>,
     /// By queue and job.
     pub priorities: Vec<Vec<u8>>,
-    edits: Vec<Edit>,
+    pub edits: Vec<Edit>,
     /// Infinite for everything at once.
     pub traffic: f64,
 }
@@ -65,7 +65,7 @@ impl<'a> Plan<'a> {
     pub(super) fn simulate(&self, draw: Draw) -> (Outcome, Vec<Usage>) {
         let Pipeline { queues, measured, .. } = self.pipeline;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(draw.seed);
-        let [drift, doubt, crowding, refit, habit] = [(); 5].map(|()| rng.random::<f64>());
+        let [drift, doubt, crowding, refit, habit, room] = [(); 6].map(|()| rng.random::<f64>());
         let (slowness, doubt) = match draw.is_central {
             true => (1.0, 0.0),
             false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * doubt - 1.0),
@@ -75,6 +75,8 @@ impl<'a> Plan<'a> {
             Wiring::new(Conditions { queues, priorities, edits, slowness, doubt }, rng.random());
         let times = self.send(&mut wiring);
         let server = |(queue, settings): (&'a Queue, &Settings)| {
+            let roomier = queue.if_roomier(settings).filter(|_| !draw.is_central && room < 0.5);
+            let settings = roomier.as_ref().unwrap_or(settings);
             let mut server =
                 Server { luck: self.luck_at(queue), ..queue.server(settings, &queue.lags) };
             if !draw.is_central {

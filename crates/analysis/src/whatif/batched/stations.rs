@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, ResourceId, SpanIdx, StageKind, Sym, TimeClass};
 use tailsight_sim::batched::{Sample, Shape, Work};
 
@@ -147,8 +148,9 @@ fn record(study: &Study, station: &Arc<Station>, shift: Nanos, length: Nanos) ->
             jobs.push(QueuedJob { spans, arrived, end, work, is_own: false });
             shape.add(length);
         }
-        // A worker may start a hair before the last batch's end is stamped.
-        running.retain(|&other| other > start + (end - start) / 20);
+        // A worker may start a hair before the last batch's end is stamped, or rounded.
+        let tick = if (end - start) % MILLISECOND == 0 { MILLISECOND } else { 0 };
+        running.retain(|&other| other > start + tick.max((end - start) / 20));
         let sample = Sample { shape, beside: running.len() as u32, nanos: (end - start) as f64 };
         running.push(end);
         batches.push(Batch { start, end, jobs: first..jobs.len(), sample });

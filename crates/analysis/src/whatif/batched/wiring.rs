@@ -54,11 +54,12 @@ struct State {
     place: Option<(Point, NodeId)>,
 }
 
-/// For each part, whether it is a visit or holds one.
-pub(super) fn with_visits(parts: &[Part]) -> Vec<bool> {
+/// For each part, whether it is a visit to a model or holds one.
+pub(super) fn with_visits(parts: &[Part], queues: &[Queue]) -> Vec<bool> {
     let mut is_queued = vec![false; parts.len()];
     for (at, part) in parts.iter().enumerate().rev() {
-        is_queued[at] = part.visit.is_some() || is_queued[part.children.clone()].contains(&true);
+        is_queued[at] = part.visit.is_some_and(|call| queues[call.queue].is_model)
+            || is_queued[part.children.clone()].contains(&true);
     }
     is_queued
 }
@@ -167,7 +168,8 @@ impl<'a> Wiring<'a> {
                 false => slowest - mean,
             };
             for other in calls.skip(1) {
-                (self.states[other].length, self.states[other].is_merged) = (0, true);
+                self.states[other] =
+                    State { is_queued: false, length: 0, is_merged: true, ..self.states[other] };
             }
             self.states[first].length = (slowest + self.conditions.doubt * room) as Nanos;
         }

@@ -6,9 +6,10 @@ mod instrumented;
 mod load;
 mod mock;
 mod process;
+mod real_load;
 mod real_servers;
 mod receiver;
 mod recording;
-#[allow(dead_code)]
 mod servers;
+mod sweep;
 mod urls;
