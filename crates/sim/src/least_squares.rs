@@ -65,28 +65,33 @@ impl<const N: usize> Equations<N> {
             .map_or([0.0; N], |(_, weights)| weights)
     }
 
-    /// `None` if the terms cannot be told apart, or one would be negative.
+    /// `None` if a term would be negative.
     fn solve_for(&self, subset: u32) -> Option<[f64; N]> {
-        let chosen = || (0..N).filter(move |term| subset >> term & 1 == 1);
-        let (mut left, mut right) = (self.left, self.right);
-        for pivot in chosen() {
-            if left[pivot][pivot] <= 1e-9 * self.left[pivot][pivot] {
-                return None;
-            }
-            let pivot_row = left[pivot];
-            for row in chosen().filter(|&row| row != pivot) {
-                let share = left[row][pivot] / pivot_row[pivot];
-                left[row]
-                    .iter_mut()
-                    .zip(pivot_row)
-                    .for_each(|(cell, above)| *cell -= share * above);
-                right[row] -= share * right[pivot];
-            }
-        }
-        let mut weights = [0.0; N];
-        chosen().for_each(|term| weights[term] = right[term] / left[term][term]);
+        let is_used = std::array::from_fn(|term| subset >> term & 1 == 1);
+        let weights = eliminate(self.left, self.right, is_used, 1e-9);
         weights.iter().all(|&weight| weight >= 0.0).then_some(weights)
     }
+}
+
+/// Solves normal equations for the terms in use. One that the others explain to within `tolerance`
+/// gets zero.
+pub(crate) fn eliminate<const N: usize>(
+    mut left: [[f64; N]; N],
+    mut right: [f64; N],
+    mut is_used: [bool; N],
+    tolerance: f64,
+) -> [f64; N] {
+    let sizes: [f64; N] = std::array::from_fn(|term| left[term][term]);
+    for pivot in 0..N {
+        let pivot_row = left[pivot];
+        is_used[pivot] &= pivot_row[pivot] > tolerance * sizes[pivot];
+        for row in (0..N).filter(|&row| row != pivot && is_used[pivot]) {
+            let share = left[row][pivot] / pivot_row[pivot];
+            left[row].iter_mut().zip(pivot_row).for_each(|(cell, above)| *cell -= above * share);
+            right[row] -= share * right[pivot];
+        }
+    }
+    std::array::from_fn(|term| if is_used[term] { right[term] / left[term][term] } else { 0.0 })
 }
 
 #[cfg(test)]

@@ -88,6 +88,18 @@ pub(super) struct Cohort {
     pub members: Vec<u32>,
 }
 
+impl Cohort {
+    /// `sides` says of each request whether it is of the second kind. Empty if either is too small.
+    pub(super) fn pair(names: [String; 2], sides: impl Iterator<Item = Option<bool>>) -> Vec<Cohort> {
+        const MIN_MEMBERS: usize = 10;
+        let mut pair = names.map(|name| Cohort { name, members: Vec::new() });
+        for (nth, is_second) in (0..).zip(sides).filter_map(|(nth, side)| Some((nth, side?))) {
+            pair[usize::from(is_second)].members.push(nth);
+        }
+        if pair.iter().all(|it| it.members.len() >= MIN_MEMBERS) { pair.into() } else { Vec::new() }
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Objection {
     /// The question is wrong, as when it names a stage that does not exist.

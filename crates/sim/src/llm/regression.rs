@@ -9,6 +9,7 @@ use super::cost::{
 };
 use super::record::{mean, quantile};
 use super::samples::Sample;
+use crate::least_squares::eliminate;
 
 /// The recorded times are never trusted further than this, however well they fit.
 const LEAST_NOISE: f64 = 0.01;
@@ -49,19 +50,8 @@ impl Equations {
         }
     }
 
-    fn solve_for(&self, mut is_used: [bool; TERMS]) -> Terms {
-        let Equations { mut left, mut right } = *self;
-        for pivot in 0..TERMS {
-            is_used[pivot] &= left[pivot].0[pivot] > 1e-13 * self.left[pivot].0[pivot];
-            for row in (0..TERMS).filter(|&row| row != pivot && is_used[pivot]) {
-                let share = left[row].0[pivot] / left[pivot].0[pivot];
-                left[row] = left[row] - left[pivot] * share;
-                right.0[row] -= share * right.0[pivot];
-            }
-        }
-        let price =
-            |term: usize| if is_used[term] { right.0[term] / left[term].0[term] } else { 0.0 };
-        Terms(std::array::from_fn(price))
+    fn solve_for(&self, is_used: [bool; TERMS]) -> Terms {
+        Terms(eliminate(self.left.map(|row| row.0), self.right.0, is_used, 1e-13))
     }
 }
 

@@ -16,7 +16,6 @@ use crate::whatif::{Change, What};
 const DRAW: Draw = Draw { seed: 0, is_central: true };
 /// Enough jobs in batches of a new shape to move p99.
 const MIN_UNSEEN_SHARE: f64 = 0.01;
-const MIN_COHORT: usize = 10;
 /// An input is long from this many times the median.
 const LONG: f64 = 2.0;
 
@@ -203,19 +202,9 @@ fn cohorts(plan: &Plan) -> Vec<Cohort> {
         Vec::from_iter(outline.requests.iter().map(|request| calls(request).map(figure).max()))
     };
     let mut cohorts = Vec::new();
-    let mut split = |values: &[Option<u32>], edge: u32, names: [String; 2]| {
-        let side = |is_over: bool| {
-            let is_member =
-                |&(_, value): &(u32, &Option<u32>)| value.is_some_and(|it| (it > edge) == is_over);
-            Vec::from_iter((0..).zip(values).filter(is_member).map(|(nth, _)| nth))
-        };
-        let sides = [side(false), side(true)];
-        if sides.iter().all(|members| members.len() >= MIN_COHORT) {
-            cohorts.extend(
-                names.into_iter().zip(sides).map(|(name, members)| Cohort { name, members }),
-            );
-        }
-    };
+    let mut split = |values: &[Option<u32>], edge: u32, names| {
+ cohorts.extend(Cohort::pair(names, values.iter().map(|value| value.map(|it| it > edge))));
+ };
     if let Some(first) = plan.settings.iter().find_map(|settings| settings.priority.as_ref()) {
         let priorities = most(&|call| plan.priorities[call.queue][call.job].into());
         split(

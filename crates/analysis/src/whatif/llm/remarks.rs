@@ -14,7 +14,6 @@ use crate::whatif::model::{Cohort, Draw, Model, Remarks};
 const MIN_UNSEEN_SHARE: f64 = 0.05;
 /// A step this much larger or smaller than any seen is of a new size.
 const NEW_SIZE: f64 = 1.2;
-const MIN_COHORT: usize = 10;
 /// A prompt or a reply is long from this many times the median.
 const LONG: f64 = 2.0;
 
@@ -171,18 +170,9 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
 fn cohorts(plan: &Plan) -> Vec<Cohort> {
     let jobs = || plan.engines.traffic.own.iter().map(|&idx| &plan.jobs[idx]);
     let mut cohorts = Vec::new();
-    let mut split = |is_second: &dyn Fn(&Job) -> bool, names: [String; 2]| {
-        let side = |wanted: bool| {
-            let members = (0..).zip(jobs()).filter(|(_, job)| is_second(job) == wanted);
-            Vec::from_iter(members.map(|(nth, _)| nth))
-        };
-        let sides = [side(false), side(true)];
-        if sides.iter().all(|members| members.len() >= MIN_COHORT) {
-            cohorts.extend(
-                names.into_iter().zip(sides).map(|(name, members)| Cohort { name, members }),
-            );
-        }
-    };
+    let mut split = |is_second: &dyn Fn(&Job) -> bool, names| {
+ cohorts.extend(Cohort::pair(names, jobs().map(|job| Some(is_second(job)))));
+ };
     if let Some(first) = &plan.setup.priority {
         let names = [format!("requests with {first}"), format!("requests without {first}")];
         split(&|job| !job.is_urgent, names);
