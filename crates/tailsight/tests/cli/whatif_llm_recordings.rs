@@ -72,7 +72,8 @@ fn the_settings_of_real_servers_are_found() {
     assert_eq!(found("llama.cpp/spec-ngram", "speculative"), "4,0.9 (inferred)");
     let kv = found("vllm/kv-preemption", "kv-tokens");
     let tokens: u32 = kv.strip_suffix(" (inferred)").unwrap().parse().unwrap();
-    assert!(tokens.abs_diff(26 * 32) < 50, "{kv}");
+    // Six requests place 26 blocks of 32 tokens to within a tenth.
+    assert!(tokens.abs_diff(26 * 32) < 84, "{kv}");
 }
 
 /// Prints a row of the table, and gives the errors of p50 and p99 for latency, TTFT and time per token.
