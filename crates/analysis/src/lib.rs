@@ -21,10 +21,11 @@ mod stats;
 mod streams;
 mod study;
 mod tail;
+mod timings;
 
 pub use analyze::analyze;
 pub use budget::*;
-pub use charts::{charts, diff_charts};
+pub use charts::{charts, diff_charts, example, group_charts};
 pub use diff::diff;
 pub use error::{Error, closest};
 pub use explain::explain;
@@ -32,3 +33,4 @@ pub use export::{RequestRow, RequestTable};
 pub use metrics::{MetricsOptions, metrics, metrics_alone};
 pub use options::{Arguments, Condition, Instant, KindRules, Metric, Options};
 pub use study::Study;
+pub use timings::{EndpointName, StageLabel, TimedRequest, Timings, timings};

@@ -86,6 +86,11 @@ impl Endpoint {
         &self.name
     }
 
+    /// The same address, named by its origin alone: a webhook's path is often its secret.
+    pub fn with_secret_path(self) -> Endpoint {
+        Endpoint { name: self.url.origin().ascii_serialization(), ..self }
+    }
+
     /// Asks for `path` under this address, or for the address itself if `path` is empty.
     pub(crate) async fn get(
         &self,
@@ -98,7 +103,7 @@ impl Endpoint {
         self.send(request.timeout(timeout)).await
     }
 
-    pub(crate) async fn post_json(
+    pub async fn post_json(
         &self,
         path: &str,
         body: &serde_json::Value,
@@ -164,7 +169,7 @@ impl Endpoint {
 }
 
 /// A server that is given twice is read once, or its requests would count twice.
-pub(crate) fn distinct(mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
+pub fn distinct(mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
     let mut seen = std::collections::BTreeSet::new();
     endpoints.retain(|it| seen.insert((it.name.clone(), it.url.query().map(str::to_owned))));
     endpoints

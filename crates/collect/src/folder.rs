@@ -1,6 +1,7 @@
 //! Writes a recording's folder, so that it can be read whenever the writer is killed. Nothing is
 //! buffered here: logs get whole records, and other files appear by a rename.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,9 +9,10 @@ use std::sync::{Mutex, PoisonError};
 
 use tailsight_formats::{Manifest, OtlpEncoding};
 
-use crate::Error;
+use crate::endpoint::distinct;
 use crate::receiver::Export;
 use crate::scraper::Scrape;
+use crate::{Endpoint, Error};
 
 const MANIFEST: &str = "manifest.json";
 /// File systems allow 255 bytes, and the name is shown in reports.
@@ -86,8 +88,18 @@ impl Folder {
     }
 }
 
+/// Each distinct target, by the name under which its scrapes are kept.
+pub fn name_targets(endpoints: Vec<Endpoint>) -> BTreeMap<String, Endpoint> {
+    let mut targets = BTreeMap::<String, Endpoint>::new();
+    for endpoint in distinct(endpoints) {
+        let name = target_name(endpoint.name(), |name| targets.contains_key(name));
+        targets.insert(name, endpoint);
+    }
+    targets
+}
+
 /// A name for the folder of `url`'s scrapes, such as `pod-a_8002`, that `is_taken` does not know.
-pub(crate) fn target_name(url: &str, is_taken: impl Fn(&str) -> bool) -> String {
+fn target_name(url: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let address = url.split_once("://").map_or(url, |(_, address)| address);
     let address = address.strip_suffix("/metrics").unwrap_or(address);
     let safe = |c: char| if c.is_ascii_alphanumeric() || c == '.' || c == '-' { c } else { '_' };

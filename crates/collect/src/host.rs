@@ -31,11 +31,11 @@ fn monotonic() -> Option<Nanos> {
 }
 
 #[cfg(unix)]
-pub(crate) fn name() -> Option<String> {
+pub fn name() -> Option<String> {
     Some(rustix::system::uname().nodename().to_str().ok()?.to_owned())
 }
 
 #[cfg(not(unix))]
-pub(crate) fn name() -> Option<String> {
+pub fn name() -> Option<String> {
     std::env::var("COMPUTERNAME").ok()
 }

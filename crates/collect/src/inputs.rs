@@ -14,20 +14,31 @@ use crate::{Endpoint, Error, Observer, prometheus};
 
 /// Enough to show a gauge's range, and to bear a failed scrape or two.
 const LIVE_INTERVALS: u32 = 5;
+/// A Tailsight server answers one large question at a time.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(120);
+const JSON: &str = "application/json";
 
 pub struct Times {
     /// How long a live page is watched.
     pub live: Duration,
     /// What to ask a Prometheus server for, on the wall clock.
     pub stored: Option<Range<Nanos>>,
+    /// What to ask a Tailsight server for. It may be open at either end.
+    pub served: Range<Nanos>,
 }
 
-/// Each URL is a live metrics page or a Prometheus server. All are read at once.
+pub enum Fetched {
+    Files(Vec<InMemory>),
+    /// A Tailsight server's reply, named after the server.
+    Extract(InMemory),
+}
+
+/// Each URL is a live metrics page, or a Prometheus or Tailsight server. All are read at once.
 pub async fn fetch(
     urls: Vec<Endpoint>,
     times: &Times,
     observer: &dyn Observer,
-) -> Result<Vec<InMemory>, Error> {
+) -> Result<Vec<Fetched>, Error> {
     let urls = distinct(urls);
     let fetch_one = async |(idx, url): (usize, &Endpoint)| {
         // URLs that differ only in their query, which is never shown, are different servers.
@@ -35,15 +46,31 @@ pub async fn fetch(
             0 => url.name().to_owned(),
             namesakes => format!("{}#{}", url.name(), namesakes + 1),
         };
-        let files = if !url.name().ends_with("/metrics") && prometheus::is_server(url).await? {
+        let is_page = url.name().ends_with("/metrics");
+        let files = if !is_page && prometheus::is_server(url).await? {
             stored(url, times.stored.clone(), observer).await?
+        } else if !is_page && is_tailsight(url).await {
+            let bytes = extract(url, &times.served).await?;
+            return Ok(Fetched::Extract(InMemory { name, bytes }));
         } else {
             live(url, times.live, observer).await?
         };
         let named = move |(file, bytes)| InMemory { name: format!("{name}/{file}"), bytes };
-        Ok::<_, Error>(files.into_iter().map(named))
+        Ok(Fetched::Files(files.into_iter().map(named).collect()))
     };
-    Ok(try_join_all(urls.iter().enumerate().map(fetch_one)).await?.into_iter().flatten().collect())
+    try_join_all(urls.iter().enumerate().map(fetch_one)).await
+}
+
+async fn is_tailsight(server: &Endpoint) -> bool {
+    let reply = server.get("api/v1/status", &[], JSON, SERVER_TIMEOUT).await.unwrap_or_default();
+    let status: serde_json::Value = serde_json::from_slice(&reply).unwrap_or_default();
+    status["tailsight"].is_string()
+}
+
+async fn extract(server: &Endpoint, range: &Range<Nanos>) -> Result<Vec<u8>, Error> {
+    let [from, to] = [range.start, range.end].map(|time| time.to_string());
+    let query = [("from_ns", from.as_str()), ("to_ns", to.as_str())];
+    server.get("api/v1/extract", &query, JSON, SERVER_TIMEOUT).await
 }
 
 type Files = Vec<(String, Vec<u8>)>;

@@ -6,6 +6,7 @@
 mod endpoint;
 mod error;
 mod folder;
+pub mod follower;
 pub mod gpu;
 mod host;
 pub mod inputs;
@@ -16,7 +17,8 @@ pub mod recorder;
 pub mod scraper;
 mod triton;
 
-pub use endpoint::{Access, Endpoint};
+pub use endpoint::{Access, Endpoint, distinct};
 pub use error::Error;
-pub use host::now;
+pub use folder::name_targets;
+pub use host::{name as host_name, now};
 pub use observer::Observer;

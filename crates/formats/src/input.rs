@@ -13,6 +13,11 @@ const HEAD_BYTES: usize = 256 << 10;
 /// A file may be compressed twice, and then be UTF-16; more layers are no accident.
 const MAX_LAYERS: usize = 4;
 
+/// A small text file, whether it was saved as UTF-8 or, with a byte-order mark, as UTF-16.
+pub fn decode_text(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
 pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 /// Reading never fails: an error ends the input early and is kept for [`Input::failure`], so that

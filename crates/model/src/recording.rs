@@ -1,10 +1,12 @@
 //! Everything that was read. Readers fill one for each piece of input, and the pieces are joined.
 
+use foldhash::HashMap;
+
 use crate::resources::Resources;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
 use crate::{
     Clock, Nanos, NewSpan, ReadLog, Repair, Resource, ResourceId, SavedAnchor, SeriesSet, SpanIdx,
-    Spans, Strings, Sym, Value, vocabulary,
+    Spans, Strings, Sym, TraceId, Value, vocabulary,
 };
 
 /// Longer attribute text is a prompt, a query or a stack trace: costly, and no use for grouping.
@@ -31,6 +33,9 @@ pub struct Recording {
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,
+    /// How many traces each stands for, where a store has thinned them. It is no attribute, which
+    /// would be taken for a cause of the tail. Filled in last too.
+    pub thinned: HashMap<TraceId, f64>,
     resources: Resources,
 }
 
@@ -160,7 +165,6 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::TraceId;
 
     fn piece(name: &str, tenant: &str, times: (Option<i64>, Option<i64>)) -> Recording {
         let mut piece = Recording::default();

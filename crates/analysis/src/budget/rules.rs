@@ -81,6 +81,11 @@ pub enum Rate {
 const DEFAULT_TIMEOUT_RATE: f64 = 0.01;
 
 impl Budget {
+    /// Whether it sets anything for a group with these names.
+    pub fn covers(&self, names: &[&str]) -> bool {
+        !self.rules_for(names).is_empty()
+    }
+
     /// The rules for all, overridden by those of each entry that fits a group with these names,
     /// the most specific last.
     pub(super) fn rules_for(&self, names: &[&str]) -> Rules {

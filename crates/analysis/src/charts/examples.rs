@@ -46,17 +46,20 @@ pub(super) fn of_group(
     let named = wanted.iter().filter_map(|(_, id)| places.remove(id).flatten());
     let mut examples: Vec<Example> = Vec::new();
     for at in [None].into_iter().chain(named.map(Some)).take(limit) {
-        let Ok(mut explanation) = explain_in(study, group, attribution, at) else { continue };
+        let Ok(explanation) = explain_in(study, group, attribution, at) else { continue };
         if examples.iter().all(|known| known.explanation.request.id != explanation.request.id) {
-            explanation.stages.truncate(MAX_ROWS);
-            let omitted_rows = [
-                shorten(&mut explanation.request),
-                explanation.control.as_mut().map_or(0, shorten),
-            ];
-            examples.push(Example { explanation, omitted_rows });
+            examples.push(example(explanation));
         }
     }
     examples
+}
+
+/// Cuts an explanation down to what a waterfall can show.
+pub fn example(mut explanation: report::Explanation) -> Example {
+    explanation.stages.truncate(MAX_ROWS);
+    let omitted_rows =
+        [shorten(&mut explanation.request), explanation.control.as_mut().map_or(0, shorten)];
+    Example { explanation, omitted_rows }
 }
 
 /// Keeps the longest rows, blocking ones first, in their order. Returns how many it dropped.

@@ -8,6 +8,7 @@ mod scatter;
 mod stages;
 
 pub use comparison::diff_charts;
+pub use examples::example;
 use rayon::prelude::*;
 use tailsight_report::charts::{Charts, GroupCharts, StageName};
 use tailsight_report::{self as report, AnalyzeReport};
@@ -42,6 +43,11 @@ pub fn charts(study: &Study, report: &AnalyzeReport) -> Charts {
             }
         }
     }
+}
+
+/// For the group at this place in `report`, which must have been made from `study`.
+pub fn group_charts(study: &Study, report: &report::Analysis, nth: usize) -> GroupCharts {
+    of_group(study, &study.groups()[nth], &report.groups[nth], None, MAX_EXAMPLES[0])
 }
 
 /// Without `coloured`, the group's own largest stages get the colours.

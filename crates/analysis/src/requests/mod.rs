@@ -21,3 +21,4 @@ pub(crate) use join::Seen;
 pub(crate) use keys::Keys;
 pub(crate) use names::Names;
 pub(crate) use request::{Request, status_name};
+pub(crate) use set_aside::is_probe;

@@ -24,6 +24,8 @@ impl Request {
         let mut lineage =
             std::iter::successors(Some(joins.innermost(root)), |&span| study.forest.parent(span));
         let weight = lineage.find_map(|span| stated_weight(study, span));
+        let thinned = study.recording.thinned.get(&study.recording.spans.trace_id(root));
+        let weight = thinned.map(|factor| factor * weight.unwrap_or(1.0)).or(weight);
         let status = joins.views_of(root).map(|view| status(study, view)).max().unwrap_or_default();
         Request { root, weight: weight.unwrap_or(1.0), is_weighted: weight.is_some(), status }
     }

@@ -88,7 +88,7 @@ pub(super) fn take_out(study: &Study, requests: &mut Vec<Request>) -> Vec<SetAsi
     aside
 }
 
-fn is_probe(name: &str) -> bool {
+pub(crate) fn is_probe(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let last_word = name.trim_end_matches('/').rsplit_once('/').map(|(_, word)| word);
     last_word.is_some_and(|word| PROBES.contains(&word)) || name.contains("grpc.health.")

@@ -4,21 +4,20 @@ use std::borrow::Cow;
 use std::io::Read;
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::http::HeaderMap;
 use flate2::read::MultiGzDecoder;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use prost::Message;
 use serde_json::json;
-use tailsight_formats::{OtlpEncoding, count_otlp_spans};
+use tailsight_formats::{OtlpEncoding, read_otlp_export};
+use tailsight_model::Repair;
 use tokio::sync::Semaphore;
 
-use super::{Export, TraceSink};
+use super::body::{MAX_BODY_BYTES, Room};
+use super::{Export, Receipt, TraceSink};
 
-/// The specification's suggestion. It holds before and after decompression.
-const MAX_BODY_BYTES: usize = 64 << 20;
 /// Each may hold a whole decompressed body, so this bounds the memory that small requests can claim.
-const MAX_DECODING: usize = 4;
+const MAX_DECODING: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Signal {
@@ -41,6 +40,8 @@ pub(super) enum Refusal {
     UnknownPath,
     #[error("the spans could not be stored. Try again later")]
     Unavailable,
+    #[error("too many spans are waiting to be stored. Try again later")]
+    Overloaded,
 }
 
 impl Refusal {
@@ -49,7 +50,20 @@ impl Refusal {
             Refusal::Malformed(_) => 3,
             Refusal::TooLarge => 8,
             Refusal::UnknownCompression | Refusal::UnknownType | Refusal::UnknownPath => 12,
-            Refusal::Unavailable => 14,
+            // RESOURCE_EXHAUSTED is retried only with details attached, UNAVAILABLE always.
+            Refusal::Unavailable | Refusal::Overloaded => 14,
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Refusal::Malformed(_) => "malformed",
+            Refusal::TooLarge => "too_large",
+            Refusal::UnknownCompression | Refusal::UnknownType | Refusal::UnknownPath => {
+                "unsupported"
+            }
+            Refusal::Unavailable => "unavailable",
+            Refusal::Overloaded => "overloaded",
         }
     }
 }
@@ -93,11 +107,12 @@ pub(super) struct Payload {
 pub(super) struct Intake {
     sink: Arc<dyn TraceSink>,
     decoding: Arc<Semaphore>,
+    pub room: Room,
 }
 
 impl Intake {
     pub(super) fn new(sink: Arc<dyn TraceSink>) -> Intake {
-        Intake { sink, decoding: Arc::new(Semaphore::new(MAX_DECODING)) }
+        Intake { sink, decoding: Arc::new(Semaphore::new(MAX_DECODING)), room: Room::new() }
     }
 
     pub(super) async fn take(&self, payload: Payload) -> Result<ExportResponse, Refusal> {
@@ -115,42 +130,38 @@ impl Intake {
             let _turn = turn;
             intake.keep_traces(&payload)
         };
-        tokio::task::spawn_blocking(keep).await.unwrap_or(Err(Refusal::Unavailable))
+        let kept = tokio::task::spawn_blocking(keep).await;
+        let (receipt, response) = kept.unwrap_or(Err(Refusal::Unavailable))?;
+        if receipt.await { Ok(response) } else { Err(Refusal::Unavailable) }
     }
 
     pub(super) fn report(&self, refusal: &Refusal) {
-        self.sink.turned_away(&format!("an OTLP request was refused: {refusal}"));
+        self.sink.turned_away(refusal.kind(), &format!("an OTLP request was refused: {refusal}"));
     }
 
-    fn keep_traces(&self, payload: &Payload) -> Result<ExportResponse, Refusal> {
+    fn keep_traces(&self, payload: &Payload) -> Result<(Receipt, ExportResponse), Refusal> {
         let body = match payload.is_gzip {
             true => Cow::Owned(gunzip(&payload.bytes)?),
             false => Cow::Borrowed(&payload.bytes[..]),
         };
-        let counts = count_otlp_spans(&body, payload.encoding).map_err(Refusal::Malformed)?;
-        let export = Export { encoding: payload.encoding, body: &body, spans: counts.readable };
-        if export.spans > 0 && !self.sink.keep(&export) {
-            return Err(Refusal::Unavailable);
-        }
-        Ok(match counts.unreadable {
-            0 => ExportResponse::default(),
-            rejected => self.partly(rejected, "some spans are malformed or have no trace id"),
-        })
+        let read = &read_otlp_export(&body, payload.encoding).map_err(Refusal::Malformed)?;
+        let receipt = match read.log.spans_read {
+            0 => Box::pin(std::future::ready(true)),
+            _ => self.sink.keep(&Export { encoding: payload.encoding, body: &body, read }),
+        };
+        let untimed = read.log.spans_read - read.spans.len() as u64;
+        let response = match read.log.repairs.get(Repair::BadRecord) {
+            0 if untimed == 0 => ExportResponse::default(),
+            0 => self.partly(untimed, "some spans have no usable start or end"),
+            bad => self.partly(bad + untimed, "some spans are malformed or have no trace id"),
+        };
+        Ok((receipt, response))
     }
 
     fn partly(&self, rejected: u64, reason: &str) -> ExportResponse {
-        self.sink.turned_away(reason);
+        self.sink.turned_away(if rejected > 0 { "bad_spans" } else { "not_traces" }, reason);
         let partial = PartialSuccess { rejected: rejected as i64, error_message: reason.into() };
         ExportResponse { partial_success: Some(partial) }
-    }
-}
-
-/// `framing_bytes` do not count towards the limit.
-pub(super) async fn read_body(body: Body, framing_bytes: usize) -> Result<Bytes, Refusal> {
-    match Limited::new(body, MAX_BODY_BYTES + framing_bytes).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge),
-        Err(_) => Err(Refusal::Malformed("the body was cut short".to_owned())),
     }
 }
 

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full};
 use prost::Message;
 use tailsight_formats::OtlpEncoding;
 
-use super::export::{ExportResponse, Intake, Payload, Refusal, Signal, is_gzip, read_body};
+use super::export::{ExportResponse, Intake, Payload, Refusal, Signal, is_gzip};
 
 /// A flag for compression, then the message's length.
 const FRAME_BYTES: usize = 5;
@@ -29,7 +29,8 @@ pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> 
         return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
     }
     let outcome = async {
-        let (is_compressed, bytes) = unframe(&read_body(body, FRAME_BYTES).await?)?;
+        let (frame, _place) = intake.room.read(body, FRAME_BYTES).await?;
+        let (is_compressed, bytes) = unframe(&frame)?;
         if is_compressed && !is_gzip(&head.headers, "grpc-encoding")? {
             return Err(Refusal::Malformed("a compressed message has no grpc-encoding".into()));
         }

@@ -1,17 +1,18 @@
 //! OTLP over HTTP. A reply has the encoding of its request.
 
 use axum::extract::Request;
-use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use prost::Message;
 use serde_json::json;
 use tailsight_formats::OtlpEncoding;
 
-use super::export::{Intake, Payload, Refusal, Signal, is_gzip, read_body};
+use super::export::{Intake, Payload, Refusal, Signal, is_gzip};
 
 const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
+const RETRY_SECONDS: u32 = 1;
 
 /// `google.rpc.Status`.
 #[derive(Message)]
@@ -27,7 +28,7 @@ pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> 
     let encoding = encoding(&head.headers);
     let outcome = async {
         // Read even a body that will be refused, or its sender may see only a broken connection.
-        let bytes = read_body(body, 0).await?;
+        let (bytes, _place) = intake.room.read(body, 0).await?;
         let encoding = encoding.ok_or(Refusal::UnknownType)?;
         let is_gzip = is_gzip(&head.headers, "content-encoding")?;
         intake.take(Payload { signal, encoding, is_gzip, bytes }).await
@@ -47,7 +48,7 @@ pub(super) async fn unknown_path(intake: Intake, request: Request) -> Response {
         intake.report(&Refusal::UnknownPath);
     }
     let encoding = encoding(request.headers());
-    let _ = read_body(request.into_body(), 0).await;
+    let _ = intake.room.read(request.into_body(), 0).await;
     refuse(&Refusal::UnknownPath, encoding)
 }
 
@@ -68,9 +69,15 @@ fn refuse(refusal: &Refusal, encoding: Option<OtlpEncoding>) -> Response {
         Refusal::UnknownPath => StatusCode::NOT_FOUND,
         // Senders retry a 503, and drop the batch after a 500.
         Refusal::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Refusal::Overloaded => StatusCode::TOO_MANY_REQUESTS,
     };
     let body = Status { code: refusal.grpc_code(), message: refusal.to_string() };
-    reply(status, encoding, &body, &json!({"code": body.code, "message": body.message}))
+    let as_json = json!({"code": body.code, "message": body.message});
+    let mut response = reply(status, encoding, &body, &as_json);
+    if matches!(refusal, Refusal::Unavailable | Refusal::Overloaded) {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(RETRY_SECONDS));
+    }
+    response
 }
 
 fn reply(

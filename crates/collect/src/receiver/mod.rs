@@ -1,10 +1,12 @@
 //! Receives OTLP over HTTP and gRPC, both on any port.
 
+mod body;
 mod export;
 mod grpc;
 mod http;
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::Router;
@@ -12,6 +14,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::post;
 use tailsight_formats::OtlpEncoding;
+use tailsight_model::Recording;
 use tokio::net::TcpListener;
 
 use self::export::{Intake, Signal};
@@ -24,15 +27,19 @@ pub const USUAL_ADDRESSES: [&str; 2] = ["127.0.0.1:4317", "127.0.0.1:4318"];
 pub struct Export<'a> {
     pub encoding: OtlpEncoding,
     pub body: &'a [u8],
-    pub spans: u64,
+    /// The body as the readers take it, before any dialect.
+    pub read: &'a Recording,
 }
 
+/// Says in the end whether the spans were kept.
+pub type Receipt = Pin<Box<dyn Future<Output = bool> + Send>>;
+
 pub trait TraceSink: Send + Sync + 'static {
-    /// Keeps the spans, and may block. The sender is answered only afterwards, and is asked to try
-    /// again if this returns `false`.
-    fn keep(&self, export: &Export) -> bool;
-    /// Hears why something that was sent is not kept.
-    fn turned_away(&self, reason: &str);
+    /// Keeps the spans, and may block. The sender is answered only after the receipt, and is asked
+    /// to try again if that says `false`.
+    fn keep(&self, export: &Export) -> Receipt;
+    /// Hears why something that was sent is not kept. There are only a few of `kind`.
+    fn turned_away(&self, kind: &'static str, reason: &str);
 }
 
 /// OTLP's routes alone, so that a server can put them beside others.
@@ -61,7 +68,7 @@ async fn unknown_path(State(intake): State<Intake>, request: Request) -> Respons
 }
 
 pub struct Listener {
-    socket: TcpListener,
+    pub socket: TcpListener,
     pub address: SocketAddr,
 }
 

@@ -7,7 +7,7 @@ use tailsight_formats::Manifest;
 
 use crate::folder::Folder;
 use crate::gpu::Sample;
-use crate::receiver::{Export, TraceSink};
+use crate::receiver::{Export, Receipt, TraceSink};
 use crate::scraper::Scrape;
 use crate::{Error, Observer};
 
@@ -118,11 +118,13 @@ impl Ledger {
 }
 
 impl TraceSink for Ledger {
-    fn keep(&self, export: &Export) -> bool {
-        self.write(|folder| folder.add_traces(export), |tally| tally.spans += export.spans)
+    fn keep(&self, export: &Export) -> Receipt {
+        let count = |tally: &mut Tally| tally.spans += export.read.log.spans_read;
+        let is_kept = self.write(|folder| folder.add_traces(export), count);
+        Box::pin(std::future::ready(is_kept))
     }
 
-    fn turned_away(&self, reason: &str) {
+    fn turned_away(&self, _: &'static str, reason: &str) {
         self.warn_once(reason);
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use self::ledger::Ledger;
 pub use self::ledger::Tally;
 use crate::endpoint::distinct;
-use crate::folder::{Folder, target_name};
+use crate::folder::{Folder, name_targets};
 use crate::gpu::{Gpus, Sampler};
 use crate::receiver::{self, Listener};
 use crate::triton::Tracing;
@@ -180,15 +180,6 @@ impl Recorder {
         self.manifest.last = host::read_clocks();
         self.ledger.write_manifest(&self.manifest);
     }
-}
-
-fn name_targets(endpoints: Vec<Endpoint>) -> BTreeMap<String, Endpoint> {
-    let mut targets = BTreeMap::<String, Endpoint>::new();
-    for endpoint in distinct(endpoints) {
-        let name = target_name(endpoint.name(), |name| targets.contains_key(name));
-        targets.insert(name, endpoint);
-    }
-    targets
 }
 
 fn first_manifest(targets: &BTreeMap<String, Endpoint>, tracings: &[Tracing]) -> Manifest {

@@ -1,7 +1,7 @@
-//! Checks one export request for a receiver, with the code that will later read it from a file.
+//! Reads one export request for a receiver, with the code that will later read it from a file.
 
 use serde::de::IgnoredAny;
-use tailsight_model::{Recording, Repair, SourceId};
+use tailsight_model::{Recording, SourceId};
 
 use super::{Sink, json, messages};
 use crate::json::Cursor;
@@ -12,15 +12,8 @@ pub enum OtlpEncoding {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SpanCounts {
-    pub readable: u64,
-    /// Malformed, or without a trace id.
-    pub unreadable: u64,
-}
-
-/// Counts the spans of an `ExportTraceServiceRequest`, or says why `body` is none.
-pub fn count_otlp_spans(body: &[u8], encoding: OtlpEncoding) -> Result<SpanCounts, String> {
+/// The spans of an `ExportTraceServiceRequest` before any dialect, or why `body` is none.
+pub fn read_otlp_export(body: &[u8], encoding: OtlpEncoding) -> Result<Recording, String> {
     let mut piece = Recording::default();
     let sink = &mut Sink { piece: &mut piece, source: SourceId(0), place: &|_| String::new() };
     match encoding {
@@ -38,6 +31,6 @@ pub fn count_otlp_spans(body: &[u8], encoding: OtlpEncoding) -> Result<SpanCount
             }
         }
     }
-    let unreadable = piece.log.repairs.get(Repair::BadRecord);
-    Ok(SpanCounts { readable: piece.log.spans_read, unreadable })
+    piece.spans.discard_pending();
+    Ok(piece)
 }

@@ -5,9 +5,9 @@ mod framing;
 mod json;
 mod messages;
 mod protobuf;
-mod wire;
+pub mod wire;
 
-pub use export::{OtlpEncoding, SpanCounts, count_otlp_spans};
+pub use export::{OtlpEncoding, read_otlp_export};
 pub(crate) use json::JSON;
 pub(crate) use protobuf::PROTOBUF;
 use tailsight_model::{Nanos, NewSpan, Recording, ResourceId, SourceId, Sym, TraceId, Value};

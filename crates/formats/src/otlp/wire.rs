@@ -2,10 +2,10 @@
 
 /// The bytes are not a protobuf message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Broken;
+pub struct Broken;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Field<'a> {
+pub enum Field<'a> {
     Varint(u64),
     Fixed64(u64),
     Fixed32,
@@ -16,12 +16,12 @@ pub(super) enum Field<'a> {
 }
 
 /// Yields each field with its number, and ends after the first fault.
-pub(super) struct Fields<'a> {
+pub struct Fields<'a> {
     rest: &'a [u8],
     is_torn: bool,
 }
 
-pub(super) fn fields(message: &[u8]) -> Fields<'_> {
+pub fn fields(message: &[u8]) -> Fields<'_> {
     Fields { rest: message, is_torn: false }
 }
 

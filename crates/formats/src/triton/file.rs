@@ -58,6 +58,15 @@ struct Array {
 }
 
 fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
+    read_with(input, recording, |members, recording| Families::new(members).write(recording))
+}
+
+/// `write` gets the traces of each run of the server.
+pub(super) fn read_with(
+    input: &mut Input,
+    recording: &mut Recording,
+    write: impl Fn(Vec<Member>, &mut Recording),
+) -> Result<(), ReadError> {
     let mut arrays = vec![Array::default()];
     let mut is_open = false;
     let mut cutter = |bytes: &[u8]| last_record_start(bytes);
@@ -95,7 +104,7 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         let resource = recording.add_resource(resource);
         let before = recording.spans.len();
         let is_cut = is_open && nth + 1 == array_count;
-        array.families(NewSpan { resource, ..NewSpan::default() }, is_cut).write(recording);
+        write(array.members(NewSpan { resource, ..NewSpan::default() }, is_cut), recording);
         recording.log.spans_read += (recording.spans.len() - before) as u64;
     }
     Ok(())
@@ -120,7 +129,7 @@ impl Array {
         }
     }
 
-    fn families(self, template: NewSpan, is_cut: bool) -> Families {
+    fn members(self, template: NewSpan, is_cut: bool) -> Vec<Member> {
         let Array { runs, by_id } = self;
         let last = runs.len().saturating_sub(1);
         let member = |(idx, run): (usize, Run)| {
@@ -143,7 +152,7 @@ impl Array {
                 trace: run.trace,
             }
         };
-        Families::new(runs.into_iter().enumerate().map(member).collect())
+        runs.into_iter().enumerate().map(member).collect()
     }
 }
 

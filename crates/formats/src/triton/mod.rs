@@ -1,6 +1,7 @@
 //! NVIDIA Triton. Both of its trace modes hold the same named timestamps, which become the same
 //! stages.
 
+mod as_otel;
 mod file;
 mod otel;
 mod roles;
@@ -8,6 +9,7 @@ mod stages;
 mod statistics;
 mod trace;
 
+pub use as_otel::read_triton_file_as_otel;
 pub(crate) use file::FILE;
 pub(crate) use otel::rewrite_otel_spans;
 pub(crate) use statistics::STATISTICS;

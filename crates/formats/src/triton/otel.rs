@@ -13,8 +13,10 @@ use tailsight_model::{Recording, Repair, SpanId, SpanIdx, Sym};
 use super::stages::{Families, Member};
 use super::trace::{Identity, Trace};
 
-const MODEL_NAME: &str = "triton.model_name";
-const FRONTEND_SPAN: &str = "InferRequest";
+pub(super) const MODEL_NAME: &str = "triton.model_name";
+pub(super) const MODEL_VERSION: &str = "triton.model_version";
+pub(super) const REQUEST_ID: &str = "triton.request_id";
+pub(super) const FRONTEND_SPAN: &str = "InferRequest";
 
 pub(crate) fn rewrite_otel_spans(recording: &mut Recording) {
     let Some(model_key) = recording.strings.find(MODEL_NAME) else { return };
@@ -94,8 +96,8 @@ fn identity(recording: &Recording, span: SpanIdx) -> Identity {
     let text = |key| value(key).map(|value| value.text(strings).into_owned()).unwrap_or_default();
     Identity {
         model: text(MODEL_NAME),
-        version: value("triton.model_version").and_then(|v| v.number(strings)).map(|v| v as i64),
-        request_id: text("triton.request_id"),
+        version: value(MODEL_VERSION).and_then(|v| v.number(strings)).map(|v| v as i64),
+        request_id: text(REQUEST_ID),
     }
 }
 

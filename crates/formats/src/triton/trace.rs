@@ -19,6 +19,19 @@ pub(super) enum Stamp {
 }
 
 const STAMP_COUNT: usize = Stamp::RequestEnd as usize + 1;
+/// In the order of [`Stamp`].
+const STAMP_NAMES: [&str; STAMP_COUNT] = [
+    "HTTP_RECV_START",
+    "HTTP_RECV_END",
+    "GRPC_WAITREAD_END",
+    "REQUEST_START",
+    "QUEUE_START",
+    "COMPUTE_START",
+    "COMPUTE_INPUT_END",
+    "COMPUTE_OUTPUT_START",
+    "COMPUTE_END",
+    "REQUEST_END",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Activity {
@@ -81,6 +94,17 @@ impl Trace {
             Activity::Custom => self.custom.push((String::from_utf8_lossy(name).into(), time)),
             repeated => self.repeated.push((repeated, time)),
         }
+    }
+
+    /// Those from which [`Trace::stamp`] makes this trace again. The ones that occur once come first.
+    pub(super) fn stamps(&self) -> impl Iterator<Item = (&str, Nanos)> {
+        let once = STAMP_NAMES.iter().zip(self.once).filter_map(|(name, at)| Some((*name, at?)));
+        let repeated = self.repeated.iter().map(|&(activity, time)| match activity {
+            Activity::SendStart => ("HTTP_SEND_START", time),
+            Activity::SendEnd => ("HTTP_SEND_END", time),
+            _ => ("INFER_RESPONSE_COMPLETE", time),
+        });
+        once.chain(repeated).chain(self.custom.iter().map(|(name, time)| (name.as_str(), *time)))
     }
 
     pub(super) fn at(&self, stamp: Stamp) -> Option<Nanos> {

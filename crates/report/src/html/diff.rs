@@ -15,14 +15,18 @@ const MAX_STAGES: usize = 6;
 /// A stage that changed by less than this share of the largest change would not be seen.
 const MIN_OF_LARGEST: f64 = 0.02;
 
-pub fn diff_page(report: &Diff, charts: &DiffCharts, invocation: &Invocation) -> String {
-    let body = prose::titled(&outline::of_report(report, ""), |nth, figures| {
+pub fn diff_sections(report: &Diff, charts: &DiffCharts) -> Html {
+    prose::titled(&outline::of_report(report, ""), |nth, figures| {
         let id = format!("g{nth}");
         let changes =
             report.groups.get(nth).and_then(|group| changes(&format!("{id}-changes"), group));
         let runs = charts.groups.get(nth).map(|runs| evidence(&id, runs));
         html!(r#"<div class="pair">{}{}</div>{}"#, changes, figures, runs)
-    });
+    })
+}
+
+pub fn diff_page(report: &Diff, charts: &DiffCharts, invocation: &Invocation) -> String {
+    let body = diff_sections(report, charts);
     let of_side = |(side, when): (usize, &str)| {
         let drawn = charts.groups.iter().filter_map(|runs| runs[side].requests.as_ref());
         let groups: Html =

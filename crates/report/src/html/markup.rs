@@ -13,6 +13,7 @@ pub struct Html(String);
 
 /// As `format!`. Attribute values must be quoted. `concat!` forbids `{name}`, which would go
 /// unescaped.
+#[macro_export]
 macro_rules! html {
     ($template:literal $(, $content:expr)* $(,)?) => {
         $crate::html::Html::formatted(format_args!(
@@ -23,11 +24,11 @@ macro_rules! html {
 
 impl Html {
     /// For `html!` alone.
-    pub(super) fn formatted(markup: fmt::Arguments) -> Html {
+    pub fn formatted(markup: fmt::Arguments) -> Html {
         Html(markup.to_string())
     }
 
-    pub(super) fn fixed(markup: &'static str) -> Html {
+    pub fn fixed(markup: &'static str) -> Html {
         Html(markup.to_owned())
     }
 
@@ -42,22 +43,22 @@ impl FromIterator<Html> for Html {
     }
 }
 
-pub(super) fn name(text: &str) -> String {
+pub fn name(text: &str) -> String {
     shortened(text, MAX_NAME_CHARS)
 }
 
-pub(super) fn shortened(text: &str, limit: usize) -> String {
+pub fn shortened(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
 }
 
-pub(super) trait Content {
+pub trait Content {
     fn write(&self, out: &mut Formatter) -> fmt::Result;
 }
 
-pub(super) struct Escaped<'a>(pub &'a dyn Content);
+pub struct Escaped<'a>(pub &'a dyn Content);
 
 impl Display for Escaped<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {

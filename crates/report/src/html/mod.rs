@@ -4,22 +4,22 @@
 //! a live page can use the same parts with the same [`STYLE`].
 
 #[macro_use]
-mod markup;
+pub mod markup;
 
 mod analyze;
 pub mod batches;
 mod diff;
 pub mod findings;
-mod plot;
-mod prose;
+pub mod plot;
+pub mod prose;
 pub mod repeat;
-mod scale;
+pub mod scale;
 pub mod stages;
 pub mod trends;
 pub mod waterfall;
 
 pub use analyze::{analysis_page, group_section};
-pub use diff::{changes, diff_page};
+pub use diff::{changes, diff_page, diff_sections};
 pub use markup::Html;
 
 pub const STYLE: &str = include_str!("style.css");
@@ -58,7 +58,7 @@ fn of_run(heading: &str, run: &str) -> String {
 }
 
 /// One chart or table under its heading. `caption` says how to read it.
-fn card(id: &str, heading: &str, caption: &str, content: Html) -> Html {
+pub fn card(id: &str, heading: &str, caption: &str, content: Html) -> Html {
     let caption = (!caption.is_empty()).then(|| html!(r#"<p class="caption">{}</p>"#, caption));
     html!(
         "<section class=\"card\" id=\"{}\"><h2>{}</h2>{}{}</section>\n",

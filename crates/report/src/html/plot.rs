@@ -7,7 +7,7 @@ use super::scale::Scale;
 /// Marks are drawn on a square of this side.
 const SIDE: f64 = 1000.0;
 
-pub(super) struct Plot {
+pub struct Plot {
     pub x: Scale,
     pub y: Scale,
 }
@@ -18,17 +18,17 @@ impl Plot {
         html!("{} {}", on_square(self.x.percent(x)), on_square(100.0 - self.y.percent(y)))
     }
 
-    pub(super) fn dots(&self, class: &str, points: &[[f64; 2]]) -> Html {
+    pub fn dots(&self, class: &str, points: &[[f64; 2]]) -> Html {
         let path: Html = points.iter().map(|&point| html!("M{}h0", self.position(point))).collect();
         html!(r#"<path class="dots {}" d="{}"/>"#, class, path)
     }
 
-    pub(super) fn line(&self, class: &str, points: &[[f64; 2]]) -> Html {
+    pub fn line(&self, class: &str, points: &[[f64; 2]]) -> Html {
         let path: Html = points.iter().map(|&point| html!("{} ", self.position(point))).collect();
         html!(r#"<polyline class="line {}" points="{}"/>"#, class, path)
     }
 
-    pub(super) fn area(&self, class: &str, points: &[[f64; 2]]) -> Html {
+    pub fn area(&self, class: &str, points: &[[f64; 2]]) -> Html {
         let foot = |point: Option<&[f64; 2]>| point.map(|point| [point[0], 0.0]);
         let outline = foot(points.first()).into_iter().chain(points.iter().copied());
         let path: Html = outline
@@ -39,7 +39,7 @@ impl Plot {
     }
 
     /// With grid lines, and at most `y_ticks` labels on the left. `size` is a class.
-    pub(super) fn framed(&self, size: &str, label: &str, y_ticks: usize, marks: Html) -> Html {
+    pub fn framed(&self, size: &str, label: &str, y_ticks: usize, marks: Html) -> Html {
         let level = |(at, text): (f64, String)| {
             html!(
                 r#"<line class="grid" x2="100%" y1="{0}%" y2="{0}%"/><text class="y" x="-7" y="{0}%">{1}</text>"#,
@@ -58,19 +58,19 @@ impl Plot {
     }
 }
 
-pub(super) fn stretched(marks: Html) -> Html {
+pub fn stretched(marks: Html) -> Html {
     html!(r#"<svg viewBox="0 0 {0} {0}" preserveAspectRatio="none">{1}</svg>"#, SIDE, marks)
 }
 
-pub(super) fn grid(x: &Scale) -> Html {
+pub fn grid(x: &Scale) -> Html {
     x.ticks().into_iter().map(|(at, _)| upright("grid", at)).collect()
 }
 
-pub(super) fn upright(class: &str, percent: f64) -> Html {
+pub fn upright(class: &str, percent: f64) -> Html {
     html!(r#"<line class="{0}" x1="{1}%" x2="{1}%" y2="100%"/>"#, class, percent)
 }
 
-pub(super) fn axis(x: &Scale) -> Html {
+pub fn axis(x: &Scale) -> Html {
     let label = |(at, text): (f64, String)| html!(r#"<text x="{}%" y="13">{}</text>"#, at, text);
     html!(
         r#"<svg class="axis" aria-hidden="true">{}</svg>"#,
@@ -79,7 +79,7 @@ pub(super) fn axis(x: &Scale) -> Html {
 }
 
 /// `tip` shows under the pointer.
-pub(super) fn bar(x: &Scale, [from, to]: [f64; 2], class: &str, tip: &str) -> Html {
+pub fn bar(x: &Scale, [from, to]: [f64; 2], class: &str, tip: &str) -> Html {
     /// In percent: the shortest span stays visible.
     const MIN_WIDTH: f64 = 0.2;
     let width = (x.percent(to) - x.percent(from)).max(MIN_WIDTH);
@@ -93,7 +93,7 @@ pub(super) fn bar(x: &Scale, [from, to]: [f64; 2], class: &str, tip: &str) -> Ht
 }
 
 /// A row of a chart: its name, its marks and its figure. Rows go inside [`rows`].
-pub(super) fn row(label: Html, marks: Html, figure: Html) -> Html {
+pub fn row(label: Html, marks: Html, figure: Html) -> Html {
     html!(
         r#"<div class="row"><span>{}</span><svg>{}</svg><span>{}</span></div>"#,
         label,
@@ -102,13 +102,13 @@ pub(super) fn row(label: Html, marks: Html, figure: Html) -> Html {
     )
 }
 
-pub(super) fn rows(class: &str, rows: Html, x: Option<&Scale>) -> Html {
+pub fn rows(class: &str, rows: Html, x: Option<&Scale>) -> Html {
     let axis = x.map(|x| html!(r#"<div class="row"><span></span>{}</div>"#, axis(x)));
     html!(r#"<div class="rows {}">{}{}</div>"#, class, rows, axis)
 }
 
 /// Each entry is a class and what it stands for.
-pub(super) fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Html {
+pub fn legend<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Html {
     let entry = |(class, text)| html!(r#"<li><i class="{}"></i>{}</li>"#, class, name(text));
     html!(r#"<ul class="legend">{}</ul>"#, entries.into_iter().map(entry).collect::<Html>())
 }

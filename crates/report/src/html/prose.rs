@@ -2,11 +2,22 @@
 
 use super::Html;
 use super::markup::name;
-use crate::text::outline::{Block, Line, Tone};
+use crate::text::outline::{self, Block, Line, Tone};
+use crate::{Input, Report};
 
 const MAX_TABLE_ROWS: usize = 100;
 const MAX_HEADING_LINES: usize = 2;
 const FINDING_LABELS: &[&str] = &["Why", "Also", "Fix", "Next", ""];
+
+/// Any report, in the words of its text. `arguments` go into the commands that it suggests.
+pub fn of_report(report: &impl Report, arguments: &str) -> Html {
+    titled(&outline::of_report(report, arguments), |_, rest| rest)
+}
+
+/// What was read, and what was wrong with it.
+pub fn of_input(input: &Input) -> Html {
+    blocks(&outline::of_input(input))
+}
 
 pub(super) fn blocks(all: &[Block]) -> Html {
     all.iter().map(block).collect()
@@ -66,7 +77,7 @@ fn block(block: &Block) -> Html {
     }
 }
 
-pub(super) fn note(label: &str, content: Html) -> Html {
+pub fn note(label: &str, content: Html) -> Html {
     html!(r#"<div class="note"><b>{}</b><div>{}</div></div>"#, label, content)
 }
 
@@ -80,7 +91,7 @@ fn class(tone: Tone) -> &'static str {
 }
 
 /// The first heading is that of the names.
-pub(super) fn table_of(
+pub fn table_of(
     headings: &[&str],
     rows: impl Iterator<Item = (String, Vec<String>)>,
 ) -> Html {

@@ -9,7 +9,7 @@ const TIME_UNITS: [(f64, &str); 5] =
     [(3_600_000.0, "h"), (60_000.0, "min"), (1000.0, "s"), (1.0, "ms"), (0.001, "us")];
 
 #[derive(Clone, Copy)]
-pub(super) struct Scale {
+pub struct Scale {
     low: f64,
     high: f64,
     is_log: bool,
@@ -17,16 +17,16 @@ pub(super) struct Scale {
 }
 
 impl Scale {
-    pub(super) fn linear(high: f64) -> Scale {
+    pub fn linear(high: f64) -> Scale {
         Scale { low: 0.0, high: if high > 0.0 { high } else { 1.0 }, is_log: false, is_time: false }
     }
 
-    pub(super) fn log([low, high]: [f64; 2]) -> Scale {
+    pub fn log([low, high]: [f64; 2]) -> Scale {
         Scale { low, high, is_log: true, is_time: false }
     }
 
     /// With room around the positive ones of `values`, and wide enough for two labels.
-    pub(super) fn log_around(values: impl Iterator<Item = f64> + Clone) -> Scale {
+    pub fn log_around(values: impl Iterator<Item = f64> + Clone) -> Scale {
         let positive = values.filter(|value| *value > 0.0);
         let low = positive.clone().reduce(f64::min).unwrap_or(1.0);
         let high = positive.fold(low, f64::max);
@@ -35,12 +35,12 @@ impl Scale {
     }
 
     /// Labelled as milliseconds.
-    pub(super) fn of_time(self) -> Scale {
+    pub fn of_time(self) -> Scale {
         Scale { is_time: true, ..self }
     }
 
     /// 0 to 100. What lies outside is drawn at the edge.
-    pub(super) fn percent(&self, value: f64) -> f64 {
+    pub fn percent(&self, value: f64) -> f64 {
         let value = value.max(self.low).min(self.high);
         100.0
             * match self.is_log {
@@ -50,11 +50,11 @@ impl Scale {
     }
 
     /// Positions in percent, with their labels.
-    pub(super) fn ticks(&self) -> Vec<(f64, String)> {
+    pub fn ticks(&self) -> Vec<(f64, String)> {
         self.at_most(MAX_TICKS)
     }
 
-    pub(super) fn at_most(&self, ticks: usize) -> Vec<(f64, String)> {
+    pub fn at_most(&self, ticks: usize) -> Vec<(f64, String)> {
         let unit = |ms: f64, units: &[(f64, &'static str)]| {
             let fitting = units.iter().copied().find(|(length, _)| ms >= *length * 0.999);
             if self.is_time { fitting.unwrap_or(TIME_UNITS[4]) } else { (1.0, "") }

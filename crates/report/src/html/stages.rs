@@ -11,7 +11,7 @@ const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
 const NO_COLOUR: &str = "rest";
 
 /// The class that gives a stage the same colour in every chart.
-pub(super) fn colour(coloured: &[StageName], id: &str) -> &'static str {
+pub fn colour(coloured: &[StageName], id: &str) -> &'static str {
     coloured
         .iter()
         .zip(COLOURS)

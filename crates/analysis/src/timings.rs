@@ -1,0 +1,97 @@
+//! Every request's critical-path time in each stage, for a caller that keeps its own totals.
+
+use tailsight_model::{Nanos, Repair, SpanKind, StageKind, Status, TraceId};
+
+use crate::Study;
+use crate::path::{Profile, labels};
+use crate::requests::{Group, is_probe};
+
+pub struct StageLabel {
+    pub id: String,
+    pub name: String,
+    pub kind: StageKind,
+}
+
+pub struct TimedRequest {
+    pub trace: TraceId,
+    pub start: Nanos,
+    pub latency: Nanos,
+    pub weight: f64,
+    pub status: Status,
+    /// Its span is a server's or a consumer's, and so no background job.
+    pub is_served: bool,
+}
+
+pub struct EndpointName<'a> {
+    /// As in the reports.
+    pub group: &'a str,
+    /// Empty if it has none.
+    pub service: &'a str,
+    /// Without the service, even where two services share it.
+    pub name: &'a str,
+}
+
+/// One group.
+pub struct Timings<'a> {
+    pub endpoint: EndpointName<'a>,
+    pub stages: Vec<StageLabel>,
+    study: &'a Study,
+    group: &'a Group,
+    profile: Profile,
+}
+
+/// The largest group first. Each is worked out only when it is asked for.
+pub fn timings(study: &Study) -> impl Iterator<Item = Timings<'_>> {
+    study.groups().iter().zip(study.endpoints()).map(move |(group, endpoint)| {
+        let profile = Profile::new(study, &group.requests);
+        let labelled = labels(profile.catalog(), &study.recording.strings).into_iter();
+        let stages = (labelled.zip(&profile.catalog().stages))
+            .map(|(label, stage)| StageLabel { id: label.id, name: label.name, kind: stage.kind })
+            .collect();
+        Timings { endpoint, stages, study, group, profile }
+    })
+}
+
+impl Timings<'_> {
+    /// A health check, which is set aside only where there are other requests.
+    pub fn is_probe(&self) -> bool {
+        is_probe(self.endpoint.name)
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = TimedRequest> {
+        let spans = &self.study.recording.spans;
+        self.group.requests.iter().zip(&self.profile.latency).map(|(request, &latency)| {
+            let root = request.root as usize;
+            TimedRequest {
+                trace: spans.trace_id(request.root),
+                start: spans.start[root],
+                latency,
+                weight: request.weight,
+                status: request.status,
+                is_served: matches!(spans.kind[root], SpanKind::Server | SpanKind::Consumer),
+            }
+        })
+    }
+
+    /// Indices into `stages`, with times that sum to the latency of the `nth` request.
+    pub fn critical_path(&self, nth: usize) -> impl Iterator<Item = (usize, Nanos)> {
+        let cells = self.profile.cells(nth).filter(|cell| cell.critical > 0);
+        cells.map(|cell| (cell.stage.index(), cell.critical))
+    }
+}
+
+impl Study {
+    /// One for each group, in their order.
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointName<'_>> {
+        self.groups().iter().map(|group| {
+            let service = group.service.as_deref().unwrap_or_default();
+            let bare = group.name.strip_prefix(service).and_then(|rest| rest.strip_prefix(": "));
+            EndpointName { group: &group.name, service, name: bare.unwrap_or(&group.name) }
+        })
+    }
+
+    /// Whether spans were taken for requests because their callers are missing, or yet to come.
+    pub fn has_orphan_requests(&self) -> bool {
+        self.recording.log.repairs.get(Repair::OrphanAsRequest) > 0
+    }
+}

@@ -1,0 +1,126 @@
+//! The JSON API. Its routes, parameters and keys are a promise to users: add, never rename.
+
+mod overview;
+mod types;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{RawQuery, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use serde::Serialize;
+use serde_json::json;
+use tailsight_model::Nanos;
+use tailsight_report::SCHEMA_VERSION;
+use tailsight_store::Query;
+pub use types::*;
+
+pub(crate) use self::overview::{endpoints, history, usual_step};
+use crate::app::App;
+use crate::error::Unanswered;
+use crate::health::locked;
+use crate::parameters::{self, BASELINE, Parameters, RANGE, SELECTION, show_time};
+use crate::questions::{self, MAX_SPANS};
+
+type Answer = Result<Vec<u8>, Unanswered>;
+
+pub(crate) fn routes() -> Router<Arc<App>> {
+    let routes = [
+        ("endpoints", in_turn(&[RANGE], list_endpoints)),
+        ("history", in_turn(&[RANGE, &["endpoint", "step", "percentile"]], endpoint_history)),
+        ("analyze", in_turn(&[RANGE, SELECTION, &["slo"]], analyze)),
+        ("explain", in_turn(&[RANGE, SELECTION, &["request"]], explain)),
+        ("diff", in_turn(&[RANGE, SELECTION, &BASELINE], diff)),
+        ("check", in_turn(&[RANGE, &["service", "by", "where"]], check)),
+        ("extract", in_turn(&[&["from_ns", "to_ns"]], extract)),
+        ("status", get(status)),
+        ("alerts", get(alerts)),
+        ("{*unknown}", get(unknown)),
+    ];
+    let add = |router: Router<_>, (name, route)| router.route(&format!("/api/v1/{name}"), route);
+    routes.into_iter().fold(Router::new(), add)
+}
+
+fn in_turn(
+    known: &'static [&[&str]],
+    answer: fn(&App, &Parameters) -> Answer,
+) -> MethodRouter<Arc<App>> {
+    get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
+        let asked = Parameters::parse(query.as_deref());
+        reply(app.answer(move |app| asked.refuse_all_but(known).and_then(|()| answer(app, &asked))).await)
+    })
+}
+
+fn reply(answer: Answer) -> Response {
+    let (status, body) = match answer {
+        Ok(body) => (StatusCode::OK, body),
+        Err(error) => (error.status(), json!({"error": error.to_string()}).to_string().into()),
+    };
+    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+fn to_json(report: &impl Serialize) -> Answer {
+    serde_json::to_vec(report).map_err(|error| Unanswered::Unavailable(error.to_string()))
+}
+
+fn list_endpoints(app: &App, asked: &Parameters) -> Answer {
+    to_json(&endpoints(app, &app.range(asked)?)?)
+}
+
+fn endpoint_history(app: &App, asked: &Parameters) -> Answer {
+    let lacking = "give endpoint, as /api/v1/endpoints has it under id";
+    let endpoint = asked.get("endpoint").ok_or(Unanswered::BadQuestion(lacking.to_owned()))?;
+    let (range, step) = (app.range(asked)?, asked.read("step", parameters::length)?);
+    to_json(&history(app, endpoint, &range, step, asked.percentile()?)?)
+}
+
+fn analyze(app: &App, asked: &Parameters) -> Answer {
+    to_json(&questions::analyze(&app.window(asked, &app.range(asked)?)?)?)
+}
+
+fn explain(app: &App, asked: &Parameters) -> Answer {
+    to_json(&app.explain(asked, &app.range(asked)?)?)
+}
+
+fn diff(app: &App, asked: &Parameters) -> Answer {
+    to_json(&app.diff(asked, &app.range(asked)?)?.0)
+}
+
+fn check(app: &App, asked: &Parameters) -> Answer {
+    to_json(&app.check(&app.window(asked, &app.range(asked)?)?)?)
+}
+
+fn extract(app: &App, asked: &Parameters) -> Answer {
+    let [from, to] = ["from_ns", "to_ns"].map(|key| asked.read(key, str::parse::<Nanos>));
+    let range = from?.unwrap_or(0)..to?.unwrap_or(Nanos::MAX);
+    Ok(app.source.extract(&Query { range, max_spans: MAX_SPANS, trace: None })?.into_json())
+}
+
+async fn status(State(app): State<Arc<App>>) -> Response {
+    let (extent, figures) = (tokio::task::block_in_place(|| app.source.extent()), &app.health.figures);
+    reply(extent.map_err(Unanswered::from).and_then(|extent| {
+        to_json(&Status {
+            schema: SCHEMA_VERSION,
+            tailsight: env!("CARGO_PKG_VERSION").to_owned(),
+            first_span: extent.as_ref().map(|extent| show_time(extent.start)),
+            last_span: extent.as_ref().map(|extent| show_time(extent.end)),
+            spans_stored: figures.spans_stored.get(),
+            store_bytes: figures.store_bytes.get(),
+            lag_ms: figures.lag_ms.get(),
+        })
+    }))
+}
+
+async fn alerts(State(app): State<Arc<App>>) -> Response {
+    let board = locked(&app.board);
+    let evaluated_at = board.evaluated_at.map(show_time);
+    reply(to_json(&Alerts { schema: SCHEMA_VERSION, evaluated_at, alerts: board.alerts.clone() }))
+}
+
+async fn unknown(uri: Uri) -> Response {
+    let message = format!("there is no route {}. docs/serve-api.md lists them", uri.path());
+    reply(Err(Unanswered::NoData(message)))
+}

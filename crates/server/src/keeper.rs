@@ -1,0 +1,62 @@
+//! The thread that runs the store's upkeep, and hands what it digests to `/metrics`.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use tailsight_collect::now;
+use tailsight_model::time::MILLISECOND;
+use tailsight_store::{Store, Upkeep};
+
+use crate::app::App;
+use crate::health::locked;
+
+const IDLE: Duration = Duration::from_millis(200);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// What is left at a stop is digested at the next start.
+const LAST_DIGESTS: Duration = Duration::from_secs(3);
+
+pub(crate) struct Keeper {
+    stop_on_drop: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Keeper {
+    pub(crate) fn start(mut upkeep: Upkeep, store: Store, app: Arc<App>) -> Keeper {
+        let (stop_on_drop, stopped) = mpsc::channel();
+        let keep = move || {
+            while stopped.recv_timeout(step(&mut upkeep, &store, &app))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {}
+            let start = Instant::now();
+            while start.elapsed() < LAST_DIGESTS && upkeep.hurry(now()).unwrap_or(false) {}
+        };
+        Keeper { stop_on_drop, thread: std::thread::spawn(keep) }
+    }
+
+    pub(crate) fn stop(self) {
+        drop(self.stop_on_drop);
+        let _ = self.thread.join();
+    }
+}
+
+/// Says how long to wait before the next.
+fn step(upkeep: &mut Upkeep, store: &Store, app: &App) -> Duration {
+    let time = now();
+    let outcome = upkeep.step(time, |change| locked(&app.histograms).note(change, time));
+    locked(&app.histograms).count_settled(time);
+    let figures = &app.health.figures;
+    figures.is_full.store(upkeep.is_full, Ordering::Relaxed);
+    figures.late_seconds.set(upkeep.late_seconds);
+    figures.lag_ms.set((upkeep.lag(now()).max(0) / MILLISECOND) as u64);
+    figures.store_bytes.set(store.bytes().unwrap_or(figures.store_bytes.get()));
+    match outcome {
+        Ok(true) => Duration::ZERO,
+        Ok(false) => IDLE,
+        Err(error) => {
+            app.health.store_failed(&error);
+            AFTER_FAILURE
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! An endpoint's latency by stage over time, on which a range is chosen by dragging.
+
+use std::ops::Range;
+
+use tailsight_model::Nanos;
+use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
+use tailsight_report::charts::StageName;
+use tailsight_report::html;
+use tailsight_report::html::plot::{self, Plot};
+use tailsight_report::html::scale::Scale;
+use tailsight_report::html::stages::colour;
+use tailsight_report::html::{self as parts, Html};
+use tailsight_report::number::{counted, duration, figure, timestamp};
+
+use super::frame::chip;
+use super::{View, compare};
+use crate::api::{self, History, Step};
+use crate::error::Unanswered;
+use crate::parameters::BASELINE;
+use crate::questions;
+
+/// What the chart covers, where that is more than the range in question.
+pub(super) const SHOWN: [&str; 2] = ["chart_from", "chart_to"];
+const MAX_COLOURED: usize = 7;
+/// A stage that never has this much of the highest bar gets no colour of its own.
+const MIN_COLOURED_SHARE: f64 = 0.02;
+const MAX_TICKS: Nanos = 6;
+const DAY: Nanos = 24 * 3600 * SECOND;
+
+struct Chart<'a> {
+    history: &'a History,
+    shown: Range<Nanos>,
+    is_of_mean: bool,
+}
+
+/// `coloured` are the stages that have colours elsewhere on the page.
+pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswered> {
+    let View { app, asked, range, .. } = view;
+    let Some(endpoint) = asked.get("endpoint") else { return Ok(Html::default()) };
+    let is_comparison = view.path == compare::PATH;
+    let baseline = is_comparison.then(|| questions::baseline(asked, range)).transpose()?;
+    let shown = (asked.range(SHOWN)?.iter().chain(&baseline))
+        .fold(range.clone(), |all, one| all.start.min(one.start)..all.end.max(one.end));
+    let history = &api::history(app, endpoint, &shown, None, asked.percentile()?)?;
+    let chart = Chart { history, shown, is_of_mean: asked.get("split") == Some("mean") };
+
+    let here = (*asked).clone().during(range).with_range(SHOWN, &chart.shown);
+    let (keys, caption) = match is_comparison {
+        true => (BASELINE, "Drag over a time to compare with it."),
+        false => (["from", "to"], "Drag over a time to diagnose it."),
+    };
+    let bands = [("chosen", Some(range).filter(|it| **it != chart.shown)), ("baseline", baseline.as_ref())];
+    let bands = bands.into_iter().filter_map(|(class, range)| Some(chart.band(class, range?)));
+    let overlay = html!(
+        r#"<svg class="drag" data-link="{}" data-keys="{}" data-from="{}" data-to="{}" data-step="{}">{}<rect class="dragged" height="100%"/></svg>"#,
+        view.link(&here),
+        keys.join(" "),
+        to_ms(chart.shown.start),
+        to_ms(chart.shown.end),
+        history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms) as usize,
+        bands.collect::<Html>()
+    );
+    let percentile = format!("p{}", history.percentile);
+    let length = chart.shown.end - chart.shown.start;
+    let wider = (chart.shown.start - length).max(0)
+        ..(chart.shown.end + length).min(questions::present().max(chart.shown.end));
+    let chips = [
+        Some((&*percentile, (*asked).clone().without(&["split"]), !chart.is_of_mean)),
+        Some(("mean", (*asked).clone().with("split", "mean"), chart.is_of_mean)),
+        asked.get(SHOWN[0]).map(|_| ("zoom in", here.clone().without(&SHOWN), false)),
+        Some(("zoom out", here.clone().with_range(SHOWN, &wider), false)),
+    ];
+    let chips = chips.into_iter().flatten().map(|(it, to, is)| chip(it, &view.link(&to), is));
+    let bar = match chart.is_of_mean {
+        true => "A bar is the mean request's critical path".to_owned(),
+        false => format!("A bar is {percentile}, divided as the time of the requests from there up"),
+    };
+    let is_narrowed = asked.only(&[&["where", "service", "metric"]]).pairs().next().is_some();
+    let scope = if is_narrowed { ", over all requests, end to end" } else { "" };
+    let caption = format!("{bar}{scope}. {caption} Times are UTC.");
+    let content = html!(
+        r#"<nav class="chips corner">{}</nav>{}"#,
+        chips.collect::<Html>(),
+        chart.draw(coloured, overlay)
+    );
+    Ok(parts::card("history", "Latency by stage", &caption, content))
+}
+
+impl Chart<'_> {
+    fn parts<'a>(&self, step: &'a Step) -> &'a [f64] {
+        if self.is_of_mean { &step.mean_ms } else { &step.tail_ms }
+    }
+
+    /// From 0 to 100.
+    fn x(&self, time: Nanos) -> f64 {
+        let share = (time - self.shown.start) as f64 / (self.shown.end - self.shown.start) as f64;
+        100.0 * share.clamp(0.0, 1.0)
+    }
+
+    fn band(&self, class: &str, range: &Range<Nanos>) -> Html {
+        let [from, to] = [range.start, range.end].map(|time| self.x(time));
+        html!(r#"<rect class="{}" x="{}%" width="{}%" height="100%"/>"#, class, from, to - from)
+    }
+
+    fn draw(&self, coloured: &[StageName], overlay: Html) -> Html {
+        let History { steps, stages, .. } = self.history;
+        let height = |step: &Step| self.parts(step).iter().sum::<f64>().max(step.p50_ms);
+        let highest = steps.iter().map(height).fold(0.0, f64::max);
+        let peak = |at: usize| steps.iter().map(|it| self.parts(it)[at]).fold(0.0, f64::max);
+        let mut seen: Vec<usize> =
+            (0..stages.len()).filter(|&at| peak(at) >= MIN_COLOURED_SHARE * highest).collect();
+        seen.sort_by(|&a, &b| peak(b).total_cmp(&peak(a)));
+        let mut coloured = coloured.to_vec();
+        for stage in seen.iter().map(|&at| &stages[at]) {
+            if coloured.len() < MAX_COLOURED && coloured.iter().all(|own| own.id != stage.id) {
+                coloured.push(StageName { id: stage.id.clone(), name: stage.name.clone() });
+            }
+        }
+        // The steadiest lies lowest, so that a change shows at the top.
+        seen.retain(|&at| coloured.iter().any(|own| own.id == stages[at].id));
+        seen.reverse();
+        let layers: Vec<_> = seen.iter().map(|&at| (at, colour(&coloured, &stages[at].id))).collect();
+
+        let y = Scale::linear(1.05 * highest).of_time();
+        let bars: Html = steps.iter().map(|step| self.bar(step, &layers, y)).collect();
+        let per_second = |step: &Step| 1e3 * step.requests / (step.to_ms - step.from_ms) as f64;
+        let rate = Scale::linear(steps.iter().map(per_second).fold(0.0, f64::max));
+        let rates = steps.iter().map(|it| self.rect(it, "c5 pale", [0.0, rate.percent(per_second(it))]));
+        let legend = layers.iter().rev().map(|&(at, class)| (class, stages[at].name.as_str()));
+        html!(
+            r#"{}<div class="draggable">{}{}<h3 class="strip">Requests a second</h3>{}</div><div class="plot">{}</div>"#,
+            plot::legend(legend.chain([("rest", "other stages"), ("median", "p50")])),
+            self.plot("tall", "Latency by stage over time", y, bars),
+            overlay,
+            self.plot("low", "Requests a second", rate, rates.collect()),
+            self.axis()
+        )
+    }
+
+    fn plot(&self, size: &str, label: &str, y: Scale, marks: Html) -> Html {
+        let ticks = if size == "tall" { 6 } else { 3 };
+        Plot { x: Scale::linear(1.0), y }.levelled(size, label, ticks, marks)
+    }
+
+    fn bar(&self, step: &Step, layers: &[(usize, &str)], y: Scale) -> Html {
+        let (parts, stages) = (self.parts(step), &self.history.stages);
+        let rest = parts.iter().sum::<f64>() - layers.iter().map(|it| parts[it.0]).sum::<f64>();
+        let mut top = 0.0;
+        let layer = |(class, ms): (&str, f64)| {
+            top += ms;
+            (ms > 0.0).then(|| self.rect(step, class, [top - ms, top].map(|it| y.percent(it))))
+        };
+        let stacked = [("rest", rest)].into_iter().chain(layers.iter().map(|it| (it.1, parts[it.0])));
+        let rects: Html = stacked.filter_map(layer).collect();
+        let shares = layers.iter().rev().map(|&(at, _)| format!("{} {}", stages[at].name, figure(parts[at])));
+        let tip = format!(
+            "{}: {}, p50 {}, p{} {}. In ms: {}",
+            clock(step.from_ms * MILLISECOND, SECOND),
+            counted(step.requests.round() as u64, "request"),
+            duration(step.p50_ms),
+            self.history.percentile,
+            duration(step.percentile_ms),
+            shares.collect::<Vec<_>>().join(", ")
+        );
+        let median = y.percent(step.p50_ms);
+        let median = self.rect(step, "median", [median - 0.3, median + 0.3]);
+        html!("<g><title>{}</title>{}{}</g>", tip, rects, median)
+    }
+
+    /// Between two heights in percent.
+    fn rect(&self, step: &Step, class: &str, [low, high]: [f64; 2]) -> Html {
+        let [from, to] = [step.from_ms, step.to_ms].map(|ms| self.x(ms * MILLISECOND));
+        html!(
+            r#"<rect class="{}" x="{}%" width="{}%" y="{}%" height="{}%"/>"#,
+            class,
+            from,
+            0.9 * (to - from),
+            100.0 - high,
+            high - low
+        )
+    }
+
+    fn axis(&self) -> Html {
+        let step = api::usual_step(&self.shown, MAX_TICKS);
+        let times = (self.shown.start / step + 1..).map(|nth| nth * step);
+        let label = |time| html!(r#"<text x="{}%" y="13">{}</text>"#, self.x(time), clock(time, step));
+        let labels: Html = times.take_while(|time| *time < self.shown.end).map(label).collect();
+        html!(r#"<svg class="axis" aria-hidden="true">{}</svg>"#, labels)
+    }
+}
+
+/// As much of a time as tells it from those a `step` away.
+pub(super) fn clock(time: Nanos, step: Nanos) -> String {
+    let part = match step {
+        DAY.. => 5..10,
+        _ if step >= 60 * SECOND => 11..16,
+        _ => 11..19,
+    };
+    timestamp(time).get(part).unwrap_or_default().to_owned()
+}

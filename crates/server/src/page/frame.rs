@@ -1,0 +1,140 @@
+//! What surrounds every view: the document, the choice of a range, and the tabs.
+
+use tailsight_report::html;
+use tailsight_report::html::Html;
+use tailsight_report::html::markup::name;
+
+use super::{View, chart, compare, diagnosis, request};
+use crate::error::Unanswered;
+use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION, show_time};
+
+const RECENT: [&str; 6] = ["5m", "15m", "1h", "6h", "24h", "7d"];
+const TABS: [(&str, &str); 3] =
+    [(diagnosis::PATH, "Diagnosis"), (compare::PATH, "Compare"), (request::PATH, "Request")];
+
+fn document(title: &str, controls: Html, body: Html) -> String {
+    html!(
+        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
+         <link rel=\"icon\" href=\"data:,\"><link rel=\"stylesheet\" href=\"page.css\">\
+         <script src=\"page.js\" defer></script><title>{} · Tailsight</title></head>\n\
+         <body><main><div class=\"bar\"><a class=\"brand\" href=\"./\">Tailsight</a>{}</div>\n\
+         {}</main></body></html>\n",
+        name(title),
+        controls,
+        body
+    )
+    .into_string()
+}
+
+/// For a question whose range is not known.
+pub(super) fn bare(error: &Unanswered) -> String {
+    document("No answer", Html::default(), notice(error))
+}
+
+fn notice(error: &Unanswered) -> Html {
+    let heading = match error {
+        Unanswered::BadQuestion(_) => "That cannot be answered",
+        Unanswered::NoData(_) => "Nothing to show",
+        Unanswered::Unavailable(_) => "The store cannot be read",
+    };
+    html!(
+        r#"<section class="card" role="alert"><h2>{}</h2><p class="sentence">{}.</p></section>"#,
+        heading,
+        error.to_string()
+    )
+}
+
+pub(super) fn chip(label: &str, link: &str, is_current: bool) -> Html {
+    html!(r#"<a href="{}" aria-current="{}">{}</a>"#, link, is_current.to_string(), name(label))
+}
+
+pub(super) fn field(label: &str, key: &str, value: &str, example: &str) -> Html {
+    html!(
+        r#"<label>{}<input name="{}" value="{}" placeholder="{}" spellcheck="false"></label>"#,
+        label,
+        key,
+        value,
+        example
+    )
+}
+
+impl View<'_> {
+    pub(super) fn document(&self, body: Html) -> String {
+        let rangeless = self.asked.clone().without(RANGE).without(&chart::SHOWN).without(&BASELINE);
+        let recent = |since: &&str| {
+            let link = self.link(&rangeless.clone().with("since", since));
+            chip(since, &link, self.asked.get("since") == Some(since))
+        };
+        let times = [("from", self.range.start), ("to", self.range.end)];
+        let fields = times.map(|(key, time)| field(key, key, &show_time(time), ""));
+        let controls = html!(
+            r#"<nav class="chips" aria-label="Recent">{}</nav>{}"#,
+            RECENT.iter().map(recent).collect::<Html>(),
+            self.form("times", &rangeless, fields.into_iter().collect(), "Show")
+        );
+        document(self.asked.get("endpoint").unwrap_or("Services"), controls, body)
+    }
+
+    /// With the chart if it can be drawn, so that another range can be dragged.
+    pub(super) fn failure(&self, error: &Unanswered) -> Html {
+        let controls = match self.path {
+            "" => Html::default(),
+            request::PATH => html!("{}{}", self.tabs(), request::form(self)),
+            _ => html!("{}{}{}", self.tabs(), chart::card(self, &[]).ok(), self.selection_form()),
+        };
+        html!("{}{}", controls, notice(error))
+    }
+
+    /// To this view.
+    pub(super) fn link(&self, asked: &Parameters) -> String {
+        format!("./{}", asked.link(self.path))
+    }
+
+    /// What the views of one endpoint share, with the range pinned so that a link stays true.
+    pub(super) fn shared(&self) -> Parameters {
+        self.asked.only(&[&["endpoint"], SELECTION, &chart::SHOWN]).during(&self.range)
+    }
+
+    pub(super) fn tabs(&self) -> Html {
+        let tab = |(path, label): &(&str, &str)| {
+            chip(label, &self.shared().link(path), *path == self.path)
+        };
+        html!(
+            r#"<div class="tabs"><b><a href="./{}">Services</a> › {}</b><nav>{}</nav></div>"#,
+            self.asked.only(&[RANGE]).link(""),
+            name(self.asked.get("endpoint").unwrap_or("all requests")),
+            TABS.iter().map(tab).collect::<Html>()
+        )
+    }
+
+    /// Sends `fields` to this view, together with `kept`.
+    pub(super) fn form(&self, class: &str, kept: &Parameters, fields: Html, button: &str) -> Html {
+        let hidden =
+            |(key, value)| html!(r#"<input type="hidden" name="{}" value="{}">"#, key, value);
+        html!(
+            r#"<form class="{}" action="./{}">{}{}<button>{}</button></form>"#,
+            class,
+            self.path,
+            kept.pairs().map(hidden).collect::<Html>(),
+            fields,
+            button
+        )
+    }
+
+    /// The flags that choose requests.
+    pub(super) fn selection_form(&self) -> Html {
+        let examples = ["99", "latency or ttft", "an inner one", "instance", "tenant=ads"];
+        let of_key = |(key, example): (&&str, &str)| {
+            let values: Vec<_> = self.asked.all(key).collect();
+            let values = if values.is_empty() { vec![""] } else { values };
+            values.into_iter().map(|value| field(key, key, value, example)).collect::<Html>()
+        };
+        let fields = SELECTION.iter().zip(examples).map(of_key).collect();
+        html!(
+            "<details{}><summary>Choose requests</summary>{}</details>",
+            SELECTION.iter().any(|key| self.asked.get(key).is_some()).then_some(" open"),
+            self.form("fields", &self.asked.clone().without(SELECTION), fields, "Apply")
+        )
+    }
+}

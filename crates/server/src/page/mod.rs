@@ -1,0 +1,75 @@
+//! The web page. Every view is a URL and is rendered here; the script only adds dragging.
+
+mod chart;
+mod compare;
+mod diagnosis;
+mod frame;
+mod overview;
+mod request;
+mod welcome;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{Html as HtmlReply, IntoResponse};
+use axum::routing::{MethodRouter, get};
+use tailsight_model::Nanos;
+use tailsight_report::html::{self, Html};
+
+use crate::app::App;
+use crate::error::Unanswered;
+use crate::parameters::Parameters;
+
+/// One question to the page.
+struct View<'a> {
+    app: &'a App,
+    asked: &'a Parameters,
+    range: Range<Nanos>,
+    /// Its own, without a slash.
+    path: &'static str,
+}
+
+type Render = fn(&View) -> Result<Html, Unanswered>;
+
+pub(crate) fn routes() -> Router<Arc<App>> {
+    let views: [(&str, Render); 4] = [
+        ("", overview::render),
+        (diagnosis::PATH, diagnosis::render),
+        (compare::PATH, compare::render),
+        (request::PATH, request::render),
+    ];
+    let style = format!("{}{}", html::STYLE, include_str!("page.css"));
+    let files = Router::new()
+        .route("/page.css", get(([(CONTENT_TYPE, "text/css; charset=utf-8")], style)))
+        .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))));
+    (views.into_iter()).fold(files, |all, (path, it)| all.route(&format!("/{path}"), route(path, it)))
+}
+
+fn route(path: &'static str, render: Render) -> MethodRouter<Arc<App>> {
+    get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
+        let asked = Parameters::parse(query.as_deref());
+        let page = app.answer(move |app| {
+            let view = View { app, asked: &asked, range: app.range(&asked)?, path };
+            // With the controls, by which the question can be put right.
+            Ok(match render(&view) {
+                Ok(body) => (StatusCode::OK, view.document(body)),
+                Err(error) => (error.status(), view.document(view.failure(&error))),
+            })
+        });
+        let (status, page) = page.await.unwrap_or_else(|error| (error.status(), frame::bare(&error)));
+        (status, HtmlReply(page)).into_response()
+    })
+}
+
+/// Whether `endpoint`, which may have its service before it, means this group of a report.
+fn is_named(endpoint: &str, group: &str, service: Option<&str>) -> bool {
+    let bare = service.and_then(|service| endpoint.strip_prefix(service)?.strip_prefix(": "));
+    [endpoint].into_iter().chain(bare).any(|name| {
+        // `by` adds its values in brackets.
+        group.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(" ["))
+    })
+}

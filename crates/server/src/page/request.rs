@@ -1,0 +1,58 @@
+//! One request's waterfall, beside a typical one's.
+
+use tailsight_analysis::example;
+use tailsight_report::charts::StageName;
+use tailsight_report::html;
+use tailsight_report::html::markup::name;
+use tailsight_report::html::{Html, card, prose, waterfall};
+use tailsight_report::number::{change, duration, figure};
+
+use super::View;
+use super::frame::field;
+use crate::error::Unanswered;
+
+pub(super) const PATH: &str = "request";
+const MAX_COLOURED: usize = 7;
+
+pub(super) fn form(view: &View) -> Html {
+    let id = view.asked.get("request").unwrap_or_default();
+    let id = field("trace or request id", "request", id, "by default, a representative slow one");
+    view.form("times search", &view.shared(), id, "Open")
+}
+
+pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
+    let asked = match view.asked.get("request") {
+        Some(_) => view.asked.clone(),
+        None => view.app.of_endpoint_alone(view.asked, &view.range)?,
+    };
+    let example = example(view.app.explain(&asked, &view.range)?);
+    let explanation = &example.explanation;
+    let coloured: Vec<_> = (explanation.stages.iter().take(MAX_COLOURED))
+        .map(|stage| StageName { id: stage.id.clone(), name: stage.name.clone() })
+        .collect();
+    let stages = explanation.stages.iter().map(|stage| {
+        let others = [stage.control_ms.map(figure), stage.difference_ms.map(change)];
+        let cells = [figure(stage.request_ms)].into_iter().chain(others.map(Option::unwrap_or_default));
+        (stage.name.clone(), cells.collect())
+    });
+    let table = prose::table_of(&["stage (times in ms)", "request", "control", "difference"], stages);
+    let request = &explanation.request;
+    let attributes = request.rows.iter().filter(|row| !row.attributes.is_empty()).map(|row| {
+        let pairs = row.attributes.iter().map(|(key, value)| format!("{key}={value}"));
+        prose::note(&name(&row.name), html!("{}", pairs.collect::<Vec<_>>().join(", ")))
+    });
+    let attributes = html!(r#"<div class="wide">{}</div>"#, attributes.collect::<Html>());
+    let caption = "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
+    Ok(html!(
+        r#"{}{}<h1>{} <small>{} at {}, trace {}</small></h1>{}<div class="pair">{}{}</div>"#,
+        view.tabs(),
+        form(view),
+        name(&explanation.group),
+        duration(request.latency_ms),
+        request.started_at,
+        request.trace_id,
+        card("waterfall", "Beside a typical request", caption, waterfall::beside_control(&example, &coloured)),
+        card("stages", "Time on the critical path", "", table),
+        card("attributes", "Attributes", "", attributes)
+    ))
+}

@@ -1,0 +1,57 @@
+//! What an empty server shows: how to send it data.
+
+use tailsight_report::html;
+use tailsight_report::html::{Html, card};
+
+use crate::app::App;
+
+pub(super) fn render(app: &App) -> Html {
+    let url = &app.url;
+    let with_token = |line: &'static str| if app.needs_token { line } else { "" };
+    let ways = [
+        (
+            "An OpenTelemetry SDK",
+            format!(
+                "export OTEL_EXPORTER_OTLP_ENDPOINT={url}\nexport OTEL_SERVICE_NAME=my-service{}",
+                with_token("\nexport OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20TOKEN")
+            ),
+        ),
+        (
+            "An OpenTelemetry Collector",
+            format!(
+                "exporters:\n  otlphttp/tailsight:\n    endpoint: {url}{}",
+                with_token("\n    headers: {authorization: Bearer TOKEN}")
+            ),
+        ),
+        (
+            "Triton",
+            format!(
+                "tritonserver --trace-config mode=opentelemetry \\\n  \
+                 --trace-config opentelemetry,url={url}/v1/traces \\\n  \
+                 --trace-config level=TIMESTAMPS --trace-config rate=1"
+            ),
+        ),
+        ("vLLM", format!("vllm serve MODEL --otlp-traces-endpoint {url}")),
+        (
+            "A recording of OTLP JSON, a request a line",
+            format!(
+                "while read -r line; do printf %s \"$line\" | curl {url}/v1/traces \\\n  \
+                 -H 'Content-Type: application/json'{} --data-binary @-\ndone < traces.jsonl",
+                with_token(" -H 'Authorization: Bearer TOKEN'")
+            ),
+        ),
+        (
+            "Metrics and trace files, which this server fetches",
+            "tailsight serve --scrape http://localhost:8002/metrics \\\n  \
+             --triton-traces /var/log/triton/trace.json"
+                .to_owned(),
+        ),
+    ];
+    let way = |(title, text): &(&str, String)| {
+        let lines: Html = text.lines().map(|line| html!("{}\n", line)).collect();
+        html!("<div><h3>{}</h3><pre>{}</pre></div>", title, lines)
+    };
+    let caption = "It takes OTLP over HTTP and gRPC at this address. The page renews itself.";
+    let ways = html!(r#"<div class="pair">{}</div>"#, ways.iter().map(way).collect::<Html>());
+    card("welcome", "No traces yet. Send some", caption, ways)
+}

@@ -1,0 +1,161 @@
+//! The commands' questions, put to a time range of the source. The API, the page and the alerts
+//! all ask through here, and so agree.
+
+use std::ops::Range;
+
+use tailsight_analysis::{Arguments, Instant, Metric, Options, Study, Unchecked};
+use tailsight_collect::now;
+use tailsight_model::time::{SECOND, parse_duration};
+use tailsight_model::{Nanos, TraceId};
+use tailsight_report::{AnalyzeReport, BudgetCheck, Diff, Explanation, shell_word};
+use tailsight_store::{Query, Thinned};
+
+use crate::app::App;
+use crate::error::Unanswered;
+use crate::parameters::{self, BASELINE, Parameters, SELECTION, show_time};
+
+/// What one question reads whole. This many take about a second and 150 MB.
+pub(crate) const MAX_SPANS: u64 = 500_000;
+const USUAL_LENGTH: Nanos = 900 * SECOND;
+const SHORTEST_USUAL_LENGTH: Nanos = 60 * SECOND;
+const SOURCE_NAME: &str = "the store";
+/// As `diff` has it.
+const DIFF_THRESHOLD: f64 = 0.1;
+
+/// A range, ready to be questioned.
+pub(crate) struct Window {
+    pub study: Study,
+    pub thinned: Option<Thinned>,
+    /// With which a command reads the same requests.
+    pub arguments: String,
+}
+
+impl Window {
+    /// How much of its `range` could be read whole, if it was not and the spans are still there.
+    pub(crate) fn whole_length(&self, range: &Range<Nanos>) -> Option<Nanos> {
+        let thinned = self.thinned.as_ref().filter(|it| !it.is_final)?;
+        let share = MAX_SPANS as f64 / 2.0 / (thinned.spans + thinned.pending_spans).max(1) as f64;
+        let seconds = (share.min(0.5) * (range.end - range.start) as f64) as Nanos / SECOND;
+        Some(seconds.max(1) * SECOND)
+    }
+}
+
+/// The end of the present second.
+pub(crate) fn present() -> Nanos {
+    (now() / SECOND + 1) * SECOND
+}
+
+impl App {
+    /// With no range given, the last quarter of an hour that has spans.
+    pub(crate) fn range(&self, asked: &Parameters) -> Result<Range<Nanos>, Unanswered> {
+        let [from, to] = ["from", "to"].map(|key| asked.read(key, parameters::time));
+        let (from, to, since) = (from?, to?, asked.read("since", parameters::length)?);
+        let end = to.unwrap_or_else(present);
+        let range = match (from, since) {
+            (Some(_), Some(_)) => {
+                return Err(Unanswered::BadQuestion("give from or since, not both".to_owned()));
+            }
+            (Some(from), None) => from..end,
+            (None, None) if to.is_none() => match self.source.extent()? {
+                Some(extent) => {
+                    let last = (extent.end + SECOND - 1) / SECOND * SECOND;
+                    let end = if last < end - USUAL_LENGTH { last } else { end };
+                    let first = extent.start / SECOND * SECOND;
+                    first.clamp(end - USUAL_LENGTH, end - SHORTEST_USUAL_LENGTH)..end
+                }
+                None => end - USUAL_LENGTH..end,
+            },
+            (None, since) => end - since.unwrap_or(USUAL_LENGTH)..end,
+        };
+        match range.is_empty() {
+            true => Err(Unanswered::BadQuestion("from must be before to, and past".to_owned())),
+            false => Ok(range),
+        }
+    }
+
+    pub(crate) fn window(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<Window, Unanswered> {
+        let options = self.options(asked, range)?;
+        let hex = asked.get("request").map(|id| id.trim().trim_start_matches("0x"));
+        let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
+        let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
+        let mut extract = self.source.extract(&query)?;
+        if extract.is_empty() {
+            return Err(Unanswered::NoData(extract.why_empty(SOURCE_NAME)));
+        }
+        let recording = extract.load(SOURCE_NAME);
+        let recording = recording.map_err(|error| Unanswered::Unavailable(error.to_string()))?;
+        let arguments = options.arguments.selection.clone();
+        Ok(Window { study: Study::new(recording, options)?, thinned: extract.thinned, arguments })
+    }
+
+    fn options(&self, asked: &Parameters, range: &Range<Nanos>) -> Result<Options, Unanswered> {
+        let [from, to] = [range.start, range.end].map(show_time);
+        let inputs = format!("{} --from {from} --to {to}", shell_word(&self.url));
+        let flags = asked.pairs().filter(|(key, _)| SELECTION.contains(key));
+        let flags: String = flags.map(|(key, it)| format!(" --{key} {}", shell_word(it))).collect();
+        let objective = |text: &str| parse_duration(text).ok_or("give a time such as 200ms");
+        Ok(Options {
+            percentile: asked.percentile()?,
+            metric: asked.read("metric", str::parse)?.unwrap_or(Metric::Latency),
+            service: asked.get("service").map(str::to_owned),
+            by: asked.all("by").flat_map(|keys| keys.split(',')).map(str::to_owned).collect(),
+            conditions: asked.read_all("where", str::parse)?,
+            from: Some(Instant::Wall(range.start)),
+            to: Some(Instant::Wall(range.end)),
+            kinds: self.kinds.clone(),
+            slo: asked.read("slo", objective)?,
+            arguments: Arguments { selection: format!("{inputs}{flags}"), inputs },
+        })
+    }
+
+    pub(crate) fn explain(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<Explanation, Unanswered> {
+        let id = asked.get("request").map(str::trim);
+        Ok(tailsight_analysis::explain(&self.window(asked, range)?.study, id)?)
+    }
+
+    /// The studies are of the baseline, and of `range`.
+    pub(crate) fn diff(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<(Diff, [Study; 2]), Unanswered> {
+        let ranges = [baseline(asked, range)?, range.clone()];
+        let before = self.window(asked, &ranges[0]).map_err(|error| match error {
+            Unanswered::NoData(reason) => Unanswered::NoData(format!("in the baseline, {reason}")),
+            other => other,
+        })?;
+        let studies = [before.study, self.window(asked, range)?.study];
+        let names = ranges.map(|it| format!("{} to {}", show_time(it.start), show_time(it.end)));
+        Ok((tailsight_analysis::diff(studies.each_ref(), names, DIFF_THRESHOLD)?, studies))
+    }
+
+    pub(crate) fn check(&self, window: &Window) -> Result<BudgetCheck, Unanswered> {
+        let lacking = "the server has no budget. Start it with --budget FILE";
+        let budget = self.budget.as_ref().ok_or(Unanswered::BadQuestion(lacking.to_owned()))?;
+        Ok(tailsight_analysis::check(&window.study, budget, Unchecked::IsListed)?)
+    }
+}
+
+pub(crate) fn analyze(window: &Window) -> Result<AnalyzeReport, Unanswered> {
+    Ok(match tailsight_analysis::metrics_alone(&window.study)? {
+        Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
+        None => AnalyzeReport::OfRequests(Box::new(tailsight_analysis::analyze(&window.study))),
+    })
+}
+
+/// By default, as long a time just before.
+pub(crate) fn baseline(
+    asked: &Parameters,
+    range: &Range<Nanos>,
+) -> Result<Range<Nanos>, Unanswered> {
+    let before = (range.start - (range.end - range.start)).max(0)..range.start;
+    Ok(asked.range(BASELINE)?.unwrap_or(before))
+}

@@ -1,0 +1,116 @@
+//! Puts traces together from the batches, in whatever order their spans arrived.
+
+use std::ops::{ControlFlow, Range};
+
+use foldhash::HashSet;
+use rusqlite::Connection;
+use tailsight_model::time::SECOND;
+
+use crate::Error;
+use crate::batch::{Second, cost, decompress, entries, second_of, trace_key};
+use crate::otlp::{self, Request};
+
+/// Hosts' clocks are taken to differ by less.
+const SKEW: Second = 2;
+/// Spans are looked for until this long after their request's start.
+pub(crate) const MAX_REACH: Second = 3600;
+
+/// The traces that have a span which starts in some seconds.
+pub(crate) struct Survey {
+    pub keys: HashSet<u32>,
+    /// Of the spans in those seconds, roughly.
+    pub cost: u64,
+    /// Where the rest of them may be.
+    seconds: Range<Second>,
+}
+
+impl Survey {
+    /// `None` as soon as the cost is over `max_cost`.
+    pub(crate) fn of(
+        connection: &Connection,
+        seconds: &Range<Second>,
+        max_cost: u64,
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> Result<Option<Survey>, Error> {
+        let mut survey = Survey { keys: HashSet::default(), cost: 0, seconds: seconds.clone() };
+        each_batch(connection, seconds, |batch| {
+            let (mut found, all) = (0, entries(batch.index).len().max(1) as u64);
+            for (key, second) in entries(batch.index) {
+                if seconds.contains(&second) && is_wanted(key) {
+                    survey.keys.insert(key);
+                    found += 1;
+                }
+            }
+            if found > 0 {
+                survey.cost += (batch.cost * found).div_ceil(all);
+                survey.seconds.end = survey.seconds.end.max(batch.last_end + 1);
+            }
+            Ok(if survey.cost > max_cost { ControlFlow::Break(()) } else { NEXT })
+        })?;
+        let end = survey.seconds.end.min(seconds.end + MAX_REACH);
+        survey.seconds = seconds.start - SKEW..end + SKEW;
+        Ok((survey.cost <= max_cost).then_some(survey))
+    }
+
+    /// The spans of those traces that `is_wanted` takes, and the spans that link to them, as one
+    /// export request. `max_cost` is for a trace that never ends.
+    pub(crate) fn gather(
+        &self,
+        connection: &Connection,
+        max_cost: u64,
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> Result<Vec<u8>, Error> {
+        let is_wanted = |key| self.keys.contains(&key) && is_wanted(key);
+        let mut body_of = connection.prepare_cached("SELECT body FROM batches WHERE id = ?")?;
+        let (mut request, mut spans) = (Request::default(), 0);
+        each_batch(connection, &self.seconds, |batch| {
+            if !entries(batch.index).any(|(key, _)| is_wanted(key)) {
+                return Ok(NEXT);
+            }
+            let body = body_of.query_row([batch.id], |row| row.get::<_, Vec<u8>>(0))?;
+            for span in otlp::spans(&decompress(&body)?) {
+                let mut traces = [span.trace].into_iter().chain(span.linked_traces());
+                if traces.any(|trace| is_wanted(trace_key(trace))) {
+                    request.add(&span);
+                    spans += 1;
+                }
+            }
+            Ok(if cost(spans, request.len()) > max_cost { ControlFlow::Break(()) } else { NEXT })
+        })?;
+        Ok(request.finish())
+    }
+}
+
+const NEXT: ControlFlow<()> = ControlFlow::Continue(());
+
+struct Listed<'a> {
+    id: i64,
+    cost: u64,
+    last_end: Second,
+    index: &'a [u8],
+}
+
+/// Those with a span that runs during these seconds, or with spans on both sides.
+fn each_batch(
+    connection: &Connection,
+    seconds: &Range<Second>,
+    mut visit: impl FnMut(Listed) -> Result<ControlFlow<()>, Error>,
+) -> Result<(), Error> {
+    let mut statement = connection.prepare_cached(
+        "SELECT id, cost, last_end, traces FROM batches INDEXED BY batches_by_time
+         WHERE last_end >= ? AND first_start < ?",
+    )?;
+    let mut rows = statement.query([seconds.start * SECOND, seconds.end * SECOND])?;
+    while let Some(row) = rows.next()? {
+        let batch = Listed {
+            id: row.get(0)?,
+            cost: row.get::<_, i64>(1)? as u64,
+            last_end: second_of(row.get(2)?),
+            index: row.get_ref(3)?.as_blob().unwrap_or_default(),
+        };
+        if visit(batch)?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}

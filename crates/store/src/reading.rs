@@ -1,0 +1,139 @@
+//! The embedded store as a [`Source`].
+
+use std::ops::Range;
+
+use rusqlite::Connection;
+use tailsight_model::time::{MAX_INSTANT, SECOND};
+use tailsight_model::{Nanos, TraceId};
+
+use crate::batch::{Second, second_of, trace_key};
+use crate::cells::{self, HOUR, MINUTE};
+use crate::database::setting;
+use crate::gather::Survey;
+use crate::upkeep::DIGESTED;
+use crate::{Detail, Error, Extract, Query, Source, Step, Store, Summary, Thinned, scrapes};
+
+/// A range is read with this much on either side, for the queues that its requests met.
+const CONTEXT: Second = 5;
+/// More of a sample adds little but time.
+const MAX_SAMPLE_SPANS: u64 = 200_000;
+/// A sample is made of at least about this many cells, as each has only so many traces.
+const MIN_CELLS: Second = 5;
+
+impl Source for Store {
+    fn extent(&self) -> Result<Option<Range<Nanos>>, Error> {
+        Ok(self.read(extent)?.map(|[first, last]| first..last))
+    }
+
+    fn extract(&self, query: &Query) -> Result<Extract, Error> {
+        let range = within_time(&query.range);
+        let seconds = seconds_of(&range);
+        self.read(|connection| {
+            let (scrapes, extent) = (scrapes::read(connection, &range)?, extent(connection)?);
+            let is_final = cells::any_sealed(connection, &seconds)?;
+            for context in [CONTEXT, 0].into_iter().filter(|_| !is_final) {
+                let widened = seconds.start - context..seconds.end + context;
+                if let Some(survey) = Survey::of(connection, &widened, query.max_spans, |_| true)? {
+                    let otlp = survey.gather(connection, 2 * query.max_spans, |_| true)?;
+                    return Ok(Extract { otlp, thinned: None, scrapes, extent });
+                }
+            }
+            let (otlp, thinned) = sample(connection, &seconds, query)?;
+            Ok(Extract { otlp, thinned: Some(Thinned { is_final, ..thinned }), scrapes, extent })
+        })
+    }
+
+    fn history(
+        &self,
+        range: Range<Nanos>,
+        step: Nanos,
+        detail: Detail,
+    ) -> Result<Vec<Step>, Error> {
+        let step = (step / SECOND).max(1);
+        let widest = [HOUR, MINUTE].into_iter().find(|width| step % width == 0).unwrap_or(1);
+        self.read(|connection| {
+            let mut steps: Vec<Step> = Vec::new();
+            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), widest)? {
+                let mut summary = cells::summary(connection, tile)?;
+                match detail {
+                    Detail::Endpoints => summary.endpoints.iter_mut().for_each(|it| it.stages = Vec::new()),
+                    Detail::Endpoint(name) => summary.endpoints.retain(|it| it.answers_to(name)),
+                }
+                let start = tile.start - tile.start % step;
+                let range = start * SECOND..(start + step).max(tile.seconds().end) * SECOND;
+                match steps.last_mut().filter(|last| last.range.end > range.start) {
+                    _ if summary.endpoints.is_empty() => {}
+                    Some(last) => {
+                        last.summary.absorb(summary);
+                        last.range.end = last.range.end.max(range.end);
+                    }
+                    None => steps.push(Step { range, summary }),
+                }
+            }
+            Ok(steps)
+        })
+    }
+
+    fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error> {
+        self.read(|connection| {
+            let mut totals = Summary::default();
+            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), HOUR)? {
+                totals.absorb(cells::summary(connection, tile)?);
+            }
+            Ok(totals)
+        })
+    }
+}
+
+fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
+    range.start.clamp(0, MAX_INSTANT)..range.end.clamp(0, MAX_INSTANT)
+}
+
+fn seconds_of(range: &Range<Nanos>) -> Range<Second> {
+    second_of(range.start)..second_of(range.end - 1) + 1
+}
+
+/// Cells know only whole seconds, and batches may be newer or older than all of them.
+fn extent(connection: &Connection) -> Result<Option<[Nanos; 2]>, Error> {
+    let (first, last): (Option<Nanos>, Option<Nanos>) = connection.query_row(
+        "SELECT min(first), max(last) FROM (
+             SELECT (SELECT first_start FROM batches ORDER BY last_end LIMIT 1) AS first,
+                    (SELECT max(last_end) FROM batches) AS last
+             UNION ALL SELECT (SELECT min(start) FROM cells WHERE width = 1) * ?1,
+                    (SELECT max(start) + 1 FROM cells WHERE width = 1) * ?1
+             UNION ALL SELECT min(start) * ?1, (max(start) + 60) * ?1
+                    FROM cells INDEXED BY sealed_cells WHERE is_sealed AND width = 60)",
+        [SECOND],
+        |row| row.try_into(),
+    )?;
+    Ok(first.zip(last).map(Into::into))
+}
+
+fn sample(
+    connection: &Connection,
+    seconds: &Range<Second>,
+    query: &Query,
+) -> Result<(Vec<u8>, Thinned), Error> {
+    let coarsest = cells::tiles(connection, seconds, HOUR)?;
+    let length: Second = coarsest.iter().map(|tile| tile.width).sum();
+    let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
+    let sample = cells::sample(connection, &tiles, |_| query.max_spans.min(MAX_SAMPLE_SPANS))?;
+    let mut otlp = sample.traces;
+    let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
+    if let Some(key) = query.trace.filter(|trace| !is_picked(trace)).map(trace_key)
+        && let Some(survey) = Survey::of(connection, seconds, u64::MAX, |other| other == key)?
+    {
+        otlp.extend(survey.gather(connection, query.max_spans, |_| true)?);
+    }
+    let digested: i64 = setting(connection, DIGESTED)?.unwrap_or(0);
+    let pending_spans: i64 = connection.query_row(
+        "SELECT coalesce(sum(spans), 0) FROM batches NOT INDEXED
+         WHERE id > ? AND last_end >= ? AND first_start < ?",
+        [digested, seconds.start * SECOND, seconds.end * SECOND],
+        |row| row.get(0),
+    )?;
+    let weighted = sample.picks.iter().filter(|pick| pick.factor != 1.0);
+    let weights = weighted.map(|pick| (pick.trace(), pick.factor)).collect();
+    let (spans, pending_spans) = (sample.spans, pending_spans as u64);
+    Ok((otlp, Thinned { spans, pending_spans, is_final: false, weights }))
+}

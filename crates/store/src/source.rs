@@ -1,0 +1,45 @@
+//! All that the page, the API and the alerts ask of a store.
+
+use std::ops::Range;
+
+use tailsight_model::{Nanos, TraceId};
+
+use crate::{Error, Extract, Summary};
+
+/// Every time is on the wall clock, and a request belongs to the time of its start.
+pub trait Source: Send + Sync {
+    /// From the first span to the last; `None` if there is none.
+    fn extent(&self) -> Result<Option<Range<Nanos>>, Error>;
+
+    /// The traces of a range, with the scrapes around it. It may hold more than was asked for.
+    fn extract(&self, query: &Query) -> Result<Extract, Error>;
+
+    /// Totals over all requests, in order, for each `step` from the epoch that has any. `step` is
+    /// whole seconds. A source may answer with longer ones where it has nothing finer.
+    fn history(&self, range: Range<Nanos>, step: Nanos, detail: Detail)
+    -> Result<Vec<Step>, Error>;
+
+    /// All of a range as one step.
+    fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error>;
+}
+
+pub struct Query {
+    pub range: Range<Nanos>,
+    /// With more spans than this, the answer is a weighted sample of fewer.
+    pub max_spans: u64,
+    /// To be included even in a sample, if it is still kept.
+    pub trace: Option<TraceId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Detail<'a> {
+    /// All of them, without their stages.
+    Endpoints,
+    /// Those that [answer to](crate::EndpointSummary::answers_to) this name, with their stages.
+    Endpoint(&'a str),
+}
+
+pub struct Step {
+    pub range: Range<Nanos>,
+    pub summary: Summary,
+}

@@ -1,0 +1,275 @@
+//! Keeps the cells in step with the batches, and the store within its limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use tailsight_analysis::KindRules;
+use tailsight_model::Nanos;
+use tailsight_model::time::{MILLISECOND, SECOND};
+
+use crate::batch::{Second, entries, second_of};
+use crate::cells::{self, Cell, Packed, Place, sample_cost};
+use crate::database::{self, rows};
+use crate::digest::digest;
+use crate::gather::MAX_REACH;
+use crate::{Error, Retention, Summary, Writer};
+
+/// Every batch up to this id is in the cells.
+pub(crate) const DIGESTED: &str = "digested";
+const DIGESTED_BY: &str = "digested_by";
+/// A second is digested once no span has come for it in this time, or else after the next.
+const QUIET: Nanos = 1300 * MILLISECOND;
+const LONGEST_WAIT: Nanos = 10 * SECOND;
+const QUIET_BEFORE_ROLL_UP: Nanos = 10 * SECOND;
+/// Seconds are digested together up to these limits.
+const MAX_RUN_COST: u64 = 250_000;
+const MAX_RUN_SECONDS: Second = 300;
+/// With more seconds waiting, the newest take turns with the oldest.
+const BACKLOG_SECONDS: usize = 120;
+const MAX_DIRTY_SECONDS: usize = 100_000;
+const BATCHES_PER_SCAN: i64 = 4000;
+/// How far back a batch may hold the missing caller of a span.
+const MAX_CALL: Second = 600;
+
+/// A second's summary, before and after it was digested.
+pub struct Change {
+    pub second: i64,
+    pub old: Summary,
+    pub new: Summary,
+}
+
+struct Dirty {
+    first_batch: i64,
+    since: Nanos,
+    touched: Nanos,
+    cost: u64,
+}
+
+pub struct Upkeep {
+    writer: Arc<Writer>,
+    retention: Retention,
+    kinds: KindRules,
+    dirty: BTreeMap<Second, Dirty>,
+    scanned: i64,
+    takes_newest: bool,
+    /// The store is over its size, and nothing in it can be dropped yet.
+    pub is_full: bool,
+    /// Seconds that got spans after they had been thinned. Those spans are not counted.
+    pub late_seconds: u64,
+}
+
+impl Upkeep {
+    /// After an upgrade or with other `kinds`, whatever still has its batches is digested again.
+    pub fn new(
+        writer: Arc<Writer>,
+        retention: Retention,
+        kinds: KindRules,
+    ) -> Result<Upkeep, Error> {
+        let rules = kinds.0.iter().map(|(pattern, kind)| format!(" {pattern:?}={}", kind.name()));
+        let digester = env!("CARGO_PKG_VERSION").to_owned() + &rules.collect::<String>();
+        if writer.setting(DIGESTED_BY)?.as_ref() != Some(&digester) {
+            writer.write(|transaction| {
+                database::set(transaction, DIGESTED, 0)?;
+                database::set(transaction, DIGESTED_BY, digester)
+            })?;
+        }
+        let scanned = writer.setting(DIGESTED)?.unwrap_or(0);
+        let (dirty, takes_newest, is_full) = (BTreeMap::new(), false, false);
+        Ok(Upkeep { writer, retention, kinds, dirty, scanned, takes_newest, is_full, late_seconds: 0 })
+    }
+
+    /// Does a little of what is due at `now`, and says whether there may be more.
+    pub fn step(&mut self, now: Nanos, on_change: impl FnMut(Change)) -> Result<bool, Error> {
+        let has_scanned_all = self.scan(now)?;
+        // First, since digesting needs room.
+        let is_dirty = |seconds: RangeInclusive<Second>| self.dirty.range(seconds).next().is_some();
+        let freed = self.retention.enforce(&self.writer, now, is_dirty)?;
+        self.is_full = freed.is_full;
+        let is_due = |it: &Dirty| now - it.touched >= QUIET || now - it.since >= LONGEST_WAIT;
+        let has_digested = self.digest_run(now, is_due, on_change)?;
+        Ok(self.roll_up(now)? || has_digested || freed.has_dropped || !has_scanned_all)
+    }
+
+    /// Digests some seconds without waiting for more spans, and says whether there were any.
+    pub fn hurry(&mut self, now: Nanos) -> Result<bool, Error> {
+        self.scan(now)?;
+        self.digest_run(now, |_| true, drop)
+    }
+
+    /// How long the oldest span has waited to be digested.
+    pub fn lag(&self, now: Nanos) -> Nanos {
+        self.dirty.values().map(|dirty| now - dirty.since).max().unwrap_or(0)
+    }
+
+    /// Notes the seconds that new batches change.
+    fn scan(&mut self, now: Nanos) -> Result<bool, Error> {
+        if self.dirty.len() > MAX_DIRTY_SECONDS {
+            return Ok(false);
+        }
+        let (listing, touched) = self.writer.store.read(|connection| {
+            let listing = Listing::after(connection, self.scanned, BATCHES_PER_SCAN)?;
+            let touched = listing.touched(connection)?;
+            Ok((listing, touched))
+        })?;
+        let first_batch = self.scanned + 1;
+        for second in touched {
+            let blank = Dirty { first_batch, since: now, touched: now, cost: 0 };
+            let dirty = self.dirty.entry(second).or_insert(blank);
+            dirty.touched = now;
+            dirty.cost += listing.starts.get(&second).unwrap_or(&0);
+        }
+        self.scanned = listing.last_id;
+        Ok(listing.batches < BATCHES_PER_SCAN)
+    }
+
+    fn digest_run(
+        &mut self,
+        now: Nanos,
+        is_due: impl Fn(&Dirty) -> bool,
+        on_change: impl FnMut(Change),
+    ) -> Result<bool, Error> {
+        self.takes_newest = !self.takes_newest && self.dirty.len() > BACKLOG_SECONDS;
+        let due = || self.dirty.iter().filter(|(_, dirty)| is_due(dirty));
+        let first = match self.takes_newest {
+            true => due().next_back(),
+            false => due().min_by_key(|(_, dirty)| dirty.since),
+        };
+        let Some((&first, _)) = first else { return Ok(false) };
+        let near = self.dirty.range(first - MAX_RUN_SECONDS..first + MAX_RUN_SECONDS);
+        let mut near: Vec<_> = near.filter(|(_, dirty)| is_due(dirty)).collect();
+        near.sort_by_key(|(second, _)| second.abs_diff(first));
+        let (mut run, mut cost) = (BTreeSet::new(), 0);
+        for (&second, dirty) in near {
+            cost += dirty.cost;
+            // A gap is read too, whatever it holds.
+            let is_apart = run.range(second - 2..=second + 2).next().is_none() && cost > 1000;
+            if !run.is_empty() && (cost > MAX_RUN_COST || is_apart) {
+                break;
+            }
+            run.insert(second);
+        }
+        match self.digest(&run, now, on_change) {
+            // Trying again would hold up all that is sound.
+            outcome @ (Ok(()) | Err(Error::Damaged(_))) => {
+                self.dirty.retain(|second, _| !run.contains(second));
+                outcome.map(|()| true)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn digest(
+        &mut self,
+        run: &BTreeSet<Second>,
+        now: Nanos,
+        on_change: impl FnMut(Change),
+    ) -> Result<(), Error> {
+        let mut old = BTreeMap::new();
+        self.writer.store.read(|connection| {
+            for &second in run {
+                if !cells::any_sealed(connection, &(second..second + 1))? {
+                    old.insert(second, cells::summary(connection, Place::around(second, 1))?);
+                }
+            }
+            Ok(())
+        })?;
+        let open = old.keys().copied().collect();
+        // Spans that trip up the analysis are on disk, and would end every later start too.
+        let new = catch_unwind(AssertUnwindSafe(|| digest(&self.writer.store, &open, &self.kinds)))
+            .unwrap_or_else(|_| Err(Error::Damaged("some spans cannot be analysed".into())))?;
+        let pack = |(&second, cell)| Packed::new(Place::around(second, 1), cell);
+        let packed: Vec<_> = new.iter().map(pack).collect();
+        let left = self.dirty.iter().filter(|(second, _)| !run.contains(second));
+        let digested = left.map(|(_, dirty)| dirty.first_batch - 1).min().unwrap_or(self.scanned);
+        self.writer.write(|transaction| {
+            packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
+            database::set(transaction, DIGESTED, digested)
+        })?;
+        self.late_seconds += (run.len() - old.len()) as u64;
+        let change = |((second, old), new): (_, Cell)| Change { second, old, new: new.summary };
+        old.into_iter().zip(new.into_values()).map(change).for_each(on_change);
+        Ok(())
+    }
+
+    /// Makes a minute or an hour that is over from the cells inside it.
+    fn roll_up(&self, now: Nanos) -> Result<bool, Error> {
+        let made = self.writer.store.read(|connection| {
+            let due: Vec<(Second, Second)> = rows(
+                connection,
+                "SELECT width, start FROM stale WHERE changed <= ?1 AND ?2 NOT BETWEEN start AND
+                     start + width ORDER BY width, start LIMIT 1",
+                [now - QUIET_BEFORE_ROLL_UP, second_of(now)],
+            )?;
+            let Some(&(width, start)) = due.first() else { return Ok(None) };
+            let place = Place { start, width };
+            let inside = cells::tiles(connection, &place.seconds(), width - 1)?;
+            let sample = cells::sample(connection, &inside, sample_cost)?;
+            let mut cell = Cell { sample, ..Cell::default() };
+            for &part in &inside {
+                cell.summary.absorb(cells::summary(connection, part)?);
+            }
+            Ok(Some((place, (!inside.is_empty()).then(|| Packed::new(place, &cell)))))
+        })?;
+        let Some((Place { width, start }, packed)) = made else { return Ok(false) };
+        self.writer.write(|transaction| {
+            packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
+            transaction.execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;
+            Ok(true)
+        })
+    }
+}
+
+/// Where the spans of some batches lie.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub last_id: i64,
+    pub batches: i64,
+    /// The cost of the spans that start in each second.
+    starts: BTreeMap<Second, u64>,
+    extents: BTreeSet<(Second, Second)>,
+}
+
+impl Listing {
+    pub(crate) fn after(connection: &Connection, id: i64, limit: i64) -> Result<Listing, Error> {
+        let mut listing = Listing { last_id: id, ..Listing::default() };
+        let batches: Vec<(i64, i64, Nanos, Vec<u8>)> = rows(
+            connection,
+            "SELECT id, cost, last_end, traces FROM batches WHERE id > ? ORDER BY id LIMIT ?",
+            [id, limit],
+        )?;
+        for (id, cost, last_end, index) in batches {
+            (listing.last_id, listing.batches) = (id, listing.batches + 1);
+            let seconds: Vec<Second> = entries(&index).map(|(_, second)| second).collect();
+            for same in seconds.chunk_by(|a, b| a == b) {
+                let cost = cost as usize * same.len() / seconds.len();
+                *listing.starts.entry(same[0]).or_default() += cost as u64;
+            }
+            listing.extents.extend(seconds.first().map(|&first| (first, second_of(last_end))));
+        }
+        Ok(listing)
+    }
+
+    /// The seconds in which they start, those whose requests ran on into one of these, and those
+    /// that may have been missing them as callers.
+    pub(crate) fn touched(&self, connection: &Connection) -> Result<BTreeSet<Second>, Error> {
+        let mut touched: BTreeSet<Second> = self.starts.keys().copied().collect();
+        for &(first, last) in &self.extents {
+            let cells: Vec<(Second, Second, bool)> = rows(
+                connection,
+                "SELECT start, reach, has_orphans FROM cells INDEXED BY seconds_by_reach
+                 WHERE width = 1 AND reach BETWEEN ?1 AND ?2 + ?3 AND start <= ?2",
+                [first, last, MAX_REACH],
+            )?;
+            for (start, reach, has_orphans) in cells {
+                let may_be_called = has_orphans && start >= first.max(last - MAX_CALL);
+                if may_be_called || self.starts.range(start..=reach.max(start)).next().is_some() {
+                    touched.insert(start);
+                }
+            }
+        }
+        Ok(touched)
+    }
+}

@@ -1,0 +1,243 @@
+//! `tailsight serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tailsight_collect::gpu::{Gpus, Nvml};
+use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
+use tailsight_collect::{Endpoint, Observer};
+use tailsight_model::Nanos;
+use tailsight_model::time::SECOND;
+use tailsight_report::number::list;
+use tailsight_server::{Alerting, Feeds, Plan, Server, Tls, Token};
+use tailsight_store::Retention;
+
+use crate::console::Console;
+use crate::network::{self, AccessArgs};
+use crate::signals::Stops;
+use crate::{budget_file, config};
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7099";
+const TOKEN_VARIABLE: &str = "TAILSIGHT_TOKEN";
+const MIN_SIZE: f64 = 16e6;
+/// For the questions that are being answered at a stop.
+const LAST_ANSWERS: Duration = Duration::from_secs(5);
+
+/// Watch a live service: receive its traces, keep them, alert, and show a page
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tailsight serve
+  tailsight serve --scrape http://localhost:8002/metrics --triton-traces /var/log/trace.json
+  tailsight serve --budget budget.toml --alertmanager http://localhost:9093
+  tailsight serve --listen 0.0.0.0:7099 --token-file token --external-url http://gpu-1:7099")]
+pub struct Serve {
+    /// Serve OTLP, the page, the API and /metrics here [default: 127.0.0.1:7099, and ports 4317
+    /// and 4318 if they are free]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where users reach the server, for the links in alerts
+    #[arg(long, value_name = "URL")]
+    external_url: Option<String>,
+    /// Require the token in this file, or else in TAILSIGHT_TOKEN. Needed beyond loopback
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Speak TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A TOML file that maps span names to stage kinds
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    feeds: FeedArgs,
+    #[command(flatten)]
+    alerts: AlertArgs,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Store")]
+struct StoreArgs {
+    /// The store's folder, which is made if need be
+    #[arg(long, value_name = "DIR", default_value = "tailsight-store")]
+    store: PathBuf,
+    /// Keep every span for this long, and then only histograms and a sample with the tail
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = seconds)]
+    keep_whole: Nanos,
+    /// Keep anything for this long
+    #[arg(long, value_name = "DURATION", default_value = "14d", value_parser = seconds)]
+    keep: Nanos,
+    /// Thin and drop the oldest data sooner to stay under this size
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
+    max_size: u64,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Besides OTLP")]
+struct FeedArgs {
+    /// A /metrics page to scrape. Repeat it for more
+    #[arg(long, value_name = "URL")]
+    scrape: Vec<String>,
+    /// The time between scrapes, and between GPU samples
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = network::duration)]
+    interval: Duration,
+    /// Follow the files of a Triton with `--trace-config triton,file=PATH` and a log-frequency.
+    /// Repeat it for more
+    #[arg(long, value_name = "PATH")]
+    triton_traces: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Alerts")]
+struct AlertArgs {
+    /// Alert when this budget, as `check` reads it, is broken
+    #[arg(long, value_name = "FILE")]
+    budget: Option<PathBuf>,
+    /// Send alerts to the Alertmanager at this address. Repeat it for each of a cluster
+    #[arg(long, value_name = "URL", requires = "budget")]
+    alertmanager: Vec<String>,
+    /// Post each alert and its end to this address. Repeat it for more
+    #[arg(long, value_name = "URL", requires = "budget")]
+    webhook: Vec<String>,
+    /// Judge the requests of this much time
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = seconds)]
+    window: Nanos,
+    /// For how long a limit must be broken to fire, and kept again to be resolved
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = seconds)]
+    hold: Nanos,
+    /// Judge no limit on fewer requests in the window
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    min_requests: u64,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let runtime = tokio::runtime::Runtime::new().context("cannot set up networking")?;
+        let server = runtime.block_on(self.serve(Arc::new(Console::new())))?;
+        runtime.shutdown_timeout(LAST_ANSWERS);
+        server.finish();
+        Ok(())
+    }
+
+    async fn serve(self, console: Arc<Console>) -> Result<Server> {
+        let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
+        let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = tls.map(|(certificate, key)| Tls::read(certificate, key)).transpose()?;
+        let (token, alerting) = (self.token()?, self.alerting()?);
+        let kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        let feeds = self.feeds(&console)?;
+        let listeners = self.listen(&console).await?;
+        let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
+        let url = self.url(&listeners[0], tls.is_some())?;
+        let is_exposed = tls.is_none() && !listeners[0].address.ip().is_loopback();
+        let StoreArgs { store, keep_whole: whole, keep: thinned, max_size: max_bytes } = self.store;
+        let retention = Retention { whole, thinned, max_bytes };
+        let note = format!("The store is {}. The page is at {url}/", store.display());
+        let plan = Plan { store, retention, listeners, url, token, tls, kinds, feeds, alerting };
+        let server = Server::start(plan, console.clone())?;
+
+        if is_exposed {
+            console.warn("without --tls-cert, the token crosses the network unencrypted");
+        }
+        console.note(&format!("Receiving OTLP (HTTP and gRPC) on {}", list(&addresses)));
+        console.note(&note);
+        stops.next().await;
+        Ok(server)
+    }
+
+    /// A collector often holds OTLP's usual ports.
+    async fn listen(&self, console: &Console) -> Result<Vec<Listener>> {
+        let own = self.listen.as_deref().unwrap_or(USUAL_ADDRESS);
+        let mut listeners = vec![Listener::bind(own).await?];
+        for address in USUAL_ADDRESSES.into_iter().filter(|_| self.listen.is_none()) {
+            match Listener::bind(address).await {
+                Ok(listener) => listeners.push(listener),
+                Err(_) => console.warn(&format!("{address} is taken. Send traces to {own}")),
+            }
+        }
+        Ok(listeners)
+    }
+
+    fn url(&self, listener: &Listener, has_tls: bool) -> Result<String> {
+        if let Some(url) = &self.external_url {
+            let remedy = "--external-url is no URL. Write it as https://HOST:PORT";
+            return Endpoint::name_of(url).context(remedy);
+        }
+        let (scheme, address) = (if has_tls { "https" } else { "http" }, listener.address);
+        Ok(match tailsight_collect::host_name().filter(|_| address.ip().is_unspecified()) {
+            Some(host) => format!("{scheme}://{host}:{}", address.port()),
+            None => format!("{scheme}://{address}"),
+        })
+    }
+
+    fn token(&self) -> Result<Option<Token>> {
+        let text = match &self.token_file {
+            Some(path) => {
+                let failed = || format!("cannot read the token file {}", path.display());
+                Some(tailsight_formats::decode_text(&std::fs::read(path).with_context(failed)?))
+            }
+            None => std::env::var_os(TOKEN_VARIABLE).map(|text| text.to_string_lossy().into()),
+        };
+        Ok(text.as_deref().map(Token::new).transpose()?)
+    }
+
+    fn feeds(&self, console: &Console) -> Result<Feeds> {
+        let FeedArgs { scrape, interval, triton_traces } = &self.feeds;
+        for path in triton_traces {
+            if path.is_dir() {
+                bail!("{} is a folder. Give --triton-traces the file name that Triton was given", path.display());
+            }
+            if !std::path::absolute(path)?.parent().is_some_and(|folder| folder.is_dir()) {
+                console.warn(&format!("the folder of {} does not exist yet", path.display()));
+            }
+        }
+        Ok(Feeds {
+            targets: self.access.endpoints(scrape)?,
+            gpus: Nvml::open().ok().map(|nvml| Box::new(nvml) as Box<dyn Gpus>),
+            interval: *interval,
+            trace_files: triton_traces.clone(),
+        })
+    }
+
+    fn alerting(&self) -> Result<Option<Alerting>> {
+        let AlertArgs { budget, alertmanager, webhook, window, hold, min_requests } = &self.alerts;
+        let Some(path) = budget else { return Ok(None) };
+        Ok(Some(Alerting {
+            budget: budget_file::read(path)?,
+            window: *window,
+            hold: *hold,
+            min_requests: *min_requests,
+            alertmanagers: self.access.endpoints(alertmanager)?,
+            webhooks: self.access.endpoints(webhook)?,
+        }))
+    }
+}
+
+fn seconds(text: &str) -> Result<Nanos, &'static str> {
+    let nanos = network::duration(text).map_or(0, |duration| duration.as_nanos() as Nanos);
+    (nanos > 0 && nanos % SECOND == 0)
+        .then_some(nanos)
+        .ok_or("give whole seconds from 1s to 366d with a unit, such as 5m")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (prefix, base) = match unit.trim_end_matches('b').strip_suffix('i') {
+        Some(prefix) => (prefix, 1024f64),
+        None => (unit.trim_end_matches('b'), 1000.0),
+    };
+    let power = ["m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power);
+    (bytes.map(|(number, power)| number * base.powi(power as i32 + 2)))
+        .filter(|bytes| *bytes >= MIN_SIZE)
+        .map(|bytes| bytes as u64)
+        .ok_or("give 16MB or more with a unit, such as 500MB or 20GiB")
+}
