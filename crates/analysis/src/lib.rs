@@ -22,6 +22,7 @@ mod streams;
 mod study;
 mod tail;
 mod timings;
+pub mod whatif;
 
 pub use analyze::analyze;
 pub use budget::*;
