@@ -11,6 +11,8 @@ use anyhow::{Context, Result};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use self::Value::{Int, Text};
+
 pub const SEED: u64 = 1;
 
 const MICROSECOND: u64 = 1_000;
@@ -52,28 +54,47 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn write(out: impl Write, spans: u64, seed: u64) -> io::Result<()> {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let mut lines = Lines { out, written: 0, limit: spans };
-    let mut next = Request::after(START, &mut rng);
-    let (mut free_at, mut batch_id) = (START, 0);
+    let mut service = Service::new(START, seed);
     while lines.written < spans {
-        let start = free_at.max(next.queued_at + 20 * MICROSECOND);
+        service.serve_batch(&mut |span| lines.add(span))?;
+    }
+    lines.out.flush()
+}
+
+/// One host of the service.
+pub struct Service {
+    rng: Xoshiro256PlusPlus,
+    next: Request,
+    /// When the last batch ended.
+    pub free_at: u64,
+    batches: u64,
+}
+
+type Export<'a> = dyn FnMut(&Span) -> io::Result<()> + 'a;
+
+impl Service {
+    pub fn new(start: u64, seed: u64) -> Service {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Service { next: Request::after(start, &mut rng), rng, free_at: start, batches: 0 }
+    }
+
+    pub fn serve_batch(&mut self, export: &mut Export) -> io::Result<()> {
+        let Service { rng, next, free_at, batches } = self;
+        let start = (next.queued_at + 20 * MICROSECOND).max(*free_at);
         let mut requests = Vec::new();
         while next.queued_at <= start && requests.len() < MAX_BATCH {
-            requests.push(next);
-            next = Request::after(next.arrived_at, &mut rng);
+            requests.push(*next);
+            *next = Request::after(next.arrived_at, rng);
         }
         let longest = requests.iter().map(|request| request.tokens).max().unwrap_or(0);
         let size = requests.len() as u64;
         let cost = FORWARD_FIXED_COST + FORWARD_COST_PER_PADDED_TOKEN * size * longest;
-        free_at = start + rng.random_range(cost * 95 / 100..cost * 105 / 100);
-        batch_id += 1;
-        let batch = Batch { id: batch_id, size, start, end: free_at };
-        for request in &requests {
-            request.write(&batch, &mut lines, &mut rng)?;
-        }
+        *free_at = start + rng.random_range(cost * 95 / 100..cost * 105 / 100);
+        *batches += 1;
+        let batch = Batch { id: *batches, size, start, end: *free_at };
+        requests.iter().try_for_each(|request| request.write(&batch, export, rng))
     }
-    lines.out.flush()
 }
 
 #[derive(Clone, Copy)]
@@ -104,57 +125,62 @@ impl Request {
     fn write(
         &self,
         batch: &Batch,
-        lines: &mut Lines<impl Write>,
+        export: &mut Export,
         rng: &mut Xoshiro256PlusPlus,
     ) -> io::Result<()> {
         let (trace, root): (u128, u64) = (rng.random(), rng.random());
         let pooled_at = batch.end + rng.random_range(100 * MICROSECOND..300 * MICROSECOND);
-        let tokens = int("gen_ai.usage.input_tokens", self.tokens);
-        let batched = [int("batch.id", batch.id), int("batch.size", batch.size)].join(",");
+        let tokens = ("gen_ai.usage.input_tokens", Int(self.tokens));
+        let batched = [("batch.id", Int(batch.id)), ("batch.size", Int(batch.size))];
         let stages = [
-            ("tokenize", self.arrived_at + 40 * MICROSECOND, self.queued_at, tokens.clone()),
-            ("queue", self.queued_at, batch.start, int("request.priority", 0)),
-            ("forward", batch.start, batch.end, batched),
-            ("postprocess", batch.end, pooled_at, text("pooling", "mean")),
+            ("tokenize", self.arrived_at + 40 * MICROSECOND, self.queued_at, &[tokens][..]),
+            ("queue", self.queued_at, batch.start, &[("request.priority", Int(0))]),
+            ("forward", batch.start, batch.end, &batched),
+            ("postprocess", batch.end, pooled_at, &[("pooling", Text("mean"))]),
         ];
         for (name, start, end, attributes) in stages {
             let (id, parent) = (rng.random(), Some(root));
-            lines.add(&Span { trace, id, parent, name, start, end, attributes })?;
+            export(&Span { trace, id, parent, name, start, end, attributes })?;
         }
         let attributes = [
-            text("http.route", "/embed"),
-            int("http.response.status_code", 200),
-            text("tenant", TENANTS[rng.random_range(0..TENANTS.len())]),
+            ("http.route", Text("/embed")),
+            ("http.response.status_code", Int(200)),
+            ("tenant", Text(TENANTS[rng.random_range(0..TENANTS.len())])),
             tokens,
         ];
-        lines.add(&Span {
+        export(&Span {
             trace,
             id: root,
             parent: None,
             name: "POST /embed",
             start: self.arrived_at,
             end: pooled_at + 30 * MICROSECOND,
-            attributes: attributes.join(","),
+            attributes: &attributes,
         })
     }
 }
 
-fn int(key: &str, value: u64) -> String {
-    format!(r#"{{"key":"{key}","value":{{"intValue":"{value}"}}}}"#)
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Int(u64),
+    Text(&'a str),
 }
 
-fn text(key: &str, value: &str) -> String {
-    format!(r#"{{"key":"{key}","value":{{"stringValue":"{value}"}}}}"#)
+pub struct Span<'a> {
+    pub trace: u128,
+    pub id: u64,
+    pub parent: Option<u64>,
+    pub name: &'static str,
+    pub start: u64,
+    pub end: u64,
+    pub attributes: &'a [(&'a str, Value<'a>)],
 }
 
-struct Span {
-    trace: u128,
-    id: u64,
-    parent: Option<u64>,
-    name: &'static str,
-    start: u64,
-    end: u64,
-    attributes: String,
+fn attribute((key, value): &(&str, Value)) -> String {
+    match value {
+        Int(value) => format!(r#"{{"key":"{key}","value":{{"intValue":"{value}"}}}}"#),
+        Text(value) => format!(r#"{{"key":"{key}","value":{{"stringValue":"{value}"}}}}"#),
+    }
 }
 
 /// Gathers spans into lines, and stops at the limit.
@@ -170,6 +196,7 @@ impl<W: Write> Lines<W> {
             return Ok(());
         }
         let Span { trace, id, parent, name, start, end, attributes } = span;
+        let attributes = attributes.iter().map(attribute).collect::<Vec<_>>().join(",");
         let before = if self.written.is_multiple_of(SPANS_PER_LINE) { LINE_START } else { "," };
         self.written += 1;
         let ends_line = self.written.is_multiple_of(SPANS_PER_LINE) || self.written == self.limit;

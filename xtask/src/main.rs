@@ -1,6 +1,7 @@
 //! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
 
 mod bench;
+mod bench_serve;
 mod generate;
 mod process;
 mod scorecard;
@@ -17,6 +18,8 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
+    BenchServe(bench_serve::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
 }
@@ -25,6 +28,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        Job::BenchServe(args) => bench_serve::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
     }
 }

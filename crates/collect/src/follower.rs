@@ -90,7 +90,8 @@ impl Follower {
             let written = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos();
             let written = Nanos::try_from(written).ok().filter(|time| *time <= MAX_INSTANT)?;
             let is_taken = written == self.written_since && self.taken.contains(&entry.path());
-            (written >= self.written_since && !is_taken).then(|| (written, file.len(), entry.path()))
+            (written >= self.written_since && !is_taken)
+                .then(|| (written, file.len(), entry.path()))
         };
         let entries = fs::read_dir(folder.unwrap_or(Path::new("."))).into_iter().flatten();
         entries.flatten().filter_map(describe).collect()

@@ -1,6 +1,6 @@
 //! Who may ask: those with the token, and never another site's page.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
@@ -40,6 +40,17 @@ impl Token {
         is_strong.then(|| Token(token.to_vec())).ok_or(Error::WeakToken)
     }
 
+    /// Without a token, a server may listen only on loopback.
+    pub fn demand(
+        token: Option<&Token>,
+        mut addresses: impl Iterator<Item = SocketAddr>,
+    ) -> Result<(), Error> {
+        match addresses.find(|address| !address.ip().to_canonical().is_loopback()) {
+            Some(address) if token.is_none() => Err(Error::NeedsToken { address }),
+            _ => Ok(()),
+        }
+    }
+
     /// As a bearer token, or as the password for any user, which a browser asks for by itself.
     fn is_in(&self, authorization: &str) -> bool {
         let (scheme, value) = authorization.split_once(' ').unwrap_or_default();
@@ -53,9 +64,11 @@ impl Token {
 
     /// It takes as long wherever the two differ.
     fn is(&self, given: &[u8]) -> bool {
-        let differences = self.0.iter().zip(given).fold(0, |all, (ours, theirs)| {
-            std::hint::black_box(all | (ours ^ theirs))
-        });
+        let differences = self
+            .0
+            .iter()
+            .zip(given)
+            .fold(0, |all, (ours, theirs)| std::hint::black_box(all | (ours ^ theirs)));
         differences == 0 && given.len() == self.0.len()
     }
 }
@@ -96,7 +109,10 @@ impl Guard {
         let is_link = request.method() == Method::GET && text("sec-fetch-dest") == Some("document");
         let is_embedded = matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"));
         if is_foreign || (is_embedded && !is_link) {
-            return Err(Denial(StatusCode::FORBIDDEN, "another site's page may not use this server"));
+            return Err(Denial(
+                StatusCode::FORBIDDEN,
+                "another site's page may not use this server",
+            ));
         }
         match &self.token {
             Some(token) if !text("authorization").is_some_and(|given| token.is_in(given)) => {
@@ -110,8 +126,10 @@ impl Guard {
 
     fn is_ours(&self, host: &str) -> bool {
         let names = LOCAL_NAMES.into_iter().chain(self.authority.as_ref().map(Authority::host));
-        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
-            || { names }.any(|name| name.eq_ignore_ascii_case(host))
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback()) || {
+            names
+        }
+        .any(|name| name.eq_ignore_ascii_case(host))
     }
 }
 
@@ -134,7 +152,9 @@ async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
         }
     };
     for (name, value) in REPLY_HEADERS {
-        response.headers_mut().insert(HeaderName::from_static(name), HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(HeaderName::from_static(name), HeaderValue::from_static(value));
     }
     response
 }

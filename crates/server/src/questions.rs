@@ -112,6 +112,26 @@ impl App {
         })
     }
 
+    /// `endpoint` as conditions, for the questions that are put to the largest group alone.
+    pub(crate) fn of_endpoint_alone(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<Parameters, Unanswered> {
+        let Some(id) = asked.get("endpoint").filter(|_| asked.get("service").is_none()) else {
+            return Ok(asked.clone());
+        };
+        let totals = self.source.totals(range.clone())?;
+        let known = totals.endpoints.iter().find(|endpoint| endpoint.answers_to(id));
+        let (service, name) = known.map_or(("", id), |it| (&it.service, &it.name));
+        let asked = asked.clone().and("where", format!("name={name}"));
+        Ok(if service.is_empty() {
+            asked
+        } else {
+            asked.and("where", format!("service={service}"))
+        })
+    }
+
     pub(crate) fn explain(
         &self,
         asked: &Parameters,

@@ -43,11 +43,7 @@ pub struct Server {
 impl Server {
     /// It needs a runtime with worker threads.
     pub fn start(plan: Plan, observer: Arc<dyn Observer>) -> Result<Server, Error> {
-        let mut addresses = plan.listeners.iter().map(|listener| listener.address);
-        let open = addresses.find(|address| !address.ip().to_canonical().is_loopback());
-        if let (Some(address), None) = (open, &plan.token) {
-            return Err(Error::NeedsToken { address });
-        }
+        Token::demand(plan.token.as_ref(), plan.listeners.iter().map(|it| it.address))?;
         let writer = Arc::new(Writer::open(&plan.store)?);
         let upkeep = Upkeep::new(writer.clone(), plan.retention, plan.kinds.clone())?;
         let health = Arc::new(Health::new(observer));

@@ -89,8 +89,17 @@ impl Packed {
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         let spans = *spans as i64;
-        replace
-            .execute(params![width, start, reach, has_orphans, now, spans, summary, picks, traces])?;
+        replace.execute(params![
+            width,
+            start,
+            reach,
+            has_orphans,
+            now,
+            spans,
+            summary,
+            picks,
+            traces
+        ])?;
         outdate_around(transaction, *place, now)
     }
 }

@@ -128,7 +128,8 @@ impl Writer {
         now: Nanos,
     ) -> Result<u64, Error> {
         self.write(|transaction| {
-            let insert = |batch: &Batch| Ok(batch.spans() * u64::from(batch.insert(transaction, now)?));
+            let insert =
+                |batch: &Batch| Ok(batch.spans() * u64::from(batch.insert(transaction, now)?));
             batches.into_iter().map(insert).sum()
         })
     }

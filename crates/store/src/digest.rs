@@ -59,8 +59,11 @@ fn summarise(study: &Study, cells: &mut Cells) -> Firsts {
     let mut firsts = Firsts::default();
     for (rank, group) in timings(study).filter(|group| !group.is_probe()).enumerate() {
         let has_name = rank < MAX_ENDPOINTS;
-        let [service, name] =
-            if has_name { [group.endpoint.service, group.endpoint.name].map(shortened) } else { ["", OTHER].map(String::from) };
+        let [service, name] = if has_name {
+            [group.endpoint.service, group.endpoint.name].map(shortened)
+        } else {
+            ["", OTHER].map(String::from)
+        };
         let class = xxh3_64(format!("{service}\0{name}").as_bytes());
         let blank = EndpointSummary { service, name, ..EndpointSummary::default() };
         let (slot_of, blank_stages) = if has_name { slots(&group) } else { Default::default() };

@@ -60,7 +60,9 @@ impl Extract {
                 "{name} has no spans in that time. It has some from {first} to {last}: give a \
                  range in there"
             ),
-            None => format!("{name} has no spans yet. Point a service's OTLP exporter at the server"),
+            None => {
+                format!("{name} has no spans yet. Point a service's OTLP exporter at the server")
+            }
         }
     }
 

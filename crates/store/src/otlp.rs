@@ -3,7 +3,9 @@
 
 use prost::encoding::{encode_varint, encoded_len_varint};
 use tailsight_formats::wire::{Field, fields};
-use tailsight_model::{Recording, Resource, SpanIdx, SpanKind, Status, Strings, Sym, TraceId, Value};
+use tailsight_model::{
+    Recording, Resource, SpanIdx, SpanKind, Status, Strings, Sym, TraceId, Value,
+};
 
 /// Readers share out whole resources among their threads.
 const MAX_RESOURCE_BYTES: usize = 256 << 10;

@@ -56,7 +56,9 @@ impl Source for Store {
             for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), widest)? {
                 let mut summary = cells::summary(connection, tile)?;
                 match detail {
-                    Detail::Endpoints => summary.endpoints.iter_mut().for_each(|it| it.stages = Vec::new()),
+                    Detail::Endpoints => {
+                        summary.endpoints.iter_mut().for_each(|it| it.stages = Vec::new())
+                    }
                     Detail::Endpoint(name) => summary.endpoints.retain(|it| it.answers_to(name)),
                 }
                 let start = tile.start - tile.start % step;

@@ -52,7 +52,8 @@ impl Retention {
             let batches_are_small = writer.store.read(|it| batch_bytes_under(it, used / 2))?;
             let recent = now - MIN_AGE;
             has_dropped |= batches_are_small
-                && (drop_scrapes(writer, recent, Scrapes::Spare)? || drop_minute(writer, now, now)?)
+                && (drop_scrapes(writer, recent, Scrapes::Spare)?
+                    || drop_minute(writer, now, now)?)
                 || drop_batches(writer, recent, &is_dirty)?
                 || drop_minute(writer, now, now)?
                 || drop_scrapes(writer, recent, Scrapes::All)?;
@@ -143,10 +144,14 @@ fn seal_minutes(
     minutes.retain(|&(start,)| !is_dirty(start..=start + MINUTE - 1));
     for &(start,) in &minutes {
         writer.write(|transaction| {
-            transaction
-                .execute("DELETE FROM cells WHERE width = 1 AND start BETWEEN ?1 AND ?1 + 59", [start])?;
-            transaction
-                .execute("UPDATE cells SET is_sealed = 1 WHERE width = 60 AND start = ?", [start])?;
+            transaction.execute(
+                "DELETE FROM cells WHERE width = 1 AND start BETWEEN ?1 AND ?1 + 59",
+                [start],
+            )?;
+            transaction.execute(
+                "UPDATE cells SET is_sealed = 1 WHERE width = 60 AND start = ?",
+                [start],
+            )?;
             Ok(())
         })?;
     }

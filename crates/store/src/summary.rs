@@ -62,7 +62,8 @@ impl Summary {
         other.endpoints.into_iter().for_each(|endpoint| self.add(endpoint));
         // Not at once, or a newcomer would never last long enough to grow.
         if self.endpoints.len() > 2 * MAX_ENDPOINTS {
-            for small in split_off_smallest(&mut self.endpoints, MAX_ENDPOINTS, |it| it.requests()) {
+            for small in split_off_smallest(&mut self.endpoints, MAX_ENDPOINTS, |it| it.requests())
+            {
                 let (service, name) = (String::new(), OTHER.to_owned());
                 self.add(EndpointSummary { service, name, stages: Vec::new(), ..small });
             }

@@ -78,7 +78,16 @@ impl Upkeep {
         }
         let scanned = writer.setting(DIGESTED)?.unwrap_or(0);
         let (dirty, takes_newest, is_full) = (BTreeMap::new(), false, false);
-        Ok(Upkeep { writer, retention, kinds, dirty, scanned, takes_newest, is_full, late_seconds: 0 })
+        Ok(Upkeep {
+            writer,
+            retention,
+            kinds,
+            dirty,
+            scanned,
+            takes_newest,
+            is_full,
+            late_seconds: 0,
+        })
     }
 
     /// Does a little of what is due at `now`, and says whether there may be more.
@@ -216,7 +225,8 @@ impl Upkeep {
         let Some((Place { width, start }, packed)) = made else { return Ok(false) };
         self.writer.write(|transaction| {
             packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
-            transaction.execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;
+            transaction
+                .execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;
             Ok(true)
         })
     }

@@ -12,8 +12,8 @@ use crate::network::{self, AccessArgs};
 
 #[derive(Args)]
 pub struct InputArgs {
-    /// Files, folders, - for standard input, or the URL of a /metrics page or of Prometheus.
-    /// Format and compression are recognised
+    /// Files, folders, - for standard input, a store, or the URL of a /metrics page, of
+    /// Prometheus or of `tailsight serve`. Format and compression are recognised
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
     /// The unit of a request log's durations where it states none: ns, us, ms or s
@@ -26,7 +26,7 @@ pub struct InputArgs {
     /// A TOML file that maps span names to stage kinds
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Take only the last stretch, such as 1h: of a file, or up to now from Prometheus
+    /// Take only the last stretch, such as 1h: of a file, or up to now from a server or a store
     #[arg(long, value_name = "DURATION", value_parser = network::duration, conflicts_with = "from")]
     since: Option<Duration>,
     /// How long to watch a live /metrics page

@@ -13,6 +13,7 @@ mod network;
 mod output;
 mod page;
 mod signals;
+mod stores;
 mod typed;
 mod urls;
 

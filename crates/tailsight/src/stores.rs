@@ -18,7 +18,8 @@ pub struct Extracts(Vec<(String, Extract)>);
 impl Extracts {
     /// Takes the stores out of `paths`, and reads `range` of each.
     pub fn read(paths: &mut Vec<PathBuf>, range: Range<Nanos>) -> Result<Extracts> {
-        let (mut extracts, query) = (Vec::new(), Query { range, max_spans: MAX_SPANS, trace: None });
+        let (mut extracts, query) =
+            (Vec::new(), Query { range, max_spans: MAX_SPANS, trace: None });
         for path in std::mem::take(paths) {
             match Store::at(&path) {
                 Some(store) => extracts.push((path.display().to_string(), store?.extract(&query)?)),
@@ -40,7 +41,7 @@ impl Extracts {
 
     pub fn take_inputs(&mut self) -> Result<Vec<InMemory>> {
         if let Some((name, extract)) = self.0.iter().find(|(_, extract)| extract.is_empty()) {
-            bail!(extract.why_empty(name));
+            bail!("{}", extract.why_empty(name));
         }
         Ok(self.0.iter_mut().flat_map(|(name, extract)| extract.take_inputs(name)).collect())
     }

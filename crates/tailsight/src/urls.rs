@@ -1,4 +1,4 @@
-//! URLs among a command's inputs.
+//! URLs and stores among a command's inputs.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -6,31 +6,45 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tailsight_analysis::Instant;
 use tailsight_collect::Endpoint;
-use tailsight_collect::inputs::{self, Times};
+use tailsight_collect::inputs::{self, Fetched, Times};
 use tailsight_formats::InMemory;
 use tailsight_model::Nanos;
 
 use crate::arguments::InputArgs;
 use crate::console::Console;
 use crate::network;
+use crate::stores::Extracts;
 
-/// The inputs that are paths, and what the others hold.
+/// The inputs that are files, and what the others hold. For a store, the last stretch ends now, so
+/// that a service which has fallen silent is not judged by its last requests.
 pub fn fetch(
     input: &InputArgs,
-    from: Option<Instant>,
+    from: &mut Option<Instant>,
     to: Option<Instant>,
-) -> Result<(Vec<PathBuf>, Vec<InMemory>)> {
-    let (urls, paths): (Vec<_>, Vec<_>) = input.inputs.iter().cloned().partition(|it| is_url(it));
+) -> Result<(Vec<PathBuf>, Vec<InMemory>, Extracts)> {
+    let (urls, mut paths): (Vec<_>, Vec<_>) =
+        input.inputs.iter().cloned().partition(|it| is_url(it));
     let urls: Vec<_> = urls.iter().map(|url| url.to_string_lossy()).collect();
     let endpoints = input.access.endpoints(&urls)?;
-    if endpoints.is_empty() {
-        return Ok((paths, Vec::new()));
+    let stored = wall_range(*from, to, tailsight_collect::now());
+    let end = if let Some(Instant::Wall(time)) = to { time } else { Nanos::MAX };
+    let served = stored.as_ref().map_or(0, |range| range.start)..end;
+    let (mut files, mut extracts) = (Vec::new(), Extracts::read(&mut paths, served.clone())?);
+    if !endpoints.is_empty() {
+        let times = Times { live: input.duration, stored: stored.clone(), served };
+        let fetch = async { Ok(inputs::fetch(endpoints, &times, &Console::new()).await?) };
+        for fetched in network::block_on(fetch)? {
+            match fetched {
+                Fetched::Files(more) => files.extend(more),
+                Fetched::Extract(reply) => extracts.add_reply(reply)?,
+            }
+        }
     }
-    let stored = wall_range(from, to, tailsight_collect::now());
-    let (times, console) = (Times { live: input.duration, stored }, Console::new());
-    let fetched =
-        network::block_on(async { Ok(inputs::fetch(endpoints, &times, &console).await?) });
-    Ok((paths, fetched?))
+    if let Some(range) = stored.filter(|_| !extracts.is_empty()) {
+        *from = Some(Instant::Wall(range.start));
+    }
+    files.extend(extracts.take_inputs()?);
+    Ok((paths, files, extracts))
 }
 
 /// The words of a command line, with their secrets left out.

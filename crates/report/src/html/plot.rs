@@ -40,22 +40,32 @@ impl Plot {
 
     /// With grid lines, and at most `y_ticks` labels on the left. `size` is a class.
     pub fn framed(&self, size: &str, label: &str, y_ticks: usize, marks: Html) -> Html {
-        let level = |(at, text): (f64, String)| {
-            html!(
-                r#"<line class="grid" x2="100%" y1="{0}%" y2="{0}%"/><text class="y" x="-7" y="{0}%">{1}</text>"#,
-                100.0 - at,
-                text
-            )
-        };
-        html!(
-            r#"<div class="plot {}"><svg role="img" aria-label="{}">{}{}{}</svg></div>"#,
+        frame(
             size,
             label,
-            grid(&self.x),
-            self.y.at_most(y_ticks).into_iter().map(level).collect::<Html>(),
-            stretched(marks)
+            html!("{}{}{}", grid(&self.x), levels(&self.y, y_ticks), stretched(marks)),
         )
     }
+}
+
+pub fn frame(size: &str, label: &str, content: Html) -> Html {
+    html!(
+        r#"<div class="plot {}"><svg role="img" aria-label="{}">{}</svg></div>"#,
+        size,
+        label,
+        content
+    )
+}
+
+pub fn levels(y: &Scale, ticks: usize) -> Html {
+    let level = |(at, text): (f64, String)| {
+        html!(
+            r#"<line class="grid" x2="100%" y1="{0}%" y2="{0}%"/><text class="y" x="-7" y="{0}%">{1}</text>"#,
+            100.0 - at,
+            text
+        )
+    };
+    y.at_most(ticks).into_iter().map(level).collect()
 }
 
 pub fn stretched(marks: Html) -> Html {

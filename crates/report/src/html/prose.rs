@@ -91,10 +91,7 @@ fn class(tone: Tone) -> &'static str {
 }
 
 /// The first heading is that of the names.
-pub fn table_of(
-    headings: &[&str],
-    rows: impl Iterator<Item = (String, Vec<String>)>,
-) -> Html {
+pub fn table_of(headings: &[&str], rows: impl Iterator<Item = (String, Vec<String>)>) -> Html {
     let owned: Vec<String> = headings.iter().map(|&heading| heading.to_owned()).collect();
     let heading = owned.split_first().map(|(name, cells)| Line {
         tone: Tone::Quiet,

@@ -53,7 +53,8 @@ impl<'a> Diagnoses<'a> {
     ) -> Labels {
         let is_ttft = limit.is_some_and(|(_, limit)| limit.rule == "ttft");
         let group = self.group(if is_ttft { View::FirstToken } else { View::Latency }, subject);
-        let found = limit.zip(group.as_ref()).and_then(|(it, group)| self.stage(subject, it, group));
+        let found =
+            limit.zip(group.as_ref()).and_then(|(it, group)| self.stage(subject, it, group));
         let (found, reason) = found.unzip();
         let summary = format!("{}: {message} {}", subject.group, reason.unwrap_or_default());
         let finding = group.and_then(|group| match is_ttft {
@@ -93,8 +94,9 @@ impl<'a> Diagnoses<'a> {
         if let [Some(usual), Some(current)] =
             self.totals.map(|totals| totals.find(subject.service, subject.endpoint))
             && limit.rule != "ttft"
-            && let Some(drift) =
-                drift::find(usual, current).into_iter().max_by(|a, b| a.rise_ms.total_cmp(&b.rise_ms))
+            && let Some(drift) = drift::find(usual, current)
+                .into_iter()
+                .max_by(|a, b| a.rise_ms.total_cmp(&b.rise_ms))
         {
             return Some((drift.stage.to_owned(), format!("{} has grown most.", drift.stage)));
         }

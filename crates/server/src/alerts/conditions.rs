@@ -85,7 +85,8 @@ impl Evaluator<'_> {
         let (app, range) = (self.app, self.range.clone());
         let window = app.window(&Parameters::default(), &range)?;
         let check = app.check(&window)?;
-        if check.groups.iter().all(|it| it.requests == Some(0)) && check.uncovered_groups.is_empty() {
+        if check.groups.iter().all(|it| it.requests == Some(0)) && check.uncovered_groups.is_empty()
+        {
             return Err(Unanswered::NoData(String::new()));
         }
         let usual_from = range.start.saturating_sub((range.end - range.start) * BASELINE_WINDOWS);
@@ -94,7 +95,10 @@ impl Evaluator<'_> {
         let (usual, current) = (usual?, current?);
         let mut diagnoses = Diagnoses::new(app, &window, range, [&usual, &current]);
         for (group, subject) in subjects(&check, &window) {
-            group.limits.iter().for_each(|it| self.judge_limit(group, &subject, it, &mut diagnoses));
+            group
+                .limits
+                .iter()
+                .for_each(|it| self.judge_limit(group, &subject, it, &mut diagnoses));
             self.judge_drift(&subject, [&usual, &current], &mut diagnoses);
         }
         Ok(())
@@ -145,7 +149,8 @@ impl Evaluator<'_> {
             let labels = self.labels(DRIFT, Some(subject), Some(drift.stage));
             match drift.message {
                 Some(message) => {
-                    let annotations = diagnoses.annotate(subject, &message, Some(drift.stage), None);
+                    let annotations =
+                        diagnoses.annotate(subject, &message, Some(drift.stage), None);
                     self.add_broken(labels, annotations, self.link(subject, false));
                 }
                 None => self.evaluation.conditions.unsure.push(labels),

@@ -32,10 +32,18 @@ pub(super) fn find<'a>(usual: &EndpointSummary, current: &'a EndpointSummary) ->
             shares[1] - shares[0] >= rise && after >= (before * growth).max(before + MIN_RISE_MS)
         };
         let message = reaches(DRIFTED).then(|| {
-            let ([usual, share], [before, after]) = (shares.map(percent), [before, after].map(duration));
-            format!("{} takes {share} of a request ({after}), up from {usual} ({before}).", stage.name)
+            let ([usual, share], [before, after]) =
+                (shares.map(percent), [before, after].map(duration));
+            format!(
+                "{} takes {share} of a request ({after}), up from {usual} ({before}).",
+                stage.name
+            )
         });
-        reaches(NOT_YET_BACK).then_some(Drift { stage: &stage.name, rise_ms: after - before, message })
+        reaches(NOT_YET_BACK).then_some(Drift {
+            stage: &stage.name,
+            rise_ms: after - before,
+            message,
+        })
     };
     current.stages.iter().filter_map(drift).collect()
 }

@@ -35,13 +35,15 @@ impl Notifier {
             undelivered.extend(changes.iter().cloned());
             undelivered.drain(..undelivered.len().saturating_sub(MAX_UNDELIVERED));
         }
-        let managers = self.alertmanagers.iter_mut().map(|(to, it)| to_alertmanager(to, it, firing));
+        let managers =
+            self.alertmanagers.iter_mut().map(|(to, it)| to_alertmanager(to, it, firing));
         let webhooks = self.webhooks.iter_mut().map(|(to, it)| to_webhook(to, it, &app.url));
         let (managers, webhooks) = tokio::join!(join_all(managers), join_all(webhooks));
         for (nth, outcome) in managers.into_iter().chain(webhooks).enumerate() {
             if let Err(error) = outcome {
                 app.health.figures.notification_failures.add(1);
-                app.health.warn(&format!("receiver {nth}"), &format!("cannot send alerts: {error}"));
+                app.health
+                    .warn(&format!("receiver {nth}"), &format!("cannot send alerts: {error}"));
             }
         }
     }
@@ -69,7 +71,11 @@ async fn to_alertmanager(
 
 /// One post for each change, in order. Its shape is that of Alertmanager's webhook, with `text`
 /// for chat services.
-async fn to_webhook(to: &Endpoint, undelivered: &mut VecDeque<Alert>, url: &str) -> Result<(), Error> {
+async fn to_webhook(
+    to: &Endpoint,
+    undelivered: &mut VecDeque<Alert>,
+    url: &str,
+) -> Result<(), Error> {
     while let Some(alert) = undelivered.front() {
         // Slack reads these three as markup, and a span's name could call the whole channel.
         let text = line(alert).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");

@@ -21,7 +21,10 @@ pub(super) type Labels = BTreeMap<String, String>;
 
 /// What is not listed is neither broken nor surely sound, as with too few requests.
 pub(super) enum Condition {
-    Broken { annotations: Labels, url: String },
+    Broken {
+        annotations: Labels,
+        url: String,
+    },
     /// With room to spare.
     Sound,
 }
@@ -84,7 +87,8 @@ impl States {
         let mut changes = Vec::new();
         self.tracked.retain(|labels, tracked| {
             let by_default = labels.get("alertname").is_some_and(|name| {
-                conditions.sound_by_default.contains(&&**name) && !conditions.unsure.contains(labels)
+                conditions.sound_by_default.contains(&&**name)
+                    && !conditions.unsure.contains(labels)
             });
             let condition = conditions.known.remove(labels);
             let before = tracked.alert.status.clone();

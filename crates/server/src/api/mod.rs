@@ -50,7 +50,10 @@ fn in_turn(
 ) -> MethodRouter<Arc<App>> {
     get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
         let asked = Parameters::parse(query.as_deref());
-        reply(app.answer(move |app| asked.refuse_all_but(known).and_then(|()| answer(app, &asked))).await)
+        reply(
+            app.answer(move |app| asked.refuse_all_but(known).and_then(|()| answer(app, &asked)))
+                .await,
+        )
     })
 }
 
@@ -100,7 +103,8 @@ fn extract(app: &App, asked: &Parameters) -> Answer {
 }
 
 async fn status(State(app): State<Arc<App>>) -> Response {
-    let (extent, figures) = (tokio::task::block_in_place(|| app.source.extent()), &app.health.figures);
+    let (extent, figures) =
+        (tokio::task::block_in_place(|| app.source.extent()), &app.health.figures);
     reply(extent.map_err(Unanswered::from).and_then(|extent| {
         to_json(&Status {
             schema: SCHEMA_VERSION,

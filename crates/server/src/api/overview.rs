@@ -76,10 +76,8 @@ pub(crate) fn history(
     let describe = |(range, own): (Range<Nanos>, EndpointSummary)| {
         let threshold = own.latency.quantile(percentile / 100.0);
         let shares = own.shares_from(threshold);
-        let places = || {
-            let place = |id| own.stages.iter().position(|stage| stage.id == *id);
-            whole.stages.iter().map(move |stage| place(&stage.id))
-        };
+        let places =
+            || whole.stages.iter().map(|stage| own.stages.iter().position(|it| it.id == stage.id));
         let mean = |at: usize| own.stages[at].critical.sum / own.requests() / MILLISECOND as f64;
         Step {
             from_ms: range.start / MILLISECOND,
@@ -89,7 +87,9 @@ pub(crate) fn history(
             p50_ms: to_ms(own.latency.quantile(0.5)),
             percentile_ms: to_ms(threshold),
             mean_ms: places().map(|at| at.map_or(0.0, mean)).collect(),
-            tail_ms: places().map(|at| at.map_or(0.0, |at| shares[at] * to_ms(threshold))).collect(),
+            tail_ms: places()
+                .map(|at| at.map_or(0.0, |at| shares[at] * to_ms(threshold)))
+                .collect(),
         }
     };
     let steps = steps.into_iter().map(describe).collect();

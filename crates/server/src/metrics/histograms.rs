@@ -57,7 +57,8 @@ impl Histograms {
         let settled = self.settling.extract_if(.., |_, (since, ..)| now - *since >= SETTLING);
         for (_, (_, old, new)) in settled {
             for (key, counts) in new {
-                let Some(gain) = counts.gain_over(&old.get(&key).copied().unwrap_or_default()) else {
+                let Some(gain) = counts.gain_over(&old.get(&key).copied().unwrap_or_default())
+                else {
                     continue;
                 };
                 if self.counted.len() >= MAX_HISTOGRAMS && !self.counted.contains_key(&key) {
@@ -86,14 +87,19 @@ impl Histograms {
                 let mut count = 0.0;
                 for (bound, weight) in bounds.zip(counts.buckets) {
                     count += weight;
-                    page.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), count);
+                    page.sample(
+                        &format!("{name}_bucket"),
+                        &format!("{labels},le=\"{bound}\""),
+                        count,
+                    );
                 }
                 page.sample(&format!("{name}_sum"), labels, counts.seconds);
                 page.sample(&format!("{name}_count"), labels, count);
             }
         }
         page.family("request_failures_total", "counter", "Requests that failed.");
-        of(Family::Request).for_each(|(it, own)| page.sample("request_failures_total", it, own.failed));
+        of(Family::Request)
+            .for_each(|(it, own)| page.sample("request_failures_total", it, own.failed));
         let help = "Observations left out because there were too many histograms.";
         page.family("observations_dropped_total", "counter", help);
         page.sample("observations_dropped_total", "", self.left_out);

@@ -43,7 +43,11 @@ pub(crate) async fn expose(State(app): State<Arc<App>>) -> impl IntoResponse {
     for (name, figure, help) in [
         ("spans_stored_total", &figures.spans_stored, "Spans written to disk."),
         ("spans_repeated_total", &figures.spans_repeated, "Spans of exports that came again."),
-        ("late_updates_total", &figures.late_seconds, "Times that spans came for a thinned second."),
+        (
+            "late_updates_total",
+            &figures.late_seconds,
+            "Times that spans came for a thinned second.",
+        ),
         ("store_failures_total", &figures.store_failures, "Failed reads and writes of the store."),
         ("scrape_failures_total", &figures.scrape_failures, "Failed scrapes."),
         ("notification_failures_total", &figures.notification_failures, "Failed notifications."),

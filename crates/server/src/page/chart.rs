@@ -6,7 +6,7 @@ use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
 use tailsight_report::charts::StageName;
 use tailsight_report::html;
-use tailsight_report::html::plot::{self, Plot};
+use tailsight_report::html::plot;
 use tailsight_report::html::scale::Scale;
 use tailsight_report::html::stages::colour;
 use tailsight_report::html::{self as parts, Html};
@@ -49,7 +49,8 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
         true => (BASELINE, "Drag over a time to compare with it."),
         false => (["from", "to"], "Drag over a time to diagnose it."),
     };
-    let bands = [("chosen", Some(range).filter(|it| **it != chart.shown)), ("baseline", baseline.as_ref())];
+    let bands =
+        [("chosen", Some(range).filter(|it| **it != chart.shown)), ("baseline", baseline.as_ref())];
     let bands = bands.into_iter().filter_map(|(class, range)| Some(chart.band(class, range?)));
     let overlay = html!(
         r#"<svg class="drag" data-link="{}" data-keys="{}" data-from="{}" data-to="{}" data-step="{}">{}<rect class="dragged" height="100%"/></svg>"#,
@@ -73,7 +74,9 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
     let chips = chips.into_iter().flatten().map(|(it, to, is)| chip(it, &view.link(&to), is));
     let bar = match chart.is_of_mean {
         true => "A bar is the mean request's critical path".to_owned(),
-        false => format!("A bar is {percentile}, divided as the time of the requests from there up"),
+        false => {
+            format!("A bar is {percentile}, divided as the time of the requests from there up")
+        }
     };
     let is_narrowed = asked.only(&[&["where", "service", "metric"]]).pairs().next().is_some();
     let scope = if is_narrowed { ", over all requests, end to end" } else { "" };
@@ -119,27 +122,32 @@ impl Chart<'_> {
         // The steadiest lies lowest, so that a change shows at the top.
         seen.retain(|&at| coloured.iter().any(|own| own.id == stages[at].id));
         seen.reverse();
-        let layers: Vec<_> = seen.iter().map(|&at| (at, colour(&coloured, &stages[at].id))).collect();
+        let layers: Vec<_> =
+            seen.iter().map(|&at| (at, colour(&coloured, &stages[at].id))).collect();
 
         let y = Scale::linear(1.05 * highest).of_time();
         let bars: Html = steps.iter().map(|step| self.bar(step, &layers, y)).collect();
         let per_second = |step: &Step| 1e3 * step.requests / (step.to_ms - step.from_ms) as f64;
         let rate = Scale::linear(steps.iter().map(per_second).fold(0.0, f64::max));
-        let rates = steps.iter().map(|it| self.rect(it, "c5 pale", [0.0, rate.percent(per_second(it))]));
+        let rates =
+            steps.iter().map(|it| self.rect(it, "c5 pale", [0.0, rate.percent(per_second(it))]));
         let legend = layers.iter().rev().map(|&(at, class)| (class, stages[at].name.as_str()));
         html!(
             r#"{}<div class="draggable">{}{}<h3 class="strip">Requests a second</h3>{}</div><div class="plot">{}</div>"#,
             plot::legend(legend.chain([("rest", "other stages"), ("median", "p50")])),
-            self.plot("tall", "Latency by stage over time", y, bars),
+            plot::frame(
+                "tall",
+                "Latency by stage over time",
+                html!("{}{}", plot::levels(&y, 6), bars)
+            ),
             overlay,
-            self.plot("low", "Requests a second", rate, rates.collect()),
+            plot::frame(
+                "low",
+                "Requests a second",
+                html!("{}{}", plot::levels(&rate, 3), rates.collect::<Html>())
+            ),
             self.axis()
         )
-    }
-
-    fn plot(&self, size: &str, label: &str, y: Scale, marks: Html) -> Html {
-        let ticks = if size == "tall" { 6 } else { 3 };
-        Plot { x: Scale::linear(1.0), y }.levelled(size, label, ticks, marks)
     }
 
     fn bar(&self, step: &Step, layers: &[(usize, &str)], y: Scale) -> Html {
@@ -150,9 +158,13 @@ impl Chart<'_> {
             top += ms;
             (ms > 0.0).then(|| self.rect(step, class, [top - ms, top].map(|it| y.percent(it))))
         };
-        let stacked = [("rest", rest)].into_iter().chain(layers.iter().map(|it| (it.1, parts[it.0])));
+        let stacked =
+            [("rest", rest)].into_iter().chain(layers.iter().map(|it| (it.1, parts[it.0])));
         let rects: Html = stacked.filter_map(layer).collect();
-        let shares = layers.iter().rev().map(|&(at, _)| format!("{} {}", stages[at].name, figure(parts[at])));
+        let shares = layers
+            .iter()
+            .rev()
+            .map(|&(at, _)| format!("{} {}", stages[at].name, figure(parts[at])));
         let tip = format!(
             "{}: {}, p50 {}, p{} {}. In ms: {}",
             clock(step.from_ms * MILLISECOND, SECOND),
@@ -183,7 +195,8 @@ impl Chart<'_> {
     fn axis(&self) -> Html {
         let step = api::usual_step(&self.shown, MAX_TICKS);
         let times = (self.shown.start / step + 1..).map(|nth| nth * step);
-        let label = |time| html!(r#"<text x="{}%" y="13">{}</text>"#, self.x(time), clock(time, step));
+        let label =
+            |time| html!(r#"<text x="{}%" y="13">{}</text>"#, self.x(time), clock(time, step));
         let labels: Html = times.take_while(|time| *time < self.shown.end).map(label).collect();
         html!(r#"<svg class="axis" aria-hidden="true">{}</svg>"#, labels)
     }

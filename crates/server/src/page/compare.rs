@@ -14,7 +14,9 @@ pub(super) const PATH: &str = "compare";
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let (mut report, studies) = view.app.diff(view.asked, &view.range)?;
-    if let Some(endpoint) = view.asked.get("endpoint").filter(|_| view.asked.get("service").is_none()) {
+    if let Some(endpoint) =
+        view.asked.get("endpoint").filter(|_| view.asked.get("service").is_none())
+    {
         let service_of = |name: &str| {
             let mut known = studies.iter().flat_map(|study| study.endpoints());
             known.find(|it| it.group == name).map(|it| it.service)
@@ -29,7 +31,8 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let charts = diff_charts(studies.each_ref(), &report);
     let first = charts.groups.first().and_then(|runs| runs[1].requests.as_ref());
     let baseline = questions::baseline(view.asked, &view.range)?;
-    let fields = [("baseline from", baseline.start), ("to", baseline.end)].into_iter().zip(BASELINE);
+    let fields =
+        [("baseline from", baseline.start), ("to", baseline.end)].into_iter().zip(BASELINE);
     let fields = fields.map(|((label, time), key)| field(label, key, &show_time(time), ""));
     Ok(html!(
         "{}{}{}{}{}",

@@ -25,7 +25,11 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let report = match questions::analyze(&window)? {
         AnalyzeReport::OfRequests(report) => report,
         of_metrics => {
-            return Ok(html!("{}{}", view.tabs(), prose::of_report(&of_metrics, &window.arguments)));
+            return Ok(html!(
+                "{}{}",
+                view.tabs(),
+                prose::of_report(&of_metrics, &window.arguments)
+            ));
         }
     };
     let is_asked = |group: &Group| {
@@ -42,8 +46,9 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         let others = others.map(|names| format!(". These had some: {names}")).unwrap_or_default();
         return Err(Unanswered::NoData(format!("this endpoint had no requests then{others}")));
     };
-    let sections =
-        drawn.iter().map(|(nth, it, charts)| group_section(&format!("g{nth}"), &report, it, charts));
+    let sections = drawn
+        .iter()
+        .map(|(nth, it, charts)| group_section(&format!("g{nth}"), &report, it, charts));
     let command = html!("<code>tailsight analyze {}</code>", window.arguments);
     let read = html!("{}{}", prose::note("Command", command), prose::of_input(&report.input));
     Ok(html!(
@@ -64,8 +69,11 @@ pub(super) fn thinning(view: &View, window: &Window) -> Result<Option<Html>, Una
         return Ok(None);
     };
     let mut link = None;
-    if let Some((length, endpoint)) = window.whole_length(&view.range).zip(view.asked.get("endpoint")) {
-        let history = api::history(view.app, endpoint, &view.range, None, view.asked.percentile()?)?;
+    if let Some((length, endpoint)) =
+        window.whole_length(&view.range).zip(view.asked.get("endpoint"))
+    {
+        let history =
+            api::history(view.app, endpoint, &view.range, None, view.asked.percentile()?)?;
         let worst = history.steps.iter().max_by(|a, b| a.percentile_ms.total_cmp(&b.percentile_ms));
         link = worst.map(|step| {
             let middle = step.from_ms.midpoint(step.to_ms) * MILLISECOND;

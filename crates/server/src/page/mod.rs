@@ -46,7 +46,8 @@ pub(crate) fn routes() -> Router<Arc<App>> {
     let files = Router::new()
         .route("/page.css", get(([(CONTENT_TYPE, "text/css; charset=utf-8")], style)))
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))));
-    (views.into_iter()).fold(files, |all, (path, it)| all.route(&format!("/{path}"), route(path, it)))
+    (views.into_iter())
+        .fold(files, |all, (path, it)| all.route(&format!("/{path}"), route(path, it)))
 }
 
 fn route(path: &'static str, render: Render) -> MethodRouter<Arc<App>> {
@@ -60,7 +61,8 @@ fn route(path: &'static str, render: Render) -> MethodRouter<Arc<App>> {
                 Err(error) => (error.status(), view.document(view.failure(&error))),
             })
         });
-        let (status, page) = page.await.unwrap_or_else(|error| (error.status(), frame::bare(&error)));
+        let (status, page) =
+            page.await.unwrap_or_else(|error| (error.status(), frame::bare(&error)));
         (status, HtmlReply(page)).into_response()
     })
 }

@@ -104,8 +104,17 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
             endpoint.tail_stage.as_deref().map(name)
         )
     };
-    let headings =
-        ["endpoint", "now", "requests", "a second", "failed", "p50", "p99", "p99 over time", "longest at p99"];
+    let headings = [
+        "endpoint",
+        "now",
+        "requests",
+        "a second",
+        "failed",
+        "p50",
+        "p99",
+        "p99 over time",
+        "longest at p99",
+    ];
     html!(
         r#"<section class="card"><h2>{}</h2><div class="scrolls"><table class="endpoints"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div></section>"#,
         name(endpoints[0].service.as_deref().unwrap_or("No service name")),
@@ -116,13 +125,25 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
 
 fn sparkline(view: &View, endpoint: &Endpoint, steps: &[Step]) -> Html {
     let service = endpoint.service.as_deref().unwrap_or_default();
-    let p99 = |step: &Step| Some(to_ms(step.summary.find(service, &endpoint.name)?.latency.quantile(0.99)));
+    let p99 = |step: &Step| {
+        Some(to_ms(step.summary.find(service, &endpoint.name)?.latency.quantile(0.99)))
+    };
     let highest = steps.iter().filter_map(p99).fold(f64::MIN_POSITIVE, f64::max);
     let range = &view.range;
-    let x = |time: i64| 100.0 * (time.clamp(range.start, range.end) - range.start) as f64 / (range.end - range.start) as f64;
+    let x = |time: i64| {
+        100.0 * (time.clamp(range.start, range.end) - range.start) as f64
+            / (range.end - range.start) as f64
+    };
     let bar = |step: &Step| {
-        let (height, [from, to]) = (100.0 * p99(step)? / highest, [step.range.start, step.range.end].map(x));
-        let bar = html!(r#"x="{}%" width="{}%" y="{}%" height="{}%""#, from, to - from, 100.0 - height, height);
+        let (height, [from, to]) =
+            (100.0 * p99(step)? / highest, [step.range.start, step.range.end].map(x));
+        let bar = html!(
+            r#"x="{}%" width="{}%" y="{}%" height="{}%""#,
+            from,
+            to - from,
+            100.0 - height,
+            height
+        );
         Some(html!("<rect {}/>", bar))
     };
     html!(

@@ -32,17 +32,20 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         .collect();
     let stages = explanation.stages.iter().map(|stage| {
         let others = [stage.control_ms.map(figure), stage.difference_ms.map(change)];
-        let cells = [figure(stage.request_ms)].into_iter().chain(others.map(Option::unwrap_or_default));
+        let cells =
+            [figure(stage.request_ms)].into_iter().chain(others.map(Option::unwrap_or_default));
         (stage.name.clone(), cells.collect())
     });
-    let table = prose::table_of(&["stage (times in ms)", "request", "control", "difference"], stages);
+    let table =
+        prose::table_of(&["stage (times in ms)", "request", "control", "difference"], stages);
     let request = &explanation.request;
     let attributes = request.rows.iter().filter(|row| !row.attributes.is_empty()).map(|row| {
         let pairs = row.attributes.iter().map(|(key, value)| format!("{key}={value}"));
         prose::note(&name(&row.name), html!("{}", pairs.collect::<Vec<_>>().join(", ")))
     });
     let attributes = html!(r#"<div class="wide">{}</div>"#, attributes.collect::<Html>());
-    let caption = "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
+    let caption =
+        "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
     Ok(html!(
         r#"{}{}<h1>{} <small>{} at {}, trace {}</small></h1>{}<div class="pair">{}{}</div>"#,
         view.tabs(),
@@ -51,7 +54,12 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         duration(request.latency_ms),
         request.started_at,
         request.trace_id,
-        card("waterfall", "Beside a typical request", caption, waterfall::beside_control(&example, &coloured)),
+        card(
+            "waterfall",
+            "Beside a typical request",
+            caption,
+            waterfall::beside_control(&example, &coloured)
+        ),
         card("stages", "Time on the critical path", "", table),
         card("attributes", "Attributes", "", attributes)
     ))

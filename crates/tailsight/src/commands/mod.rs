@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod serve;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,6 +17,7 @@ pub enum Command {
     Diff(diff::Diff),
     Check(check::Check),
     Record(record::Record),
+    Serve(serve::Serve),
 }
 
 impl Command {
@@ -27,6 +29,7 @@ impl Command {
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Serve(command) => command.run(),
         }
     }
 }

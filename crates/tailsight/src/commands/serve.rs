@@ -133,7 +133,7 @@ impl Serve {
         let (token, alerting) = (self.token()?, self.alerting()?);
         let kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let feeds = self.feeds(&console)?;
-        let listeners = self.listen(&console).await?;
+        let listeners = self.listen(token.as_ref(), &console).await?;
         let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
         let url = self.url(&listeners[0], tls.is_some())?;
         let is_exposed = tls.is_none() && !listeners[0].address.ip().is_loopback();
@@ -153,8 +153,9 @@ impl Serve {
     }
 
     /// A collector often holds OTLP's usual ports.
-    async fn listen(&self, console: &Console) -> Result<Vec<Listener>> {
+    async fn listen(&self, token: Option<&Token>, console: &Console) -> Result<Vec<Listener>> {
         let own = self.listen.as_deref().unwrap_or(USUAL_ADDRESS);
+        Token::demand(token, tokio::net::lookup_host(own).await.into_iter().flatten())?;
         let mut listeners = vec![Listener::bind(own).await?];
         for address in USUAL_ADDRESSES.into_iter().filter(|_| self.listen.is_none()) {
             match Listener::bind(address).await {
@@ -192,7 +193,10 @@ impl Serve {
         let FeedArgs { scrape, interval, triton_traces } = &self.feeds;
         for path in triton_traces {
             if path.is_dir() {
-                bail!("{} is a folder. Give --triton-traces the file name that Triton was given", path.display());
+                bail!(
+                    "{} is a folder. Give --triton-traces the file name that Triton was given",
+                    path.display()
+                );
             }
             if !std::path::absolute(path)?.parent().is_some_and(|folder| folder.is_dir()) {
                 console.warn(&format!("the folder of {} does not exist yet", path.display()));

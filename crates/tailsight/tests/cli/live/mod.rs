@@ -8,5 +8,6 @@ mod real_servers;
 mod receiver;
 mod recording;
 #[allow(dead_code)]
+mod serve;
 mod servers;
 mod urls;

@@ -17,7 +17,7 @@ const FLAGS: &[&str] = &[
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
 pub struct Browser {
@@ -71,8 +71,17 @@ impl Browser {
     }
 
     pub fn open(&mut self, path: &str) {
+        self.visit(&format!("file://{path}"));
+    }
+
+    pub fn visit(&mut self, url: &str) {
+        self.follow(|browser| drop(browser.call("Page.navigate", json!({"url": url}))));
+    }
+
+    /// Does something that leads to another page, and waits for that.
+    pub fn follow(&mut self, act: impl FnOnce(&mut Browser)) {
         self.events.clear();
-        self.call("Page.navigate", json!({"url": format!("file://{path}")}));
+        act(self);
         while self.events_named(&["Page.loadEventFired"]).next().is_none() {
             let event = self.receive();
             self.events.push(event);
@@ -111,12 +120,18 @@ impl Browser {
 
     /// With the mouse, so that a hidden or covered element is missed.
     pub fn click(&mut self, selector: &str) {
-        let centre = self.evaluate(&format!(
+        self.drag(selector, [0.5; 2]);
+    }
+
+    /// Between two shares of the element's width.
+    pub fn drag(&mut self, selector: &str, [from, to]: [f64; 2]) {
+        let found = self.evaluate(&format!(
             "{{ const it = document.querySelector('{selector}'); it.scrollIntoView();
-               const box = it.getBoundingClientRect(); [box.x + box.width / 2, box.y + box.height / 2] }}"
+               const box = it.getBoundingClientRect();
+               [box.x + box.width * {from}, box.x + box.width * {to}, box.y + box.height / 2] }}"
         ));
-        for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": centre[0], "y": centre[1], "button": "left", "clickCount": 1});
+        for (kind, x) in [("mousePressed", 0), ("mouseMoved", 1), ("mouseReleased", 1)] {
+            let event = json!({"type": kind, "x": found[x], "y": found[2], "button": "left", "clickCount": 1});
             self.call("Input.dispatchMouseEvent", event);
         }
     }

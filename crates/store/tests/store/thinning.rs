@@ -1,0 +1,116 @@
+//! Samples, and retention by age and size.
+
+use tailsight_model::TraceId;
+use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_report::Analysis;
+use tailsight_store::{Detail, Query, Retention, Source};
+
+use crate::support::*;
+
+const REQUESTS: u64 = 60_000;
+
+/// Twelve seconds of 5,000 requests each.
+fn busy(retention: Retention) -> Fixture {
+    let mut fixture = Fixture::new(retention);
+    fixture.send(&traffic(0..REQUESTS, MILLISECOND / 5));
+    fixture.wait(0);
+    fixture
+}
+
+#[track_caller]
+fn assert_stands_for(sample: &Analysis, whole: &Analysis) {
+    let (sample, whole) = (&sample.groups[0], &whole.groups[0]);
+    assert!(sample.requests < whole.requests / 4, "{} were kept", sample.requests);
+    assert_eq!(sample.estimated_requests, whole.requests as f64);
+    assert_eq!(sample.latency_ms.max, whole.latency_ms.max);
+    assert_eq!(sample.stages[0].name, "tokenize");
+    for (ours, theirs) in [
+        (sample.latency_ms.p50, whole.latency_ms.p50),
+        (sample.latency_ms.p99, whole.latency_ms.p99),
+        (sample.stages[0].tail_excess_ms, whole.stages[0].tail_excess_ms),
+    ] {
+        assert!((ours / theirs - 1.0).abs() < 0.01, "{ours} for {theirs}");
+    }
+}
+
+#[test]
+fn a_large_range_is_a_sample_with_the_same_tail_and_any_trace_asked_for() {
+    let fixture = busy(ROOMY);
+    let (whole, sample) = (fixture.analyze(ALL, 1_000_000), fixture.analyze(ALL, 20_000));
+    assert_stands_for(&sample, &whole);
+    assert!(whole.input.problems.is_empty());
+    assert!(sample.input.problems[0].message.contains("sample of 180,000 spans"));
+
+    let has = |trace, asked| {
+        let query = Query { range: ALL, max_spans: 20_000, trace: asked };
+        let recording = fixture.writer.store.extract(&query).unwrap().load("store").unwrap();
+        recording.spans.trace_ids().contains(&trace)
+    };
+    let left_out = (1..).map(TraceId).find(|&trace| !has(trace, None)).unwrap();
+    assert!(has(left_out, Some(left_out)));
+}
+
+#[test]
+fn old_spans_are_thinned_and_in_the_end_dropped() {
+    let mut fixture = busy(ROOMY);
+    let store = fixture.writer.store.clone();
+    store_scrapes(&fixture);
+    let (whole, totals, bytes) = (fixture.analyze(ALL, 1 << 20), fixture.totals(), store.bytes());
+    let scrapes = || {
+        let query = Query { range: ALL, max_spans: 1, trace: None };
+        store.extract(&query).unwrap().scrapes.len()
+    };
+    let steps = || store.history(ALL, SECOND, Detail::Endpoints).unwrap().len();
+    assert_eq!((scrapes(), steps()), (24, 12));
+
+    fixture.wait(25 * HOUR);
+    assert!(store.bytes().unwrap() < bytes.unwrap() / 4);
+    assert_eq!(fixture.totals(), totals);
+    assert_eq!((scrapes(), steps()), (3, 1));
+    assert_stands_for(&fixture.analyze(ALL, 1 << 20), &whole);
+
+    // With the rest of its second gone, a straggler must not replace it.
+    fixture.send(&traffic(0..1, 0));
+    fixture.wait(0);
+    assert_eq!((fixture.totals(), fixture.upkeep.late_seconds), (totals, 1));
+
+    fixture.wait(100 * HOUR);
+    assert_eq!((store.extent().unwrap(), scrapes()), (None, 0));
+    assert!(fixture.totals().endpoints.is_empty());
+}
+
+/// Every five seconds for two minutes, which lie in three of the clock's.
+fn store_scrapes(fixture: &Fixture) {
+    for nth in 0..24 {
+        let time = fixture.now - 120 * SECOND + nth * 5 * SECOND;
+        fixture.writer.add_scrape("pod", time, format!("up {nth}\n").as_bytes()).unwrap();
+    }
+}
+
+#[test]
+fn a_small_store_drops_its_oldest_minutes() {
+    const MAX_BYTES: u64 = 1_500_000;
+    const PER_MINUTE: u64 = 1500;
+    let mut fixture = Fixture::new(Retention { max_bytes: MAX_BYTES, ..ROOMY });
+    for minute in 0..40 {
+        let traces = minute * PER_MINUTE..(minute + 1) * PER_MINUTE;
+        fixture.send(&traffic(traces, 60 * SECOND / PER_MINUTE as i64));
+        fixture.wait(0);
+        assert!(fixture.writer.store.bytes().unwrap() <= MAX_BYTES && !fixture.upkeep.is_full);
+    }
+    let kept = fixture.writer.store.history(ALL, 60 * SECOND, Detail::Endpoints).unwrap();
+    assert!((3..30).contains(&kept.len()), "{} minutes", kept.len());
+    let minutes = kept.iter().map(|step| (step.range.start - START) / (60 * SECOND));
+    assert!(minutes.eq(40 - kept.len() as i64..40));
+    assert!(kept.iter().all(|step| step.summary.endpoints[0].requests() == PER_MINUTE as f64));
+}
+
+#[test]
+fn a_store_is_full_only_while_its_spans_are_too_new_to_be_thinned() {
+    let mut fixture = Fixture::new(Retention { max_bytes: 1_000_000, ..ROOMY });
+    fixture.send(&traffic(0..REQUESTS, MILLISECOND / 5));
+    fixture.upkeep.step(fixture.now, drop).unwrap();
+    assert!(fixture.upkeep.is_full);
+    fixture.wait(0);
+    assert!(!fixture.upkeep.is_full);
+}
