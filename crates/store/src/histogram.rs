@@ -84,7 +84,9 @@ mod tests {
     fn a_quantile_is_within_its_bin_at_any_size() {
         for time in (0..55).flat_map(|power| [(1 << power) - 1, 1 << power, 3 << power]) {
             let mut histogram = Histogram::default();
-            [(0, 98.0), (time, 1.0), (4 * time, 1.0)].map(|(at, weight)| histogram.add(at, weight));
+            for (at, weight) in [(0, 98.0), (time, 1.0), (4 * time, 1.0)] {
+                histogram.add(at, weight);
+            }
             let error = (histogram.quantile(0.99) - time).abs();
             assert!(error as f64 <= 0.016 * time as f64, "{time} is off by {error}");
         }

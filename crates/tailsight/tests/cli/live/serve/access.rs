@@ -10,9 +10,9 @@ const BASIC: &str = "Basic bWU6Y29ycmVjdC1ob3JzZS1iYXR0ZXJ5";
 
 fn status(served: &Served, line: &str, headers: &[&str]) -> u16 {
     let head =
-        [&[&*format!("{line} HTTP/1.1"), "content-type: application/json"], headers].concat();
+        format!("{line} HTTP/1.1\r\ncontent-type: application/json\r\n{}", headers.join("\r\n"));
     let body = if line.starts_with("POST") { "{}" } else { "" };
-    exchange(&served.address, &head.join("\r\n"), body).unwrap()[9..12].parse().unwrap()
+    exchange(&served.address, &head, body).unwrap()[9..12].parse().unwrap()
 }
 
 #[test]

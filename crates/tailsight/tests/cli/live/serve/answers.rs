@@ -6,6 +6,7 @@ use tailsight_server::api;
 
 use super::served::*;
 use crate::html::EMBEDDING;
+use crate::live::client::{get, post};
 use crate::output::check_schema;
 use crate::support::spans::{Span, otlp, pipeline, requests, span};
 use crate::support::*;
@@ -73,21 +74,21 @@ fn a_window_gets_the_answers_of_the_same_spans_in_a_file() {
 #[test]
 #[ignore = "needs ../shared"]
 fn real_servers_spans_keep_their_meaning_in_the_store() {
-    let mut files =
-        vec![shared("recordings/triton/10_ensemble_otel"), shared("recordings/llm/vllm")];
-    let mut compared = 0;
-    while let Some(path) = files.pop() {
-        if std::path::Path::new(&path).is_dir() {
-            files.extend(entries(&path));
-        } else if path.ends_with(".jsonl.gz") && unzipped(&path).starts_with("{\"resourceSpans") {
-            let served = Served::start(&[]);
-            assert_eq!(served.post(export(&unzipped(&path))).status, 200);
-            let [of_store, of_file] = [&served.store, &path].map(|input| analyze(&[input]));
-            assert_eq!(without_commands(of_store), without_commands(of_file), "{path}");
-            compared += 1;
+    for recording in ["triton/10_ensemble_otel", "llm/vllm/baseline", "llm/vllm/prefill-stall"] {
+        let (served, folder) =
+            (Served::start(&[]), shared(&format!("recordings/{recording}/otlp")));
+        for path in entries(&folder) {
+            let (content_type, body) = match path.ends_with(".pb") {
+                true => ("application/x-protobuf", std::fs::read(&path).unwrap()),
+                false => (JSON.1, unzipped(&path).into_bytes()),
+            };
+            let url = format!("{}/v1/traces", served.url);
+            assert_eq!(post(&url, &[(JSON.0, content_type)], body).status, 200, "{path}");
         }
+        let [of_store, of_files] = [&served.store, &folder].map(|input| analyze(&[input]));
+        assert!(number(&of_files["input"]["requests"]) > 0.0);
+        assert_eq!(without_commands(of_store), without_commands(of_files), "{recording}");
     }
-    assert!(compared >= 2, "{compared}");
 }
 
 #[test]
@@ -110,7 +111,7 @@ fn the_totals_and_the_metrics_count_each_request_once() {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     };
     let url = format!("{}/metrics", served.url);
-    let page = || String::from_utf8(crate::live::client::get(&url).unwrap().body).unwrap();
+    let page = || String::from_utf8(get(&url).unwrap().body).unwrap();
     served.process.wait_until(|_| value(&page(), "request_duration_seconds_count") == 1200.0);
     assert_close(
         &value(&page(), "stage_critical_path_seconds_sum").into(),
