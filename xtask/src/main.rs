@@ -5,6 +5,7 @@ mod bench_serve;
 mod generate;
 mod process;
 mod scorecard;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ enum Job {
     BenchServe(bench_serve::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
+    /// Change real servers as `tailsight whatif` was asked, and compare its predictions
+    Validate(validate::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -30,5 +33,6 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Bench(args) => bench::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
+        Job::Validate(args) => validate::run(&args),
     }
 }

@@ -31,12 +31,14 @@ mod timestamp;
 mod triton;
 mod zipkin;
 
+pub use clients::{ASKED_TOKENS, LOAD_VERSION};
 pub use dialects::metrics::{MetricUse, metric_use};
 pub use error::ReadError;
 pub use gpu::Zone;
 pub use input::decode_text;
-pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with};
+pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with, open_text};
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, read_otlp_export, wire};
 pub use timestamp::parse_timestamp;
 pub use triton::read_triton_file_as_otel;
+pub use triton::config::ModelConfig;

@@ -20,6 +20,7 @@ mod load;
 mod metrics;
 pub mod number;
 mod perfetto;
+mod server_settings;
 pub mod text;
 mod whatif;
 

@@ -3,11 +3,12 @@
 
 use std::ops::Range;
 
+use tailsight_analysis::whatif::{self, Change, Question};
 use tailsight_analysis::{Arguments, Instant, Metric, Options, Study, Unchecked};
 use tailsight_collect::now;
 use tailsight_model::time::{SECOND, parse_duration};
 use tailsight_model::{Nanos, TraceId};
-use tailsight_report::{AnalyzeReport, BudgetCheck, Diff, Explanation, shell_word};
+use tailsight_report::{AnalyzeReport, BudgetCheck, Diff, Explanation, WhatIf, shell_word};
 use tailsight_store::{Query, Thinned};
 
 use crate::app::App;
@@ -19,8 +20,11 @@ pub(crate) const MAX_SPANS: u64 = 500_000;
 const USUAL_LENGTH: Nanos = 900 * SECOND;
 const SHORTEST_USUAL_LENGTH: Nanos = 60 * SECOND;
 const SOURCE_NAME: &str = "the store";
-/// As `diff` has it.
+/// The defaults of `diff` and `whatif`.
 const DIFF_THRESHOLD: f64 = 0.1;
+const WHATIF_SEED: u64 = 1;
+/// The flags of `whatif`. The last corrects today's settings.
+pub(crate) const CHANGES: [&str; 16] = ["buckets", "priority", "max-batch", "window", "instances", "admit", "continuous", "kv-tokens", "speculative", "speedup", "remove", "timeout", "batch-calls", "cache", "traffic", "current"];
 
 /// A range, ready to be questioned.
 pub(crate) struct Window {
@@ -169,6 +173,16 @@ pub(crate) fn analyze(window: &Window) -> Result<AnalyzeReport, Unanswered> {
         Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
         None => AnalyzeReport::OfRequests(Box::new(tailsight_analysis::analyze(&window.study))),
     })
+}
+
+pub(crate) fn whatif(asked: &Parameters, window: &Window) -> Result<WhatIf, Unanswered> {
+    let [flags @ .., current] = CHANGES;
+    let current = asked.read_all(current, Change::parse_current)?;
+    let mut question = Question { current, seed: WHATIF_SEED, ..Question::default() };
+    for flag in flags {
+        question.changes.extend(asked.read_all(flag, |text| Change::parse(flag, text))?);
+    }
+    Ok(whatif::whatif(&window.study, &[], &question)?)
 }
 
 /// By default, as long a time just before.

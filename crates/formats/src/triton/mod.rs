@@ -2,6 +2,7 @@
 //! stages.
 
 mod as_otel;
+pub(crate) mod config;
 mod file;
 mod otel;
 mod roles;

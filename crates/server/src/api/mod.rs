@@ -23,7 +23,7 @@ use crate::app::App;
 use crate::error::Unanswered;
 use crate::health::locked;
 use crate::parameters::{self, BASELINE, Parameters, RANGE, SELECTION, show_time};
-use crate::questions::{self, MAX_SPANS};
+use crate::questions::{self, CHANGES, MAX_SPANS};
 
 type Answer = Result<Vec<u8>, Unanswered>;
 
@@ -35,6 +35,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         ("explain", in_turn(&[RANGE, SELECTION, &["request"]], explain)),
         ("diff", in_turn(&[RANGE, SELECTION, &BASELINE], diff)),
         ("check", in_turn(&[RANGE, &["service", "by", "where"]], check)),
+        ("whatif", in_turn(&[RANGE, SELECTION, &CHANGES], whatif)),
         ("extract", in_turn(&[&["from_ns", "to_ns"]], extract)),
         ("status", get(status)),
         ("alerts", get(alerts)),
@@ -94,6 +95,10 @@ fn diff(app: &App, asked: &Parameters) -> Answer {
 
 fn check(app: &App, asked: &Parameters) -> Answer {
     to_json(&app.check(&app.window(asked, &app.range(asked)?)?)?)
+}
+
+fn whatif(app: &App, asked: &Parameters) -> Answer {
+    to_json(&questions::whatif(asked, &app.window(asked, &app.range(asked)?)?)?)
 }
 
 fn extract(app: &App, asked: &Parameters) -> Answer {

@@ -4,13 +4,13 @@ use tailsight_report::html;
 use tailsight_report::html::Html;
 use tailsight_report::html::markup::name;
 
-use super::{View, chart, compare, diagnosis, request};
+use super::{View, chart, compare, diagnosis, request, whatif};
 use crate::error::Unanswered;
 use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION, show_time};
 
 const RECENT: [&str; 6] = ["5m", "15m", "1h", "6h", "24h", "7d"];
-const TABS: [(&str, &str); 3] =
-    [(diagnosis::PATH, "Diagnosis"), (compare::PATH, "Compare"), (request::PATH, "Request")];
+const TABS: [(&str, &str); 4] =
+    [(diagnosis::PATH, "Diagnosis"), (compare::PATH, "Compare"), (request::PATH, "Request"), (whatif::PATH, "What if")];
 
 fn document(title: &str, controls: Html, body: Html) -> String {
     html!(
@@ -81,6 +81,7 @@ impl View<'_> {
         let controls = match self.path {
             "" => Html::default(),
             request::PATH => html!("{}{}", self.tabs(), request::form(self)),
+            whatif::PATH => html!("{}{}", self.tabs(), whatif::form(self)),
             _ => html!("{}{}{}", self.tabs(), chart::card(self, &[]).ok(), self.selection_form()),
         };
         html!("{}{}", controls, notice(error))
@@ -122,15 +123,17 @@ impl View<'_> {
         )
     }
 
+    /// One for each value that `key` has, or else an empty one.
+    pub(super) fn fields(&self, key: &str, example: &str) -> Html {
+        let values: Vec<_> = self.asked.all(key).collect();
+        let values = if values.is_empty() { vec![""] } else { values };
+        values.into_iter().map(|value| field(key, key, value, example)).collect()
+    }
+
     /// The flags that choose requests.
     pub(super) fn selection_form(&self) -> Html {
         let examples = ["99", "latency or ttft", "an inner one", "instance", "tenant=ads"];
-        let of_key = |(key, example): (&&str, &str)| {
-            let values: Vec<_> = self.asked.all(key).collect();
-            let values = if values.is_empty() { vec![""] } else { values };
-            values.into_iter().map(|value| field(key, key, value, example)).collect::<Html>()
-        };
-        let fields = SELECTION.iter().zip(examples).map(of_key).collect();
+        let fields = SELECTION.iter().zip(examples).map(|(key, it)| self.fields(key, it)).collect();
         html!(
             "<details{}><summary>Choose requests</summary>{}</details>",
             SELECTION.iter().any(|key| self.asked.get(key).is_some()).then_some(" open"),

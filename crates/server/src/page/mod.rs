@@ -7,6 +7,7 @@ mod frame;
 mod overview;
 mod request;
 mod welcome;
+mod whatif;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,11 +37,12 @@ struct View<'a> {
 type Render = fn(&View) -> Result<Html, Unanswered>;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
-    let views: [(&str, Render); 4] = [
+    let views: [(&str, Render); 5] = [
         ("", overview::render),
         (diagnosis::PATH, diagnosis::render),
         (compare::PATH, compare::render),
         (request::PATH, request::render),
+        (whatif::PATH, whatif::render),
     ];
     let style = format!("{}{}", html::STYLE, include_str!("page.css"));
     let files = Router::new()

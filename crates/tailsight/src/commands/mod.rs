@@ -8,6 +8,7 @@ mod load;
 mod metrics;
 mod record;
 mod serve;
+mod whatif;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,8 +17,11 @@ pub enum Command {
     Metrics(metrics::Metrics),
     Diff(diff::Diff),
     Check(check::Check),
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
     Record(record::Record),
     Serve(serve::Serve),
+    Load(Box<load::Load>),
 }
 
 impl Command {
@@ -28,8 +32,10 @@ impl Command {
             Command::Metrics(command) => command.run(),
             Command::Diff(command) => command.run(),
             Command::Check(command) => command.run(),
+            Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Serve(command) => command.run(),
+            Command::Load(command) => command.run(),
         }
     }
 }

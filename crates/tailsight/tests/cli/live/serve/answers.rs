@@ -45,6 +45,7 @@ fn a_window_gets_the_answers_of_the_same_spans_in_a_file() {
                 "&percentile=95&where=batch.size>1",
             ),
             ("explain", &[], ""),
+            ("whatif", &["--buckets", "32,128"], "&buckets=32,128"),
             ("check", &["--budget", &budget], ""),
         ] {
             let run = |input: &str| {

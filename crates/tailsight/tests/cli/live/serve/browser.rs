@@ -60,6 +60,12 @@ fn an_incident_is_found_diagnosed_compared_and_opened() {
     browser.follow(|it| it.click("#slowest a"));
     assert_shows(&mut browser, &served, "Beside a typical request");
     assert_eq!(browser.evaluate("document.querySelectorAll('#waterfall .spans rect').length"), 6);
+
+    browser.follow(|it| it.click(".tabs nav a:nth-child(4)"));
+    browser.click("[name=speedup]");
+    browser.call("Input.insertText", json!({"text": "forward=2"}));
+    browser.follow(|it| it.click("#changes button"));
+    assert_shows(&mut browser, &served, "--speedup forward=2");
 }
 
 #[test]
@@ -85,7 +91,7 @@ fn names_like_a_script_stay_text_in_every_view_on_a_phone() {
     let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     browser.call("Emulation.setDeviceMetricsOverride", phone);
     browser.visit(&format!("{}/?from=2026-01-01T00:05:00Z&to=2026-01-01T00:10:00Z", served.url));
-    let tabs = (2..=3).map(|nth| format!(".tabs nav a:nth-child({nth})"));
+    let tabs = (2..=4).map(|nth| format!(".tabs nav a:nth-child({nth})"));
     for link in [None, Some(".endpoints a".to_owned())].into_iter().chain(tabs.map(Some)) {
         link.iter().for_each(|link| browser.follow(|it| it.click(link)));
         assert_shows(&mut browser, &served, SCRIPT);
