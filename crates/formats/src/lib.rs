@@ -40,5 +40,5 @@ pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with, ope
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, read_otlp_export, wire};
 pub use timestamp::parse_timestamp;
-pub use triton::read_triton_file_as_otel;
 pub use triton::config::ModelConfig;
+pub use triton::read_triton_file_as_otel;

@@ -24,7 +24,24 @@ const SOURCE_NAME: &str = "the store";
 const DIFF_THRESHOLD: f64 = 0.1;
 const WHATIF_SEED: u64 = 1;
 /// The flags of `whatif`. The last corrects today's settings.
-pub(crate) const CHANGES: [&str; 16] = ["buckets", "priority", "max-batch", "window", "instances", "admit", "continuous", "kv-tokens", "speculative", "speedup", "remove", "timeout", "batch-calls", "cache", "traffic", "current"];
+pub(crate) const CHANGES: [&str; 16] = [
+    "buckets",
+    "priority",
+    "max-batch",
+    "window",
+    "instances",
+    "admit",
+    "continuous",
+    "kv-tokens",
+    "speculative",
+    "speedup",
+    "remove",
+    "timeout",
+    "batch-calls",
+    "cache",
+    "traffic",
+    "current",
+];
 
 /// A range, ready to be questioned.
 pub(crate) struct Window {

@@ -9,8 +9,12 @@ use crate::error::Unanswered;
 use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION, show_time};
 
 const RECENT: [&str; 6] = ["5m", "15m", "1h", "6h", "24h", "7d"];
-const TABS: [(&str, &str); 4] =
-    [(diagnosis::PATH, "Diagnosis"), (compare::PATH, "Compare"), (request::PATH, "Request"), (whatif::PATH, "What if")];
+const TABS: [(&str, &str); 4] = [
+    (diagnosis::PATH, "Diagnosis"),
+    (compare::PATH, "Compare"),
+    (request::PATH, "Request"),
+    (whatif::PATH, "What if"),
+];
 
 fn document(title: &str, controls: Html, body: Html) -> String {
     html!(

@@ -32,11 +32,17 @@ pub(super) fn form(view: &View) -> Html {
     let fields = CHANGES.iter().zip(EXAMPLES).map(|(key, example)| view.fields(key, example));
     let caption = "They combine. With none, the best ones are searched for. With several queues, \
                    write MODEL=VALUE. \"current\" corrects one of today's settings.";
-    card("changes", "Changes to try", caption, view.form("fields", &view.shared(), fields.collect(), "Predict"))
+    card(
+        "changes",
+        "Changes to try",
+        caption,
+        view.form("fields", &view.shared(), fields.collect(), "Predict"),
+    )
 }
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
-    let window = view.app.window(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
+    let window =
+        view.app.window(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
     let report = questions::whatif(view.asked, &window)?;
     Ok(html!(
         "{}{}{}{}{}",
