@@ -128,8 +128,10 @@ fn slots(group: &Timings) -> (Vec<usize>, Vec<StageSummary>) {
 fn sample(spans: &[u8], mut firsts: Firsts, passes: u64, cells: &mut Cells) {
     for span in otlp::spans(spans) {
         if let Some((_, pick)) = firsts.get_mut(&span.trace) {
+            // In a sample, each trace has a copy of its resource.
+            let resource = if pick.cost == 0 { span.resource.len() } else { 0 };
             pick.cost += 1;
-            pick.len += span.bytes.len() as u64;
+            pick.len += (span.bytes.len() + resource) as u64;
         }
     }
     let mut candidates = BTreeMap::<Second, Vec<(Pick, ())>>::new();

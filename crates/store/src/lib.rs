@@ -15,6 +15,7 @@ mod error;
 mod extract;
 mod gather;
 mod histogram;
+mod listing;
 mod otlp;
 mod reading;
 mod retention;

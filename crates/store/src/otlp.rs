@@ -9,12 +9,15 @@ use tailsight_model::{
 
 /// Readers share out whole resources among their threads.
 const MAX_RESOURCE_BYTES: usize = 256 << 10;
+/// A resource is written again in every batch and sample, so its size needs a limit.
+const MAX_RESOURCE_ATTRIBUTES: usize = 256;
+const MAX_RESOURCE_KEY_BYTES: usize = 256;
 const LINK: u8 = 13;
 
 pub(crate) struct Span<'a> {
     pub trace: TraceId,
     pub bytes: &'a [u8],
-    resource: &'a [u8],
+    pub resource: &'a [u8],
 }
 
 impl Span<'_> {
@@ -96,7 +99,9 @@ impl<'a> Encoder<'a> {
         let mut part = Vec::new();
         let describe = |resource: &Resource| {
             let mut message = Vec::new();
-            for &pair in &resource.attributes {
+            let is_short =
+                |(key, _): &&_| recording.strings.get(*key).len() <= MAX_RESOURCE_KEY_BYTES;
+            for &pair in resource.attributes.iter().filter(is_short).take(MAX_RESOURCE_ATTRIBUTES) {
                 put_attribute(&mut message, 1, pair, &recording.strings, &mut part);
             }
             message

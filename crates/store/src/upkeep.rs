@@ -5,16 +5,15 @@ use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tailsight_analysis::KindRules;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
 
-use crate::batch::{Second, entries, second_of};
+use crate::batch::{Second, second_of};
 use crate::cells::{self, Cell, Packed, Place, sample_cost};
 use crate::database::{self, rows};
 use crate::digest::digest;
-use crate::gather::MAX_REACH;
+use crate::listing::Listing;
 use crate::{Error, Retention, Summary, Writer};
 
 /// Every batch up to this id is in the cells.
@@ -24,6 +23,7 @@ const DIGESTED_BY: &str = "digested_by";
 const QUIET: Nanos = 1300 * MILLISECOND;
 const LONGEST_WAIT: Nanos = 10 * SECOND;
 const QUIET_BEFORE_ROLL_UP: Nanos = 10 * SECOND;
+const RETENTION_INTERVAL: Nanos = SECOND;
 /// Seconds are digested together up to these limits.
 const MAX_RUN_COST: u64 = 250_000;
 const MAX_RUN_SECONDS: Second = 300;
@@ -31,8 +31,6 @@ const MAX_RUN_SECONDS: Second = 300;
 const BACKLOG_SECONDS: usize = 120;
 const MAX_DIRTY_SECONDS: usize = 100_000;
 const BATCHES_PER_SCAN: i64 = 4000;
-/// How far back a batch may hold the missing caller of a span.
-const MAX_CALL: Second = 600;
 
 /// A second's summary, before and after it was digested.
 pub struct Change {
@@ -55,6 +53,7 @@ pub struct Upkeep {
     dirty: BTreeMap<Second, Dirty>,
     scanned: i64,
     takes_newest: bool,
+    nothing_to_drop_at: Option<Nanos>,
     /// The store is over its size, and nothing in it can be dropped yet.
     pub is_full: bool,
     /// Seconds that got spans after they had been thinned. Those spans are not counted.
@@ -77,15 +76,15 @@ impl Upkeep {
             })?;
         }
         let scanned = writer.setting(DIGESTED)?.unwrap_or(0);
-        let (dirty, takes_newest, is_full) = (BTreeMap::new(), false, false);
         Ok(Upkeep {
             writer,
             retention,
             kinds,
-            dirty,
+            dirty: BTreeMap::new(),
             scanned,
-            takes_newest,
-            is_full,
+            takes_newest: false,
+            nothing_to_drop_at: None,
+            is_full: false,
             late_seconds: 0,
         })
     }
@@ -94,12 +93,10 @@ impl Upkeep {
     pub fn step(&mut self, now: Nanos, on_change: impl FnMut(Change)) -> Result<bool, Error> {
         let has_scanned_all = self.scan(now)?;
         // First, since digesting needs room.
-        let is_dirty = |seconds: RangeInclusive<Second>| self.dirty.range(seconds).next().is_some();
-        let freed = self.retention.enforce(&self.writer, now, is_dirty)?;
-        self.is_full = freed.is_full;
+        let has_dropped = self.enforce_retention(now)?;
         let is_due = |it: &Dirty| now - it.touched >= QUIET || now - it.since >= LONGEST_WAIT;
         let has_digested = self.digest_run(now, is_due, on_change)?;
-        Ok(self.roll_up(now)? || has_digested || freed.has_dropped || !has_scanned_all)
+        Ok(self.roll_up(now)? || has_digested || has_dropped || !has_scanned_all)
     }
 
     /// Digests some seconds without waiting for more spans, and says whether there were any.
@@ -111,6 +108,17 @@ impl Upkeep {
     /// How long the oldest span has waited to be digested.
     pub fn lag(&self, now: Nanos) -> Nanos {
         self.dirty.values().map(|dirty| now - dirty.since).max().unwrap_or(0)
+    }
+
+    fn enforce_retention(&mut self, now: Nanos) -> Result<bool, Error> {
+        if self.nothing_to_drop_at.is_some_and(|time| (now - time).abs() < RETENTION_INTERVAL) {
+            return Ok(false);
+        }
+        let is_dirty = |seconds: RangeInclusive<Second>| self.dirty.range(seconds).next().is_some();
+        let freed = self.retention.enforce(&self.writer, now, is_dirty)?;
+        (self.is_full, self.nothing_to_drop_at) =
+            (freed.is_full, (!freed.has_dropped).then_some(now));
+        Ok(freed.has_dropped)
     }
 
     /// Notes the seconds that new batches change.
@@ -229,57 +237,5 @@ impl Upkeep {
                 .execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;
             Ok(true)
         })
-    }
-}
-
-/// Where the spans of some batches lie.
-#[derive(Default)]
-pub(crate) struct Listing {
-    pub last_id: i64,
-    pub batches: i64,
-    /// The cost of the spans that start in each second.
-    starts: BTreeMap<Second, u64>,
-    extents: BTreeSet<(Second, Second)>,
-}
-
-impl Listing {
-    pub(crate) fn after(connection: &Connection, id: i64, limit: i64) -> Result<Listing, Error> {
-        let mut listing = Listing { last_id: id, ..Listing::default() };
-        let batches: Vec<(i64, i64, Nanos, Vec<u8>)> = rows(
-            connection,
-            "SELECT id, cost, last_end, traces FROM batches WHERE id > ? ORDER BY id LIMIT ?",
-            [id, limit],
-        )?;
-        for (id, cost, last_end, index) in batches {
-            (listing.last_id, listing.batches) = (id, listing.batches + 1);
-            let seconds: Vec<Second> = entries(&index).map(|(_, second)| second).collect();
-            for same in seconds.chunk_by(|a, b| a == b) {
-                let cost = cost as usize * same.len() / seconds.len();
-                *listing.starts.entry(same[0]).or_default() += cost as u64;
-            }
-            listing.extents.extend(seconds.first().map(|&first| (first, second_of(last_end))));
-        }
-        Ok(listing)
-    }
-
-    /// The seconds in which they start, those whose requests ran on into one of these, and those
-    /// that may have been missing them as callers.
-    pub(crate) fn touched(&self, connection: &Connection) -> Result<BTreeSet<Second>, Error> {
-        let mut touched: BTreeSet<Second> = self.starts.keys().copied().collect();
-        for &(first, last) in &self.extents {
-            let cells: Vec<(Second, Second, bool)> = rows(
-                connection,
-                "SELECT start, reach, has_orphans FROM cells INDEXED BY seconds_by_reach
-                 WHERE width = 1 AND reach BETWEEN ?1 AND ?2 + ?3 AND start <= ?2",
-                [first, last, MAX_REACH],
-            )?;
-            for (start, reach, has_orphans) in cells {
-                let may_be_called = has_orphans && start >= first.max(last - MAX_CALL);
-                if may_be_called || self.starts.range(start..=reach.max(start)).next().is_some() {
-                    touched.insert(start);
-                }
-            }
-        }
-        Ok(touched)
     }
 }

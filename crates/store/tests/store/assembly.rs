@@ -3,7 +3,8 @@
 use tailsight_analysis::KindRules;
 use tailsight_model::StageKind;
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_store::{Summary, Upkeep};
+use tailsight_model::vocabulary::gpu::TEMPERATURE;
+use tailsight_store::{GPU_TARGET, Query, Source, Summary, Upkeep};
 
 use crate::support::*;
 
@@ -81,4 +82,18 @@ fn other_kinds_rebuild_what_was_derived() {
     fixture.wait(0);
     assert_eq!(kind(fixture.totals()), "decode");
     assert_eq!(counts(&fixture.totals()), [("embed", 100.0)]);
+}
+
+#[test]
+fn gpu_samples_come_back_as_one_series() {
+    let fixture = Fixture::new(ROOMY);
+    for (nth, degrees) in [(0, 60), (1, 61)] {
+        let time = START + nth * SECOND;
+        let line = format!("{TEMPERATURE}{{gpu=\"0\"}} {degrees} {}\n", time / MILLISECOND);
+        fixture.writer.add_scrape(GPU_TARGET, time, line.as_bytes()).unwrap();
+    }
+    let query = Query { range: ALL, max_spans: 1, trace: None };
+    let recording = fixture.writer.store.extract(&query).unwrap().load("store").unwrap();
+    let [series] = recording.series.all() else { panic!("not one series") };
+    assert_eq!(Vec::from_iter(series.points.iter().map(|point| point.value)), [60.0, 61.0]);
 }
