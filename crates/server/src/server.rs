@@ -79,9 +79,13 @@ impl Server {
         Ok(Server { tasks, committer, keeper })
     }
 
+    /// Takes no more connections, and fetches nothing more.
+    pub async fn stop(&mut self) {
+        self.tasks.shutdown().await;
+    }
+
     /// Call it once the runtime is gone, and with it every connection.
     pub fn finish(self) {
-        drop(self.tasks);
         let _ = self.committer.join();
         self.keeper.stop();
     }

@@ -95,6 +95,11 @@ impl Evaluator<'_> {
         let (usual, current) = (usual?, current?);
         let mut diagnoses = Diagnoses::new(app, &window, range, [&usual, &current]);
         for (group, subject) in subjects(&check, &window) {
+            if (1..self.min_requests).contains(&group.requests.unwrap_or(0)) {
+                let mut of_endpoint = self.labels("", Some(&subject), None);
+                of_endpoint.remove("severity");
+                self.evaluation.conditions.unsure.push(of_endpoint);
+            }
             group
                 .limits
                 .iter()

@@ -32,8 +32,9 @@ pub(super) enum Condition {
 #[derive(Default)]
 pub(super) struct Conditions {
     pub known: BTreeMap<Labels, Condition>,
-    /// Those that are sound unless they are listed, by `alertname`. `unsure` has the exceptions.
+    /// Those that are sound unless they are listed, by `alertname`.
     pub sound_by_default: Vec<&'static str>,
+    /// The exceptions: whatever has all the labels of one of these.
     pub unsure: Vec<Labels>,
 }
 
@@ -88,7 +89,10 @@ impl States {
         self.tracked.retain(|labels, tracked| {
             let by_default = labels.get("alertname").is_some_and(|name| {
                 conditions.sound_by_default.contains(&&**name)
-                    && !conditions.unsure.contains(labels)
+                    && !conditions
+                        .unsure
+                        .iter()
+                        .any(|some| some.iter().all(|(key, it)| labels.get(key) == Some(it)))
             });
             let condition = conditions.known.remove(labels);
             let before = tracked.alert.status.clone();

@@ -34,12 +34,19 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let fields =
         [("baseline from", baseline.start), ("to", baseline.end)].into_iter().zip(BASELINE);
     let fields = fields.map(|((label, time), key)| field(label, key, &show_time(time), ""));
+    let sampled = [&report.before, &report.after].into_iter().flat_map(|side| {
+        side.input
+            .problems
+            .iter()
+            .map(|it| html!(r#"<p class="notice">{}: {}.</p>"#, side.name, it.message))
+    });
     Ok(html!(
-        "{}{}{}{}{}",
+        "{}{}{}{}{}{}",
         view.tabs(),
         chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured))?,
         view.form("times", &view.shared(), fields.collect(), "Compare"),
         view.selection_form(),
+        sampled.collect::<Html>(),
         diff_sections(&report, &charts)
     ))
 }

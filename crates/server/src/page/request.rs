@@ -43,7 +43,15 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         let pairs = row.attributes.iter().map(|(key, value)| format!("{key}={value}"));
         prose::note(&name(&row.name), html!("{}", pairs.collect::<Vec<_>>().join(", ")))
     });
-    let attributes = html!(r#"<div class="wide">{}</div>"#, attributes.collect::<Html>());
+    let attributes: Vec<Html> = attributes.collect();
+    let attributes = (!attributes.is_empty()).then(|| {
+        card(
+            "attributes",
+            "Attributes",
+            "",
+            html!(r#"<div class="wide">{}</div>"#, Html::from_iter(attributes)),
+        )
+    });
     let caption =
         "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
     Ok(html!(
@@ -61,6 +69,6 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             waterfall::beside_control(&example, &coloured)
         ),
         card("stages", "Time on the critical path", "", table),
-        card("attributes", "Attributes", "", attributes)
+        attributes
     ))
 }

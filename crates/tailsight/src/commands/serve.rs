@@ -141,7 +141,7 @@ impl Serve {
         let retention = Retention { whole, thinned, max_bytes };
         let note = format!("The store is {}. The page is at {url}/", store.display());
         let plan = Plan { store, retention, listeners, url, token, tls, kinds, feeds, alerting };
-        let server = Server::start(plan, console.clone())?;
+        let mut server = Server::start(plan, console.clone())?;
 
         if is_exposed {
             console.warn("without --tls-cert, the token crosses the network unencrypted");
@@ -149,6 +149,7 @@ impl Serve {
         console.note(&format!("Receiving OTLP (HTTP and gRPC) on {}", list(&addresses)));
         console.note(&note);
         stops.next().await;
+        server.stop().await;
         Ok(server)
     }
 

@@ -38,8 +38,8 @@ latency = { p50 = "1ms" }
 name = "healthy"
 latency = { p50 = "20ms" }
 "#;
-const QUICKLY: [&str; 6] = ["--window", "2s", "--hold", "1s", "--min-requests", "20"];
-const GAP_US: i64 = 50_000;
+const QUICKLY: [&str; 6] = ["--window", "3s", "--hold", "1s", "--min-requests", "20"];
+const GAP_US: i64 = 25_000;
 const SECRET_PATH: &str = "/hooks/T0-SECRET";
 
 /// One request for each endpoint. Only that of `drifts` is large enough to be a drift.
@@ -71,13 +71,13 @@ struct Traffic {
 
 impl Traffic {
     fn catch_up(&mut self, address: &str, is_faulty: bool) {
-        let due = self.next..now_us() / GAP_US + 40;
+        let due = self.next..now_us() / GAP_US + 80;
         let place = |nth: i64| {
             let numbered = (1..).zip(requests(nth, is_faulty));
             numbered
                 .flat_map(move |(own, spans)| placed(spans, nth as u64 * 10 + own, nth * GAP_US))
         };
-        if due.end - due.start >= 5 {
+        if due.end - due.start >= 10 {
             let spans: Vec<_> = due.clone().flat_map(place).collect();
             exchange(address, EXPORT_HEAD, &export(&otlp(&spans))).unwrap();
             self.next = due.end;
@@ -118,7 +118,8 @@ fn each_fault_fires_once_with_its_stage_and_is_resolved() {
     served.send(
         &past.flat_map(|(nth, it)| placed(it, nth + 1, start_us + nth as i64)).collect::<Vec<_>>(),
     );
-    let (address, mut traffic) = (served.address.clone(), Traffic { next: now_us() / GAP_US - 60 });
+    let (address, mut traffic) =
+        (served.address.clone(), Traffic { next: now_us() / GAP_US - 200 });
     let expected = [
         "TailsightFallbacks fallback forward",
         "TailsightNewStage new moderate",

@@ -78,7 +78,8 @@ fn real_servers_spans_keep_their_meaning_in_the_store() {
     for recording in ["triton/10_ensemble_otel", "llm/vllm/baseline", "llm/vllm/prefill-stall"] {
         let (served, folder) =
             (Served::start(&[]), shared(&format!("recordings/{recording}/otlp")));
-        for path in entries(&folder) {
+        let is_export = |path: &String| path.ends_with(".pb") || path.ends_with(".json.gz");
+        for path in entries(&folder).into_iter().filter(is_export) {
             let (content_type, body) = match path.ends_with(".pb") {
                 true => ("application/x-protobuf", std::fs::read(&path).unwrap()),
                 false => (JSON.1, unzipped(&path).into_bytes()),

@@ -85,7 +85,9 @@ fn a_full_disk_gives_retryable_errors_and_then_recovers() {
     let error = fs::write(&filler, vec![0; 17 << 20]).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
 
-    let refused = (1..200).find(|&nth| served.post(nth_export(nth)).status != 200).unwrap();
+    // The first failure may yet free the room that SQLite's log holds.
+    let is_refused = |&nth: &u64| (0..3).all(|_| served.post(nth_export(nth)).status != 200);
+    let refused = (1..200).find(is_refused).unwrap();
     let reply = served.post(nth_export(refused));
     assert_eq!((reply.status, reply.header("retry-after")), (503, "1"));
     assert_eq!(served.api("analyze")["input"]["requests"], refused * REQUESTS_PER_EXPORT);

@@ -15,7 +15,7 @@ const TOKEN: &str = "correct-horse-battery";
 const BUDGET: &str = r#"version = 1
 [[group]]
 name = "pipeline"
-stages = { "*" = {}, "preprocess infer" = { p90 = "200ms" }, "encoder infer" = { p90 = "200ms" } }
+stages = { "*" = {}, "preprocess compute_infer" = { p95 = "200ms" }, "encoder compute_infer" = { p95 = "200ms" } }
 "#;
 
 fn deployed(name: &str) -> String {
@@ -66,7 +66,7 @@ fn a_fault_in_triton_is_named_in_alertmanager_and_resolved_when_it_ends() {
         "--alertmanager",
         &alertmanager,
         "--window",
-        "6s",
+        "10s",
         "--hold",
         "1s",
         "--min-requests",
@@ -95,18 +95,25 @@ fn a_fault_in_triton_is_named_in_alertmanager_and_resolved_when_it_ends() {
         let url = format!("{alertmanager}/api/v2/alerts?filter=alertname=TailsightStageSlow");
         items(&get(&url).unwrap().json()).to_vec()
     };
+    let is_explained = || active().iter().any(|alert| alert["annotations"]["finding"].is_string());
     (0..50).for_each(|_| infer(false));
     assert_eq!(active(), [Value::Null; 0]);
-    served.process.wait_until(|_| ((0..5).for_each(|nth| infer(nth == 2)), !active().is_empty()).1);
+    served.process.wait_until(|_| ((0..8).for_each(|nth| infer(nth == 2)), is_explained()).1);
     let [alert] = &active()[..] else { panic!("{:?}", active()) };
     assert_eq!(
         [&alert["labels"]["endpoint"], &alert["labels"]["stage"]],
-        ["pipeline", "preprocess infer"]
+        ["pipeline", "preprocess compute_infer"]
     );
-    assert_contains(alert["annotations"]["finding"].as_str().unwrap(), "in preprocess infer");
+    assert_contains(
+        alert["annotations"]["finding"].as_str().unwrap(),
+        "in preprocess compute_infer",
+    );
     let with_token = |url: &str| url.replace("://", &format!("://me:{TOKEN}@"));
     let page = get(&with_token(alert["generatorURL"].as_str().unwrap())).unwrap();
-    assert_contains(&String::from_utf8(page.body).unwrap(), "of that is in preprocess infer");
+    assert_contains(
+        &String::from_utf8(page.body).unwrap(),
+        "of that is in preprocess compute_infer",
+    );
     served.process.wait_until(|_| ((0..5).for_each(|_| infer(false)), active().is_empty()).1);
     assert_contains(&served.process.stderr(), "Resolved TailsightStageSlow");
 
@@ -126,7 +133,7 @@ fn a_fault_in_triton_is_named_in_alertmanager_and_resolved_when_it_ends() {
     promtool("check rules \"$1\"", &deployed("prometheus-rules.yml"));
     promtool("test rules \"$1\"", &deployed("prometheus-rules.test.yml"));
     let share =
-        r#"stage:tailsight_critical_path:share_5m{stage="preprocess > preprocess infer"} > 0"#;
+        r#"stage:tailsight_critical_path:share_5m{stage=~".*preprocess compute_infer"} > 0"#;
     for query in dashboard_queries().into_iter().chain([share.to_owned()]) {
         let url = reqwest::Url::parse_with_params(
             &format!("{prometheus}/api/v1/query"),

@@ -134,7 +134,9 @@ pub fn without_commands(mut report: Value) -> Value {
     match &mut report {
         Value::Array(all) => all.iter_mut().for_each(|it| *it = without_commands(it.take())),
         Value::Object(members) => {
-            members.retain(|key, _| !["next_check", "input", "command"].contains(&key.as_str()));
+            let is_command =
+                |it: &Value| it.as_str().is_some_and(|it| it.starts_with("tailsight "));
+            members.retain(|key, value| key != "input" && !is_command(value));
             members.values_mut().for_each(|it| *it = without_commands(it.take()));
         }
         _ => {}
