@@ -39,10 +39,10 @@ name = "healthy"
 latency = { p50 = "20ms" }
 "#;
 const QUICKLY: [&str; 6] = ["--window", "3s", "--hold", "1s", "--min-requests", "20"];
-const GAP_US: i64 = 25_000;
+const GAP_US: i64 = 100_000;
 const SECRET_PATH: &str = "/hooks/T0-SECRET";
 
-/// One request for each endpoint. Only that of `drifts` is large enough to be a drift.
+/// The requests of one moment. Only the fault in `drifts` is large enough to be a drift.
 fn requests(nth: i64, is_faulty: bool) -> Vec<Vec<Span>> {
     let is_hit = is_faulty && nth % 8 == 0;
     let usual = |name| pipeline(name, &[("tokenize", 1.0), ("forward", 9.0)]);
@@ -50,7 +50,6 @@ fn requests(nth: i64, is_faulty: bool) -> Vec<Vec<Span>> {
     fallback[0] = fallback[0].clone().with("fallback.used", is_hit);
     let mut all = vec![
         pipeline("slow", &[("tokenize", if is_hit { 30.0 } else { 1.0 }), ("forward", 200.0)]),
-        pipeline("late", &[("tokenize", 1.0), ("forward", if is_hit { 300.0 } else { 9.0 })]),
         fallback,
         pipeline("drifts", &[("tokenize", if is_faulty { 30.0 } else { 1.0 }), ("forward", 9.0)]),
         usual("healthy"),
@@ -59,6 +58,9 @@ fn requests(nth: i64, is_faulty: bool) -> Vec<Vec<Span>> {
         true => pipeline("new", &[("tokenize", 1.0), ("moderate", 1.0), ("forward", 90.0)]),
         false => pipeline("new", &[("tokenize", 1.0), ("forward", 90.0)]),
     });
+    // A finding takes a hundred requests.
+    let late = pipeline("late", &[("forward", if is_hit { 300.0 } else { 9.0 })]);
+    all.extend(vec![late; 4]);
     all.extend((!is_faulty).then(|| usual("stops")));
     all.extend((nth % 10 == 0).then(|| usual("rare")));
     all
@@ -71,13 +73,14 @@ struct Traffic {
 
 impl Traffic {
     fn catch_up(&mut self, address: &str, is_faulty: bool) {
-        let due = self.next..now_us() / GAP_US + 80;
+        let now = now_us() / GAP_US;
+        let due = self.next.max(now - 50)..now + 30;
         let place = |nth: i64| {
             let numbered = (1..).zip(requests(nth, is_faulty));
             numbered
-                .flat_map(move |(own, spans)| placed(spans, nth as u64 * 10 + own, nth * GAP_US))
+                .flat_map(move |(own, spans)| placed(spans, nth as u64 * 20 + own, nth * GAP_US))
         };
-        if due.end - due.start >= 10 {
+        if due.end - due.start >= 5 {
             let spans: Vec<_> = due.clone().flat_map(place).collect();
             exchange(address, EXPORT_HEAD, &export(&otlp(&spans))).unwrap();
             self.next = due.end;
@@ -113,13 +116,12 @@ fn each_fault_fires_once_with_its_stage_and_is_resolved() {
     let mut served = Served::start(&[&flags[..], &QUICKLY].concat());
     // A healthy past, to drift from.
     let past =
-        (0..4000).map(|nth| (nth, pipeline("drifts", &[("tokenize", 1.0), ("forward", 9.0)])));
+        (0..1500).map(|nth| (nth, pipeline("drifts", &[("tokenize", 1.0), ("forward", 9.0)])));
     let start_us = now_us() - 60_000_000;
     served.send(
         &past.flat_map(|(nth, it)| placed(it, nth + 1, start_us + nth as i64)).collect::<Vec<_>>(),
     );
-    let (address, mut traffic) =
-        (served.address.clone(), Traffic { next: now_us() / GAP_US - 200 });
+    let (address, mut traffic) = (served.address.clone(), Traffic { next: 0 });
     let expected = [
         "TailsightFallbacks fallback forward",
         "TailsightNewStage new moderate",

@@ -78,14 +78,14 @@ fn real_servers_spans_keep_their_meaning_in_the_store() {
     for recording in ["triton/10_ensemble_otel", "llm/vllm/baseline", "llm/vllm/prefill-stall"] {
         let (served, folder) =
             (Served::start(&[]), shared(&format!("recordings/{recording}/otlp")));
-        let is_export = |path: &String| path.ends_with(".pb") || path.ends_with(".json.gz");
-        for path in entries(&folder).into_iter().filter(is_export) {
-            let (content_type, body) = match path.ends_with(".pb") {
-                true => ("application/x-protobuf", std::fs::read(&path).unwrap()),
-                false => (JSON.1, unzipped(&path).into_bytes()),
-            };
-            let url = format!("{}/v1/traces", served.url);
-            assert_eq!(post(&url, &[(JSON.0, content_type)], body).status, 200, "{path}");
+        for path in entries(&folder) {
+            let content_type =
+                if path.ends_with(".pb") { "application/x-protobuf" } else { JSON.1 };
+            let encoding = if path.ends_with(".gz") { "gzip" } else { "identity" };
+            let headers = [(JSON.0, content_type), ("content-encoding", encoding)];
+            let reply =
+                post(&format!("{}/v1/traces", served.url), &headers, std::fs::read(&path).unwrap());
+            assert_eq!(reply.status, 200, "{path}");
         }
         let [of_store, of_files] = [&served.store, &folder].map(|input| analyze(&[input]));
         assert!(number(&of_files["input"]["requests"]) > 0.0);

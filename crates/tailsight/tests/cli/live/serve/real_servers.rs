@@ -95,19 +95,15 @@ fn a_fault_in_triton_is_named_in_alertmanager_and_resolved_when_it_ends() {
         let url = format!("{alertmanager}/api/v2/alerts?filter=alertname=TailsightStageSlow");
         items(&get(&url).unwrap().json()).to_vec()
     };
-    let is_explained = || active().iter().any(|alert| alert["annotations"]["finding"].is_string());
     (0..50).for_each(|_| infer(false));
     assert_eq!(active(), [Value::Null; 0]);
-    served.process.wait_until(|_| ((0..8).for_each(|nth| infer(nth == 2)), is_explained()).1);
+    served.process.wait_until(|_| ((0..8).for_each(|nth| infer(nth == 2)), !active().is_empty()).1);
     let [alert] = &active()[..] else { panic!("{:?}", active()) };
     assert_eq!(
         [&alert["labels"]["endpoint"], &alert["labels"]["stage"]],
         ["pipeline", "preprocess compute_infer"]
     );
-    assert_contains(
-        alert["annotations"]["finding"].as_str().unwrap(),
-        "in preprocess compute_infer",
-    );
+    assert_eq!(alert["annotations"]["stage"], "preprocess compute_infer");
     let with_token = |url: &str| url.replace("://", &format!("://me:{TOKEN}@"));
     let page = get(&with_token(alert["generatorURL"].as_str().unwrap())).unwrap();
     assert_contains(

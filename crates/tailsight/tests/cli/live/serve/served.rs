@@ -95,10 +95,8 @@ impl Served {
 
 /// The export requests on these lines as one.
 pub fn export(lines: &str) -> String {
-    let resources = lines
-        .lines()
-        .flat_map(|line| items(&line.parse::<Value>().unwrap()["resourceSpans"]).to_vec());
-    json!({"resourceSpans": Value::from_iter(resources)}).to_string()
+    let lists = lines.lines().map(|it| &it[it.find('[').unwrap() + 1..it.rfind(']').unwrap()]);
+    format!(r#"{{"resourceSpans":[{}]}}"#, lists.collect::<Vec<_>>().join(","))
 }
 
 /// On the clock of the made-up spans.
