@@ -2,6 +2,8 @@
 
 mod bench;
 mod bench_serve;
+#[cfg(target_os = "linux")]
+mod bench_load;
 mod generate;
 mod process;
 mod scorecard;
@@ -21,6 +23,9 @@ enum Job {
     Bench(bench::Args),
     /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
     BenchServe(bench_serve::Args),
+    /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
+    #[cfg(target_os = "linux")]
+    BenchLoad(bench_load::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
@@ -32,6 +37,8 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),
+        #[cfg(target_os = "linux")]
+        Job::BenchLoad(args) => bench_load::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
     }

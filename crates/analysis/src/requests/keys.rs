@@ -24,8 +24,12 @@ pub(crate) struct Keys {
     pub input_tokens: Vec<Sym>,
     pub batch_id: Vec<Sym>,
     pub batch_size: Vec<Sym>,
+    pub batch_max_length: Vec<Sym>,
+    pub batch_total_length: Vec<Sym>,
+    pub cancelled: Vec<Sym>,
     pub model_version: Vec<Sym>,
     pub worker: Vec<Sym>,
+    pub process_id: Vec<Sym>,
     pub(super) used: OnceLock<Vec<Sym>>,
 }
 
@@ -52,8 +56,12 @@ impl Keys {
                 .keys(&[vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH].concat()),
             batch_id: recording.keys(&[vocabulary::BATCH_ID, "batch_id"]),
             batch_size: recording.keys(&[vocabulary::BATCH_SIZE, "batch_size"]),
+            batch_max_length: recording.keys(&[vocabulary::BATCH_MAX_LENGTH]),
+            batch_total_length: recording.keys(&[vocabulary::BATCH_TOTAL_LENGTH]),
+            cancelled: recording.keys(&[vocabulary::CANCELLED]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
             worker: recording.keys(vocabulary::WORKER),
+            process_id: recording.keys(&["process.pid"]),
             used: OnceLock::new(),
         }
     }

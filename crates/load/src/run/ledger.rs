@@ -1,18 +1,18 @@
 //! The counts and histograms of a run, and the lines that are not yet on disk.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tailsight_report::LoadCounts;
 
 use super::worker::Outcome;
-use crate::Latencies;
 use crate::exchange::{Failure, FailureKind};
+use crate::{Ended, Latencies};
 
 /// Workers never wait for the disk. If it stalls for this much, the run ends.
 pub(super) const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
 
-/// Only `all_ok`, `all_failed` and `new_failures` include the warm-up.
+/// Only `all_ok`, `all_failed`, `new_failures` and `newly_ended` include the warm-up.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub unwritten: Vec<u8>,
@@ -20,6 +20,7 @@ pub(super) struct Ledger {
     pub all_failed: u64,
     /// The first of each kind, until they are shown.
     pub new_failures: Vec<Failure>,
+    pub newly_ended: Vec<Ended>,
     pub failures: BTreeMap<FailureKind, u64>,
     pub counts: LoadCounts,
     pub latency: Latencies,
@@ -33,9 +34,15 @@ pub(super) struct Ledger {
     pub unsent: u64,
     /// Whether a request had to wait because too many were in flight.
     pub was_full: bool,
+    /// The most by which the watcher overslept: a sign that the whole client was stopped.
+    pub longest_pause: Duration,
 }
 
 impl Ledger {
+    pub(super) fn note_pause(&mut self, pause: Duration) {
+        self.longest_pause = self.longest_pause.max(pause);
+    }
+
     pub(super) fn add(&mut self, outcome: &Outcome, line: &[u8]) {
         let Outcome { job, failure, .. } = outcome;
         self.unwritten.extend_from_slice(line);

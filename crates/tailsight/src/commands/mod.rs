@@ -8,6 +8,7 @@ mod load;
 mod metrics;
 mod record;
 mod serve;
+mod sweep;
 mod whatif;
 
 #[derive(clap::Subcommand)]
@@ -22,6 +23,7 @@ pub enum Command {
     Record(record::Record),
     Serve(serve::Serve),
     Load(Box<load::Load>),
+    Sweep(Box<sweep::Sweep>),
 }
 
 impl Command {
@@ -36,6 +38,7 @@ impl Command {
             Command::Record(command) => command.run(),
             Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
+            Command::Sweep(command) => command.run(),
         }
     }
 }

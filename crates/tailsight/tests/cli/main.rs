@@ -4,6 +4,7 @@ mod bad_input;
 mod causes;
 mod causes_in_metrics;
 mod causes_in_recordings;
+mod causes_pauses;
 mod check;
 mod check_file;
 mod check_metrics;
@@ -18,6 +19,8 @@ mod export;
 mod html;
 #[cfg(unix)]
 mod html_browser;
+mod instrumented;
+mod instrumented_sampling;
 #[cfg(unix)]
 mod live;
 mod llm_clients;
@@ -35,3 +38,5 @@ mod recordings;
 mod selection;
 mod support;
 mod triton;
+mod whatif;
+mod whatif_recordings;

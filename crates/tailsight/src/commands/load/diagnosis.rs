@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use tailsight_analysis::{Arguments, Instant, Metric, Options, Study};
@@ -25,18 +26,18 @@ const LAST_LOGS: usize = 2;
 pub struct DiagnosisArgs {
     /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
     #[arg(long, value_name = "DURATION", value_parser = objective)]
-    slo: Option<Nanos>,
+    pub slo: Option<Nanos>,
     /// What to explain: latency, end to end, or ttft, the time to the first token
     #[arg(long, default_value = "latency")]
-    metric: Metric,
+    pub metric: Metric,
     /// Only send and save
     #[arg(long, conflicts_with_all = ["slo", "metric"])]
-    no_diagnosis: bool,
+    pub no_diagnosis: bool,
 }
 
-#[derive(Default)]
 pub struct Diagnosis {
     pub analysis: Option<Analysis>,
+    pub study: Option<Study>,
     /// The files that were read, if not all were.
     pub only: Vec<String>,
     /// What gives `analyze` the same requests.
@@ -46,55 +47,65 @@ pub struct Diagnosis {
 impl DiagnosisArgs {
     /// The run is saved by now, so a failure here is only a warning.
     pub fn of(&self, summary: &Summary, recorded: Option<&recorder::Summary>) -> Diagnosis {
-        let mut inputs = vec![summary.folder.clone()];
-        let triton_files = recorded.map_or(&[][..], |it| &it.triton_files);
-        inputs.extend(triton_files.iter().flat_map(|file| numbered_parts(Path::new(file))));
-        if inputs.len() == 1 && !triton_files.is_empty() {
-            let files = triton_files.join(".*, ");
-            output::note(&format!(
-                "Triton wrote {files}.* on its own host. Give them to analyze too."
-            ));
+        let (mut inputs, mut words) = (vec![summary.folder.clone()], word(&summary.folder));
+        let began = recorded.map_or(0, |it| it.manifest.first.wall_ns);
+        for file in recorded.iter().flat_map(|it| &it.triton_files) {
+            let mut parts = numbered_parts(Path::new(file));
+            parts.retain(|part| !is_older(part, began));
+            if parts.is_empty() {
+                output::note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
+            } else {
+                inputs.extend(parts);
+                words += &format!(" {}.*", shell_word(file));
+            }
         }
         // Triton's files may also hold requests from before the run.
         let from = recorded.filter(|_| inputs.len() > 1).map(|it| it.manifest.first.wall_ns);
-        let mut diagnosis = Diagnosis {
-            arguments: self.arguments(&inputs, from).selection,
-            ..Diagnosis::default()
-        };
-        if self.no_diagnosis || summary.run.requests.total == 0 {
-            return diagnosis;
-        }
-        if inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
+        let mut only = Vec::new();
+        let is_wanted = !self.no_diagnosis && summary.run.requests.total > 0;
+        if is_wanted && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
             inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
-            diagnosis.only = inputs.iter().map(|log| log.display().to_string()).collect();
+            only = inputs.iter().map(|log| log.display().to_string()).collect();
+            words = inputs.iter().map(|log| word(log)).collect::<Vec<_>>().join(" ");
         }
-        match self.analyze(&inputs, from) {
-            Ok(analysis) => diagnosis.analysis = Some(analysis),
-            Err(error) => output::complain("warning", &format!("there is no diagnosis: {error:#}")),
-        }
-        diagnosis
+        let options = self.options(words, from);
+        let arguments = options.arguments.selection.clone();
+        let study = is_wanted.then(|| study(&inputs, options)).transpose();
+        let study = study.unwrap_or_else(|error| {
+            output::complain("warning", &format!("there is no diagnosis: {error:#}"));
+            None
+        });
+        let analysis = study.as_ref().map(tailsight_analysis::analyze);
+        Diagnosis { analysis, study, only, arguments }
     }
 
-    fn analyze(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Result<Analysis> {
-        let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
-        let options = Options {
+    fn options(&self, inputs: String, from: Option<Nanos>) -> Options {
+        let mut selection = inputs.clone();
+        selection.extend(from.map(|from| format!(" --from {}", from / MILLISECOND)));
+        selection.extend((self.metric == Metric::Ttft).then_some(" --metric ttft"));
+        Options {
             metric: self.metric,
             slo: self.slo,
             from: from.map(Instant::Wall),
-            arguments: self.arguments(inputs, from),
+            arguments: Arguments { inputs, selection },
             ..Options::default()
-        };
-        Ok(tailsight_analysis::analyze(&Study::new(recording, options)?))
+        }
     }
+}
 
-    fn arguments(&self, inputs: &[PathBuf], from: Option<Nanos>) -> Arguments {
-        let words: Vec<_> = inputs.iter().map(|path| shell_word(&path.to_string_lossy())).collect();
-        let inputs =
-            if words.len() > 4 { format!("{} TRITON_FILES...", words[0]) } else { words.join(" ") };
-        let from = from.map_or(String::new(), |from| format!(" --from {}", from / MILLISECOND));
-        let metric = if self.metric == Metric::Ttft { " --metric ttft" } else { "" };
-        Arguments { selection: format!("{inputs}{from}{metric}"), inputs }
-    }
+fn study(inputs: &[PathBuf], options: Options) -> Result<Study> {
+    let recording = tailsight_formats::load(inputs, &ReadOptions::default(), &())?;
+    Ok(Study::new(recording, options)?)
+}
+
+/// The idle time since an earlier run would make this one's workers seem less busy.
+fn is_older(file: &Path, than: Nanos) -> bool {
+    let written = file.metadata().and_then(|file| file.modified());
+    written.is_ok_and(|at| at < UNIX_EPOCH + Duration::from_nanos(than as u64))
+}
+
+fn word(path: &Path) -> String {
+    shell_word(&path.to_string_lossy())
 }
 
 /// `PATH.0`, `PATH.1` and so on, if they are on this machine.

@@ -2,12 +2,15 @@
 
 mod anchors;
 mod client;
+mod instrumented;
+mod load;
 mod mock;
 mod process;
+mod real_load;
 mod real_servers;
 mod receiver;
 mod recording;
-#[allow(dead_code)]
 mod serve;
 mod servers;
+mod sweep;
 mod urls;

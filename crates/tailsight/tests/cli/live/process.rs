@@ -51,17 +51,30 @@ impl Process {
         self.wait_until(|process| process.stderr().contains(words));
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     #[track_caller]
     pub fn stop(&mut self, signal: Signal) -> Run {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         self.finish()
     }
 
     #[track_caller]
     pub fn finish(&mut self) -> Run {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(&mut self, patience: Duration) -> Run {
         let start = Instant::now();
         while self.child.try_wait().unwrap().is_none() {
-            assert!(start.elapsed() < PATIENCE, "it does not end:\n{}", self.stderr());
+            assert!(start.elapsed() < patience, "it does not end:\n{}", self.stderr());
             std::thread::sleep(Duration::from_millis(20));
         }
         let stdout = fs::read_to_string(self.logs.path("out")).unwrap();
