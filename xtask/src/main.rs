@@ -1,9 +1,9 @@
 //! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
 
 mod bench;
-mod bench_serve;
 #[cfg(target_os = "linux")]
 mod bench_load;
+mod bench_serve;
 mod generate;
 mod process;
 mod scorecard;
