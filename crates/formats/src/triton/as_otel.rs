@@ -43,6 +43,9 @@ fn write(members: &[Member], recording: &mut Recording) {
         let (Some(root), Some(identity), Some(_)) =
             (root, &trace.identity, trace.at(Stamp::RequestStart))
         else {
+            recording.log.problem(SourceId(0), || {
+                "a trace without its request, its model or REQUEST_START was left out".to_owned()
+            });
             continue;
         };
         let times = || trace.stamps().map(|(_, time)| time);
