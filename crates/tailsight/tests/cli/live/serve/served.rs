@@ -134,7 +134,7 @@ pub fn without_commands(mut report: Value) -> Value {
         Value::Object(members) => {
             let is_command =
                 |it: &Value| it.as_str().is_some_and(|it| it.starts_with("tailsight "));
-            members.retain(|key, value| key != "input" && !is_command(value));
+            members.retain(|key, value| key != "input" && key != "source" && !is_command(value));
             members.values_mut().for_each(|it| *it = without_commands(it.take()));
         }
         _ => {}
