@@ -22,6 +22,16 @@ pub(crate) struct Tracer {
 impl Tracer {
     pub(crate) fn follow(&mut self, study: &Study, root: SpanIdx) {
         self.tree.lay_out(study, root);
+        self.walk(study);
+    }
+
+    /// To the request's end, whatever the metric.
+    pub(crate) fn follow_whole(&mut self, study: &Study, root: SpanIdx) {
+        self.tree.lay_out_whole(study, root);
+        self.walk(study);
+    }
+
+    fn walk(&mut self, study: &Study) {
         self.catalog.identify(study, &mut self.tree);
         self.walker.walk(&mut self.tree);
         self.path.clear();

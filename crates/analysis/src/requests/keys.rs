@@ -4,6 +4,15 @@ use std::sync::OnceLock;
 
 use tailsight_model::{Recording, Sym, vocabulary};
 
+/// How the keys end that count a prompt's cached tokens. A log may nest them anywhere.
+pub(crate) const CACHED_TOKENS: &[&str] = &["cached_tokens", "cache_n", "cache_read.input_tokens"];
+/// The same for the tokens drafted, those accepted, and the steps that had drafts.
+pub(crate) const DRAFTS: [&[&str]; 3] = [
+    &["draft_n", "num_draft_tokens"],
+    &["draft_n_accepted", "num_accepted_draft_tokens"],
+    &["num_spec_steps", "spec_verify_ct"],
+];
+
 /// Each list holds only the spellings that occur in the recording, so most are empty.
 pub(crate) struct Keys {
     pub weight: Vec<Sym>,

@@ -39,4 +39,6 @@ mod selection;
 mod support;
 mod triton;
 mod whatif;
+mod whatif_llm;
+mod whatif_llm_recordings;
 mod whatif_recordings;

@@ -17,7 +17,8 @@ mod wiring;
 use std::collections::BTreeSet;
 
 pub(crate) use candidates::usual_bucket_edges;
-use network::{Network, replayed};
+pub(super) use network::replayed;
+use network::{MAX_REQUESTS, Network};
 use outline::Outline;
 use queue::Queue;
 use scenario::Plan;
@@ -57,7 +58,7 @@ pub(super) struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Objection> {
         let Basis { study, group, .. } = basis;
-        let requests = replayed(study, group);
+        let requests = replayed(study, group, MAX_REQUESTS);
         let Network { outline, queues, held } = Network::new(basis, requests)?;
         for change in basis.current {
             scenario::queues_for(&queues, change)?;
@@ -150,23 +151,29 @@ impl Model for Pipeline<'_> {
         let notes = [
             (self.requests.len() < self.group.requests.len()).then(|| {
                 let all = count(self.group.requests.len() as u64);
-                format!("Of {all} requests, only the stretch with most of the slow ones was replayed.")
+                format!(
+                    "Of {all} requests, only the stretch with most of the slow ones was replayed."
+                )
             }),
-            self.closed_loop.as_ref().map(|closed| {
-                let clients = counted(closed.clients as u64, "client");
-                format!("The traffic is a closed loop of {clients}: each sends when its last request ends.")
-            }),
+            self.closed_loop.as_ref().map(ClosedLoop::in_words),
             (!held.is_empty()).then(|| {
-                format!("The waits for {} follow no queue that the traces show, and stay as recorded.", list(&held))
+                format!(
+                    "The waits for {} follow no queue that the traces show, and stay as recorded.",
+                    list(&held)
+                )
             }),
             (others > (self.requests.len() * self.queues.len()) as u64 / 20).then(|| {
-                format!("Another {} share these queues, and are replayed too.", counted(others, "job"))
+                format!(
+                    "Another {} share these queues, and are replayed too.",
+                    counted(others, "job")
+                )
             }),
             (rejected >= 0.01).then(|| {
                 format!("{} of the requests were turned away, and stay so.", fine_percent(rejected))
             }),
             self.queues.is_empty().then(|| {
-                "No span shows a queue, so a change to one request does not help the others.".to_owned()
+                "No span shows a queue, so a change to one request does not help the others."
+                    .to_owned()
             }),
         ];
         caveats.extend(notes.into_iter().flatten());

@@ -16,7 +16,7 @@ use crate::stats::{median, quantile_of};
 use crate::whatif::model::{Basis, Objection};
 
 /// More would make a search take minutes, and add nothing to its precision.
-const MAX_REQUESTS: usize = 50_000;
+pub(super) const MAX_REQUESTS: usize = 50_000;
 
 pub(super) struct Network {
     pub outline: Outline,
@@ -26,12 +26,12 @@ pub(super) struct Network {
 }
 
 /// All of them, or the stretch with the most slow ones.
-pub(super) fn replayed<'a>(study: &Study, group: &'a Group) -> &'a [Request] {
+pub(crate) fn replayed<'a>(study: &Study, group: &'a Group, most: usize) -> &'a [Request] {
     let all = &group.requests[..];
     let latency = |request: &Request| study.recording.spans.duration(request.root) as f64;
     let slow_from = quantile_of(all.iter().map(latency), 0.99);
     let slow = |stretch: &&[Request]| stretch.iter().filter(|it| latency(it) >= slow_from).count();
-    all.windows(MAX_REQUESTS).step_by(MAX_REQUESTS / 10).max_by_key(slow).unwrap_or(all)
+    all.windows(most).step_by(most / 10).max_by_key(slow).unwrap_or(all)
 }
 
 impl Network {
@@ -77,7 +77,7 @@ fn in_other_runs(basis: Basis, reach: Reach) -> Vec<Recorded> {
     let queues_of = |other: &Study| {
         let namesake = other.groups().iter().find(|group| group.name == basis.group.name);
         let group = namesake.or(other.groups().first()).filter(|group| !is_sampled(other, group));
-        group.map(|group| Outline::new(other, replayed(other, group), reach, &[]).1)
+        group.map(|group| Outline::new(other, replayed(other, group, MAX_REQUESTS), reach, &[]).1)
     };
     basis.other_runs.iter().filter_map(queues_of).flatten().collect()
 }

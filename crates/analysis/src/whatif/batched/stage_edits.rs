@@ -3,10 +3,10 @@
 use tailsight_model::{Nanos, StageKind};
 
 use super::Pipeline;
-use super::outline::{Outline, Part};
-use crate::Error;
+use super::outline::Part;
 use crate::path::StageId;
 use crate::whatif::model::Objection;
+use crate::whatif::stages::named;
 use crate::whatif::{Change, What};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ pub(super) fn apply(
 ) -> Result<(), Objection> {
     let outline = &pipeline.outline;
     let typed = change.target.as_deref().unwrap_or_default();
-    let stages = named(outline, typed)?;
+    let stages = named(&outline.labels, &outline.kinds, &outline.is_span, typed)?;
     let is_meant = |part: &Part| stages.contains(&part.stage);
     let is_span = stages.iter().any(|stage| outline.is_span[stage.index()]);
     let is_wait = |stage: &StageId| outline.kinds[stage.index()] == StageKind::Queue;
@@ -59,32 +59,6 @@ pub(super) fn apply(
         }
     }
     Ok(())
-}
-
-/// By name or id as `analyze` gives them; failing that by the name's last word, or by kind.
-fn named(outline: &Outline, typed: &str) -> Result<Vec<StageId>, Error> {
-    let name = |stage: usize| outline.labels[stage].name.as_str();
-    let spans = &outline.is_span;
-    let ways: [&dyn Fn(usize) -> bool; 4] = [
-        &|stage| name(stage) == typed || outline.labels[stage].id == typed,
-        &|stage| name(stage).eq_ignore_ascii_case(typed),
-        &|stage| spans[stage] && name(stage).split([' ', ':']).next_back() == Some(typed),
-        &|stage| outline.kinds[stage].name() == typed,
-    ];
-    let all = || 1..outline.labels.len();
-    let found = ways.iter().map(|is_meant| Vec::from_iter(all().filter(|&stage| is_meant(stage))));
-    let mut found = found.into_iter().find(|stages| !stages.is_empty()).ok_or_else(|| {
-        let known = all().filter(|&stage| spans[stage]).map(|stage| name(stage).to_owned());
-        Error::UnknownStage { name: typed.to_owned(), known: known.collect() }
-    })?;
-    // A stage inside another that is meant has had its change already.
-    let is_inside = |inner: usize, outer: usize| {
-        let rest = outline.labels[inner].id.strip_prefix(&outline.labels[outer].id);
-        rest.is_some_and(|rest| rest.starts_with(" > "))
-    };
-    let outer = found.clone();
-    found.retain(|&stage| !outer.iter().any(|&other| is_inside(stage, other)));
-    Ok(found.into_iter().map(|stage| StageId(stage as u32)).collect())
 }
 
 fn require_repeated_calls(
