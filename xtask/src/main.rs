@@ -3,6 +3,7 @@
 mod bench;
 #[cfg(target_os = "linux")]
 mod bench_load;
+mod bench_serve;
 mod generate;
 mod process;
 mod scorecard;
@@ -20,6 +21,8 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
+    BenchServe(bench_serve::Args),
     /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
     #[cfg(target_os = "linux")]
     BenchLoad(bench_load::Args),
@@ -33,6 +36,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        Job::BenchServe(args) => bench_serve::run(&args),
         #[cfg(target_os = "linux")]
         Job::BenchLoad(args) => bench_load::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),

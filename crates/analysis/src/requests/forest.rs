@@ -37,6 +37,7 @@ impl Forest {
             visit: vec![Visit::New; spans.len()],
             repairs: Repairs::default(),
             unique: Vec::new(),
+            duplicates: Vec::new(),
         };
         let mut with_orphans = Vec::new();
         for trace in 0..spans.trace_ids().len() as u32 {
@@ -53,8 +54,10 @@ impl Forest {
                 linker.place_orphans(traces.get(trace), &stage_names);
             }
         }
-        let Linker { parent, repairs, .. } = linker;
+        let Linker { parent, repairs, duplicates, .. } = linker;
         drop(traces);
+        // Some causes count all spans, whether or not they are in a request.
+        duplicates.iter().for_each(|&span| recording.spans.retired[span as usize] = true);
         recording.log.repairs.absorb(&repairs);
         for Problem { source, message } in problems {
             recording.log.problem(source, || message);
@@ -97,6 +100,7 @@ struct Linker<'a> {
     repairs: Repairs,
     /// The current trace without its duplicates, by id.
     unique: Vec<SpanIdx>,
+    duplicates: Vec<SpanIdx>,
 }
 
 impl Linker<'_> {
@@ -117,6 +121,7 @@ impl Linker<'_> {
                 .take_while(|&&other| spans.id[other as usize] == id);
             if namesakes.any(|&other| self.is_copy(span, other)) {
                 self.repairs.count(Repair::Duplicate);
+                self.duplicates.push(span);
             } else {
                 self.unique.push(span);
             }

@@ -22,3 +22,4 @@ pub(crate) use join::{Seen, precedes_call};
 pub(crate) use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub(crate) use names::Names;
 pub(crate) use request::{Request, status_name};
+pub(crate) use set_aside::is_probe;

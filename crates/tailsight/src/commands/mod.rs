@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod serve;
 mod sweep;
 mod whatif;
 
@@ -20,6 +21,7 @@ pub enum Command {
     #[command(name = "whatif")]
     WhatIf(Box<whatif::WhatIf>),
     Record(record::Record),
+    Serve(serve::Serve),
     Load(Box<load::Load>),
     Sweep(Box<sweep::Sweep>),
 }
@@ -34,6 +36,7 @@ impl Command {
             Command::Check(command) => command.run(),
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
             Command::Sweep(command) => command.run(),
         }

@@ -10,6 +10,7 @@ mod real_load;
 mod real_servers;
 mod receiver;
 mod recording;
+mod serve;
 mod servers;
 mod sweep;
 mod urls;
