@@ -7,10 +7,10 @@ use tailsight_report as report;
 
 use crate::activity::Load;
 use crate::path::{Label, Profile, StageId, labels};
-use crate::requests::{Group, Seen};
+use crate::requests::{Group, Request, Seen, fetched_weight};
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{self, Cap, Cohorts, Excess, Means};
-use crate::{Study, causes, caveats, metrics, streams};
+use crate::{Study, causes, caveats, metrics, slices, streams};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -105,7 +105,9 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         let mut attribution = Attribution::new(study, group);
         (stages(study, group, &mut attribution), attribution)
     };
-    let has_load = is_diagnosed && !is_sampled && group.is_timed;
+    let mut sliced = is_diagnosed.then(|| slices::with_neighbours(study, group)).flatten();
+    sliced.take_if(|(wide, _)| self::is_sampled(study, wide));
+    let has_load = is_diagnosed && (!is_sampled || sliced.is_some()) && group.is_timed;
     let ((stages, mut attribution), load) =
         rayon::join(attribute, || if has_load { Load::new(study, group) } else { Load::default() });
     let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
@@ -150,7 +152,9 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
-    if is_diagnosed {
+    if let Some((wide, attribution)) = &mut sliced {
+        causes::diagnose(study, wide, attribution, false, &mut report);
+    } else if is_diagnosed {
         causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
     }
     report.in_flight.clone_from(&load.in_flight);
@@ -159,6 +163,7 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         report.workers = load.workers(study, &mut attribution);
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
     if !is_diagnosed {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
     }
@@ -167,7 +172,13 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.
 pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
-    let weight: f64 = group.requests.iter().map(|request| request.weight).sum();
+    let is_thinned = |request: &Request| study.thinned_excerpt_of(request.root).is_some();
+    if !group.is_sliced && group.requests.iter().any(is_thinned) {
+        return true;
+    }
+    // Inside whole slices only the service's own sampler has left requests out.
+    let counted = || group.requests.iter().filter(|request| request.weight > 0.0);
+    let weight: f64 = counted().map(|it| it.weight / fetched_weight(study, it.root)).sum();
     let count = |seen| {
         study
             .groups()
@@ -177,7 +188,7 @@ pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
             .sum::<usize>() as f64
     };
     let shares = [
-        Some(group.requests.len() as f64 / weight),
+        Some(counted().count() as f64 / weight),
         metrics::check_against_counters(study, group).and_then(|check| check.traced_share),
         (group.seen == Seen::Both)
             .then(|| count(Seen::Both) / (count(Seen::Both) + count(Seen::ClientOnly)))
@@ -262,6 +273,8 @@ fn describe_stage(
 fn failures(group: &Group, attribution: &Attribution) -> report::Failures {
     let count =
         |status| group.requests.iter().filter(|request| request.status == status).count() as u64;
+    let failed = group.requests.iter().filter(|request| request.status != Status::Ok);
+    let failed_weight = failed.fold(0.0, |sum, request| sum + request.weight);
     let succeeded = |request: usize| group.requests[request].status == Status::Ok;
     let (errors, timed_out, rejected) =
         (count(Status::Failed), count(Status::TimedOut), count(Status::Rejected));
@@ -269,6 +282,7 @@ fn failures(group: &Group, attribution: &Attribution) -> report::Failures {
     let is_mixed = (1..group.requests.len() as u64).contains(&total);
     report::Failures {
         total,
+        share: failed_weight / attribution.cohorts.total_weight,
         errors,
         timed_out,
         rejected,

@@ -17,6 +17,7 @@ mod metrics;
 mod options;
 mod path;
 mod requests;
+mod slices;
 mod stats;
 mod streams;
 mod study;

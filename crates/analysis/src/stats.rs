@@ -48,6 +48,24 @@ pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
     quantile_of(values, 0.5)
 }
 
+/// Up to `most` positions, at even steps of weight. A heavy one comes as often as it is stepped on.
+pub(crate) fn even_by_weight(
+    weights: impl Iterator<Item = f64> + Clone,
+    most: usize,
+) -> Vec<usize> {
+    let step = weights.clone().sum::<f64>() / most as f64;
+    let (mut positions, mut seen) = (Vec::new(), 0.0);
+    for (at, weight) in weights.enumerate() {
+        seen += weight;
+        // At a varying place in each step: a fixed one could fall in with the traffic's rhythm.
+        let next = |nth: usize| (nth as f64 + (0.618_034 * (nth + 1) as f64).fract()) * step;
+        while positions.len() < most && next(positions.len()) < seen {
+            positions.push(at);
+        }
+    }
+    positions
+}
+
 /// Durations with their weights.
 pub(crate) struct Distribution {
     sorted: Vec<(Nanos, f64)>,

@@ -8,7 +8,7 @@ pub enum ReadError {
     Empty { file: String },
     #[error(
         "{file} is not in a format that Tailsight reads. It reads OTLP (JSON and protobuf), \
-         Jaeger, Zipkin, the OpenTelemetry console exporter, Triton trace files, Prometheus \
+         Jaeger, Zipkin, Parquet, the OpenTelemetry console exporter, Triton trace files, Prometheus \
          metrics, the results of AIPerf, GuideLLM and vllm bench serve, nvidia-smi logs, and \
          request logs with a header row or as JSON lines"
     )]

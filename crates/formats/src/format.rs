@@ -17,6 +17,7 @@ pub(crate) struct Format {
 
 /// The first match wins, so looser formats come later.
 const FORMATS: &[&Format] = &[
+    &crate::parquet::FORMAT,
     &otlp::PROTOBUF,
     &otlp::JSON,
     &clients::GUIDELLM,

@@ -22,6 +22,7 @@ mod load;
 mod manifest;
 mod otlp;
 mod parallel;
+mod parquet;
 mod prometheus;
 mod request_log;
 mod sampling;

@@ -4,6 +4,7 @@
 
 mod anchor;
 mod attributes;
+mod excerpt;
 mod ids;
 mod read_log;
 mod recording;
@@ -18,6 +19,7 @@ pub mod vocabulary;
 
 pub use anchor::{Anchor, SavedAnchor};
 pub use attributes::Value;
+pub use excerpt::{Excerpt, Slice};
 pub use ids::{SpanId, TraceId};
 pub use read_log::{Problem, ReadLog, Repair, Repairs};
 pub use recording::{Recording, Source, SourceId};

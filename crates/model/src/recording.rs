@@ -28,6 +28,8 @@ pub struct Recording {
     pub spans: Spans,
     pub series: SeriesSet,
     pub anchors: Vec<SavedAnchor>,
+    /// One for each store that was asked for a part of its traces. In the joined recording only.
+    pub excerpts: Vec<crate::Excerpt>,
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,

@@ -104,6 +104,8 @@ pub struct Failures {
     pub timed_out: u64,
     pub rejected: u64,
     pub in_tail: u64,
+    /// Of all requests, by weight, 0 to 1.
+    pub share: f64,
     /// Latency without the failures; `null` if there are none, or nothing else.
     pub successful_latency_ms: Option<Percentiles>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass};
+use tailsight_model::{Nanos, Slice, SpanIdx, StageKind, Sym, TimeClass};
 
 use super::batches::{Execution, assemble};
 use super::jobs::{Job, Siblings, StationKey};
@@ -43,12 +43,17 @@ pub(crate) struct Station {
     pub(super) full: Vec<(Nanos, Nanos)>,
     pub(super) replay: OnceLock<Replay>,
     by_first_span: Vec<u32>,
+    /// All that was seen of it, if a store gave no more.
+    pub slices: Option<Vec<Slice>>,
 }
 
 impl Station {
     pub(super) fn new(study: &Study, key: &StationKey, by_name: &Buckets) -> Station {
         let mut siblings = Siblings::new(study);
         let mut jobs = siblings.jobs(key, by_name);
+        jobs.retain(|job| study.has_neighbours_of(job.first));
+        let excerpt = jobs.first().and_then(|job| study.thinned_excerpt_of(job.first));
+        let slices = excerpt.map(|excerpt| excerpt.slices.clone());
         let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
         let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
         let mut executions = assemble(study, &mut jobs, kind.class() == TimeClass::Model);
@@ -73,6 +78,7 @@ impl Station {
             full,
             replay: OnceLock::new(),
             by_first_span,
+            slices,
         }
     }
 
@@ -175,9 +181,15 @@ impl Station {
 
     /// The share of the workers' time that was used between two instants.
     pub(crate) fn busy_share(&self, from: Nanos, to: Nanos) -> f64 {
-        let busy =
-            self.executions.iter().map(|run| (run.end.min(to) - run.start.max(from)).max(0) as f64);
-        (busy.sum::<f64>() / ((to - from).max(1) as f64 * self.workers as f64)).min(1.0)
+        let all = [Slice { core: from..to, whole: from..to, weight: 1.0 }];
+        let (mut busy, mut time) = (0.0, 0.0);
+        for Slice { core, weight, .. } in self.slices.as_deref().unwrap_or(&all) {
+            let (from, to) = (from.max(core.start), to.min(core.end));
+            let inside = |run: &Execution| (run.end.min(to) - run.start.max(from)).max(0) as f64;
+            busy += weight * self.executions.iter().map(inside).sum::<f64>();
+            time += weight * (to - from).max(0) as f64;
+        }
+        (busy / (time.max(1.0) * self.workers as f64)).min(1.0)
     }
 }
 

@@ -8,7 +8,7 @@ use tailsight_model::{Nanos, SpanIdx, TimeClass};
 use tailsight_report as report;
 
 use super::station::levels;
-use super::{Execution, Reach, Station, Visit};
+use super::{Execution, Job, Reach, Station, Visit};
 use crate::Study;
 use crate::analyze::Attribution;
 use crate::path::Tracer;
@@ -62,7 +62,8 @@ pub(crate) fn stations_of(
 fn probe(study: &Study, group: &Group) -> Vec<(SpanIdx, usize, Arc<Station>)> {
     let mut tracer = Tracer::default();
     let mut found: Vec<(SpanIdx, usize, Arc<Station>)> = Vec::new();
-    for request in group.requests.iter().step_by(group.requests.len().div_ceil(PROBES)) {
+    let watched = || group.requests.iter().filter(|it| study.has_neighbours_of(it.root));
+    for request in watched().step_by(watched().count().div_ceil(PROBES).max(1)) {
         tracer.follow(study, request.root);
         let nodes = tracer.tree.nodes.iter().enumerate().skip(1);
         let models =
@@ -106,8 +107,15 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
     let jobs = || executions.iter().flat_map(|execution| station.members(execution));
     let from = jobs().map(|job| job.arrived).min().unwrap_or(0);
     let to = jobs().map(|job| job.end).max().unwrap_or(0);
-    let waits =
+    let mut waits =
         (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start))));
+    if let Some((waits, slices)) = waits.as_mut().zip(station.slices.as_ref()) {
+        let weighted = |job: &Job| {
+            Some((job.start - job.arrived) as f64 * study.slice_of(job.first)?.weight)
+        };
+        let time = slices.iter().map(|it| (it.core.end - it.core.start) as f64 * it.weight);
+        waits.mean = jobs().filter_map(weighted).sum::<f64>() / time.sum::<f64>();
+    }
     report::Workers {
         stage: String::new(),
         instance: (!station.instance.is_empty())
@@ -126,7 +134,8 @@ fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
         .requests
         .iter()
         .map(|request| (spans.start[request.root as usize], spans.end[request.root as usize]));
-    (group.is_timed && group.timelines == 1).then(|| depth(times))
+    let is_whole = study.thinned_excerpt_of(group.requests[0].root).is_none();
+    (is_whole && group.is_timed && group.timelines == 1).then(|| depth(times))
 }
 
 fn depth(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> report::Depth {

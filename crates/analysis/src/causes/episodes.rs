@@ -1,5 +1,7 @@
 //! Stretches of a recording in which the ordinary request was slower than in the rest.
 
+use std::borrow::Cow;
+
 use tailsight_model::time::to_ms;
 use tailsight_model::{Clock, Nanos};
 use tailsight_report::{self as report, number};
@@ -7,7 +9,7 @@ use tailsight_report::{self as report, number};
 use crate::Study;
 use crate::path::Profile;
 use crate::requests::Group;
-use crate::stats::{mean_to_ms, median, quantile_of};
+use crate::stats::{even_by_weight, mean_to_ms, median, quantile_of};
 
 const MIN_BLOCK: usize = 20;
 const MAX_BLOCKS: usize = 60;
@@ -15,9 +17,20 @@ const MIN_FACTOR: f64 = 1.3;
 /// One slow block in the middle is a burst; a warm-up may well be that short.
 const MIN_BLOCKS: usize = 3;
 const MAX_EPISODES: usize = 3;
+const MAX_DRAWN: usize = 3000;
 
 pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<report::Episode> {
-    let latency = &profile.latency;
+    // Blocks of a store's sample would have far more than their share of slow requests.
+    let is_thinned = study.thinned_excerpt_of(group.requests[0].root).is_some();
+    let weights = || profile.weight.iter().copied();
+    let drawn = is_thinned.then(|| even_by_weight(weights(), profile.len().min(MAX_DRAWN)));
+    let (latency, each) = match &drawn {
+        None => (Cow::from(&profile.latency), 1.0),
+        Some(drawn) => (
+            drawn.iter().map(|&request| profile.latency[request]).collect(),
+            weights().sum::<f64>() / drawn.len() as f64,
+        ),
+    };
     let size = latency.len().div_ceil(MAX_BLOCKS).max(MIN_BLOCK);
     if group.recorded.is_none() || group.timelines > 1 || latency.len() < 5 * size {
         return Vec::new();
@@ -29,8 +42,10 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
     let noise = median(blocks.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
     let slow_from = (MIN_FACTOR * usual).max(usual + 4.0 * noise);
 
-    let start_of =
-        |request: usize| study.recording.spans.start[group.requests[request].root as usize];
+    let start_of = |nth: usize| {
+        let request = drawn.as_ref().map_or(nth, |drawn| drawn[nth]);
+        study.recording.spans.start[group.requests[request].root as usize]
+    };
     let is_dated = study.recording.resource_of(group.requests[0].root).clock == Clock::Wall;
     let (mut episodes, mut next) = (Vec::new(), 0);
     for run in blocks.chunk_by(|a, b| (*a >= slow_from) == (*b >= slow_from)) {
@@ -62,7 +77,7 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
             from_ms: to_ms(start_of(first) - start_of(0)),
             to_ms: to_ms(start_of(last) - start_of(0)),
             began_at: is_dated.then(|| number::timestamp(start_of(first))),
-            requests: (last + 1 - first) as u64,
+            requests: ((last + 1 - first) as f64 * each).round() as u64,
             p50_ms: mean_to_ms(median_of(&latency[first..=last])),
             usual_p50_ms: mean_to_ms(usual),
         });

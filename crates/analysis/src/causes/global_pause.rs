@@ -136,7 +136,8 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
         .indices()
         .filter(|&span| !spans.retired[span as usize] && process_of(case, span).0 == service)
     {
-        *counts.entry(process_of(case, span)).or_default() += 1.0;
+        *counts.entry(process_of(case, span)).or_default() +=
+            f64::from(u8::from(case.study.has_neighbours_of(span)));
         nearby.extend(touches(span, longest).then_some(span));
     }
     let mut ends: Vec<(Process, Nanos)> =
@@ -144,6 +145,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
     ends.sort_unstable();
 
     let mut pauses = BTreeMap::new();
+    let watched = case.group.watched(case.study).unwrap_or(Nanos::MAX) as f64;
     for item in items {
         let process = process_of(case, item.row.span);
         let inside = &ends[ends.partition_point(|&end| end <= (process, item.row.start))..];
@@ -162,7 +164,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
             continue;
         };
         let ends_per_nano =
-            counts.get(&process).unwrap_or(&0.0) / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
+            counts.get(&process).unwrap_or(&0.0) / watched;
         let length = (silence[1] - silence[0].max(item.row.start)) as f64;
         if length >= 0.5 * item.excess
             && length * ends_per_nano >= MIN_MISSING_ENDS
@@ -249,8 +251,9 @@ fn catches_many_stages(pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>) -> boo
 fn stops_arrivals(case: &Case, pauses: &BTreeMap<(Process, Nanos, Nanos), Pause>) -> bool {
     let sum = |figure: &dyn Fn(&Pause) -> usize| pauses.values().map(figure).sum::<usize>() as f64;
     let silent: f64 = pauses.keys().map(|&(_, start, end)| 0.7 * (end - start) as f64).sum();
-    let expected = silent * case.group.requests.len() as f64
-        / case.group.recorded.unwrap_or(Nanos::MAX) as f64;
+    let watched = case.group.requests.iter().filter(|it| case.study.has_neighbours_of(it.root));
+    let expected = silent * watched.count() as f64
+        / case.group.watched(case.study).unwrap_or(Nanos::MAX) as f64;
     // One arrival is no evidence: it may be what ended the silence.
     let after = sum(&|pause| pause.arrivals_after.saturating_sub(1));
     expected >= MIN_MISSING_ARRIVALS * pauses.len().min(3) as f64

@@ -89,8 +89,13 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
         let start = spans.start[row.span as usize];
         let own = stretches.partition_point(|stretch| stretch.0 <= start).checked_sub(1)?;
         let is_first = start - stretches[own].0 <= usual / 2;
+        // Outside a store's slices, a gap may be only the requests that were not fetched.
+        let watched_from = match case.study.thinned_excerpt_of(row.span) {
+            Some(_) => case.study.slice_of(row.span)?.whole.start,
+            None => Nanos::MIN,
+        };
         Some(if is_first {
-            (stretches[own].0 - stretches[own.checked_sub(1)?].1) as f64
+            (stretches[own].0 - stretches[own.checked_sub(1)?].1.max(watched_from)) as f64
         } else {
             0.0
         })

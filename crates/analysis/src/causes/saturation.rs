@@ -121,6 +121,9 @@ fn from_arrivals(case: &Case) -> Verdict {
     let start = |root: u32| case.study.recording.spans.start[root as usize];
     let window = 2 * case.attribution.cohorts.threshold;
     let arrivals = |row: &Row| {
+        if case.group.is_sliced {
+            case.study.slice_of(case.root(row))?;
+        }
         let (requests, since) =
             (&case.group.requests[..row.request], start(case.root(row)) - window);
         Some(

@@ -48,7 +48,8 @@ pub(super) fn of_group(
     let queues = stations.iter().filter(|(_, station)| {
         let is_on_our_clock =
             station.jobs.first().is_some_and(|job| clock_of(job.main) == clock_of(first.root));
-        is_on_our_clock && mean_wait(station) > MIN_WAIT_OF_LATENCY * attribution.typical.latency()
+        // Between a store's slices the queue would seem empty.
+        station.slices.is_none() && is_on_our_clock && mean_wait(station) > MIN_WAIT_OF_LATENCY * attribution.typical.latency()
     });
     let mut strips = highest(queues.map(|(stage, station)| Strip {
         quantity: Quantity::QueueDepth,

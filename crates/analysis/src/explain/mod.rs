@@ -42,7 +42,9 @@ pub(crate) fn explain_in(
     named: Option<usize>,
 ) -> Result<report::Explanation, Error> {
     let tail = attribution.cohorts.tail().iter().map(|&request| request as usize);
+    let in_slices = tail.clone().filter(|&at| study.slice_of(group.requests[at].root).is_some());
     let request = named
+        .or_else(|| nearest(attribution, in_slices, |stage| attribution.tail_time(stage)))
         .or_else(|| nearest(attribution, tail, |stage| attribution.tail_time(stage)))
         .ok_or(Error::NoRequests)?;
     let control = control(attribution, group, request);

@@ -19,6 +19,10 @@ pub(crate) struct Group {
     pub labels: BTreeMap<String, Option<String>>,
     /// In order of their start.
     pub requests: Vec<Request>,
+    /// The other requests of a store's whole slices, which are in no figure.
+    pub neighbours: Vec<Request>,
+    /// `requests` has those too, with no weight.
+    pub is_sliced: bool,
     /// For how long requests were being recorded.
     pub recorded: Option<Nanos>,
     /// How many clocks that time lies on.
@@ -50,10 +54,12 @@ pub(crate) fn select(study: &Study) -> Result<Selection, Error> {
         !condition.is_negated()
             && Attribute::resolve(study, &condition.key).is_ok_and(|key| key.is_name())
     });
+    requests.retain(|request| request.weight > 0.0 || study.has_slice_around(request.root));
     let set_aside =
         if asks_by_name { Vec::new() } else { set_aside::take_out(study, &mut requests) };
     let kept = filters::apply(study, &requests)?;
-    let filtered_out = requests.len() - kept.len();
+    let counted = |requests: &[Request]| requests.iter().filter(|it| it.weight > 0.0).count();
+    let filtered_out = counted(&requests) - counted(&kept);
     drop(requests);
     Ok(Selection { groups: group(study, &kept)?, set_aside, filtered_out })
 }
@@ -97,6 +103,7 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
             .or_default()
             .push(*request);
     }
+    members.retain(|_, requests| requests.iter().any(|request| request.weight > 0.0));
     let mut services_of = HashMap::<(Endpoint, Seen), BTreeSet<Sym>>::default();
     for (endpoint, seen, _) in members.keys() {
         services_of
@@ -105,7 +112,8 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
             .insert(endpoint.service);
     }
     let mut groups: Vec<Group> = (members.into_iter())
-        .map(|((endpoint, seen, values), requests)| {
+        .map(|((endpoint, seen, values), mut requests)| {
+            let neighbours = requests.extract_if(.., |request| request.weight == 0.0).collect();
             let is_ambiguous = services_of[&(endpoint.without_service(), seen)].len() > 1;
             let service = Some(study.recording.strings.get(endpoint.service).to_owned())
                 .filter(|name| !name.is_empty());
@@ -130,11 +138,15 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 .collect();
             let (recorded, timelines) = recorded(study, &requests);
             let is_timed = recorded.is_some() && !is_coarse(study, &requests);
-            Group { name, service, labels, requests, is_timed, recorded, timelines, seen }
+            Group { name, service, labels, requests, neighbours, is_sliced: false, is_timed, recorded, timelines, seen }
         })
         .collect();
-    groups
-        .sort_by(|a, b| b.requests.len().cmp(&a.requests.len()).then_with(|| a.name.cmp(&b.name)));
+    // A store's sample has more than its share of the small groups.
+    let size = |group: &Group| match study.recording.excerpts.is_empty() {
+        true => group.requests.len(),
+        false => group.requests.iter().map(|request| request.weight).sum::<f64>().round() as usize,
+    };
+    groups.sort_by_cached_key(|group| (std::cmp::Reverse(size(group)), group.name.clone()));
     Ok(groups)
 }
 

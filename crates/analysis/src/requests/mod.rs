@@ -20,4 +20,4 @@ pub(crate) use groups::{Group, Selection, select};
 pub(crate) use join::Seen;
 pub(crate) use keys::Keys;
 pub(crate) use names::Names;
-pub(crate) use request::{Request, status_name};
+pub(crate) use request::{Request, fetched_weight, status_name};

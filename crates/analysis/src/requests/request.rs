@@ -25,7 +25,9 @@ impl Request {
             std::iter::successors(Some(joins.innermost(root)), |&span| study.forest.parent(span));
         let weight = lineage.find_map(|span| stated_weight(study, span));
         let status = joins.views_of(root).map(|view| status(study, view)).max().unwrap_or_default();
-        Request { root, weight: weight.unwrap_or(1.0), is_weighted: weight.is_some(), status }
+        let share = fetched_weight(study, root);
+        let is_weighted = weight.is_some() || share != 1.0;
+        Request { root, weight: share * weight.unwrap_or(1.0), is_weighted, status }
     }
 
     /// The id that a client or the server gave it, or else its trace's.
@@ -55,6 +57,16 @@ pub(crate) fn status_name(status: Status) -> &'static str {
         Status::TimedOut => "timed_out",
         Status::Rejected => "rejected",
     }
+}
+
+/// How many of a store's requests this one was fetched for: none, if it is only context.
+pub(crate) fn fetched_weight(study: &Study, root: SpanIdx) -> f64 {
+    let spans = &study.recording.spans;
+    let of_view = |view: SpanIdx| {
+        let id = (spans.trace_id(view), spans.id[view as usize]);
+        Some(study.excerpt_of(view)?.weight_of(id, spans.start[view as usize]).unwrap_or(0.0))
+    };
+    study.forest.joins.views_of(root).find_map(of_view).unwrap_or(1.0)
 }
 
 fn stated_weight(study: &Study, span: SpanIdx) -> Option<f64> {

@@ -103,7 +103,7 @@ pub(super) fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_
         points.iter().map(|(at, ms)| format!("p{at} {}", duration(*ms))).collect();
     figures.push(format!("max {}", duration(latency.max)));
     if group.failures.total > 0 {
-        let share = group.failures.total as f64 / group.requests as f64;
+        let share = group.failures.share;
         figures.push(format!("{} failed ({})", count(group.failures.total), fine_percent(share)));
     }
     let metric = if is_ttft { "TTFT   " } else { "" };

@@ -12,6 +12,8 @@ use crate::activity::{Charge, Reach, Visit};
 use crate::analyze::Attribution;
 use crate::path::StageId;
 use crate::requests::Group;
+use crate::slices::witnesses;
+use crate::stats::even_by_weight;
 
 /// A larger cohort is thinned evenly to this many requests, or to fewer if they are large.
 const MAX_SUBJECTS: usize = 200;
@@ -64,12 +66,18 @@ impl Gatherer<'_> {
         let spans_each = self.attribution.profile.spans.div_ceil(self.group.requests.len());
         let most = (MAX_SUBJECT_SPANS / spans_each).clamp(10, MAX_SUBJECTS);
         let step = cohort.len().div_ceil(most);
-        let requests: Vec<usize> =
-            cohort.iter().skip(step / 2).step_by(step).map(|&request| request as usize).collect();
-        let weight: f64 =
-            requests.iter().map(|&request| self.attribution.profile.weight[request]).sum();
+        let weighted = |&request: &u32| (request, self.attribution.profile.weight[request as usize]);
+        let is_thinned = self.study.thinned_excerpt_of(self.group.requests[0].root).is_some();
+        let requests: Vec<(u32, f64)> = match (self.group.is_sliced, is_thinned) {
+            (true, _) => thinned(witnesses(self.study, self.group, cohort), most),
+            (false, true) => thinned(cohort.iter().map(weighted).collect(), most),
+            (false, false) => cohort.iter().skip(step / 2).step_by(step).map(weighted).collect(),
+        };
+        let is_part = requests.len() < cohort.len();
+        let weight: f64 = requests.iter().map(|&(_, weight)| weight).sum();
         self.evidence.requests = requests.len();
-        for request in requests {
+        for (request, own_weight) in requests {
+            let request = request as usize;
             let subject = self.subject(request);
             let Attribution { profile, typical, excess, .. } = &*self.attribution;
             let latency = profile.latency[request] as f64;
@@ -83,7 +91,7 @@ impl Gatherer<'_> {
             let stages: Vec<(StageId, f64)> = stages.filter(|&(_, excess)| excess > 0.0).collect();
             // A stage that displaces another gains more than the request loses.
             let gained: f64 = stages.iter().map(|&(_, excess)| excess).sum();
-            let scale = extra.max(0.0) / gained * profile.weight[request] / weight;
+            let scale = extra.max(0.0) / gained * own_weight / weight;
             for (stage, excess) in
                 stages.into_iter().filter(|&(_, excess)| excess >= MIN_ITEM_SHARE * gained)
             {
@@ -109,7 +117,7 @@ impl Gatherer<'_> {
             Scope::Typical => self.attribution.typical.latency(),
         };
         let sum: f64 = self.evidence.items.iter().map(|item| item.worth).sum();
-        if sum > 0.0 && (step > 1 || sum > whole) {
+        if sum > 0.0 && (is_part || sum > whole) {
             self.evidence.items.iter_mut().for_each(|item| item.worth *= whole.max(0.0) / sum);
         }
     }
@@ -296,6 +304,15 @@ impl Gatherer<'_> {
         let node = self.evidence.subjects[subject].nodes.iter().find(|node| node.span == span)?;
         Some((subject, node.stage))
     }
+}
+
+/// At most `most` of them, drawn by their weights, with new ones.
+fn thinned(requests: Vec<(u32, f64)>, most: usize) -> Vec<(u32, f64)> {
+    if requests.len() <= most {
+        return requests;
+    }
+    let drawn = even_by_weight(requests.iter().map(|&(_, weight)| weight), most);
+    drawn.chunk_by(|a, b| a == b).map(|same| (requests[same[0]].0, same.len() as f64)).collect()
 }
 
 /// The mean of a share over the items, by their worth; zero for one that has no charge.

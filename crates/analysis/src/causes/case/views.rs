@@ -9,7 +9,7 @@ use crate::Study;
 use crate::analyze::Attribution;
 use crate::path::{Node, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::{median, weighted_quantile};
+use crate::stats::{even_by_weight, median, weighted_quantile};
 
 const MAX_VIEWS: usize = 6;
 /// Enough to tell a class of 1% from chance, whatever the size of the recording.
@@ -68,6 +68,19 @@ pub(super) fn row(
     }
 }
 
+/// A store's sample has far more than its share of slow requests. Some are drawn from its slices
+/// too, for the causes that look at a request's neighbours.
+fn fair_sample(study: &Study, group: &Group, most: usize) -> impl Iterator<Item = usize> {
+    let requests = group.requests.iter();
+    // No more than the heaviest allow, or they would be there once and count for too little.
+    let weights = requests.clone().map(|request| request.weight);
+    let (total, squares) = weights.clone().fold((0.0, 0.0), |sum, it| (sum.0 + it, sum.1 + it * it));
+    let most = most.min((total * total / squares) as usize).max(1);
+    let in_slices = requests.map(|it| study.slice_of(it.root).map_or(0.0, |slice| slice.weight));
+    let from_slices = if group.is_sliced { most / 2 } else { 0 };
+    even_by_weight(weights, most - from_slices).into_iter().chain(even_by_weight(in_slices, from_slices))
+}
+
 pub(super) fn views(
     study: &Study,
     group: &Group,
@@ -97,7 +110,10 @@ pub(super) fn views(
     let drawn =
         |stretch: usize| stretch * step + (stretch.wrapping_mul(2_654_435_761) >> 12) % step;
     let subjects = evidence.subjects.iter().map(|subject| subject.request);
-    let sample: BTreeSet<usize> = (0..count / step).map(drawn).chain(subjects).collect();
+    let sample: BTreeSet<usize> = match study.thinned_excerpt_of(group.requests[0].root) {
+        None => (0..count / step).map(drawn).chain(subjects).collect(),
+        Some(_) => fair_sample(study, group, most).chain(subjects).collect(),
+    };
 
     let mut rows = vec![Vec::with_capacity(sample.len()); stages.len()];
     for request in sample.into_iter().filter(|_| !stages.is_empty()) {
