@@ -18,6 +18,7 @@ pub(crate) struct Format {
 /// The first match wins, so looser formats come later.
 const FORMATS: &[&Format] = &[
     &crate::parquet::FORMAT,
+    &clients::LOAD,
     &otlp::PROTOBUF,
     &otlp::JSON,
     &clients::GUIDELLM,

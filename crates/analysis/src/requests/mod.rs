@@ -14,10 +14,11 @@ mod nearby;
 mod request;
 mod set_aside;
 
+pub(crate) use attributes::Attribute;
 pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
-pub(crate) use join::Seen;
+pub(crate) use join::{Seen, precedes_call};
 pub(crate) use keys::Keys;
 pub(crate) use names::Names;
 pub(crate) use request::{Request, fetched_weight, status_name};
