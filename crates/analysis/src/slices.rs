@@ -121,8 +121,8 @@ pub(crate) fn caveat(study: &Study, group: &Group, were_used: bool) -> Option<St
     };
     Some(match were_used {
         true => format!("{figures} Causes, queues and batches come from {slices}."),
-        false => format!(
-            "{figures} For queues and batches, take a shorter range or raise --max-spans."
-        ),
+        false => {
+            format!("{figures} For queues and batches, take a shorter range or raise --max-spans.")
+        }
     })
 }

@@ -1,5 +1,7 @@
-//! A server's address, and the way to call it. Secrets stay in this file: all that leaves it is
+//! A server's address, and the way to call it. Secrets stay in this module: all that leaves it is
 //! [`Endpoint::name`].
+
+pub(crate) mod exchange;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -55,6 +57,7 @@ pub struct Endpoint {
     url: Url,
     name: String,
     client: Client,
+    headers: HeaderMap,
 }
 
 impl Endpoint {
@@ -62,7 +65,7 @@ impl Endpoint {
         let url = parse_url(text).map_err(|reason| Error::BadUrl { reason })?;
         let name = public_name(&url);
         match client(&url, access) {
-            Ok(client) => Ok(Endpoint { url, name, client }),
+            Ok(client) => Ok(Endpoint { url, name, client, headers: access.headers.clone() }),
             Err(error) => {
                 let remedy = "Give the certificate of its authority with --ca-file";
                 Err(Error::Unreachable { url: name, reason: root_cause(&error), remedy })
@@ -132,7 +135,7 @@ impl Endpoint {
         url
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Error> {
+    async fn receive(&self, request: RequestBuilder) -> Result<(Response, Vec<u8>), Error> {
         let mut response = request.send().await.map_err(|error| self.unreachable(error))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
@@ -141,6 +144,11 @@ impl Endpoint {
             }
             body.extend_from_slice(&chunk);
         }
+        Ok((response, body))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Error> {
+        let (response, body) = self.receive(request).await?;
         if !response.status().is_success() {
             let advice = advice(&response, &body);
             return Err(Error::Refused {

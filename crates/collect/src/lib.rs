@@ -16,6 +16,7 @@ pub mod recorder;
 pub mod scraper;
 mod triton;
 
+pub use endpoint::exchange::{Call, Login, Reply};
 pub use endpoint::{Access, Endpoint};
 pub use error::Error;
 pub use host::now;

@@ -5,13 +5,13 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use tailsight_model::{SpanId, TraceId};
 
 #[inline]
-pub(crate) fn trace_id(text: &[u8]) -> TraceId {
+pub fn trace_id(text: &[u8]) -> TraceId {
     number(text).map_or_else(|| TraceId::hashed(text), TraceId)
 }
 
 /// Empty and all-zero ids are [`SpanId::NONE`].
 #[inline]
-pub(crate) fn span_id(text: &[u8]) -> SpanId {
+pub fn span_id(text: &[u8]) -> SpanId {
     match number(text).map(u64::try_from) {
         Some(Ok(id)) => SpanId(id),
         _ => SpanId::hashed(text),

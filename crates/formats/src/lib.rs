@@ -36,6 +36,7 @@ pub use clients::{ASKED_TOKENS, LOAD_VERSION};
 pub use dialects::metrics::{MetricUse, metric_use};
 pub use error::ReadError;
 pub use gpu::Zone;
+pub use ids::{span_id, trace_id};
 pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with, open_text};
 pub use manifest::{ClockReading, Manifest};
 pub use otlp::{OtlpEncoding, SpanCounts, count_otlp_spans};

@@ -23,7 +23,7 @@ pub struct InputArgs {
     /// Europe/Berlin. By default it is inferred from the other inputs
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     pub gpu_timezone: Option<tailsight_formats::Zone>,
-    /// A TOML file that maps span names to stage kinds
+    /// A TOML file that maps span names to stage kinds, and the columns of a ClickHouse table
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Take only the last stretch, such as 1h: of a file, or up to now from Prometheus
@@ -37,6 +37,8 @@ pub struct InputArgs {
     pub anchor: Option<Anchor>,
     #[command(flatten)]
     pub access: AccessArgs,
+    #[command(flatten)]
+    pub remote: crate::remote::RemoteArgs,
 }
 
 impl InputArgs {

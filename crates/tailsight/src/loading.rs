@@ -37,7 +37,7 @@ pub fn recording(
         arguments: typed::arguments(&input.inputs),
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
-    let recording = read(input, options.from, options.to)?;
+    let recording = read(input, Some(selection), options.from, options.to)?;
     if recording.log.spans_read == 0 && recording.series.is_empty() {
         let remedy = "Check that tracing is on and that the service has had requests";
         return Err(found_none("spans", remedy, input, &recording));
@@ -46,7 +46,7 @@ pub fn recording(
 }
 
 pub fn study_of_metrics(input: &InputArgs, options: &MetricsOptions) -> Result<Study> {
-    let recording = read(input, options.from, options.to)?;
+    let recording = read(input, None, options.from, options.to)?;
     if recording.series.is_empty() {
         let remedy = match recording.log.spans_read {
             0 => "Pass the reply of the server's /metrics, or of a query for its raw series",
@@ -68,8 +68,15 @@ fn found_none(what: &str, remedy: &str, input: &InputArgs, recording: &Recording
     anyhow!("found no {what} in {}. {remedy}", names.join(", "))
 }
 
-fn read(input: &InputArgs, from: Option<Instant>, to: Option<Instant>) -> Result<Recording> {
-    let (paths, fetched) = urls::fetch(input, from, to)?;
+fn read(
+    input: &InputArgs,
+    selection: Option<&SelectionArgs>,
+    from: Option<Instant>,
+    to: Option<Instant>,
+) -> Result<Recording> {
+    let mut traces = crate::remote::Traces::new(input, selection);
+    let (paths, mut fetched) = urls::fetch(input, from, to, &mut traces)?;
+    fetched.extend(traces.take_inputs());
     let bar = Bar(ProgressBar::hidden());
     let options = ReadOptions {
         unit: input.unit,
@@ -79,7 +86,9 @@ fn read(input: &InputArgs, from: Option<Instant>, to: Option<Instant>) -> Result
     };
     let recording = tailsight_formats::load_with(&paths, &fetched, &options, &bar);
     bar.0.finish_and_clear();
-    Ok(recording?)
+    let mut recording = recording?;
+    traces.describe(&mut recording);
+    Ok(recording)
 }
 
 /// Drawn on standard error, and only if that is a terminal.

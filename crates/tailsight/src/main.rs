@@ -12,6 +12,7 @@ mod loading;
 mod network;
 mod output;
 mod page;
+mod remote;
 mod signals;
 mod typed;
 mod urls;

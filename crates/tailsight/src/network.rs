@@ -1,16 +1,19 @@
 //! What the commands that talk to servers share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tailsight_collect::{Access, Endpoint};
 use tailsight_model::time::{MAX_DURATION, MILLISECOND, parse_duration};
+
+const HEADERS_VARIABLE: &str = "TAILSIGHT_HEADERS";
 
 // URLs and headers are checked after parsing, because clap repeats a value that it refuses.
 #[derive(clap::Args)]
 pub struct AccessArgs {
-    /// Send this header to every URL, such as 'Authorization: Bearer TOKEN'. Repeat it for more
+    /// Send this header to every URL, such as 'Authorization: Bearer TOKEN', or with @FILE each
+    /// line of a file. Repeat it for more
     #[arg(long = "header", value_name = "NAME: VALUE", help_heading = "Access to URLs")]
     pub headers: Vec<String>,
     /// Also trust the certificate authorities in this PEM file
@@ -20,9 +23,52 @@ pub struct AccessArgs {
 
 impl AccessArgs {
     pub fn endpoints(&self, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
-        let access = Access::new(&self.headers, self.ca_file.as_deref())?;
+        self.endpoints_with(Vec::new(), urls)
+    }
+
+    /// For the URLs among a command's inputs, which also get the headers of the environment.
+    pub fn input_endpoints(&self, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
+        let variable = std::env::var(HEADERS_VARIABLE).ok().filter(|_| !urls.is_empty());
+        let headers = variable.as_deref().map(|text| header_lines(text, HEADERS_VARIABLE));
+        self.endpoints_with(headers.transpose()?.unwrap_or_default(), urls)
+    }
+
+    /// With each `@FILE` read.
+    pub fn headers(&self) -> Result<Vec<String>> {
+        let mut headers = Vec::new();
+        for header in &self.headers {
+            let Some(path) = header.strip_prefix('@') else {
+                headers.push(header.clone());
+                continue;
+            };
+            let text = read_secrets(Path::new(path));
+            let text = text.with_context(|| format!("cannot read the headers in {path}"))?;
+            headers.extend(header_lines(&text, path)?);
+        }
+        Ok(headers)
+    }
+
+    fn endpoints_with(&self, more: Vec<String>, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
+        let access = Access::new(&[self.headers()?, more].concat(), self.ca_file.as_deref())?;
         urls.iter().map(|url| Ok(Endpoint::new(url.as_ref(), &access)?)).collect()
     }
+}
+
+fn header_lines(text: &str, place: &str) -> Result<Vec<String>> {
+    let lines = text.lines().map(str::trim).zip(1..);
+    let checked = |(line, nth): (&str, usize)| match Access::new(&[line.to_owned()], None) {
+        Ok(_) => Ok(line.to_owned()),
+        Err(_) => bail!(
+            "line {nth} of {place} is not a header; it is not shown, as it may hold a secret. \
+             Write it as Name: value"
+        ),
+    };
+    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(checked).collect()
+}
+
+/// However an editor saved it.
+pub fn read_secrets(path: &Path) -> std::io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -19,10 +19,12 @@ pub fn fetch(
     input: &InputArgs,
     from: Option<Instant>,
     to: Option<Instant>,
+    traces: &mut crate::remote::Traces,
 ) -> Result<(Vec<PathBuf>, Vec<InMemory>)> {
     let (urls, paths): (Vec<_>, Vec<_>) = input.inputs.iter().cloned().partition(|it| is_url(it));
     let urls: Vec<_> = urls.iter().map(|url| url.to_string_lossy()).collect();
-    let endpoints = input.access.endpoints(&urls)?;
+    let endpoints = input.access.input_endpoints(&urls)?;
+    let endpoints = traces.fetch(endpoints, wall_range(from, to, tailsight_collect::now()))?;
     if endpoints.is_empty() {
         return Ok((paths, Vec::new()));
     }

@@ -110,9 +110,8 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
     let mut waits =
         (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start))));
     if let Some((waits, slices)) = waits.as_mut().zip(station.slices.as_ref()) {
-        let weighted = |job: &Job| {
-            Some((job.start - job.arrived) as f64 * study.slice_of(job.first)?.weight)
-        };
+        let weighted =
+            |job: &Job| Some((job.start - job.arrived) as f64 * study.slice_of(job.first)?.weight);
         let time = slices.iter().map(|it| (it.core.end - it.core.start) as f64 * it.weight);
         waits.mean = jobs().filter_map(weighted).sum::<f64>() / time.sum::<f64>();
     }

@@ -163,8 +163,7 @@ fn pauses(case: &Case, service: Sym) -> BTreeMap<(Process, Nanos, Nanos), Pause>
         else {
             continue;
         };
-        let ends_per_nano =
-            counts.get(&process).unwrap_or(&0.0) / watched;
+        let ends_per_nano = counts.get(&process).unwrap_or(&0.0) / watched;
         let length = (silence[1] - silence[0].max(item.row.start)) as f64;
         if length >= 0.5 * item.excess
             && length * ends_per_nano >= MIN_MISSING_ENDS

@@ -49,7 +49,9 @@ pub(super) fn of_group(
         let is_on_our_clock =
             station.jobs.first().is_some_and(|job| clock_of(job.main) == clock_of(first.root));
         // Between a store's slices the queue would seem empty.
-        station.slices.is_none() && is_on_our_clock && mean_wait(station) > MIN_WAIT_OF_LATENCY * attribution.typical.latency()
+        station.slices.is_none()
+            && is_on_our_clock
+            && mean_wait(station) > MIN_WAIT_OF_LATENCY * attribution.typical.latency()
     });
     let mut strips = highest(queues.map(|(stage, station)| Strip {
         quantity: Quantity::QueueDepth,

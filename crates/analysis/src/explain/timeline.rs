@@ -7,9 +7,9 @@ use tailsight_report::{self as report, number};
 use super::company::company;
 use crate::Study;
 use crate::analyze::{Attribution, is_sampled};
-use crate::slices::is_among_all;
 use crate::path::{Fit, Label, Place, Segment, StageId, Tracer};
 use crate::requests::{Group, status_name};
+use crate::slices::is_among_all;
 
 pub(super) fn build(
     study: &Study,
@@ -31,7 +31,8 @@ pub(super) fn build(
         latency_ms: to_ms(latency),
         percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
         status: status_name(request.status).to_owned(),
-        company: match group.is_timed && (!is_sampled(study, group) || is_among_all(study, request)) {
+        company: match group.is_timed && (!is_sampled(study, group) || is_among_all(study, request))
+        {
             true => company(study, rows.tracer, rows.labels),
             false => Vec::new(),
         },

@@ -138,7 +138,18 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 .collect();
             let (recorded, timelines) = recorded(study, &requests);
             let is_timed = recorded.is_some() && !is_coarse(study, &requests);
-            Group { name, service, labels, requests, neighbours, is_sliced: false, is_timed, recorded, timelines, seen }
+            Group {
+                name,
+                service,
+                labels,
+                requests,
+                neighbours,
+                is_sliced: false,
+                is_timed,
+                recorded,
+                timelines,
+                seen,
+            }
         })
         .collect();
     // A store's sample has more than its share of the small groups.

@@ -92,7 +92,9 @@ impl Column {
             ColumnReader::Int32ColumnReader(it) => batch.fill(it, small),
             ColumnReader::Int64ColumnReader(it) => batch.fill(it, number),
             ColumnReader::Int96ColumnReader(it) => batch.fill(it, |t| Cell::Instant(t.to_nanos())),
-            ColumnReader::FloatColumnReader(it) => batch.fill(it, |float| Cell::Float(float.into())),
+            ColumnReader::FloatColumnReader(it) => {
+                batch.fill(it, |float| Cell::Float(float.into()))
+            }
             ColumnReader::DoubleColumnReader(it) => batch.fill(it, Cell::Float),
             ColumnReader::ByteArrayColumnReader(it) => batch.fill(it, bytes),
             ColumnReader::FixedLenByteArrayColumnReader(it) => batch.fill(it, |b| bytes(b.into())),
@@ -114,8 +116,12 @@ impl Batch<'_> {
         cell: impl Fn(Kind::T) -> Cell,
     ) -> Result<()> {
         let (mut depths, mut repeats, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        let (_, _, levels) =
-            reader.read_records(ROWS_PER_BATCH, Some(&mut depths), Some(&mut repeats), &mut values)?;
+        let (_, _, levels) = reader.read_records(
+            ROWS_PER_BATCH,
+            Some(&mut depths),
+            Some(&mut repeats),
+            &mut values,
+        )?;
         let (mut values, full_depth) = (values.into_iter(), self.description.max_def_level());
         self.cells.clear();
         self.starts.clear();

@@ -5,7 +5,8 @@ use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use tailsight_model::time::Unit;
 
 /// What a list or a map adds to a leaf's path.
-const WRAPPERS: &[&str] = &["list", "element", "item", "array", "bag", "keyvalue", "entries", "map"];
+const WRAPPERS: &[&str] =
+    &["list", "element", "item", "array", "bag", "keyvalue", "entries", "map"];
 const UNITS: &[(&str, Unit)] = &[
     ("unixnano", Unit::Nanoseconds),
     ("nanos", Unit::Nanoseconds),
@@ -49,10 +50,16 @@ pub(super) enum Length {
 
 pub(super) enum Attributes {
     /// A map, or a list of keys with a value each. OTLP's values have a leaf for each type.
-    Pairs { keys: usize, values: Vec<usize> },
+    Pairs {
+        keys: usize,
+        values: Vec<usize>,
+    },
     /// An object as JSON text.
     Json(usize),
-    One { key: String, leaf: usize },
+    One {
+        key: String,
+        leaf: usize,
+    },
 }
 
 struct Leaves<'a> {
@@ -121,7 +128,9 @@ impl<'a> Leaves<'a> {
         let columns: Vec<_> = schema.columns().iter().map(|column| &**column).collect();
         let name = |column: &&ColumnDescriptor| {
             let parts = column.path().parts().iter().map(|part| plain(part));
-            parts.filter(|part| column.max_rep_level() == 0 || !WRAPPERS.contains(&&**part)).collect()
+            parts
+                .filter(|part| column.max_rep_level() == 0 || !WRAPPERS.contains(&&**part))
+                .collect()
         };
         Leaves { names: columns.iter().map(name).collect(), columns, used: Vec::new() }
     }
@@ -148,13 +157,15 @@ impl<'a> Leaves<'a> {
         let endings = UNITS.iter().map(|&(ending, unit)| (ending, Some(unit))).chain([("", None)]);
         stems.iter().find_map(|stem| {
             let mut endings = endings.clone();
-            endings.find_map(|(ending, unit)| Some((self.take(&format!("{stem}{ending}"), 0)?, unit)))
+            endings
+                .find_map(|(ending, unit)| Some((self.take(&format!("{stem}{ending}"), 0)?, unit)))
         })
     }
 
     fn length(&mut self, given: Option<Unit>) -> Result<Length, String> {
         let is_otel_traces = self.names.iter().any(|name| name == "spanname");
-        let (end, duration) = (self.time(&["endtime", "endtimestamp", "end"]), self.time(&["duration"]));
+        let (end, duration) =
+            (self.time(&["endtime", "endtimestamp", "end"]), self.time(&["duration"]));
         match (end, duration) {
             (_, Some((leaf, Some(unit)))) => Ok(Length::Duration(leaf, unit)),
             (Some((leaf, _)), _) => Ok(Length::End(leaf)),
@@ -162,12 +173,15 @@ impl<'a> Leaves<'a> {
                 .or(is_otel_traces.then_some(Unit::Nanoseconds))
                 .map(|unit| Length::Duration(leaf, unit))
                 .ok_or_else(|| "its `duration` has no unit. Give one with --unit".to_owned()),
-            (None, None) => Err("no column says how long a span lasts. Name it `duration_ns`".into()),
+            (None, None) => {
+                Err("no column says how long a span lasts. Name it `duration_ns`".into())
+            }
         }
     }
 
     fn pair(&mut self, list: &str, firsts: &[&str], seconds: &[&str]) -> Option<[usize; 2]> {
-        let mut member = |names: &[&str]| names.iter().find_map(|it| self.take(&format!("{list}{it}"), 1));
+        let mut member =
+            |names: &[&str]| names.iter().find_map(|it| self.take(&format!("{list}{it}"), 1));
         Some([member(firsts)?, member(seconds)?])
     }
 
@@ -176,14 +190,16 @@ impl<'a> Leaves<'a> {
         for stem in stems {
             if let Some(keys) = self.take(&format!("{stem}key"), 1) {
                 let value = format!("{stem}value");
-                let values: Vec<_> = self.free(1).filter(|&it| self.names[it].starts_with(&value)).collect();
+                let values: Vec<_> =
+                    self.free(1).filter(|&it| self.names[it].starts_with(&value)).collect();
                 self.used.extend(&values);
                 found.push(Attributes::Pairs { keys, values });
             }
             for leaf in self.free(0).collect::<Vec<_>>() {
                 let parts = self.columns[leaf].path().parts();
                 let is_text = self.columns[leaf].physical_type() == Physical::BYTE_ARRAY;
-                let inside = (1..=parts.len()).rev().find(|&len| plain(&parts[..len].concat()) == *stem);
+                let inside =
+                    (1..=parts.len()).rev().find(|&len| plain(&parts[..len].concat()) == *stem);
                 found.push(match inside.map(|len| parts[len..].join(".")) {
                     Some(key) if !key.is_empty() => Attributes::One { key, leaf },
                     Some(_) if is_text && *stem != "resource" => Attributes::Json(leaf),
@@ -197,7 +213,8 @@ impl<'a> Leaves<'a> {
 
     /// Every other plain column is an attribute, but for what the OTLP readers leave out too.
     fn others(&mut self) -> Vec<Attributes> {
-        const LEFT_OUT: &[&str] = &["scope", "instrumentation", "statusmessage", "dropped", "flags"];
+        const LEFT_OUT: &[&str] =
+            &["scope", "instrumentation", "statusmessage", "dropped", "flags"];
         let is_kept = |&leaf: &usize| !LEFT_OUT.iter().any(|it| self.names[leaf].starts_with(it));
         let leaves: Vec<usize> = self.free(0).filter(is_kept).collect();
         self.used.extend(&leaves);

@@ -32,7 +32,8 @@ pub(super) fn read(
             let (mut columns, mut rows_before) = (Columns::open(file, group, &layout.leaves)?, 0);
             while let rows @ 1.. = columns.advance()? {
                 for at in 0..rows {
-                    let place = || format!("row {} of row group {}", rows_before + at + 1, group + 1);
+                    let place =
+                        || format!("row {} of row group {}", rows_before + at + 1, group + 1);
                     Row { layout, columns: &columns, at, source }.push(&mut piece, place);
                 }
                 rows_before += rows;
@@ -112,7 +113,9 @@ impl Row<'_> {
 
     fn pairs(&self, leaves: Option<[usize; 2]>) -> impl Iterator<Item = (&Cell, &Cell)> {
         let entries = |leaf: usize| self.columns[leaf].entries(self.at);
-        leaves.into_iter().flat_map(move |[first, second]| entries(first).iter().zip(entries(second)))
+        leaves
+            .into_iter()
+            .flat_map(move |[first, second]| entries(first).iter().zip(entries(second)))
     }
 
     fn attributes(&self, sources: &[Attributes], piece: &mut Recording) -> Vec<(Sym, Value)> {
@@ -126,7 +129,8 @@ impl Row<'_> {
                 }
                 Attributes::Pairs { keys, values } => {
                     for (nth, key) in entries(*keys).iter().enumerate() {
-                        let value = values.iter().find_map(|&it| value(entries(it).get(nth)?, piece));
+                        let value =
+                            values.iter().find_map(|&it| value(entries(it).get(nth)?, piece));
                         found.extend(value.map(|it| (piece.strings.intern_bytes(&key.text()), it)));
                     }
                 }
@@ -182,7 +186,8 @@ fn nanos(cell: &Cell, unit: Unit) -> Option<Nanos> {
 fn instant(cell: &Cell) -> Option<Nanos> {
     const PLAUSIBLE_FROM: Nanos = 100_000_000_000_000_000;
     let units = [Unit::Nanoseconds, Unit::Microseconds, Unit::Milliseconds, Unit::Seconds];
-    let counted = units.into_iter().filter_map(|unit| nanos(cell, unit)).find(|&it| it >= PLAUSIBLE_FROM);
+    let counted =
+        units.into_iter().filter_map(|unit| nanos(cell, unit)).find(|&it| it >= PLAUSIBLE_FROM);
     match cell {
         &Cell::Instant(time) => Some(time),
         Cell::Bytes(text) => counted.or_else(|| parse_timestamp(text.as_utf8().ok()?)),

@@ -144,7 +144,8 @@ fn headers_give_stages_and_counts() {
         let stages: Vec<_> = seen.stages.iter().map(|(name, ms)| format!("{name}={ms}")).collect();
         (stages.join(" "), seen.tokens[0])
     };
-    let tei = "x-inference-time: 9\r\nX-Queue-Time: 4\r\nx-tokenization-time: 0\r\nx-compute-tokens: 12";
+    let tei =
+        "x-inference-time: 9\r\nX-Queue-Time: 4\r\nx-tokenization-time: 0\r\nx-compute-tokens: 12";
     assert_eq!(stages(tei), ("tokenize=0 queue=4 inference=9".to_owned(), Some(12)));
     let standard = "Server-Timing: miss, db;desc=\"a, \\\"b;dur=9\";dur=1.5, bad;dur=NaN\r\n\
                     server-timing: model ; DUR=\"20\",db;dur=1,\"x\";dur=1";
@@ -196,7 +197,8 @@ fn check_transcript(body_file: &Path, truth: &Value) {
         ["", "transfer-encoding", "content-length"].contains(&&*name)
     };
     let head = beside("headers");
-    let head: String = head.lines().filter(|it| !is_framing(it)).flat_map(|it| [it, "\r\n"]).collect();
+    let head: String =
+        head.lines().filter(|it| !is_framing(it)).flat_map(|it| [it, "\r\n"]).collect();
     let arrivals: Vec<(f64, usize)> = serde_json::from_str(&beside("chunks.json")).unwrap();
     let body = std::fs::read(body_file).unwrap();
     let mut rest = &body[..];

@@ -14,6 +14,7 @@ use crate::{loading, output};
 #[command(after_help = "Examples:
   tailsight analyze traces.jsonl.gz --html report.html
   tailsight analyze triton-traces/ --by version --from 30s
+  tailsight analyze http://clickhouse:8123 --service embed --since 1h
   tailsight analyze timings.csv --unit ms --json")]
 pub struct Analyze {
     /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too

@@ -92,10 +92,21 @@ impl Diff {
         Ok((names, [study(0, "before")?, study(1, "after")?]))
     }
 
-    fn two_windows(&self, time: Instant, name: &str) -> Result<Sides> {
+    fn two_windows(&mut self, time: Instant, name: &str) -> Result<Sides> {
         let (recording, whole) = loading::recording(&self.input, &self.selection, None)?;
-        let before = Study::new(recording.clone(), Options { to: Some(time), ..whole.clone() });
-        let after = Study::new(recording, Options { from: Some(time), ..whole });
+        let is_sample = recording.excerpts.iter().any(|excerpt| excerpt.is_thinned());
+        let [before, after] = if is_sample && matches!(time, Instant::Wall(_)) {
+            // A store's sample agrees with its counts only as a whole, so each side gets its own.
+            drop(recording);
+            [(whole.from, Some(time)), (Some(time), whole.to)].map(|range| {
+                (self.selection.from, self.selection.to) = range;
+                loading::study(&self.input, &self.selection, None)
+            })
+        } else {
+            let before = Study::new(recording.clone(), Options { to: Some(time), ..whole.clone() });
+            let after = Study::new(recording, Options { from: Some(time), ..whole });
+            [before, after].map(|study| Ok(study?))
+        };
         Ok((
             ["up to", "from"].map(|side| format!("{name} {side} the split")),
             [before.context("before --split")?, after.context("after --split")?],

@@ -26,7 +26,8 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(mut self) -> anyhow::Result<()> {
+        self.input.remote.request.clone_from(&self.request);
         let study = loading::study(&self.input, &self.selection, None)?;
         let report = tailsight_analysis::explain(&study, self.request.as_deref())?;
         if let Some(path) = &self.perfetto {

@@ -106,6 +106,7 @@ impl ChangeArgs {
 
 impl WhatIf {
     pub fn run(mut self) -> Result<()> {
+        self.input.remote.needs_one_stretch = true;
         let (mut recording, mut options) = loading::recording(&self.input, &self.selection, None)?;
         let mut other_runs = Vec::new();
         let runs = separate_runs(&recording, &self.input.inputs);

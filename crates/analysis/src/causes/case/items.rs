@@ -66,7 +66,8 @@ impl Gatherer<'_> {
         let spans_each = self.attribution.profile.spans.div_ceil(self.group.requests.len());
         let most = (MAX_SUBJECT_SPANS / spans_each).clamp(10, MAX_SUBJECTS);
         let step = cohort.len().div_ceil(most);
-        let weighted = |&request: &u32| (request, self.attribution.profile.weight[request as usize]);
+        let weighted =
+            |&request: &u32| (request, self.attribution.profile.weight[request as usize]);
         let is_thinned = self.study.thinned_excerpt_of(self.group.requests[0].root).is_some();
         let requests: Vec<(u32, f64)> = match (self.group.is_sliced, is_thinned) {
             (true, _) => thinned(witnesses(self.study, self.group, cohort), most),

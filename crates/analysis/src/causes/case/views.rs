@@ -74,11 +74,14 @@ fn fair_sample(study: &Study, group: &Group, most: usize) -> impl Iterator<Item 
     let requests = group.requests.iter();
     // No more than the heaviest allow, or they would be there once and count for too little.
     let weights = requests.clone().map(|request| request.weight);
-    let (total, squares) = weights.clone().fold((0.0, 0.0), |sum, it| (sum.0 + it, sum.1 + it * it));
+    let (total, squares) =
+        weights.clone().fold((0.0, 0.0), |sum, it| (sum.0 + it, sum.1 + it * it));
     let most = most.min((total * total / squares) as usize).max(1);
     let in_slices = requests.map(|it| study.slice_of(it.root).map_or(0.0, |slice| slice.weight));
     let from_slices = if group.is_sliced { most / 2 } else { 0 };
-    even_by_weight(weights, most - from_slices).into_iter().chain(even_by_weight(in_slices, from_slices))
+    even_by_weight(weights, most - from_slices)
+        .into_iter()
+        .chain(even_by_weight(in_slices, from_slices))
 }
 
 pub(super) fn views(

@@ -60,7 +60,7 @@ impl TargetArgs {
         })?;
         Ok(Target::discover(&TargetSpec {
             url: self.url.clone(),
-            headers: self.access.headers.clone(),
+            headers: self.access.headers()?,
             ca_file: self.access.ca_file.clone(),
             protocol: self.protocol,
             model: self.model.clone(),

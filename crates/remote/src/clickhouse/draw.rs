@@ -1,0 +1,224 @@
+//! Has the engine draw a sample of requests, at a rate that rises towards the tail.
+//!
+//! A hash of its ids decides for each request, so a duplicate or another shard decides alike, and
+//! the same question gets the same answer.
+
+use std::ops::Range;
+
+use tailsight_formats::{span_id, trace_id};
+use tailsight_model::{Nanos, Slice, SpanId, TraceId, vocabulary};
+
+use super::ClickHouse;
+use super::census::{Census, Stratum};
+use super::rows::{Read, Row};
+use super::slices::Windows;
+use super::sql::{float, joined, list, literal};
+use super::traces::Wanted;
+use crate::{Ask, Error};
+
+const BANDS: usize = 5;
+/// The part of an endpoint's sample that its fastest band gets. The others share the rest.
+const FIRST_BAND_SHARE: f64 = 0.5;
+/// Failures are drawn at a rate of their own, so that rare ones are not missed.
+const FAILED_SHARE: f64 = 0.1;
+const MAX_WINDOWS: usize = 128;
+/// As `explain` takes it.
+const MIN_TRACE_ID_PREFIX: usize = 6;
+
+/// A request of the sample.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Member {
+    pub stratum: usize,
+    pub bin: i64,
+    pub trace: Vec<u8>,
+    pub span: Vec<u8>,
+    pub start: Nanos,
+    pub duration: Nanos,
+    pub is_served: bool,
+    /// How many requests it stands for.
+    pub weight: f64,
+}
+
+impl Member {
+    pub(super) fn read(row: &mut Row) -> Read<Member> {
+        Ok(Member {
+            stratum: row.int()? as usize,
+            bin: row.int()?,
+            trace: row.bytes()?.into(),
+            span: row.bytes()?.into(),
+            start: row.int()?,
+            duration: row.int()?,
+            is_served: row.truth()?,
+            weight: 1.0,
+        })
+    }
+
+    pub(super) fn id(&self) -> (TraceId, SpanId) {
+        (trace_id(&self.trace), span_id(&self.span))
+    }
+
+    /// A batch that was drawn for its own sake needs none of its requests.
+    pub(super) fn wanted(&self, spans: f64) -> Wanted {
+        let during = self.start..self.start + self.duration;
+        Wanted { trace: self.trace.clone(), during, spans, with_linked: self.is_served }
+    }
+}
+
+/// The chance of a stratum's requests to be drawn.
+struct Rates {
+    /// The first bin of each band but the first.
+    edges: [i64; BANDS - 1],
+    by_band: [f64; BANDS],
+    failed: f64,
+}
+
+impl Rates {
+    fn new(stratum: &Stratum, size: f64, percentile: f64) -> Rates {
+        let beyond = 1.0 - percentile / 100.0;
+        let mut shares = [0.9, 0.99, 1.0 - beyond, 1.0 - beyond / 10.0];
+        shares.sort_by(f64::total_cmp);
+        let edges = shares.map(|share| stratum.bin_at(share));
+        let mut requests = [0.0; BANDS];
+        stratum.bins.iter().for_each(|(&bin, it)| requests[band(&edges, bin)] += it.requests);
+        // From the slowest down, so that what a small band cannot take goes to the next.
+        let (mut by_band, mut left) = ([1.0; BANDS], size);
+        for band in (0..BANDS).rev().filter(|&band| requests[band] > 0.0) {
+            let others = requests[1..=band].iter().filter(|&&it| it > 0.0).count();
+            let kept_back = if requests[0] > 0.0 { FIRST_BAND_SHARE * size } else { 0.0 };
+            let share = if band == 0 { left } else { (left - kept_back) / others as f64 };
+            by_band[band] = (share / requests[band]).min(1.0);
+            left -= by_band[band] * requests[band];
+        }
+        Rates { edges, by_band, failed: (FAILED_SHARE * size / stratum.failed).min(1.0) }
+    }
+}
+
+fn band(edges: &[i64], bin: i64) -> usize {
+    edges.partition_point(|&edge| edge <= bin)
+}
+
+impl ClickHouse {
+    /// About `size` requests, from `windows` if there are any, and all the slow ones of `slices`.
+    pub(super) async fn draw(
+        &self,
+        ask: &Ask<'_>,
+        census: &Census,
+        size: f64,
+        windows: Option<&Windows>,
+        slices: &[Slice],
+    ) -> Result<Vec<Member>, Error> {
+        let table = &self.table;
+        // By the root of its size, so that a small endpoint has enough for a diagnosis too.
+        let roots: f64 = census.strata.iter().map(|it| it.requests().sqrt()).sum();
+        let rates =
+            |it: &Stratum| Rates::new(it, size * it.requests().sqrt() / roots, ask.percentile);
+        let passed = (0..BANDS - 1).map(|nth| {
+            format!(
+                " + ({} >= {})",
+                census.bin,
+                census.by_stratum(|it| rates(it).edges[nth].to_string())
+            )
+        });
+        let rate = format!(
+            "greatest(arrayElement([{}], {} * {BANDS} + 1{}), {} * {})",
+            list(census.strata.iter().flat_map(|it| rates(it).by_band).map(float)),
+            census.stratum,
+            passed.collect::<String>(),
+            table.has_failed,
+            census.by_stratum(|it| float(rates(it).failed)),
+        );
+        let cores: Vec<Range<Nanos>> = slices.iter().map(|slice| slice.core.clone()).collect();
+        let (mut times, mut window_chance) = (vec![ask.range.clone()], "1".to_owned());
+        if let Some(Windows { origin, length, chosen }) = windows {
+            let stretch = |(nth, _): &(Nanos, f64)| {
+                origin + nth * length..ask.range.end.min(origin + (nth + 1) * length)
+            };
+            times = joined(chosen.iter().map(stretch).chain(cores.clone()).collect(), MAX_WINDOWS);
+            window_chance = format!(
+                "transform(toUInt32(intDiv({} - {origin}, {length})), [{}], [{}], 0e0)",
+                table.start.nanos(),
+                list(chosen.iter().map(|it| it.0)),
+                list(chosen.iter().map(|it| float(it.1))),
+            );
+        }
+        let is_witness = match cores.is_empty() {
+            true => "0".to_owned(),
+            false => {
+                format!("({} AND {})", census.is_tail(ask.percentile), table.filter(&cores, None))
+            }
+        };
+        // A request's whole chance is its band's rate, unless its window's own chance is less.
+        let die =
+            format!("(cityHash64({}, {}) % 1000000007) / 1000000007", table.span, table.trace);
+        let chance = format!("greatest(least({rate}, {window_chance}), {is_witness})");
+        let query = format!(
+            "SELECT {}, toFloat64(ifNull({chance}, 0)) AS _chance FROM {} WHERE {} AND {} \
+             AND _chance > 0 AND {die} * {window_chance} < _chance",
+            self.member_columns(census),
+            table.name,
+            table.filter(&times, ask.service),
+            census.rule,
+        );
+        let member = |row: &mut Row| {
+            let (member, chance) = (Member::read(row)?, f64::from_bits(row.count()?));
+            Ok(Member { weight: 1.0 / chance, ..member })
+        };
+        self.client.rows(&query, member).await
+    }
+
+    /// The requests of the traces that have the id which was asked for, as theirs or as an attribute.
+    pub(super) async fn find_request(
+        &self,
+        ask: &Ask<'_>,
+        census: &Census,
+    ) -> Result<Vec<Member>, Error> {
+        let (table, Some(id)) = (&self.table, ask.request) else { return Ok(Vec::new()) };
+        (ask.progress)("looking for the request");
+        let hex = id.trim_start_matches("0x").to_ascii_lowercase();
+        let by_trace = match hex.len() {
+            _ if !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => None,
+            32 => Some(format!("{} = {}", table.trace, literal(&hex))),
+            MIN_TRACE_ID_PREFIX..32 => {
+                Some(format!("({0} LIKE '{hex}%' OR {0} = '{hex:0>32}')", table.trace))
+            }
+            _ => None,
+        };
+        let values = table
+            .attributes
+            .iter()
+            .flat_map(|it| vocabulary::REQUEST_ID.iter().filter_map(|key| it.value_of(key)));
+        let by_attribute = Some(list(values))
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("has([{it}], {})", literal(id)));
+        for condition in by_trace.into_iter().chain(by_attribute) {
+            let filter = table.filter(std::slice::from_ref(&ask.range), ask.service);
+            let traces =
+                self.traces_where(&format!("WHERE {filter} AND {condition}"), "LIMIT 10").await?;
+            if !traces.is_empty() {
+                let query = format!(
+                    "SELECT {} FROM {} WHERE {filter} AND {} AND {}",
+                    self.member_columns(census),
+                    table.name,
+                    table.filter_traces(&table.trace, traces.iter(), super::REACH),
+                    census.rule
+                );
+                return self.client.rows(&query, Member::read).await;
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn member_columns(&self, census: &Census) -> String {
+        let table = &self.table;
+        let is_served = format!("toUInt8({})", table.is_served);
+        list([
+            &census.stratum,
+            &census.bin,
+            &table.trace,
+            &table.span,
+            &table.start.nanos(),
+            &table.duration,
+            &is_served,
+        ])
+    }
+}

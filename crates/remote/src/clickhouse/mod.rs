@@ -1,0 +1,165 @@
+//! A table of spans in ClickHouse, local or Distributed.
+//!
+//! A small range is fetched whole. Of a large one the engine counts every request by endpoint and
+//! latency, and we fetch a sample that those counts weigh, and a few whole slices of time. No query
+//! joins, or groups by trace before the shards' rows have met, so a trace may lie anywhere.
+
+mod absence;
+mod census;
+mod client;
+mod discovery;
+mod draw;
+mod entries;
+mod mapping;
+mod otlp;
+mod rows;
+mod slices;
+mod sql;
+mod table;
+mod traces;
+mod weights;
+
+use std::ops::Range;
+
+use census::Census;
+use client::Client;
+pub(crate) use client::answers;
+use entries::Entries;
+pub use mapping::Columns;
+use slices::Timeline;
+use table::Table;
+use tailsight_collect::{Endpoint, Login};
+use tailsight_model::time::SECOND;
+use tailsight_model::{Excerpt, Nanos, Slice};
+use traces::{Haul, Wanted};
+
+use crate::{Ask, Error, Fetched, all_of, one_stretch_note};
+
+/// The spans of a trace are sought this long before and after those that are known.
+const REACH: Nanos = 60 * SECOND;
+/// The same in a range so large that reading around every request would read all of it.
+const SHORT_REACH: Nanos = 2 * SECOND;
+/// Such a range has this many times the spans that may be fetched.
+const LARGE: u64 = 16;
+/// The part of the spans that goes to the sample; the slices get the rest.
+const SAMPLE_SHARE: f64 = 0.4;
+/// More add nothing but time.
+const MAX_SAMPLE: f64 = 20_000.0;
+
+/// What the user said about their ClickHouse.
+#[derive(Clone, Default)]
+pub struct Setup {
+    /// `TABLE` or `DATABASE.TABLE`. Without it, the Collector's table is sought.
+    pub table: Option<String>,
+    /// Without them, the table is the Collector's.
+    pub columns: Option<Columns>,
+    pub login: Option<Login>,
+}
+
+pub struct ClickHouse {
+    client: Client,
+    table: Table,
+}
+
+/// The spans of a range, or of one service in it.
+struct Extent {
+    spans: u64,
+    /// From the first start to just after the last.
+    range: Range<Nanos>,
+}
+
+impl ClickHouse {
+    pub async fn open(server: &Endpoint, setup: &Setup) -> Result<ClickHouse, Error> {
+        let mut client = Client::new(server, setup.login.clone());
+        client.forbid_partial_answers().await?;
+        let table = discovery::table(&mut client, setup).await?;
+        Ok(ClickHouse { client, table })
+    }
+
+    /// `None` if the range has no spans.
+    pub async fn fetch(&self, ask: &Ask<'_>) -> Result<Option<Fetched>, Error> {
+        (ask.progress)("counting spans");
+        self.client.check_shards().await?;
+        let Some(extent) = self.extent(&ask.range, ask.service).await? else { return Ok(None) };
+        let entries = match extent.spans > ask.max_spans / 20 {
+            true => Some(Entries::learn(self, ask, &extent).await?),
+            false => None,
+        };
+        let fetched = match entries {
+            Some(entries) if extent.spans as f64 * entries.spread > ask.max_spans as f64 => {
+                self.excerpt(ask, &extent, &entries).await?
+            }
+            _ => self.whole(ask, all_of(&ask.range), REACH).await?,
+        };
+        Ok(Some(fetched))
+    }
+
+    async fn extent(
+        &self,
+        range: &Range<Nanos>,
+        service: Option<&str>,
+    ) -> Result<Option<Extent>, Error> {
+        let Table { name, start, .. } = &self.table;
+        let [first, last] =
+            ["min", "max"].map(|end| start.nanos_of(&format!("{end}({})", start.column)));
+        let filter = self.table.filter(std::slice::from_ref(range), service);
+        let query = format!("SELECT count(), {first}, {last} FROM {name} WHERE {filter}");
+        let extent = |row: &mut rows::Row| {
+            Ok(Extent { spans: row.count()?, range: row.int()?..row.int()? + 1 })
+        };
+        Ok(self.client.rows(&query, extent).await?.pop().filter(|extent| extent.spans > 0))
+    }
+
+    async fn whole(&self, ask: &Ask<'_>, slice: Slice, reach: Nanos) -> Result<Fetched, Error> {
+        let wanted = self.traces_in(slice.whole.clone(), ask.service).await?;
+        let mut haul = Haul::new(self, reach, ask.progress);
+        haul.add(wanted).await?;
+        let excerpt = Excerpt { slices: vec![slice], ..Excerpt::default() };
+        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new() })
+    }
+
+    async fn excerpt(
+        &self,
+        ask: &Ask<'_>,
+        extent: &Extent,
+        entries: &Entries,
+    ) -> Result<Fetched, Error> {
+        let census = Census::take(self, ask, extent, entries).await?;
+        let spans_each = entries.spans_each.unwrap_or(extent.spans as f64 / census.all_requests);
+        let affordable = ask.max_spans as f64 / spans_each;
+        let sample_size = (SAMPLE_SHARE * affordable).min(MAX_SAMPLE);
+        let is_large = extent.spans > ask.max_spans.saturating_mul(LARGE);
+        let reach = if is_large { SHORT_REACH } else { REACH };
+
+        (ask.progress)("finding the slow moments");
+        let in_slices = affordable - if ask.needs_one_stretch { 0.0 } else { sample_size };
+        // Slices hold the requests of all endpoints, whichever were counted.
+        let in_slices = in_slices * census.requests() / census.all_requests;
+        let timeline = Timeline::measure(self, ask, extent, &census, in_slices).await?;
+        if ask.needs_one_stretch {
+            let stretch = timeline.one_stretch();
+            let notes = vec![one_stretch_note(&stretch.core)];
+            return Ok(Fetched { notes, ..self.whole(ask, stretch, reach).await? });
+        }
+        let asked = self.find_request(ask, &census).await?;
+        let slices = timeline.slices(asked.first().map(|request| request.start));
+        let share_read = (LARGE / 3 * ask.max_spans) as f64 / extent.spans as f64;
+        let is_clustered = is_large && census.requests() > 2.0 * sample_size;
+        let windows = is_clustered.then(|| timeline.windows(share_read));
+
+        (ask.progress)("drawing a sample");
+        let mut members = self.draw(ask, &census, sample_size, windows.as_ref(), &slices).await?;
+        members.extend(asked);
+        let members = weights::calibrate(&census, members, ask.percentile);
+
+        let mut haul = Haul::new(self, reach, ask.progress);
+        let mut wanted: Vec<Wanted> = members.iter().map(|it| it.wanted(spans_each)).collect();
+        for slice in &slices {
+            wanted.extend(self.traces_in(slice.whole.clone(), ask.service).await?);
+        }
+        haul.add(wanted).await?;
+        let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
+        let excerpt = Excerpt { drawn, slices, ..Excerpt::default() };
+        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new() })
+    }
+}
