@@ -1,6 +1,7 @@
 //! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
 
 mod bench;
+mod bench_clickhouse;
 mod generate;
 mod process;
 mod scorecard;
@@ -18,6 +19,8 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
+    BenchClickhouse(bench_clickhouse::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
@@ -28,6 +31,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
     }

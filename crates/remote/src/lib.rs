@@ -84,6 +84,8 @@ pub struct Fetched {
     pub excerpt: Excerpt,
     /// What the user must know about it.
     pub notes: Vec<String>,
+    /// If it is a sample of ClickHouse's requests.
+    pub sample: Option<clickhouse::Sample>,
 }
 
 impl Fetched {

@@ -63,8 +63,16 @@ pub(crate) fn status_name(status: Status) -> &'static str {
 pub(crate) fn fetched_weight(study: &Study, root: SpanIdx) -> f64 {
     let spans = &study.recording.spans;
     let of_view = |view: SpanIdx| {
-        let id = (spans.trace_id(view), spans.id[view as usize]);
-        Some(study.excerpt_of(view)?.weight_of(id, spans.start[view as usize]).unwrap_or(0.0))
+        let excerpt = study.excerpt_of(view)?;
+        let weight_of = |span: SpanIdx| {
+            let id = (spans.trace_id(span), spans.id[span as usize]);
+            excerpt.weight_of(id, spans.start[span as usize])
+        };
+        // `--service` may pick requests inside those that were drawn.
+        let service = |span| study.recording.resource_of(span).service;
+        let caller = Some(study.root_of(view))
+            .filter(|&caller| excerpt.drawn.is_some() && service(caller) != service(view));
+        Some(caller.and_then(weight_of).or_else(|| weight_of(view)).unwrap_or(0.0))
     };
     study.forest.joins.views_of(root).find_map(of_view).unwrap_or(1.0)
 }

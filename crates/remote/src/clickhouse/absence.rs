@@ -1,7 +1,5 @@
 //! What to tell a user whose question has no spans.
 
-use tailsight_model::time::MAX_INSTANT;
-
 use super::ClickHouse;
 use crate::caller::some_of;
 use crate::{Ask, Error, describe_range};
@@ -19,8 +17,8 @@ impl ClickHouse {
             Some(name) => {
                 format!("of {name:?} {range}. Its services then are: {}", some_of(&services))
             }
-            None => match self.extent(&(0..MAX_INSTANT), None).await? {
-                Some(all) => format!("{range}. It has some {}", describe_range(&all.range)),
+            None => match self.whole_range().await? {
+                Some(all) => format!("{range}. It has some {}", describe_range(&all)),
                 None => "at all. Check that the collector writes to it".to_owned(),
             },
         };

@@ -13,6 +13,7 @@ mod entries;
 mod mapping;
 mod otlp;
 mod rows;
+mod series;
 mod slices;
 mod sql;
 mod table;
@@ -26,6 +27,7 @@ use client::Client;
 pub(crate) use client::answers;
 use entries::Entries;
 pub use mapping::Columns;
+pub use series::{Likeness, Sample};
 use slices::Timeline;
 use table::Table;
 use tailsight_collect::{Endpoint, Login};
@@ -76,6 +78,16 @@ impl ClickHouse {
         Ok(ClickHouse { client, table })
     }
 
+    /// Fails unless the server answers.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.client.bytes("SELECT 1").await.map(drop)
+    }
+
+    /// From the first span's start to the last's. The engine knows them without reading the table.
+    pub async fn whole_range(&self) -> Result<Option<Range<Nanos>>, Error> {
+        Ok(self.extent_where("").await?.map(|extent| extent.range))
+    }
+
     /// `None` if the range has no spans.
     pub async fn fetch(&self, ask: &Ask<'_>) -> Result<Option<Fetched>, Error> {
         (ask.progress)("counting spans");
@@ -99,11 +111,15 @@ impl ClickHouse {
         range: &Range<Nanos>,
         service: Option<&str>,
     ) -> Result<Option<Extent>, Error> {
+        let filter = self.table.filter(std::slice::from_ref(range), service);
+        self.extent_where(&format!("WHERE {filter}")).await
+    }
+
+    async fn extent_where(&self, clause: &str) -> Result<Option<Extent>, Error> {
         let Table { name, start, .. } = &self.table;
         let [first, last] =
             ["min", "max"].map(|end| start.nanos_of(&format!("{end}({})", start.column)));
-        let filter = self.table.filter(std::slice::from_ref(range), service);
-        let query = format!("SELECT count(), {first}, {last} FROM {name} WHERE {filter}");
+        let query = format!("SELECT count(), {first}, {last} FROM {name} {clause}");
         let extent = |row: &mut rows::Row| {
             Ok(Extent { spans: row.count()?, range: row.int()?..row.int()? + 1 })
         };
@@ -115,7 +131,7 @@ impl ClickHouse {
         let mut haul = Haul::new(self, reach, ask.progress);
         haul.add(wanted).await?;
         let excerpt = Excerpt { slices: vec![slice], ..Excerpt::default() };
-        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new() })
+        Ok(Fetched { bytes: haul.into_bytes(), excerpt, ..Fetched::default() })
     }
 
     async fn excerpt(
@@ -160,6 +176,7 @@ impl ClickHouse {
         haul.add(wanted).await?;
         let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
         let excerpt = Excerpt { drawn, slices, ..Excerpt::default() };
-        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new() })
+        let sample = Some(Sample { spans: extent.spans, census, members });
+        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new(), sample })
     }
 }

@@ -97,7 +97,12 @@ impl Api {
         if ask.needs_one_stretch && slices[0].core != ask.range {
             notes.push(one_stretch_note(&slices[0].core));
         }
-        Ok(Fetched { bytes, excerpt: Excerpt { slices, ..Excerpt::default() }, notes })
+        Ok(Fetched {
+            bytes,
+            excerpt: Excerpt { slices, ..Excerpt::default() },
+            notes,
+            sample: None,
+        })
     }
 
     /// The finest step of a search's times.

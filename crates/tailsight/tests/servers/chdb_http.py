@@ -1,6 +1,6 @@
 """ClickHouse's HTTP interface, as far as the tests and the benchmark need it, around chDB.
 
-Usage: chdb_http.py FOLDER. It listens on a free port of loopback and prints its URL. With
+Usage: chdb_http.py FOLDER PORT. It listens on loopback, and prints its URL. With
 CHDB_LOGIN=USER:PASSWORD in the environment, queries need that login.
 """
 
@@ -61,6 +61,6 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
 print(f"http://127.0.0.1:{server.server_port}", flush=True)
 server.serve_forever()

@@ -9,4 +9,5 @@ mod receiver;
 mod recording;
 #[allow(dead_code)]
 mod servers;
+mod stores;
 mod urls;
