@@ -100,7 +100,7 @@ impl Attribution {
 pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
     let is_diagnosed =
         study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
-    let is_sampled = is_sampled(study, group);
+    let is_sampled = is_diagnosed && is_sampled(study, group);
     let attribute = || {
         let mut attribution = Attribution::new(study, group);
         (stages(study, group, &mut attribution), attribution)
@@ -163,6 +163,7 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         report.workers = load.workers(study, &mut attribution);
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
     report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
     if !is_diagnosed {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
@@ -173,12 +174,12 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
 /// Whether weights, counters or a client's log show that requests are missing from the traces.
 pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
     let is_thinned = |request: &Request| study.thinned_excerpt_of(request.root).is_some();
-    if !group.is_sliced && group.requests.iter().any(is_thinned) {
+    if !group.is_sliced
+        && !study.recording.excerpts.is_empty()
+        && group.requests.iter().any(is_thinned)
+    {
         return true;
     }
-    // Inside whole slices only the service's own sampler has left requests out.
-    let counted = || group.requests.iter().filter(|request| request.weight > 0.0);
-    let weight: f64 = counted().map(|it| it.weight / fetched_weight(study, it.root)).sum();
     let count = |seen| {
         study
             .groups()
@@ -188,13 +189,26 @@ pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
             .sum::<usize>() as f64
     };
     let shares = [
-        Some(counted().count() as f64 / weight),
+        Some(kept_share(study, std::iter::once(group))),
+        // A rare endpoint may be kept whole, while those that it shares a queue with are not.
+        Some(kept_share(
+            study,
+            study.groups().iter().filter(|other| other.service == group.service),
+        )),
         metrics::check_against_counters(study, group).and_then(|check| check.traced_share),
         (group.seen == Seen::Both)
             .then(|| count(Seen::Both) / (count(Seen::Both) + count(Seen::ClientOnly)))
             .filter(|&share| share < 0.5),
     ];
     shares.into_iter().flatten().any(|share| share < MIN_TRACED_SHARE)
+}
+
+/// By the service's own sampler. What a store left out is still there in its whole slices.
+fn kept_share<'a>(study: &Study, groups: impl Iterator<Item = &'a Group>) -> f64 {
+    let requests = groups.flat_map(|group| &group.requests).filter(|it| it.weight > 0.0);
+    let (kept, weight) = (requests.map(|it| it.weight / fetched_weight(study, it.root)))
+        .fold((0.0, 0.0), |(kept, sum), weight| (kept + 1.0, sum + weight));
+    kept / weight
 }
 
 fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<report::Stage> {

@@ -1,7 +1,5 @@
 //! Stretches of a recording in which the ordinary request was slower than in the rest.
 
-use std::borrow::Cow;
-
 use tailsight_model::time::to_ms;
 use tailsight_model::{Clock, Nanos};
 use tailsight_report::{self as report, number};
@@ -9,7 +7,7 @@ use tailsight_report::{self as report, number};
 use crate::Study;
 use crate::path::Profile;
 use crate::requests::Group;
-use crate::stats::{even_by_weight, mean_to_ms, median, quantile_of};
+use crate::stats::{mean_to_ms, median, quantile_of};
 
 const MIN_BLOCK: usize = 20;
 const MAX_BLOCKS: usize = 60;
@@ -17,20 +15,11 @@ const MIN_FACTOR: f64 = 1.3;
 /// One slow block in the middle is a burst; a warm-up may well be that short.
 const MIN_BLOCKS: usize = 3;
 const MAX_EPISODES: usize = 3;
-const MAX_DRAWN: usize = 3000;
 
 pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<report::Episode> {
-    // Blocks of a store's sample would have far more than their share of slow requests.
-    let is_thinned = study.thinned_excerpt_of(group.requests[0].root).is_some();
-    let weights = || profile.weight.iter().copied();
-    let drawn = is_thinned.then(|| even_by_weight(weights(), profile.len().min(MAX_DRAWN)));
-    let (latency, each) = match &drawn {
-        None => (Cow::from(&profile.latency), 1.0),
-        Some(drawn) => (
-            drawn.iter().map(|&request| profile.latency[request]).collect(),
-            weights().sum::<f64>() / drawn.len() as f64,
-        ),
-    };
+    let drawn = in_proportion(&profile.weight);
+    let latency: Vec<Nanos> =
+        drawn.iter().map(|&request| profile.latency[request as usize]).collect();
     let size = latency.len().div_ceil(MAX_BLOCKS).max(MIN_BLOCK);
     if group.recorded.is_none() || group.timelines > 1 || latency.len() < 5 * size {
         return Vec::new();
@@ -42,9 +31,8 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
     let noise = median(blocks.windows(2).map(|pair| (pair[1] - pair[0]).abs()));
     let slow_from = (MIN_FACTOR * usual).max(usual + 4.0 * noise);
 
-    let start_of = |nth: usize| {
-        let request = drawn.as_ref().map_or(nth, |drawn| drawn[nth]);
-        study.recording.spans.start[group.requests[request].root as usize]
+    let start_of = |request: usize| {
+        study.recording.spans.start[group.requests[drawn[request] as usize].root as usize]
     };
     let is_dated = study.recording.resource_of(group.requests[0].root).clock == Clock::Wall;
     let (mut episodes, mut next) = (Vec::new(), 0);
@@ -77,7 +65,7 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
             from_ms: to_ms(start_of(first) - start_of(0)),
             to_ms: to_ms(start_of(last) - start_of(0)),
             began_at: is_dated.then(|| number::timestamp(start_of(first))),
-            requests: ((last + 1 - first) as f64 * each).round() as u64,
+            requests: u64::from(drawn[last] + 1 - drawn[first]),
             p50_ms: mean_to_ms(median_of(&latency[first..=last])),
             usual_p50_ms: mean_to_ms(usual),
         });
@@ -86,6 +74,18 @@ pub(crate) fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<r
     episodes.truncate(MAX_EPISODES);
     episodes.sort_by(|a, b| a.from_ms.total_cmp(&b.from_ms));
     episodes
+}
+
+/// As many requests again, in order, each as often as its weight warrants: a sample that keeps the
+/// tail would otherwise make a burst of slow requests look like a slow stretch.
+fn in_proportion(weights: &[f64]) -> Vec<u32> {
+    let mean = weights.iter().sum::<f64>() / weights.len() as f64;
+    let (mut drawn, mut due) = (Vec::with_capacity(weights.len()), 0.0);
+    for (weight, request) in weights.iter().zip(0..) {
+        due += weight / mean;
+        drawn.resize(due.round() as usize, request);
+    }
+    drawn
 }
 
 /// Walking outwards, the request up to which slow ones most outnumber the others.

@@ -61,6 +61,9 @@ pub(crate) fn status_name(status: Status) -> &'static str {
 
 /// How many of a store's requests this one was fetched for: none, if it is only context.
 pub(crate) fn fetched_weight(study: &Study, root: SpanIdx) -> f64 {
+    if study.recording.excerpts.is_empty() {
+        return 1.0;
+    }
     let spans = &study.recording.spans;
     let of_view = |view: SpanIdx| {
         let excerpt = study.excerpt_of(view)?;
