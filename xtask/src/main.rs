@@ -2,6 +2,7 @@
 
 mod bench;
 mod bench_clickhouse;
+mod bench_serve;
 mod generate;
 mod process;
 mod scorecard;
@@ -21,6 +22,8 @@ enum Job {
     Bench(bench::Args),
     /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
     BenchClickhouse(bench_clickhouse::Args),
+    /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
+    BenchServe(bench_serve::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
@@ -32,6 +35,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
         Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
+        Job::BenchServe(args) => bench_serve::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
     }

@@ -6,6 +6,7 @@
 mod endpoint;
 mod error;
 mod folder;
+pub mod follower;
 pub mod gpu;
 mod host;
 pub mod inputs;
@@ -17,7 +18,8 @@ pub mod scraper;
 mod triton;
 
 pub use endpoint::exchange::{Call, Login, Reply};
-pub use endpoint::{Access, Endpoint};
+pub use endpoint::{Access, Endpoint, distinct};
 pub use error::Error;
-pub use host::now;
+pub use folder::name_targets;
+pub use host::{name as host_name, now};
 pub use observer::Observer;

@@ -14,6 +14,7 @@ mod output;
 mod page;
 mod remote;
 mod signals;
+mod stores;
 mod typed;
 mod urls;
 

@@ -7,6 +7,7 @@ mod explain;
 mod load;
 mod metrics;
 mod record;
+mod serve;
 mod whatif;
 
 #[derive(clap::Subcommand)]
@@ -19,6 +20,7 @@ pub enum Command {
     #[command(name = "whatif")]
     WhatIf(whatif::WhatIf),
     Record(record::Record),
+    Serve(serve::Serve),
     Load(Box<load::Load>),
 }
 
@@ -32,6 +34,7 @@ impl Command {
             Command::Check(command) => command.run(),
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
+            Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
         }
     }

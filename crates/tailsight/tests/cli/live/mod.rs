@@ -10,6 +10,7 @@ mod real_servers;
 mod receiver;
 mod recording;
 #[allow(dead_code)]
+mod serve;
 mod servers;
 mod stores;
 mod urls;
