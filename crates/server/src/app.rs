@@ -13,6 +13,8 @@ use crate::metrics::Histograms;
 
 pub(crate) struct App {
     pub source: Box<dyn Source>,
+    /// The address of the ClickHouse that the source is, if it is one.
+    pub table: Option<String>,
     pub kinds: KindRules,
     pub budget: Option<Budget>,
     /// Where users reach the server, without a slash at its end.

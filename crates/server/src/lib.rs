@@ -6,6 +6,7 @@
 mod alerts;
 pub mod api;
 mod app;
+mod clickhouse;
 mod error;
 mod feeds;
 mod guard;
@@ -20,8 +21,9 @@ mod questions;
 mod server;
 
 pub use alerts::Alerting;
+pub use clickhouse::Table;
 pub use error::Error;
 pub use feeds::Feeds;
 pub use guard::Token;
 pub use listening::Tls;
-pub use server::{Plan, Server};
+pub use server::{Backing, Plan, Server};

@@ -9,7 +9,7 @@ use tailsight_collect::now;
 use tailsight_model::time::{SECOND, parse_duration};
 use tailsight_model::{Nanos, TraceId};
 use tailsight_report::{AnalyzeReport, BudgetCheck, Diff, Explanation, WhatIf, shell_word};
-use tailsight_store::{Query, Thinned};
+use tailsight_store::{Extract, Query, Thinned};
 
 use crate::app::App;
 use crate::error::Unanswered;
@@ -99,11 +99,28 @@ impl App {
         asked: &Parameters,
         range: &Range<Nanos>,
     ) -> Result<Window, Unanswered> {
+        self.window_of(asked, range, |query| self.source.extract(query))
+    }
+
+    pub(crate) fn window_to_replay(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<Window, Unanswered> {
+        self.window_of(asked, range, |query| self.source.extract_unbroken(query))
+    }
+
+    fn window_of(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+        extract: impl FnOnce(&Query) -> Result<Extract, tailsight_store::Error>,
+    ) -> Result<Window, Unanswered> {
         let options = self.options(asked, range)?;
         let hex = asked.get("request").map(|id| id.trim().trim_start_matches("0x"));
         let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
         let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
-        let mut extract = self.source.extract(&query)?;
+        let mut extract = extract(&query)?;
         if extract.is_empty() {
             return Err(Unanswered::NoData(extract.why_empty(SOURCE_NAME)));
         }

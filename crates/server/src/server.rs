@@ -5,24 +5,36 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
 use tailsight_analysis::KindRules;
 use tailsight_collect::Observer;
 use tailsight_collect::receiver::{self, Listener};
-use tailsight_store::{Retention, Upkeep, Writer};
+use tailsight_store::{Retention, Source, Upkeep, Writer};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::app::App;
+use crate::clickhouse::{self, Table, TableSource};
 use crate::guard::Guard;
 use crate::health::Health;
 use crate::ingest::Ingest;
 use crate::keeper::Keeper;
 use crate::{Alerting, Error, Feeds, Tls, Token, api, listening, metrics, page};
 
+const READ_ONLY: &str =
+    "Nothing is here. This server reads ClickHouse, so traces go to the collector that writes it.";
+
+/// Where the spans are.
+pub enum Backing {
+    /// In the server's own store, which OTLP and the feeds fill.
+    Store { folder: PathBuf, retention: Retention, feeds: Feeds },
+    /// In a table that others write.
+    ClickHouse(Table),
+}
+
 pub struct Plan {
-    pub store: PathBuf,
-    pub retention: Retention,
+    pub backing: Backing,
     /// Each serves everything.
     pub listeners: Vec<Listener>,
     /// Where users reach the server, for links.
@@ -30,59 +42,75 @@ pub struct Plan {
     pub token: Option<Token>,
     pub tls: Option<Tls>,
     pub kinds: KindRules,
-    pub feeds: Feeds,
     pub alerting: Option<Alerting>,
 }
 
 pub struct Server {
     tasks: JoinSet<()>,
-    committer: JoinHandle<()>,
-    keeper: Keeper,
+    /// The threads that write to the store, if there is one.
+    writers: Option<(JoinHandle<()>, Keeper)>,
 }
 
 impl Server {
     /// It needs a runtime with worker threads.
     pub fn start(plan: Plan, observer: Arc<dyn Observer>) -> Result<Server, Error> {
         Token::demand(plan.token.as_ref(), plan.listeners.iter().map(|it| it.address))?;
-        let writer = Arc::new(Writer::open(&plan.store)?);
-        let upkeep = Upkeep::new(writer.clone(), plan.retention, plan.kinds.clone())?;
         let health = Arc::new(Health::new(observer));
-        let app = Arc::new(App {
-            source: Box::new(writer.store.clone()),
-            kinds: plan.kinds,
-            budget: plan.alerting.as_ref().map(|alerting| alerting.budget.clone()),
-            url: plan.url.trim_end_matches('/').to_owned(),
-            needs_token: plan.token.is_some(),
-            health: health.clone(),
-            board: Mutex::default(),
-            histograms: Mutex::default(),
-            turn: Arc::new(Semaphore::new(1)),
-        });
-        let (ingest, committer) = Ingest::start(writer.clone(), health.clone());
+        let app = |source, table| {
+            Arc::new(App {
+                source,
+                table,
+                kinds: plan.kinds.clone(),
+                budget: plan.alerting.as_ref().map(|alerting| alerting.budget.clone()),
+                url: plan.url.trim_end_matches('/').to_owned(),
+                needs_token: plan.token.is_some(),
+                health: health.clone(),
+                board: Mutex::default(),
+                histograms: Mutex::default(),
+                turn: Arc::new(Semaphore::new(1)),
+            })
+        };
+        let mut tasks = JoinSet::new();
+        let (app, intake, memory, writers) = match plan.backing {
+            Backing::Store { folder, retention, feeds } => {
+                let writer = Arc::new(Writer::open(&folder)?);
+                let upkeep = Upkeep::new(writer.clone(), retention, plan.kinds.clone())?;
+                let app = app(Box::new(writer.store.clone()) as Box<dyn Source>, None);
+                let (ingest, committer) = Ingest::start(writer.clone(), health.clone());
+                feeds.start(writer.clone(), health.clone(), &mut tasks);
+                let keeper = Keeper::start(upkeep, writer.store.clone(), app.clone());
+                (app, receiver::routes(Arc::new(ingest)), Some(writer), Some((committer, keeper)))
+            }
+            Backing::ClickHouse(table) => {
+                let name = table.server.name().to_owned();
+                let app = app(Box::new(TableSource::new(table, plan.kinds.clone())), Some(name));
+                tasks.spawn(clickhouse::follow(app.clone()));
+                let refuse = async || (StatusCode::NOT_FOUND, READ_ONLY);
+                (app, Router::new().fallback(refuse), None, None)
+            }
+        };
         let routes = Router::new()
             .merge(api::routes())
             .merge(page::routes())
             .route("/metrics", get(metrics::expose))
             .with_state(app.clone())
-            .merge(receiver::routes(Arc::new(ingest)));
-        let routes = Guard::new(plan.token, &app.url, health.clone()).around(routes);
-
-        let mut tasks = JoinSet::new();
+            .merge(intake);
+        let routes = Guard::new(plan.token, &app.url, health).around(routes);
         for listener in plan.listeners {
             tasks.spawn(listening::serve(listener, plan.tls.clone(), routes.clone()));
         }
-        plan.feeds.start(writer.clone(), health, &mut tasks);
         if let Some(alerting) = plan.alerting {
-            tasks.spawn(alerting.watch(app.clone(), Some(writer.clone())));
+            tasks.spawn(alerting.watch(app, memory));
         }
-        let keeper = Keeper::start(upkeep, writer.store.clone(), app);
-        Ok(Server { tasks, committer, keeper })
+        Ok(Server { tasks, writers })
     }
 
     /// Call it once the runtime is gone, and with it every connection.
     pub fn finish(self) {
         drop(self.tasks);
-        let _ = self.committer.join();
-        self.keeper.stop();
+        if let Some((committer, keeper)) = self.writers {
+            let _ = committer.join();
+            keeper.stop();
+        }
     }
 }

@@ -19,6 +19,8 @@ pub enum Error {
     Database(#[from] rusqlite::Error),
     #[error("the stored data is damaged ({0}). Restore the store from a copy, or start a new one")]
     Damaged(String),
+    #[error("{0}")]
+    ClickHouse(String),
     #[error("{name} sent spans that cannot be read ({cause}). Check for a proxy that changes them")]
     BadExtract { name: String, cause: String },
 }

@@ -6,17 +6,18 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use tailsight_formats::{InMemory, ReadError, ReadOptions, load_with};
-use tailsight_model::{Nanos, Recording, SourceId, TraceId};
+use tailsight_model::{Excerpt, Nanos, Recording, SourceId, TraceId};
 use tailsight_report::number::{count, timestamp};
 
 use crate::Error;
 use crate::batch::{compress, decompress};
+use crate::excerpt::ExcerptJson;
 
 const VERSION: u32 = 1;
 
 #[derive(Default)]
 pub struct Extract {
-    /// One OTLP export request, in protobuf.
+    /// OTLP in protobuf: one export request, or compressed ones with their lengths.
     pub otlp: Vec<u8>,
     /// `None` if it has every trace of its range.
     pub thinned: Option<Thinned>,
@@ -24,6 +25,10 @@ pub struct Extract {
     pub scrapes: BTreeMap<String, String>,
     /// The first and the last time that the store has spans of.
     pub extent: Option<[Nanos; 2]>,
+    /// What the traces stand for, if they come from ClickHouse.
+    pub excerpt: Option<Excerpt>,
+    /// What the user must know about them.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -46,6 +51,8 @@ struct Json {
     thinned: Option<Thinned>,
     scrapes: BTreeMap<String, String>,
     extent_ns: Option<[Nanos; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    excerpt: Option<ExcerptJson>,
 }
 
 impl Extract {
@@ -67,10 +74,11 @@ impl Extract {
     }
 
     pub fn into_json(self) -> Vec<u8> {
-        let Extract { otlp, thinned, scrapes, extent: extent_ns } = self;
+        let Extract { otlp, thinned, scrapes, extent: extent_ns, excerpt, .. } = self;
+        let excerpt = excerpt.map(ExcerptJson::from);
         let otlp_zstd_base64 = STANDARD.encode(compress(&otlp));
         drop(otlp);
-        let json = Json { schema: VERSION, otlp_zstd_base64, thinned, scrapes, extent_ns };
+        let json = Json { schema: VERSION, otlp_zstd_base64, thinned, scrapes, extent_ns, excerpt };
         serde_json::to_vec(&json).unwrap_or_default()
     }
 
@@ -89,9 +97,17 @@ impl Extract {
             return Err(Error::Newer { name: name.to_owned(), version: schema });
         }
         let json: Json = serde_json::from_slice(bytes).map_err(|it| bad(&it))?;
-        let compressed = STANDARD.decode(json.otlp_zstd_base64).map_err(|it| bad(&it))?;
+        let compressed = STANDARD.decode(&json.otlp_zstd_base64).map_err(|it| bad(&it))?;
         let otlp = decompress(&compressed).map_err(|it| bad(&it))?;
-        Ok(Extract { otlp, thinned: json.thinned, scrapes: json.scrapes, extent: json.extent_ns })
+        let Json { thinned, scrapes, extent_ns: extent, excerpt, .. } = json;
+        Ok(Extract {
+            otlp,
+            thinned,
+            scrapes,
+            extent,
+            excerpt: excerpt.map(Into::into),
+            notes: Vec::new(),
+        })
     }
 
     /// What the readers take, under the store's `name`.
@@ -108,11 +124,13 @@ impl Extract {
 
     /// Gives the traces that were read from [`Extract::take_inputs`] their weights, and says so.
     pub fn weigh(&self, name: &str, recording: &mut Recording) {
-        let Some(thinned) = &self.thinned else { return };
-        recording.thinned.extend(&thinned.weights);
         let source = recording.sources.iter().position(|source| source.name == name);
-        if let Some((source, message)) = source.zip(thinned.describe()) {
-            recording.log.problem(SourceId(source as u32), || message);
+        let Some(source) = source.map(|at| SourceId(at as u32)) else { return };
+        recording.thinned.extend(self.thinned.iter().flat_map(|thinned| &thinned.weights));
+        recording.excerpts.extend(self.excerpt.clone().map(|it| Excerpt { source, ..it }));
+        let thinning = self.thinned.as_ref().and_then(Thinned::describe);
+        for message in thinning.into_iter().chain(self.notes.iter().cloned()) {
+            recording.log.problem(source, || message);
         }
     }
 

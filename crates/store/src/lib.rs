@@ -12,6 +12,7 @@ mod cells;
 mod database;
 mod digest;
 mod error;
+mod excerpt;
 mod extract;
 mod gather;
 mod histogram;

@@ -35,11 +35,23 @@ impl Source for Store {
                 let widened = seconds.start - context..seconds.end + context;
                 if let Some(survey) = Survey::of(connection, &widened, query.max_spans, |_| true)? {
                     let otlp = survey.gather(connection, 2 * query.max_spans, |_| true)?;
-                    return Ok(Extract { otlp, thinned: None, scrapes, extent });
+                    return Ok(Extract {
+                        otlp,
+                        thinned: None,
+                        scrapes,
+                        extent,
+                        ..Extract::default()
+                    });
                 }
             }
             let (otlp, thinned) = sample(connection, &seconds, query)?;
-            Ok(Extract { otlp, thinned: Some(Thinned { is_final, ..thinned }), scrapes, extent })
+            Ok(Extract {
+                otlp,
+                thinned: Some(Thinned { is_final, ..thinned }),
+                scrapes,
+                extent,
+                ..Extract::default()
+            })
         })
     }
 

@@ -21,6 +21,16 @@ pub trait Source: Send + Sync {
 
     /// All of a range as one step.
     fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error>;
+
+    /// Totals to hold a window against. A source may take less of `range`, or an earlier one.
+    fn usual(&self, range: Range<Nanos>) -> Result<Summary, Error> {
+        self.totals(range)
+    }
+
+    /// As [`Source::extract`], for a replay. A source may give a part of the range whole.
+    fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error> {
+        self.extract(query)
+    }
 }
 
 pub struct Query {

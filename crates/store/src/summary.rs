@@ -138,7 +138,7 @@ impl EndpointSummary {
         }
     }
 
-    pub(crate) fn add(&mut self, stage: StageSummary) {
+    pub fn add(&mut self, stage: StageSummary) {
         match self.stages.binary_search_by(|own| own.id.cmp(&stage.id)) {
             Ok(at) => {
                 self.stages[at].critical.absorb(&stage.critical);
@@ -150,7 +150,7 @@ impl EndpointSummary {
 }
 
 impl StageSummary {
-    pub(crate) fn new(id: &str, name: &str, kind: &str) -> StageSummary {
+    pub fn new(id: &str, name: &str, kind: &str) -> StageSummary {
         let (id, name) = (shortened(id), shortened(name));
         StageSummary { id, name, kind: kind.to_owned(), ..StageSummary::default() }
     }
@@ -159,7 +159,7 @@ impl StageSummary {
         StageSummary::new(OTHER, OTHER, "other")
     }
 
-    pub(crate) fn add(&mut self, time: Nanos, latency: Nanos, weight: f64) {
+    pub fn add(&mut self, time: Nanos, latency: Nanos, weight: f64) {
         self.critical.add(time, weight);
         self.by_latency.add(band_of(latency), time as f64 * weight);
     }

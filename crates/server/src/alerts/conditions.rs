@@ -90,9 +90,8 @@ impl Evaluator<'_> {
             return Err(Unanswered::NoData(String::new()));
         }
         let usual_from = range.start.saturating_sub((range.end - range.start) * BASELINE_WINDOWS);
-        let totals = [usual_from..range.start, range.clone()].map(|it| app.source.totals(it));
-        let [usual, current] = totals;
-        let (usual, current) = (usual?, current?);
+        let usual = app.source.usual(usual_from..range.start)?;
+        let current = app.source.totals(range.clone())?;
         let mut diagnoses = Diagnoses::new(app, &window, range, [&usual, &current]);
         for (group, subject) in subjects(&check, &window) {
             group

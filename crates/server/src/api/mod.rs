@@ -98,7 +98,7 @@ fn check(app: &App, asked: &Parameters) -> Answer {
 }
 
 fn whatif(app: &App, asked: &Parameters) -> Answer {
-    to_json(&questions::whatif(asked, &app.window(asked, &app.range(asked)?)?)?)
+    to_json(&questions::whatif(asked, &app.window_to_replay(asked, &app.range(asked)?)?)?)
 }
 
 fn extract(app: &App, asked: &Parameters) -> Answer {

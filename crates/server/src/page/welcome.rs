@@ -6,6 +6,13 @@ use tailsight_report::html::{Html, card};
 use crate::app::App;
 
 pub(super) fn render(app: &App) -> Html {
+    if let Some(server) = &app.table {
+        let text = html!(
+            "<p>The table at {} is empty. Point the OpenTelemetry Collector's ClickHouse exporter at it.</p>",
+            server
+        );
+        return card("welcome", "No traces yet", "The page renews itself.", text);
+    }
     let url = &app.url;
     let with_token = |line: &'static str| if app.needs_token { line } else { "" };
     let ways = [

@@ -41,8 +41,9 @@ pub(super) fn form(view: &View) -> Html {
 }
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
-    let window =
-        view.app.window(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
+    let window = view
+        .app
+        .window_to_replay(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
     let report = questions::whatif(view.asked, &window)?;
     Ok(html!(
         "{}{}{}{}{}",

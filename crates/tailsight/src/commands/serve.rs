@@ -11,13 +11,13 @@ use tailsight_collect::{Endpoint, Observer};
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_report::number::list;
-use tailsight_server::{Alerting, Feeds, Plan, Server, Tls, Token};
+use tailsight_server::{Alerting, Backing, Feeds, Plan, Server, Table, Tls, Token};
 use tailsight_store::Retention;
 
 use crate::console::Console;
 use crate::network::{self, AccessArgs};
 use crate::signals::Stops;
-use crate::{budget_file, config};
+use crate::{budget_file, config, remote};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7099";
 const TOKEN_VARIABLE: &str = "TAILSIGHT_TOKEN";
@@ -31,6 +31,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(5);
   tailsight serve
   tailsight serve --scrape http://localhost:8002/metrics --triton-traces /var/log/trace.json
   tailsight serve --budget budget.toml --alertmanager http://localhost:9093
+  tailsight serve --clickhouse http://clickhouse:8123 --budget budget.toml
   tailsight serve --listen 0.0.0.0:7099 --token-file token --external-url http://gpu-1:7099")]
 pub struct Serve {
     /// Serve OTLP, the page, the API and /metrics here [default: 127.0.0.1:7099, and ports 4317
@@ -49,7 +50,7 @@ pub struct Serve {
     /// The certificate's private key, as PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// A TOML file that maps span names to stage kinds
+    /// A TOML file that maps span names to stage kinds, and the columns of a ClickHouse table
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -77,6 +78,13 @@ struct StoreArgs {
     /// Thin and drop the oldest data sooner to stay under this size
     #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
     max_size: u64,
+    /// Keep no store and take no traces: read those in this ClickHouse
+    #[arg(long, value_name = "URL")]
+    #[arg(conflicts_with_all = ["store", "keep_whole", "keep", "max_size", "scrape", "triton_traces"])]
+    clickhouse: Option<String>,
+    /// Its table of spans [default: the Collector's otel_traces]
+    #[arg(long, value_name = "[DATABASE.]TABLE", requires = "clickhouse")]
+    table: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -132,24 +140,38 @@ impl Serve {
         let tls = tls.map(|(certificate, key)| Tls::read(certificate, key)).transpose()?;
         let (token, alerting) = (self.token()?, self.alerting()?);
         let kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
-        let feeds = self.feeds(&console)?;
+        let (backing, source) = self.backing(&console)?;
         let listeners = self.listen(token.as_ref(), &console).await?;
         let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
         let url = self.url(&listeners[0], tls.is_some())?;
         let is_exposed = tls.is_none() && !listeners[0].address.ip().is_loopback();
-        let StoreArgs { store, keep_whole: whole, keep: thinned, max_size: max_bytes } = self.store;
-        let retention = Retention { whole, thinned, max_bytes };
-        let note = format!("The store is {}. The page is at {url}/", store.display());
-        let plan = Plan { store, retention, listeners, url, token, tls, kinds, feeds, alerting };
+        let note = format!("{source}. The page is at {url}/");
+        let plan = Plan { backing, listeners, url, token, tls, kinds, alerting };
         let server = Server::start(plan, console.clone())?;
 
         if is_exposed {
             console.warn("without --tls-cert, the token crosses the network unencrypted");
         }
-        console.note(&format!("Receiving OTLP (HTTP and gRPC) on {}", list(&addresses)));
+        if self.store.clickhouse.is_none() {
+            console.note(&format!("Receiving OTLP (HTTP and gRPC) on {}", list(&addresses)));
+        }
         console.note(&note);
         stops.next().await;
         Ok(server)
+    }
+
+    /// With a sentence about it.
+    fn backing(&self, console: &Console) -> Result<(Backing, String)> {
+        let StoreArgs { store, keep_whole, keep, max_size, clickhouse, table } = &self.store;
+        if let Some(server) = self.access.input_endpoints(clickhouse.as_slice())?.pop() {
+            let note = format!("Reading ClickHouse at {}", server.name());
+            let setup = remote::clickhouse_setup(table.clone(), self.config.as_deref())?;
+            return Ok((Backing::ClickHouse(Table { server, setup }), note));
+        }
+        let retention = Retention { whole: *keep_whole, thinned: *keep, max_bytes: *max_size };
+        let backing =
+            Backing::Store { folder: store.clone(), retention, feeds: self.feeds(console)? };
+        Ok((backing, format!("The store is {}", store.display())))
     }
 
     /// A collector often holds OTLP's usual ports.
@@ -157,7 +179,8 @@ impl Serve {
         let own = self.listen.as_deref().unwrap_or(USUAL_ADDRESS);
         Token::demand(token, tokio::net::lookup_host(own).await.into_iter().flatten())?;
         let mut listeners = vec![Listener::bind(own).await?];
-        for address in USUAL_ADDRESSES.into_iter().filter(|_| self.listen.is_none()) {
+        let takes_usual = self.listen.is_none() && self.store.clickhouse.is_none();
+        for address in USUAL_ADDRESSES.into_iter().filter(|_| takes_usual) {
             match Listener::bind(address).await {
                 Ok(listener) => listeners.push(listener),
                 Err(_) => console.warn(&format!("{address} is taken. Send traces to {own}")),

@@ -5,6 +5,7 @@ mod parquet_files;
 mod rows;
 mod samples;
 mod searches;
+mod served;
 mod servers;
 mod shards;
 
