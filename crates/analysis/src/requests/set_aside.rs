@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use tailsight_model::{SpanKind, Sym};
 use tailsight_report::SetAside;
 
-use super::Request;
 use super::endpoint::Endpoint;
+use super::{Request, fetched_weight};
 use crate::Study;
 
 /// The last word of a probe's path.
@@ -51,8 +51,10 @@ pub(super) fn take_out(study: &Study, requests: &mut Vec<Request>) -> Vec<SetAsi
                 ..Tally::default()
             });
         let kind = recording.spans.kind[request.root as usize];
-        tally.count += 1;
-        tally.served += u64::from(matches!(kind, SpanKind::Server | SpanKind::Consumer));
+        // A store's sample has more than its share of the rarer names.
+        let count = fetched_weight(study, request.root).round() as u64;
+        tally.count += count;
+        tally.served += count * u64::from(matches!(kind, SpanKind::Server | SpanKind::Consumer));
     }
     let mut served_by = HashMap::<Sym, u64>::default();
     for (endpoint, tally) in tallies.iter().filter(|(_, tally)| !tally.is_probe) {

@@ -194,9 +194,8 @@ impl ClickHouse {
         };
         // A batch runs while its requests do, so no reach is needed.
         let filter = table.filter_traces("_linked", followed, 0);
-        let linking =
-            self.traces_where(&format!("ARRAY JOIN {links} AS _linked WHERE {filter}"), "");
-        Ok((rows, linking.await?))
+        let clauses = format!("ARRAY JOIN {links} AS _linked WHERE {filter}");
+        Ok((rows, self.traces_where(&clauses, "").await?))
     }
 }
 

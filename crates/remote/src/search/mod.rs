@@ -147,7 +147,7 @@ async fn get(
         Reply { status: 404, .. } => Ok(None),
         Reply { refusal: None, body, .. } => Ok(Some(body)),
         // Such a reply may quote the credentials.
-        Reply { status: 300..400 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
+        Reply { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
             Err(refusal.into())
         }
         Reply { status, body, .. } => Err(caller.fault(format!(
