@@ -2,6 +2,8 @@
 
 mod bench;
 mod bench_clickhouse;
+#[cfg(target_os = "linux")]
+mod bench_load;
 mod bench_serve;
 mod generate;
 mod process;
@@ -24,6 +26,9 @@ enum Job {
     BenchClickhouse(bench_clickhouse::Args),
     /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
     BenchServe(bench_serve::Args),
+    /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
+    #[cfg(target_os = "linux")]
+    BenchLoad(bench_load::Args),
     /// Plant faults in simulated services, and count how often `tailsight analyze` names them
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
@@ -36,6 +41,8 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Bench(args) => bench::run(&args),
         Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),
+        #[cfg(target_os = "linux")]
+        Job::BenchLoad(args) => bench_load::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
     }

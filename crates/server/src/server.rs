@@ -105,9 +105,13 @@ impl Server {
         Ok(Server { tasks, writers })
     }
 
+    /// Takes no more connections, and fetches nothing more.
+    pub async fn stop(&mut self) {
+        self.tasks.shutdown().await;
+    }
+
     /// Call it once the runtime is gone, and with it every connection.
     pub fn finish(self) {
-        drop(self.tasks);
         if let Some((committer, keeper)) = self.writers {
             let _ = committer.join();
             keeper.stop();

@@ -29,6 +29,7 @@ pub(crate) struct Keys {
     pub cancelled: Vec<Sym>,
     pub model_version: Vec<Sym>,
     pub worker: Vec<Sym>,
+    pub process_id: Vec<Sym>,
     pub(super) used: OnceLock<Vec<Sym>>,
 }
 
@@ -60,6 +61,7 @@ impl Keys {
             cancelled: recording.keys(&[vocabulary::CANCELLED]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
             worker: recording.keys(vocabulary::WORKER),
+            process_id: recording.keys(&["process.pid"]),
             used: OnceLock::new(),
         }
     }

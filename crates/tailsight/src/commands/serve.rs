@@ -147,7 +147,7 @@ impl Serve {
         let is_exposed = tls.is_none() && !listeners[0].address.ip().is_loopback();
         let note = format!("{source}. The page is at {url}/");
         let plan = Plan { backing, listeners, url, token, tls, kinds, alerting };
-        let server = Server::start(plan, console.clone())?;
+        let mut server = Server::start(plan, console.clone())?;
 
         if is_exposed {
             console.warn("without --tls-cert, the token crosses the network unencrypted");
@@ -157,6 +157,7 @@ impl Serve {
         }
         console.note(&note);
         stops.next().await;
+        server.stop().await;
         Ok(server)
     }
 

@@ -6,11 +6,12 @@ mod instrumented;
 mod load;
 mod mock;
 mod process;
+mod real_load;
 mod real_servers;
 mod receiver;
 mod recording;
-#[allow(dead_code)]
 mod serve;
 mod servers;
 mod stores;
+mod sweep;
 mod urls;

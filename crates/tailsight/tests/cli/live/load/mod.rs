@@ -6,7 +6,7 @@ mod folder;
 mod grpc;
 mod protocols;
 mod replay;
-mod server;
+pub mod server;
 mod timing;
 
 use std::process::Command;
@@ -62,7 +62,7 @@ impl Out {
 }
 
 #[track_caller]
-fn load(url: &str, flags: &str) -> (Value, Out) {
+pub fn load(url: &str, flags: &str) -> (Value, Out) {
     load_with(url, flags, &[])
 }
 

@@ -95,10 +95,8 @@ impl Served {
 
 /// The export requests on these lines as one.
 pub fn export(lines: &str) -> String {
-    let resources = lines
-        .lines()
-        .flat_map(|line| items(&line.parse::<Value>().unwrap()["resourceSpans"]).to_vec());
-    json!({"resourceSpans": Value::from_iter(resources)}).to_string()
+    let lists = lines.lines().map(|it| &it[it.find('[').unwrap() + 1..it.rfind(']').unwrap()]);
+    format!(r#"{{"resourceSpans":[{}]}}"#, lists.collect::<Vec<_>>().join(","))
 }
 
 /// On the clock of the made-up spans.
@@ -134,7 +132,9 @@ pub fn without_commands(mut report: Value) -> Value {
     match &mut report {
         Value::Array(all) => all.iter_mut().for_each(|it| *it = without_commands(it.take())),
         Value::Object(members) => {
-            members.retain(|key, _| !["next_check", "input", "command"].contains(&key.as_str()));
+            let is_command =
+                |it: &Value| it.as_str().is_some_and(|it| it.starts_with("tailsight "));
+            members.retain(|key, value| key != "input" && !is_command(value));
             members.values_mut().for_each(|it| *it = without_commands(it.take()));
         }
         _ => {}
