@@ -29,6 +29,8 @@
 #![warn(missing_docs)]
 
 mod batcher;
+#[doc(hidden)]
+pub mod continuous;
 #[cfg(feature = "tokio")]
 mod driver;
 mod job;

@@ -5,3 +5,4 @@
 
 pub mod batched;
 mod least_squares;
+pub mod llm;

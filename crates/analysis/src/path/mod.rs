@@ -16,7 +16,7 @@ pub(crate) use labels::{Label, labels};
 pub(crate) use layout::{Fit, Node, Tree};
 pub(crate) use profile::{Profile, Tracer};
 pub(crate) use retime::Retimer;
-pub(crate) use stages::{Catalog, Place, StageId, span_kind};
+pub(crate) use stages::{Catalog, Place, Stage, StageId, span_kind};
 use tailsight_model::Nanos;
 
 /// How much time the intervals cover. They must be in order of their start.

@@ -19,7 +19,7 @@ pub(crate) use buckets::Buckets;
 pub(crate) use forest::Forest;
 pub(crate) use groups::{Group, Selection, select};
 pub(crate) use join::{Seen, precedes_call};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub(crate) use names::Names;
 pub(crate) use request::{Request, fetched_weight, status_name};
 pub(crate) use set_aside::is_probe;

@@ -81,6 +81,7 @@ impl What {
             }
             What::Continuous(is_on) => is_on.to_string(),
             What::KvTokens(tokens) => tokens.to_string(),
+            What::Speculative { draft_tokens: 0, .. } => "none".to_owned(),
             What::Speculative { draft_tokens, acceptance } => {
                 format!("{draft_tokens},{acceptance}")
             }
@@ -110,6 +111,7 @@ impl What {
             "instances" => What::Instances(count(MAX_INSTANCES)?),
             "continuous" => What::Continuous(text.parse().map_err(|_| "give true or false")?),
             "kv-tokens" => What::KvTokens(whole(text, 1e12)?),
+            "speculative" if is_none => What::Speculative { draft_tokens: 0, acceptance: 0.0 },
             "speculative" => {
                 let (draft, acceptance) = (text.split_once(','))
                     .ok_or("give the draft tokens and the share accepted, such as 4,0.7")?;

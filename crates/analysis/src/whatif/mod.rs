@@ -4,14 +4,17 @@ mod batched;
 mod change;
 mod clients;
 mod forecast;
+mod llm;
 mod model;
 mod runs;
 mod search;
+mod stages;
 
 pub(crate) use batched::usual_bucket_edges;
 pub use change::Change;
 pub(crate) use change::What;
 use forecast::Forecaster;
+pub use llm::hold_out;
 use model::{Basis, Model, Objection, Outcome};
 pub use runs::separate_runs;
 use tailsight_model::time::to_ms;
@@ -82,6 +85,9 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
 }
 
 fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Objection> {
+    if llm::generates_tokens(basis.study, basis.group) {
+        return Ok(Box::new(llm::Engines::new(basis)?));
+    }
     let requests = basis.group.requests.len();
     if requests < MIN_REQUESTS {
         return Err(Objection::Refused(format!(
