@@ -77,7 +77,7 @@ impl Census {
         (ask.progress)("counting requests");
         let table = &store.table;
         let mut rule = format!("{} AND {} >= 0", entries.rule, table.duration);
-        let mut operations = operations(store, ask, &rule).await?;
+        let mut operations = operations(store, ask, &entries.rule).await?;
         let all_requests = operations.iter().map(|it| it.rows as f64).sum::<f64>();
         if operations.is_empty() {
             return Err(store.client.caller.fault(format!(

@@ -40,6 +40,9 @@ pub struct Columns {
     /// Their traces and spans.
     #[serde(skip)]
     pub(super) links: Option<[String; 2]>,
+    /// Its writer never spells "no parent" with zeros, which is slower to look for.
+    #[serde(skip)]
+    pub(super) is_collectors: bool,
 }
 
 impl Columns {
@@ -65,6 +68,7 @@ impl Columns {
             resource_attributes: optional("ResourceAttributes").into_iter().collect(),
             events: both("Events.Name", "Events.Timestamp"),
             links: both("Links.TraceId", "Links.SpanId"),
+            is_collectors: true,
             ..Columns::default()
         }
     }

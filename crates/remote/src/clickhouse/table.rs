@@ -102,9 +102,10 @@ impl Table {
             shown,
             trace: schema.column(&columns.trace_id)?.id(16),
             span: schema.column(&columns.span_id)?.id(8),
-            is_root: format!(
-                "(empty({parent}) OR {parent} = '0000000000000000' OR {parent} = '00' OR {parent} = '0')"
-            ),
+            is_root: match columns.is_collectors {
+                true => format!("empty({parent})"),
+                false => format!("({parent} IN ('', '0', '00', '0000000000000000'))"),
+            },
             parent,
             operation: schema.column(&columns.name)?.text(),
             service: text(&columns.service)?.unwrap_or(NO_TEXT.to_owned()),

@@ -84,11 +84,15 @@ impl Table {
         traces: impl Iterator<Item = &'a Wanted> + Clone,
         reach: Nanos,
     ) -> String {
-        let around = |it: &Wanted| {
-            widened(&(it.during.start..it.during.end.max(it.during.start)), reach, reach)
-        };
-        let times = self.filter(&joined(traces.clone().map(around).collect(), MAX_WINDOWS), None);
+        let times = self.filter_around(traces.clone(), reach);
         format!("{times} AND {column} IN ({})", list(traces.map(|it| literal(&it.trace))))
+    }
+
+    fn filter_around<'a>(&self, traces: impl Iterator<Item = &'a Wanted>, reach: Nanos) -> String {
+        let around = |Wanted { during, .. }: &Wanted| {
+            widened(&(during.start..during.end.max(during.start)), reach, reach + 1)
+        };
+        self.filter(&joined(traces.map(around).collect(), MAX_WINDOWS), None)
     }
 }
 
@@ -193,6 +197,12 @@ impl ClickHouse {
             return Ok((rows, Vec::new()));
         };
         // A batch runs while its requests do, so no reach is needed.
+        let times = table.filter_around(followed.clone(), 0);
+        let any =
+            format!("SELECT 1 FROM {} WHERE {times} AND notEmpty({links}) LIMIT 1", table.name);
+        if self.client.bytes(&any).await?.is_empty() {
+            return Ok((rows, Vec::new()));
+        }
         let filter = table.filter_traces("_linked", followed, 0);
         let clauses = format!("ARRAY JOIN {links} AS _linked WHERE {filter}");
         Ok((rows, self.traces_where(&clauses, "").await?))
