@@ -171,9 +171,10 @@ fn pauses(
     let longest = windows.iter().map(|window| window.1 - window.0).max().unwrap_or(0);
     let mut counts = BTreeMap::<Process, f64>::new();
     let mut nearby = Vec::new();
-    for span in spans
-        .indices()
-        .filter(|&span| !spans.retired[span as usize] && process_of(case, span).0 == service)
+    // A duplicate would pass for a second request that was held up too.
+    let is_in_use = |span| forest.parent(span).is_some() || forest.is_root(span);
+    for span in
+        spans.indices().filter(|&span| is_in_use(span) && process_of(case, span).0 == service)
     {
         *counts.entry(process_of(case, span)).or_default() +=
             f64::from(u8::from(case.study.has_neighbours_of(span)));

@@ -28,7 +28,8 @@ type File = SerializedFileReader<Bytes>;
 
 /// A header row may start with the same four letters, but not go on with a control character.
 fn recognises(head: &[u8]) -> bool {
-    head.strip_prefix(MAGIC).is_some_and(|rest| rest.iter().take(16).any(|&byte| byte < b'\t'))
+    let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    head.strip_prefix(MAGIC).is_some_and(|rest| rest.iter().take(16).any(is_binary))
 }
 
 fn read(

@@ -145,7 +145,8 @@ impl Client {
             );
         }
         let hidden = self.login.as_ref().map_or(words.to_owned(), |login| login.redact(words));
-        let quote = self.caller.quote(&hidden);
+        // An old server repeats itself from there on.
+        let quote = self.caller.quote(hidden.split(", e.what()").next().unwrap_or_default());
         self.caller.fault(match code {
             _ if SHARD_IS_DOWN.contains(&code) => format!(
                 "cannot reach {}, and without it the figures would be wrong. Bring it back, and \

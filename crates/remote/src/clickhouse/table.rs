@@ -220,7 +220,7 @@ impl Time {
             Scale::DateTime => format!("(toInt64(toUInt32({value})) * {SECOND})"),
             Scale::Integer(1) => format!("toInt64({value})"),
             Scale::Integer(unit) => format!("(toInt64({value}) * {unit})"),
-            Scale::Fraction(unit) => format!("toInt64(toFloat64({value}) * {unit})"),
+            Scale::Fraction(unit) => format!("toInt64(round(toFloat64({value}) * {unit}))"),
         };
         if self.is_nullable { format!("ifNull({nanos}, toInt64(-1))") } else { nanos }
     }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_collect::{Call, Reply};
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_model::{Excerpt, Nanos};
+use tailsight_model::{Excerpt, Nanos, Slice};
 use tailsight_report::number::counted;
 use walk::Walk;
 
 use crate::caller::Caller;
-use crate::{Ask, Error, Fetched, describe_range, one_stretch_note};
+use crate::{Ask, Error, Fetched, all_of, describe_range, one_stretch_note};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const SEARCHES_AT_ONCE: usize = 4;
@@ -71,11 +71,15 @@ impl Api {
             Flavour::Tempo => ask.service,
         };
         let walk = Walk::new(self, service, ask);
-        let slices = plan::slices(&walk, ask).await?;
-        let lanes = (SEARCHES_AT_ONCE / slices.len()).max(1);
-        let windows = slices.iter().flat_map(|slice| parts(&slice.whole, lanes));
-        let walks = stream::iter(windows).map(|window| walk.take_all(window));
-        walks.buffer_unordered(SEARCHES_AT_ONCE).try_collect::<()>().await?;
+        let mut slices = plan::slices(&walk, ask).await?;
+        take_slices(&walk, &slices).await?;
+        let fetched_time: Nanos = slices.iter().map(|it| it.whole.end - it.whole.start).sum();
+        let share = fetched_time as f64 / (ask.range.end - ask.range.start) as f64;
+        // A probe that met a short burst makes a quiet range look busy. The slices then show that.
+        if share < 1.0 && walk.cost() <= share * ask.max_spans as f64 {
+            slices = vec![all_of(&ask.range)];
+            take_slices(&walk, &slices).await?;
+        }
 
         let (bytes, lost) = walk.finish();
         if bytes.is_empty() {
@@ -134,6 +138,13 @@ impl Api {
             Flavour::Tempo => tempo::trace(&self.caller, id, window).await,
         }
     }
+}
+
+async fn take_slices(walk: &Walk<'_>, slices: &[Slice]) -> Result<(), Error> {
+    let lanes = (SEARCHES_AT_ONCE / slices.len()).max(1);
+    let windows = slices.iter().flat_map(|slice| parts(&slice.whole, lanes));
+    let walks = stream::iter(windows).map(|window| walk.take_all(window));
+    walks.buffer_unordered(SEARCHES_AT_ONCE).try_collect().await
 }
 
 /// `None` for "not found".

@@ -12,7 +12,7 @@ const PROBES: usize = 8;
 const MAX_SLICES: Nanos = 40;
 const MIN_SLICES: Nanos = 8;
 /// A trace that needs a call of its own counts as at least this many spans.
-const SPANS_PER_CALL: f64 = 25.0;
+pub(super) const SPANS_PER_CALL: f64 = 25.0;
 const TRACES_WEIGHED: usize = 5;
 
 struct Traffic {

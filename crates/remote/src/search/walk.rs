@@ -9,6 +9,7 @@ use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_report::number::{count, counted, timestamp};
 
+use super::plan::SPANS_PER_CALL;
 use super::{Api, Hit};
 use crate::{Ask, Error, compress};
 
@@ -33,6 +34,8 @@ pub(super) struct Walk<'a> {
     cap: Cell<usize>,
     seen: RefCell<HashSet<u128>>,
     spans: Cell<u64>,
+    /// For single traces.
+    calls: Cell<u64>,
     lost: Cell<u64>,
     /// Lines of JSON, compressed.
     kept: RefCell<Vec<u8>>,
@@ -41,8 +44,25 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub(super) fn new(api: &'a Api, service: Option<&'a str>, ask: &'a Ask<'a>) -> Walk<'a> {
         let (seen, kept) = Default::default();
-        let (largest, spans, lost) = Default::default();
-        Walk { api, service, ask, largest, cap: Cell::new(usize::MAX), seen, spans, lost, kept }
+        let (largest, spans, calls, lost) = Default::default();
+        Walk {
+            api,
+            service,
+            ask,
+            largest,
+            cap: Cell::new(usize::MAX),
+            seen,
+            spans,
+            calls,
+            lost,
+            kept,
+        }
+    }
+
+    /// Of what has been fetched, in spans.
+    pub(super) fn cost(&self) -> f64 {
+        let calls = self.calls.get() as f64;
+        (self.spans.get() as f64).max(calls * SPANS_PER_CALL)
     }
 
     /// The traces, and how many were listed and then not found.
@@ -140,6 +160,8 @@ impl<'a> Walk<'a> {
 
     async fn keep(&self, mut hits: Vec<Hit>, window: &Range<Nanos>) -> Result<(), Error> {
         hits.retain(|hit| self.seen.borrow_mut().insert(hit.id));
+        let summaries = hits.iter().filter(|hit| hit.trace.is_none()).count();
+        self.calls.set(self.calls.get() + summaries as u64);
         let whole = async |hit: Hit| match hit.trace {
             None => Ok::<_, Error>(self.api.trace(hit.id, window).await?.and_then(|it| it.trace)),
             trace => Ok(trace),

@@ -7,7 +7,7 @@ use super::servers::Chdb;
 use super::{HOSTILE, analyze_day, assert_same_diagnosis, run_on_day};
 use crate::live::mock::{Mock, ok};
 use crate::support::spans::{pipeline, requests};
-use crate::support::{Folder, assert_contains, tailsight};
+use crate::support::{Folder, assert_contains, items, tailsight};
 
 #[test]
 #[ignore = "needs chDB"]
@@ -27,6 +27,7 @@ fn every_form_of_the_table_gives_the_diagnosis_of_the_file() {
         for size in ["500000", "4000"] {
             let report = analyze_day(&server.url, &[table, &["--max-spans", size]].concat());
             assert_same_diagnosis(&report, &expected);
+            assert_eq!(items(&report["groups"][0]["findings"]).len(), 1, "duplicates are no cause");
         }
     }
 }

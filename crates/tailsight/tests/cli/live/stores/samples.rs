@@ -8,7 +8,9 @@ use super::rows::analyze_file;
 use super::servers::Chdb;
 use super::{analyze_day, assert_same_diagnosis, run_on_day};
 use crate::support::spans::{Span, span};
-use crate::support::{Folder, analyze, assert_close, assert_contains, items, named, number};
+use crate::support::{
+    Folder, analyze, assert_close, assert_contains, items, named, number, tailsight,
+};
 
 /// One worker, whose queue grows either behind rare long jobs or in one short burst of arrivals.
 pub fn queueing_service(count: u64, has_long_jobs: bool) -> Vec<Span> {
@@ -72,7 +74,15 @@ fn a_fleet_s_sample_finds_the_padding_and_serves_every_command() {
     assert_eq!(items(&explained["request"]["company"][0]["batch_mates"]).len(), 3);
 
     let halves = run("diff", &["--split", "2026-01-01T00:02:24Z"]).json();
-    assert_eq!(halves["groups"][0]["verdict"], "unchanged");
+    let of_all = tailsight(&[
+        "diff",
+        &folder.path("all.parquet"),
+        "--json",
+        "--split",
+        "2026-01-01T00:02:24Z",
+    ]);
+    let change = number(&of_all.json()["groups"][0]["change_ms"]["p99"]);
+    assert_close(&halves["groups"][0]["change_ms"]["p99"], change, 0.3);
     assert_eq!(run("check", &["--budget", &folder.path("budget.toml")]).code, Some(1));
     let predicted = run("whatif", &["--speedup", "forward=2"]).json();
     assert_contains(

@@ -1,5 +1,6 @@
 //! Starts, on loopback, the stores that `.ci/install-stores` installs.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -10,7 +11,7 @@ use crate::live::client::{get, post};
 use crate::live::process::Process;
 use crate::live::servers::{free_addresses, installed};
 use crate::support::spans::{Span, zipkin};
-use crate::support::{Folder, repository};
+use crate::support::{Folder, items, repository};
 
 const OTEL_TRACES: &str = include_str!("../../../servers/otel_traces.sql");
 const FLEET: &str = include_str!("../../../servers/fleet.sql");
@@ -173,7 +174,7 @@ impl Jaeger {
         for agent in ["jaeger-compact", "jaeger-binary", "zipkin-compact"] {
             command.arg(format!("--processor.{agent}.server-host-port=127.0.0.1:0"));
         }
-        let [url, intake, metrics] = [0, 1, 5].map(|nth| format!("http://{}", addresses[nth]));
+        let [url, intake] = [0, 1].map(|nth| format!("http://{}", addresses[nth]));
         let mut process = Process::start(&mut command);
         process.wait_until(|_| [&url, &intake].iter().all(|url| get(url).is_some()));
 
@@ -183,15 +184,15 @@ impl Jaeger {
         let reply =
             post(&format!("{intake}/api/v2/spans"), &json, Value::from(written).to_string());
         assert_eq!(reply.status, 202, "{}", String::from_utf8_lossy(&reply.body));
-        process.wait_until(|_| {
-            let page = String::from_utf8(get(&format!("{metrics}/metrics")).unwrap().body).unwrap();
-            let saved = page
-                .lines()
-                .filter(|it| it.starts_with("jaeger_collector_spans_saved_by_svc_total"));
-            let counts =
-                saved.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap());
-            counts.sum::<usize>() == spans.len()
-        });
+        let services: BTreeSet<&str> = spans.iter().map(|span| span.service.as_str()).collect();
+        let stored = |service: &&str| {
+            let search = [("service", *service), ("start", "1"), ("limit", "100000")];
+            let search = reqwest::Url::parse_with_params(&format!("{url}/api/traces"), search);
+            let reply = get(search.unwrap().as_str()).unwrap().json();
+            let traces = reply["data"].as_array().into_iter().flatten();
+            traces.map(|trace| items(&trace["spans"]).len()).sum::<usize>()
+        };
+        process.wait_until(|_| services.iter().map(stored).sum::<usize>() == spans.len());
         Jaeger { url, _process: process }
     }
 }
