@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use tailsight_analysis::{KindRules, Options, Study, timings};
@@ -16,7 +16,7 @@ use tailsight_store::{
     Change, Detail, EndpointSummary, Error, Extract, Query, Source, StageSummary, Step, Summary,
     Thinned,
 };
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::app::App;
 use crate::health::locked;
@@ -32,6 +32,12 @@ const LONGEST_USUAL: Nanos = 3600 * SECOND;
 /// `/metrics` gains the requests of this much time at once, when they are as old again.
 const METRICS_STEP: Nanos = 15 * SECOND;
 
+/// Not the server's, which ends while a query may still be waiting.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    runtime.expect("the server has just started one like it")
+});
+
 pub struct Table {
     pub server: Endpoint,
     pub setup: Setup,
@@ -40,7 +46,6 @@ pub struct Table {
 pub(crate) struct TableSource {
     table: Table,
     kinds: KindRules,
-    runtime: Handle,
     /// Opened when first needed and after each fault, so that it may be down at the start.
     opened: Mutex<Option<Arc<ClickHouse>>>,
     latest: Mutex<Option<(Instant, Arc<Digest>)>>,
@@ -67,7 +72,7 @@ impl TableSource {
     /// It is to be asked where a thread may block.
     pub(crate) fn new(table: Table, kinds: KindRules) -> TableSource {
         let (opened, latest, usual) = Default::default();
-        TableSource { table, kinds, runtime: Handle::current(), opened, latest, usual }
+        TableSource { table, kinds, opened, latest, usual }
     }
 
     fn ask<T>(
@@ -81,7 +86,7 @@ impl TableSource {
                 None => ClickHouse::open(server, setup).await.map(Arc::new),
             }
         };
-        let outcome = self.runtime.block_on(async {
+        let outcome = RUNTIME.block_on(async {
             let late = |_| format!("{} does not answer. Check that it is up", server.name());
             let store = tokio::time::timeout(PATIENCE, open).await.map_err(late)?;
             let store = store.map_err(|error| error.to_string())?;

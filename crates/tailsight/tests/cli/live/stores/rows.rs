@@ -45,7 +45,7 @@ pub fn analyze_file(spans: &[Span], flags: &[&str]) -> Value {
 }
 
 pub fn of_service(spans: &[Span], name: &str) -> Vec<Span> {
-    let renamed = |it: &Span| Span { trace: it.trace ^ 0x5555 << 40, ..it.clone().service(name) };
+    let renamed = |it: &Span| Span { trace: it.trace ^ (0x5555 << 40), ..it.clone().service(name) };
     spans.iter().map(renamed).collect()
 }
 

@@ -15,7 +15,7 @@ use crate::support::{
 /// One worker, whose queue grows either behind rare long jobs or in one short burst of arrivals.
 pub fn queueing_service(count: u64, has_long_jobs: bool) -> Vec<Span> {
     let mut dice = Xoshiro256PlusPlus::seed_from_u64(1);
-    let (mut arrived, mut free, mut spans) = (1000.0, 0.0f64, Vec::new());
+    let (mut arrived, mut free, mut spans) = (1000.0f64, 0.0f64, Vec::new());
     for trace in 1..=count {
         let is_burst =
             !has_long_jobs && (count * 7 / 10..count * 7 / 10 + count / 80).contains(&trace);
@@ -121,7 +121,8 @@ fn requests_inside_other_services_traces_keep_their_linked_batches() {
     let (mut spans, mut dice) = (Vec::new(), Xoshiro256PlusPlus::seed_from_u64(2));
     for trace in 1..=3000 {
         let at = trace as f64 * 500.0;
-        let work = dice.random_range(10.0..14.0) * if dice.random_bool(0.03) { 9.0 } else { 1.0 };
+        let work =
+            dice.random_range(10.0..14.0f64) * if dice.random_bool(0.03) { 9.0 } else { 1.0 };
         let calls =
             [(2, "POST /score", 0.0, work), (3, "GET /flags", 200.0, dice.random_range(1.0..2.0))];
         spans.push(Span { trace, ..span(1, 0, "GET /page", at, at + 300.0).service("web") });

@@ -149,7 +149,7 @@ fn a_moment_that_no_search_can_cover_is_an_error() {
 fn too_many_traces_are_read_in_weighted_slices() {
     let server = Mock::start(old_jaeger(&small_service(3600), usize::MAX));
     let hour = ["--from", "2026-01-01T00:00:00Z", "--to", "2026-01-01T01:00:00Z"];
-    let report = analyze(&[&[&server.url, "--max-spans", "3000"], &hour[..]].concat());
+    let report = analyze(&[&[server.url.as_str(), "--max-spans", "3000"], &hour[..]].concat());
     let group = &report["groups"][0];
     assert!(number(&report["input"]["spans"]) < 3500.0, "{}", report["input"]);
     assert_close(&group["estimated_requests"], 3600.0, 100.0);

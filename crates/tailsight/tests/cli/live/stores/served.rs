@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::servers::Chdb;
@@ -93,10 +94,12 @@ fn alerts_name_the_stage_and_say_when_clickhouse_is_down() {
     wait_for_alert(json!({"alertname": "TailsightStageSlow", "stage": "tokenize"}));
     assert!(!text(&format!("{url}/api/v1/alerts")).contains("TailsightNoData"));
 
-    server.process.stop(rustix::process::Signal::KILL);
+    server.process.stop(Signal::KILL);
     wait_for_alert(json!({"alertname": "TailsightNoData"}));
     let page = text(&url);
     assert_contains(&page, "The store cannot be read");
     assert_contains(&page, &format!("cannot get a reply from {}", server.url));
     assert_eq!(get(&format!("{url}/api/v1/endpoints")).unwrap().status, 503);
+    let stopped = process.stop(Signal::TERM);
+    assert!(stopped.code == Some(0) && !stopped.stderr.contains("panicked"), "{}", stopped.stderr);
 }
