@@ -36,15 +36,22 @@ class Handler(BaseHTTPRequestHandler):
         given = self.headers.get("Authorization", "").removeprefix("Basic ")
         given = base64.b64decode(given).decode()
         if LOGIN and given != LOGIN:
-            self.reply(403, f"Code: 516. DB::Exception: {given}: Authentication failed".encode())
+            self.reply(
+                403,
+                f"Code: 516. DB::Exception: {given}: Authentication failed".encode(),
+            )
             return
         parameters = dict(parse_qsl(urlsplit(self.path).query))
-        settings = [f"{k}='{v}'" for k, v in parameters.items() if k not in NOT_SETTINGS]
+        settings = [
+            f"{k}='{v}'" for k, v in parameters.items() if k not in NOT_SETTINGS
+        ]
         if settings:
             sql += " SETTINGS " + ", ".join(settings)
         try:
             with one_at_a_time:
-                rows = engine.query(sql, parameters.get("default_format", "TabSeparated"))
+                rows = engine.query(
+                    sql, parameters.get("default_format", "TabSeparated")
+                )
                 body = rows.bytes() if rows is not None else b""
         except RuntimeError as error:
             self.reply(500, re.sub(r"^.*?(?=Code: )", "", str(error)).encode())
