@@ -41,7 +41,7 @@ pub struct Ask<'a> {
 }
 
 pub enum Store {
-    Search(Api),
+    Search(Box<Api>),
     ClickHouse(Box<ClickHouse>),
 }
 
@@ -55,7 +55,7 @@ impl Store {
         if clickhouse::answers(&caller).await {
             return Ok(Some(Store::ClickHouse(ClickHouse::open(server, setup).await?.into())));
         }
-        Ok(Api::recognise(caller).await.map(Store::Search))
+        Ok(Api::recognise(caller).await.map(|api| Store::Search(api.into())))
     }
 
     pub fn kind(&self) -> &'static str {

@@ -30,7 +30,7 @@ pub enum Backing {
     /// In the server's own store, which OTLP and the feeds fill.
     Store { folder: PathBuf, retention: Retention, feeds: Feeds },
     /// In a table that others write.
-    ClickHouse(Table),
+    ClickHouse(Box<Table>),
 }
 
 pub struct Plan {
@@ -83,7 +83,7 @@ impl Server {
             }
             Backing::ClickHouse(table) => {
                 let name = table.server.name().to_owned();
-                let app = app(Box::new(TableSource::new(table, plan.kinds.clone())), Some(name));
+                let app = app(Box::new(TableSource::new(*table, plan.kinds.clone())), Some(name));
                 tasks.spawn(clickhouse::follow(app.clone()));
                 let refuse = async || (StatusCode::NOT_FOUND, READ_ONLY);
                 (app, Router::new().fallback(refuse), None, None)

@@ -152,7 +152,7 @@ impl Census {
         for nth in 0..pieces {
             (ask.progress)(&format!("counting requests, {}%", 100 * nth / pieces));
             let start = extent.range.start + nth * step;
-            let piece = [start..ask.range.end.min(start + step)];
+            let piece = start..ask.range.end.min(start + step);
             let of_slowest =
                 [trace, span, &table.start.nanos(), duration, &format!("toUInt8({is_served})")];
             let query = format!(
@@ -161,7 +161,7 @@ impl Census {
                 self.stratum,
                 self.bin,
                 list(of_slowest.map(|column| format!("argMax({column}, {duration})"))),
-                table.filter(&piece, ask.service),
+                table.filter(&[piece], ask.service),
                 self.rule
             );
             let read = |row: &mut Row| Ok((Member::read(row)?, row.count()? as f64));

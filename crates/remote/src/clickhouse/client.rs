@@ -164,9 +164,9 @@ impl Client {
 
     fn shards_in(&self, words: &str) -> String {
         let is_named = |address: &String| {
-            let after =
+            let mut after =
                 words.match_indices(address.as_str()).map(|(at, it)| &words[at + it.len()..]);
-            after.into_iter().any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+            after.any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
         };
         let named = self.replicas.iter().filter(|replica| replica.addresses.iter().any(is_named));
         let named: Vec<String> =

@@ -43,6 +43,8 @@ const REACH: Nanos = 60 * SECOND;
 const SHORT_REACH: Nanos = 2 * SECOND;
 /// Such a range has this many times the spans that may be fetched.
 const LARGE: u64 = 16;
+/// The windows that its sample is drawn from hold this many times as many.
+const SPANS_IN_WINDOWS: u64 = 5;
 /// The part of the spans that goes to the sample; the slices get the rest.
 const SAMPLE_SHARE: f64 = 0.4;
 /// More add nothing but time.
@@ -159,7 +161,7 @@ impl ClickHouse {
         }
         let asked = self.find_request(ask, &census).await?;
         let slices = timeline.slices(asked.first().map(|request| request.start));
-        let share_read = (LARGE / 3 * ask.max_spans) as f64 / extent.spans as f64;
+        let share_read = (SPANS_IN_WINDOWS * ask.max_spans) as f64 / extent.spans as f64;
         let is_clustered = is_large && census.requests() > 2.0 * sample_size;
         let windows = is_clustered.then(|| timeline.windows(share_read));
 

@@ -98,13 +98,13 @@ impl Timeline {
             chosen.iter().map(|(cell, _)| cell.requests * share_of_cell).sum::<f64>()
                 <= 1.2 * self.affordable
         };
-        let choices = (1..=SLICES).rev().map(|count| choose(&self.cells, count, SLICES_FOR_TAIL));
+        let mut choices =
+            (1..=SLICES).rev().map(|count| choose(&self.cells, count, SLICES_FOR_TAIL));
         let slice = |(cell, chance): (Cell, f64)| {
             let start = self.range.start + cell.nth * self.step;
             self.slice(start..start + self.core, (self.step / self.core) as f64 / chance)
         };
-        let mut slices: Vec<Slice> =
-            choices.into_iter().find(fits).into_iter().flatten().map(slice).collect();
+        let mut slices: Vec<Slice> = choices.find(fits).into_iter().flatten().map(slice).collect();
         let is_affordable = !slices.is_empty();
         if let Some(start) =
             asked.filter(|it| is_affordable && !slices.iter().any(|slice| slice.core.contains(it)))

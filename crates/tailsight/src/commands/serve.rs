@@ -167,7 +167,7 @@ impl Serve {
         if let Some(server) = self.access.input_endpoints(clickhouse.as_slice())?.pop() {
             let note = format!("Reading ClickHouse at {}", server.name());
             let setup = remote::clickhouse_setup(table.clone(), self.config.as_deref())?;
-            return Ok((Backing::ClickHouse(Table { server, setup }), note));
+            return Ok((Backing::ClickHouse(Box::new(Table { server, setup })), note));
         }
         let retention = Retention { whole: *keep_whole, thinned: *keep, max_bytes: *max_size };
         let backing =
