@@ -1,6 +1,7 @@
 //! Jobs for Tailsight's developers, run as `cargo xtask JOB`. Each job has a file of its own.
 
 mod bench;
+mod bench_clickhouse;
 #[cfg(target_os = "linux")]
 mod bench_load;
 mod bench_serve;
@@ -21,6 +22,8 @@ enum Job {
     Generate(generate::Args),
     /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
     Bench(bench::Args),
+    /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
+    BenchClickhouse(bench_clickhouse::Args),
     /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
     BenchServe(bench_serve::Args),
     /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
@@ -36,6 +39,7 @@ fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
         Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
+        Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),
         #[cfg(target_os = "linux")]
         Job::BenchLoad(args) => bench_load::run(&args),

@@ -17,6 +17,7 @@ pub mod recorder;
 pub mod scraper;
 mod triton;
 
+pub use endpoint::exchange::{Call, Login, Reply};
 pub use endpoint::{Access, Endpoint, distinct};
 pub use error::Error;
 pub use folder::name_targets;

@@ -21,12 +21,14 @@ pub fn fetch(
     input: &InputArgs,
     from: &mut Option<Instant>,
     to: Option<Instant>,
+    traces: &mut crate::remote::Traces,
 ) -> Result<(Vec<PathBuf>, Vec<InMemory>, Extracts)> {
     let (urls, mut paths): (Vec<_>, Vec<_>) =
         input.inputs.iter().cloned().partition(|it| is_url(it));
     let urls: Vec<_> = urls.iter().map(|url| url.to_string_lossy()).collect();
-    let endpoints = input.access.endpoints(&urls)?;
+    let endpoints = input.access.input_endpoints(&urls)?;
     let stored = wall_range(*from, to, tailsight_collect::now());
+    let endpoints = traces.fetch(endpoints, stored.clone())?;
     let end = if let Some(Instant::Wall(time)) = to { time } else { Nanos::MAX };
     let served = stored.as_ref().map_or(0, |range| range.start)..end;
     let (mut files, mut extracts) = (Vec::new(), Extracts::read(&mut paths, served.clone())?);

@@ -27,7 +27,9 @@ impl Request {
         let thinned = study.recording.thinned.get(&study.recording.spans.trace_id(root));
         let weight = thinned.map(|factor| factor * weight.unwrap_or(1.0)).or(weight);
         let status = joins.views_of(root).map(|view| status(study, view)).max().unwrap_or_default();
-        Request { root, weight: weight.unwrap_or(1.0), is_weighted: weight.is_some(), status }
+        let share = fetched_weight(study, root);
+        let is_weighted = weight.is_some() || share != 1.0;
+        Request { root, weight: share * weight.unwrap_or(1.0), is_weighted, status }
     }
 
     /// The id that a client or the server gave it, or else its trace's.
@@ -57,6 +59,27 @@ pub(crate) fn status_name(status: Status) -> &'static str {
         Status::TimedOut => "timed_out",
         Status::Rejected => "rejected",
     }
+}
+
+/// How many of a store's requests this one was fetched for: none, if it is only context.
+pub(crate) fn fetched_weight(study: &Study, root: SpanIdx) -> f64 {
+    if study.recording.excerpts.is_empty() {
+        return 1.0;
+    }
+    let spans = &study.recording.spans;
+    let of_view = |view: SpanIdx| {
+        let excerpt = study.excerpt_of(view)?;
+        let weight_of = |span: SpanIdx| {
+            let id = (spans.trace_id(span), spans.id[span as usize]);
+            excerpt.weight_of(id, spans.start[span as usize])
+        };
+        // `--service` may pick requests inside those that were drawn.
+        let service = |span| study.recording.resource_of(span).service;
+        let caller = Some(study.root_of(view))
+            .filter(|&caller| excerpt.drawn.is_some() && service(caller) != service(view));
+        Some(caller.and_then(weight_of).or_else(|| weight_of(view)).unwrap_or(0.0))
+    };
+    study.forest.joins.views_of(root).find_map(of_view).unwrap_or(1.0)
 }
 
 fn stated_weight(study: &Study, span: SpanIdx) -> Option<f64> {

@@ -12,5 +12,6 @@ mod receiver;
 mod recording;
 mod serve;
 mod servers;
+mod stores;
 mod sweep;
 mod urls;
