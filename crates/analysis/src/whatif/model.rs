@@ -90,7 +90,10 @@ pub(super) struct Cohort {
 
 impl Cohort {
     /// `sides` says of each request whether it is of the second kind. Empty if either is too small.
-    pub(super) fn pair(names: [String; 2], sides: impl Iterator<Item = Option<bool>>) -> Vec<Cohort> {
+    pub(super) fn pair(
+        names: [String; 2],
+        sides: impl Iterator<Item = Option<bool>>,
+    ) -> Vec<Cohort> {
         const MIN_MEMBERS: usize = 10;
         let mut pair = names.map(|name| Cohort { name, members: Vec::new() });
         for (nth, is_second) in (0..).zip(sides).filter_map(|(nth, side)| Some((nth, side?))) {

@@ -54,8 +54,11 @@ impl Histograms {
 
     pub(crate) fn count_settled(&mut self, now: Nanos) {
         self.counted.retain(|_, (_, grown)| now - *grown < LIFETIME);
-        let settled = self.settling.extract_if(.., |_, (since, ..)| now - *since >= SETTLING);
-        for (_, (_, old, new)) in settled {
+        let (settled, settling): (BTreeMap<_, _>, _) = (std::mem::take(&mut self.settling)
+            .into_iter())
+        .partition(|(_, (since, ..))| now - *since >= SETTLING);
+        self.settling = settling;
+        for (_, old, new) in settled.into_values() {
             for (key, counts) in new {
                 let Some(gain) = counts.gain_over(&old.get(&key).copied().unwrap_or_default())
                 else {

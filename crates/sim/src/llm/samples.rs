@@ -176,8 +176,10 @@ impl Timeline {
             let (tokens, cached) = visit.uncached(structure.shared_prefix);
             let own = Terms::of_prefill(0.0, tokens, attention(tokens, cached));
             terms += own;
-            for at in self.place(visit.start)..self.place(visit.first_token) {
-                work[at] += own * (self.stretches[at].length / (visit.first_token - visit.start));
+            let (first, end) = (self.place(visit.start), self.place(visit.first_token));
+            for (work, stretch) in work.iter_mut().zip(self.stretches.iter()).take(end).skip(first)
+            {
+                *work += own * (stretch.length / (visit.first_token - visit.start));
             }
         }
         let jobs = visits().map(|visit| visit.idx).collect();

@@ -203,8 +203,8 @@ fn cohorts(plan: &Plan) -> Vec<Cohort> {
     };
     let mut cohorts = Vec::new();
     let mut split = |values: &[Option<u32>], edge: u32, names| {
- cohorts.extend(Cohort::pair(names, values.iter().map(|value| value.map(|it| it > edge))));
- };
+        cohorts.extend(Cohort::pair(names, values.iter().map(|value| value.map(|it| it > edge))));
+    };
     if let Some(first) = plan.settings.iter().find_map(|settings| settings.priority.as_ref()) {
         let priorities = most(&|call| plan.priorities[call.queue][call.job].into());
         split(

@@ -171,8 +171,8 @@ fn cohorts(plan: &Plan) -> Vec<Cohort> {
     let jobs = || plan.engines.traffic.own.iter().map(|&idx| &plan.jobs[idx]);
     let mut cohorts = Vec::new();
     let mut split = |is_second: &dyn Fn(&Job) -> bool, names| {
- cohorts.extend(Cohort::pair(names, jobs().map(|job| Some(is_second(job)))));
- };
+        cohorts.extend(Cohort::pair(names, jobs().map(|job| Some(is_second(job)))));
+    };
     if let Some(first) = &plan.setup.priority {
         let names = [format!("requests with {first}"), format!("requests without {first}")];
         split(&|job| !job.is_urgent, names);
