@@ -15,7 +15,7 @@ fn with_incident(endpoint: &str, stage: &str) -> Served {
     let mut served = Served::start(&[]);
     served.send(&requests(600, |nth| {
         let noise = (nth * 37 % 11) as f64 / 10.0;
-        let tokenize = if nth >= 300 && nth % 5 == 0 { 200.0 + noise } else { 2.0 };
+        let tokenize = if nth >= 300 && nth.is_multiple_of(5) { 200.0 + noise } else { 2.0 };
         let forward = if nth % 10 == 3 { 60.0 } else { 10.0 } + noise;
         pipeline(endpoint, &[(stage, tokenize), ("forward", forward)])
     }));
