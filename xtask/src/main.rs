@@ -18,9 +18,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Job {
-    /// Write a seeded recording of an embedding service as OTLP JSON lines
+    /// Write a seeded recording of an embedding service
     Generate(generate::Args),
-    /// Check the speed of `tailsight analyze` against DuckDB, and its memory against the budget
+    /// Check the speed of `tailsight analyze` against DuckDB, its memory, and how both grow
     Bench(bench::Args),
     /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
     BenchClickhouse(bench_clickhouse::Args),
@@ -37,7 +37,7 @@ enum Job {
 
 fn main() -> anyhow::Result<ExitCode> {
     match Job::parse() {
-        Job::Generate(args) => generate::run(&args).map(|()| ExitCode::SUCCESS),
+        Job::Generate(args) => generate::run(&args).map(|_| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
         Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),

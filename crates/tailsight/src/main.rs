@@ -28,6 +28,9 @@ const EXIT_UNUSABLE: u8 = 2;
 /// Shows where an inference service's p99 goes, from the telemetry that it already has.
 #[derive(Parser)]
 #[command(name = "tailsight", version)]
+#[command(after_help = "Start with:
+  tailsight demo
+  tailsight analyze traces.jsonl")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

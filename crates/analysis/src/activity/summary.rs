@@ -90,20 +90,27 @@ fn stage_name(study: &Study, attribution: &mut Attribution, root: SpanIdx, node:
     attribution.labels[tracer.tree.nodes[node].stage.index()].name.clone()
 }
 
-/// Over the time in which `group` had requests there.
-fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
+/// With `--from` or `--to`, only those from the time in which `group` had requests.
+pub(crate) fn executions_in_range<'a>(
+    study: &Study,
+    group: &Group,
+    station: &'a Station,
+) -> &'a [Execution] {
+    if study.options.from.is_none() && study.options.to.is_none() {
+        return &station.executions;
+    }
     let spans = &study.recording.spans;
-    let is_narrowed = study.options.from.is_some() || study.options.to.is_some();
     let ours =
         group.requests.iter().map(|request| study.forest.joins.innermost(request.root) as usize);
-    let window = ours.fold((Nanos::MAX, Nanos::MIN), |(from, to), root| {
+    let (from, to) = ours.fold((Nanos::MAX, Nanos::MIN), |(from, to), root| {
         (from.min(spans.start[root]), to.max(spans.end[root]))
     });
-    let executions: Vec<&Execution> = station
-        .executions
-        .iter()
-        .filter(|run| !is_narrowed || (window.0..=window.1).contains(&run.start))
-        .collect();
+    let later = &station.executions[station.executions.partition_point(|run| run.start < from)..];
+    &later[..later.partition_point(|run| run.start <= to)]
+}
+
+fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
+    let executions = executions_in_range(study, group, station);
     let jobs = || executions.iter().flat_map(|execution| station.members(execution));
     let from = jobs().map(|job| job.arrived).min().unwrap_or(0);
     let to = jobs().map(|job| job.end).max().unwrap_or(0);
@@ -122,7 +129,7 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
         workers: station.workers as u64,
         busy_share: station.busy_share(from, to),
         queue_depth: waits,
-        batches: station.is_batched().then(|| batches(station, &executions)),
+        batches: station.is_batched().then(|| batches(station, executions)),
     }
 }
 
@@ -150,7 +157,7 @@ fn depth(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> report::Depth {
     report::Depth { mean: if time > 0.0 { area / time } else { 0.0 }, peak }
 }
 
-fn batches(station: &Station, executions: &[&Execution]) -> report::Batches {
+fn batches(station: &Station, executions: &[Execution]) -> report::Batches {
     let mut sizes = BTreeMap::<u64, u64>::new();
     executions.iter().for_each(|execution| *sizes.entry(execution.size() as u64).or_default() += 1);
     let jobs = || executions.iter().flat_map(|execution| station.members(execution));

@@ -6,7 +6,7 @@ use super::case::{Case, Item, Part, Row, Scope};
 use super::contrast::Contrasts;
 use super::lengths::{Curve, Side};
 use super::{BOTH, Cause, Evidence, Verdict};
-use crate::activity::{Execution, LONG_INPUT, Visit, are_packed};
+use crate::activity::{Execution, LONG_INPUT, Visit, are_packed, executions_in_range};
 
 pub(super) const CAUSE: Cause = Cause {
     name: "padding",
@@ -69,14 +69,15 @@ fn examine(case: &Case) -> Verdict {
     } else {
         ""
     };
-    let computed: f64 = station.executions.iter().map(|execution| execution.padded_tokens()).sum();
-    let tokens: f64 = station.executions.iter().map(|execution| f64::from(execution.tokens)).sum();
+    let executions = executions_in_range(case.study, case.group, station);
+    let computed: f64 = executions.iter().map(|execution| execution.padded_tokens()).sum();
+    let tokens: f64 = executions.iter().map(|execution| f64::from(execution.tokens)).sum();
     let summary = format!(
         "{} were in a batch{behind} where inputs of about {} tokens were padded to about {}. {} of all computed tokens were padding.",
         case.how_many(&claims),
         figure(f64::from(station.median_length)),
         figure(longest),
-        percent(1.0 - tokens / computed),
+        percent(1.0 - tokens / computed.max(1.0)),
     );
     Verdict::explains(Evidence::Direct, claims, summary)
 }

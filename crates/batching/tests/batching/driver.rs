@@ -193,7 +193,12 @@ async fn the_trace_has_each_wait_and_batch() {
         Some(tag["value"].as_object()?.values().next()?.to_string().replace('"', ""))
     };
     let (waits, forwards) = (named("queue"), named("forward"));
-    let of_both = |key| [0, 1].map(|idx| tag(forwards[idx], key).unwrap());
+    // Either request may end first.
+    let of_both = |key| {
+        let mut values = [0, 1].map(|idx| tag(forwards[idx], key).unwrap());
+        values.sort();
+        values
+    };
     assert_eq!((waits.len(), forwards.len()), (3, 2));
     assert_eq!(tag(waits[0], "tailsight.cancelled").as_deref(), Some("true"));
     assert_eq!(waits[1]["endTimeUnixNano"], forwards[0]["startTimeUnixNano"]);

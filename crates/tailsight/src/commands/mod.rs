@@ -2,6 +2,8 @@
 
 mod analyze;
 mod check;
+mod completions;
+mod demo;
 mod diff;
 mod explain;
 mod load;
@@ -24,6 +26,8 @@ pub enum Command {
     Serve(serve::Serve),
     Load(Box<load::Load>),
     Sweep(Box<sweep::Sweep>),
+    Demo(demo::Demo),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -39,6 +43,8 @@ impl Command {
             Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
             Command::Sweep(command) => command.run(),
+            Command::Demo(command) => command.run(),
+            Command::Completions(command) => command.run(),
         }
     }
 }

@@ -16,6 +16,7 @@ mod diff_queues;
 mod diff_recordings;
 mod explain;
 mod export;
+mod first_run;
 mod html;
 #[cfg(unix)]
 mod html_browser;

@@ -125,7 +125,9 @@ fn the_inputs_of_one_request_are_jobs_of_their_own() {
 fn a_stage_does_not_borrow_the_batch_of_the_next() {
     // Two requests are prepared in turn, and then run as one batch.
     let request = |nth: u64| {
-        let (wait, early) = (5.0 * (nth % 2) as f64, (nth % 2) as i64 * 1_000_000);
+        // Starts on whole seconds would look like a log that rounds them.
+        let early = (nth % 2) as i64 * 1_000_000 - (nth / 2) as i64;
+        let wait = 5.0 * (nth % 2) as f64;
         let stages =
             [("pool wait", wait), ("preprocess", 5.0), ("queue", 5.0 - wait), ("forward", 8.0)];
         let mut spans = pipeline("POST /infer", &stages);

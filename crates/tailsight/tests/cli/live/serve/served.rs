@@ -127,7 +127,7 @@ pub fn exchange(address: &str, head: &str, body: &str) -> io::Result<String> {
 pub const EXPORT_HEAD: &str =
     "POST /v1/traces HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json";
 
-/// A report without what depends on how its input was named.
+/// A report without what depends on how its input was named, or on the order of a sum.
 pub fn without_commands(mut report: Value) -> Value {
     match &mut report {
         Value::Array(all) => all.iter_mut().for_each(|it| *it = without_commands(it.take())),
@@ -137,6 +137,7 @@ pub fn without_commands(mut report: Value) -> Value {
             members.retain(|key, value| key != "input" && key != "source" && !is_command(value));
             members.values_mut().for_each(|it| *it = without_commands(it.take()));
         }
+        Value::Number(_) => report = ((number(&report) * 1e9).round() / 1e9).into(),
         _ => {}
     }
     report

@@ -102,7 +102,7 @@ fn the_login_comes_from_the_environment_or_a_file_and_is_never_shown() {
     server.insert("otel_traces", &embedding_service(), false);
     let folder = Folder::with(&[("password", b"hunter2-secret\r\n")]);
     let (user, file, page) =
-        (("CLICKHOUSE_USER", "reader"), folder.path("password"), folder.path("page"));
+        (("CLICKHOUSE_USER", "reader"), folder.path("password"), folder.path("page.html"));
     let run =
         |url: &str, variables: &[_]| run_on_day("analyze", url, &["--html", &page], variables);
     let outputs = [
