@@ -79,18 +79,21 @@ def round_of(request: Callable[[], None], flush: Callable[[], object]) -> tuple[
 
 
 def cost_of_a_stage(url: str) -> bool:
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
+    # Two, since the package leaves a processor in the one that it joins.
+    provider, joined = TracerProvider(), TracerProvider()
+    for each in (provider, joined):
+        each.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
     theirs = provider.get_tracer("benchmark").start_as_current_span
     rounds: dict[str, list[tuple[float, float]]] = {"SDK": [], "ours": [], "ours in the SDK": []}
     for _ in range(ROUNDS):
         rounds["SDK"].append(round_of(lambda: serve(theirs, theirs), provider.force_flush))
         tailsight.configure(to=url)
         rounds["ours"].append(round_of(serve, tailsight.flush))
-        tailsight.configure(tracer_provider=provider)
+        tailsight.configure(tracer_provider=joined)
         rounds["ours in the SDK"].append(round_of(serve, tailsight.flush))
         tailsight.shutdown()
     provider.shutdown()
+    joined.shutdown()
     costs: dict[str, list[float]] = {
         name: [statistics.median(column) for column in zip(*times, strict=True)]
         for name, times in rounds.items()

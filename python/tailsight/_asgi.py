@@ -10,7 +10,7 @@ from ._clock import MILLISECOND, now
 from ._setup import flush
 from ._spans import Span
 from ._stages import Request, checked_budget
-from ._vocabulary import CANCELLED, STALL_MS, TTFT_MS
+from ._vocabulary import HTTP_STATUS, STALL_MS, TTFT_MS
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -72,10 +72,7 @@ class _Exchange(Request):
     def __init__(
         self, scope: Message, receive: Receive, send: Send, budget: float | None, adds_timing: bool
     ) -> None:
-        headers = {
-            name.decode("latin-1").lower(): value.decode("latin-1")
-            for name, value in scope.get("headers", ())
-        }
+        headers = _w3c.as_text(scope.get("headers", ()))
         self._method = scope["method"] if scope["method"] in METHODS else "HTTP"
         super().__init__(self._method, budget, headers, may_nest=False)
         self._scope, self._receive, self._send = scope, receive, send
@@ -83,6 +80,8 @@ class _Exchange(Request):
         self._adds_timing = adds_timing
         self._status = 0
         self._has_disconnected = False
+        # Known only for a reply that is no stream.
+        self._bytes_left: int | None = None
         self._last_chunk = 0
         self._longest_stall = 0
 
@@ -97,12 +96,19 @@ class _Exchange(Request):
             return await self._send(message)
         if message["type"] == "http.response.start":
             self._status = message["status"]
+            # A copy, since they may come as an iterator.
+            headers = list(message.get("headers", ()))
+            self._bytes_left = _content_length(headers)
             if self._adds_timing:
-                timing = (b"server-timing", _w3c.server_timing(span, now()).encode())
-                message = {**message, "headers": [*message.get("headers", ()), timing]}
+                headers.append((b"server-timing", _w3c.server_timing(span, now()).encode()))
+            message = {**message, "headers": headers}
         is_body = message["type"] in ("http.response.body", "http.response.pathsend")
         has_more = message.get("more_body", False)
-        if is_body and message.get("body") and (has_more or self._last_chunk):
+        if is_body and self._bytes_left is not None:
+            # The client may leave as soon as it has them all.
+            self._bytes_left -= len(message.get("body") or b"")
+            has_more = has_more and self._bytes_left > 0
+        elif is_body and message.get("body") and (has_more or self._last_chunk):
             self._note_chunk(span)
         was_listening = not self._has_disconnected
         await self._send(message)
@@ -129,16 +135,24 @@ class _Exchange(Request):
         elif self._status != 404:
             span.mark("url.path", self._scope["path"])
         if self._status:
-            span.mark("http.response.status_code", self._status)
+            span.mark(HTTP_STATUS, self._status)
         if self._status >= 500:
             span.fail()
         if self._has_disconnected:
-            span.mark(CANCELLED, True)
+            span.cancel()
         if self._longest_stall:
             span.mark(STALL_MS, self._longest_stall / MILLISECOND)
         if request_id := self._headers.get("x-request-id"):
             span.mark("request.id", request_id)
         super()._end(span, end)
+
+
+def _content_length(headers: list[tuple[bytes, bytes]]) -> int | None:
+    stated = (value for name, value in headers if name.lower() == b"content-length")
+    try:
+        return int(next(stated, b""))
+    except ValueError:
+        return None
 
 
 def _route(scope: Message, root_path: str) -> str | None:

@@ -29,12 +29,13 @@ _TIMEOUTS = (TimeoutError, asyncio.TimeoutError, concurrent.futures.TimeoutError
 def time_left() -> float | None:
     """The seconds left in the current request's budget, down to zero; `None` if it has none.
 
-    In a batch, those of its most pressed member.
+    In a batch, those of its most pressed member. A budget ends with its request, so work that goes
+    on in the background has none.
     """
     span = current.get()
-    if span is None or span.deadline is None:
-        return None
-    return max(span.deadline - now(), 0) / SECOND
+    running = (one.deadline for one in (span.members() if span else ()) if one.trace.root)
+    deadline = min((one for one in running if one is not None), default=None)
+    return None if deadline is None else max(deadline - now(), 0) / SECOND
 
 
 async def fetch(

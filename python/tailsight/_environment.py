@@ -5,11 +5,12 @@ import math
 import os
 import socket
 import sys
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit, urlunsplit
 
 log = logging.getLogger("tailsight")
 
 DEFAULT_COLLECTOR = "http://localhost:4318"
+TRACES_PATH = "/v1/traces"
 
 
 def text(name: str) -> str:
@@ -30,8 +31,21 @@ def _exporter_variable(setting: str) -> str:
 
 
 def endpoint() -> str:
-    base = text("OTEL_EXPORTER_OTLP_ENDPOINT") or DEFAULT_COLLECTOR
-    return text("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or base.rstrip("/") + "/v1/traces"
+    if whole := text("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        return whole
+    base = urlsplit(text("OTEL_EXPORTER_OTLP_ENDPOINT") or DEFAULT_COLLECTOR)
+    path = base.path.rstrip("/").removesuffix(TRACES_PATH) + TRACES_PATH
+    return urlunsplit(base._replace(path=path))
+
+
+def traces_exporter() -> str:
+    """Where spans go if the code does not say: `otlp`, `console` or `none`."""
+    chosen = text("OTEL_TRACES_EXPORTER").lower() or "otlp"
+    if "otlp" in map(str.strip, chosen.split(",")):
+        return "otlp"
+    if chosen not in ("console", "none"):
+        raise ValueError("OTEL_TRACES_EXPORTER cannot be used: set it to otlp, console or none")
+    return chosen
 
 
 def number(name: str, default: float) -> float:
@@ -67,6 +81,7 @@ def resource(service: str | None) -> dict[str, object]:
     attributes: dict[str, object] = {
         "service.name": f"unknown_service:{os.path.basename(sys.executable or 'python')}",
         "host.name": socket.gethostname(),
+        "process.pid": os.getpid(),
         "telemetry.sdk.name": "tailsight",
         "telemetry.sdk.language": "python",
         **pairs(text("OTEL_RESOURCE_ATTRIBUTES")),
@@ -79,4 +94,7 @@ def resource(service: str | None) -> dict[str, object]:
 def of_this_process(resource: dict[str, object]) -> dict[str, object]:
     """Each worker has queues and pauses of its own, so each is an instance."""
     pid = os.getpid()
-    return {"service.instance.id": f"{socket.gethostname()}:{pid}", **resource, "process.pid": pid}
+    instance = resource.get("service.instance.id")
+    if instance is None or resource["process.pid"] != pid:
+        instance = f"{instance or socket.gethostname()}:{pid}"
+    return {**resource, "service.instance.id": instance, "process.pid": pid}

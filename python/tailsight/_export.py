@@ -11,13 +11,15 @@ from ._environment import log, of_this_process
 from ._outputs import Output, Refused
 from ._sampling import Sampler
 from ._spans import Span
-from ._vocabulary import CANCELLED, SET_ASIDE, WEIGHT
+from ._vocabulary import CANCELLED, HTTP_STATUS, OLD_HTTP_STATUS, SET_ASIDE, WEIGHT
 
 SPANS_PER_EXPORT = 512
 # A busy thread keeps the interpreter for 5 ms at a time. This many spans take about 0.1 ms.
 SPANS_PER_TURN = 8
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 8.0
 SECONDS_BETWEEN_WARNINGS = 60
+# No errors of this service, but not to be sampled away either.
+REFUSALS = (408, 429)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Exporter:
         self._lock = threading.RLock()
         self._requests: deque[list[Span]] = deque()
         self._buffered = 0
+        self._lost_exports = 0
         self._flushes: deque[threading.Event] = deque()
         self._wake = threading.Event()
         self._closed = threading.Event()
@@ -61,7 +64,8 @@ class Exporter:
     def keeps(self, root: Span) -> bool:
         if self._settings.keep_one_in == 1 or SET_ASIDE in root.attributes:
             return True
-        has_failed = root.has_failed or CANCELLED in root.attributes
+        status = root.attributes.get(HTTP_STATUS, root.attributes.get(OLD_HTTP_STATUS))
+        has_failed = root.has_failed or CANCELLED in root.attributes or status in REFUSALS
         with self._lock:
             weight = self._sampler.weight(root.name, root.end - root.start, has_failed)
         root.attributes[WEIGHT] = weight
@@ -86,10 +90,10 @@ class Exporter:
     def flush(self, timeout: float) -> bool:
         if not self._is_started or self._closed.is_set():
             return True
-        done = threading.Event()
+        done, lost = threading.Event(), self._lost_exports
         self._flushes.append(done)
         self._wake.set()
-        return done.wait(timeout)
+        return done.wait(timeout) and self._lost_exports == lost
 
     def close(self, timeout: float) -> None:
         # A collector that is known to be down must not hold up every exit.
@@ -138,6 +142,7 @@ class Exporter:
             try:
                 is_sent = self._send(self._settings.output, spans)
             finally:
+                self._lost_exports += not is_sent
                 with self._lock:
                     if not self._closed.is_set():
                         self._buffered -= len(spans)

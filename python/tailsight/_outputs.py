@@ -6,6 +6,7 @@ import http.client
 import os
 import re
 import ssl
+import sys
 from typing import Protocol
 from urllib.parse import urlsplit, urlunsplit
 
@@ -28,14 +29,35 @@ class Output(Protocol):
 
 
 def open_output(to: str | os.PathLike[str] | None) -> Output:
+    if to is None and environment.traces_exporter() == "console":
+        return Console()
+    protocol = environment.exporter("PROTOCOL").lower() or "http/protobuf"
     if to is None:
-        return Collector(environment.endpoint())
+        if protocol not in ("http/protobuf", "http/json"):
+            raise ValueError(
+                f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, but tailsight speaks http/protobuf "
+                "and http/json. Use the collector's HTTP port (4318), or set up the OpenTelemetry "
+                "SDK before calling configure(), which then exports through it"
+            )
+        return Collector(environment.endpoint(), is_json=protocol == "http/json")
     if isinstance(to, str) and "://" in to:
         url = urlsplit(to)
-        return Collector(urlunsplit(url._replace(path=url.path.rstrip("/") or "/v1/traces")))
+        path = url.path if url.path.strip("/") else environment.TRACES_PATH
+        # With a URL in the code, a protocol such as grpc is meant for another exporter.
+        return Collector(urlunsplit(url._replace(path=path)), is_json=protocol == "http/json")
     if isinstance(to, str) and re.fullmatch(r"[\w.-]+:\d+", to):
         raise ValueError(f"to={to!r} looks like an address: write http://{to}")
     return File(to)
+
+
+class Console:
+    def __init__(self) -> None:
+        self.name = "standard output"
+        self.encoding: Encoding = Json()
+
+    def write(self, request: bytes) -> None:
+        sys.stdout.write(request.decode())
+        sys.stdout.flush()
 
 
 class File:
@@ -64,20 +86,12 @@ class File:
 class Collector:
     """OTLP over HTTP. No connection is kept, so there is none for a forked child to share."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, is_json: bool) -> None:
         url = urlsplit(address)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("a collector's address is like http://localhost:4318")
         if url.username is not None:
             raise ValueError("give a collector's credentials in OTEL_EXPORTER_OTLP_HEADERS")
-        protocol = environment.exporter("PROTOCOL") or "http/protobuf"
-        if protocol not in ("http/protobuf", "http/json"):
-            raise ValueError(
-                f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, but tailsight speaks http/protobuf "
-                "and http/json. Use the collector's HTTP port (4318), or set up the OpenTelemetry "
-                "SDK before calling configure(), which then exports through it"
-            )
-        is_json = protocol == "http/json"
         # Without the query, which may hold a key.
         self.name = f"{url.scheme}://{url.netloc}{url.path}"
         self.encoding: Encoding = Json() if is_json else Protobuf()

@@ -6,6 +6,7 @@ here, and becomes a span on the exporter's thread.
 
 import asyncio
 import gc
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -53,41 +54,65 @@ def _on_collection(phase: str, info: dict[str, int]) -> None:
         _note("gc", "gc", _collection_start, end, {"gc.generation": info["generation"]})
 
 
+def _this_run() -> object:
+    """Differs for each `run_until_complete`, since each installs hooks of its own."""
+    return sys.get_asyncgen_hooks().firstiter
+
+
 class LoopWatch:
     """A stall is a stretch in which a timer was overdue and no stage began or ended.
 
-    A late timer alone would not do: a loop that works through a long queue is late too, but busy.
+    A late timer alone would not do: a loop that works through a long queue is late too, but busy,
+    and one that was stopped between two runs had nothing to do.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self.is_beating = True
         self._seen = self._due = now()
+        self._run = _this_run()
+        # The stage that began last, as long as it has had the loop to itself.
         self._began: object = None
-        self._beat()
+        self._awaits_turn = False
+        # Empty, or the callbacks would keep the first request alive for ever.
+        self._context = Context()
+        self._set_timer(self._seen)
 
     def began(self, stage: object, time: int) -> None:
-        self._advance(time, None)
-        self._began = stage
+        if self._advance(time, None):
+            self._began = stage
+            if not self._awaits_turn:
+                self._awaits_turn = True
+                self.loop.call_soon(self._turn, context=self._context)
 
     def ended(self, stage: object, name: str, time: int) -> None:
         self._advance(time, name if stage is self._began else None)
 
-    def _advance(self, time: int, blocker: str | None) -> None:
+    def _turn(self) -> None:
+        """Runs before a stage that awaits can go on, so it is not blamed for another's stall."""
+        self._awaits_turn, self._began = False, None
+
+    def _advance(self, time: int, blocker: str | None) -> bool:
+        """Whether the loop is being watched."""
+        if not self.is_beating or asyncio._get_running_loop() is not self.loop:
+            return False
+        run = _this_run()
         since = self._seen if blocker or self._seen > self._due else self._due
-        if time - since >= MIN_STALL and time > self._due and self.loop.is_running():
+        if time - since >= MIN_STALL and time > self._due and run is self._run:
             details: Attributes = {PAUSE_STAGE: blocker} if blocker else {}
             _note("event loop stall", "event_loop", since, time, details)
-        self._seen, self._began = time, None
+        self._seen, self._began, self._run = time, None, run
+        return True
 
     def _beat(self) -> None:
+        self.is_beating = this_thread.watch is self and _on_collection in gc.callbacks
         time = now()
-        self._advance(time, None)
-        if _on_collection in gc.callbacks:
-            self._due = time + HEARTBEAT
-            # In an empty context, or the timer would keep the first request alive for ever.
-            self.loop.call_later(HEARTBEAT / SECOND, self._beat, context=Context())
-        elif this_thread.watch is self:
-            this_thread.watch = None
+        if self._advance(time, None):
+            self._set_timer(time)
+
+    def _set_timer(self, time: int) -> None:
+        self._due = time + HEARTBEAT
+        self.loop.call_later(HEARTBEAT / SECOND, self._beat, context=self._context)
 
 
 class _ThisThread(threading.local):
@@ -103,5 +128,6 @@ def watch_running_loop() -> None:
     except RuntimeError:
         this_thread.watch = None
         return
-    if this_thread.watch is None or this_thread.watch.loop is not loop:
+    watch = this_thread.watch
+    if watch is None or watch.loop is not loop or not watch.is_beating:
         this_thread.watch = LoopWatch(loop)

@@ -79,7 +79,8 @@ class Batch(Stage):
             BATCH_ID: f"{new_span_id():016x}",
             BATCH_SIZE: len(self._tickets),
         }
-        if lengths := [ticket._length for ticket in self._tickets if ticket._length is not None]:
+        lengths = [ticket._length for ticket in self._tickets if ticket._length is not None]
+        if lengths and len(lengths) == len(self._tickets):
             shared[BATCH_MAX_LENGTH] = max(lengths)
             shared[BATCH_TOTAL_LENGTH] = sum(lengths)
         spans: list[Span] = []

@@ -63,8 +63,12 @@ active: Recorder | None = None
 
 
 def _after_fork() -> None:
+    # The request that forked never ends in the child, which may go on to serve many others.
+    current.set(None)
     if active:
         active.notice_fork()
+        if active.sdk:
+            active.sdk.disown_current()
 
 
 if hasattr(os, "register_at_fork"):
@@ -76,6 +80,8 @@ def current_span() -> Span | None:
     span = current.get()
     if span is None and active and active.sdk:
         return active.sdk.adopt_current()
+    while span is not None and span.heir is not None:
+        span = span.heir
     return span
 
 

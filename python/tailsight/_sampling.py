@@ -5,7 +5,7 @@ from collections import deque
 
 from ._spans import ids
 
-# With no threshold given, "slow" is the slowest 3% of the last thousand: p99 lies well inside it.
+# The slowest 3% of the last thousand are slow whatever the threshold: p99 lies well inside them.
 SLOW_SHARE = 0.03
 WINDOW = 1000
 # Until this many have been seen, all are kept.
@@ -19,7 +19,7 @@ class Sampler:
 
     def __init__(self, one_in: int, slow: int | None) -> None:
         self._one_in = one_in
-        self._slow = slow
+        self._slow = math.inf if slow is None else slow
         self._endpoints: dict[str, _Endpoint] = {}
 
     def weight(self, name: str, latency: int, has_failed: bool) -> int:
@@ -27,7 +27,7 @@ class Sampler:
         if name not in self._endpoints and len(self._endpoints) >= MAX_ENDPOINTS:
             name = ""
         endpoint = self._endpoints.get(name) or self._endpoints.setdefault(name, _Endpoint())
-        slow = endpoint.observe(latency) if self._slow is None else self._slow
+        slow = min(endpoint.observe(latency), self._slow)
         if has_failed or latency >= slow:
             return 1
         return self._one_in if endpoint.draw(latency, self._one_in) else 0

@@ -15,6 +15,7 @@ from . import _pauses
 from ._clock import now, wall_offset
 from ._export import Exporter
 from ._otlp import SCOPE, plain
+from ._sdk_waits import waits_of
 from ._spans import Attributes, Span, Trace, current
 from ._vocabulary import STAGE_KIND
 
@@ -26,13 +27,22 @@ class Sdk:
         self.provider = provider
         self._tracer = provider.get_tracer(SCOPE)
         self._on_use = on_use
+        self._waits = waits_of(provider)
+        self._disowned: trace.Span | None = None
+
+    def disown_current(self) -> None:
+        """In a forked child, whose copy of the span will be recording for ever."""
+        theirs = trace.get_current_span()
+        self._disowned = theirs if theirs.get_span_context().is_valid else None
 
     def begin_request(
         self, name: str, start: int, attributes: Attributes, headers: Mapping[str, str]
     ) -> Span:
-        # Under the SDK's own middleware, the request has its server span already.
-        is_inner = trace.get_current_span().is_recording()
         parent = context.get_current()
+        if trace.get_current_span(parent) is self._disowned:
+            parent = trace.set_span_in_context(trace.INVALID_SPAN, parent)
+        # Under the SDK's own middleware, the request has its server span already.
+        is_inner = trace.get_current_span(parent).is_recording()
         if headers and not is_inner:
             parent = propagate.extract(headers, parent)
         kind = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
@@ -47,13 +57,14 @@ class Sdk:
     def adopt_current(self) -> Span | None:
         """The SDK's current span, as a request of ours."""
         theirs = trace.get_current_span()
-        if not theirs.is_recording():
+        if not theirs.is_recording() or theirs is self._disowned:
             return None
         self._on_use()
         _pauses.watch_running_loop()
         # Marked as ended, so that it holds on to none of the stages.
         span = self._parentless("", now(), {})
         span.trace.is_kept = False
+        self._waits.adopt(span.trace, theirs)
         span.theirs, span.context = theirs, context.get_current()
         return span
 

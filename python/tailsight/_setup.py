@@ -36,7 +36,7 @@ def configure(
         service: The service's name. By default `OTEL_SERVICE_NAME`, or the SDK's.
         to: A file to append to, or a collector's URL. By default `OTEL_EXPORTER_OTLP_ENDPOINT`.
         keep_one_in: Exports only one in so many ordinary requests, and all slow or failed ones.
-        keep_slower_than: The seconds from which a request is slow. By default, the slowest 3% are.
+        keep_slower_than: The seconds from which a request is slow, besides the slowest 3%.
         tracer_provider: The SDK's `TracerProvider` to join, if it is not the global one.
 
     Raises:
@@ -57,8 +57,9 @@ def configure(
         )
     if one_in is None:
         one_in = 1 if provider else environment.keep_one_in()
-    exports_nothing = to is None and environment.text("OTEL_TRACES_EXPORTER") == "none"
-    if environment.is_disabled() or one_in == 0 or (exports_nothing and not provider):
+    if environment.is_disabled() or one_in == 0:
+        return shutdown()
+    if to is None and not provider and environment.traces_exporter() == "none":
         return shutdown()
     resource = environment.resource(service)
     if provider:
@@ -89,7 +90,7 @@ def configure(
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Waits for the spans of finished requests to be exported, and says whether that was in time."""
+    """Exports the spans of finished requests, and says whether all of them arrived in time."""
     recorder = _recorder.active
     if recorder is None:
         return True

@@ -60,7 +60,7 @@ class Trace:
     def cancel_waits(self, end: int) -> None:
         for wait in self.waits.copy():
             if self.waits.pop(wait, False):
-                wait.mark(CANCELLED, True)
+                wait.cancel()
                 wait.finish(end)
 
     def _hand_over(self) -> None:
@@ -82,6 +82,7 @@ class Span:
         "end",
         "events",
         "has_failed",
+        "heir",
         "id",
         "kind",
         "links",
@@ -107,6 +108,8 @@ class Span:
         self.deadline: int | None = None
         # None on the request's own span: a cycle would be work for the garbage collector.
         self.request: Span | None = None
+        # Set if a generator was closed in this stage: the stage that its consumer is really in.
+        self.heir: Span | None = None
         self.events: Sequence[tuple[int, str, Attributes]] = ()
         self.links: Sequence[tuple[int, int]] = ()
 
@@ -133,6 +136,13 @@ class Span:
     def fail(self) -> None:
         self.has_failed = True
 
+    def cancel(self) -> None:
+        """A request that is cut short has failed its caller. A stage may not have been needed."""
+        for span in self.members():
+            span.mark(CANCELLED, True)
+            if span.trace.root is span:
+                span.fail()
+
     def finish(self, end: int) -> None:
         self.end = end
         self.trace.add(self)
@@ -146,8 +156,7 @@ class Shared(Span):
     def __init__(self, spans: list[Span]) -> None:
         self.spans = spans
         self.end = 0
-        deadlines = [span.deadline for span in spans if span.deadline is not None]
-        self.deadline = min(deadlines, default=None)
+        self.heir = None
 
     def child(self, name: str, start: int, attributes: Attributes) -> Span:
         return Shared([span.child(name, start, attributes.copy()) for span in self.spans])

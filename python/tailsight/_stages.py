@@ -12,12 +12,12 @@ from contextvars import Token
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, cast
 
-from . import _gpu
+from . import _gpu, _w3c
 from ._clock import SECOND, now
 from ._pauses import this_thread
 from ._recorder import begin_request, current_span
-from ._spans import Attributes, Span, current
-from ._vocabulary import CANCELLED, ERROR_TYPE, MODEL_KINDS, Kind, Tags, attributes_of
+from ._spans import Attributes, Shared, Span, current
+from ._vocabulary import ERROR_TYPE, MODEL_KINDS, Kind, Tags, attributes_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,12 +51,28 @@ class Entered:
             if self._undo:
                 self._undo()
 
+    def mend_abandoned(self, is_abandoned: bool) -> None:
+        """After a `break`, an async generator is closed later and in another task.
+
+        Its stage stays the current one in its consumer, whose next stages are not really inside it.
+        """
+        span, outer = self._span, self._outer
+        if outer is None or not (is_abandoned or outer.heir):
+            return
+        if isinstance(span, Shared) or isinstance(outer, Shared) or span.trace is not outer.trace:
+            return
+        while outer.heir is not None:
+            outer = outer.heir
+            span.parent_id = outer.id
+        if is_abandoned:
+            span.heir = outer
+
 
 class Stage:
     """What `request`, `stage` and `batch` return: use it once in `with`, or as a decorator.
 
     An exception marks the span as failed, with its type and never its message. Cancellation marks
-    it `tailsight.cancelled`: its length is then only a lower bound.
+    it `tailsight.cancelled`: its length is then only a lower bound, and a request has failed.
     """
 
     __slots__ = (
@@ -140,13 +156,12 @@ class Stage:
         span, self._span = self._span, None
         if span is None:
             return
-        if isinstance(error, _CANCELLATIONS):
-            span.mark(CANCELLED, True)
-        elif isinstance(error, Exception):
-            span.mark(ERROR_TYPE, type(error).__qualname__)
-            span.fail()
+        # An HTTP request ends with its reply. What its background tasks raise is not its outcome.
+        if error is not None and not span.end:
+            _note_error(span, error)
         if self._memory:
             _gpu.record_memory(span, self._memory)
+        self._entered.mend_abandoned(isinstance(error, GeneratorExit))
         self._entered.leave()
         end = now()
         if watch := this_thread.watch:
@@ -169,6 +184,14 @@ class Stage:
                 return function(*args, **kwargs)
 
         return cast(Callable[P, R], awaited) if inspect.iscoroutinefunction(function) else called
+
+
+def _note_error(span: Span, error: BaseException) -> None:
+    if isinstance(error, _CANCELLATIONS):
+        span.cancel()
+    elif isinstance(error, Exception):
+        span.mark(ERROR_TYPE, type(error).__qualname__)
+        span.fail()
 
 
 class Request(Stage):
@@ -194,7 +217,8 @@ class Request(Stage):
             span = begin_request(self._name, start, self._attributes, self._headers)
         if self._budget is not None:
             deadline = start + int(self._budget * SECOND)
-            span.deadline = deadline if span.deadline is None else min(span.deadline, deadline)
+            for one in span.members():
+                one.deadline = deadline if one.deadline is None else min(one.deadline, deadline)
         return span
 
     def _end(self, span: Span, end: int) -> None:
@@ -205,17 +229,16 @@ class Request(Stage):
 
 
 def request(
-    name: str, *, budget: float | None = None, headers: Mapping[str, str] | None = None
+    name: str, *, budget: float | None = None, headers: Mapping[Any, object] | None = None
 ) -> Stage:
     """Marks one request. Inside another that is still running, it is a stage of that one.
 
     Args:
         name: What was asked for, such as `POST /score`. Requests are grouped by it: leave ids out.
         budget: The seconds that it may take, for `time_left` and `fetch`. Nothing is interrupted.
-        headers: The caller's headers, to continue its trace.
+        headers: The caller's headers, as text or bytes, to continue its trace.
     """
-    lowered = {key.lower(): value for key, value in headers.items()} if headers else {}
-    return Request(name, budget, lowered, may_nest=True)
+    return Request(name, budget, _w3c.as_text(headers.items()) if headers else {}, may_nest=True)
 
 
 def stage(

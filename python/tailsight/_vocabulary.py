@@ -46,6 +46,8 @@ CACHE_HIT = "cache.hit"
 RETRY_COUNT = "retry.count"
 FALLBACK_USED = "fallback.used"
 ERROR_TYPE = "error.type"
+HTTP_STATUS = "http.response.status_code"
+OLD_HTTP_STATUS = "http.status_code"
 
 STANDARD_KEYS = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "priority": PRIORITY}
 

@@ -1,7 +1,7 @@
 """The headers traceparent, tracestate and Server-Timing."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ._clock import MILLISECOND
 from ._spans import Span
@@ -11,6 +11,16 @@ _TRACESTATE = re.compile(r"[ -~]{1,512}")
 # Proxies refuse a reply whose headers pass a few kilobytes.
 MAX_TIMINGS = 24
 MAX_TIMING_NAME = 48
+
+
+def as_text(headers: Iterable[tuple[object, object]]) -> dict[str, str]:
+    """With names in lower case. Message queues give bytes, and `None` for what is missing."""
+    found = {}
+    for header in headers:
+        name, value = (one.decode("latin-1") if isinstance(one, bytes) else one for one in header)
+        if isinstance(name, str) and isinstance(value, str):
+            found[name.lower()] = value
+    return found
 
 
 def caller(headers: Mapping[str, str]) -> tuple[int, int, str] | None:

@@ -43,6 +43,11 @@ async def stream(pause: float):
     return StreamingResponse(chunks())
 
 
+@app.get("/sized")
+async def sized():
+    return StreamingResponse(iter(["one", "two"]), headers={"content-length": "6"})
+
+
 router = APIRouter(prefix="/models")
 router.add_api_route("/{model:path}", lambda model: model)
 app.include_router(router, prefix="/api/{tenant}")
@@ -127,6 +132,12 @@ def test_a_client_that_leaves_cancels_the_request(recording):
     asyncio.run(leave_after_the_first_chunk())
     assert all(span.attributes["tailsight.cancelled"] for span in recording.spans())
     assert recording.tree() == [" > GET /stream", "GET /stream > decode"]
+    assert [span.has_failed for span in recording.spans()] == [True, False]
+
+
+def test_a_reply_of_stated_length_is_no_stream(recording):
+    assert get("/sized").text == "onetwo"
+    assert not [key for key in recording.one("GET /sized").attributes if "tailsight" in key]
 
 
 def test_spans_are_out_before_the_server_is_told_that_shutdown_is_complete(tmp_path, monkeypatch):

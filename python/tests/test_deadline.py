@@ -71,3 +71,12 @@ def test_hung_calls_take_a_bounded_number_of_threads():
     started = threading.active_count() - before
     hung.set()
     assert 200 < started <= 256
+
+
+def test_background_work_is_not_held_to_the_budget_of_a_request_that_has_ended():
+    async def main():
+        with request("rank", budget=0):
+            refresh = asyncio.create_task(fetch("refresh", asyncio.sleep(0, "real"), default=None))
+        return await refresh
+
+    assert asyncio.run(main()) == "real"

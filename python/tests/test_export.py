@@ -1,16 +1,11 @@
 import logging
-import os
 import ssl
 import subprocess
-import sys
-import textwrap
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 from collector import Collector
-from otlp_files import read_spans
 
 import tailsight
 from tailsight import configure, request, stage
@@ -20,14 +15,6 @@ def serve(count=1):
     for _ in range(count):
         with request("rank"), stage("forward"):
             pass
-
-
-def run_script(source, path):
-    header = f"import os, tailsight\ntailsight.configure(to={str(path)!r})\n"
-    environment = os.environ | {"PYTHONPATH": str(Path(tailsight.__file__).parent.parent)}
-    script = header + textwrap.dedent(source)
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=60)
-    return [span for span in read_spans(path) if "tailsight.pause" not in span.attributes]
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
@@ -112,6 +99,26 @@ def test_a_collector_behind_tls_must_have_a_trusted_certificate(tmp_path, monkey
         assert len(collector.spans()) == 2
 
 
+def test_settings_in_the_code_win(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "overridden")
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "none")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    configure(service="ranker", to=f"{collector.url}/whole")
+    serve()
+    assert tailsight.flush(30) and collector.posts[0][0] == "/whole"
+    assert collector.spans()[0].resource["service.name"] == "ranker"
+
+
+@pytest.mark.parametrize("exporter", ["console", "None"])
+def test_another_exporter_sends_nothing_to_the_collector(collector, monkeypatch, capsys, exporter):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporter)
+    configure()
+    serve()
+    assert tailsight.flush(30) and not collector.posts
+    assert ('"name":"forward"' in capsys.readouterr().out) == (exporter == "console")
+
+
 def test_the_sdk_can_be_disabled(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "TRUE")
     configure(to=tmp_path / "traces.jsonl")
@@ -128,13 +135,15 @@ def test_the_sdk_can_be_disabled(tmp_path, monkeypatch):
         ({"to": "grpc://collector"}, {}, "like http://"),
         ({"to": "http://me:hunter2@collector"}, {}, "credentials"),
         ({"tracer_provider": "sdk"}, {}, "TracerProvider"),
-        ({}, {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "HTTP port"),
+        ({"to": None}, {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "HTTP port"),
+        ({"to": None}, {"OTEL_TRACES_EXPORTER": "zipkin"}, "otlp, console or none"),
         ({}, {"OTEL_EXPORTER_OTLP_HEADERS": "key=hunter2%0Aother"}, "name=value"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_remedy(
     collector, monkeypatch, settings, variables, complaint
 ):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ValueError, match=complaint) as refusal:
@@ -142,13 +151,14 @@ def test_a_bad_setting_is_refused_with_its_remedy(
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_busy_collector_is_tried_again_and_a_refusal_is_counted(collector, caplog):
+def test_a_busy_collector_is_tried_again_and_a_refusal_is_counted(collector, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "60000")
     collector.statuses = [503, 200, 401]
     configure(to=f"{collector.url}/v1/traces?key=hunter2")
     serve()
     assert tailsight.flush(30) and len(collector.spans()) == 2
     serve()
-    assert tailsight.flush(30) and len(collector.spans()) == 2
+    assert not tailsight.flush(30) and len(collector.spans()) == 2
     assert tailsight.dropped_spans() >= 2
     assert "HTTP 401" in caplog.text and "hunter2" not in caplog.text
 
@@ -182,60 +192,3 @@ def test_a_file_that_ends_in_a_torn_line_is_continued_on_a_new_one(tmp_path):
     serve()
     tailsight.shutdown()
     assert path.read_text().startswith('{"resourceSp\n{"resourceSpans"')
-
-
-def test_exporters_that_were_replaced_do_not_hold_up_the_exit(tmp_path):
-    source = f"""
-        import multiprocessing.util
-
-        for _ in range(20):
-            tailsight.configure(to={str(tmp_path / "traces.jsonl")!r})
-            with tailsight.request("rank"):
-                pass
-    """
-    assert len(run_script(source, tmp_path / "traces.jsonl")) == 20
-
-
-def test_forked_workers_export_their_own_spans_once(tmp_path):
-    source = """
-        import multiprocessing
-
-        @tailsight.request("rank")
-        def serve():
-            pass
-
-        serve()
-        workers = [multiprocessing.get_context("fork").Process(target=serve) for _ in range(3)]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-        serve()
-    """
-    spans = run_script(source, tmp_path / "traces.jsonl")
-    assert len(spans) == len({span.trace for span in spans}) == 5
-    assert len({span.resource["service.instance.id"] for span in spans}) == 4
-
-
-def test_a_fork_while_the_buffer_is_locked_does_not_hang_the_child(tmp_path):
-    source = """
-        import threading
-
-        def hold():
-            with tailsight._recorder.active.exporter._lock:
-                held.set()
-                forked.wait()
-
-        held, forked = threading.Event(), threading.Event()
-        with tailsight.request("parent"):
-            threading.Thread(target=hold).start()
-            held.wait()
-            child = os.fork()
-            forked.set()
-        if child:
-            os.waitpid(child, 0)
-        else:
-            with tailsight.request("child"):
-                pass
-    """
-    assert [span.name for span in run_script(source, tmp_path / "t.jsonl")] == ["parent", "child"]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gc
 import time
 
@@ -69,3 +70,43 @@ def test_a_loop_that_is_only_busy_has_not_stalled(recording):
 
     asyncio.run(rush())
     assert stalls(recording, 300) == []
+
+
+def test_a_stage_that_wakes_right_after_a_stall_is_not_blamed_for_it(recording):
+    @request("rank")
+    async def rank():
+        with stage("wait"):
+            asyncio.get_running_loop().call_soon(block_the_loop, 0.3)
+            await asyncio.sleep(0)
+
+    asyncio.run(rank())
+    [stall] = stalls(recording, 290)
+    assert "tailsight.pause.stage" not in stall.attributes
+
+
+def test_a_loop_that_is_stopped_between_jobs_has_not_stalled(recording):
+    @request("job")
+    async def job(seconds):
+        block_the_loop(seconds)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(job(0))
+        time.sleep(0.3)
+        loop.run_until_complete(job(0))
+        assert stalls(recording, 290) == []
+        loop.run_until_complete(job(0.3))
+    assert len(stalls(recording, 290)) == 1
+
+
+def test_a_loop_has_one_timer_however_often_its_thread_does_other_work(recording):
+    @request("job")
+    async def job():
+        pass
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        for _ in range(20):
+            with request("plain job"):
+                pass
+            loop.run_until_complete(job())
+        loop.run_until_complete(asyncio.sleep(0.02))
+        assert len(loop._scheduled) <= 1

@@ -1,3 +1,4 @@
+import asyncio
 import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,12 +65,27 @@ def test_a_wait_that_the_request_gives_up_on_is_recorded_once_as_cancelled(recor
     assert recording.one("forward").parent == wait.parent
 
 
-def test_a_batch_has_the_deadline_of_its_most_pressed_member(recording):
+def test_a_batch_has_the_deadline_of_its_most_pressed_member_that_still_waits(recording):
     tickets = []
-    for budget in (1000, 100, None):
+
+    async def embed(budget, seconds):
         with request("embed", budget=budget):
             tickets.append(enqueue())
-    with batch("forward", tickets):
-        assert 50 < tailsight.time_left() <= 100
+            await asyncio.sleep(seconds)
+
+    async def main():
+        waiting = [asyncio.create_task(embed(budget, 30)) for budget in (1000, 100, None)]
+        await embed(1, 0)
+        with batch("forward", tickets):
+            assert len(tickets) == len(waiting) + 1 and 50 < tailsight.time_left() <= 100
+
+    asyncio.run(main())
     with batch("forward", []):
         assert tailsight.time_left() is None
+
+
+def test_a_batch_states_no_lengths_unless_it_knows_them_all(recording):
+    with request("embed"), batch("forward", [enqueue(length=100), enqueue()]):
+        pass
+    for span in recording.named("forward"):
+        assert not {"batch.max_length", "batch.total_length"} & span.attributes.keys()

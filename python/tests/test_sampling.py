@@ -50,6 +50,24 @@ def test_a_fast_endpoint_keeps_its_own_tail_beside_a_slow_one():
     assert sampler.weight("slow", 10**9, False) in (0, 100)
 
 
+def test_a_threshold_adds_to_the_slowest_share():
+    sampler = Sampler(100, 10**9)
+    for _ in range(500):
+        sampler.weight("rank", 10**6, False)
+    assert sampler.weight("rank", 10**8, False) == 1
+    assert {sampler.weight("rank", 10**9, False) for _ in range(500)} == {1}
+
+
+def test_refusals_are_all_kept(tmp_path):
+    path = tmp_path / "traces.jsonl"
+    tailsight.configure(to=path, keep_one_in=10)
+    for status in [408, 429] * 200:
+        with tailsight.request("rank"):
+            tailsight.tag({"http.response.status_code": status})
+    tailsight.shutdown()
+    assert [s.attributes["sampleRate"] for s in read_spans(path) if s.name == "rank"] == [1] * 400
+
+
 def test_slow_and_failed_requests_are_kept_whole_and_the_rest_thinned(tmp_path):
     path = tmp_path / "traces.jsonl"
     tailsight.configure(to=path, keep_one_in=10, keep_slower_than=0.2)

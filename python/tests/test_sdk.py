@@ -71,6 +71,16 @@ def test_their_server_span_serves_as_the_request(application):
     assert application.spans()[0].attributes["gen_ai.usage.input_tokens"] == 3
 
 
+def test_a_wait_that_outlasts_their_server_span_is_cancelled_with_it(application):
+    with application.span("POST /rank"):
+        with application.span("submit"):
+            ticket = enqueue()
+        assert [span.name for span in application.spans()] == ["submit"]
+    ticket.run(lambda: None)
+    root, _, wait = application.spans()
+    assert wait.attributes["tailsight.cancelled"] and abs(wait.end_time - root.end_time) < 10**6
+
+
 def test_the_global_provider_is_joined_unasked(monkeypatch):
     application = Application()
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: application.provider)
@@ -86,17 +96,17 @@ def test_our_sampler_thins_their_spans_with_ours(tmp_path):
     application, recording = Application(), Recording(tmp_path / "traces.jsonl")
     with pytest.raises(ValueError, match="give to="):
         configure(tracer_provider=application.provider, keep_one_in=10)
-    configure(
-        tracer_provider=application.provider, to=recording.path, keep_one_in=10, keep_slower_than=30
-    )
+    configure(tracer_provider=application.provider, to=recording.path, keep_one_in=10)
     for _ in range(1000):
         with application.span("POST", kind=trace.SpanKind.SERVER), stage("features"):
             application.span("GET")(lambda: None)()
     roots = recording.named("POST")
-    assert 60 < len(roots) < 140 and len(application.spans()) == 3000
+    # The first 50, the slowest 3%, and a tenth of the others.
+    assert 100 < len(roots) < 400 and len(application.spans()) == 3000
     assert recording.tree() == [" > POST", "POST > features", "features > GET"] * len(roots)
     assert {(s.kind, s.attributes["sampleRate"], s.resource["service.name"]) for s in roots} == {
-        (2, 10, "theirs")
+        (2, 1, "theirs"),
+        (2, 10, "theirs"),
     }
 
 

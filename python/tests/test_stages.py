@@ -79,7 +79,7 @@ def test_an_error_is_raised_and_recorded_without_its_message(recording):
     assert "hunter2" not in recording.path.read_text()
 
 
-def test_a_cancelled_stage_is_a_lower_bound_and_no_error(recording):
+def test_a_cancelled_stage_is_a_lower_bound_and_a_cancelled_request_has_failed(recording):
     @request("rank")
     async def rank():
         with stage("read"):
@@ -89,6 +89,27 @@ def test_a_cancelled_stage_is_a_lower_bound_and_no_error(recording):
         asyncio.run(asyncio.wait_for(rank(), 0.05))
     read = recording.one("read")
     assert read.attributes == {"tailsight.cancelled": True} and not read.has_failed
+    assert recording.one("rank").has_failed
+
+
+def test_stages_after_a_break_are_not_inside_the_async_generator(recording):
+    async def tokens():
+        with stage("generate"), stage("step"):
+            yield 1
+            yield 2
+
+    @request("chat")
+    async def chat():
+        async for _ in tokens():
+            break
+        for name in ("moderation", "audit"):
+            with stage(name):
+                await asyncio.sleep(0.01)
+        tailsight.cache_hit(True)
+
+    asyncio.run(chat())
+    assert recording.tree()[2:] == ["generate > step", "chat > moderation", "chat > audit"]
+    assert recording.one("chat").attributes == {"cache.hit": True}
 
 
 def test_an_abandoned_generator_does_not_capture_later_requests(recording):
@@ -134,12 +155,26 @@ def test_the_callers_trace_is_continued_and_passed_on(recording):
 
 @pytest.mark.parametrize(
     "header",
-    ["", "junk", f"ff-{TRACE}-{CALLER}-01", f"00-{'0' * 32}-{CALLER}-01", f"00-{TRACE}-{CALLER}"],
+    [
+        None,
+        7,
+        "",
+        "junk",
+        f"ff-{TRACE}-{CALLER}-01",
+        f"00-{'0' * 32}-{CALLER}-01",
+        f"00-{TRACE}-{CALLER}",
+    ],
 )
 def test_a_bad_traceparent_starts_a_new_trace(recording, header):
     with request("rank", headers={"traceparent": header}):
         pass
     assert recording.one("rank").parent == ""
+
+
+def test_headers_may_be_bytes(recording):
+    with request("rank", headers={b"Traceparent": f"00-{TRACE}-{CALLER}-01".encode()}):
+        pass
+    assert recording.one("rank").parent == CALLER
 
 
 def test_seeding_the_random_module_does_not_repeat_ids(recording):

@@ -98,8 +98,8 @@ impl Attribution {
 }
 
 pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Repairs) {
-    let is_diagnosed =
-        study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
+    let is_diagnosed = !group.is_left_over
+        && study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
     let is_sampled = is_diagnosed && is_sampled(study, group);
     let attribute = || {
         let mut attribution = Attribution::new(study, group);
@@ -165,7 +165,7 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
     report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
-    if !is_diagnosed {
+    if !is_diagnosed && !group.is_left_over {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
     }
     (report, attribution.profile.repairs)

@@ -92,6 +92,9 @@ fn sample_size(report: &report::Group, percentile: f64) -> Option<String> {
 
 fn one_view(group: &Group) -> Option<String> {
     let caveat = match group.seen {
+        Seen::ClientOnly if group.is_left_over => {
+            "The server's traces are a sample without these requests, and its weights count those that arrived. Their tail may be missing, so no cause is sought: read the joined group."
+        }
         Seen::ClientOnly => {
             "The server's traces do not have these requests: they were not sampled, were lost, or never arrived."
         }

@@ -34,7 +34,7 @@ impl Study {
         Ok(study)
     }
 
-    /// Largest first.
+    /// Largest first, and those that are left over last.
     pub(crate) fn groups(&self) -> &[Group] {
         &self.selection.groups
     }
@@ -58,7 +58,9 @@ impl Study {
             filtered_out: self.selection.filtered_out as u64,
             sampling: report::Sampling {
                 weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,
-                estimated_requests: requests().fold(0.0, |sum, request| sum + request.weight),
+                estimated_requests: (self.groups().iter().filter(|group| !group.is_left_over))
+                    .flat_map(|group| &group.requests)
+                    .fold(0.0, |sum, request| sum + request.weight),
             },
             formats: (formats.into_iter())
                 .map(|(format, files)| report::FormatCount { format: format.to_owned(), files })

@@ -22,6 +22,7 @@ pub struct Batcher<T> {
 /// What a free worker should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Next {
     /// Run the jobs in the buffer as one batch.
     Batch,

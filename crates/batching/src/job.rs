@@ -37,7 +37,7 @@ impl<T> Job<T> {
     }
 
     /// How many rows of a batch it takes (at least 1), as when a client sends several inputs at
-    /// once. A job is never split.
+    /// once. A job is never split. In a trace it counts as one row.
     pub fn rows(mut self, rows: u32) -> Self {
         self.rows = rows.max(1);
         self

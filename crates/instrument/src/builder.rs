@@ -82,7 +82,7 @@ impl Builder {
     }
 
     /// Sends OTLP over HTTP to a collector or to `tailsight record`, such as
-    /// `http://localhost:4318`. `/v1/traces` is added unless the URL ends with it.
+    /// `http://localhost:4318`. A URL without a path gets `/v1/traces`; any other is used as it is.
     #[cfg(feature = "http")]
     pub fn endpoint(mut self, url: impl Into<String>) -> Builder {
         self.destination = Some(Destination::Endpoint(url.into()));
@@ -154,7 +154,7 @@ impl Builder {
     fn keep(&self, environment: &Environment) -> Result<Keep, Error> {
         let one_in = match self.one_in {
             Some(0) => return Err(Error::new("keep_one_in needs 1 or more; 20 keeps 5%")),
-            _ if environment.is_switched_off() => None,
+            _ if environment.is_switched_off(self.destination.is_some()) => None,
             None => environment.keep_one_in()?,
             stated => stated,
         };
@@ -185,7 +185,7 @@ impl Builder {
         // Queues and batch ids belong to one process, and a host may run several.
         let instance = format!("{}:{}", host.as_deref().unwrap_or("pid"), std::process::id());
         let own = [
-            (SERVICE_NAME, Some(self.service.as_str())),
+            (SERVICE_NAME, Some("unknown_service")),
             ("service.instance.id", Some(&instance)),
             ("host.name", host.as_deref()),
             ("telemetry.sdk.name", Some("tailsight")),
@@ -198,10 +198,11 @@ impl Builder {
             let pairs = attributes.pairs()?.into_iter();
             resource.extend(pairs.map(|(key, value)| (key.into(), value.into())));
         }
-        resource.extend(self.resource.iter().cloned().map(|(key, value)| (key.into(), value)));
-        if let Some(name) = environment.get("OTEL_SERVICE_NAME") {
-            resource.insert(SERVICE_NAME.into(), name.value.into());
+        let stated = Some(self.service.as_str()).filter(|name| !name.is_empty());
+        if let Some(name) = stated.or(environment.get("OTEL_SERVICE_NAME").map(|it| it.value)) {
+            resource.insert(SERVICE_NAME.into(), name.into());
         }
+        resource.extend(self.resource.iter().cloned().map(|(key, value)| (key.into(), value)));
         Ok(resource.into_iter().collect())
     }
 
@@ -216,7 +217,10 @@ impl Builder {
                 Box::new(Lines::new(Box::new(std::io::stdout()), "standard output"))
             }
             (None, Some(exporter))
-                if !exporter.value.split(',').any(|name| name.trim() == "otlp") =>
+                if !exporter
+                    .value
+                    .split(',')
+                    .any(|name| name.trim().eq_ignore_ascii_case("otlp")) =>
             {
                 return Err(exporter.refuse("otlp, console or none"));
             }

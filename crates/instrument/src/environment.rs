@@ -32,9 +32,10 @@ impl Environment {
         named("TRACES_").or_else(|| named(""))
     }
 
-    pub(crate) fn is_switched_off(&self) -> bool {
+    /// The choice of an exporter counts only where the code has made none.
+    pub(crate) fn is_switched_off(&self, has_destination: bool) -> bool {
         let is = |name, value| self.get(name).is_some_and(|variable| variable.is(value));
-        is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none")
+        is("OTEL_SDK_DISABLED", "true") || (!has_destination && is("OTEL_TRACES_EXPORTER", "none"))
     }
 
     /// One in how many ordinary requests to keep; `None` for no request at all.

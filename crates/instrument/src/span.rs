@@ -99,7 +99,8 @@ impl Span {
         self.update(|state| state.budget = Some(budget));
     }
 
-    /// What is left of the request's budget: zero once it is spent, `None` if it has none.
+    /// What is left of the request's budget: zero once it is spent, `None` if it has none. A budget
+    /// ends with its request, so work that goes on in the background has none.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -110,7 +111,10 @@ impl Span {
     /// # Ok::<(), tailsight_instrument::Error>(())
     /// ```
     pub fn time_left(&self) -> Option<Duration> {
-        self.update(|state| Some(state.budget?.saturating_sub(state.start.elapsed())))?
+        self.update(|state| {
+            let is_running = state.spans.get(ROOT)?.end.is_none();
+            is_running.then_some(state.budget?.saturating_sub(state.start.elapsed()))
+        })?
     }
 
     /// The `traceparent` header that makes another service's spans children of this one. `None`

@@ -24,7 +24,7 @@ pub struct Tracer(Arc<Owner>);
 struct Owner(Arc<Buffer>);
 
 impl Tracer {
-    /// Begins to set up a tracer. `OTEL_SERVICE_NAME`, if set, replaces the name given here.
+    /// Begins to set up a tracer. An empty name leaves it to `OTEL_SERVICE_NAME`.
     pub fn builder(service: impl Into<String>) -> Builder {
         Builder::new(service.into())
     }

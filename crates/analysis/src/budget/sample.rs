@@ -4,7 +4,7 @@ use tailsight_model::{Nanos, SpanKind, Status, Sym, vocabulary};
 
 use super::{Rate, StageRule, Timed};
 use crate::options::matches_pattern;
-use crate::path::{Label, Place, Profile, StageId, Tree, labels, union_length};
+use crate::path::{Fit, Label, Node, Place, Profile, StageId, Tree, labels, union_length};
 use crate::requests::{Group, Request, Seen};
 use crate::stats::Distribution;
 use crate::{Study, metrics, streams};
@@ -14,6 +14,8 @@ const CLIENT_ONLY_SUFFIX: &str = " (client only)";
 /// One request as its caller met it.
 pub(super) struct Call {
     pub weight: f64,
+    /// For what only the server's traces tell: there a sampled request stands for the others.
+    traced_weight: f64,
     pub status: Status,
     /// `None` if none of its spans says.
     pub used_fallback: Option<bool>,
@@ -27,6 +29,8 @@ pub(super) struct Sample<'a> {
     pub group: &'a Group,
     /// Also those that only the client saw, which have no place in `profile`.
     pub calls: Vec<Call>,
+    /// Those come after this many.
+    traced: usize,
     pub profile: Profile,
     pub labels: Vec<Label>,
     /// For each stage, its own time on the critical path, summed over the requests by weight.
@@ -57,11 +61,18 @@ impl<'a> Sample<'a> {
         }
         let (mut tree, fallback) =
             (Tree::default(), study.recording.keys(&[vocabulary::FALLBACK_USED]));
-        let calls = ([group].into_iter().chain(client_only).flat_map(|part| &part.requests))
-            .map(|request| Call::new(study, request, &mut tree, &fallback))
-            .collect();
+        let mut call = |request: &Request| Call::new(study, request, &mut tree, &fallback);
+        // With the client's whole log here, the server's weights would count requests twice.
+        let is_whole = client_only.is_some_and(|rest| rest.is_left_over);
+        let neighbours = group.neighbours.iter().filter(|_| is_whole);
+        let mut calls: Vec<Call> = group.requests.iter().chain(neighbours).map(&mut call).collect();
+        if is_whole {
+            calls.iter_mut().for_each(|call| call.weight = 1.0);
+        }
+        let traced = calls.len();
+        calls.extend(client_only.iter().flat_map(|rest| &rest.requests).map(call));
         let labels = labels(profile.catalog(), &study.recording.strings);
-        Sample { study, group, calls, profile, labels, critical }
+        Sample { study, group, calls, traced, profile, labels, critical }
     }
 
     /// Its name, and that without what `--by` added.
@@ -101,7 +112,12 @@ impl<'a> Sample<'a> {
             return Distribution::new(Vec::new());
         }
         let network = timed.network_part(network);
-        let weighted = |call: &Call| Some((time(call)?.saturating_add(network), call.weight));
+        let is_logged = self.calls[self.traced..].iter().any(|call| match timed {
+            Timed::Ttft => call.ttft.is_some(),
+            Timed::Latency | Timed::TimePerToken => time(call).is_some(),
+        });
+        let weight = |call: &Call| if is_logged { call.weight } else { call.traced_weight };
+        let weighted = |call: &Call| Some((time(call)?.saturating_add(network), weight(call)));
         Distribution::new(self.calls.iter().filter_map(weighted).collect())
     }
 
@@ -113,14 +129,19 @@ impl<'a> Sample<'a> {
 
     /// `None` for fallbacks that no request reports on. A latency over `deadline` is a timeout.
     pub(super) fn rate(&self, rate: Rate, deadline: Nanos) -> Option<f64> {
-        let is_known = self.calls.iter().any(|call| call.used_fallback.is_some());
-        (rate != Rate::Fallback || is_known).then(|| {
-            self.share_of_calls(|call| match rate {
-                Rate::Timeout => call.status == Status::TimedOut || call.latency > deadline,
-                Rate::Error => matches!(call.status, Status::Failed | Status::Rejected),
-                Rate::Fallback => call.used_fallback == Some(true),
-            })
-        })
+        let counts = |call: &Call| match rate {
+            Rate::Timeout => call.status == Status::TimedOut || call.latency > deadline,
+            Rate::Error => matches!(call.status, Status::Failed | Status::Rejected),
+            Rate::Fallback => call.used_fallback == Some(true),
+        };
+        let tell = |calls: &[Call]| calls.iter().any(|call| call.used_fallback.is_some());
+        let (traced, rest) = self.calls.split_at(self.traced);
+        if rate != Rate::Fallback || tell(rest) {
+            return Some(self.share_of_calls(counts));
+        }
+        let add = |sum: f64, call: &Call| sum + call.traced_weight;
+        let part = traced.iter().filter(|call| counts(call)).fold(0.0, add);
+        tell(traced).then(|| part / traced.iter().fold(0.0, add))
     }
 
     /// All but the request itself, each after its parent.
@@ -206,10 +227,12 @@ impl Call {
         tree.lay_out_whole(study, request.root);
         let first_token = tree.first_token(study);
         let flags = tree.nodes.iter().filter_map(|node| {
-            recording.spans.first_attribute(node.span, fallback)?.truth(&recording.strings)
+            let flag = recording.spans.first_attribute(node.span, fallback)?;
+            flag.truth(&recording.strings).filter(|_| !is_after_reply(study, tree, node))
         });
         Call {
             weight: request.weight,
+            traced_weight: request.weight,
             status: request.status,
             used_fallback: flags.max(),
             latency: tree.nodes[0].end,
@@ -219,4 +242,15 @@ impl Call {
             }),
         }
     }
+}
+
+/// Background work, which had no part in what the caller got.
+fn is_after_reply(study: &Study, tree: &Tree, node: &Node) -> bool {
+    let root = &tree.nodes[0];
+    let server = study.forest.joins.innermost(root.span);
+    let served = tree.nodes.iter().find(|node| node.span == server).unwrap_or(root);
+    let mut lineage = std::iter::successors(Some(node), |node| {
+        (node.parent != 0).then(|| &tree.nodes[node.parent])
+    });
+    node.whole.0 >= served.whole.1 && lineage.any(|node| node.fit == Fit::Outside)
 }

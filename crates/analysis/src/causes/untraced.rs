@@ -5,6 +5,7 @@ use tailsight_model::StageKind;
 use super::case::{Case, time};
 use super::{BOTH, Cause, Claims, Evidence, NextCheck, Verdict};
 use crate::path::Place;
+use crate::requests::Seen;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "untraced",
@@ -20,6 +21,9 @@ fn examine(case: &Case) -> Verdict {
     let claims: Claims = gaps.map(|(idx, _)| (idx, 1.0)).collect();
     if claims.is_empty() {
         return Verdict::Irrelevant;
+    }
+    if case.group.seen == Seen::ClientOnly {
+        return Verdict::NotChecked("the server's trace of these requests");
     }
     if case.is_ordinary_spread(&claims) {
         return Verdict::Ordinary(

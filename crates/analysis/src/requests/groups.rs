@@ -28,6 +28,9 @@ pub(crate) struct Group {
     /// How many clocks that time lies on.
     pub timelines: usize,
     pub seen: Seen,
+    /// Only the client has these requests, and the weights of a joined group count them already.
+    /// A sampler that keeps the tail has left them without one.
+    pub is_left_over: bool,
     /// Its timestamps are fine enough to tell which requests ran at once.
     pub is_timed: bool,
 }
@@ -149,16 +152,37 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 recorded,
                 timelines,
                 seen,
+                is_left_over: false,
             }
         })
         .collect();
+    mark_left_over(study, &mut groups);
     // A store's sample has more than its share of the small groups.
     let size = |group: &Group| match study.recording.excerpts.is_empty() {
         true => group.requests.len(),
         false => group.requests.iter().map(|request| request.weight).sum::<f64>().round() as usize,
     };
-    groups.sort_by_cached_key(|group| (std::cmp::Reverse(size(group)), group.name.clone()));
+    groups.sort_by_cached_key(|group| {
+        (group.is_left_over, std::cmp::Reverse(size(group)), group.name.clone())
+    });
     Ok(groups)
+}
+
+fn mark_left_over(study: &Study, groups: &mut [Group]) {
+    let called_as = |group: &Group| {
+        let (recording, root) = (&study.recording, group.requests[0].root);
+        let route = study.names.missing_route(recording, root, &study.keys.route);
+        (study.names.folded(recording.spans.name[root as usize]), route)
+    };
+    let has_weights = |group: &Group| group.requests.iter().any(|request| request.weight > 1.0);
+    let sampled: BTreeSet<_> = (groups.iter())
+        .filter(|group| group.seen == Seen::Both && has_weights(group))
+        .map(called_as)
+        .collect();
+    for group in groups.iter_mut().filter(|group| group.seen == Seen::ClientOnly) {
+        // Weights that the client's requests have too are the client's own.
+        group.is_left_over = sampled.contains(&called_as(group)) && !has_weights(group);
+    }
 }
 
 /// Stretches that overlap in figures are taken for one host's clock, and counted once.

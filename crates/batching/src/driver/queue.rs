@@ -21,7 +21,7 @@ pub(super) struct Queue<I, O> {
 struct State<I, O> {
     batcher: Batcher<Entry<I, O>>,
     /// Withdrawn jobs are swept out together, so that a burst of time-outs costs one pass.
-    has_withdrawn: bool,
+    n_withdrawn: usize,
     is_closed: bool,
 }
 
@@ -58,14 +58,14 @@ impl<I, O> Drop for Ticket<'_, I, O> {
     fn drop(&mut self) {
         if let Some(waiting) = self.claim.take() {
             waiting.cancel();
-            lock(&self.queue.state).has_withdrawn = true;
+            lock(&self.queue.state).n_withdrawn += 1;
         }
     }
 }
 
 impl<I, O> Queue<I, O> {
     pub fn new(policy: Policy) -> Self {
-        let state = State { batcher: Batcher::new(policy), has_withdrawn: false, is_closed: false };
+        let state = State { batcher: Batcher::new(policy), n_withdrawn: 0, is_closed: false };
         Self { origin: Instant::now(), state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -80,7 +80,8 @@ impl<I, O> Queue<I, O> {
 
         let mut state = lock(&self.state);
         let mut withdrawn = Vec::new();
-        if state.batcher.is_full() {
+        // Workers sweep too, but not while the model hangs.
+        if state.batcher.is_full() || state.n_withdrawn > state.batcher.len() / 2 {
             state.sweep(&mut withdrawn);
         }
         let admission = state.batcher.offer(self.now(), job);
@@ -137,7 +138,7 @@ impl<I, O> Queue<I, O> {
 
 impl<I, O> State<I, O> {
     fn sweep(&mut self, withdrawn: &mut Vec<Job<Entry<I, O>>>) {
-        if std::mem::take(&mut self.has_withdrawn) {
+        if std::mem::take(&mut self.n_withdrawn) > 0 {
             self.batcher.withdraw(|entry| lock(&entry.claim.0).is_none(), withdrawn);
         }
     }

@@ -34,7 +34,11 @@ pub(super) fn serve<I, O, E>(
                 replies.into_iter().zip(outputs).for_each(|(to, output)| drop(to.send(Ok(output))));
             }
             Err(failure) => {
-                batch.fail(&failure);
+                // The model's own words may quote one member's input, and all members get these.
+                batch.fail(match failure {
+                    Failure::Panicked => "the model panicked",
+                    _ => "the model failed",
+                });
                 batch.end();
                 replies.into_iter().for_each(|to| drop(to.send(Err(failure.clone()))));
             }

@@ -104,6 +104,32 @@ async fn a_cancelled_job_leaves_the_queue_and_spares_its_batch() {
 }
 
 #[tokio::test]
+async fn withdrawn_jobs_are_freed_while_the_model_hangs() {
+    let (_hold, gate) = mpsc::channel::<()>();
+    let (announce, started) = mpsc::channel();
+    let hang = move |_: Vec<Arc<()>>| {
+        announce.send(()).unwrap();
+        gate.recv().map(|()| vec![()])
+    };
+    let (driver, input) = (Driver::start(Policy::new(1, FOR_EVER), [hang]).unwrap(), Arc::new(()));
+    let _running = queued(driver.submit(Job::new(input.clone())));
+    started.recv_timeout(PATIENCE).unwrap();
+    (0..1000).for_each(|_| drop(queued(driver.submit(Job::new(input.clone())))));
+    assert!(Arc::strong_count(&input) <= 3);
+}
+
+#[tokio::test]
+async fn the_models_error_stays_out_of_the_trace() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let tracer = Tracer::builder("test").file(file.path()).build().unwrap();
+    let driver = Driver::start(Policy::new(1, FOR_EVER), [double]).unwrap();
+    soon(tracer.request("embed").run(driver.submit(Job::new(FAILS)))).await.unwrap_err();
+    assert!(tracer.flush(PATIENCE));
+    let trace = std::fs::read_to_string(file.path()).unwrap();
+    assert!(trace.contains("the model failed") && !trace.contains("out of memory"));
+}
+
+#[tokio::test]
 async fn a_deadline_is_kept_while_the_model_is_busy() {
     let (driver, model) = Model::start(Policy::new(1, FOR_EVER));
     let running = queued(driver.submit(Job::new(1)));

@@ -25,7 +25,7 @@ fn batches(policy: Policy, jobs: impl IntoIterator<Item = Job<char>>) -> String 
                 now = time;
                 listed.push(format!("@{}", now.as_millis()));
             }
-            Next::Idle => return listed.join(" "),
+            _ => return listed.join(" "),
         }
     }
 }

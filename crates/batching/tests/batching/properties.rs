@@ -160,6 +160,7 @@ impl Audit {
                 assert!(time > at(now) && Some(time) == soonest.map(at), "a worker idles");
             }
             Next::Idle => assert!(self.waiting.is_empty()),
+            _ => unreachable!(),
         }
         self.waiting.retain(|request| !taken.contains(request));
         self.returned.extend(taken.iter().map(|request| request.id));
@@ -224,7 +225,7 @@ proptest! {
                 Next::Batch => now + batch_time,
                 Next::Expired => now,
                 Next::WaitUntil(time) => next_arrival.min(time.as_millis() as u64),
-                Next::Idle => next_arrival,
+                _ => next_arrival,
             };
         }
         audit.returned.sort_unstable();

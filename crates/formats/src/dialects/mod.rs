@@ -1,6 +1,7 @@
 //! What each server means by its spans. A dialect turns events and duration attributes into
 //! ordinary stages, so that nothing after this crate needs to know the server.
 
+mod asgi;
 mod client_view;
 mod families;
 mod linked_batches;
@@ -22,6 +23,7 @@ const DIALECTS: &[fn(&mut Recording)] = &[
     sglang::rewrite,
     tgi::rewrite,
     tei::rewrite,
+    asgi::rewrite,
     linked_batches::rewrite,
     client_view::rewrite,
 ];

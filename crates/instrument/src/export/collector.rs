@@ -117,8 +117,12 @@ fn url(endpoint: Option<&str>, environment: &Environment) -> Result<Uri, Error> 
             let is_whole = variable.name.contains("_TRACES_");
             parse_url(variable.value, is_whole).ok_or_else(|| variable.refuse(URL_FORM))
         }
-        _ => parse_url(endpoint.unwrap_or(DEFAULT_ENDPOINT).trim(), false)
-            .ok_or_else(|| Error::new(format!("the endpoint must be {URL_FORM}"))),
+        _ => {
+            let url = endpoint.unwrap_or(DEFAULT_ENDPOINT).trim();
+            let has_path = url.parse().is_ok_and(|url: Uri| url.path() != "/");
+            parse_url(url, has_path)
+                .ok_or_else(|| Error::new(format!("the endpoint must be {URL_FORM}")))
+        }
     }
 }
 

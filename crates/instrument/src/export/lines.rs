@@ -47,6 +47,8 @@ impl Sink for Lines {
 
     /// One write, so that processes which append to one file do not mix their lines.
     fn send(&mut self, body: &[u8]) -> Result<(), Failure> {
+        // It stays so if the writer panics.
+        self.is_torn = true;
         let outcome = self.writer.write_all(body).and_then(|()| self.writer.flush());
         self.is_torn = outcome.is_err();
         outcome.map_err(|error| Failure {

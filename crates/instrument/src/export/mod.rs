@@ -10,6 +10,7 @@ mod protobuf;
 mod tls;
 mod wire;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -77,7 +78,10 @@ impl Exporter {
 
     fn run(mut self) {
         while let Some(records) = self.buffer.take() {
-            let outcome = if records.is_empty() { Ok(()) } else { self.export(&records) };
+            let export = || if records.is_empty() { Ok(()) } else { self.export(&records) };
+            // The writer and `on_error` are the user's code, and this thread must outlive them.
+            let outcome = catch_unwind(AssertUnwindSafe(export))
+                .unwrap_or_else(|_| Err(Error::new("the writer panicked")));
             // Before settling, which lets a process that is ending go.
             self.report(outcome.as_ref().err());
             self.buffer.settle(records.len(), outcome.is_ok());
@@ -113,6 +117,6 @@ impl Exporter {
         };
         self.reported_overflow += overflowed;
         self.last_report = Some(Instant::now());
-        (self.on_error)(&error);
+        let _ = catch_unwind(AssertUnwindSafe(|| (self.on_error)(&error)));
     }
 }

@@ -21,6 +21,7 @@ pin_project_lite::pin_project! {
         #[pin]
         reply: F,
         is_head: bool,
+        is_routed: bool,
         has_server_timing: bool,
     }
 }
@@ -31,9 +32,10 @@ impl<F> ResponseFuture<F> {
         span: Span,
         reply: F,
         is_head: bool,
+        is_routed: bool,
         has_server_timing: bool,
     ) -> ResponseFuture<F> {
-        ResponseFuture { request, span, reply, is_head, has_server_timing }
+        ResponseFuture { request, span, reply, is_head, is_routed, has_server_timing }
     }
 }
 
@@ -50,7 +52,7 @@ where
         let (request, span) = (this.request.take(), &*this.span);
         let (mut head, body) =
             reply.inspect_err(|_| span.fail("the service returned an error"))?.into_parts();
-        note_status(span, head.status);
+        note_status(span, head.status, *this.is_routed);
         note_grpc_status(span, &head.headers);
         if *this.has_server_timing
             && let Some(Ok(timing)) = span.server_timing().map(HeaderValue::try_from)

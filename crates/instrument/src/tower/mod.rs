@@ -20,6 +20,9 @@ mod body;
 mod future;
 mod outcome;
 
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -34,10 +37,12 @@ use crate::{Request, Tracer};
 /// From this length, a piece of a path in hexadecimal is taken for an id.
 const MIN_ID_CHARS: usize = 16;
 
+type Route = dyn Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync;
+
 impl Tracer {
     /// A tower layer that makes a request of every HTTP request.
     pub fn http_layer(&self) -> HttpLayer {
-        HttpLayer { tracer: self.clone(), route: |_| None, budget: None, has_server_timing: false }
+        HttpLayer { tracer: self.clone(), route: None, budget: None, has_server_timing: false }
     }
 }
 
@@ -47,11 +52,11 @@ impl Tracer {
 /// until the reply's body has been handed over. It fails with a 5xx status, and is cancelled if
 /// the server drops it because the client has left. Handlers find it as
 /// [`current()`](crate::current()), and as a [`Span`](crate::Span) in the request's extensions.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "a layer does nothing until it is added to a service"]
 pub struct HttpLayer {
     tracer: Tracer,
-    route: fn(&Parts) -> Option<&str>,
+    route: Option<Arc<Route>>,
     budget: Option<Duration>,
     has_server_timing: bool,
 }
@@ -69,17 +74,21 @@ impl HttpLayer {
     }
 
     /// Names requests by their route. Where this gives `None`, as by default, the path is used,
-    /// with numbers and long ids in it replaced by `{id}`. With axum:
+    /// with numbers and long ids in it replaced by `{id}`, and a 404 is named by its method alone.
+    /// With axum:
     ///
     /// ```text
-    /// layer.route(|head| Some(head.extensions.get::<MatchedPath>()?.as_str()))
+    /// layer.route(|head| Some(head.extensions.get::<MatchedPath>()?.as_str().into()))
     /// ```
-    pub fn route(self, route: fn(&Parts) -> Option<&str>) -> HttpLayer {
-        HttpLayer { route, ..self }
+    pub fn route(
+        self,
+        route: impl Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> HttpLayer {
+        HttpLayer { route: Some(Arc::new(route)), ..self }
     }
 
-    fn start(&self, head: &Parts) -> Request {
-        let route = (self.route)(head).map_or_else(|| without_ids(head.uri.path()), str::to_owned);
+    fn start(&self, head: &Parts, route: Option<Cow<'_, str>>) -> Request {
+        let route = route.map_or_else(|| without_ids(head.uri.path()), Cow::into_owned);
         let mut request = self.tracer.request(format!("{} {route}", head.method));
         if let Some(Ok(header)) = head.headers.get("traceparent").map(|header| header.to_str()) {
             request = request.child_of(header);
@@ -93,6 +102,15 @@ impl HttpLayer {
             request.set_budget(budget);
         }
         request
+    }
+}
+
+impl fmt::Debug for HttpLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("HttpLayer").field("tracer", &self.tracer))
+            .field("budget", &self.budget)
+            .field("has_server_timing", &self.has_server_timing)
+            .finish_non_exhaustive()
     }
 }
 
@@ -136,11 +154,13 @@ where
 
     fn call(&mut self, request: http::Request<In>) -> Self::Future {
         let (mut head, body) = request.into_parts();
-        let Request(stage) = self.layer.start(&head);
+        let route = self.layer.route.as_ref().and_then(|route| route(&head));
+        let is_routed = route.is_some();
+        let Request(stage) = self.layer.start(&head, route);
         let (span, is_head) = (stage.span(), head.method == Method::HEAD);
         head.extensions.insert(span.clone());
         let mut request = Unfinished::new(stage);
         let reply = request.enter(|| self.inner.call(http::Request::from_parts(head, body)));
-        ResponseFuture::new(request, span, reply, is_head, self.layer.has_server_timing)
+        ResponseFuture::new(request, span, reply, is_head, is_routed, self.layer.has_server_timing)
     }
 }

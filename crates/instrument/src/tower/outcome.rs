@@ -6,13 +6,13 @@ use crate::Span;
 
 pub(super) const ROUTE: &str = "http.route";
 
-pub(super) fn note_status(request: &Span, status: StatusCode) {
+pub(super) fn note_status(request: &Span, status: StatusCode, is_routed: bool) {
     request.tag("http.response.status_code", status.as_u16());
     match status.as_u16() {
         500.. => request.fail(status),
         408 | 429 => note_refusal(request),
         // The path may be anything that a scanner tried, and each name costs memory.
-        404 => request.edit(|span| {
+        404 if !is_routed => request.edit(|span| {
             span.name = span.name.split(' ').next().unwrap_or("").to_owned().into();
             span.tags.retain(|(key, _)| key != ROUTE);
         }),

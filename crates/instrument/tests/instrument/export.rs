@@ -66,6 +66,30 @@ fn a_full_disk_is_counted_and_reported_once() {
     assert_eq!((tracer.stats().dropped, reports.try_iter().count()), (3, 1));
 }
 
+struct PanicsOnce(bool);
+
+impl Write for PanicsOnce {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        assert!(std::mem::replace(&mut self.0, true), "as the test asked");
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn the_export_outlives_a_panic_in_the_writer_and_in_the_report() {
+    let builder = Tracer::builder("test").writer(PanicsOnce(false));
+    let tracer = builder.on_error(|_| panic!("as the test asked")).build().unwrap();
+    for _ in 0..2 {
+        tracer.request("embed").end();
+        tracer.flush(PATIENCE);
+    }
+    assert_eq!((tracer.stats().dropped, tracer.stats().exported), (1, 1));
+}
+
 #[test]
 fn dropping_the_tracer_appends_what_is_pending_after_a_torn_line() {
     let folder = tempfile::tempdir().unwrap();

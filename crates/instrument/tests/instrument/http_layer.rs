@@ -42,6 +42,7 @@ async fn serve(layer: HttpLayer) -> SocketAddr {
     let app = Router::new()
         .route("/v1/users/{id}/embed", get(embed))
         .route("/busy", get(async || StatusCode::SERVICE_UNAVAILABLE))
+        .route("/gone", get(async || StatusCode::NOT_FOUND))
         .route("/empty", get(async || StatusCode::NO_CONTENT))
         .route("/full", get(async || Body::new(Full::new(Bytes::from("whole")))))
         .route("/stream", get(async || Body::from_stream(tokens())))
@@ -92,10 +93,23 @@ async fn a_request_is_named_joined_and_timed() {
 #[tokio::test]
 async fn server_timing_is_off_unless_asked_for_and_a_route_can_be_given() {
     let probe = Probe::new();
-    let server = serve(probe.tracer.http_layer().route(|_| Some("/users/{name}"))).await;
+    let prefix = String::from("/users");
+    let layer = probe.tracer.http_layer().route(move |_| Some(format!("{prefix}/{{name}}").into()));
+    let server = serve(layer).await;
     let reply = fetch(server, "GET /v1/users/ada/embed", "").await;
     assert!(!reply.contains("server-timing") && reply.ends_with("budget: false"));
     assert_eq!(probe.spans().0[0].name, "GET /users/{name}");
+}
+
+#[tokio::test]
+async fn a_404_keeps_the_name_of_the_route_that_gave_it() {
+    let probe = Probe::new();
+    let layer = probe.tracer.http_layer();
+    let layer = layer.route(|head| (head.uri.path() == "/gone").then(|| head.uri.path().into()));
+    let server = serve(layer).await;
+    fetch(server, "GET /gone", "").await;
+    fetch(server, "GET /wp-admin", "").await;
+    assert_eq!(probe.spans().paths(), ["GET /gone", "GET"]);
 }
 
 #[tokio::test]

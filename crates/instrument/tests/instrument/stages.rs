@@ -219,6 +219,9 @@ fn the_budget_counts_from_the_start_of_the_request() {
     assert!(left > Duration::ZERO && left <= PATIENCE - ms(500));
     request.set_budget(ms(499));
     assert_eq!(request.time_left(), Some(Duration::ZERO));
+    let background = request.stage("refresh");
+    request.end();
+    assert_eq!(background.time_left(), None);
 }
 
 #[test]

@@ -96,6 +96,42 @@ fn a_fetch_that_timed_out_is_a_lower_bound_and_counts_as_a_fallback() {
     assert_contains(&check.stdout, "5%");
 }
 
+#[test]
+fn a_fallback_after_the_reply_is_not_the_requests() {
+    let spans = spans::requests(200, |_| {
+        vec![
+            spans::span(1, 0, "POST /score", 0.0, 10.0),
+            spans::span(2, 1, "features", 1.0, 9.0).with("fallback.used", false),
+            spans::span(3, 1, "refresh", 11.0, 30.0),
+            spans::span(4, 3, "read", 12.0, 29.0).with("fallback.used", true),
+        ]
+    });
+    crate::check::run("max_fallback_rate = \"5%\"", &spans::otlp(&spans), &[]).text();
+}
+
+#[test]
+fn a_streams_time_does_not_go_to_the_asgi_call_that_listens_for_a_disconnect() {
+    for is_typed in [true, false] {
+        let spans = spans::requests(200, |nth| {
+            let end = if nth % 15 == 7 { 150.0 } else { 8.0 };
+            let receive = |id, start, end, event: &str| {
+                let span = spans::span(id, 1, "GET /chat http receive", start, end);
+                if is_typed { span.with("asgi.event.type", event) } else { span }
+            };
+            vec![
+                spans::span(1, 0, "GET /chat", 0.0, end),
+                receive(2, 0.0, 2.0, "http.request"),
+                receive(3, 2.0, if is_typed { end - 0.1 } else { end }, "http.disconnect"),
+                spans::span(4, 1, "features", 2.2, end - 0.5),
+            ]
+        });
+        let report = analyze_text(&spans::otlp(&spans), &[]);
+        let stages = &report["groups"][0]["stages"];
+        assert_eq!(stages[0]["name"], "features");
+        assert_eq!(named(stages, "GET /chat http receive")["typical_ms"], 2.0);
+    }
+}
+
 /// Most requests come alone. The others meet a fault of hundreds of milliseconds, far more than a
 /// busy machine adds.
 #[test]

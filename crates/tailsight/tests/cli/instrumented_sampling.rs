@@ -174,3 +174,52 @@ fn the_usual_time_of_a_stage_is_not_taken_from_the_kept_tail() {
     let report = analyze_text(&spans::otlp(&spans), &[]);
     assert_eq!(causes(&report["groups"][0]), ["cache_miss"]);
 }
+
+/// A client's log of 2,000 requests, of which 1.5% are slow and fall back. The server kept those,
+/// and one in 20 of the others, with `weight`.
+fn whole_log_and_sample(weight: i64) -> Folder {
+    let is_slow = |nth: u64| nth % 200 < 3;
+    let took = |nth: u64| if is_slow(nth) { 250.0 } else { 10.0 };
+    let spans = spans::requests(2000, |nth| {
+        let mut request = spans::pipeline("rank", &[("features", took(nth))]);
+        request[0] = (request[0].clone().with("request.id", format!("r{nth}")))
+            .with("sampleRate", if is_slow(nth) { 1 } else { weight })
+            .with("fallback.used", is_slow(nth));
+        if is_slow(nth) || nth % 20 == 10 { request } else { Vec::new() }
+    });
+    let row = |nth: u64| {
+        let start = spans::EPOCH_US + nth as i64 * 1_000_000;
+        format!("r{nth},rank,{start},{}\n", took(nth) + if nth % 50 == 5 { 60.0 } else { 1.0 })
+    };
+    let log = "request_id,endpoint,start_us,latency_ms\n".to_owned()
+        + &String::from_iter((0..2000).map(row));
+    Folder::with(&[("log.csv", log.as_bytes()), ("spans.jsonl", spans::otlp(&spans).as_bytes())])
+}
+
+#[test]
+fn a_sample_joined_to_a_whole_log_counts_each_request_once() {
+    let folder = whole_log_and_sample(20);
+    let report = analyze(&[folder.path("")]);
+    assert_eq!(names(&report["groups"]), ["rank", "rank (client only)"]);
+    assert_eq!(report["input"]["sampling"]["estimated_requests"], 2030.0);
+    assert!(causes(&report["groups"][1]).is_empty());
+    assert_contains(&report["groups"][1]["caveats"].to_string(), "read the joined group");
+
+    let limits = b"version = 1\nmax_fallback_rate = \"1%\"\nlatency = { p99 = \"150ms\" }";
+    let budget = Folder::with(&[("budget.toml", limits)]);
+    let run =
+        tailsight(&["check", "--json", "--budget", &budget.path("budget.toml"), &folder.path("")]);
+    let report = crate::check::report(run);
+    let limits = items(&report["groups"][0]["limits"]);
+    let measured = |rule| &limits.iter().find(|limit| limit["rule"] == rule).unwrap()["measured"];
+    assert_eq!(measured("latency"), 251.0);
+    assert_close(measured("fallback_rate"), 0.015, 0.001);
+}
+
+#[test]
+fn requests_that_the_server_did_not_trace_are_not_blamed_on_missing_spans() {
+    let report = analyze(&[whole_log_and_sample(1).path("")]);
+    let group = named(&report["groups"], "rank (client only)");
+    assert!(!causes(group).contains(&"untraced"));
+    assert!(items(&group["not_checked"]).iter().any(|entry| entry["cause"] == "untraced"));
+}

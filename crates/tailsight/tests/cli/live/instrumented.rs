@@ -18,7 +18,11 @@ const AS_JSON: (&str, &str) = ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
 /// process. There it gets no further than this, its first line.
 fn be_the_service_if_asked() {
     if std::env::var_os("IS_THE_SERVICE").is_some() {
-        let outcome = Tracer::builder("embedder").build().map(|tracer| serve(&tracer));
+        let mut builder = Tracer::builder(std::env::var("NAME_IN_CODE").unwrap_or_default());
+        if let Ok(url) = std::env::var("URL_IN_CODE") {
+            builder = builder.endpoint(url);
+        }
+        let outcome = builder.build().map(|tracer| serve(&tracer));
         std::process::exit(outcome.inspect_err(|error| eprintln!("{error}")).map_or(2, |()| 0));
     }
 }
@@ -103,6 +107,26 @@ fn a_busy_collector_is_tried_again_and_a_refusal_is_reported_without_secrets() {
     assert!(!run.stderr.contains("secret"));
     assert_contains(&run.text(), "dropped: 200,");
     assert_eq!(Vec::from_iter(refusing.requests().iter().map(|it| it.path())), ["/whole"]);
+}
+
+#[test]
+fn settings_in_the_code_win() {
+    be_the_service_if_asked();
+    let collector = Mock::start(|_| ok("{}"));
+    for (path, posted_to) in [("/whole", "/whole"), ("/", "/v1/traces")] {
+        let run = service(&[
+            ("NAME_IN_CODE", "embedder"),
+            ("URL_IN_CODE", &collector.at(path)),
+            ("OTEL_SERVICE_NAME", "overridden"),
+            ("OTEL_TRACES_EXPORTER", "none"),
+            AS_JSON,
+        ]);
+        assert_contains(&run.text(), "exported: 200,");
+        let requests = collector.requests();
+        let last = requests.last().unwrap();
+        assert_eq!(last.path(), posted_to);
+        assert_contains(&last.body, r#""embedder""#);
+    }
 }
 
 #[test]
