@@ -87,7 +87,7 @@ impl Destination {
         let keep = |file: TraceFile| {
             let batches = Batch::all_of(file.spans, Some(file.content));
             ingest::store(writer, health, &Vec::from_iter(&batches))
-                && writer.set(&key, file.written).is_ok()
+                && writer.set(&key, file.written_since).is_ok()
         };
         loop {
             block_in_place(|| follower.poll(health.observer.as_ref(), keep));

@@ -141,6 +141,10 @@ pub(crate) fn time(text: &str) -> Result<Nanos, &'static str> {
         .ok_or("give a time such as 2026-03-01T09:30:00Z, or Unix time in seconds or milliseconds")
 }
 
+pub(crate) fn step(text: &str) -> Result<Nanos, &'static str> {
+    Some(length(text)?).filter(|step| step % SECOND == 0).ok_or("give whole seconds, such as 5s")
+}
+
 pub(crate) fn length(text: &str) -> Result<Nanos, &'static str> {
     (parse_duration(text).filter(|length| (SECOND..=MAX_DURATION).contains(length)))
         .ok_or("give a duration from 1s to 366d with its unit, such as 15m")

@@ -47,6 +47,8 @@ pub(crate) const CHANGES: [&str; 16] = [
 pub(crate) struct Window {
     pub study: Study,
     pub thinned: Option<Thinned>,
+    /// Its range's start, or that of the oldest request if they are chosen by their end.
+    pub from: Nanos,
     /// With which a command reads the same requests.
     pub arguments: String,
 }
@@ -102,6 +104,15 @@ impl App {
         self.window_of(asked, range, |query| self.source.extract(query))
     }
 
+    /// Of the requests that ended in `range`, however long ago they started.
+    pub(crate) fn window_of_ended(
+        &self,
+        asked: &Parameters,
+        range: &Range<Nanos>,
+    ) -> Result<Window, Unanswered> {
+        self.window_of(asked, range, |query| self.source.extract_ended(query))
+    }
+
     pub(crate) fn window_to_replay(
         &self,
         asked: &Parameters,
@@ -125,9 +136,12 @@ impl App {
             return Err(Unanswered::NoData(extract.why_empty(SOURCE_NAME)));
         }
         let recording = extract.load(SOURCE_NAME);
-        let recording = recording.map_err(|error| Unanswered::Unavailable(error.to_string()))?;
+        let mut recording = recording.map_err(|it| Unanswered::Unavailable(it.to_string()))?;
+        let from = extract.ended.as_ref().map_or(range.start, |it| it.choose(&mut recording));
+        let options = Options { from: Some(Instant::Wall(from)), ..options };
         let arguments = options.arguments.selection.clone();
-        Ok(Window { study: Study::new(recording, options)?, thinned: extract.thinned, arguments })
+        let study = Study::new(recording, options)?;
+        Ok(Window { study, thinned: extract.thinned, from, arguments })
     }
 
     fn options(&self, asked: &Parameters, range: &Range<Nanos>) -> Result<Options, Unanswered> {
@@ -150,7 +164,7 @@ impl App {
         })
     }
 
-    /// `endpoint` as conditions, for the questions that are put to the largest group alone.
+    /// `endpoint` as conditions. Of numbered names that the range has too few of to fold, the busiest.
     pub(crate) fn of_endpoint_alone(
         &self,
         asked: &Parameters,
@@ -160,7 +174,8 @@ impl App {
             return Ok(asked.clone());
         };
         let totals = self.source.totals(range.clone())?;
-        let known = totals.endpoints.iter().find(|endpoint| endpoint.answers_to(id));
+        let known = totals.endpoints.iter().filter(|endpoint| endpoint.answers_to(id));
+        let known = known.max_by(|a, b| a.requests().total_cmp(&b.requests()));
         let (service, name) = known.map_or(("", id), |it| (&it.service, &it.name));
         let asked = asked.clone().and("where", format!("name={name}"));
         Ok(if service.is_empty() {

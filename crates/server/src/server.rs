@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
+use axum::response::Response;
 use axum::routing::get;
 use tailsight_analysis::KindRules;
 use tailsight_collect::Observer;
@@ -93,6 +94,8 @@ impl Server {
             .merge(api::routes())
             .merge(page::routes())
             .route("/metrics", get(metrics::expose))
+            // What is posted to a wrong path is an exporter's, and gets OTLP's answer.
+            .route("/{*unknown}", get(unknown_path).fallback_service(intake.clone()))
             .with_state(app.clone())
             .merge(intake);
         let routes = Guard::new(plan.token, &app.url, health).around(routes);
@@ -117,4 +120,8 @@ impl Server {
             keeper.stop();
         }
     }
+}
+
+async fn unknown_path(uri: Uri) -> Response {
+    if uri.path().starts_with("/api") { api::unknown(&uri) } else { page::unknown(&uri) }
 }

@@ -169,10 +169,11 @@ pub(crate) fn summary(connection: &Connection, place: Place) -> Result<Summary, 
     Ok(Summary::decode(&blob(connection, place, "summary")?[..])?)
 }
 
-/// One sample of all these cells. `max_cost` gets the picks that are to be thinned.
+/// One sample of the wanted picks of these cells. `max_cost` gets the picks that are to be thinned.
 pub(crate) fn sample(
     connection: &Connection,
     places: &[Place],
+    is_wanted: impl Fn(Place, &Pick) -> bool,
     max_cost: impl Fn(&[(Pick, (Place, usize))]) -> u64,
 ) -> Result<Sample, Error> {
     /// More picks than this are thinned on the way.
@@ -184,7 +185,7 @@ pub(crate) fn sample(
         sample.spans += spans_of.query_row(place.key(), |row| row.get::<_, i64>(0))? as u64;
         let mut offset = 0;
         for pick in Picks::decode(&blob(connection, place, "picks")?[..])?.all {
-            picks.push((pick, (place, offset)));
+            picks.extend(is_wanted(place, &pick).then_some((pick, (place, offset))));
             offset += pick.len as usize;
         }
         if picks.len() > MAX_HELD || nth + 1 == places.len() {

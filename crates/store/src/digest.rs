@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tailsight_analysis::{KindRules, Options, Study, Timings, timings};
 use tailsight_formats::{InMemory, ReadOptions, load_with};
-use tailsight_model::{Nanos, Status, TraceId};
+use tailsight_model::{Nanos, Recording, Status, TraceId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::batch::{Second, cost, second_of};
@@ -43,19 +43,30 @@ pub(crate) fn digest(
             continue;
         }
         let recording = load_with(&[], &input, &ReadOptions::default(), &())?;
+        let rootless = rootless_traces(&recording);
         let options = Options { kinds: kinds.clone(), ..Options::default() };
         let study = Study::new(recording, options).map_err(|it| Error::Damaged(it.to_string()))?;
-        let firsts = summarise(&study, &mut cells);
+        let firsts = summarise(&study, &rootless, &mut cells);
         drop(study);
         sample(&input[0].bytes, firsts, passes.into(), &mut cells);
     }
     Ok(cells)
 }
 
+fn rootless_traces(recording: &Recording) -> HashSet<TraceId> {
+    let spans = &recording.spans;
+    let mut has_root = vec![false; spans.trace_ids().len()];
+    for (&trace, parent) in spans.trace.iter().zip(&spans.parent) {
+        has_root[trace as usize] |= parent.is_none();
+    }
+    let traces = spans.trace_ids().iter().zip(has_root);
+    traces.filter_map(|(&trace, has_root)| (!has_root).then_some(trace)).collect()
+}
+
 /// For each trace, the start of its first request, and what it would be as a pick.
 type Firsts = HashMap<TraceId, (Nanos, Pick)>;
 
-fn summarise(study: &Study, cells: &mut Cells) -> Firsts {
+fn summarise(study: &Study, rootless: &HashSet<TraceId>, cells: &mut Cells) -> Firsts {
     let mut firsts = Firsts::default();
     for (rank, group) in timings(study).filter(|group| !group.is_probe()).enumerate() {
         let has_name = rank < MAX_ENDPOINTS;
@@ -92,6 +103,9 @@ fn summarise(study: &Study, cells: &mut Cells) -> Firsts {
             endpoint.latency.add(request.latency, request.weight);
             endpoint.failed += if has_failed { request.weight } else { 0.0 };
             endpoint.served += if request.is_served { request.weight } else { 0.0 };
+            if !request.is_served && rootless.contains(&request.trace) {
+                endpoint.unfinished += request.weight;
+            }
             for (stage, time) in group.critical_path(nth).filter(|_| has_name) {
                 stages[slot_of[stage]].add(time, request.latency, request.weight);
             }

@@ -9,9 +9,9 @@ use tailsight_formats::{InMemory, ReadError, ReadOptions, load_with};
 use tailsight_model::{Excerpt, Nanos, Recording, SourceId, TraceId};
 use tailsight_report::number::{count, timestamp};
 
-use crate::Error;
 use crate::batch::{compress, decompress};
 use crate::excerpt::ExcerptJson;
+use crate::{Ended, Error};
 
 const VERSION: u32 = 1;
 
@@ -29,12 +29,17 @@ pub struct Extract {
     pub excerpt: Option<Excerpt>,
     /// What the user must know about them.
     pub notes: Vec<String>,
+    /// If its requests are to be chosen by their end.
+    pub ended: Option<Ended>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Thinned {
     /// How many spans the sample stands for.
     pub spans: u64,
+    /// How many it has.
+    #[serde(default)]
+    pub drawn_spans: u64,
     /// At most this many more arrived too recently to be in it.
     pub pending_spans: u64,
     /// The other spans are gone, so that a shorter range would not have them either.
@@ -106,7 +111,7 @@ impl Extract {
             scrapes,
             extent,
             excerpt: excerpt.map(Into::into),
-            notes: Vec::new(),
+            ..Extract::default()
         })
     }
 
@@ -148,7 +153,8 @@ impl Thinned {
         let mut sentences = Vec::new();
         if !self.weights.is_empty() {
             sentences.push(format!(
-                "this is a weighted sample of {} spans that keeps the slowest requests",
+                "this is a weighted sample that keeps the slowest requests: {} spans, drawn from {}",
+                count(self.drawn_spans),
                 count(self.spans)
             ));
             sentences.push(match self.is_final {

@@ -11,7 +11,8 @@ use crate::cells::{self, HOUR, MINUTE};
 use crate::database::setting;
 use crate::gather::Survey;
 use crate::upkeep::DIGESTED;
-use crate::{Detail, Error, Extract, Query, Source, Step, Store, Summary, Thinned, scrapes};
+use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, Thinned};
+use crate::{otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.
 const CONTEXT: Second = 5;
@@ -26,32 +27,15 @@ impl Source for Store {
     }
 
     fn extract(&self, query: &Query) -> Result<Extract, Error> {
-        let range = within_time(&query.range);
-        let seconds = seconds_of(&range);
+        self.read(|connection| Ok(extract(connection, query)?.0))
+    }
+
+    fn extract_ended(&self, query: &Query) -> Result<Extract, Error> {
         self.read(|connection| {
-            let (scrapes, extent) = (scrapes::read(connection, &range)?, extent(connection)?);
-            let is_final = cells::any_sealed(connection, &seconds)?;
-            for context in [CONTEXT, 0].into_iter().filter(|_| !is_final) {
-                let widened = seconds.start - context..seconds.end + context;
-                if let Some(survey) = Survey::of(connection, &widened, query.max_spans, |_| true)? {
-                    let otlp = survey.gather(connection, 2 * query.max_spans, |_| true)?;
-                    return Ok(Extract {
-                        otlp,
-                        thinned: None,
-                        scrapes,
-                        extent,
-                        ..Extract::default()
-                    });
-                }
-            }
-            let (otlp, thinned) = sample(connection, &seconds, query)?;
-            Ok(Extract {
-                otlp,
-                thinned: Some(Thinned { is_final, ..thinned }),
-                scrapes,
-                extent,
-                ..Extract::default()
-            })
+            let (mut extract, from) = extract(connection, query)?;
+            let range = within_time(&query.range);
+            extract.ended = Some(Ended::read(connection, range, from, &mut extract.otlp)?);
+            Ok(extract)
         })
     }
 
@@ -94,9 +78,28 @@ impl Source for Store {
             for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), HOUR)? {
                 totals.absorb(cells::summary(connection, tile)?);
             }
+            totals.fold_names();
             Ok(totals)
         })
     }
+}
+
+/// With the first second whose requests it stands for.
+fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), Error> {
+    let range = within_time(&query.range);
+    let seconds = seconds_of(&range);
+    let (scrapes, extent) = (scrapes::read(connection, &range)?, extent(connection)?);
+    let blank = Extract { scrapes, extent, ..Extract::default() };
+    let is_final = cells::any_sealed(connection, &seconds)?;
+    for context in [CONTEXT, 0].into_iter().filter(|_| !is_final) {
+        let widened = seconds.start - context..seconds.end + context;
+        if let Some(survey) = Survey::of(connection, &widened, query.max_spans, |_| true)? {
+            let otlp = survey.gather(connection, 2 * query.max_spans, |_| true)?;
+            return Ok((Extract { otlp, ..blank }, widened.start));
+        }
+    }
+    let (otlp, thinned) = sample(connection, &seconds, query)?;
+    Ok((Extract { otlp, thinned: Some(Thinned { is_final, ..thinned }), ..blank }, seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -131,7 +134,9 @@ fn sample(
     let coarsest = cells::tiles(connection, seconds, HOUR)?;
     let length: Second = coarsest.iter().map(|tile| tile.width).sum();
     let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
-    let sample = cells::sample(connection, &tiles, |_| query.max_spans.min(MAX_SAMPLE_SPANS))?;
+    let max_spans = query.max_spans.min(MAX_SAMPLE_SPANS);
+    let sample = cells::sample(connection, &tiles, |_, _| true, |_| max_spans)?;
+    let drawn_spans = otlp::spans(&sample.traces).count() as u64;
     let mut otlp = sample.traces;
     let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
     if let Some(key) = query.trace.filter(|trace| !is_picked(trace)).map(trace_key)
@@ -149,5 +154,5 @@ fn sample(
     let weighted = sample.picks.iter().filter(|pick| pick.factor != 1.0);
     let weights = weighted.map(|pick| (pick.trace(), pick.factor)).collect();
     let (spans, pending_spans) = (sample.spans, pending_spans as u64);
-    Ok((otlp, Thinned { spans, pending_spans, is_final: false, weights }))
+    Ok((otlp, Thinned { spans, drawn_spans, pending_spans, is_final: false, weights }))
 }

@@ -18,6 +18,8 @@ const MIN_AGE: Nanos = 10 * SECOND;
 const ROWS_PER_STEP: i64 = 256;
 /// Dropping starts at this share of the size, so that the store seldom has to refuse spans.
 const NEARLY_FULL: f64 = 0.9;
+/// From this share on, history goes even if it has less than its half.
+const URGENT: f64 = 0.95;
 
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -49,15 +51,18 @@ impl Retention {
             | drop_minute(writer, now - self.thinned, now)?;
         let (used, free) = writer.store.read(used_and_free)?;
         if used as f64 > NEARLY_FULL * self.max_bytes as f64 {
-            // Batches and history share the room, and either may have what the other leaves.
-            let batches_are_small = writer.store.read(|it| batch_bytes_under(it, used / 2))?;
-            let recent = now - MIN_AGE;
-            has_dropped |= batches_are_small
-                && (drop_scrapes(writer, recent, Scrapes::Spare)?
-                    || drop_minute(writer, now, now)?)
+            // History may have half of the room, and whatever the others leave. The rest is not
+            // only batches: their seconds' cells can be as large again.
+            let [batches, history] = writer.store.read(batch_and_history_bytes)?;
+            let (half, recent) = (used as f64 / 2.0, now - MIN_AGE);
+            // Dropped batches give back their seconds' room only some time later.
+            let is_urgent = used as f64 > URGENT * self.max_bytes as f64;
+            has_dropped |= batches < half && drop_scrapes(writer, recent, Scrapes::Spare)?
+                || history > half && drop_minute(writer, now, now)?
                 || drop_batches(writer, recent, &is_dirty)?
-                || drop_minute(writer, now, now)?
-                || drop_scrapes(writer, recent, Scrapes::All)?;
+                || is_urgent
+                    && (drop_minute(writer, now, now)?
+                        || drop_scrapes(writer, recent, Scrapes::All)?);
         }
         if used + free > self.max_bytes && free > 0 {
             // The limit was lowered. Otherwise free pages are soon used again.
@@ -85,8 +90,8 @@ fn used_and_free(connection: &Connection) -> Result<(u64, u64), Error> {
 }
 
 /// Estimated from the newest and the oldest, since they may be millions.
-fn batch_bytes_under(connection: &Connection, limit: u64) -> Result<bool, Error> {
-    let bytes: f64 = connection.query_row(
+fn batch_and_history_bytes(connection: &Connection) -> Result<[f64; 2], Error> {
+    let batches: f64 = connection.query_row(
         "SELECT coalesce(avg(bytes) *
              ((SELECT max(id) FROM batches) - (SELECT min(id) FROM batches) + 1), 0.0)
          FROM (SELECT * FROM (SELECT bytes FROM batches ORDER BY id LIMIT ?1) UNION ALL
@@ -94,7 +99,17 @@ fn batch_bytes_under(connection: &Connection, limit: u64) -> Result<bool, Error>
         [ROWS_PER_STEP],
         |row| row.get(0),
     )?;
-    Ok(bytes < limit as f64)
+    let history: f64 = connection.query_row(
+        "WITH minutes AS NOT MATERIALIZED (
+             SELECT start, length(summary) + length(picks) + length(traces) AS bytes
+             FROM cells INDEXED BY sealed_cells WHERE is_sealed AND width = 60)
+         SELECT coalesce(avg(bytes) * (SELECT count(*) FROM minutes), 0.0)
+         FROM (SELECT * FROM (SELECT bytes FROM minutes ORDER BY start LIMIT ?1) UNION ALL
+               SELECT * FROM (SELECT bytes FROM minutes ORDER BY start DESC LIMIT ?1))",
+        [ROWS_PER_STEP],
+        |row| row.get(0),
+    )?;
+    Ok([batches, history])
 }
 
 /// The oldest that were received `before` then, once all that they touch is digested.

@@ -3,8 +3,8 @@
 use prost::Message;
 use tailsight_model::Nanos;
 
-use crate::Histogram;
 use crate::histogram::band_of;
+use crate::{Histogram, folds_into};
 
 /// Beyond these, the smallest are added up under [`OTHER`], so that endless names take no room.
 pub(crate) const MAX_ENDPOINTS: usize = 100;
@@ -35,6 +35,10 @@ pub struct EndpointSummary {
     /// In order of id.
     #[prost(message, repeated, tag = "6")]
     pub stages: Vec<StageSummary>,
+    /// The requests that are no server's and lack their caller: most likely stages of a request
+    /// that is still running.
+    #[prost(double, tag = "7")]
+    pub unfinished: f64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -60,6 +64,9 @@ pub(crate) fn shortened(name: &str) -> String {
 impl Summary {
     pub fn absorb(&mut self, other: Summary) {
         other.endpoints.into_iter().for_each(|endpoint| self.add(endpoint));
+        if self.endpoints.len() > 2 * MAX_ENDPOINTS {
+            self.fold_names();
+        }
         // Not at once, or a newcomer would never last long enough to grow.
         if self.endpoints.len() > 2 * MAX_ENDPOINTS {
             for small in split_off_smallest(&mut self.endpoints, MAX_ENDPOINTS, |it| it.requests())
@@ -72,6 +79,14 @@ impl Summary {
 
     pub fn find(&self, service: &str, name: &str) -> Option<&EndpointSummary> {
         self.position(service, name).ok().map(|at| &self.endpoints[at])
+    }
+
+    /// As [`Summary::find`], with the numbered endpoints that `name` stands for added up.
+    pub fn total_of(&self, service: &str, name: &str) -> Option<EndpointSummary> {
+        let mut parts = self.endpoints.iter().filter(|it| it.is(service, name)).cloned();
+        let mut total = parts.next()?;
+        parts.for_each(|part| total.absorb(part));
+        Some(total)
     }
 
     /// Without a service's background jobs, which only a quiet second takes for requests.
@@ -104,7 +119,8 @@ impl EndpointSummary {
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
-        self.name == name || self.full_name() == name
+        let bare = name.strip_prefix(&self.service).and_then(|rest| rest.strip_prefix(": "));
+        [name].into_iter().chain(bare).any(|name| folds_into(&self.name, name))
     }
 
     pub fn requests(&self) -> f64 {
@@ -129,7 +145,11 @@ impl EndpointSummary {
         self.latency.absorb(&other.latency);
         self.failed += other.failed;
         self.served += other.served;
+        self.unfinished += other.unfinished;
         other.stages.into_iter().for_each(|stage| self.add(stage));
+        if self.stages.len() > 2 * MAX_STAGES {
+            self.fold_stages();
+        }
         if self.stages.len() > 2 * MAX_STAGES {
             for small in split_off_smallest(&mut self.stages, MAX_STAGES, |it| it.critical.sum) {
                 let StageSummary { critical, by_latency, .. } = small;

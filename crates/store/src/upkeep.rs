@@ -223,11 +223,12 @@ impl Upkeep {
             let Some(&(width, start)) = due.first() else { return Ok(None) };
             let place = Place { start, width };
             let inside = cells::tiles(connection, &place.seconds(), width - 1)?;
-            let sample = cells::sample(connection, &inside, sample_cost)?;
+            let sample = cells::sample(connection, &inside, |_, _| true, sample_cost)?;
             let mut cell = Cell { sample, ..Cell::default() };
             for &part in &inside {
                 cell.summary.absorb(cells::summary(connection, part)?);
             }
+            cell.summary.fold_names();
             Ok(Some((place, (!inside.is_empty()).then(|| Packed::new(place, &cell)))))
         })?;
         let Some((Place { width, start }, packed)) = made else { return Ok(false) };

@@ -3,11 +3,23 @@
 use foldhash::HashMap;
 use tailsight_model::{Recording, SpanIdx, Sym, Value, vocabulary};
 
+use crate::Study;
+
 const ID: &str = "{id}";
 /// `step 1` to `step 3` are three stages, while hundreds of `job 17` are one. This many different
 /// numbers in one place tell the second from the first.
 const MIN_NUMBERED_NAMES: usize = 20;
 const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
+
+/// For a caller that adds up many short studies, each of which sees too few names to fold them.
+impl Study {
+    pub const MIN_NUMBERED_NAMES: usize = MIN_NUMBERED_NAMES;
+
+    /// What `name` is folded into, among that many of its like.
+    pub fn pattern_of(name: &str) -> String {
+        fold_numbers(name)
+    }
+}
 
 /// For each span name and route in the recording, its folded form.
 pub(crate) struct Names(Vec<Sym>);

@@ -54,6 +54,19 @@ pub fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
+/// A line must not break at a date's hyphens.
+pub fn with_whole_times(text: &str) -> Html {
+    let is_time = |word: &str| {
+        let start = word.bytes().take(11).map(|it| if it.is_ascii_digit() { b'0' } else { it });
+        word.len() <= 30 && start.eq(*b"0000-00-00T")
+    };
+    let word = |word: &str| match word.trim_end_matches(' ') {
+        time if is_time(time) => html!("<time>{}</time>{}", time, &word[time.len()..]),
+        _ => html!("{}", word),
+    };
+    shortened(text, MAX_TEXT_CHARS).split_inclusive(' ').map(word).collect()
+}
+
 pub trait Content {
     fn write(&self, out: &mut Formatter) -> fmt::Result;
 }

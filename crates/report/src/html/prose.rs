@@ -1,7 +1,7 @@
 //! The text reports' sentences and tables as markup.
 
 use super::Html;
-use super::markup::name;
+use super::markup::{name, with_whole_times};
 use crate::text::outline::{self, Block, Line, Tone};
 use crate::{Input, Report};
 
@@ -66,15 +66,24 @@ fn block(block: &Block) -> Html {
         Block::Title { name: title, figures } => {
             html!("<h1>{} <small>{}</small></h1>", name(title), figures)
         }
-        Block::Paragraph { tone, text } => html!(r#"<p class="{}">{}</p>"#, class(*tone), text),
+        Block::Paragraph { tone, text } => {
+            html!(r#"<p class="{}">{}</p>"#, class(*tone), sentences(text))
+        }
         Block::Note { label, text, is_command: true } => {
             note(label, html!("<code>{}</code>", text))
         }
         // Set as close as it is here, "Not" before "Ruled out" would say the opposite.
-        Block::Note { label, text, .. } if label == "Not" => note("Causes", html!("{}", text)),
-        Block::Note { label, text, .. } => note(label, html!("{}", text)),
+        Block::Note { label, text, .. } if label == "Not" => note("Causes", sentences(text)),
+        Block::Note { label, text, .. } => note(label, sentences(text)),
         Block::Table(lines) => table(lines),
     }
+}
+
+/// Without the offer of `--all`, which adds nothing to a page.
+fn sentences(text: &str) -> Html {
+    with_whole_times(
+        &text.replace("; --all shows them", "").replace("; --all shows each in full", ""),
+    )
 }
 
 pub fn note(label: &str, content: Html) -> Html {

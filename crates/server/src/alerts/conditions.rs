@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use tailsight_analysis::{StageLabel, timings};
 use tailsight_model::Nanos;
-use tailsight_model::time::to_ms;
+use tailsight_model::time::{SECOND, to_ms};
 use tailsight_report::number::duration;
 use tailsight_report::{BudgetCheck, CheckedGroup, CheckedLimit, LimitOutcome};
-use tailsight_store::Summary;
+use tailsight_store::{EndpointSummary, Summary};
 
-use super::blame::Diagnoses;
+use super::blame::{Diagnoses, plain};
 use super::states::{Condition, Conditions, Labels};
-use super::{Alerting, drift};
+use super::{Alerting, drift, selector};
 use crate::app::App;
 use crate::error::Unanswered;
 use crate::parameters::Parameters;
@@ -50,24 +51,38 @@ pub(super) struct Subject<'a> {
     pub group: &'a str,
     pub service: &'a str,
     pub endpoint: &'a str,
+    /// Empty unless the budget has stages.
+    pub stages: &'a [StageLabel],
+    /// What is usual, and the window, if both have enough requests.
+    pub totals: Option<[EndpointSummary; 2]>,
+}
+
+enum Data {
+    Enough,
+    /// They decide no limit, or cannot stand in for the traces that there used to be.
+    OnlyMetrics,
 }
 
 struct Evaluator<'a> {
     app: &'a App,
     min_requests: u64,
     range: Range<Nanos>,
+    /// What a link shows: the range, from the start of the oldest request that ended in it.
+    shown: Range<Nanos>,
     evaluation: Evaluation,
 }
 
 pub(super) fn evaluate(app: &App, alerting: &Alerting, range: Range<Nanos>) -> Evaluation {
     let (min_requests, mut evaluation) = (alerting.min_requests, Evaluation::default());
     evaluation.conditions.sound_by_default = vec![NO_DATA, NEW_STAGE, DRIFT];
-    let mut evaluator = Evaluator { app, min_requests, range, evaluation };
+    let mut evaluator = Evaluator { app, min_requests, shown: range.clone(), range, evaluation };
+    let length = duration(to_ms(alerting.window));
     let summary = match evaluator.judge() {
-        Ok(()) => return evaluator.evaluation,
-        Err(Unanswered::NoData(_)) => {
-            format!("No request has arrived in {}.", duration(to_ms(alerting.window)))
+        Ok(Data::Enough) => return evaluator.evaluation,
+        Ok(Data::OnlyMetrics) => {
+            format!("No trace has arrived in {length}, and the metrics leave limits unchecked.")
         }
+        Err(Unanswered::NoData(_)) => format!("No request has arrived in {length}."),
         Err(error) => {
             evaluator.evaluation.is_blind = true;
             format!("The budget cannot be checked: {error}.")
@@ -81,9 +96,10 @@ pub(super) fn evaluate(app: &App, alerting: &Alerting, range: Range<Nanos>) -> E
 }
 
 impl Evaluator<'_> {
-    fn judge(&mut self) -> Result<(), Unanswered> {
+    fn judge(&mut self) -> Result<Data, Unanswered> {
         let (app, range) = (self.app, self.range.clone());
-        let window = app.window(&Parameters::default(), &range)?;
+        let window = app.window_of_ended(&Parameters::default(), &range)?;
+        self.shown.start = window.from / SECOND * SECOND;
         let check = app.check(&window)?;
         if check.groups.iter().all(|it| it.requests == Some(0)) && check.uncovered_groups.is_empty()
         {
@@ -92,8 +108,10 @@ impl Evaluator<'_> {
         let usual_from = range.start.saturating_sub((range.end - range.start) * BASELINE_WINDOWS);
         let usual = app.source.usual(usual_from..range.start)?;
         let current = app.source.totals(range.clone())?;
-        let mut diagnoses = Diagnoses::new(app, &window, range, [&usual, &current]);
-        for (group, subject) in subjects(&check, &window) {
+        let (mut diagnoses, stages) =
+            (Diagnoses::new(app, &window, range), stages(&check, &window));
+        let totals = [&usual, &current];
+        for (group, subject) in subjects(&check, &window, &stages, totals, self.min_requests) {
             if (1..self.min_requests).contains(&group.requests.unwrap_or(0)) {
                 let mut of_endpoint = self.labels("", Some(&subject), None);
                 of_endpoint.remove("severity");
@@ -103,9 +121,13 @@ impl Evaluator<'_> {
                 .limits
                 .iter()
                 .for_each(|it| self.judge_limit(group, &subject, it, &mut diagnoses));
-            self.judge_drift(&subject, [&usual, &current], &mut diagnoses);
+            self.judge_drift(&subject);
         }
-        Ok(())
+        let limits = || check.groups.iter().flat_map(|group| &group.limits);
+        let is_lacking = check.basis == "metrics"
+            && limits().any(|limit| limit.outcome == LimitOutcome::NotChecked)
+            && (!usual.endpoints.is_empty() || limits().all(|limit| limit.headroom.is_none()));
+        Ok(if is_lacking { Data::OnlyMetrics } else { Data::Enough })
     }
 
     fn judge_limit(
@@ -124,7 +146,9 @@ impl Evaluator<'_> {
         let endpoint = (subject.service.to_owned(), subject.endpoint.to_owned());
         *self.evaluation.is_over.entry(endpoint).or_default() |= is_broken;
 
-        let stage = Some(limit.name.as_str()).filter(|_| limit.rule.contains("stage"));
+        // A pattern or a kind stays as it is written, since what it matches may change.
+        let key = Some(limit.name.as_str()).filter(|_| limit.rule.contains("stage"));
+        let stage = key.map(|key| selector::named(key, subject.stages).map_or(key, |it| &it.id));
         let is_missing = is_broken && limit.headroom.is_none() && limit.rule != "unknown_stage";
         let name = NAMES.iter().find(|(rule, _)| *rule == limit.rule && !is_missing);
         let mut labels = self.labels(name.map_or(NO_DATA, |it| it.1), Some(subject), stage);
@@ -132,8 +156,10 @@ impl Evaluator<'_> {
             labels.insert("statistic".to_owned(), statistic.clone());
         }
         if is_broken {
-            let blamed = (stage.is_none() && !is_missing).then_some((group, limit));
-            let annotations = diagnoses.annotate(subject, &limit.message, stage, blamed);
+            let annotations = match is_missing {
+                true => plain(subject, &limit.message, key),
+                false => diagnoses.annotate(subject, group, limit),
+            };
             self.add_broken(labels, annotations, self.link(subject, limit.rule == "ttft"));
         } else if let (Some(headroom), Some(most)) = (limit.headroom, limit.limit)
             && most - headroom <= SOUND_SHARE * most
@@ -142,19 +168,13 @@ impl Evaluator<'_> {
         }
     }
 
-    fn judge_drift(&mut self, subject: &Subject, totals: [&Summary; 2], diagnoses: &mut Diagnoses) {
-        let [Some(usual), Some(current)] = totals.map(|summary| {
-            let endpoint = summary.find(subject.service, subject.endpoint);
-            endpoint.filter(|endpoint| endpoint.requests() >= self.min_requests as f64)
-        }) else {
-            return;
-        };
+    fn judge_drift(&mut self, subject: &Subject) {
+        let Some([usual, current]) = &subject.totals else { return };
         for drift in drift::find(usual, current) {
-            let labels = self.labels(DRIFT, Some(subject), Some(drift.stage));
+            let labels = self.labels(DRIFT, Some(subject), Some(&drift.stage.id));
             match drift.message {
                 Some(message) => {
-                    let annotations =
-                        diagnoses.annotate(subject, &message, Some(drift.stage), None);
+                    let annotations = plain(subject, &message, Some(&drift.stage.name));
                     self.add_broken(labels, annotations, self.link(subject, false));
                 }
                 None => self.evaluation.conditions.unsure.push(labels),
@@ -181,7 +201,7 @@ impl Evaluator<'_> {
             "" => subject.endpoint.to_owned(),
             service => format!("{service}: {}", subject.endpoint),
         };
-        let view = Parameters::default().with("endpoint", id).during(&self.range);
+        let view = Parameters::default().with("endpoint", id).during(&self.shown);
         let view = if is_ttft { view.with("metric", "ttft") } else { view };
         format!("{}/{}", self.app.url, view.link("endpoint"))
     }
@@ -191,15 +211,33 @@ impl Evaluator<'_> {
     }
 }
 
+/// By group, without the request itself.
+fn stages<'a>(check: &BudgetCheck, window: &'a Window) -> BTreeMap<&'a str, Vec<StageLabel>> {
+    let mut limits = check.groups.iter().flat_map(|group| &group.limits);
+    if !limits.any(|limit| limit.rule.contains("stage")) {
+        return BTreeMap::new();
+    }
+    let groups = timings(&window.study);
+    groups.map(|it| (it.endpoint.group, it.stages.into_iter().skip(1).collect())).collect()
+}
+
 /// A group's own name changes when another service starts to share it, so it is no label.
 fn subjects<'a>(
     check: &'a BudgetCheck,
     window: &'a Window,
+    stages: &'a BTreeMap<&'a str, Vec<StageLabel>>,
+    totals: [&'a Summary; 2],
+    min_requests: u64,
 ) -> impl Iterator<Item = (&'a CheckedGroup, Subject<'a>)> {
     let known: BTreeMap<_, _> = window.study.endpoints().map(|it| (it.group, it)).collect();
     check.groups.iter().map(move |checked| {
         let group = checked.name.as_str();
         let (service, endpoint) = known.get(group).map_or(("", group), |it| (it.service, it.name));
-        (checked, Subject { group, service, endpoint })
+        let [usual, current] = totals.map(|summary| {
+            summary.total_of(service, endpoint).filter(|it| it.requests() >= min_requests as f64)
+        });
+        let stages = stages.get(group).map_or(&[][..], Vec::as_slice);
+        let totals = usual.zip(current).map(Into::into);
+        (checked, Subject { group, service, endpoint, stages, totals })
     })
 }

@@ -13,8 +13,7 @@ const MIN_RISE_MS: f64 = 1.0;
 const CAP: f64 = 0.95;
 
 pub(super) struct Drift<'a> {
-    pub stage: &'a str,
-    pub rise_ms: f64,
+    pub stage: &'a StageSummary,
     /// `None` if it is too small for a new alert.
     pub message: Option<String>,
 }
@@ -39,13 +38,23 @@ pub(super) fn find<'a>(usual: &EndpointSummary, current: &'a EndpointSummary) ->
                 stage.name
             )
         });
-        reaches(NOT_YET_BACK).then_some(Drift {
-            stage: &stage.name,
-            rise_ms: after - before,
-            message,
-        })
+        reaches(NOT_YET_BACK).then_some(Drift { stage, message })
     };
     current.stages.iter().filter_map(drift).collect()
+}
+
+/// Of the stages that have clearly grown, the one that has most, with its rise in ms.
+pub(super) fn largest_rise<'a>(
+    usual: &EndpointSummary,
+    current: &'a EndpointSummary,
+) -> Option<(&'a StageSummary, f64)> {
+    let rise = |stage: &'a StageSummary| {
+        let before = usual.stage(&stage.id).map_or(0.0, |stage| mean_ms(usual, stage));
+        let after = mean_ms(current, stage);
+        let has_grown = after >= (before * NOT_YET_BACK.1).max(before + MIN_RISE_MS);
+        has_grown.then_some((stage, after - before))
+    };
+    current.stages.iter().filter_map(rise).max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 fn mean_ms(endpoint: &EndpointSummary, stage: &StageSummary) -> f64 {

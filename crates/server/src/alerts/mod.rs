@@ -5,6 +5,7 @@ mod blame;
 mod conditions;
 mod drift;
 mod notify;
+mod selector;
 mod states;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use tailsight_analysis::Budget;
 use tailsight_collect::{Endpoint, now};
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_store::{EndpointSummary, Writer};
+use tailsight_store::{EndpointSummary, Writer, folds_into};
 use tokio::task::block_in_place;
 use tokio::time::MissedTickBehavior;
 
@@ -62,7 +63,12 @@ impl Board {
         endpoint: &EndpointSummary,
     ) -> &'static str {
         let covers = |budget: &Budget| budget.covers(&[&endpoint.name, &endpoint.full_name()]);
-        match self.is_over.get(&(endpoint.service.clone(), endpoint.name.clone())) {
+        // Numbered names may be folded in the alerts' window and not in the range, or the reverse.
+        let own = self.is_over.iter().filter(|((service, name), _)| {
+            *service == endpoint.service
+                && (folds_into(name, &endpoint.name) || folds_into(&endpoint.name, name))
+        });
+        match own.map(|(_, is_over)| *is_over).max() {
             Some(true) => "over",
             Some(false) => "within",
             None if budget.is_some_and(covers) => "not_checked",

@@ -3,6 +3,7 @@
 mod overview;
 mod types;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::Router;
@@ -31,15 +32,15 @@ pub(crate) fn routes() -> Router<Arc<App>> {
     let routes = [
         ("endpoints", in_turn(&[RANGE], list_endpoints)),
         ("history", in_turn(&[RANGE, &["endpoint", "step", "percentile"]], endpoint_history)),
-        ("analyze", in_turn(&[RANGE, SELECTION, &["slo"]], analyze)),
-        ("explain", in_turn(&[RANGE, SELECTION, &["request"]], explain)),
-        ("diff", in_turn(&[RANGE, SELECTION, &BASELINE], diff)),
+        ("analyze", in_turn(&[RANGE, SELECTION, &["endpoint", "slo"]], analyze)),
+        ("explain", in_turn(&[RANGE, SELECTION, &["endpoint", "request"]], explain)),
+        ("diff", in_turn(&[RANGE, SELECTION, &["endpoint"], &BASELINE], diff)),
         ("check", in_turn(&[RANGE, &["service", "by", "where"]], check)),
-        ("whatif", in_turn(&[RANGE, SELECTION, &CHANGES], whatif)),
+        ("whatif", in_turn(&[RANGE, SELECTION, &["endpoint"], &CHANGES], whatif)),
         ("extract", in_turn(&[&["from_ns", "to_ns"]], extract)),
-        ("status", get(status)),
-        ("alerts", get(alerts)),
-        ("{*unknown}", get(unknown)),
+        ("status", at_once(status)),
+        ("alerts", at_once(alerts)),
+        ("{*unknown}", get(async |uri: Uri| unknown(&uri))),
     ];
     let add = |router: Router<_>, (name, route)| router.route(&format!("/api/v1/{name}"), route);
     routes.into_iter().fold(Router::new(), add)
@@ -55,6 +56,13 @@ fn in_turn(
             app.answer(move |app| asked.refuse_all_but(known).and_then(|()| answer(app, &asked)))
                 .await,
         )
+    })
+}
+
+/// For a route that takes no parameters, and must answer while a long question has the turn.
+fn at_once(answer: fn(&App) -> Answer) -> MethodRouter<Arc<App>> {
+    get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
+        reply(Parameters::parse(query.as_deref()).refuse_all_but(&[]).and_then(|()| answer(&app)))
     })
 }
 
@@ -77,20 +85,38 @@ fn list_endpoints(app: &App, asked: &Parameters) -> Answer {
 fn endpoint_history(app: &App, asked: &Parameters) -> Answer {
     let lacking = "give endpoint, as /api/v1/endpoints has it under id";
     let endpoint = asked.get("endpoint").ok_or(Unanswered::BadQuestion(lacking.to_owned()))?;
-    let (range, step) = (app.range(asked)?, asked.read("step", parameters::length)?);
-    to_json(&history(app, endpoint, &range, step, asked.percentile()?)?)
+    let (range, step) = (app.range(asked)?, asked.read("step", parameters::step)?);
+    let history = history(app, endpoint, &range, step, asked.percentile()?)?;
+    if history.steps.is_empty() {
+        let remedy = "/api/v1/endpoints lists those that have some";
+        return Err(Unanswered::NoData(format!("{endpoint:?} has no requests then. {remedy}")));
+    }
+    to_json(&history)
+}
+
+/// The question with its `endpoint` as conditions, and its range.
+fn narrowed(app: &App, asked: &Parameters) -> Result<(Parameters, Range<Nanos>), Unanswered> {
+    if asked.get("endpoint").is_some() && asked.get("service").is_some() {
+        let message = "give endpoint or service, not both. With service, use where=name=NAME";
+        return Err(Unanswered::BadQuestion(message.to_owned()));
+    }
+    let range = app.range(asked)?;
+    Ok((app.of_endpoint_alone(asked, &range)?, range))
 }
 
 fn analyze(app: &App, asked: &Parameters) -> Answer {
-    to_json(&questions::analyze(&app.window(asked, &app.range(asked)?)?)?)
+    let (asked, range) = narrowed(app, asked)?;
+    to_json(&questions::analyze(&app.window(&asked, &range)?)?)
 }
 
 fn explain(app: &App, asked: &Parameters) -> Answer {
-    to_json(&app.explain(asked, &app.range(asked)?)?)
+    let (asked, range) = narrowed(app, asked)?;
+    to_json(&app.explain(&asked, &range)?)
 }
 
 fn diff(app: &App, asked: &Parameters) -> Answer {
-    to_json(&app.diff(asked, &app.range(asked)?)?.0)
+    let (asked, range) = narrowed(app, asked)?;
+    to_json(&app.diff(&asked, &range)?.0)
 }
 
 fn check(app: &App, asked: &Parameters) -> Answer {
@@ -98,7 +124,8 @@ fn check(app: &App, asked: &Parameters) -> Answer {
 }
 
 fn whatif(app: &App, asked: &Parameters) -> Answer {
-    to_json(&questions::whatif(asked, &app.window_to_replay(asked, &app.range(asked)?)?)?)
+    let (asked, range) = narrowed(app, asked)?;
+    to_json(&questions::whatif(&asked, &app.window_to_replay(&asked, &range)?)?)
 }
 
 fn extract(app: &App, asked: &Parameters) -> Answer {
@@ -107,29 +134,27 @@ fn extract(app: &App, asked: &Parameters) -> Answer {
     Ok(app.source.extract(&Query { range, max_spans: MAX_SPANS, trace: None })?.into_json())
 }
 
-async fn status(State(app): State<Arc<App>>) -> Response {
+fn status(app: &App) -> Answer {
     let (extent, figures) =
-        (tokio::task::block_in_place(|| app.source.extent()), &app.health.figures);
-    reply(extent.map_err(Unanswered::from).and_then(|extent| {
-        to_json(&Status {
-            schema: SCHEMA_VERSION,
-            tailsight: env!("CARGO_PKG_VERSION").to_owned(),
-            first_span: extent.as_ref().map(|extent| show_time(extent.start)),
-            last_span: extent.as_ref().map(|extent| show_time(extent.end)),
-            spans_stored: figures.spans_stored.get(),
-            store_bytes: figures.store_bytes.get(),
-            lag_ms: figures.lag_ms.get(),
-        })
-    }))
+        (tokio::task::block_in_place(|| app.source.extent())?, &app.health.figures);
+    to_json(&Status {
+        schema: SCHEMA_VERSION,
+        tailsight: env!("CARGO_PKG_VERSION").to_owned(),
+        first_span: extent.as_ref().map(|extent| show_time(extent.start)),
+        last_span: extent.as_ref().map(|extent| show_time(extent.end)),
+        spans_stored: figures.spans_stored.get(),
+        store_bytes: figures.store_bytes.get(),
+        lag_ms: figures.lag_ms.get(),
+    })
 }
 
-async fn alerts(State(app): State<Arc<App>>) -> Response {
+fn alerts(app: &App) -> Answer {
     let board = locked(&app.board);
     let evaluated_at = board.evaluated_at.map(show_time);
-    reply(to_json(&Alerts { schema: SCHEMA_VERSION, evaluated_at, alerts: board.alerts.clone() }))
+    to_json(&Alerts { schema: SCHEMA_VERSION, evaluated_at, alerts: board.alerts.clone() })
 }
 
-async fn unknown(uri: Uri) -> Response {
+pub(crate) fn unknown(uri: &Uri) -> Response {
     let message = format!("there is no route {}. docs/serve-api.md lists them", uri.path());
     reply(Err(Unanswered::NoData(message)))
 }

@@ -96,7 +96,7 @@ pub struct Alert {
     /// `pending` or `firing`; in a notification, `firing` or `resolved`.
     pub status: String,
     /// Its identity: `alertname`, `severity`, `instance`, and where they apply `service`,
-    /// `endpoint`, `stage` and `statistic`.
+    /// `endpoint`, `stage` (an id, or the budget's pattern or kind) and `statistic`.
     pub labels: BTreeMap<String, String>,
     /// What may change while it fires: `summary`, and where known `stage`, `cause` and `finding`.
     pub annotations: BTreeMap<String, String>,

@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
-use tailsight_store::{Change, Histogram, Summary};
+use tailsight_store::{Change, EndpointSummary, Summary};
 
+use super::counts::{BOUNDS, Counts, EndpointCounts};
 use super::{Exposition, labels};
 
-/// In seconds. A last bucket has no bound.
-const BOUNDS: [f64; 18] = [
-    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
-    5.0, 10.0, 30.0, 100.0,
-];
 /// SDKs export every five seconds, and until all of them have, a trace may look like several.
 const SETTLING: Nanos = 5 * SECOND;
+/// Spans whose root has not come after this long are requests in their own right.
+const LONGEST_DOUBT: Nanos = 600 * SECOND;
+/// With more seconds than this in doubt, as in a replay, the oldest are counted sooner.
+const MAX_SETTLING: usize = 2000;
 const MAX_HISTOGRAMS: usize = 2000;
 /// One that has gained nothing for this long makes room for others.
 const LIFETIME: Nanos = 3600 * SECOND;
@@ -27,52 +27,78 @@ enum Family {
     Stage,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    buckets: [f64; BOUNDS.len() + 1],
-    seconds: f64,
-    failed: f64,
-}
+/// By the endpoint's labels.
+type Table = BTreeMap<String, EndpointCounts>;
 
-/// By family and labels.
-type Table = BTreeMap<(Family, String), Counts>;
+/// One second that has something yet to be counted.
+struct Settling {
+    since: Nanos,
+    /// When it got its oldest change that is yet to be looked at.
+    changed: Option<Nanos>,
+    counted: Table,
+    latest: Table,
+}
 
 #[derive(Default)]
 pub(crate) struct Histograms {
-    /// Each with when it last grew.
+    /// By family and labels, each with when it last grew.
     counted: BTreeMap<(Family, String), (Counts, Nanos)>,
-    /// For a second: since when, what was counted of it, and what it has now.
-    settling: BTreeMap<i64, (Nanos, Table, Table)>,
+    settling: BTreeMap<i64, Settling>,
     left_out: f64,
 }
 
 impl Histograms {
     pub(crate) fn note(&mut self, change: Change, now: Nanos) {
-        let unseen = || (now, table(&change.old), Table::new());
-        self.settling.entry(change.second).or_insert_with(unseen).2 = table(&change.new);
+        let second = self.settling.entry(change.second).or_insert_with(|| Settling {
+            since: now,
+            changed: None,
+            counted: table(&change.old),
+            latest: Table::new(),
+        });
+        second.changed.get_or_insert(now);
+        second.latest = table(&change.new);
     }
 
     pub(crate) fn count_settled(&mut self, now: Nanos) {
         self.counted.retain(|_, (_, grown)| now - *grown < LIFETIME);
-        let (settled, settling): (BTreeMap<_, _>, _) = (std::mem::take(&mut self.settling)
-            .into_iter())
-        .partition(|(_, (since, ..))| now - *since >= SETTLING);
+        let mut settling = std::mem::take(&mut self.settling);
+        let first_with_room = settling.keys().rev().nth(MAX_SETTLING).copied().unwrap_or(i64::MIN);
+        settling.retain(|&start, second| {
+            let is_final = now - second.since >= LONGEST_DOUBT || start < first_with_room;
+            let is_due = second.changed.map_or(is_final, |changed| now - changed >= SETTLING);
+            !is_due || self.count_second(second, is_final, now)
+        });
         self.settling = settling;
-        for (_, old, new) in settled.into_values() {
-            for (key, counts) in new {
-                let Some(gain) = counts.gain_over(&old.get(&key).copied().unwrap_or_default())
-                else {
-                    continue;
-                };
-                if self.counted.len() >= MAX_HISTOGRAMS && !self.counted.contains_key(&key) {
-                    self.left_out += gain.count();
-                    continue;
-                }
-                let (total, grown) = self.counted.entry(key).or_default();
-                total.add(&gain);
-                *grown = now;
+    }
+
+    /// Says whether some of it has to wait.
+    fn count_second(&mut self, second: &mut Settling, is_final: bool, now: Nanos) -> bool {
+        second.changed = None;
+        for (own, new) in std::mem::take(&mut second.latest) {
+            if new.is_doubtful && !is_final {
+                second.latest.insert(own, new);
+                continue;
             }
+            let old = second.counted.remove(&own).unwrap_or_default();
+            if let Some(gain) = new.gain_over(&old) {
+                for (stage, counts) in &gain.stages {
+                    self.add((Family::Stage, format!("{own},{stage}")), counts, now);
+                }
+                self.add((Family::Request, own.clone()), &gain.requests, now);
+            }
+            second.counted.insert(own, new);
         }
+        !second.latest.is_empty()
+    }
+
+    fn add(&mut self, key: (Family, String), gain: &Counts, now: Nanos) {
+        if self.counted.len() >= MAX_HISTOGRAMS && !self.counted.contains_key(&key) {
+            self.left_out += gain.count();
+            return;
+        }
+        let (total, grown) = self.counted.entry(key).or_default();
+        total.add(gain);
+        *grown = now;
     }
 
     pub(super) fn write(&self, page: &mut Exposition) {
@@ -110,49 +136,61 @@ impl Histograms {
 }
 
 fn table(summary: &Summary) -> Table {
-    let mut table = Table::new();
-    for endpoint in &summary.endpoints {
-        let own = labels(&[("service", &endpoint.service), ("endpoint", &endpoint.name)]);
-        for stage in &endpoint.stages {
-            let more = labels(&[("stage", &stage.id), ("kind", &stage.kind)]);
-            table.insert((Family::Stage, format!("{own},{more}")), Counts::of(&stage.critical));
-        }
-        let counts = Counts { failed: endpoint.failed, ..Counts::of(&endpoint.latency) };
-        table.insert((Family::Request, own), counts);
-    }
-    table
+    let entry = |it: &EndpointSummary| {
+        (labels(&[("service", &it.service), ("endpoint", &it.name)]), EndpointCounts::of(it))
+    };
+    summary.endpoints.iter().map(entry).collect()
 }
 
-impl Counts {
-    fn of(histogram: &Histogram) -> Counts {
-        let mut counts = Counts { seconds: histogram.sum / SECOND as f64, ..Counts::default() };
-        for (time, weight) in histogram.bins() {
-            let seconds = time as f64 / SECOND as f64;
-            counts.buckets[BOUNDS.partition_point(|&bound| bound < seconds)] += weight;
+#[cfg(test)]
+mod tests {
+    use tailsight_store::StageSummary;
+
+    use super::*;
+
+    /// Requests of one stage each, which takes a second. `retrieve` lacks its root.
+    fn summary(requests: &[(&str, &str)]) -> Summary {
+        let mut summary = Summary::default();
+        for &(name, stage) in requests {
+            let mut endpoint = EndpointSummary { name: name.into(), ..EndpointSummary::default() };
+            let mut stage = StageSummary::new(stage, stage, "other");
+            stage.add(SECOND, SECOND, 1.0);
+            endpoint.add(stage);
+            endpoint.latency.add(SECOND, 1.0);
+            endpoint.unfinished = f64::from(name == "retrieve");
+            summary.absorb(Summary { endpoints: vec![endpoint] });
         }
-        counts
+        summary
     }
 
-    fn count(&self) -> f64 {
-        self.buckets.iter().sum()
-    }
-
-    fn add(&mut self, other: &Counts) {
-        self.buckets.iter_mut().zip(other.buckets).for_each(|(own, more)| *own += more);
-        self.seconds += other.seconds;
-        self.failed += other.failed;
-    }
-
-    /// A late span may move a request to another bucket, but a counter cannot take it back.
-    fn gain_over(&self, old: &Counts) -> Option<Counts> {
-        let gained = Some(self.count() - old.count()).filter(|gained| *gained > 1e-6)?;
-        let rise = |new: f64, old: f64| (new - old).max(0.0);
-        let rises: [f64; _] = std::array::from_fn(|at| rise(self.buckets[at], old.buckets[at]));
-        let scale = gained / rises.iter().sum::<f64>();
-        Some(Counts {
-            buckets: rises.map(|rise| rise * scale),
-            seconds: rise(self.seconds, old.seconds),
-            failed: rise(self.failed, old.failed),
+    /// The seconds of requests and of stages, once one second has gone through these states.
+    fn sums(states: &[&[(&str, &str)]], then: Nanos) -> [f64; 2] {
+        let (mut histograms, mut old, mut now) = (Histograms::default(), Summary::default(), 0);
+        for new in states.iter().map(|state| summary(state)) {
+            histograms.note(Change { second: 0, old, new: new.clone() }, now);
+            (old, now) = (new, now + 3 * SETTLING);
+            histograms.count_settled(now);
+        }
+        histograms.count_settled(now + then);
+        [Family::Request, Family::Stage].map(|family| {
+            let own = histograms.counted.iter().filter(|((own, _), _)| *own == family);
+            own.map(|(_, (counts, _))| counts.seconds).sum()
         })
+    }
+
+    #[test]
+    fn a_stage_of_a_running_request_is_no_endpoint_unless_its_root_never_comes() {
+        let early = [("retrieve", "knn"), ("quick", "work")];
+        assert_eq!(sums(&[&early], 0), [1.0; 2]);
+        assert_eq!(sums(&[&early], LONGEST_DOUBT), [2.0; 2]);
+        let whole = [("chat", "retrieve"), ("quick", "work")];
+        assert_eq!(sums(&[&early, &early, &whole], LONGEST_DOUBT), [2.0; 2]);
+    }
+
+    #[test]
+    fn late_stages_keep_the_sums_equal() {
+        let bare = [("embed", "unobserved")];
+        assert_eq!(sums(&[&bare, &[("embed", "forward")]], 0), [1.0; 2]);
+        assert_eq!(sums(&[&bare, &[("embed", "forward"); 2]], 0), [2.0; 2]);
     }
 }

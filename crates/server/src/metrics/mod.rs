@@ -1,5 +1,6 @@
 //! `/metrics`, in Prometheus's text format. Names and labels are a promise to users.
 
+mod counts;
 mod histograms;
 
 use std::fmt::{Display, Write};

@@ -49,9 +49,11 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
         true => (BASELINE, "Drag over a time to compare with it."),
         false => (["from", "to"], "Drag over a time to diagnose it."),
     };
-    let bands =
-        [("chosen", Some(range).filter(|it| **it != chart.shown)), ("baseline", baseline.as_ref())];
-    let bands = bands.into_iter().filter_map(|(class, range)| Some(chart.band(class, range?)));
+    let chosen = Some(range).filter(|it| **it != chart.shown);
+    let bands = [
+        chosen.map(|range| chart.band("chosen", is_comparison.then_some("after"), range)),
+        baseline.map(|range| chart.band("baseline", Some("before"), &range)),
+    ];
     let overlay = html!(
         r#"<svg class="drag" data-link="{}" data-keys="{}" data-from="{}" data-to="{}" data-step="{}">{}<rect class="dragged" height="100%"/></svg>"#,
         view.link(&here),
@@ -59,7 +61,7 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
         to_ms(chart.shown.start),
         to_ms(chart.shown.end),
         history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms) as usize,
-        bands.collect::<Html>()
+        bands.into_iter().flatten().collect::<Html>()
     );
     let percentile = format!("p{}", history.percentile);
     let length = chart.shown.end - chart.shown.start;
@@ -73,9 +75,11 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
     ];
     let chips = chips.into_iter().flatten().map(|(it, to, is)| chip(it, &view.link(&to), is));
     let bar = match chart.is_of_mean {
-        true => "A bar is the mean request's critical path".to_owned(),
+        true => "Each bar is the mean, split by where requests spent their time".to_owned(),
         false => {
-            format!("A bar is {percentile}, divided as the time of the requests from there up")
+            format!(
+                "Each bar is {percentile}, split by where the slowest requests spent their time"
+            )
         }
     };
     let is_narrowed = asked.only(&[&["where", "service", "metric"]]).pairs().next().is_some();
@@ -100,9 +104,15 @@ impl Chart<'_> {
         100.0 * share.clamp(0.0, 1.0)
     }
 
-    fn band(&self, class: &str, range: &Range<Nanos>) -> Html {
+    fn band(&self, class: &str, label: Option<&str>, range: &Range<Nanos>) -> Html {
         let [from, to] = [range.start, range.end].map(|time| self.x(time));
-        html!(r#"<rect class="{}" x="{}%" width="{}%" height="100%"/>"#, class, from, to - from)
+        html!(
+            r#"<rect class="{}" x="{}%" width="{}%" height="100%"/>{}"#,
+            class,
+            from,
+            to - from,
+            label.map(|it| html!(r#"<text x="{}%" y="15">{}</text>"#, from.midpoint(to), it))
+        )
     }
 
     fn draw(&self, coloured: &[StageName], overlay: Html) -> Html {

@@ -1,19 +1,54 @@
 //! One endpoint in two ranges: what `diff --html` shows.
 
+use std::ops::Range;
+
 use tailsight_analysis::diff_charts;
+use tailsight_model::Nanos;
+use tailsight_model::time::SECOND;
 use tailsight_report::html;
 use tailsight_report::html::{Html, diff_sections};
+use tailsight_store::Detail;
 
 use super::frame::field;
 use super::{View, chart, is_named};
 use crate::error::Unanswered;
 use crate::parameters::{BASELINE, show_time};
-use crate::questions;
+use crate::{api, questions};
 
 pub(super) const PATH: &str = "compare";
+/// How finely the time that has requests is found.
+const STEPS: Nanos = 1000;
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
+    let Some([before, after]) = halves(view)? else { return compared(view, None) };
+    let asked = &view.asked.clone().during(&after).with_range(BASELINE, &before);
+    let notice = "There were no requests just before this range, so its two halves are compared.";
+    compared(&View { app: view.app, asked, range: after, path: view.path }, Some(notice))
+}
+
+/// Of the part of the range that has requests, if no baseline is given and the usual one has none.
+fn halves(view: &View) -> Result<Option<[Range<Nanos>; 2]>, Unanswered> {
+    let detail = view.asked.get("endpoint").map_or(Detail::Endpoints, Detail::Endpoint);
+    let steps = |range: &Range<Nanos>, count| {
+        view.app.source.history(range.clone(), api::usual_step(range, count), detail)
+    };
+    let usual = questions::baseline(view.asked, &view.range)?;
+    if view.asked.range(BASELINE)?.is_some() || !(usual.is_empty() || steps(&usual, 1)?.is_empty())
+    {
+        return Ok(None);
+    }
+    let steps = steps(&view.range, STEPS)?;
+    let Some((first, last)) = steps.first().zip(steps.last()) else { return Ok(None) };
+    let (start, end) =
+        (first.range.start.max(view.range.start), last.range.end.min(view.range.end));
+    let middle = start.midpoint(end) / SECOND * SECOND;
+    Ok((start < middle).then_some([start..middle, middle..end]))
+}
+
+fn compared(view: &View, notice: Option<&str>) -> Result<Html, Unanswered> {
     let (mut report, studies) = view.app.diff(view.asked, &view.range)?;
+    view.hide_context(&mut report.before.input);
+    view.hide_context(&mut report.after.input);
     if let Some(endpoint) =
         view.asked.get("endpoint").filter(|_| view.asked.get("service").is_none())
     {
@@ -41,8 +76,9 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             .map(|it| html!(r#"<p class="notice">{}: {}.</p>"#, side.name, it.message))
     });
     Ok(html!(
-        "{}{}{}{}{}{}",
+        "{}{}{}{}{}{}{}",
         view.tabs(),
+        notice.map(|text| html!(r#"<p class="notice">{}</p>"#, text)),
         chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured))?,
         view.form("times", &view.shared(), fields.collect(), "Compare"),
         view.selection_form(),

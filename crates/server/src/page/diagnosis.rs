@@ -3,7 +3,7 @@
 use tailsight_analysis::{Timings, group_charts, timings};
 use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
 use tailsight_report::html;
-use tailsight_report::html::markup::name;
+use tailsight_report::html::markup::{name, with_whole_times};
 use tailsight_report::html::{Html, card, group_section, prose};
 use tailsight_report::number::{count, duration};
 use tailsight_report::{AnalyzeReport, Group};
@@ -22,7 +22,7 @@ const SLOWEST: usize = 10;
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let window = view.app.window(view.asked, &view.range)?;
-    let report = match questions::analyze(&window)? {
+    let mut report = match questions::analyze(&window)? {
         AnalyzeReport::OfRequests(report) => report,
         of_metrics => {
             return Ok(html!(
@@ -32,6 +32,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             ));
         }
     };
+    view.hide_context(&mut report.input);
     let is_asked = |group: &Group| {
         let endpoint = view.asked.get("endpoint").filter(|_| view.asked.get("service").is_none());
         endpoint.is_none_or(|it| is_named(it, &group.name, group.service.as_deref()))
@@ -49,7 +50,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let sections = drawn
         .iter()
         .map(|(nth, it, charts)| group_section(&format!("g{nth}"), &report, it, charts));
-    let command = html!("<code>tailsight analyze {}</code>", window.arguments);
+    let command = html!("<code>tailsight analyze {}</code>", with_whole_times(&window.arguments));
     let read = html!("{}{}", prose::note("Command", command), prose::of_input(&report.input));
     Ok(html!(
         "{}{}{}{}{}{}{}",

@@ -2,7 +2,7 @@
 
 use tailsight_report::html;
 use tailsight_report::html::Html;
-use tailsight_report::html::markup::name;
+use tailsight_report::html::markup::{name, with_whole_times};
 
 use super::{View, chart, compare, diagnosis, request, whatif};
 use crate::error::Unanswered;
@@ -16,14 +16,16 @@ const TABS: [(&str, &str); 4] = [
     (whatif::PATH, "What if"),
 ];
 
-fn document(title: &str, controls: Html, body: Html) -> String {
+/// `root` leads from the page to the overview.
+fn document(root: &str, title: &str, controls: Html, body: Html) -> String {
     html!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <link rel=\"icon\" href=\"data:,\"><link rel=\"stylesheet\" href=\"page.css\">\
-         <script src=\"page.js\" defer></script><title>{} · Tailsight</title></head>\n\
-         <body><main><div class=\"bar\"><a class=\"brand\" href=\"./\">Tailsight</a>{}</div>\n\
-         {}</main></body></html>\n",
+         <link rel=\"icon\" href=\"data:,\"><link rel=\"stylesheet\" href=\"{0}page.css\">\
+         <script src=\"{0}page.js\" defer></script><title>{1} · Tailsight</title></head>\n\
+         <body><main><div class=\"bar\"><a class=\"brand\" href=\"{0}\">Tailsight</a>{2}</div>\n\
+         {3}</main></body></html>\n",
+        root,
         name(title),
         controls,
         body
@@ -32,8 +34,8 @@ fn document(title: &str, controls: Html, body: Html) -> String {
 }
 
 /// For a question whose range is not known.
-pub(super) fn bare(error: &Unanswered) -> String {
-    document("No answer", Html::default(), notice(error))
+pub(super) fn bare(root: &str, error: &Unanswered) -> String {
+    document(root, "No answer", Html::default(), notice(error))
 }
 
 fn notice(error: &Unanswered) -> Html {
@@ -42,10 +44,12 @@ fn notice(error: &Unanswered) -> Html {
         Unanswered::NoData(_) => "Nothing to show",
         Unanswered::Unavailable(_) => "The store cannot be read",
     };
+    let message = error.to_string();
     html!(
-        r#"<section class="card" role="alert"><h2>{}</h2><p class="sentence">{}.</p></section>"#,
+        r#"<section class="card" role="alert"><h2>{}</h2><p class="sentence">{}{}</p></section>"#,
         heading,
-        error.to_string()
+        with_whole_times(&message),
+        (!message.ends_with(['.', '?'])).then_some(".")
     )
 }
 
@@ -77,7 +81,7 @@ impl View<'_> {
             RECENT.iter().map(recent).collect::<Html>(),
             self.form("times", &rangeless, fields.into_iter().collect(), "Show")
         );
-        document(self.asked.get("endpoint").unwrap_or("Services"), controls, body)
+        document("./", self.asked.get("endpoint").unwrap_or("Services"), controls, body)
     }
 
     /// With the chart if it can be drawn, so that another range can be dragged.

@@ -14,12 +14,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{RawQuery, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{Html as HtmlReply, IntoResponse};
+use axum::http::{StatusCode, Uri};
+use axum::response::{Html as HtmlReply, IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use tailsight_model::Nanos;
+use tailsight_report::Input;
 use tailsight_report::html::{self, Html};
+use tailsight_store::folds_into;
 
 use crate::app::App;
 use crate::error::Unanswered;
@@ -64,9 +66,24 @@ fn route(path: &'static str, render: Render) -> MethodRouter<Arc<App>> {
             })
         });
         let (status, page) =
-            page.await.unwrap_or_else(|error| (error.status(), frame::bare(&error)));
+            page.await.unwrap_or_else(|error| (error.status(), frame::bare("./", &error)));
         (status, HtmlReply(page)).into_response()
     })
+}
+
+pub(crate) fn unknown(uri: &Uri) -> Response {
+    let error = Unanswered::NoData(format!("there is no page {}", uri.path()));
+    let root = format!("./{}", "../".repeat(uri.path().matches('/').count().saturating_sub(1)));
+    (error.status(), HtmlReply(frame::bare(&root, &error))).into_response()
+}
+
+impl View<'_> {
+    /// The seconds around a range are read too, and are left out by no filter of the user's.
+    fn hide_context(&self, input: &mut Input) {
+        if ["where", "metric"].iter().all(|key| self.asked.get(key).is_none()) {
+            input.filtered_out = 0;
+        }
+    }
 }
 
 /// Whether `endpoint`, which may have its service before it, means this group of a report.
@@ -75,5 +92,6 @@ fn is_named(endpoint: &str, group: &str, service: Option<&str>) -> bool {
     [endpoint].into_iter().chain(bare).any(|name| {
         // `by` adds its values in brackets.
         group.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(" ["))
+            || folds_into(group, name)
     })
 }

@@ -56,7 +56,7 @@ fn without_requests(view: &View) -> Result<Html, Unanswered> {
     };
     let all = extent.start..extent.end + SECOND;
     let text = html!(
-        r#"<p>The store has spans from {} to {}. <a href="{}">Show all of them</a>. New ones take a few seconds to appear.</p>"#,
+        r#"<p>The store has spans from <time>{}</time> to <time>{}</time>. <a href="{}">Show all of them</a>. New ones take a few seconds to appear.</p>"#,
         show_time(extent.start),
         show_time(extent.end),
         view.link(&view.asked.clone().during(&all))
@@ -126,7 +126,7 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
 fn sparkline(view: &View, endpoint: &Endpoint, steps: &[Step]) -> Html {
     let service = endpoint.service.as_deref().unwrap_or_default();
     let p99 = |step: &Step| {
-        Some(to_ms(step.summary.find(service, &endpoint.name)?.latency.quantile(0.99)))
+        Some(to_ms(step.summary.total_of(service, &endpoint.name)?.latency.quantile(0.99)))
     };
     let highest = steps.iter().filter_map(p99).fold(f64::MIN_POSITIVE, f64::max);
     let range = &view.range;

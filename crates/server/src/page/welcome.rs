@@ -59,6 +59,5 @@ pub(super) fn render(app: &App) -> Html {
         html!("<div><h3>{}</h3><pre>{}</pre></div>", title, lines)
     };
     let caption = "It takes OTLP over HTTP and gRPC at this address. The page renews itself.";
-    let ways = html!(r#"<div class="pair">{}</div>"#, ways.iter().map(way).collect::<Html>());
-    card("welcome", "No traces yet. Send some", caption, ways)
+    card("welcome", "No traces yet. Send some", caption, ways.iter().map(way).collect())
 }

@@ -44,7 +44,8 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let window = view
         .app
         .window_to_replay(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
-    let report = questions::whatif(view.asked, &window)?;
+    let mut report = questions::whatif(view.asked, &window)?;
+    view.hide_context(&mut report.input);
     Ok(html!(
         "{}{}{}{}{}",
         view.tabs(),

@@ -1,6 +1,6 @@
 //! Spans that arrive late, twice, out of order or with endless names.
 
-use tailsight_analysis::KindRules;
+use tailsight_analysis::{Instant, KindRules, Options, Study, analyze};
 use tailsight_model::StageKind;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::vocabulary::gpu::TEMPERATURE;
@@ -47,6 +47,46 @@ fn a_long_request_is_counted_once_whichever_end_comes_last() {
         let group = &fixture.analyze(START..START + SECOND, 100).groups[0];
         assert_eq!(group.stages.len(), 2, "a range must bring its requests whole");
     }
+}
+
+#[test]
+fn a_range_can_take_the_requests_that_end_in_it() {
+    // Ten a second, of which one takes a minute.
+    let one = |nth: u64| {
+        let time = if nth.is_multiple_of(10) { 60 * SECOND } else { 50 * MILLISECOND };
+        request(nth + 1, nth as i64 * 100 * MILLISECOND, "generate", &[("decode", time)])
+    };
+    let mut fixture = Fixture::new(ROOMY);
+    fixture.send(&(0..1000).flat_map(one).collect::<Vec<_>>());
+    fixture.wait(0);
+    let range = START + 80 * SECOND..START + 90 * SECOND;
+    for max_spans in [10_000, 190] {
+        let query = Query { range: range.clone(), max_spans, trace: None };
+        let mut extract = fixture.writer.store.extract_ended(&query).unwrap();
+        let mut recording = extract.load("store").unwrap();
+        let from = extract.ended.unwrap().choose(&mut recording);
+        let [from, to] = [from, range.end].map(|time| Some(Instant::Wall(time)));
+        let study = Study::new(recording, Options { from, to, ..Options::default() }).unwrap();
+        let group = &analyze(&study).groups[0];
+        assert_eq!(from, Some(Instant::Wall(START + 20 * SECOND)));
+        assert_eq!((group.estimated_requests, group.latency_ms.mean.round()), (100.0, 6045.0));
+    }
+}
+
+#[test]
+fn numbered_stages_are_folded_and_a_stage_without_its_root_is_marked() {
+    let mut fixture = Fixture::new(ROOMY);
+    for nth in 0..25 {
+        let stage = format!("job {nth}");
+        fixture.send(&request(nth + 1, nth as i64 * SECOND, "run", &[(&stage, MILLISECOND)]));
+        fixture.wait(0);
+    }
+    fixture.send(&request(99, 30 * SECOND, "chat", &[("retrieve", MILLISECOND)])[..1]);
+    fixture.wait(0);
+    let totals = fixture.totals();
+    let run = totals.find("", "run").unwrap();
+    assert_eq!(Vec::from_iter(run.stages.iter().map(|it| &*it.id)), ["job {id}"]);
+    assert_eq!([run.unfinished, totals.find("", "retrieve").unwrap().unfinished], [0.0, 1.0]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use tailsight_model::TraceId;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_report::Analysis;
+use tailsight_report::number::count;
 use tailsight_store::{Detail, Query, Retention, Source};
 
 use crate::support::*;
@@ -39,7 +40,8 @@ fn a_large_range_is_a_sample_with_the_same_tail_and_any_trace_asked_for() {
     let (whole, sample) = (fixture.analyze(ALL, 1_000_000), fixture.analyze(ALL, 20_000));
     assert_stands_for(&sample, &whole);
     assert!(whole.input.problems.is_empty());
-    assert!(sample.input.problems[0].message.contains("sample of 180,000 spans"));
+    let drawn = format!("{} spans, drawn from 180,000", count(sample.input.spans));
+    assert!(sample.input.problems[0].message.contains(&drawn), "{:?}", sample.input.problems);
 
     let has = |trace, asked| {
         let query = Query { range: ALL, max_spans: 20_000, trace: asked };
@@ -103,6 +105,24 @@ fn a_small_store_drops_its_oldest_minutes() {
     let minutes = kept.iter().map(|step| (step.range.start - START) / (60 * SECOND));
     assert!(minutes.eq(40 - kept.len() as i64..40));
     assert!(kept.iter().all(|step| step.summary.endpoints[0].requests() == PER_MINUTE as f64));
+}
+
+#[test]
+fn history_keeps_its_half_of_a_full_store() {
+    /// So few that a second's sample holds all of its spans again.
+    const PER_MINUTE: u64 = 3000;
+    let fill = |retention| {
+        let mut fixture = Fixture::new(retention);
+        for minute in 0..12 {
+            let traces = minute * PER_MINUTE..(minute + 1) * PER_MINUTE;
+            fixture.send(&traffic(traces, 60 * SECOND / PER_MINUTE as i64));
+            fixture.wait(0);
+        }
+        fixture
+    };
+    let history = fill(Retention { whole: SECOND, ..ROOMY }).writer.store.bytes().unwrap();
+    let fixture = fill(Retention { max_bytes: 3 * history, ..ROOMY });
+    assert_eq!(fixture.totals().endpoints[0].requests(), 12.0 * PER_MINUTE as f64);
 }
 
 #[test]

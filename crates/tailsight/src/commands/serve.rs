@@ -114,6 +114,9 @@ struct AlertArgs {
     /// Post each alert and its end to this address. Repeat it for more
     #[arg(long, value_name = "URL", requires = "budget")]
     webhook: Vec<String>,
+    /// Send this header to the webhooks, which get no --header. @FILE gives each line of a file
+    #[arg(long, value_name = "NAME: VALUE", requires = "webhook")]
+    webhook_header: Vec<String>,
     /// Judge the requests of this much time
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = seconds)]
     window: Nanos,
@@ -235,15 +238,18 @@ impl Serve {
     }
 
     fn alerting(&self) -> Result<Option<Alerting>> {
-        let AlertArgs { budget, alertmanager, webhook, window, hold, min_requests } = &self.alerts;
+        let AlertArgs { budget, alertmanager, webhook, window, hold, min_requests, .. } =
+            &self.alerts;
         let Some(path) = budget else { return Ok(None) };
+        // A webhook is often another company's, and must not learn a target's secret.
+        let (headers, ca_file) = (self.alerts.webhook_header.clone(), self.access.ca_file.clone());
         Ok(Some(Alerting {
             budget: budget_file::read(path)?,
             window: *window,
             hold: *hold,
             min_requests: *min_requests,
             alertmanagers: self.access.endpoints(alertmanager)?,
-            webhooks: self.access.endpoints(webhook)?,
+            webhooks: AccessArgs { headers, ca_file }.endpoints(webhook)?,
         }))
     }
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::served::*;
-use crate::live::mock::{Mock, ok, status};
+use crate::live::mock::{Mock, busy_triton, ok, status};
 use crate::support::spans::{Span, otlp, pipeline};
 use crate::support::*;
 
@@ -123,7 +123,7 @@ fn each_fault_fires_once_with_its_stage_and_is_resolved() {
     );
     let (address, mut traffic) = (served.address.clone(), Traffic { next: 0 });
     let expected = [
-        "TailsightFallbacks fallback forward",
+        "TailsightFallbacks fallback",
         "TailsightNewStage new moderate",
         "TailsightNoData stops",
         "TailsightStageDrift drifts tokenize",
@@ -174,4 +174,25 @@ fn silence_is_announced_once_through_a_failing_webhook_and_a_restart() {
     assert_eq!(identities(&delivered(&webhook, "firing")), ["TailsightNoData"; 2]);
     assert_eq!(identities(&delivered(&webhook, "resolved")), ["TailsightNoData"]);
     assert!(webhook.requests().iter().all(|request| request.path() == SECRET_PATH));
+}
+
+#[test]
+fn scrapes_that_decide_no_limit_are_no_data_and_their_secret_stays_theirs() {
+    let (target, webhook) = (Mock::start(busy_triton()), Mock::start(|_| ok("")));
+    let files = Folder::with(&[("budget", b"version = 1\nlatency = { p95 = \"50ms\" }")]);
+    let flags = ["--budget", &files.path("budget"), "--webhook", &webhook.at(SECRET_PATH)];
+    let scrape = ["--scrape", &target.at("/metrics"), "--interval", "100ms"];
+    let headers = ["--header", "X-Key: for-the-target", "--webhook-header", "X-Key: for-the-hook"];
+    let mut served = Served::start(&[&flags[..], &scrape, &headers, &QUICKLY].concat());
+    served.wait_for("alerts", |reply| {
+        let alert = &reply["alerts"][0];
+        let summary = alert["annotations"]["summary"].as_str().unwrap_or_default();
+        alert["status"] == "firing" && summary.contains("the metrics leave limits unchecked")
+    });
+    served.process.wait_until(|_| !webhook.requests().is_empty());
+    assert_eq!(identities(&delivered(&webhook, "firing")), ["TailsightNoData"]);
+    let has = |mock: &Mock| {
+        ["for-the-target", "for-the-hook"].map(|it| mock.requests()[0].head.contains(it))
+    };
+    assert_eq!([has(&target), has(&webhook)], [[true, false], [false, true]]);
 }

@@ -64,7 +64,8 @@ fn a_window_gets_the_answers_of_the_same_spans_in_a_file() {
         assert_eq!(report["groups"], diff(EMBEDDING)["groups"]);
     }
     let id = slow["request"]["trace_id"].as_str().unwrap();
-    assert_eq!(served.api(&format!("explain?request={id}"))["request"], slow["request"]);
+    let by_id = served.api(&format!("explain?request={id}"));
+    assert_eq!(without_commands(by_id)["request"], without_commands(slow)["request"]);
 
     assert_eq!(served.process.stop(Signal::TERM).code, Some(0));
     let [of_store, of_file] = [&served.store, EMBEDDING].map(|input| analyze(&[input]));
@@ -165,6 +166,11 @@ fn a_question_without_an_answer_says_why() {
         ("diff", 404, "in the baseline"),
         ("check", 400, "--budget"),
         ("traces", 404, "no route"),
+        ("", 404, "no route"),
+        ("history?endpoint=nope", 404, "has no requests"),
+        ("history?endpoint=embed&step=1500ms", 400, "whole seconds"),
+        ("status?x=1", 400, "takes none"),
+        ("whatif?endpoint=embed&service=api", 400, "not both"),
     ] {
         let reply = served.get(&format!("/api/v1/{route}"));
         assert_eq!(reply.status, status, "{route}");

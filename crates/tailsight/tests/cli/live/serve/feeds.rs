@@ -77,3 +77,32 @@ fn scrapes_are_kept_and_shown_without_any_trace() {
     }
     assert_contains(&served.text("/"), "<h1>embed");
 }
+
+#[test]
+fn files_from_another_boot_keep_their_distance_even_after_one_from_the_future() {
+    // Years of uptime, which no host's clock fits.
+    let later_by = |seconds: i64| {
+        let content = unzipped(ENSEMBLE);
+        let mut parts = content.split("\"ns\":");
+        let start = parts.next().unwrap().to_owned();
+        parts.fold(start, |text, part| {
+            let (ns, rest) = part.split_at(part.find('}').unwrap());
+            let ns = ns.parse::<i64>().unwrap() + (400_000_000 + seconds) * 1_000_000_000;
+            text + &format!("\"ns\":{ns}{rest}")
+        })
+    };
+    let logs = Folder::with(&[("trace.json.0", later_by(0).as_bytes())]);
+    let first = File::options().append(true).open(logs.path("trace.json.0")).unwrap();
+    first.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
+    let of_file = &analyze(&[ENSEMBLE])["groups"][0];
+    let requests = number(&of_file["requests"]) as usize;
+    let mut served = Served::start(&["--triton-traces", &logs.path("trace.json")]);
+    served.wait_for_requests("since=1d", requests);
+    fs::write(logs.path("trace.json.1"), later_by(600)).unwrap();
+    served.wait_for_requests("from=0&to=4000000000", 2 * requests);
+    let recorded = &analyze(&[&served.store])["groups"][0]["recorded_ms"];
+    assert_close(recorded, number(&of_file["recorded_ms"]) + 600_000.0, 1.0);
+    for words in ["dated in the future", "another host or boot"] {
+        assert_eq!(served.process.stderr().matches(words).count(), 1, "{words}");
+    }
+}

@@ -101,7 +101,7 @@ fn a_fault_in_triton_is_named_in_alertmanager_and_resolved_when_it_ends() {
     let [alert] = &active()[..] else { panic!("{:?}", active()) };
     assert_eq!(
         [&alert["labels"]["endpoint"], &alert["labels"]["stage"]],
-        ["pipeline", "preprocess compute_infer"]
+        ["pipeline", "preprocess > preprocess compute_infer"]
     );
     assert_eq!(alert["annotations"]["stage"], "preprocess compute_infer");
     let with_token = |url: &str| url.replace("://", &format!("://me:{TOKEN}@"));
