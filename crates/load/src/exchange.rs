@@ -50,8 +50,8 @@ pub(crate) struct Failure {
 pub(crate) enum FailureKind {
     Http(u16),
     Grpc(u32),
-    /// An error event after the status 200.
-    InStream,
+    /// The status was 200, but the body is an error, unfinished, or not of the protocol.
+    InReply,
     Timeout,
     Cancelled,
     Connect,
@@ -100,7 +100,7 @@ impl fmt::Display for FailureKind {
         f.write_str(match self {
             FailureKind::Http(status) => return write!(f, "http_{status}"),
             FailureKind::Grpc(status) => return write!(f, "grpc_{status}"),
-            FailureKind::InStream => "stream_error",
+            FailureKind::InReply => "reply_error",
             FailureKind::Timeout => "timeout",
             FailureKind::Cancelled => "cancelled",
             FailureKind::Connect => "connect",

@@ -50,7 +50,7 @@ impl Plan {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub fn check(&self) -> Result<(), Error> {
         let has_end = self.duration.is_some() || self.requests.is_some();
         let problem = match &self.arrivals {
             Arrivals::Rate { per_second, .. } if !(1e-6..=1e7).contains(per_second) => {
@@ -58,6 +58,11 @@ impl Plan {
             }
             Arrivals::Replay { speed, .. } if !(1e-3..=1e6).contains(speed) => {
                 "a replay's speed must be from 0.001 to 1,000,000"
+            }
+            Arrivals::Replay { requests, speed }
+                if !requests.iter().any(|it| self.measures(it.at.as_secs_f64() / speed)) =>
+            {
+                "the replay has no request to measure after the warm-up. Shorten --warm-up"
             }
             Arrivals::Rate { .. } | Arrivals::Concurrency(_) if !has_end => {
                 "the run has no end. Give --duration or --requests"
@@ -69,6 +74,12 @@ impl Plan {
             _ => return Ok(()),
         };
         Err(Error::Usage(problem.to_owned()))
+    }
+
+    /// Whether a request that is due after so many seconds is sent, and counts.
+    fn measures(&self, due: f64) -> bool {
+        let length = self.duration.map_or(f64::INFINITY, |length| length.as_secs_f64());
+        (0.0..length).contains(&(due - self.warm_up.as_secs_f64()))
     }
 }
 

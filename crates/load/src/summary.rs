@@ -20,7 +20,7 @@ pub struct Progress {
     pub failed: u64,
     /// Due, and not yet ended: the backlog.
     pub in_flight: u64,
-    /// Of the requests that have ended, the warm-up left out.
+    /// Of the requests that have succeeded or timed out, the warm-up left out.
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     /// The first failure of each kind since the last call, in the server's words less any secret.
@@ -66,7 +66,7 @@ pub struct Summary {
     pub folder: PathBuf,
     /// The logs of requests in the folder, in order. A long run has several.
     pub logs: Vec<PathBuf>,
-    /// Of every request after the warm-up, failed ones too, from the time at which it was due.
+    /// After the warm-up, from when each was due. Timeouts count, and other failures do not.
     pub latency: Latencies,
     /// Of those that succeeded: [`Latencies::count_within`] gives the goodput.
     pub ok_latency: Latencies,

@@ -10,6 +10,8 @@ pub struct Load {
     pub schema: u32,
     pub folder: String,
     pub run: LoadRun,
+    /// `null` unless the number of unanswered requests kept growing.
+    pub backlog: Option<LoadBacklog>,
     /// As analyze.schema.json describes it. `null` with `--no-diagnosis`, or if no request ended.
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub diagnosis: Option<Analysis>,
@@ -18,6 +20,15 @@ pub struct Load {
     /// What gives `analyze` and `explain` the same requests, quoted for a shell.
     #[serde(skip)]
     pub arguments: String,
+}
+
+/// Requests a second, while the backlog grew.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct LoadBacklog {
+    pub sent_rate: f64,
+    pub ended_rate: f64,
+    /// It grew only until timeouts or refusals began to cap it.
+    pub until_failures: bool,
 }
 
 /// What the client measured. The warm-up counts in nothing but `requests.warm_up` and `timeline`.
@@ -48,7 +59,8 @@ pub struct LoadRun {
     pub output_tokens: Option<u64>,
     /// Streamed pieces that held content.
     pub chunks: u64,
-    /// Of all requests, failed ones too, from the time at which each was due.
+    /// From the time at which each was due, of all requests but `requests.failed`: a quick refusal
+    /// would improve it.
     pub latency_ms: Option<Percentiles>,
     pub ttft_ms: Option<Percentiles>,
     /// From the time at which a request was due until the client began to connect or to write.

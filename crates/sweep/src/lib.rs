@@ -11,6 +11,7 @@ mod simulated;
 mod summary;
 mod trial;
 
+pub use backlog::backlog_of;
 pub use objective::{Objective, Objectives};
 pub use search::{Bounds, Next, Order, Search, has_recovered};
 pub use summary::{compare_stages, mean_stages, report};

@@ -122,6 +122,20 @@ impl Objective {
         }
     }
 
+    /// For goodput. A reply with no first token is in no percentile, but nor was it in time.
+    pub(crate) fn is_kept_by(&self, sample: &Sample) -> bool {
+        let needs_token = matches!(self.0, Rule::Time { timed: Timed::Ttft, .. });
+        !self.is_broken_by(sample) && (sample.ttft.is_some() || !needs_token)
+    }
+
+    /// `None` if it limits anything but the latency.
+    pub fn latency_limit(&self) -> Option<Nanos> {
+        match self.0 {
+            Rule::Time { timed: Timed::Latency, most, .. } => Some(most),
+            _ => None,
+        }
+    }
+
     /// The share of requests that may break the limit; `None` for a mean.
     pub(crate) fn allowance(&self) -> Option<f64> {
         match self.0 {

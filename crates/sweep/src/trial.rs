@@ -168,7 +168,7 @@ impl Trial {
             failures: self.samples.iter().filter(|it| it.ending != Ending::Succeeded).count()
                 as u64,
             throughput: per_second(&|sample| sample.ending == Ending::Succeeded),
-            goodput: per_second(&|sample| !objectives.iter().any(|it| it.is_broken_by(sample))),
+            goodput: per_second(&|sample| objectives.iter().all(|it| it.is_kept_by(sample))),
             latency_ms: self.latency(),
             measured,
             stages: Vec::new(),
@@ -241,6 +241,18 @@ mod tests {
             trial.add(Sample { lag, ..Sample::of(nth * 10 * MILLISECOND, latency) });
         }
         trial.conclude(is_valid).outcome
+    }
+
+    #[test]
+    fn a_reply_without_a_first_token_is_no_goodput_under_a_limit_on_it() {
+        let objectives = Objectives::new(vec!["ttft<1s".parse().unwrap()]);
+        let order = Order { rate: Some(2.0), warm_up: 0, length: SECOND };
+        let mut trial = Trial::new(&objectives, order);
+        for ttft in [Some(MILLISECOND), None] {
+            trial.add(Sample { ttft, ..Sample::of(0, MILLISECOND) });
+        }
+        let step = trial.conclude(true);
+        assert_eq!((step.throughput, step.goodput), (2.0, 1.0));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::FixedState;
-use tailsight_model::time::MICROSECOND;
+use tailsight_model::time::{MICROSECOND, MILLISECOND};
 use tailsight_model::{Nanos, SpanIdx};
 
 use super::jobs::Job;
@@ -115,6 +115,10 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
                 match () {
                     // Ids start again after a restart.
                     _ if is_stated => start < other_end || start == other_start,
+                    // Jobs that merely overlap often have the same length in whole milliseconds.
+                    _ if is_derived && (end - start) % MILLISECOND == 0 => {
+                        longer <= 2 && late <= MILLISECOND.min((end - start) / 4)
+                    }
                     // A server reports one length for the batch, but places it by each request's clock.
                     _ if is_derived => longer <= 2 && late <= (end - start) / 4,
                     _ => late.max(longer) <= MAX_STAMP_DIFFERENCE.min((end - start) / 100),

@@ -141,6 +141,13 @@ impl<'a> Siblings<'a> {
         jobs
     }
 
+    /// When the job waited in a span that is known to be a queue.
+    pub(super) fn queued(&mut self, job: &Job) -> Option<(Nanos, Nanos)> {
+        self.open(self.study.forest.parent(job.first)?);
+        let wait = self.led_to(self.spans.iter().position(|&span| span == job.first)?)?;
+        (self.kind_of(self.spans[wait]) == StageKind::Queue).then(|| self.times(wait))
+    }
+
     pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
         let study = self.study;
         let name = study.recording.spans.name[span as usize];

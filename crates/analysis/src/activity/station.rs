@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use tailsight_model::{Nanos, Slice, SpanIdx, StageKind, Sym, TimeClass};
+use tailsight_model::{Nanos, Origin, Slice, SpanIdx, StageKind, Sym, TimeClass};
 
 use super::batches::{Execution, are_packed, assemble, fit_errors};
 use super::jobs::{Job, Siblings, StationKey};
@@ -61,7 +61,17 @@ impl Station {
             median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
                 as f32;
         let slow_factor = set_normal_lengths(&mut executions, median_length);
-        let (workers, full) = occupancy(&executions);
+        let is_derived = |job: &Job| {
+            study.recording.spans.role(job.main).is_some_and(|role| role.origin == Origin::Derived)
+        };
+        // An engine that generates tokens has no ceiling to find.
+        let has_ceiling = !siblings.has_seen_decode;
+        let (workers, full) = occupancy(&executions, |longer_than| {
+            (jobs.iter().filter(|job| job.start - job.arrived > longer_than))
+                .filter(|job| has_ceiling && is_derived(job))
+                .filter_map(|job| siblings.queued(job).filter(|it| it.1 - it.0 > longer_than))
+                .collect()
+        });
         let mut by_first_span: Vec<u32> = (0..jobs.len() as u32).collect();
         by_first_span.sort_unstable_by_key(|&job| jobs[job as usize].first);
         Station {
@@ -211,7 +221,12 @@ fn set_normal_lengths(executions: &mut [Execution], median_length: f32) -> f64 {
     (1.0 + 8.0 * noise).clamp(1.3, 2.5)
 }
 
-fn occupancy(executions: &[Execution]) -> (usize, Vec<(Nanos, Nanos)>) {
+/// `derived_waits` gives the times in a queue, beyond some length, of jobs whose place in time was
+/// worked out. Such jobs overlap by the jitter of their replies, which is no further worker.
+fn occupancy(
+    executions: &[Execution],
+    derived_waits: impl FnOnce(Nanos) -> Vec<(Nanos, Nanos)>,
+) -> (usize, Vec<(Nanos, Nanos)>) {
     let mut ends: Vec<Nanos> = executions.iter().map(|execution| execution.end).collect();
     ends.sort_unstable();
     let stretches = || levels(executions.iter().map(|execution| execution.start), &ends);
@@ -227,9 +242,13 @@ fn occupancy(executions: &[Execution]) -> (usize, Vec<(Nanos, Nanos)>) {
         // A ceiling stands out: more time is spent at it than just below it.
         at_or_above >= least || (time_at[level] > time_at[level - 1] && at_or_above >= least / 10.0)
     };
-    let workers = (1..time_at.len()).rev().find(is_lasting).unwrap_or(1);
+    let mut workers = (1..time_at.len()).rev().find(is_lasting).unwrap_or(1);
 
     let typical = median(executions.iter().map(|execution| execution.duration() as f64));
+    if workers > 1 {
+        let ceiling = level_during(derived_waits(typical as Nanos), stretches(), typical);
+        workers = workers.min(ceiling.unwrap_or(workers));
+    }
     let turnaround = (TURNAROUND_SHARE * typical / workers as f64) as Nanos;
     let mut full: Vec<(Nanos, Nanos)> = Vec::new();
     for (from, to, _) in stretches().filter(|&(_, _, level)| level >= workers) {
@@ -239,6 +258,32 @@ fn occupancy(executions: &[Execution]) -> (usize, Vec<(Nanos, Nanos)>) {
         }
     }
     (workers, full)
+}
+
+/// The level that holds for over half of the time of `waits`, if those last for some executions.
+fn level_during(
+    mut waits: Vec<(Nanos, Nanos)>,
+    stretches: impl Iterator<Item = (Nanos, Nanos, usize)>,
+    typical: f64,
+) -> Option<usize> {
+    const MIN_EXECUTIONS: f64 = 5.0;
+    waits.sort_unstable();
+    waits.dedup_by(|later, earlier| {
+        later.0 <= earlier.1 && {
+            earlier.1 = earlier.1.max(later.1);
+            true
+        }
+    });
+    let (last_end, mut time_at) = (waits.last()?.1, BTreeMap::<usize, f64>::new());
+    for (from, to, level) in stretches.take_while(|stretch| stretch.0 < last_end) {
+        let later = waits[waits.partition_point(|wait| wait.1 <= from)..].iter();
+        let shared = later.take_while(|wait| wait.0 < to).map(|it| it.1.min(to) - it.0.max(from));
+        // A pause holds any level for long, and so counts as one execution.
+        *time_at.entry(level).or_default() += (shared.sum::<Nanos>() as f64).min(typical);
+    }
+    let total: f64 = time_at.values().sum();
+    let (level, _) = time_at.into_iter().find(|&(_, time)| time > total / 2.0)?;
+    (level > 0 && total >= MIN_EXECUTIONS * typical).then_some(level)
 }
 
 /// Stretches of time with the number of intervals open in each. Both inputs are in order.

@@ -9,6 +9,7 @@ use super::case::{Case, Item, Part, time};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict, recorded_pauses};
 use crate::activity::spans_named_like;
 use crate::path::{span_kind, words};
+use crate::requests::precedes_call;
 use crate::stats::median;
 
 pub(super) const CAUSE: Cause = Cause {
@@ -116,7 +117,10 @@ fn infer(case: &Case) -> Verdict {
         .filter(|&(_, share)| share > 0.0)
         .collect();
     if claims.is_empty() || !(catches_many_stages(&pauses) || stops_arrivals(case, &pauses)) {
-        return Verdict::ruled_out("requests in other stages went on while these were slow");
+        return match !pauses.is_empty() && is_seen_only_by_client(case) {
+            true => Verdict::NotChecked("the server's own traces"),
+            false => Verdict::ruled_out("requests in other stages went on while these were slow"),
+        };
     }
     let length = time(median(pauses.keys().map(|&(_, start, end)| (end - start) as f64)));
     let summary = format!(
@@ -127,6 +131,15 @@ fn infer(case: &Case) -> Verdict {
     Verdict::explains(Evidence::Direct, claims, summary).then(NextCheck::Other(
         "log the runtime's GC pauses and event-loop lag, and compare their times",
     ))
+}
+
+/// To a client, a frozen server and one stuck stage are the same silence.
+fn is_seen_only_by_client(case: &Case) -> bool {
+    // Only a load generator's own span passes for both a step and the call.
+    case.group.requests.iter().all(|request| {
+        precedes_call(&case.study.recording, request.root, request.root)
+            && case.study.forest.joins.server_of(request.root).is_none()
+    })
 }
 
 fn own_time(item: &Item) -> Located {
@@ -172,7 +185,11 @@ fn pauses(
     let mut counts = BTreeMap::<Process, f64>::new();
     let mut nearby = Vec::new();
     // A duplicate would pass for a second request that was held up too.
-    let is_in_use = |span| forest.parent(span).is_some() || forest.is_root(span);
+    let is_in_use = |span| match forest.parent(span) {
+        // A client goes on sending while its server stands still.
+        Some(parent) => !precedes_call(&case.study.recording, span, parent),
+        None => forest.is_root(span),
+    };
     for span in
         spans.indices().filter(|&span| is_in_use(span) && process_of(case, span).0 == service)
     {

@@ -126,6 +126,8 @@ fn from_arrivals(case: &Case) -> Verdict {
         }
         let (requests, since) =
             (&case.group.requests[..row.request], start(case.root(row)) - window);
+        // A window that began before the recording would make all later ones look like a rush.
+        requests.first().filter(|first| start(first.root) <= since)?;
         Some(
             (requests.len() - requests.partition_point(|request| start(request.root) < since))
                 as f64,

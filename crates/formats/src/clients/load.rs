@@ -6,6 +6,7 @@ use tailsight_model::{
 };
 
 use super::load_stages::Timeline;
+use super::load_timings::Totals;
 use super::request::AT_THE_CLIENT;
 use super::{count, text};
 use crate::chunks::Chunk;
@@ -29,10 +30,11 @@ pub(crate) const LOAD: Format = Format {
     read,
 };
 
-/// What a log's first line says of all its requests.
+/// What a log's first lines say of all its requests.
 struct Header {
     name: String,
     model: Option<String>,
+    totals: Totals,
 }
 
 fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
@@ -53,8 +55,20 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         return Ok(());
     }
     let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));
-    let header = Header { name: name.unwrap_or_default(), model };
+    let header = Header { name: name.unwrap_or_default(), model, totals: totals(input.head()) };
     LAYOUT.read(input, recording, |cursor, chunk, piece| read_line(cursor, chunk, piece, &header))
+}
+
+fn totals(head: &[u8]) -> Totals {
+    let mut scratch = Recording::default();
+    let request = |text: &[u8]| {
+        let mut line = Line::default();
+        let mut cursor = Cursor::new(text, 0);
+        cursor.object(|cursor, key| line.read_member(cursor, key, &mut scratch)).ok()?;
+        let wait = line.timeline.first_byte? - line.timeline.sent();
+        Some((line.timeline.stated, wait))
+    };
+    Totals::of(&head.split(|&byte| byte == b'\n').filter_map(request).collect::<Vec<_>>())
 }
 
 #[derive(Default)]
@@ -102,7 +116,9 @@ fn read_line(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording, header: 
         },
         role: Some(&AT_THE_CLIENT),
     };
-    if piece.push(&root).is_some() && !line.timeline.push_stages(piece, &root, latency) {
+    if piece.push(&root).is_some()
+        && !line.timeline.push_stages(piece, &root, latency, &header.totals)
+    {
         piece.log.repaired(Repair::BadValue, chunk.source, || {
             format!(
                 "{}: the stages in the server's headers add up to more than the request, and were \

@@ -3,8 +3,9 @@
 
 use tailsight_model::Origin::{Derived, Observed, Unobserved};
 use tailsight_model::StageKind::{Network, Other};
-use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, NewSpan, Recording, Role, SpanKind, StageKind, Status};
+
+use super::load_timings::Totals;
 
 type Stage = (&'static str, Role);
 
@@ -27,9 +28,6 @@ static STREAMING: Stage = (
 /// Its kind comes from its name.
 static STATED: Role = Role::new(None, Derived, "the reply's headers");
 
-/// Servers round.
-const ROUNDING: Nanos = MILLISECOND;
-const TOTALS: [&str; 5] = ["total", "e2e", "request", "response", "elapsed"];
 /// Dialects number their stages from one.
 const FIRST_NUMBER: u64 = 1000;
 
@@ -66,6 +64,7 @@ impl Timeline {
         piece: &mut Recording,
         root: &NewSpan,
         latency: Nanos,
+        totals: &Totals,
     ) -> bool {
         let (start, mut at, mut number) = (root.start.unwrap_or(0), 0, FIRST_NUMBER);
         let mut until = |name: &str, role: &'static Role, end: Nanos| {
@@ -94,7 +93,7 @@ impl Timeline {
             return true;
         }
         let first_byte = self.first_byte.unwrap_or(latency).min(latency);
-        let stated = self.sequence(first_byte - self.sent());
+        let stated = totals.sequence(&self.stated, first_byte - self.sent());
         let stages = stated.as_deref().unwrap_or_default();
         // The headers left when their stages were over, so the time that they lack came first.
         let mut end = (first_byte - stages.iter().map(|it| it.1).sum::<Nanos>()).max(self.sent());
@@ -108,22 +107,5 @@ impl Timeline {
         let (name, role) = if self.first_token.is_some() { &STREAMING } else { &REST };
         until(name, role, latency);
         stated.is_some()
-    }
-
-    /// The stated stages less any total, if they can have run one after another within `wait`.
-    fn sequence(&self, wait: Nanos) -> Option<Vec<(&str, Nanos)>> {
-        let mut stages: Vec<_> = self.stated.iter().map(|(name, ms)| (&**name, *ms)).collect();
-        let is_total = |name: &str| TOTALS.iter().any(|total| name.eq_ignore_ascii_case(total));
-        if !stages.iter().all(|(name, _)| is_total(name)) {
-            stages.retain(|(name, _)| !is_total(name));
-        }
-        let sum = stages.iter().fold(0, |sum: Nanos, (_, length)| sum.saturating_add(*length));
-        if sum <= wait + ROUNDING {
-            return Some(stages);
-        }
-        // A total under another name is the longest, and holds the rest.
-        let longest = (0..stages.len()).max_by_key(|&nth| stages[nth].1)?;
-        let (_, total) = stages.remove(longest);
-        (sum - total <= total + ROUNDING && total <= wait + ROUNDING).then_some(stages)
     }
 }

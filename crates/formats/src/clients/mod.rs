@@ -4,6 +4,7 @@ mod aiperf;
 mod guidellm;
 mod load;
 mod load_stages;
+mod load_timings;
 mod request;
 mod vllm_bench;
 

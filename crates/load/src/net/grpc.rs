@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -37,6 +38,18 @@ pub(crate) struct Channels {
 struct Channel {
     sender: OnceCell<Result<SendRequest<Bytes>, Failure>>,
     has_ended: Arc<AtomicBool>,
+}
+
+impl Channel {
+    /// After a GOAWAY it lives on for its calls, but refuses new ones.
+    fn takes_calls(&self) -> bool {
+        let refuses = |sender: &SendRequest<Bytes>| {
+            let readiness = sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+            matches!(readiness, Poll::Ready(Err(_)))
+        };
+        !self.has_ended.load(Ordering::Relaxed)
+            && !matches!(self.sender.get(), Some(Ok(sender)) if refuses(sender))
+    }
 }
 
 impl Channels {
@@ -75,7 +88,7 @@ impl Channels {
 
     fn choose(&self) -> Rc<Channel> {
         let mut open = self.open.borrow_mut();
-        open.retain(|channel| !channel.has_ended.load(Ordering::Relaxed));
+        open.retain(|channel| channel.takes_calls());
         let with_room = open.iter().find(|it| Rc::strong_count(it) <= CALLS_PER_CONNECTION);
         with_room.cloned().unwrap_or_else(|| {
             let channel = Rc::<Channel>::default();

@@ -134,7 +134,13 @@ pub(crate) fn head(
     path: &str,
     defaults: &[(&str, &str)],
 ) -> Vec<u8> {
-    let usual = [("host", &*address.authority), ("user-agent", USER_AGENT), ("accept", "*/*")];
+    let usual = [
+        ("host", &*address.authority),
+        ("user-agent", USER_AGENT),
+        ("accept", "*/*"),
+        // Without it a server may compress, and its tokens could not be read.
+        ("accept-encoding", "identity"),
+    ];
     let ours =
         usual.iter().chain(defaults).filter(|(name, _)| !address.headers.contains_key(*name));
     let theirs = address.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));

@@ -69,6 +69,8 @@ pub(super) struct Event {
     pub is_known: bool,
     pub has_answer: bool,
     pub has_reasoning: bool,
+    /// Whether it says that generation is over.
+    pub is_last: bool,
     pub error: Option<String>,
 }
 
@@ -93,6 +95,9 @@ enum Place {
     Reasoning,
     ToolCalls,
     Error,
+    FinishReason,
+    /// Text or `true` here marks the last event.
+    End,
     /// The start of some field's name, up to a dot or the end.
     Field(&'static str),
 }
@@ -109,6 +114,10 @@ impl Place {
                 Some(Place::Reasoning)
             }
             (Place::Content, "tool_calls" | "function_call") => Some(Place::ToolCalls),
+            (Place::Content | Place::Field("details"), "finish_reason") => {
+                Some(Place::FinishReason)
+            }
+            (Place::Top, "done" | "stop" | "generated_text") => Some(Place::End),
             (Place::Top, _) => field_under("", key),
             (Place::Field(parent), _) => field_under(parent, key),
             _ => None,
@@ -167,7 +176,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
             }
             match self.place.of_member(&key) {
                 Some(place) => {
-                    self.event.is_known = true;
+                    // Any stream may have a `done`, beside content of no known shape.
+                    self.event.is_known |= place != Place::End;
                     members.next_value_seed(self.at(place))?;
                 }
                 None => drop(members.next_value::<IgnoredAny>()?),
@@ -183,7 +193,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         match self.place {
+            Place::End => self.event.is_last = true,
             _ if text.is_empty() => {}
+            Place::FinishReason if matches!(text, "abort" | "error") => {
+                self.event.error.get_or_insert_with(|| format!("its finish_reason is {text}"));
+            }
+            Place::FinishReason => self.event.is_last = true,
             Place::Content => self.event.has_answer = true,
             Place::Reasoning => self.event.has_reasoning = true,
             Place::Error => self.event.error = Some(text.to_owned()),
@@ -207,7 +222,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
         Ok(())
     }
 
-    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+    fn visit_bool<E>(self, is_set: bool) -> Result<(), E> {
+        self.event.is_last |= is_set && self.place == Place::End;
         Ok(())
     }
 

@@ -16,12 +16,13 @@ const MAX_READ_BYTES: usize = 16 << 20;
 const MAX_ERROR_BYTES: usize = 16 << 10;
 /// Bounds the memory of a stream that never ends.
 const MAX_CHUNK_TIMES: usize = 1 << 20;
+const EVENT_START: &[u8] = b"data:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
-    /// For content, counts and timings.
+    /// For content, counts and timings. It must be JSON, or a stream that says that it is over.
     Tokens,
-    /// The same, but an event of no known shape is content too.
+    /// The same, but any reply will do, and an event of no known shape is content too.
     Anything,
     /// Not at all, unless it is an error.
     Tensors,
@@ -34,6 +35,8 @@ enum Form {
     Unread,
     Raw,
     Json,
+    /// Its first bytes will tell: some servers send events as plain text.
+    Undecided,
     /// Server-sent events.
     Events,
     /// JSON lines.
@@ -58,7 +61,9 @@ pub(crate) struct Reply {
     pub numbers: Numbers,
     /// From the headers: each stage's name, which is safe in JSON, and its milliseconds.
     pub stages: Vec<(String, f64)>,
-    stream_error: Option<String>,
+    has_known_event: bool,
+    has_last_event: bool,
+    error: Option<String>,
 }
 
 impl Reply {
@@ -76,17 +81,21 @@ impl Reply {
             first_answer: None,
             numbers: Numbers::default(),
             stages: Vec::new(),
-            stream_error: None,
+            has_known_event: false,
+            has_last_event: false,
+            error: None,
         }
     }
 
     pub(crate) fn take_head(&mut self, status: u16, headers: &[httparse::Header]) {
         self.status = Some(status);
-        let mut media = "";
+        let (mut media, mut is_compressed) = ("", false);
         for header in headers {
             let Ok(value) = str::from_utf8(header.value) else { continue };
             if header.name.eq_ignore_ascii_case("content-type") {
                 media = value.split(';').next().unwrap_or_default().trim();
+            } else if header.name.eq_ignore_ascii_case("content-encoding") {
+                is_compressed = !value.is_empty() && !value.eq_ignore_ascii_case("identity");
             } else if header.name.eq_ignore_ascii_case("server") {
                 self.is_from_llama_cpp = value == "llama.cpp";
             } else {
@@ -98,10 +107,12 @@ impl Reply {
             Reading::Keep => Form::Raw,
             _ if status >= 300 => Form::Raw,
             Reading::Tensors => Form::Unread,
+            _ if is_compressed => Form::Unread,
             _ if is("text/event-stream") => Form::Events,
             _ if is("application/x-ndjson") || is("application/jsonl") => Form::Lines,
-            Reading::Tokens => Form::Json,
-            Reading::Anything if is("application/json") => Form::Json,
+            _ if is("application/json") => Form::Json,
+            Reading::Tokens => Form::Undecided,
+            Reading::Anything if is("text/plain") => Form::Undecided,
             Reading::Anything => Form::Unread,
         };
     }
@@ -113,6 +124,12 @@ impl Reply {
                 append(&mut self.body, bytes, MAX_ERROR_BYTES);
             }
             Form::Raw | Form::Json => append(&mut self.body, bytes, MAX_READ_BYTES),
+            Form::Undecided => {
+                self.body.extend_from_slice(bytes);
+                if self.body.len() >= EVENT_START.len() {
+                    self.decide(now);
+                }
+            }
             Form::Events | Form::Lines => {
                 while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
                     let ends_crlf = self.is_after_return && bytes[0] == b'\n';
@@ -128,6 +145,16 @@ impl Reply {
         }
     }
 
+    fn decide(&mut self, now: Instant) {
+        let start = std::mem::take(&mut self.body);
+        self.form = match self.reading {
+            _ if start.starts_with(EVENT_START) => Form::Events,
+            Reading::Tokens => Form::Json,
+            _ => Form::Unread,
+        };
+        self.take_body(&start, now);
+    }
+
     /// The body ended at `now`.
     pub(crate) fn finish(&mut self, now: Instant) -> Result<(), Failure> {
         if let Some(status) = self.status.filter(|&status| status >= 300) {
@@ -135,13 +162,23 @@ impl Reply {
             let detail = stated.unwrap_or_else(|| String::from_utf8_lossy(&self.body).into());
             return Err(FailureKind::Http(status).because(detail));
         }
-        match self.form {
-            Form::Unread | Form::Raw => {}
-            Form::Json => drop(Event::parse(&self.body, &mut self.numbers)),
-            // The last line, and the last event, may lack their ends.
-            Form::Events | Form::Lines => (0..2).for_each(|_| self.end_line(b"", now)),
-        }
-        self.stream_error.take().map_or(Ok(()), |error| Err(FailureKind::InStream.because(error)))
+        let fault = match self.form {
+            Form::Unread | Form::Raw => None,
+            Form::Json | Form::Undecided => {
+                // Python writes `NaN`, so a body need not parse to its end.
+                let is_json = matches!(self.body.trim_ascii_start(), [b'{' | b'[', ..]);
+                (Event::parse(&self.body, &mut self.numbers).error)
+                    .or_else(|| (!is_json).then(|| "the reply is not JSON".to_owned()))
+            }
+            Form::Events | Form::Lines => {
+                // The last line, and the last event, may lack their ends.
+                (0..2).for_each(|_| self.end_line(b"", now));
+                let is_whole = self.has_known_event && self.has_last_event;
+                (!is_whole).then(|| "the stream ended before the reply was complete".to_owned())
+            }
+        };
+        let fault = self.error.take().or(fault.filter(|_| self.reading == Reading::Tokens));
+        fault.map_or(Ok(()), |fault| Err(FailureKind::InReply.because(fault)))
     }
 
     /// llama.cpp hangs up after a stream without saying so, and the next request would be lost.
@@ -178,14 +215,17 @@ impl Reply {
     fn take_event(&mut self, data: &[u8], now: Instant) {
         let data = data.trim_ascii();
         if data.is_empty() || data == b"[DONE]" {
+            self.has_last_event |= !data.is_empty();
             return;
         }
         let event = Event::parse(data, &mut self.numbers);
         if event.error.is_some() || self.is_error_event {
             let error = event.error.unwrap_or_else(|| String::from_utf8_lossy(data).into());
-            self.stream_error.get_or_insert(error);
+            self.error.get_or_insert(error);
             return;
         }
+        self.has_known_event |= event.is_known;
+        self.has_last_event |= event.is_last;
         let is_answer = event.has_answer || (!event.is_known && self.reading == Reading::Anything);
         if is_answer {
             self.first_answer.get_or_insert(now);

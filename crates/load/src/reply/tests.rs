@@ -122,7 +122,63 @@ fn an_error_after_the_status_200_fails_the_request_and_keeps_its_tokens() {
     ] {
         let seen = read_events(&[token, error], Reading::Tokens);
         assert_eq!(seen.chunks, [0]);
-        assert_eq!(seen.failure, Some(FailureKind::InStream.because("no memory")));
+        assert_eq!(seen.failure, Some(FailureKind::InReply.because("no memory")));
+    }
+}
+
+#[test]
+fn a_stream_succeeds_only_if_it_says_that_it_is_over() {
+    const TOKEN: &str = r#"{"choices":[{"text":"a","finish_reason":null}],"done":false}"#;
+    let failure = |data: &[&str], reading| {
+        let events: Vec<_> = data.iter().map(|data| format!("data: {data}\n\n")).collect();
+        let events: Vec<_> = events.iter().map(String::as_str).collect();
+        read_events(&events, reading).failure.map(|it| it.kind)
+    };
+    for last in [
+        "[DONE]",
+        r#"{"choices":[{"finish_reason":"stop"}]}"#,
+        r#"{"done":true}"#,
+        r#"{"content":"","stop":true}"#,
+        r#"{"generated_text":"","details":null}"#,
+        r#"{"details":{"finish_reason":"length"}}"#,
+    ] {
+        assert_eq!(failure(&[TOKEN, last], Reading::Tokens), None, "{last}");
+    }
+    let aborted = [TOKEN, r#"{"choices":[{"finish_reason":"abort"}]}"#, "[DONE]"];
+    for data in [&[][..], &["[DONE]"], &[TOKEN], &aborted] {
+        assert_eq!(failure(data, Reading::Tokens), Some(FailureKind::InReply), "{data:?}");
+    }
+    assert_eq!(failure(&[TOKEN], Reading::Anything), None);
+}
+
+#[test]
+fn a_whole_reply_of_a_known_protocol_must_be_json_and_no_error() {
+    let failure = |header: &str, body: &str, reading| {
+        let wire = format!("HTTP/1.1 200 OK\r\n{header}\r\n\r\n{body}");
+        read_at_every_cut(wire.as_bytes(), reading).failure.map(|it| it.detail)
+    };
+    let (json, html) = ("content-type: application/json", "content-type: text/html");
+    for (header, body, fault) in [
+        (json, r#"{"error":{"message":"dead"}}"#, Some("dead")),
+        (json, r#"{"choices":[{"finish_reason":"error"}]}"#, Some("its finish_reason is error")),
+        (json, "", Some("the reply is not JSON")),
+        (html, "<html>Sign in</html>", Some("the reply is not JSON")),
+        (html, "{}", None),
+        (json, r#" {"error":null,"score":NaN}"#, None),
+        ("content-encoding: gzip", "\x1f", None),
+    ] {
+        assert_eq!(failure(header, body, Reading::Tokens).as_deref(), fault, "{body}");
+        assert_eq!(failure(header, body, Reading::Anything), None, "{body}");
+    }
+}
+
+#[test]
+fn events_sent_as_plain_text_are_read_as_events() {
+    let head = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\n";
+    let (wire, ends) = chunked(head, &[b"data: {\"content\":\"a\"}\n\n", b"data: [DONE]\n\n"]);
+    for reading in [Reading::Tokens, Reading::Anything] {
+        let seen = read_at_every_cut(&wire, reading);
+        assert_eq!((seen.chunks, seen.failure), (vec![ends[0]], None));
     }
 }
 
@@ -157,7 +213,7 @@ fn headers_give_stages_and_counts() {
 
 #[test]
 fn a_reply_that_breaks_off_anywhere_is_a_failure() {
-    let (chunked, _) = chunked(EVENTS, &[b"data: {\"response\":\"a\"}\n\n"]);
+    let (chunked, _) = chunked(EVENTS, &[b"data: {\"response\":\"a\",\"done\":true}\n\n"]);
     let counted = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}";
     // The chunk of length zero ends the data, whatever becomes of the last line break.
     for wire in [&chunked[..chunked.len() - 2], counted] {

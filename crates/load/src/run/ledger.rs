@@ -65,16 +65,21 @@ impl Ledger {
             Some(_) => &mut self.counts.failed,
         } += 1;
         self.last_end = self.last_end.max(Some(outcome.ended));
-        self.latency.add(outcome.ended - job.due);
+        // A refusal is quick, and must not improve a percentile. A timeout took at least its time.
+        let is_timed = failure
+            .is_none_or(|it| matches!(it.kind, FailureKind::Timeout | FailureKind::Cancelled));
+        if is_timed {
+            self.latency.add(outcome.ended - job.due);
+        }
         self.lag.add(outcome.lag);
         if failure.is_none() {
             self.ok_latency.add(outcome.ended - job.due);
         }
         let reply = &outcome.exchange.reply;
-        if let Some(&first_token) = reply.chunks.first() {
+        if let Some(&first_token) = reply.chunks.first().filter(|_| is_timed) {
             self.ttft.add(first_token - job.due);
-            self.chunks += reply.chunks.len() as u64;
         }
+        self.chunks += reply.chunks.len() as u64;
         let add = |sum: &mut Option<u64>, tokens: Option<u64>| {
             *sum = tokens.map(|tokens| tokens.saturating_add(sum.unwrap_or(0))).or(*sum);
         };

@@ -52,7 +52,14 @@ impl Route {
             return Ok(route(Protocol::KserveGrpc, ""));
         }
         if let Some((protocol, base)) = named_by(trimmed) {
-            return Ok(route(spec.protocol.unwrap_or(protocol), base));
+            // Any service may have a `/generate` or an `/api/chat`, with replies of its own kind.
+            let is_standard = matches!(
+                protocol,
+                Protocol::Chat | Protocol::Completions | Protocol::Embeddings | Protocol::Kserve
+            );
+            let guess =
+                if is_standard || spec.bodies.is_none() { protocol } else { Protocol::Http };
+            return Ok(route(spec.protocol.unwrap_or(guess), base));
         }
         let is_root = trimmed.is_empty() || ["/v1", "/v2"].iter().any(|end| trimmed.ends_with(end));
         match spec.protocol {

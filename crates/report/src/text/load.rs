@@ -1,16 +1,18 @@
 //! What `load` prints: what it sent, whether that can be trusted, and then the diagnosis.
 
 use super::page::{CULPRIT, Page};
-use crate::number::{count, counted, duration, figure, list, percent};
-use crate::{Load, LoadRun, Percentiles, Report};
+use crate::number::{count, counted, duration, figure, list, percent, rate};
+use crate::{Load, LoadBacklog, LoadRun, Percentiles, Report};
 
 impl Report for Load {
     fn write_text(&self, page: &mut Page) {
         page.arguments.clone_from(&self.arguments);
         write_counts(page, &self.run);
-        // A diagnosis of the whole run gives these exactly.
-        if self.diagnosis.is_none() || !self.diagnosed_only.is_empty() {
-            write_times(page, "Took", self.run.latency_ms, "");
+        // A diagnosis of the whole run gives these exactly, but with the failed requests.
+        let failed = self.run.requests.failed;
+        if self.diagnosis.is_none() || !self.diagnosed_only.is_empty() || failed > 0 {
+            let without = (failed > 0).then(|| format!("   without the {} failed", count(failed)));
+            write_times(page, "Took", self.run.latency_ms, &without.unwrap_or_default());
             write_times(page, "TTFT", self.run.ttft_ms, "");
         }
         let busy = format!("   client {} busy", percent(self.run.client_busy));
@@ -37,12 +39,26 @@ impl Report for Load {
             None => page.command("Next", &format!("tailsight analyze {}", self.arguments)),
         }
         // Last, where the eye ends up.
+        if let Some(backlog) = &self.backlog {
+            page.gap();
+            page.paragraph(CULPRIT, &overload(backlog));
+        }
         if !self.run.valid {
             page.gap();
             let reasons = self.run.invalid_because.join(" ");
             page.paragraph(CULPRIT, &format!("INVALID RUN: the client held it up. {reasons}"));
         }
     }
+}
+
+fn overload(backlog: &LoadBacklog) -> String {
+    format!(
+        "The backlog grew{}: {}/s were sent and {}/s ended. The server does not keep up with this \
+         load. Lower the rate, or find the limit with `tailsight sweep`.",
+        if backlog.until_failures { " until requests failed" } else { "" },
+        rate(backlog.sent_rate),
+        rate(backlog.ended_rate)
+    )
 }
 
 fn write_counts(page: &mut Page, run: &LoadRun) {
@@ -64,8 +80,8 @@ fn write_counts(page: &mut Page, run: &LoadRun) {
     outcomes.extend(run.failures.iter().map(|it| format!("{} {}", count(it.count), it.error)));
     let mut got = outcomes.join(", ") + ".";
     if let Some(tokens) = run.output_tokens.filter(|tokens| *tokens > 0) {
-        let rate = tokens as f64 * 1e3 / (run.duration_ms + run.drain_ms).max(1.0);
-        got += &format!(" {} ({}/s).", counted(tokens, "output token"), figure(rate));
+        let per_second = tokens as f64 * 1e3 / (run.duration_ms + run.drain_ms).max(1.0);
+        got += &format!(" {} ({}/s).", counted(tokens, "output token"), figure(per_second));
     }
     if run.drain_ms > run.duration_ms / 10.0 {
         got += &format!(" The last ended {} after sending stopped.", duration(run.drain_ms));

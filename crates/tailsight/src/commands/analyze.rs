@@ -50,6 +50,11 @@ impl Analyze {
     }
 }
 
+/// It also takes a limit on the latency as `sweep` writes it.
 pub(super) fn objective(text: &str) -> Result<Nanos, &'static str> {
-    parse_duration(text).ok_or("give a length of time with its unit, such as 200ms")
+    let as_in_sweep = || text.parse::<tailsight_sweep::Objective>().ok()?.latency_limit();
+    parse_duration(text).or_else(as_in_sweep).ok_or(
+        "give a length of time with its unit, such as 200ms or 'p99<200ms'. For the first token, \
+         add --metric ttft",
+    )
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod causes;
+mod causes_in_load;
 mod causes_in_metrics;
 mod causes_in_recordings;
 mod causes_pauses;

@@ -75,6 +75,7 @@ pub struct Load {
 impl Load {
     pub fn run(self) -> Result<()> {
         let plan = self.plan()?;
+        plan.check()?;
         tailsight_load::check_unused(&plan.out)?;
         let target = self.target.discover()?;
         let console = Arc::new(Console::new());
@@ -87,6 +88,7 @@ impl Load {
         let report = tailsight_report::Load {
             schema: SCHEMA_VERSION,
             folder,
+            backlog: tailsight_sweep::backlog_of(&summary.run),
             run: summary.run,
             diagnosis: diagnosis.analysis,
             diagnosed_only: diagnosis.only,

@@ -111,6 +111,9 @@ impl<'a> Steps<'a> {
         step.findings = group.findings.clone();
         // The stages say as much, and its remedy points at a part of `analyze` that is not shown.
         step.findings.retain(|finding| finding.cause != "unexplained");
+        // It says that nothing is known of that time, but the steps show that it grows with load.
+        let growing = step.growing_stage.as_ref();
+        step.findings.retain(|it| it.cause != "untraced" || Some(&it.stage) != growing);
         // A command would name files that are about to go.
         for finding in step.findings.iter_mut().filter(|_| step.folder.is_none()) {
             finding.whatif = None;

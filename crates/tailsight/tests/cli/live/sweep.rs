@@ -98,6 +98,29 @@ fn the_server_may_work_off_requests_that_timed_out_before_the_next_step() {
 }
 
 #[test]
+fn a_dead_server_that_answers_200_meets_no_objective() {
+    let server = Server::answering(|_, replier| replier.json(r#"{"error": "the engine is dead"}"#));
+    let run = sweep(&server.at("/v1/chat/completions"), "--slo p99<1s --max-rate 10");
+    assert_contains(&run.stderr, "reply_error: the engine is dead");
+    assert_contains(&run.error(), "every request failed");
+}
+
+#[test]
+fn a_wait_that_grows_with_the_load_is_not_called_untraced() {
+    let slot = Mutex::new(());
+    let server = Server::answering(move |_, replier| {
+        let _held = slot.lock().unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        replier.json("{}");
+    });
+    let flags = "--slo p50<50ms --duration 400ms --min-rate 150 --max-rate 150 --json";
+    let report = sweep(&server.at("/x"), flags).json();
+    let step = &report["steps"][1];
+    assert_eq!(step["growing_stage"], "until first byte");
+    assert!(!crate::causes::causes(&step["findings"]).contains(&"untraced"), "{step:#}");
+}
+
+#[test]
 fn ctrl_c_keeps_the_steps_so_far_and_no_secret() {
     let (url, folder) = (one_slot(1000), Folder::with(&[]));
     let (url, page) = (url.replace("//", "//me:hunter2@"), folder.path("sweep.html"));

@@ -26,7 +26,7 @@ fn every_way_to_fail_is_logged_once_and_never_retried() {
     let (report, out) = load(&server.at("/x"), flags);
     let lines = out.lines();
     let errors: Vec<_> = lines.iter().map(|line| line["error"].as_str().unwrap_or("ok")).collect();
-    assert_eq!(errors.join(" "), "ok closed http_503 bad_reply stream_error timeout timeout ok");
+    assert_eq!(errors.join(" "), "ok closed http_503 bad_reply reply_error timeout timeout ok");
     assert_eq!(server.requests().len(), 8);
     assert!(number(&lines[5]["latency_ms"]) >= 1500.0 && lines[6]["first_token_ms"].is_number());
     let counts = &report["run"]["requests"];
@@ -35,6 +35,22 @@ fn every_way_to_fail_is_logged_once_and_never_retried() {
     let by_outcome = analyze(&[&out.path, "--by", "outcome"]);
     let sizes = items(&by_outcome["groups"]).iter().map(|group| number(&group["requests"]));
     assert_eq!(Vec::from_iter(sizes), [3.0, 2.0, 2.0, 1.0]);
+}
+
+#[test]
+fn quick_refusals_do_not_improve_the_latency() {
+    let server = Server::answering(|request, replier| match request.json().as_u64().unwrap() {
+        0 => {
+            sleep(200);
+            replier.json("{}");
+        }
+        _ => replier.whole("429 Busy", "{}"),
+    });
+    let out = Out::new();
+    let flags = "--concurrency 1 --requests 9 --body {{n}} --slo p99<200ms";
+    assert_contains(&out.run(&server.at("/x"), flags, &[]).text(), "without the 8 failed");
+    let summary = read_json(&format!("{}/load.json", out.path));
+    assert!(number(&summary["run"]["latency_ms"]["p50"]) >= 199.0, "{summary}");
 }
 
 #[test]
@@ -86,6 +102,7 @@ fn a_run_that_cannot_start_says_why_and_leaves_no_folder() {
         (&server.url, "--rate 0", "above 0"),
         (&server.url, "--rate 1 --concurrency 1", "cannot be used with"),
         (&server.url, "--rate 1 --input-tokens 9-2", "smaller end"),
+        (&server.url, "--rate 1 --slo ttft.p95<1s", "--metric ttft"),
         (&server.url, "--rate 1 --extra [1]", "not a JSON object"),
         (&server.url, "--rate 1 --shape a=1", "--shape is for KServe"),
         (&server.url, "--rate 1 --body @missing.json", "cannot read missing.json"),

@@ -46,7 +46,8 @@ struct Infer {
 
 type Calls = Arc<Mutex<Vec<(HeaderMap, Infer)>>>;
 
-/// Its model `full` refuses every call, and `slow` answers none until 150 are in flight.
+/// Its model `full` refuses every call, and `slow` answers none until 150 are in flight. A call with
+/// the header `retire` takes 300 ms, and its connection gets a GOAWAY meanwhile.
 fn serve(tls: Option<rustls::ServerConfig>) -> (String, Calls) {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -75,6 +76,9 @@ async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin, log: Calls) -> Op
     let mut connection = handshake.await.ok()?;
     loop {
         let (request, replier) = connection.accept().await?.ok()?;
+        if request.headers().contains_key("retire") {
+            connection.graceful_shutdown();
+        }
         tokio::spawn(answer(request, replier, log.clone()));
     }
 }
@@ -96,6 +100,9 @@ async fn answer(request: Request<h2::RecvStream>, mut replier: SendResponse<Byte
         "ModelInfer" => {
             let call = Infer::decode(&bytes[5..]).unwrap();
             let model = call.model.clone();
+            if head.headers.contains_key("retire") {
+                tokio::time::sleep(Duration::from_millis(300)).await;
+            }
             log.lock().unwrap().push((head.headers, call));
             while model == "slow" && log.lock().unwrap().len() < 150 {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -164,4 +171,12 @@ fn calls_do_not_queue_behind_the_servers_limit_on_streams_even_over_tls() {
     let (report, _) =
         load_with(&format!("grpcs://{address}/slow"), flags, &["--ca-file", &files.path("ca")]);
     assert_eq!(report["run"]["requests"]["ok"], 150);
+}
+
+#[test]
+fn a_connection_that_the_server_retires_costs_no_request() {
+    let url = format!("grpc://{}/resnet", serve(None).0);
+    let flags = "--rate 5 --arrivals constant --requests 4 --shape image=1 --header retire:yes";
+    let (report, _) = load(&url, flags);
+    assert_eq!(report["run"]["requests"]["ok"], 4, "{}", report["run"]["failures"]);
 }

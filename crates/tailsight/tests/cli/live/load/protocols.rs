@@ -24,7 +24,8 @@ fn assert_stage(report: &Value, name: &str, kind: &str, ms: f64) {
 fn a_chat_stream_gives_the_first_token_every_chunk_and_llama_cpps_stages() {
     let server = Server::start(&[models("llamacpp", &["smol"])], |_, replier| {
         let text = |text: &str| json!({"choices": [{"delta": {"content": text}}]});
-        let last = json!({"choices": [], "usage": {"prompt_tokens": 31, "completion_tokens": 5},
+        let last = json!({"choices": [{"finish_reason": "length"}],
+            "usage": {"prompt_tokens": 31, "completion_tokens": 5},
             "timings": {"prompt_ms": 25.0, "predicted_ms": 0.001}});
         replier.events(&[(0, text("")), (40, text("a b")), (10, text("c")), (0, last)]);
     });
@@ -40,6 +41,7 @@ fn a_chat_stream_gives_the_first_token_every_chunk_and_llama_cpps_stages() {
     let line = &out.lines()[0];
     let id = line["id"].as_str().unwrap();
     assert_eq!(request.header("x-request-id"), Some(id));
+    assert_eq!(request.header("accept-encoding"), Some("identity"));
     assert_eq!(request.header("traceparent").unwrap(), format!("00-{id}-{}-01", &id[16..]));
     assert!(number(&line["first_token_ms"]) >= 40.0, "{line}");
     assert_eq!(items(&line["chunks_ms"]).len(), 2);
@@ -137,6 +139,14 @@ fn tei_and_tgi_give_their_stages_in_headers() {
         assert_stage(&report, "queue", "queue", 5.0);
         assert_stage(&report, "inference", "compute", 12.0);
     }
+}
+
+#[test]
+fn a_body_of_ones_own_is_not_taken_for_tgis_by_its_route() {
+    let server = Server::answering(|_, replier| replier.events(&[(0, json!({"word": "a"}))]));
+    let run = load_with(&server.at("/generate"), FEW, &["--body", "{}"]).0["run"].take();
+    assert_eq!(run["protocol"], "http");
+    assert_eq!([&run["requests"]["ok"], &run["chunks"]], [3, 3]);
 }
 
 #[test]

@@ -64,6 +64,8 @@ fn an_azure_workload_loses_only_its_bad_rows() {
     assert_eq!(out.offsets(), [0, 52 * MS]);
     assert_eq!(column(&out, "asked_input_tokens"), json!([48, 30]));
     assert_eq!(column(&out, "asked_output_tokens"), json!([10, 8]));
+    let all_warm_up = Out::new().run(&url, "--warm-up 1h", &["--replay", &files.path("azure.csv")]);
+    assert_contains(&all_warm_up.error(), "Shorten --warm-up");
     let untimed = Out::new().run(&url, "", &["--replay", &files.path("untimed.csv")]);
     assert_contains(&untimed.error(), "a request log with a timestamp");
 }

@@ -37,6 +37,18 @@ fn requests_that_fall_due_while_the_server_is_frozen_show_the_delay() {
 }
 
 #[test]
+fn a_server_that_does_not_keep_up_is_said_to_have_a_growing_backlog() {
+    let slot = Mutex::new(());
+    let server = Server::answering(move |_, replier| {
+        let _held = slot.lock().unwrap();
+        sleep(50);
+        replier.json("{}");
+    });
+    let flags = "--rate 40 --arrivals constant --duration 2s";
+    assert_contains(&Out::new().run(&server.at("/x"), flags, &[]).text(), "The backlog grew: ");
+}
+
+#[test]
 fn a_closed_loop_keeps_its_concurrency() {
     let (inside, most) = (AtomicU64::new(0), Arc::new(AtomicU64::new(0)));
     let seen = most.clone();
