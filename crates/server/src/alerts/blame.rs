@@ -26,6 +26,10 @@ const HISTOGRAM_ERROR: f64 = 1.016;
 enum View {
     Latency,
     FirstToken,
+    /// The same two, of the requests that started in the window. Among those that ended in it the
+    /// first are the slowest and lack their neighbours, which would look like a cold start.
+    Started,
+    StartedFirstToken,
     /// The newest seconds of a window that was too large to be read whole.
     WholeEnd,
 }
@@ -44,7 +48,7 @@ pub(super) struct Diagnoses<'a> {
     app: &'a App,
     window: &'a Window,
     range: Range<Nanos>,
-    analyses: [Option<Option<Analysis>>; 3],
+    analyses: [Option<Option<Analysis>>; 5],
 }
 
 pub(super) fn plain(subject: &Subject, message: &str, stage: Option<&str>) -> Labels {
@@ -91,9 +95,14 @@ impl<'a> Diagnoses<'a> {
 
     /// A sample cannot show queues and batches. Its newest seconds can, if they have the same tail.
     fn finding(&mut self, view: View, subject: &Subject, of: &Group, id: &str) -> Option<Finding> {
+        let is_ttft = matches!(view, View::FirstToken);
+        let started =
+            self.group(if is_ttft { View::StartedFirstToken } else { View::Started }, subject);
+        // Requests that outlast the window leave a lesser tail in it, which has other causes.
+        let of = &started.filter(|it| it.latency_ms.max >= of.percentile_ms / 2.0)?;
         let found = finding_about(of, id)?;
         let top = |group: &Group| group.stages.first().map(|stage| stage.id.clone());
-        let is_open = found.cause == "unexplained" && matches!(view, View::Latency);
+        let is_open = found.cause == "unexplained" && !is_ttft;
         let end = is_open.then(|| self.group(View::WholeEnd, subject)).flatten();
         let end = end.filter(|end| top(end) == top(of));
         Some(end.as_ref().and_then(|end| finding_about(end, id)).unwrap_or(found).clone())
@@ -101,12 +110,15 @@ impl<'a> Diagnoses<'a> {
 
     fn group(&mut self, view: View, subject: &Subject) -> Option<Group> {
         let (app, window, range) = (self.app, self.window, &self.range);
-        let of = |asked, range| Some(analyze(&app.window_of_ended(&asked, &range).ok()?.study));
+        let of = |window: Result<Window, _>| Some(analyze(&window.ok()?.study));
+        let (plain, ttft) = (Parameters::default(), Parameters::default().with("metric", "ttft"));
         let analysis = self.analyses[view as usize].get_or_insert_with(|| match view {
             View::Latency => Some(analyze(&window.study)),
-            View::FirstToken => of(Parameters::default().with("metric", "ttft"), range.clone()),
+            View::FirstToken => of(app.window_of_ended(&ttft, range)),
+            View::Started => of(app.window(&plain, range)),
+            View::StartedFirstToken => of(app.window(&ttft, range)),
             View::WholeEnd => {
-                of(Parameters::default(), range.end - window.whole_length(range)?..range.end)
+                of(app.window(&plain, &(range.end - window.whole_length(range)?..range.end)))
             }
         });
         let is_subject = |group: &&Group| {

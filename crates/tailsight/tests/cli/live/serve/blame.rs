@@ -68,7 +68,7 @@ fn an_alert_names_what_broke_its_limit_or_nothing() {
         ("TailsightErrors", "errors", None, None, None),
         ("TailsightLatency", "shift", None, Some("model"), None),
         ("TailsightStageDrift", "shift", Some("model"), Some("model"), None),
-        ("TailsightLatency", "hang", None, Some("model"), Some(" in model: ")),
+        ("TailsightLatency", "hang", None, Some("model"), None),
         ("TailsightStageSlow", "wild", Some("*"), Some("model"), None),
         ("TailsightStageSlow", "nested", Some("features > lookup"), Some("lookup"), None),
     ];
