@@ -18,6 +18,14 @@ use crate::tail::Excess;
 const MIN_WITNESSES: usize = 10;
 /// Nor can they if their extra time is not in the same stages as the whole tail's, to this share.
 const MIN_LIKENESS: f64 = 0.7;
+/// Slices that stand for less of all requests lie only in the slow moments. There the workers are
+/// always busy, and whatever starts such a moment seems to be its cause.
+const MIN_REPRESENTED: f64 = 1.0 / 3.0;
+/// From this many separate slow moments on, what they share is taken for a pattern.
+const MOMENTS_OF_A_PATTERN: usize = 4;
+/// To tell one from chance, the slices must be worth this many evenly drawn requests for each.
+const CONTROLS_A_MOMENT: usize = 5;
+const ENOUGH_CONTROLS: usize = 50;
 
 impl Study {
     pub(crate) fn excerpt_of(&self, span: SpanIdx) -> Option<&Excerpt> {
@@ -56,14 +64,17 @@ impl Group {
 }
 
 /// The group with the other requests of the slices, which weigh nothing. `None` if it has no
-/// slices, or if their slow requests are too few or unlike the rest.
+/// slices, if they lack its ordinary requests, or if their slow ones are too few or unlike the rest.
 pub(crate) fn with_neighbours(study: &Study, group: &Group) -> Option<(Group, Attribution)> {
     let excerpt = study.thinned_excerpt_of(group.requests.first()?.root)?;
     let mut requests = [&group.requests[..], &group.neighbours].concat();
     let has_one_source = requests
         .iter()
         .all(|request| study.recording.resource_of(request.root).source == excerpt.source);
-    if excerpt.slices.is_empty() || !has_one_source {
+    if excerpt.slices.is_empty()
+        || !has_one_source
+        || represented(study, &requests) < MIN_REPRESENTED
+    {
         return None;
     }
     requests.sort_by_key(|request| study.recording.spans.start[request.root as usize]);
@@ -79,11 +90,34 @@ pub(crate) fn with_neighbours(study: &Study, group: &Group) -> Option<(Group, At
     let attribution = Attribution::new(study, &wide);
     let tail = attribution.cohorts.tail();
     let witnesses = witnesses(study, &wide, tail);
-    if witnesses.len() < MIN_WITNESSES.min(tail.len()) {
+    let counted = tail.iter().filter(|&&request| wide.requests[request as usize].weight > 0.0);
+    if witnesses.len() < MIN_WITNESSES.min(counted.count()) {
+        return None;
+    }
+    if lacks_controls(study, &wide, &witnesses) {
         return None;
     }
     let seen = Excess::new(&attribution.profile, &witnesses, &attribution.typical);
     (likeness(&seen, &attribution.excess) >= MIN_LIKENESS).then_some((wide, attribution))
+}
+
+/// The share of all requests that those in the slices stand for.
+fn represented(study: &Study, requests: &[Request]) -> f64 {
+    let slices = requests.iter().filter_map(|request| study.slice_of(request.root));
+    let all: f64 = requests.iter().map(|request| fetched_weight(study, request.root)).sum();
+    slices.map(|slice| slice.weight).sum::<f64>() / all
+}
+
+fn lacks_controls(study: &Study, group: &Group, witnesses: &[(u32, f64)]) -> bool {
+    let slice_of = |request: &Request| study.slice_of(request.root);
+    let slow = witnesses.iter().filter_map(|&(at, _)| slice_of(&group.requests[at as usize]));
+    let mut slow: Vec<&Slice> = slow.collect();
+    slow.sort_by_key(|slice| slice.core.start);
+    let moments = slow.chunk_by(|earlier, later| later.whole.start <= earlier.whole.end).count();
+    let (sum, squares) = (group.requests.iter().filter_map(slice_of))
+        .fold((0.0, 0.0), |(sum, squares), it| (sum + it.weight, squares + it.weight.powi(2)));
+    let needed = (CONTROLS_A_MOMENT * moments).min(ENOUGH_CONTROLS);
+    moments >= MOMENTS_OF_A_PATTERN && sum * sum < needed as f64 * squares
 }
 
 /// Those of `cohort` that lie in slices, each with the weight of its slice.

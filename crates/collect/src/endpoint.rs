@@ -2,6 +2,7 @@
 //! [`Endpoint::name`].
 
 pub(crate) mod exchange;
+mod secrets;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -155,7 +156,7 @@ impl Endpoint {
     async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Error> {
         let (response, body) = self.receive(request).await?;
         if !response.status().is_success() {
-            let advice = advice(&response, &body);
+            let advice = advice(&response, &body, |words| self.redact(words));
             return Err(Error::Refused {
                 url: self.name.clone(),
                 status: response.status(),
@@ -231,12 +232,13 @@ fn client(url: &Url, access: &Access) -> reqwest::Result<Client> {
     }
 }
 
-fn advice(response: &Response, body: &[u8]) -> String {
+fn advice(response: &Response, body: &[u8], redact: impl Fn(&str) -> String) -> String {
     let status = response.status();
     if status.is_redirection() {
         let location = response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok());
         let target = location.and_then(|location| response.url().join(location).ok());
-        let target = target.map_or("an unreadable address".to_owned(), |url| public_name(&url));
+        let target =
+            target.map_or("an unreadable address".to_owned(), |url| redact(&public_name(&url)));
         return format!(
             "It redirects to {target}, where your credentials are not sent. If that is the right \
              address, give it instead"
@@ -249,7 +251,8 @@ fn advice(response: &Response, body: &[u8]) -> String {
     // Prometheus and Triton both explain themselves under this key.
     let reply: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
     match reply["error"].as_str() {
-        Some(error) => format!("It says: {error:.300}"),
+        // The cut comes last, since half a secret would not be recognised.
+        Some(error) => format!("It says: {:.300}", redact(error)),
         None => "Check the port and the path".to_owned(),
     }
 }

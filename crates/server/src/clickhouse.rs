@@ -21,8 +21,10 @@ use tokio::runtime::{Builder, Runtime};
 use crate::app::App;
 use crate::health::locked;
 
-/// A server that hangs must not hold up the alert that says so.
+/// A server or a shard that hangs must not hold up the alert that says so.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// A question may rightly take minutes. Meanwhile the table is pinged this often.
+const PING_EVERY: Duration = Duration::from_secs(5);
 /// Totals need only the sample, and not the slices that come with it.
 const SPANS_FOR_TOTALS: u64 = 100_000;
 /// One view of the page asks about one range several times.
@@ -87,11 +89,12 @@ impl TableSource {
             }
         };
         let outcome = RUNTIME.block_on(async {
-            let late = |_| format!("{} does not answer. Check that it is up", server.name());
-            let store = tokio::time::timeout(PATIENCE, open).await.map_err(late)?;
-            let store = store.map_err(|error| error.to_string())?;
+            let store = in_time(server, open).await?;
             *locked(&self.opened) = Some(store.clone());
-            question(&store).await.map_err(|error| error.to_string())
+            tokio::select! {
+                answer = question(&store) => answer.map_err(|error| error.to_string()),
+                cause = outage(server, &store) => Err(cause),
+            }
         });
         outcome.map_err(|cause| {
             *locked(&self.opened) = None;
@@ -165,6 +168,25 @@ impl TableSource {
         let digest = Arc::new(self.digest(range)?);
         *locked(&self.latest) = Some((Instant::now(), digest.clone()));
         Ok(digest)
+    }
+}
+
+async fn in_time<T>(
+    server: &Endpoint,
+    call: impl Future<Output = Result<T, tailsight_remote::Error>>,
+) -> Result<T, String> {
+    let late =
+        |_| format!("{} does not answer. Check that it and its shards are up", server.name());
+    tokio::time::timeout(PATIENCE, call).await.map_err(late)?.map_err(|error| error.to_string())
+}
+
+/// Ends, with the reason, when the table no longer answers.
+async fn outage(server: &Endpoint, store: &ClickHouse) -> String {
+    loop {
+        tokio::time::sleep(PING_EVERY).await;
+        if let Err(cause) = in_time(server, store.ping()).await {
+            return cause;
+        }
     }
 }
 

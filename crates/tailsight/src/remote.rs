@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use tailsight_analysis::Instant;
 use tailsight_collect::{Endpoint, Login};
 use tailsight_formats::InMemory;
 use tailsight_model::{Nanos, Recording};
@@ -99,6 +100,10 @@ impl<'a> Traces<'a> {
                  --from and --to with dates"
             );
         };
+        // It would count from whatever was fetched, and cut a sample that is right only as a whole.
+        if matches!(selection.to, Some(Instant::AfterFirst(_) | Instant::BeforeLast(_))) {
+            bail!("{name} is a {kind}, for which --to cannot be an offset. Give it a date");
+        }
         let conditions: Vec<String> =
             selection.conditions.iter().map(ToString::to_string).collect();
         let console = Console::new();

@@ -87,7 +87,7 @@ fn is_url(input: &Path) -> bool {
 }
 
 /// An offset in `to` counts from the data, and so is left to the analysis.
-fn wall_range(from: Option<Instant>, to: Option<Instant>, now: Nanos) -> Option<Range<Nanos>> {
+pub fn wall_range(from: Option<Instant>, to: Option<Instant>, now: Nanos) -> Option<Range<Nanos>> {
     let start = match from? {
         Instant::Wall(time) => time,
         Instant::BeforeLast(length) => now.saturating_sub(length),

@@ -41,8 +41,11 @@ impl Cohorts {
 
         let count = keyed.len();
         let at_percentile = first_from(threshold);
+        // A store's neighbours weigh nothing, and so fill no tail.
+        let counted = keyed.iter().rev().filter(|it| profile.weight[it.1 as usize] > 0.0);
+        let least = (profile.weight.iter().filter(|&&it| it > 0.0).count() / 5).clamp(1, MIN_TAIL);
         let mut tail_start =
-            at_percentile.min(first_from(keyed[count - (count / 5).clamp(1, MIN_TAIL)].0));
+            at_percentile.min(counted.take(least).last().map_or(count, |it| first_from(it.0)));
         // Where coarse timestamps make most requests equal, a tie must not pull them all in.
         let is_tied = keyed[tail_start].0 == keyed[typical.end - 1].0;
         if is_tied && percentile / 100.0 > TYPICAL_BAND.1 && typical.end < count {

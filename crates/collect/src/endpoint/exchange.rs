@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use reqwest::header::{self, HeaderMap};
-use reqwest::{Method, Url};
+use reqwest::{Method, header};
 
-use super::{Endpoint, advice};
+use super::{Endpoint, advice, secrets};
 use crate::Error;
-
-/// Shorter text is no secret, and hiding it would garble a message.
-const MIN_SECRET_LEN: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 pub struct Call<'a> {
@@ -45,7 +40,7 @@ impl Login {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        without(text, [&self.password])
+        secrets::without(text, secrets::of_login(&self.user, &self.password))
     }
 }
 
@@ -67,18 +62,17 @@ impl Endpoint {
         let status = response.status();
         let seconds = response.headers().get(header::RETRY_AFTER);
         let seconds = seconds.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        let redact = |words: &str| match call.login {
+            Some(login) => self.redact(&login.redact(words)),
+            None => self.redact(words),
+        };
         let refusal = (!status.is_success()).then(|| Error::Refused {
             url: self.name.clone(),
             status,
-            advice: self.redact(&advice(&response, &body)),
+            advice: advice(&response, &body, redact),
         });
         let retry_after = seconds.map(Duration::from_secs);
         Ok(Reply { status: status.as_u16(), retry_after, body, refusal })
-    }
-
-    /// A server's words without anything secret that it was sent.
-    pub fn redact(&self, text: &str) -> String {
-        without(text, &secrets(&self.url, &self.headers))
     }
 
     fn has_credentials(&self) -> bool {
@@ -88,18 +82,4 @@ impl Endpoint {
                 .iter()
                 .any(|it| self.headers.contains_key(*it))
     }
-}
-
-fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
-    let password = url.password().map(|it| percent_decode_str(it).decode_utf8_lossy());
-    let query = url.query_pairs().filter(|(key, _)| key != "database").map(|(_, value)| value);
-    let values = headers.values().filter_map(|value| value.to_str().ok());
-    // `Bearer` is no secret, and a token may be quoted without it.
-    let tokens = values.map(|value| value.split_once(' ').map_or(value, |(_, token)| token).into());
-    password.into_iter().chain(query).chain(tokens).map(Into::into).collect()
-}
-
-fn without<'a>(text: &str, secrets: impl IntoIterator<Item = &'a String>) -> String {
-    let secrets = secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_LEN);
-    secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "..."))
 }

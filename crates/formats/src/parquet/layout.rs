@@ -163,20 +163,28 @@ impl<'a> Leaves<'a> {
     }
 
     fn length(&mut self, given: Option<Unit>) -> Result<Length, String> {
-        let is_otel_traces = self.names.iter().any(|name| name == "spanname");
         let (end, duration) =
             (self.time(&["endtime", "endtimestamp", "end"]), self.time(&["duration"]));
         match (end, duration) {
             (_, Some((leaf, Some(unit)))) => Ok(Length::Duration(leaf, unit)),
             (Some((leaf, _)), _) => Ok(Length::End(leaf)),
             (None, Some((leaf, None))) => given
-                .or(is_otel_traces.then_some(Unit::Nanoseconds))
+                .or(self.is_collectors_duration(leaf).then_some(Unit::Nanoseconds))
                 .map(|unit| Length::Duration(leaf, unit))
                 .ok_or_else(|| "its `duration` has no unit. Give one with --unit".to_owned()),
             (None, None) => {
                 Err("no column says how long a span lasts. Name it `duration_ns`".into())
             }
         }
+    }
+
+    /// The Collector's table has nanoseconds. One that was renamed or divided may have any unit.
+    fn is_collectors_duration(&self, leaf: usize) -> bool {
+        let column = self.columns[leaf];
+        let is_integer = column.physical_type() == Physical::INT64 && column.type_scale() <= 0;
+        is_integer
+            && column.name() == "Duration"
+            && self.columns.iter().any(|other| other.name() == "SpanName")
     }
 
     fn pair(&mut self, list: &str, firsts: &[&str], seconds: &[&str]) -> Option<[usize; 2]> {

@@ -2,9 +2,7 @@
 
 use parquet::file::reader::FileReader;
 use tailsight_model::time::Unit;
-use tailsight_model::{
-    Nanos, NewSpan, Recording, SourceId, SpanKind, Status, Sym, Value, vocabulary,
-};
+use tailsight_model::{Nanos, NewSpan, Recording, SourceId, SpanKind, Sym, Value, vocabulary};
 
 use super::columns::{Cell, Columns};
 use super::layout::{Attributes, Layout, Length};
@@ -13,6 +11,7 @@ use crate::ids::{span_id, trace_id};
 use crate::json::{Cursor, Parsed};
 use crate::parallel::map_in_order;
 use crate::parse_timestamp;
+use crate::request_log::OutcomeKind;
 use crate::sampling::add_tracestate_weight;
 use crate::skipped::skip_span;
 
@@ -84,7 +83,6 @@ impl Row<'_> {
             piece.spans.add_link(trace_id(&trace.id()), span_id(&span.id()));
         }
         let start = instant(cell(layout.start));
-        let status = text(layout.status).to_ascii_lowercase();
         let span = NewSpan {
             trace: trace_id(&trace),
             id: span_id(&cell(layout.id).id()),
@@ -102,10 +100,7 @@ impl Row<'_> {
                 Some(&Cell::Int(number)) => SpanKind::from_number(number as u64),
                 _ => SpanKind::from_name(&text(layout.kind)),
             },
-            status: match status == b"2" || status.ends_with(b"error") {
-                true => Status::Failed,
-                false => Status::Ok,
-            },
+            status: OutcomeKind::SpanCode.status(&text(layout.status)),
             role: None,
         };
         piece.push(&span);

@@ -27,6 +27,8 @@ mod table;
 mod time_column;
 mod timeline;
 
+pub(crate) use outcome::OutcomeKind;
+
 use crate::format::Format;
 
 pub(crate) const DELIMITED: Format = Format {

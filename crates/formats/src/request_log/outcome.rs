@@ -30,7 +30,7 @@ const FAILED: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum OutcomeKind {
+pub(crate) enum OutcomeKind {
     /// Words, or codes of which only HTTP's are sure.
     Unspecified,
     /// A status column that holds HTTP codes, where zero means that no reply came.
@@ -46,7 +46,7 @@ pub(super) enum OutcomeKind {
 
 impl OutcomeKind {
     #[inline]
-    pub(super) fn status(self, cell: &[u8]) -> Status {
+    pub(crate) fn status(self, cell: &[u8]) -> Status {
         use OutcomeKind::*;
         match (self, code(cell)) {
             (Success, _) if is_one_of(cell, FALSE) => Status::Failed,

@@ -35,7 +35,6 @@ pub(super) struct Census {
 #[derive(Default)]
 pub(super) struct Stratum {
     pub bins: BTreeMap<i64, Bin>,
-    pub failed: f64,
 }
 
 pub(super) struct Bin {
@@ -47,7 +46,6 @@ struct Operation {
     key: u64,
     name: Vec<u8>,
     rows: u64,
-    failed: u64,
 }
 
 impl Stratum {
@@ -108,10 +106,7 @@ impl Census {
                 own.len()
             ),
         };
-        let mut strata: Vec<Stratum> = (0..=own.len()).map(|_| Stratum::default()).collect();
-        for (nth, operation) in operations.iter().enumerate() {
-            strata[nth.min(own.len())].failed += operation.failed as f64;
-        }
+        let strata = (0..=own.len()).map(|_| Stratum::default()).collect();
         let bin = format!("toInt64(log({} + 1) * {BINS_PER_E})", table.duration);
         let mut census = Census { strata, rule, stratum, bin, all_requests };
         let rows = if is_listed_whole { all_requests } else { extent.spans as f64 };
@@ -189,20 +184,15 @@ async fn operations(
     rule: &str,
 ) -> Result<Vec<Operation>, Error> {
     let table = &store.table;
-    let Table { name, operation, has_failed, .. } = table;
+    let Table { name, operation, .. } = table;
     let query = format!(
-        "SELECT toUInt64({}) AS _key, any({operation}), count() AS _rows, countIf({has_failed}) FROM {name} \
+        "SELECT toUInt64({}) AS _key, any({operation}), count() AS _rows FROM {name} \
          WHERE {} AND {rule} GROUP BY _key ORDER BY _rows DESC, _key LIMIT {MAX_LISTED}",
         table.operation_key(),
         table.filter(std::slice::from_ref(&ask.range), ask.service)
     );
     let read = |row: &mut Row| {
-        Ok(Operation {
-            key: row.count()?,
-            name: row.bytes()?.into(),
-            rows: row.count()?,
-            failed: row.count()?,
-        })
+        Ok(Operation { key: row.count()?, name: row.bytes()?.into(), rows: row.count()? })
     };
     store.client.rows(&query, read).await
 }

@@ -35,6 +35,8 @@ pub(super) struct Member {
     pub start: Nanos,
     pub duration: Nanos,
     pub is_served: bool,
+    /// Known only of those that were drawn.
+    pub has_failed: bool,
     /// How many requests it stands for.
     pub weight: f64,
 }
@@ -49,6 +51,7 @@ impl Member {
             start: row.int()?,
             duration: row.int()?,
             is_served: row.truth()?,
+            has_failed: false,
             weight: 1.0,
         })
     }
@@ -69,7 +72,6 @@ struct Rates {
     /// The first bin of each band but the first.
     edges: [i64; BANDS - 1],
     by_band: [f64; BANDS],
-    failed: f64,
 }
 
 impl Rates {
@@ -89,12 +91,19 @@ impl Rates {
             by_band[band] = (share / requests[band]).min(1.0);
             left -= by_band[band] * requests[band];
         }
-        Rates { edges, by_band, failed: (FAILED_SHARE * size / stratum.failed).min(1.0) }
+        Rates { edges, by_band }
     }
 }
 
 fn band(edges: &[i64], bin: i64) -> usize {
     edges.partition_point(|&edge| edge <= bin)
+}
+
+/// An id has 32 digits or 16, and a column of integers gives it without its leading zero bytes.
+fn spellings(hex: &str) -> String {
+    let digits = hex.trim_start_matches('0');
+    let widths = [digits.len(), digits.len().next_multiple_of(2), 16, 32];
+    list(widths.map(|width| literal(format!("{digits:0>width$}"))))
 }
 
 impl ClickHouse {
@@ -108,25 +117,6 @@ impl ClickHouse {
         slices: &[Slice],
     ) -> Result<Vec<Member>, Error> {
         let table = &self.table;
-        // By the root of its size, so that a small endpoint has enough for a diagnosis too.
-        let roots: f64 = census.strata.iter().map(|it| it.requests().sqrt()).sum();
-        let rates =
-            |it: &Stratum| Rates::new(it, size * it.requests().sqrt() / roots, ask.percentile);
-        let passed = (0..BANDS - 1).map(|nth| {
-            format!(
-                " + ({} >= {})",
-                census.bin,
-                census.by_stratum(|it| rates(it).edges[nth].to_string())
-            )
-        });
-        let rate = format!(
-            "greatest(arrayElement([{}], {} * {BANDS} + 1{}), {} * {})",
-            list(census.strata.iter().flat_map(|it| rates(it).by_band).map(float)),
-            census.stratum,
-            passed.collect::<String>(),
-            table.has_failed,
-            census.by_stratum(|it| float(rates(it).failed)),
-        );
         let cores: Vec<Range<Nanos>> = slices.iter().map(|slice| slice.core.clone()).collect();
         let (mut times, mut window_chance) = (vec![ask.range.clone()], "1".to_owned());
         if let Some(Windows { origin, length, chosen }) = windows {
@@ -141,6 +131,30 @@ impl ClickHouse {
                 list(chosen.iter().map(|it| float(it.1))),
             );
         }
+        let filter = format!("{} AND {}", table.filter(&times, ask.service), census.rule);
+        let failures = self.count_failures(census, &filter, &window_chance).await?;
+        // By the root of its size, so that a small endpoint has enough for a diagnosis too.
+        let roots: f64 = census.strata.iter().map(|it| it.requests().sqrt()).sum();
+        let own_size = |it: &Stratum| size * it.requests().sqrt() / roots;
+        let rates = |it: &Stratum| Rates::new(it, own_size(it), ask.percentile);
+        let failure_rate =
+            |(failed, it): (&f64, &Stratum)| float((FAILED_SHARE * own_size(it) / failed).min(1.0));
+        let passed = (0..BANDS - 1).map(|nth| {
+            format!(
+                " + ({} >= {})",
+                census.bin,
+                census.by_stratum(|it| rates(it).edges[nth].to_string())
+            )
+        });
+        let is_failure = table.is_failure();
+        let rate = format!(
+            "greatest(arrayElement([{}], {} * {BANDS} + 1{}), {is_failure} * arrayElement([{}], {} + 1))",
+            list(census.strata.iter().flat_map(|it| rates(it).by_band).map(float)),
+            census.stratum,
+            passed.collect::<String>(),
+            list(failures.iter().zip(&census.strata).map(failure_rate)),
+            census.stratum,
+        );
         let is_witness = match cores.is_empty() {
             true => "0".to_owned(),
             false => {
@@ -152,18 +166,38 @@ impl ClickHouse {
             format!("(cityHash64({}, {}) % 1000000007) / 1000000007", table.span, table.trace);
         let chance = format!("greatest(least({rate}, {window_chance}), {is_witness})");
         let query = format!(
-            "SELECT {}, toFloat64(ifNull({chance}, 0)) AS _chance FROM {} WHERE {} AND {} \
+            "SELECT {}, toFloat64(ifNull({chance}, 0)) AS _chance, toUInt8({is_failure}) FROM {} WHERE {filter} \
              AND _chance > 0 AND {die} * {window_chance} < _chance",
             self.member_columns(census),
             table.name,
-            table.filter(&times, ask.service),
-            census.rule,
         );
         let member = |row: &mut Row| {
             let (member, chance) = (Member::read(row)?, f64::from_bits(row.count()?));
-            Ok(Member { weight: 1.0 / chance, ..member })
+            Ok(Member { weight: 1.0 / chance, has_failed: row.truth()?, ..member })
         };
         self.client.rows(&query, member).await
+    }
+
+    /// For each stratum, how many failed requests the rows of `filter` stand for.
+    async fn count_failures(
+        &self,
+        census: &Census,
+        filter: &str,
+        window_chance: &str,
+    ) -> Result<Vec<f64>, Error> {
+        let query = format!(
+            "SELECT {} AS _stratum, toFloat64(sum(if({window_chance} > 0, 1 / {window_chance}, 0))) \
+             FROM {} WHERE {filter} AND {} GROUP BY _stratum",
+            census.stratum,
+            self.table.name,
+            self.table.is_failure()
+        );
+        let read = |row: &mut Row| Ok((row.int()? as usize, f64::from_bits(row.count()?)));
+        let mut failures = vec![0.0; census.strata.len()];
+        for (stratum, failed) in self.client.rows(&query, read).await? {
+            *failures.get_mut(stratum).ok_or_else(|| self.client.cut_short())? = failed;
+        }
+        Ok(failures)
     }
 
     /// The requests of the traces that have the id which was asked for, as theirs or as an attribute.
@@ -177,9 +211,9 @@ impl ClickHouse {
         let hex = id.trim_start_matches("0x").to_ascii_lowercase();
         let by_trace = match hex.len() {
             _ if !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => None,
-            32 => Some(format!("{} = {}", table.trace, literal(&hex))),
+            32 => Some(format!("{} IN ({})", table.trace, spellings(&hex))),
             MIN_TRACE_ID_PREFIX..32 => {
-                Some(format!("({0} LIKE '{hex}%' OR {0} = '{hex:0>32}')", table.trace))
+                Some(format!("({0} LIKE '{hex}%' OR {0} IN ({1}))", table.trace, spellings(&hex)))
             }
             _ => None,
         };

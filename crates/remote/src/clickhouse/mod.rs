@@ -80,14 +80,26 @@ impl ClickHouse {
         Ok(ClickHouse { client, table })
     }
 
-    /// Fails unless the server answers.
+    /// Fails unless the server answers, and every shard of the table. It reads no rows.
     pub async fn ping(&self) -> Result<(), Error> {
-        self.client.bytes("SELECT 1").await.map(drop)
+        let query = format!("SELECT count() FROM {} WHERE 0", self.table.name);
+        self.client.bytes(&query).await.map(drop)
     }
 
-    /// From the first span's start to the last's. The engine knows them without reading the table.
+    /// From the first span's start to the last's that is not in the future. Unless one is, the
+    /// engine knows them without reading the table.
     pub async fn whole_range(&self) -> Result<Option<Range<Nanos>>, Error> {
-        Ok(self.extent_where("").await?.map(|extent| extent.range))
+        let Some(Extent { range, .. }) = self.extent_where("").await? else { return Ok(None) };
+        let present = tailsight_collect::now() + REACH;
+        if range.end > present {
+            // The last hour is cheap to read, and has the answer while spans still arrive.
+            for from in [present - 3600 * SECOND, 0] {
+                if let Some(past) = self.extent(&(from..present), None).await? {
+                    return Ok(Some(range.start..past.range.end));
+                }
+            }
+        }
+        Ok(Some(range))
     }
 
     /// `None` if the range has no spans.

@@ -98,13 +98,17 @@ impl Timeline {
             chosen.iter().map(|(cell, _)| cell.requests * share_of_cell).sum::<f64>()
                 <= 1.2 * self.affordable
         };
-        let mut choices =
-            (1..=SLICES).rev().map(|count| choose(&self.cells, count, SLICES_FOR_TAIL));
+        // Side by side, the calm cells get their share of even a few teeth. Only they show what
+        // the slow moments are to be compared with.
+        let mut cells = self.cells.clone();
+        cells.sort_by_key(|cell| cell.slow > 0.0);
+        let mut choices = (1..=SLICES).rev().map(|count| choose(&cells, count, SLICES_FOR_TAIL));
         let slice = |(cell, chance): (Cell, f64)| {
             let start = self.range.start + cell.nth * self.step;
             self.slice(start..start + self.core, (self.step / self.core) as f64 / chance)
         };
         let mut slices: Vec<Slice> = choices.find(fits).into_iter().flatten().map(slice).collect();
+        slices.sort_by_key(|slice| slice.core.start);
         let is_affordable = !slices.is_empty();
         if let Some(start) =
             asked.filter(|it| is_affordable && !slices.iter().any(|slice| slice.core.contains(it)))

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use tailsight_model::Nanos;
 use tailsight_model::time::{SECOND, Unit};
+use tailsight_model::{Nanos, vocabulary};
 
 use super::mapping::{Column, Columns, Schema};
-use super::sql::{identifier, literal};
+use super::sql::{identifier, list, literal};
 
 /// Old servers cannot group a Distributed table by a constant.
 const NO_TEXT: &str = "materialize('')";
@@ -29,6 +29,7 @@ pub(super) struct Table {
     pub kind: String,
     /// It is a server's or a consumer's span.
     pub is_served: String,
+    /// By its status alone.
     pub has_failed: String,
     pub trace_state: String,
     pub attributes: Vec<Attributes>,
@@ -42,7 +43,8 @@ pub(super) struct Table {
 pub(super) enum Attributes {
     /// Arrays of keys and of values, as text.
     Map {
-        column: String,
+        /// `None` if its keys are not text, so that asking for one would be an error.
+        column: Option<String>,
         selected: String,
     },
     Json(String),
@@ -141,6 +143,19 @@ impl Table {
         }
     }
 
+    /// Whether the analysis would count a request as failed, by its status or its reply's code. It
+    /// reads the attributes, which is too slow for all rows of a large range.
+    pub(super) fn is_failure(&self) -> String {
+        let http = list([408, 429].into_iter().chain(500..600));
+        let http = vocabulary::HTTP_STATUS.iter().map(|&key| (key, http.as_str()));
+        let mut signs = vec![self.has_failed.clone()];
+        for (key, codes) in http.chain([("rpc.grpc.status_code", "2,4,8,12,13,14,15")]) {
+            let values = self.attributes.iter().filter_map(|it| it.value_of(key));
+            signs.extend(values.map(|it| format!("toUInt32OrZero(ifNull({it}, '')) IN ({codes})")));
+        }
+        format!("({})", signs.join(" OR "))
+    }
+
     /// Tells one service's span name from all others.
     pub(super) fn operation_key(&self) -> String {
         format!("toUInt32(cityHash64({}, {}) % 4294967291)", self.service, self.operation)
@@ -155,7 +170,8 @@ impl Attributes {
             let keys = format!("arrayMap(_key -> toString(_key), mapKeys({quoted}))");
             let value = short("ifNull(toString(_value), '')");
             let selected = format!("{keys}, arrayMap(_value -> {value}, mapValues({quoted}))");
-            Attributes::Map { column: quoted.clone(), selected }
+            let has_text_keys = kind.split(',').next().is_some_and(|key| key.contains("String"));
+            Attributes::Map { column: has_text_keys.then(|| quoted.clone()), selected }
         } else if kind.starts_with("JSON") || kind.starts_with("Object(") {
             Attributes::Json(format!("toJSONString({quoted})"))
         } else {
@@ -175,10 +191,10 @@ impl Attributes {
     pub(super) fn value_of(&self, wanted: &str) -> Option<String> {
         match self {
             Attributes::Map { column, .. } => {
-                Some(format!("toString({column}[{}])", literal(wanted)))
+                Some(format!("toString({}[{}])", column.as_ref()?, literal(wanted)))
             }
             Attributes::Json(text) => {
-                let path = super::sql::list(wanted.split('.').map(literal));
+                let path = list(wanted.split('.').map(literal));
                 Some(format!("JSONExtractString({text}, {path})"))
             }
             Attributes::One { key, value } => (key == wanted).then(|| value.clone()),

@@ -42,7 +42,7 @@ impl ClickHouse {
         window: Range<Nanos>,
         service: Option<&str>,
     ) -> Result<Vec<Wanted>, Error> {
-        let (mut pending, mut found) = (vec![window], Vec::new());
+        let (mut pending, mut found) = (vec![window], Vec::<Wanted>::new());
         while let Some(window) = pending.pop() {
             let filter = self.table.filter(std::slice::from_ref(&window), service);
             match self.traces_where(&format!("WHERE {filter}"), "").await {
@@ -53,6 +53,8 @@ impl ClickHouse {
                 traces => found.extend(traces?),
             }
         }
+        // Without a service, the batches of that time are among them already.
+        found.iter_mut().for_each(|trace| trace.with_linked = service.is_some());
         Ok(found)
     }
 

@@ -37,6 +37,24 @@ struct Pool {
     members: Vec<Member>,
 }
 
+impl Pool {
+    /// Failures are drawn more often than others, and must not stand for those that were missed.
+    fn scaled(self) -> impl Iterator<Item = Member> {
+        let [failed, fine] = [true, false].map(|has_failed| {
+            let members = self.members.iter().filter(|it| it.has_failed == has_failed);
+            members.map(|member| member.weight).sum::<f64>()
+        });
+        let [for_failed, for_fine] = match fine > 0.0 && failed < self.requests {
+            true => [1.0, (self.requests - failed) / fine],
+            false => [self.requests / (failed + fine); 2],
+        };
+        self.members.into_iter().map(move |member| {
+            let scale = if member.has_failed { for_failed } else { for_fine };
+            Member { weight: member.weight * scale, ..member }
+        })
+    }
+}
+
 fn of_stratum(stratum: &Stratum, mut drawn: BTreeMap<i64, Vec<Member>>, share: f64) -> Vec<Member> {
     let mut pins: BTreeSet<i64> =
         PINNED.iter().chain(&[share, 1.0]).map(|&it| stratum.bin_at(it)).collect();
@@ -59,7 +77,7 @@ fn of_stratum(stratum: &Stratum, mut drawn: BTreeMap<i64, Vec<Member>>, share: f
         }
         let is_maximum = stratum.bins.last_key_value().is_some_and(|(last, _)| last == nth);
         let has_slowest = members.iter().any(|member| member.id() == bin.slowest.id());
-        if members.is_empty() || (is_maximum && !has_slowest) {
+        if !has_slowest && (is_maximum || members.iter().all(|member| member.has_failed)) {
             members.push(bin.slowest.clone());
         }
         // Requests with nobody to stand for them join a neighbour, which takes them past no pin.
@@ -72,11 +90,7 @@ fn of_stratum(stratum: &Stratum, mut drawn: BTreeMap<i64, Vec<Member>>, share: f
         }
         pools.push(pinned);
     }
-    let scaled = |Pool { requests, members }| {
-        let scale = requests / members.iter().map(|member| member.weight).sum::<f64>();
-        members.into_iter().map(move |member| Member { weight: member.weight * scale, ..member })
-    };
-    pools.into_iter().flat_map(scaled).collect()
+    pools.into_iter().flat_map(Pool::scaled).collect()
 }
 
 #[cfg(test)]
@@ -86,6 +100,18 @@ mod tests {
 
     use super::super::census::Bin;
     use super::*;
+
+    #[test]
+    fn a_failure_does_not_stand_for_the_others_of_its_bin() {
+        let member = |span: &str| Member { span: span.into(), weight: 1.0, ..Member::default() };
+        let bins = BTreeMap::from([
+            (0, Bin { requests: 100.0, slowest: member("a") }),
+            (1, Bin { requests: 1.0, slowest: member("b") }),
+        ]);
+        let drawn = BTreeMap::from([(0, vec![Member { has_failed: true, ..member("c") }])]);
+        let sample = of_stratum(&Stratum { bins }, drawn, 0.99);
+        assert_eq!(Vec::from_iter(sample.iter().map(|it| it.weight)), [1.0, 99.0, 1.0]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

@@ -76,21 +76,21 @@ impl Jaeger {
                 ("query.num_traces", &limit),
                 ("query.search_depth", &limit),
             ];
-            get(caller, "api/v3/traces", &query).await?
+            get(caller, "api/v3/traces", &query, is_no_match).await?
         } else {
             let [from, to] = [window.start, window.end].map(|it| (it / MICROSECOND).to_string());
             let query = [("service", service), ("start", &from), ("end", &to), ("limit", &limit)];
-            Some(get(caller, "api/traces", &query).await?.ok_or_else(|| garbled(caller))?)
+            get(caller, "api/traces", &query, |_| false).await?
         };
         self.traces(caller, reply, window)
     }
 
     pub(super) async fn trace(&self, caller: &Caller, id: u128) -> Result<Option<Hit>, Error> {
         let path = format!("api/{}traces/{id:032x}", if self.has_v3 { "v3/" } else { "" });
-        Ok(self.traces(caller, get(caller, &path, &[]).await?, &(0..0))?.pop())
+        Ok(self.traces(caller, get(caller, &path, &[], |_| true).await?, &(0..0))?.pop())
     }
 
-    /// Version 3 says "not found" if nothing matches. Older ones send a document for each trace.
+    /// Older servers of version 3 send a document for each trace.
     fn traces(
         &self,
         caller: &Caller,
@@ -121,6 +121,12 @@ impl Jaeger {
             false => found.iter().map(|trace| v1_trace(trace, window)).collect(),
         })
     }
+}
+
+/// Version 3 says "not found" if nothing matches, in an error of its own making.
+fn is_no_match(body: &[u8]) -> bool {
+    let reply: Value = serde_json::from_slice(body).unwrap_or_default();
+    ["httpCode", "http_code"].iter().any(|&key| reply["error"][key] == 404)
 }
 
 fn v1_trace(trace: &Value, window: &Range<Nanos>) -> Hit {

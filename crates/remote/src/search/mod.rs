@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_collect::{Call, Reply};
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::{Excerpt, Nanos, Slice};
-use tailsight_report::number::counted;
+use tailsight_report::number::{counted, fine_percent};
 use walk::Walk;
 
 use crate::caller::Caller;
@@ -70,15 +70,23 @@ impl Api {
             Flavour::Jaeger(jaeger) => Some(jaeger.service(&self.caller, ask.service)?),
             Flavour::Tempo => ask.service,
         };
+        let (mut notes, horizon) = (Vec::new(), self.horizon());
+        if ask.range.start >= horizon {
+            return Err(self.caller.fault(format!("{}. Take a longer range", tempo::BLIND_SPOT)));
+        }
+        if ask.range.end > horizon {
+            notes.push(format!("it {}, so those were left out", tempo::BLIND_SPOT));
+        }
+        let ask = &Ask { range: ask.range.start..ask.range.end.min(horizon), ..ask.clone() };
         let walk = Walk::new(self, service, ask);
         let mut slices = plan::slices(&walk, ask).await?;
-        take_slices(&walk, &slices).await?;
+        take_slices(&walk, &mut slices, horizon).await?;
         let fetched_time: Nanos = slices.iter().map(|it| it.whole.end - it.whole.start).sum();
         let share = fetched_time as f64 / (ask.range.end - ask.range.start) as f64;
         // A probe that met a short burst makes a quiet range look busy. The slices then show that.
         if share < 1.0 && walk.cost() <= share * ask.max_spans as f64 {
             slices = vec![all_of(&ask.range)];
-            take_slices(&walk, &slices).await?;
+            take_slices(&walk, &mut slices, horizon).await?;
         }
 
         let (bytes, lost) = walk.finish();
@@ -93,7 +101,9 @@ impl Api {
                 describe_range(&ask.range)
             )));
         }
-        let mut notes = Vec::new();
+        if slices.iter().any(|slice| slice.weight != 1.0) {
+            notes.push(slices_note(&slices, &ask.range));
+        }
         if lost > 0 {
             let traces = counted(lost, "trace");
             notes.push(format!("{traces} that a search listed could not be found afterwards"));
@@ -107,6 +117,14 @@ impl Api {
             notes,
             sample: None,
         })
+    }
+
+    /// No search may reach past it.
+    fn horizon(&self) -> Nanos {
+        match self.flavour {
+            Flavour::Jaeger(_) => Nanos::MAX,
+            Flavour::Tempo => tempo::horizon(),
+        }
     }
 
     /// The finest step of a search's times.
@@ -140,22 +158,39 @@ impl Api {
     }
 }
 
-async fn take_slices(walk: &Walk<'_>, slices: &[Slice]) -> Result<(), Error> {
+fn slices_note(slices: &[Slice], range: &Range<Nanos>) -> String {
+    let read: Nanos = slices.iter().map(|it| it.core.end - it.core.start).sum();
+    format!(
+        "the range has too many spans, so only {} of time, {} of it, were read. Slow requests \
+         between them are not seen. Raise --max-spans, or take a shorter range",
+        counted(slices.len() as u64, "slice"),
+        fine_percent((read as f64 / (range.end - range.start) as f64).min(1.0))
+    )
+}
+
+/// Cuts them off at `horizon`.
+async fn take_slices(walk: &Walk<'_>, slices: &mut [Slice], horizon: Nanos) -> Result<(), Error> {
+    for Slice { whole, .. } in slices.iter_mut() {
+        *whole = whole.start.min(horizon)..whole.end.min(horizon);
+    }
     let lanes = (SEARCHES_AT_ONCE / slices.len()).max(1);
     let windows = slices.iter().flat_map(|slice| parts(&slice.whole, lanes));
     let walks = stream::iter(windows).map(|window| walk.take_all(window));
     walks.buffer_unordered(SEARCHES_AT_ONCE).try_collect().await
 }
 
-/// `None` for "not found".
+/// `None` for a "not found" whose body `means_none`. A proxy that has lost the store says it too.
 async fn get(
     caller: &Caller,
     path: &str,
     query: &[(&str, &str)],
+    means_none: fn(&[u8]) -> bool,
 ) -> Result<Option<Vec<u8>>, Error> {
     let call = Call { path, query, timeout: TIMEOUT, ..Call::default() };
-    match caller.call(&call, |reply| reply.status == 500).await? {
-        Reply { status: 404, .. } => Ok(None),
+    let may_pass =
+        |reply: &Reply| reply.status == 500 || (reply.status == 404 && !means_none(&reply.body));
+    match caller.call(&call, may_pass).await? {
+        Reply { status: 404, body, .. } if means_none(&body) => Ok(None),
         Reply { refusal: None, body, .. } => Ok(Some(body)),
         // Such a reply may quote the credentials.
         Reply { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {

@@ -13,6 +13,15 @@ use crate::{Error, widened};
 
 /// Given times, Tempo looks only in the blocks that they touch, and a trace may lie in several.
 const BLOCK_MARGIN: Nanos = 1800 * SECOND;
+/// Tempo 3 moves a search's times out of its newest 30 s, and then answers another question or
+/// none. The rest is for its clock being behind ours.
+const UNSEARCHABLE: Nanos = 35 * SECOND;
+pub(super) const BLIND_SPOT: &str = "cannot search the newest 35 s";
+
+/// A whole second, since a search's times are rounded outwards.
+pub(super) fn horizon() -> Nanos {
+    (tailsight_collect::now() - UNSEARCHABLE) / SECOND * SECOND
+}
 
 pub(super) async fn answers(caller: &Caller) -> bool {
     let reply = caller.probe(Call { path: "api/echo", ..Call::default() }).await;
@@ -31,7 +40,8 @@ pub(super) async fn search(
     let ([start, end], limit) = (seconds(window), limit.to_string());
     let query =
         [("q", &*traceql), ("start", &start), ("end", &end), ("limit", &limit), ("spss", "1")];
-    let reply = document(caller, get(caller, "api/search", &query).await?.unwrap_or_default())?;
+    let reply = get(caller, "api/search", &query, |_| false).await?;
+    let reply = document(caller, reply.unwrap_or_default())?;
     let hit = |summary: &Value| {
         Some(Hit {
             id: u128::from_str_radix(summary["traceID"].as_str()?, 16).ok()?,
@@ -53,7 +63,7 @@ pub(super) async fn trace(
 ) -> Result<Option<Hit>, Error> {
     let [start, end] = seconds(&widened(window, BLOCK_MARGIN, BLOCK_MARGIN));
     let (path, query) = (format!("api/traces/{id:032x}"), [("start", &*start), ("end", &*end)]);
-    let Some(reply) = get(caller, &path, &query).await? else { return Ok(None) };
+    let Some(reply) = get(caller, &path, &query, |_| true).await? else { return Ok(None) };
     Ok(otlp::traces(vec![document(caller, reply)?], window).pop())
 }
 

@@ -95,7 +95,21 @@ impl Diff {
     fn two_windows(&mut self, time: Instant, name: &str) -> Result<Sides> {
         let (recording, whole) = loading::recording(&self.input, &self.selection, None)?;
         let is_sample = recording.excerpts.iter().any(|excerpt| excerpt.is_thinned());
-        let [before, after] = if is_sample && matches!(time, Instant::Wall(_)) {
+        let range = urls::wall_range(whole.from, whole.to, tailsight_collect::now());
+        // A store's first and last requests may not have been fetched, so its range stands in.
+        let time = match (time, range.filter(|_| !recording.excerpts.is_empty())) {
+            (Instant::AfterFirst(offset), Some(range)) => {
+                Instant::Wall(range.start.saturating_add(offset))
+            }
+            (Instant::BeforeLast(offset), Some(range)) => {
+                Instant::Wall(range.end.saturating_sub(offset))
+            }
+            _ => time,
+        };
+        if is_sample && !matches!(time, Instant::Wall(_)) {
+            bail!("{name} gave a sample, which has no first or last request. Give --split a date");
+        }
+        let [before, after] = if is_sample {
             // A store's sample agrees with its counts only as a whole, so each side gets its own.
             drop(recording);
             [(whole.from, Some(time)), (Some(time), whole.to)].map(|range| {

@@ -3,7 +3,9 @@
 mod otel_traces;
 mod parquet_files;
 mod rows;
+mod sample_faults;
 mod samples;
+mod search_faults;
 mod searches;
 mod served;
 mod servers;

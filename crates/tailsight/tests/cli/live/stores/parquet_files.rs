@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
+use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
@@ -107,5 +107,44 @@ fn nested_tables_in_every_compression_give_the_diagnosis_of_the_file() {
     for (select, codec) in tables {
         server.write_parquet(&select, &folder.path(codec), codec);
         assert_same_diagnosis(&analyze(&[folder.path(codec)]), &expected);
+    }
+}
+
+/// Two requests of 12 ms with JSON attributes, of which one failed.
+fn with_float_duration(name: &str, duration: &str) -> Vec<u8> {
+    let texts = [
+        ("trace_id", ["a1", "a2"]),
+        ("span_id", ["b1", "b2"]),
+        ("parent_id", [""; 2]),
+        (name, ["GET /"; 2]),
+        ("start", ["2026-01-01T00:00:00Z", "2026-01-01T00:00:01Z"]),
+        ("attributes", ["{}"; 2]),
+        ("status", ["200", "500"]),
+    ];
+    let columns = texts.map(|(name, _)| format!("required binary {name} (STRING);")).concat();
+    let schema = format!("message spans {{ {columns} required double {duration}; }}");
+    let schema = Arc::new(parse_message_type(&schema).unwrap());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    for cells in texts.map(|(_, cells)| cells.map(ByteArray::from)) {
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<ByteArrayType>().write_batch(&cells, None, None).unwrap();
+        column.close().unwrap();
+    }
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<DoubleType>().write_batch(&[12.0; 2], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn a_nested_table_has_no_guessed_unit_and_its_http_codes_count() {
+    for (name, duration) in [("span_name", "duration"), ("SpanName", "Duration")] {
+        let file = with_float_duration(name, duration);
+        assert_contains(&piped(&["analyze", "-"], &file).error(), "Give one with --unit");
+        let group = &piped(&["analyze", "-", "--json", "--unit", "ms"], &file).json()["groups"][0];
+        assert_eq!(group["latency_ms"]["p50"], 12.0);
+        assert_eq!(group["failures"]["errors"], 1);
     }
 }

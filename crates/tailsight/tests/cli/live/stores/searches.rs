@@ -13,7 +13,7 @@ use crate::live::mock::{Answer, Mock, Request, ok, status};
 use crate::support::spans::{EPOCH_US, Span, jaeger, otlp, pipeline, requests};
 use crate::support::{Folder, analyze, assert_close, assert_contains, number, repairs, tailsight};
 
-fn parameter(request: &Request, name: &str) -> String {
+pub fn parameter(request: &Request, name: &str) -> String {
     let url = format!("http://host{}", request.head.split(' ').nth(1).unwrap());
     let url = reqwest::Url::parse(&url).unwrap();
     url.query_pairs().find(|(key, _)| key == name).map_or(String::new(), |(_, it)| it.into())
@@ -44,7 +44,7 @@ fn found<'a>(
 }
 
 /// It returns at most `cap` traces, whatever it is asked for.
-fn old_jaeger(spans: &[Span], cap: usize) -> impl Fn(&Request) -> Answer + Send + 'static {
+pub fn old_jaeger(spans: &[Span], cap: usize) -> impl Fn(&Request) -> Answer + Send + 'static {
     let traces = by_trace(spans);
     let written = |(root, spans): (&Span, &[Span])| {
         let parts: Value = serde_json::from_str(&jaeger(spans)).unwrap();
@@ -62,7 +62,7 @@ fn old_jaeger(spans: &[Span], cap: usize) -> impl Fn(&Request) -> Answer + Send 
     }
 }
 
-fn tempo(spans: &[Span]) -> impl Fn(&Request) -> Answer + Send + 'static {
+pub fn tempo(spans: &[Span]) -> impl Fn(&Request) -> Answer + Send + 'static {
     let traces = by_trace(spans);
     move |request| match request.path() {
         "/api/echo" => ok("echo"),
@@ -93,7 +93,7 @@ fn tempo(spans: &[Span]) -> impl Fn(&Request) -> Answer + Send + 'static {
 }
 
 /// One in twenty is slow in `fetch`.
-fn small_service(count: u64) -> Vec<Span> {
+pub fn small_service(count: u64) -> Vec<Span> {
     let fetch_ms = |nth: u64| if nth % 20 == 7 { 90.0 } else { 5.0 + (nth % 7) as f64 };
     requests(count, |nth| pipeline("GET /", &[("fetch", fetch_ms(nth)), ("infer", 10.0)]))
 }
@@ -158,6 +158,7 @@ fn too_many_traces_are_read_in_weighted_slices() {
         (&json!(100.0), &json!("fetch"))
     );
     assert_contains(&group["caveats"].to_string(), "estimates from a part of the time");
+    assert_contains(&report["input"]["problems"].to_string(), "between them are not seen");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::support::{Folder, assert_close, assert_contains, items, number};
 const DAY: &str = "from=2026-01-01T00:00:00Z&to=2026-01-02T00:00:00Z";
 
 /// With its URL.
-fn serve(clickhouse: &str, flags: &[&str]) -> (Process, String) {
+pub fn serve(clickhouse: &str, flags: &[&str]) -> (Process, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tailsight"));
     command.args(["serve", "--listen", "127.0.0.1:0", "--clickhouse", clickhouse]).args(flags);
     let mut process = Process::start(&mut command);
@@ -41,6 +41,11 @@ fn the_api_has_the_engine_s_counts_and_the_diagnosis_of_analyze() {
     let whole = analyze_day(&server.url, &[]);
     assert_same_diagnosis(&api(&format!("analyze?{DAY}")), &whole);
 
+    server.run(
+        "INSERT INTO otel_traces (Timestamp, TraceId, SpanId) VALUES ('2090-01-01', 'a', 'b')",
+    );
+    assert_close(&api("endpoints")["endpoints"][0]["requests"], 30_000.0, 1e-3);
+
     let (endpoints, p99) =
         (api(&format!("endpoints?{DAY}")), &whole["groups"][0]["latency_ms"]["p99"]);
     assert_close(&endpoints["endpoints"][0]["requests"], 30_000.0, 1e-3);
@@ -50,7 +55,7 @@ fn the_api_has_the_engine_s_counts_and_the_diagnosis_of_analyze() {
     let range = "from=2026-01-01T00:00:00Z&to=2026-01-01T00:02:00Z";
     let history = api(&format!("history?{range}&step=10s&endpoint=POST%20/embed"));
     let counts = server.run(
-        "SELECT count() FROM otel_traces WHERE ParentSpanId = '' \
+        "SELECT count() FROM otel_traces WHERE SpanName = 'POST /embed' \
          GROUP BY intDiv(toUInt32(Timestamp), 10) AS step ORDER BY step",
     );
     let counts = String::from_utf8(counts).unwrap();

@@ -143,6 +143,10 @@ impl Shards {
         Shards { urls, native_addresses, processes, _data: data }
     }
 
+    pub fn freeze_second(&self) {
+        self.processes[1].signal(Signal::STOP);
+    }
+
     pub fn stop_second(&mut self) {
         self.processes[1].stop(Signal::KILL);
     }

@@ -4,8 +4,10 @@ use serde_json::json;
 
 use super::rows::{analyze_file, embedding_service, of_service, texts};
 use super::samples::queueing_service;
+use super::served::serve;
 use super::servers::{Shards, json_rows, query};
 use super::{HOSTILE, analyze_day, assert_same_diagnosis, run_on_day};
+use crate::live::client::get;
 use crate::support::spans::{EPOCH_US, Span};
 use crate::support::{Folder, assert_contains};
 
@@ -91,4 +93,17 @@ fn two_shards_give_the_diagnosis_of_the_file_and_one_alone_gives_none() {
             &format!("cannot reach shard 2 ({})", shards.native_addresses[1]),
         );
     }
+}
+
+#[test]
+#[ignore = "needs ClickHouse"]
+fn serve_does_not_wait_for_a_shard_that_hangs() {
+    let shards = Shards::start();
+    insert(&shards, &queueing_service(100, false));
+    let folder = Folder::with(&[("tailsight.toml", MAPPING.as_bytes())]);
+    let (_process, url) = serve(&shards.urls[0], &["--config", &folder.path("tailsight.toml")]);
+    let endpoints = || get(&format!("{url}/api/v1/endpoints")).unwrap();
+    assert_eq!(endpoints().status, 200);
+    shards.freeze_second();
+    assert_contains(&String::from_utf8_lossy(&endpoints().body), "does not answer");
 }
