@@ -34,6 +34,16 @@ pub(super) struct Judged {
     pub is_missing: bool,
 }
 
+impl Judged {
+    /// For data that can show a limit to be broken, but not that it holds.
+    pub(super) fn doubt_a_pass(&mut self, reason: &str) {
+        if self.limit.outcome == LimitOutcome::Passed {
+            (self.limit.outcome, self.limit.headroom) = (LimitOutcome::NotChecked, None);
+            self.limit.message = reason.to_owned();
+        }
+    }
+}
+
 /// A limit that awaits its reading.
 pub(super) struct Question {
     limit: CheckedLimit,

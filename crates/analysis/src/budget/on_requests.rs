@@ -11,6 +11,11 @@ use crate::error::choices;
 use crate::path::StageId;
 use crate::stats::Distribution;
 
+const ONLY_SLICES: &str = "It holds in the slices of time that were read, but may be broken between \
+                           them. Raise --max-spans, or take a shorter range.";
+const DRAWN: &str = "These requests are a sample, weighted by the store's count of all. Rates and \
+                     stages are estimates: for exact ones, raise --max-spans.";
+
 pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Judged>) {
     let mut warnings = Vec::from_iter(sample.sampling_bias());
     let mut network = rules.network.unwrap_or(0);
@@ -36,6 +41,13 @@ pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Ju
         judged.extend(unknown_stages::check(sample, &selected, &mut warnings));
     }
     warnings.extend(fit::warnings(rules, &fit::in_sequence(sample, rules, &selected), network));
+    let (study, requests) = (sample.study, &sample.group.requests);
+    let excerpts = || requests.iter().filter_map(|request| study.thinned_excerpt_of(request.root));
+    if excerpts().any(|excerpt| excerpt.drawn.is_none()) {
+        judged.iter_mut().for_each(|limit| limit.doubt_a_pass(ONLY_SLICES));
+    } else if excerpts().next().is_some() {
+        warnings.push(DRAWN.to_owned());
+    }
     let group = CheckedGroup {
         name: sample.group.name.clone(),
         requests: Some(sample.calls.len() as u64),

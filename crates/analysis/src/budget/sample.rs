@@ -25,7 +25,7 @@ pub(super) struct Call {
 }
 
 pub(super) struct Sample<'a> {
-    study: &'a Study,
+    pub study: &'a Study,
     pub group: &'a Group,
     /// Also those that only the client saw, which have no place in `profile`.
     pub calls: Vec<Call>,

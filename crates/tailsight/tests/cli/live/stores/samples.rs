@@ -83,7 +83,9 @@ fn a_fleet_s_sample_finds_the_padding_and_serves_every_command() {
     ]);
     let change = number(&of_all.json()["groups"][0]["change_ms"]["p99"]);
     assert_close(&halves["groups"][0]["change_ms"]["p99"], change, 0.3);
-    assert_eq!(run("check", &["--budget", &folder.path("budget.toml")]).code, Some(1));
+    let checked = run("check", &["--budget", &folder.path("budget.toml")]);
+    assert_eq!(checked.code, Some(1));
+    assert_contains(&checked.stdout, "These requests are a sample");
     let predicted = run("whatif", &["--speedup", "forward=2"]).json();
     assert_contains(
         &predicted["input"]["problems"].to_string(),

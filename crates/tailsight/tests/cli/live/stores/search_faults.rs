@@ -9,7 +9,7 @@ use super::run_on_day;
 use super::searches::{old_jaeger, parameter, small_service, tempo};
 use crate::live::mock::{Mock, Request, ok, status};
 use crate::support::spans::{EPOCH_US, Span};
-use crate::support::{analyze, assert_close, assert_contains, tailsight};
+use crate::support::{Folder, analyze, assert_close, assert_contains, tailsight};
 
 #[test]
 fn only_jaeger_s_own_not_found_means_no_traces() {
@@ -78,5 +78,19 @@ fn credentials_that_a_server_quotes_are_not_shown_in_any_spelling() {
         let error = run_on_day("analyze", &url, &[], variables).error();
         assert_contains(&error, "xxx authorization: B");
         assert!(!error.contains("s3cret") && !error.contains("bWU6czNj"), "{error}");
+    }
+}
+
+#[test]
+fn slices_of_time_cannot_show_that_a_limit_holds() {
+    let server = Mock::start(old_jaeger(&small_service(3600), usize::MAX));
+    for (limit, verdict) in [("200ms", "may be broken between them"), ("50ms", "is over")] {
+        let budget = format!("version = 1\n[[group]]\nname = 'GET /'\nlatency.p99 = '{limit}'");
+        let folder = Folder::with(&[("budget.toml", budget.as_bytes())]);
+        let hour = ["--from", "2026-01-01T00:00:00Z", "--to", "2026-01-01T01:00:00Z"];
+        let budget = ["--budget", &folder.path("budget.toml"), "--max-spans", "3000", "--json"];
+        let run = tailsight(&[&["check", server.url.as_str()], &hour[..], &budget[..]].concat());
+        assert_eq!(run.code, Some(1), "{}", run.stderr);
+        assert_contains(&run.stdout, verdict);
     }
 }
