@@ -6,17 +6,16 @@ use tailsight_model::{Repairs, Status, TimeClass};
 use tailsight_report as report;
 
 use crate::activity::Load;
-use crate::path::{Label, Profile, StageId, labels};
+use crate::path::{Label, Profile, labels};
 use crate::requests::{Group, Request, Seen, fetched_weight};
+use crate::stage_table::stages;
 use crate::stats::{Distribution, mean_to_ms};
-use crate::tail::{self, Cap, Cohorts, Excess, Means};
+use crate::tail::{Cohorts, Excess, Means};
 use crate::{Study, causes, caveats, metrics, slices, streams};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
 const NOTABLE_MS: f64 = 1.0;
-/// Intervals and "if fixed" are worked out for this many stages of a group, the largest first.
-const MAX_DETAILED_STAGES: usize = 200;
 const MAX_OUTLIERS_LISTED: usize = 10;
 /// The search for causes reads the whole recording once for each group.
 const MAX_DIAGNOSED_GROUPS: usize = 50;
@@ -209,79 +208,6 @@ fn kept_share<'a>(study: &Study, groups: impl Iterator<Item = &'a Group>) -> f64
     let (kept, weight) = (requests.map(|it| it.weight / fetched_weight(study, it.root)))
         .fold((0.0, 0.0), |(kept, sum), weight| (kept + 1.0, sum + weight));
     kept / weight
-}
-
-fn stages(study: &Study, group: &Group, attribution: &mut Attribution) -> Vec<report::Stage> {
-    let described: Vec<(report::Stage, Cap)> =
-        (attribution.profile.requests_by_stage().into_par_iter())
-            .enumerate()
-            .skip(1)
-            .filter(|(_, requests)| !requests.is_empty())
-            .map(|(stage, requests)| describe_stage(attribution, StageId(stage as u32), &requests))
-            .collect();
-    let (mut stages, caps): (Vec<_>, Vec<_>) = described.into_iter().unzip();
-
-    let size = |stage: &report::Stage| (stage.tail_excess_ms.abs(), stage.duration_ms.p99);
-    let mut detailed: Vec<usize> = (0..stages.len()).collect();
-    detailed.sort_by(|&a, &b| {
-        size(&stages[b]).partial_cmp(&size(&stages[a])).unwrap_or(std::cmp::Ordering::Equal)
-    });
-    detailed.truncate(MAX_DETAILED_STAGES);
-    let caps: Vec<Cap> = detailed.iter().map(|&idx| caps[idx]).collect();
-    let ids: Vec<usize> = caps.iter().map(|cap| cap.stage.index()).collect();
-    let Attribution { profile, cohorts, excess, .. } = attribution;
-    let intervals = tail::intervals(profile, cohorts, excess, &ids);
-    let fixed = tail::if_fixed(study, &group.requests, profile, cohorts, &caps);
-    for (nth, &idx) in detailed.iter().enumerate() {
-        stages[idx].tail_excess_interval_ms =
-            intervals.as_ref().map(|all| all[nth].map(mean_to_ms));
-        stages[idx].if_fixed_ms = Some(to_ms(fixed[nth]));
-    }
-    stages.sort_by(|a, b| {
-        let by_excess = (b.tail_excess_ms + 0.0).total_cmp(&(a.tail_excess_ms + 0.0));
-        by_excess.then(b.typical_ms.total_cmp(&a.typical_ms)).then_with(|| a.id.cmp(&b.id))
-    });
-    stages
-}
-
-fn describe_stage(
-    attribution: &Attribution,
-    id: StageId,
-    requests: &[u32],
-) -> (report::Stage, Cap) {
-    let Attribution { profile, cohorts, typical, excess, labels } = attribution;
-    let (stage, label) = (&profile.catalog()[id], &labels[id.index()]);
-    let cells = || {
-        requests
-            .iter()
-            .filter_map(|&at| Some((profile.cell(at as usize, id)?, profile.weight[at as usize])))
-    };
-    let mut durations = Vec::with_capacity(requests.len());
-    durations.extend(cells().map(|(cell, weight)| (cell.duration, weight)));
-    let durations = Distribution::new(durations);
-    let is_own_time = stage.has_children && stage.owns_gaps();
-    let median = match is_own_time {
-        true => Distribution::new(cells().map(|(cell, weight)| (cell.critical, weight)).collect())
-            .median_among(cohorts.total_weight),
-        false => durations.median_among(cohorts.total_weight),
-    };
-    let described = report::Stage {
-        id: label.id.clone(),
-        name: label.name.clone(),
-        kind: stage.kind.name().to_owned(),
-        service: label.service.clone(),
-        parent: (stage.parent != StageId::ROOT).then(|| labels[stage.parent.index()].id.clone()),
-        basis: stage.role.map(|role| role.basis.to_owned()),
-        is_container: stage.has_children && cells().all(|(cell, _)| cell.critical == 0),
-        requests: requests.len() as u64,
-        duration_ms: durations.summary(),
-        typical_ms: mean_to_ms(typical.stage(id.index())),
-        tail_ms: mean_to_ms(attribution.tail_time(id.index())),
-        tail_excess_ms: mean_to_ms(excess.stages[id.index()]),
-        tail_excess_interval_ms: None,
-        if_fixed_ms: None,
-    };
-    (described, Cap { stage: id, median, is_own_time })
 }
 
 fn failures(group: &Group, attribution: &Attribution) -> report::Failures {

@@ -152,7 +152,8 @@ impl KindRules {
     }
 }
 
-pub(crate) fn matches_pattern(pattern: &str, name: &str) -> bool {
+/// `*` stands for any text.
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let mut parts = pattern.split('*');
     let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };
     let Some(last) = parts.next_back() else { return rest.is_empty() };

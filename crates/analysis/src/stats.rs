@@ -32,8 +32,31 @@ pub(crate) fn nearest_rank<T>(
 /// Unweighted nearest rank; zero if there are no values.
 pub(crate) fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.collect();
-    let rank = ((values.len() as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1);
+    let rank = rank_among(values.len(), share);
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+}
+
+/// From zero.
+fn rank_among(count: usize, share: f64) -> usize {
+    ((count as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1)
+}
+
+/// As [`Distribution::summary`] of values that each weigh one, without sorting them.
+pub(crate) fn summary_of_equals(values: &mut [Nanos]) -> Percentiles {
+    let sum: i128 = values.iter().map(|&value| i128::from(value)).sum();
+    let (count, mut from) = (values.len(), 0);
+    let [p50, p95, p99, max] = [0.5, 0.95, 0.99, 1.0].map(|share| {
+        let (before, rank) = (from, rank_among(count, share));
+        from = rank;
+        if count == 0 { 0.0 } else { to_ms(*values[before..].select_nth_unstable(rank - before).1) }
+    });
+    Percentiles { p50, p95, p99, max, mean: mean_to_ms(sum as f64 / count.max(1) as f64) }
+}
+
+/// As [`Distribution::median_among`] of values that each weigh one.
+pub(crate) fn median_among_equals(values: &mut [Nanos], total: usize) -> Nanos {
+    let rank = rank_among(total, 0.5).checked_sub(total - values.len());
+    rank.filter(|_| total > 0).map_or(0, |rank| *values.select_nth_unstable(rank).1)
 }
 
 /// Of (value, weight); zero if there are none.
@@ -129,6 +152,21 @@ mod tests {
             let values = Distribution::new((1..=count).map(|value| (value, 1.0)).collect());
             assert_eq!(values.quantile(0.99), (count * 99 + 99) / 100);
             assert_eq!(values.quantile(0.95), (count * 95 + 99) / 100);
+        }
+    }
+
+    #[test]
+    fn selection_agrees_with_sorting() {
+        for count in 0..300 {
+            let mut values: Vec<Nanos> = (0..count).map(|nth| 1 + nth * 7919 % 211).collect();
+            let sorted = Distribution::new(values.iter().map(|&value| (value, 1.0)).collect());
+            assert_eq!(summary_of_equals(&mut values), sorted.summary());
+            for total in [count, count + 7, 3 * count] {
+                assert_eq!(
+                    median_among_equals(&mut values, total as usize),
+                    sorted.median_among(total as f64)
+                );
+            }
         }
     }
 

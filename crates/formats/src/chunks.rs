@@ -1,6 +1,7 @@
 //! Cuts an input into pieces that hold whole records, so that threads can parse them apart.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use tailsight_model::{Recording, SourceId};
 
@@ -73,8 +74,17 @@ pub(crate) fn map_chunks<T: Send>(
     parse: impl Fn(&Chunk) -> T + Sync,
     fold: impl FnMut(T) + Send,
 ) -> Result<(), ReadError> {
-    let mut chunks = Chunks { input, cutter, carry: Vec::new(), line: 1, offset: 0, done: false };
-    map_in_order(&mut chunks, |chunk| parse(&chunk), fold);
+    let spare = &Mutex::default();
+    let mut chunks =
+        Chunks { input, cutter, spare, carry: Vec::new(), line: 1, offset: 0, done: false };
+    let parse = |chunk: Chunk| {
+        let parsed = parse(&chunk);
+        if let Ok(mut spare) = spare.lock() {
+            spare.push(chunk.bytes);
+        }
+        parsed
+    };
+    map_in_order(&mut chunks, parse, fold);
     if chunks.done {
         return Ok(());
     }
@@ -90,6 +100,8 @@ pub(crate) fn map_chunks<T: Send>(
 struct Chunks<'a, 'input, C> {
     input: &'a mut Input<'input>,
     cutter: &'a mut C,
+    /// The buffers of parsed chunks, which need not be allocated and cleared again.
+    spare: &'a Mutex<Vec<Vec<u8>>>,
     carry: Vec<u8>,
     line: u64,
     offset: u64,
@@ -101,17 +113,24 @@ impl<C: Cutter> Iterator for Chunks<'_, '_, C> {
 
     fn next(&mut self) -> Option<Chunk> {
         let mut records = Vec::new();
-        while !self.done && self.carry.len() < MAX_RECORD_BYTES {
+        let mut bytes =
+            self.spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_default();
+        let mut filled = self.carry.len();
+        bytes.resize(bytes.len().max(filled), 0);
+        bytes[..filled].copy_from_slice(&self.carry);
+        while !self.done && filled < MAX_RECORD_BYTES {
             // Growing by half keeps the rescans of one huge record linear in total.
-            let wanted = self.input.chunk_bytes.max(self.carry.len() / 2);
-            self.done = !self.input.append_to(&mut self.carry, wanted);
-            let cut = self.cutter.cut(&self.carry, self.done, &mut records);
-            let Some(len) = self.done.then_some(self.carry.len()).or(cut.filter(|&len| len > 0))
-            else {
+            let wanted = filled + self.input.chunk_bytes.max(filled / 2);
+            bytes.resize(wanted, 0);
+            filled += self.input.fill(&mut bytes[filled..]);
+            self.done = filled < wanted;
+            let cut = self.cutter.cut(&bytes[..filled], self.done, &mut records);
+            let Some(len) = self.done.then_some(filled).or(cut.filter(|&len| len > 0)) else {
                 continue;
             };
-            let rest = self.carry.split_off(len);
-            let bytes = std::mem::replace(&mut self.carry, rest);
+            self.carry.clear();
+            self.carry.extend_from_slice(&bytes[len..filled]);
+            bytes.truncate(len);
             let (first_line, offset) = (self.line, self.offset);
             self.line += count_lines(&bytes);
             self.offset += len as u64;

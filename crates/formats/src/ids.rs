@@ -30,23 +30,37 @@ fn number(text: &[u8]) -> Option<u128> {
 
 #[inline]
 fn hex(digits: &[u8]) -> Option<u64> {
-    const INVALID: u8 = 0x10;
-    const VALUES: [u8; 256] = {
-        let mut values = [INVALID; 256];
-        let mut byte = 0;
-        while byte < 256 {
-            if let Some(value) = (byte as u8 as char).to_digit(16) {
-                values[byte] = value as u8;
-            }
-            byte += 1;
-        }
-        values
+    if let Ok(whole) = digits.try_into() {
+        return sixteen_hex_digits(whole);
+    }
+    let add =
+        |number: u64, &digit: &u8| Some(number << 4 | u64::from(char::from(digit).to_digit(16)?));
+    digits.iter().try_fold(0, add).filter(|_| digits.len() < 16)
+}
+
+#[inline(always)]
+pub(crate) fn sixteen_hex_digits(digits: &[u8; 16]) -> Option<u64> {
+    let both = u128::from_be_bytes(*digits);
+    Some(eight_hex_digits((both >> 64) as u64)? << 32 | eight_hex_digits(both as u64)?)
+}
+
+/// All bytes at once, the first digit being the highest.
+#[inline(always)]
+fn eight_hex_digits(bytes: u64) -> Option<u64> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // For ASCII, the top bit of each byte says whether it lies in the range.
+    let within = |bytes: u64, first: u8, last: u8| {
+        let reaches = |least: u8| bytes.wrapping_add(ONES * u64::from(0x80 - least));
+        reaches(first) & !reaches(last + 1)
     };
-    let (number, seen) = digits.iter().fold((0, 0), |(number, seen), &byte| {
-        let value = VALUES[byte as usize];
-        (number << 4 | u64::from(value), seen | value)
-    });
-    (seen < INVALID && digits.len() <= 16).then_some(number)
+    let letters = within(bytes | (ONES * 0x20), b'a', b'f');
+    if (within(bytes, b'0', b'9') | letters) & !bytes & (ONES << 7) != ONES << 7 {
+        return None;
+    }
+    let nibbles = (bytes & (ONES * 0x0f)) + 9 * (letters >> 7 & ONES);
+    let pairs = (nibbles | nibbles >> 4) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs | pairs >> 8) & 0x0000_ffff_0000_ffff;
+    Some((fours | fours >> 16) & 0xffff_ffff)
 }
 
 /// Hex digits are legal base64 too, but 8 and 16 bytes of base64 always end in `=`.
@@ -72,5 +86,16 @@ mod tests {
         assert_eq!(trace_id(b"00000000000000010000000000000002"), TraceId((1 << 64) + 2));
         assert!(span_id(b"").is_none() && span_id(b"0000000000000000").is_none());
         assert_ne!(span_id(b"left"), span_id(b"right"));
+    }
+
+    #[test]
+    fn any_byte_in_any_place_reads_as_the_standard_library_reads_it() {
+        for (place, byte) in (0..16).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+            let mut digits = *b"09afAF1e5Cb7d2E8";
+            digits[place] = byte;
+            let text = str::from_utf8(&digits).ok().filter(|_| byte != b'+');
+            let expected = text.and_then(|text| u64::from_str_radix(text, 16).ok());
+            assert_eq!(sixteen_hex_digits(&digits), expected, "{byte} at {place}");
+        }
     }
 }

@@ -86,19 +86,16 @@ impl<'a> Input<'a> {
         self.head()
     }
 
-    /// Appends up to `len` bytes to `buffer`, and says whether there may be more.
-    pub(crate) fn append_to(&mut self, buffer: &mut Vec<u8>, len: usize) -> bool {
-        let start = buffer.len();
-        buffer.resize(start + len, 0);
-        let mut filled = start;
+    /// Says how much of `buffer` was filled: all of it, unless the input has ended.
+    pub(crate) fn fill(&mut self, buffer: &mut [u8]) -> usize {
+        let mut filled = 0;
         while filled < buffer.len() {
             match self.read(&mut buffer[filled..]) {
                 Ok(0) | Err(_) => break,
                 Ok(count) => filled += count,
             }
         }
-        buffer.truncate(filled);
-        filled == start + len
+        filled
     }
 
     /// Puts a decoder between the bytes and their reader. Call it before reading.

@@ -129,9 +129,12 @@ impl AttributeColumns {
     }
 
     pub(crate) fn absorb(&mut self, other: &AttributeColumns, syms: &[Sym]) {
-        for idx in 0..other.len() {
-            let (key, value) = other.get(idx);
-            self.push(syms[key.index()], value.remapped(syms));
-        }
+        let remapped = |(&tag, &bits): (&Tag, &u64)| match tag {
+            Tag::Text => syms[bits as usize].0.into(),
+            _ => bits,
+        };
+        self.keys.extend(other.keys.iter().map(|key| syms[key.index()]));
+        self.tags.extend(&other.tags);
+        self.bits.extend(other.tags.iter().zip(&other.bits).map(remapped));
     }
 }

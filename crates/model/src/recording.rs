@@ -77,7 +77,7 @@ impl Recording {
 
     /// Gives the next span an attribute.
     pub fn add_attribute(&mut self, key: &str, value: Value) {
-        let key = self.strings.intern(key);
+        let key = self.strings.intern_bytes(key.as_bytes());
         self.spans.add_attribute(key, value);
     }
 

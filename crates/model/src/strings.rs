@@ -30,6 +30,17 @@ pub struct Strings {
     bounds: Vec<usize>,
     table: HashTable<Sym>,
     hasher: RandomState,
+    /// A few names and keys make up most of a file. Here they are found without being hashed.
+    recent: [Sym; RECENT],
+}
+
+const RECENT: usize = 128;
+
+#[inline]
+fn recent_slot(bytes: &[u8]) -> usize {
+    let [first, last]: [usize; 2] =
+        [bytes.first(), bytes.last()].map(|byte| byte.map_or(0, |&it| it.into()));
+    (bytes.len() * 31 + 7 * first + last) % RECENT
 }
 
 impl Default for Strings {
@@ -39,6 +50,7 @@ impl Default for Strings {
             bounds: vec![0],
             table: HashTable::new(),
             hasher: RandomState::default(),
+            recent: [Sym::EMPTY; RECENT],
         };
         strings.intern("");
         strings
@@ -53,6 +65,14 @@ impl Strings {
     /// Interns bytes from a file. Invalid UTF-8 becomes U+FFFD; known strings skip the check.
     #[inline]
     pub fn intern_bytes(&mut self, bytes: &[u8]) -> Sym {
+        let slot = recent_slot(bytes);
+        if slice(&self.text, &self.bounds, self.recent[slot]) != bytes {
+            self.recent[slot] = self.look_up(bytes);
+        }
+        self.recent[slot]
+    }
+
+    fn look_up(&mut self, bytes: &[u8]) -> Sym {
         self.find_bytes(bytes).unwrap_or_else(|| self.intern(&String::from_utf8_lossy(bytes)))
     }
 
@@ -84,7 +104,7 @@ impl Strings {
         let sym = Sym(self.count() as u32);
         self.text.push_str(new);
         self.bounds.push(self.text.len());
-        let Strings { text, bounds, table, hasher } = self;
+        let Strings { text, bounds, table, hasher, .. } = self;
         let hash = |sym: &Sym| hasher.hash_one(slice(text, bounds, *sym));
         table.insert_unique(hash(&sym), sym, hash);
         sym

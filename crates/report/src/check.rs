@@ -104,6 +104,19 @@ impl LimitUnit {
             LimitUnit::Share => crate::number::fine_percent(amount),
         }
     }
+
+    /// With as many digits as it takes to tell the two apart.
+    pub fn show_apart(self, amounts: [f64; 2]) -> [String; 2] {
+        let (scale, symbol) = if self == LimitUnit::Ms { (1.0, " ms") } else { (100.0, "%") };
+        let finer = (1..=6).map(|decimals| {
+            amounts.map(|amount| {
+                let digits = format!("{:.decimals$}", scale * amount);
+                format!("{}{symbol}", digits.trim_end_matches('0').trim_end_matches('.'))
+            })
+        });
+        let usual = amounts.map(|amount| self.show(amount));
+        [usual.clone()].into_iter().chain(finer).find(|[a, b]| a != b).unwrap_or(usual)
+    }
 }
 
 impl CheckedLimit {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 use tailsight_model::time::{MICROSECOND, MILLISECOND};
-use tailsight_model::{Nanos, SpanIdx};
+use tailsight_model::{Nanos, SpanIdx, Value};
 
 use super::jobs::Job;
 use crate::Study;
@@ -99,12 +99,13 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
     keyed.sort_unstable();
 
     jobs.iter_mut().zip(0..).for_each(|(job, idx)| job.leader = idx);
+    let mut leaders: Vec<u32> = Vec::new();
     for same_key in keyed.chunk_by(|a, b| a.0 == b.0) {
         let is_stated = same_key[0].0 != 0;
         if !is_stated && !may_batch {
             continue;
         }
-        let mut leaders: Vec<u32> = Vec::new();
+        leaders.clear();
         for &(_, idx) in same_key {
             let job = &jobs[idx as usize];
             let ((start, end), is_derived) = (times(job), spans.role(job.main).is_some());
@@ -154,10 +155,15 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
 /// Zero if the spans name no batch.
 fn stated_batch(study: &Study, job: &Job, is_model: bool) -> u64 {
     let (spans, hasher) = (&study.recording.spans, FixedState::default());
+    // Unlike a hash it keeps their order, in which the jobs lie.
+    let of_number = |number: i64| number as u64 ^ 1 << 63;
     let id = || {
-        Some(hasher.hash_one(
-            job.attribute(study, &study.keys.batch_id, is_model)?.text(&study.recording.strings),
-        ))
+        // One service may write as text what another writes as a number.
+        let id = match job.attribute(study, &study.keys.batch_id, is_model)? {
+            Value::Int(number) => return Some(of_number(number)),
+            other => other.text(&study.recording.strings),
+        };
+        Some(id.parse::<i64>().map_or_else(|_| hasher.hash_one(&id), of_number))
     };
     let link = || {
         let owners = [Some(job.main), study.forest.parent(job.main).filter(|_| is_model)]

@@ -6,6 +6,7 @@
 
 mod batches;
 mod jobs;
+mod occupancy;
 mod station;
 mod summary;
 mod waits;

@@ -7,7 +7,7 @@ use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, SpanIdx, TimeClass};
 use tailsight_report as report;
 
-use super::station::levels;
+use super::occupancy::levels;
 use super::{Execution, Job, Reach, Station, Visit};
 use crate::Study;
 use crate::analyze::Attribution;

@@ -131,7 +131,9 @@ impl Question {
         self.limit.requests = Some(requests);
         if !is_within(low) {
             self.limit.headroom = Some(most - low);
-            let mut message = format!("{title} is {at_least}{}, over {limit}.", unit.show(low));
+            let ([low, most], line) = (unit.show_apart([low, most]), self.line());
+            let mut message =
+                format!("{title} is {at_least}{low}, over its limit of {most}{line}.");
             if requests < self.requests_needed {
                 message += &format!(" That rests on only {}.", counted(requests, "request"));
             }

@@ -1,13 +1,13 @@
 //! Asks each cause in turn, and turns what it claims into findings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rayon::prelude::*;
 use tailsight_report as report;
 
 use super::case::{Case, Evidence as Gathered, Part, Scope};
 use super::{CAUSES, Cause, Claims, Evidence, Explanation, NextCheck, Verdict};
 use crate::Study;
-
 use crate::analyze::{Attribution, is_notable};
 use crate::path::StageId;
 use crate::requests::{Group, Request};
@@ -17,13 +17,13 @@ use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
 /// Beside a large finding, one with less of the whole is noise.
 const MIN_SHARE: f64 = 0.1;
 const MAX_EXAMPLES: usize = 3;
+const ASKED_AT_ONCE: usize = 5;
 
 /// Fills in the findings of `report`, and what was ruled out or could not be checked.
 pub(crate) fn diagnose(
     study: &Study,
     group: &Group,
     attribution: &mut Attribution,
-
     is_sampled: bool,
     report: &mut report::Group,
 ) {
@@ -47,7 +47,15 @@ fn examine(mut case: Case, report: &mut report::Group) {
         case.scope == Scope::Tail && case.group.requests.len() < MIN_REQUESTS_FOR_INTERVALS;
     let is_listed = case.scope == Scope::Tail || !report.tail_is_notable;
     let scope = case.scope;
-    for cause in CAUSES.iter().filter(|cause| cause.scopes.contains(&scope)) {
+    let causes: Vec<&Cause> = CAUSES.iter().filter(|it| it.scopes.contains(&scope)).collect();
+    // Most causes claim nothing, so the next few are asked at once. A claim outdates their answers.
+    let mut answers = VecDeque::new();
+    for (nth, &cause) in causes.iter().enumerate() {
+        if answers.is_empty() {
+            let next = causes[nth..].par_iter().take(ASKED_AT_ONCE);
+            answers = next.map(|cause| (cause.examine)(&case)).collect();
+        }
+        let Some(verdict) = answers.pop_front() else { break };
         let mut rule_out = |reason: String| {
             report.ruled_out.extend(
                 is_listed.then(|| report::RuledOut { cause: cause.name.to_owned(), reason }),
@@ -59,7 +67,7 @@ fn examine(mut case: Case, report: &mut report::Group) {
                 needs: needs.to_owned(),
             }));
         };
-        let claims = match (cause.examine)(&case) {
+        let claims = match verdict {
             Verdict::Explains(found)
                 if is_small
                     && matches!(found.evidence, Evidence::Correlated | Evidence::Hypothesis) =>
@@ -95,6 +103,7 @@ fn examine(mut case: Case, report: &mut report::Group) {
             Verdict::Irrelevant => continue,
         };
         for (idx, share) in claims {
+            answers.clear();
             let open = &mut case.evidence.items[idx].open;
             *open = (*open - share).max(0.0);
         }

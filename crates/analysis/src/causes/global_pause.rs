@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym};
+use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
+use super::silences::{Pause, Process, own_time, pauses, process_of};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict, recorded_pauses};
-use crate::activity::spans_named_like;
-use crate::path::{span_kind, words};
+use crate::path::words;
 use crate::requests::precedes_call;
 use crate::stats::median;
 
@@ -19,27 +19,10 @@ pub(super) const CAUSE: Cause = Cause {
     examine,
 };
 
-/// A silence counts if this many spans would usually have ended in it, or requests begun.
-const MIN_MISSING_ENDS: f64 = 4.0;
+/// A silence shows in the arrivals if this many requests would usually have begun in it.
 const MIN_MISSING_ARRIVALS: f64 = 4.0;
 /// One slow stage with a queue behind it is silent too. A pause catches other work as well.
 const MAX_SHARE_OF_ONE_STAGE: f64 = 0.6;
-
-/// Service and instance.
-type Process = (Sym, Sym);
-/// A span of a process, and a stretch of time on its clock.
-type Located = (SpanIdx, (Nanos, Nanos));
-
-#[derive(Default)]
-struct Pause {
-    /// The names of the innermost spans that were running throughout, waits aside.
-    caught: Vec<Sym>,
-    in_flight: usize,
-    /// Those of them that took clearly longer than a typical request.
-    held: usize,
-    arrivals_during: usize,
-    arrivals_after: usize,
-}
 
 fn examine(case: &Case) -> Verdict {
     if !case.has_clock() {
@@ -140,150 +123,6 @@ fn is_seen_only_by_client(case: &Case) -> bool {
         precedes_call(&case.study.recording, request.root, request.root)
             && case.study.forest.joins.server_of(request.root).is_none()
     })
-}
-
-fn own_time(item: &Item) -> Located {
-    (item.row.span, (item.row.start, item.row.end))
-}
-
-fn process_of(case: &Case, span: SpanIdx) -> Process {
-    let resource = case.study.recording.resource_of(span);
-    (resource.service, resource.instance)
-}
-
-/// For each open item, the longest stretch of it in which no span of its process ended, if that is
-/// most of the item and far longer than usual.
-fn pauses(
-    case: &Case,
-    of_service: SpanIdx,
-    locate: impl Fn(&Item) -> Located,
-) -> BTreeMap<(Process, Nanos, Nanos), Pause> {
-    let service = process_of(case, of_service).0;
-    let (spans, forest) = (&case.study.recording.spans, &case.study.forest);
-    let items: Vec<&Item> = case
-        .open_items()
-        .map(|(_, item)| item)
-        .filter(|item| {
-            process_of(case, locate(item).0).0 == service
-                && item.excess
-                    >= 0.25 * case.attribution.excess.total.min(case.attribution.excess.cap / 3.0)
-        })
-        .collect();
-    let mut windows: Vec<(Nanos, Nanos)> = items.iter().map(|item| locate(item).1).collect();
-    windows.sort_unstable();
-    windows.dedup_by(|later, earlier| {
-        later.0 <= earlier.1 && {
-            earlier.1 = earlier.1.max(later.1);
-            true
-        }
-    });
-    let touches = |span: SpanIdx, margin: Nanos| {
-        let next = windows.partition_point(|window| window.1 + margin < spans.start[span as usize]);
-        windows.get(next).is_some_and(|window| window.0 <= spans.end[span as usize])
-    };
-    let longest = windows.iter().map(|window| window.1 - window.0).max().unwrap_or(0);
-    let mut counts = BTreeMap::<Process, f64>::new();
-    let mut nearby = Vec::new();
-    // A duplicate would pass for a second request that was held up too.
-    let is_in_use = |span| match forest.parent(span) {
-        // A client goes on sending while its server stands still.
-        Some(parent) => !precedes_call(&case.study.recording, span, parent),
-        None => forest.is_root(span),
-    };
-    for span in
-        spans.indices().filter(|&span| is_in_use(span) && process_of(case, span).0 == service)
-    {
-        *counts.entry(process_of(case, span)).or_default() +=
-            f64::from(u8::from(case.study.has_neighbours_of(span)));
-        nearby.extend(touches(span, longest).then_some(span));
-    }
-    let mut ends: Vec<(Process, Nanos)> =
-        nearby.iter().map(|&span| (process_of(case, span), spans.end[span as usize])).collect();
-    ends.sort_unstable();
-
-    let mut pauses = BTreeMap::new();
-    let watched = case.group.watched(case.study).unwrap_or(Nanos::MAX) as f64;
-    for item in items {
-        let (span, (from, to)) = locate(item);
-        let process = process_of(case, span);
-        let inside = &ends[ends.partition_point(|&end| end <= (process, from))..];
-        let inside = inside.iter().take_while(|&&end| end < (process, to)).map(|&(_, end)| end);
-        let before = ends[..ends.partition_point(|&end| end <= (process, from))]
-            .last()
-            .filter(|end| end.0 == process && span == item.row.span);
-        let first = before.map_or(from, |end| end.1.max(from - (to - from)));
-        let times: Vec<Nanos> = [first].into_iter().chain(inside).chain([to]).collect();
-        let Some(silence) = times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(from)) else {
-            continue;
-        };
-        let ends_per_nano = counts.get(&process).unwrap_or(&0.0) / watched;
-        let length = (silence[1] - silence[0].max(from)) as f64;
-        if length >= 0.5 * item.excess
-            && length * ends_per_nano >= MIN_MISSING_ENDS
-            && length >= 0.5 * case.attribution.typical.latency()
-        {
-            let known = pauses.keys().any(|&(other, start, end)| {
-                other == process && start < silence[1] && silence[0] < end
-            });
-            if !known {
-                pauses.insert((process, silence[0], silence[1]), Pause::default());
-            }
-        }
-    }
-    let root = case.group.requests[0].root;
-    let is_behind_root =
-        process_of(case, root).0 != service && spans.kind[root as usize] == SpanKind::Client;
-    let request_kind = if is_behind_root { SpanKind::Server } else { spans.kind[root as usize] };
-    let mut usual_lengths = BTreeMap::<Sym, f64>::new();
-    for (&(process, start, end), pause) in &mut pauses {
-        let (middle, margin) = (start.midpoint(end), (end - start) / 10);
-        for &span in nearby.iter().filter(|&&span| process_of(case, span) == process) {
-            let runs = |span: SpanIdx| {
-                spans.start[span as usize] <= middle && middle < spans.end[span as usize]
-            };
-            // A batch's own span, or a consumer's, is top-level too.
-            let is_entry = spans.kind[span as usize] == request_kind
-                && forest.parent(span).is_none_or(|parent| process_of(case, parent) != process);
-            let is_of_request = is_entry
-                || (forest.parent(span).is_some() && spans.kind[span as usize].is_awaited());
-            let began = spans.start[span as usize];
-            pause.in_flight += usize::from(is_entry && runs(span));
-            pause.held += usize::from(
-                is_entry
-                    && runs(span)
-                    && spans.duration(span) as f64
-                        >= case.attribution.typical.latency() + (end - start) as f64 / 3.0,
-            );
-            pause.arrivals_during +=
-                usize::from(is_entry && (start + 2 * margin..end - margin).contains(&began));
-            pause.arrivals_after +=
-                usize::from(is_entry && (end - margin..end + margin).contains(&began));
-            let is_innermost = is_of_request
-                && runs(span)
-                && forest.children(span).iter().all(|&child| process_of(case, child) != process);
-            let mut usual = || {
-                *usual_lengths.entry(spans.name[span as usize]).or_insert_with(|| {
-                    median(
-                        spans_named_like(case.study, span)
-                            .take(500)
-                            .map(|other| spans.duration(other) as f64),
-                    )
-                })
-            };
-            let is_stalled =
-                is_innermost && spans.duration(span) as f64 >= usual() + (end - start) as f64 / 3.0;
-            match is_stalled.then(|| span_kind(case.study, span, StageKind::Other)) {
-                None
-                | Some(StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved) => {}
-                // One engine does both, and a long prefill stops every stream.
-                Some(StageKind::Prefill | StageKind::Decode) => pause.caught.push(Sym::EMPTY),
-                Some(_) => pause.caught.push(case.study.names.folded(spans.name[span as usize])),
-            }
-        }
-        pause.caught.sort_unstable();
-        pause.caught.dedup();
-    }
-    pauses
 }
 
 /// Most pauses hold up two kinds of work at once, or at least no one kind is in nearly all of them.

@@ -74,13 +74,7 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             .push((spans.start[span as usize], spans.end[span as usize]));
     }
     for stretches in busy.values_mut() {
-        stretches.sort_unstable();
-        stretches.dedup_by(|later, earlier| {
-            later.0 <= earlier.1 && {
-                earlier.1 = earlier.1.max(later.1);
-                true
-            }
-        });
+        crate::path::merge(stretches);
     }
     let usual = view.median as Nanos;
     Some(move |row: &Row| {

@@ -12,6 +12,7 @@ mod findings;
 mod lengths;
 mod recorded_pauses;
 mod series;
+mod silences;
 
 mod batch_window;
 mod cache_miss;

@@ -6,7 +6,7 @@ use tailsight_model::{Nanos, StageKind};
 use super::Claims;
 use super::case::{Case, Part};
 use crate::path::Place;
-use crate::stats::quantile_of;
+use crate::stats::weighted_quantile;
 use crate::whatif::{Change, What, usual_bucket_edges};
 
 /// `None` where no change that can be simulated answers the cause.
@@ -63,7 +63,7 @@ fn buckets(case: &Case, claims: &Claims) -> Option<Change> {
 fn timeout(case: &Case, claims: &Claims) -> Option<Nanos> {
     let stage = case.main_stage(claims);
     let view = case.evidence.views.iter().find(|view| view.stage == stage)?;
-    let usual = quantile_of(view.rows.iter().map(|row| row.time), 0.75);
+    let usual = weighted_quantile(view.rows.iter().map(|row| (row.time, row.weight)), 0.75);
     let limit = (2.0 * usual).min(view.slow_from) as Nanos;
     Some((limit / MILLISECOND + 1) * MILLISECOND)
 }

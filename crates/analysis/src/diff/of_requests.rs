@@ -204,6 +204,13 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
     let (mut spans, mut versions) = (Vec::<SpanIdx>::new(), BTreeSet::new());
     for (nth, request) in group.requests.iter().enumerate() {
         collect_spans(study, request.root, &mut spans);
+        // Background work had no part in what the caller got.
+        let served = study.forest.joins.innermost(request.root);
+        spans.retain(|&span| {
+            recording.spans.start[span as usize] <= recording.spans.end[served as usize]
+                || !recording.resource_of(span).shares_clock_with(recording.resource_of(served))
+                || span == request.root
+        });
         let first = |keys: &[Sym]| {
             spans.iter().find_map(|&span| recording.spans.first_attribute(span, keys))
         };

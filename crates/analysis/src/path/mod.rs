@@ -14,10 +14,22 @@ pub(crate) use first_token::stated_ttft;
 pub(crate) use kinds::words;
 pub(crate) use labels::{Label, labels};
 pub(crate) use layout::{Fit, Node, Tree};
-pub(crate) use profile::{Profile, Tracer};
+pub(crate) use profile::{Cell, Profile, Tracer};
 pub(crate) use retime::Retimer;
 pub(crate) use stages::{Catalog, Place, Stage, StageId, span_kind};
 use tailsight_model::Nanos;
+
+/// Puts the intervals in order, and joins those that touch.
+pub(crate) fn merge(intervals: &mut Vec<(Nanos, Nanos)>) {
+    intervals.sort_unstable();
+    intervals.dedup_by(|later, earlier| {
+        let touches = later.0 <= earlier.1;
+        if touches {
+            earlier.1 = earlier.1.max(later.1);
+        }
+        touches
+    });
+}
 
 /// How much time the intervals cover. They must be in order of their start.
 pub(crate) fn union_length(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> Nanos {

@@ -55,7 +55,6 @@ impl Tracer {
 
 /// One stage in one request.
 #[derive(Clone, Copy, Debug)]
-
 pub(crate) struct Cell {
     pub stage: StageId,
     /// Its time on the critical path. A request's cells sum to its latency.
@@ -78,6 +77,8 @@ pub(crate) struct Profile {
     pub tracer: Tracer,
     pub latency: Vec<Nanos>,
     pub weight: Vec<f64>,
+    /// Whether any weight is other than one.
+    pub is_weighted: bool,
     pub repairs: Repairs,
     pub spans: usize,
     bounds: Vec<u32>,
@@ -92,6 +93,7 @@ impl Profile {
             tracer: Tracer::default(),
             latency: Vec::with_capacity(requests.len()),
             weight: requests.iter().map(|request| request.weight).collect(),
+            is_weighted: requests.iter().any(|request| request.weight != 1.0),
             repairs: Repairs::default(),
             spans: 0,
             bounds: vec![0],
@@ -124,9 +126,13 @@ impl Profile {
         self.packed(request).iter().map(|&cell| self.unpack(cell))
     }
 
+    #[inline]
     pub(crate) fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
         let cells = self.packed(request);
-        cells.binary_search_by_key(&stage, |cell| cell.stage).ok().map(|at| self.unpack(cells[at]))
+        // Most requests have all of the first stages, which puts each at its own number.
+        let at_its_number = cells.get(stage.index().wrapping_sub(1)).filter(|it| it.stage == stage);
+        let sought = || Some(&cells[cells.binary_search_by_key(&stage, |cell| cell.stage).ok()?]);
+        at_its_number.or_else(sought).map(|&cell| self.unpack(cell))
     }
 
     #[inline]

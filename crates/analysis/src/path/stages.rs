@@ -65,6 +65,9 @@ impl Stage {
 pub(crate) struct Catalog {
     pub stages: Vec<Stage>,
     ids: HashMap<(StageId, Place), StageId>,
+    /// The stages last asked for, in order. The next request mostly asks for the same.
+    asked: Vec<StageId>,
+    next_asked: usize,
 }
 
 impl std::ops::Index<StageId> for Catalog {
@@ -78,6 +81,7 @@ impl std::ops::Index<StageId> for Catalog {
 impl Catalog {
     /// Sets the `stage` of every node.
     pub(super) fn identify(&mut self, study: &Study, tree: &mut Tree) {
+        self.next_asked = 0;
         if self.stages.is_empty() {
             let place = span_place(study, tree.nodes[0].span);
             let (parent, kind) = (StageId::ROOT, StageKind::Other);
@@ -128,7 +132,25 @@ impl Catalog {
             && call.children.clone().all(is_wait)
     }
 
+    #[inline]
     fn intern(
+        &mut self,
+        parent: StageId,
+        place: Place,
+        describe: impl FnOnce() -> (StageKind, Option<&'static Role>),
+    ) -> StageId {
+        let nth = self.next_asked;
+        self.next_asked += 1;
+        let is_same = |&id: &StageId| (self[id].parent, self[id].place) == (parent, place);
+        self.asked.get(nth).copied().filter(is_same).unwrap_or_else(|| {
+            let id = self.look_up(parent, place, describe);
+            self.asked.resize(self.asked.len().max(nth + 1), id);
+            self.asked[nth] = id;
+            id
+        })
+    }
+
+    fn look_up(
         &mut self,
         parent: StageId,
         place: Place,

@@ -9,6 +9,7 @@ use tailsight_model::{Problem, Recording, Repair, Repairs, SpanIdx, SpanKind, St
 
 use super::buckets::Buckets;
 use super::join::{Joins, precedes_call, view};
+use super::plain_trace;
 
 const ROOT: SpanIdx = SpanIdx::MAX;
 const ORPHAN: SpanIdx = ROOT - 1;
@@ -107,6 +108,10 @@ impl Linker<'_> {
     /// Says whether the trace has orphans.
     fn link_trace(&mut self, trace: &mut [SpanIdx]) -> bool {
         let spans = &self.recording.spans;
+        let set = |span, parent: Option<_>| self.parent[span as usize] = parent.unwrap_or(ROOT);
+        if plain_trace::link(spans, trace, set).is_some() {
+            return false;
+        }
         trace.sort_unstable_by(|&a, &b| {
             let rest = |span: SpanIdx| {
                 let at = span as usize;
@@ -257,8 +262,11 @@ impl Linker<'_> {
                 );
                 spans.duration(stage) >= spans.duration(server) && !is_of_stream
             };
-            let call =
-                stages.iter().copied().filter(is_call).min_by_key(|&stage| spans.duration(stage));
+            let call = stages
+                .iter()
+                .copied()
+                .filter(is_call)
+                .min_by_key(|&stage| (spans.duration(stage), spans.id[stage as usize]));
             // With no stage that holds the call, the client's stages retell the server's.
             if call.is_none() {
                 stages.iter().for_each(|&stage| self.parent[stage as usize] = DROPPED);

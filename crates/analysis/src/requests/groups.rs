@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos, SpanIdx, Sym};
 use tailsight_report::SetAside;
@@ -44,9 +45,9 @@ pub(crate) struct Selection {
 
 pub(crate) fn select(study: &Study) -> Result<Selection, Error> {
     let mut requests: Vec<Request> =
-        entry_spans(study)?.into_iter().map(|span| Request::new(study, span)).collect();
+        entry_spans(study)?.into_par_iter().map(|span| Request::new(study, span)).collect();
     let spans = &study.recording.spans;
-    requests.sort_unstable_by(|a, b| {
+    requests.par_sort_unstable_by(|a, b| {
         let rest = |span: SpanIdx| {
             (spans.end[span as usize], spans.trace_id(span), spans.id[span as usize])
         };

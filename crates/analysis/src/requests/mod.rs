@@ -11,6 +11,7 @@ mod keys;
 mod length_classes;
 mod names;
 mod nearby;
+mod plain_trace;
 mod request;
 mod set_aside;
 

@@ -3,6 +3,7 @@
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
 
 use super::{Cohorts, Excess, Means};
 use crate::path::Profile;
@@ -38,11 +39,11 @@ pub(crate) fn intervals(
         cohorts.tail().iter().copied().map(weight_of).sum::<f64>() / cohorts.total_weight;
 
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(SEED);
-    let mut samples = vec![Vec::with_capacity(REPLICATES); stages.len()];
-    let mut tail = Vec::new();
-    for _ in 0..REPLICATES {
-        let mut draws = vec![0.0; blocks];
+    let mut all_draws = vec![vec![0.0; blocks]; REPLICATES];
+    for draws in &mut all_draws {
         (0..blocks).for_each(|_| draws[rng.random_range(0..blocks as u32) as usize] += 1.0);
+    }
+    let replicate = |draws: Vec<f64>| {
         let mut typical = Means::empty(profile);
         typical_by_block
             .iter()
@@ -53,7 +54,7 @@ pub(crate) fn intervals(
         }
         let mut missing =
             tail_share * block_weights.iter().zip(&draws).map(|(a, b)| a * b).sum::<f64>();
-        tail.clear();
+        let mut tail = Vec::with_capacity(cohorts.tail().len());
         for &request in cohorts.ranked.iter().rev() {
             let weight = (weight_of(request) * draws[block_of(request)]).min(missing);
             if weight > 0.0 {
@@ -65,15 +66,14 @@ pub(crate) fn intervals(
         }
         tail.reverse();
         let excess = Excess::new(profile, &tail, &typical);
-        samples
-            .iter_mut()
-            .zip(stages)
-            .for_each(|(sample, &stage)| sample.push(excess.stages[stage]));
-    }
-    let interval = |(mut sample, &stage): (Vec<f64>, &usize)| {
+        stages.iter().map(|&stage| excess.stages[stage]).collect()
+    };
+    let replicates: Vec<Vec<f64>> = all_draws.into_par_iter().map(replicate).collect();
+    let interval = |(nth, &stage): (usize, &usize)| {
+        let mut sample: Vec<f64> = replicates.iter().map(|excesses| excesses[nth]).collect();
         sample.sort_unstable_by(f64::total_cmp);
         let estimate = estimate.stages[stage];
         [sample[TRIMMED].min(estimate), sample[REPLICATES - 1 - TRIMMED].max(estimate)]
     };
-    Some(samples.into_iter().zip(stages).map(interval).collect())
+    Some(stages.iter().enumerate().map(interval).collect())
 }

@@ -8,6 +8,8 @@ use std::borrow::Cow;
 use tailsight_model::time::{Unit, digits};
 use tailsight_model::{Nanos, Recording, Value};
 
+use super::Expected;
+
 /// The text is not JSON at the cursor's position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
@@ -117,6 +119,29 @@ impl<'a> Cursor<'a> {
             let key = cursor.key()?;
             member(cursor, key)
         })
+    }
+
+    /// As [`Cursor::object`], just after a member's value.
+    #[inline]
+    pub(crate) fn rest_of_object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &'a [u8]) -> Parsed,
+    ) -> Parsed {
+        while self.eat(b',') && self.peek() != Some(b'}') {
+            let key = self.key()?;
+            member(self, key)?;
+        }
+        self.expect(b'}')
+    }
+
+    /// Moves on only if `read` finds what it expects.
+    #[inline(always)]
+    pub(crate) fn expecting<T>(
+        &mut self,
+        read: impl FnOnce(&mut Expected<'a>) -> Option<T>,
+    ) -> Option<T> {
+        let mut text = Expected(&self.bytes[self.at..]);
+        read(&mut text).inspect(|_| self.at = self.bytes.len() - text.0.len())
     }
 
     /// Calls `element` at each value, which it must consume. Any value but an array is skipped.

@@ -2,10 +2,12 @@
 
 mod cursor;
 mod elements;
+mod expected;
 pub(crate) mod members;
 mod records;
 
 pub(crate) use cursor::{Cursor, Parsed, Scalar};
+pub(crate) use expected::Expected;
 pub(crate) use records::{Layout, read_records};
 
 /// Whether `"key"` stands as an object's key somewhere in `text`.

@@ -64,7 +64,9 @@ impl Layout<'_> {
             };
             return read_chunks(input, &mut cutter, recording, |chunk, piece| {
                 let mut start = 0;
-                let breaks = memmem::find_iter(&chunk.bytes, line_start).map(|at| at + 1);
+                let breaks = memchr::memchr_iter(b'\n', &chunk.bytes)
+                    .filter(|&at| starts_line(&chunk.bytes, at))
+                    .map(|at| at + 1);
                 for end in breaks.chain([chunk.bytes.len()]) {
                     self.parse_range(chunk, start..end, piece, &parse);
                     start = end;

@@ -2,9 +2,11 @@
 //! names and snake_case keys.
 
 use tailsight_model::time::Unit;
-use tailsight_model::{Recording, ResourceId, SpanId, SpanKind, Status, Sym, Value};
+use tailsight_model::{
+    NewSpan, Recording, ResourceId, SpanId, SpanKind, Status, Sym, TraceId, Value,
+};
 
-use super::Sink;
+use super::{Sink, usual_json};
 use crate::ReadError;
 use crate::format::Format;
 use crate::ids::span_id;
@@ -121,52 +123,80 @@ impl Reader<'_, '_> {
     }
 
     fn span(&mut self, cursor: &mut Cursor, resource: ResourceId) -> Parsed {
-        let at = cursor.position();
-        let mut span = super::blank_span(resource);
-        let mut trace = None;
-        cursor.object(|cursor, key| {
-            match key {
-                b"traceId" | b"trace_id" => trace = members::trace(cursor)?,
-                b"spanId" | b"span_id" => span.id = span_id(cursor.scalar()?.bytes()),
-                b"parentSpanId" | b"parent_span_id" => {
-                    span.parent = span_id(cursor.scalar()?.bytes());
-                }
-                b"name" => span.name = self.sym(cursor)?,
-                b"kind" => {
-                    let kind = cursor.scalar()?;
-                    span.kind = match kind.int() {
-                        Some(number) => SpanKind::from_number(number as u64),
-                        None => SpanKind::from_name(kind.bytes()),
-                    };
-                }
-                b"startTimeUnixNano" | b"start_time_unix_nano" => {
-                    span.start = cursor.scalar()?.nanos(Unit::Nanoseconds);
-                }
-                b"endTimeUnixNano" | b"end_time_unix_nano" => {
-                    span.end = cursor.scalar()?.nanos(Unit::Nanoseconds);
-                }
-                b"attributes" => cursor.array(|cursor| {
-                    if let Some((key, value)) = self.attribute(cursor)? {
-                        self.sink.piece.spans.add_attribute(key, value);
-                    }
-                    Ok(())
-                })?,
-                b"status" => span.status = status(cursor)?,
-                b"traceState" | b"trace_state" => {
-                    add_tracestate_weight(self.sink.piece, cursor.scalar()?.bytes());
-                }
-                b"events" => cursor.array(|cursor| self.event(cursor))?,
-                b"links" => cursor.array(|cursor| self.link(cursor))?,
-                _ => cursor.skip()?,
+        let (at, blank) = (cursor.position(), super::blank_span(resource));
+        let head = cursor.expecting(|text| usual_json::span_head(text, blank, self.sink.piece));
+        let (mut span, mut trace) = (head.unwrap_or(blank), head.map(|head| head.trace));
+        if head.is_some() {
+            if cursor.expecting(|text| text.exactly(br#","attributes":"#)).is_some() {
+                self.attributes(cursor)?;
             }
-            Ok(())
-        })?;
+            if cursor.expecting(|text| text.exactly(br#","status":{}}"#)).is_none() {
+                cursor.rest_of_object(|cursor, key| {
+                    self.member(cursor, key, &mut span, &mut trace)
+                })?;
+            }
+        } else {
+            cursor.object(|cursor, key| self.member(cursor, key, &mut span, &mut trace))?;
+        }
         self.sink.push_span(trace, span, at);
         Ok(())
     }
 
-    /// `None` for arrays, maps, bytes and long text.
+    fn member(
+        &mut self,
+        cursor: &mut Cursor,
+        key: &[u8],
+        span: &mut NewSpan,
+        trace: &mut Option<TraceId>,
+    ) -> Parsed {
+        match key {
+            b"traceId" | b"trace_id" => *trace = members::trace(cursor)?,
+            b"spanId" | b"span_id" => span.id = span_id(cursor.scalar()?.bytes()),
+            b"parentSpanId" | b"parent_span_id" => {
+                span.parent = span_id(cursor.scalar()?.bytes());
+            }
+            b"name" => span.name = self.sym(cursor)?,
+            b"kind" => {
+                let kind = cursor.scalar()?;
+                span.kind = match kind.int() {
+                    Some(number) => SpanKind::from_number(number as u64),
+                    None => SpanKind::from_name(kind.bytes()),
+                };
+            }
+            b"startTimeUnixNano" | b"start_time_unix_nano" => {
+                span.start = cursor.scalar()?.nanos(Unit::Nanoseconds);
+            }
+            b"endTimeUnixNano" | b"end_time_unix_nano" => {
+                span.end = cursor.scalar()?.nanos(Unit::Nanoseconds);
+            }
+            b"attributes" => self.attributes(cursor)?,
+            b"status" => span.status = status(cursor)?,
+            b"traceState" | b"trace_state" => {
+                add_tracestate_weight(self.sink.piece, cursor.scalar()?.bytes());
+            }
+            b"events" => cursor.array(|cursor| self.event(cursor))?,
+            b"links" => cursor.array(|cursor| self.link(cursor))?,
+            _ => cursor.skip()?,
+        }
+        Ok(())
+    }
+
     #[inline]
+    fn attributes(&mut self, cursor: &mut Cursor) -> Parsed {
+        cursor.array(|cursor| {
+            let attribute =
+                match cursor.expecting(|text| usual_json::attribute(text, self.sink.piece)) {
+                    None => self.attribute(cursor)?,
+                    usual => usual,
+                };
+            if let Some((key, value)) = attribute {
+                self.sink.piece.spans.add_attribute(key, value);
+            }
+            Ok(())
+        })
+    }
+
+    /// `None` for arrays, maps, bytes and long text.
     fn attribute(&mut self, cursor: &mut Cursor) -> Parsed<Option<(Sym, Value)>> {
         let (mut name, mut value) = (Sym::EMPTY, None);
         cursor.object(|cursor, key| match key {

@@ -5,6 +5,7 @@ mod framing;
 mod json;
 mod messages;
 mod protobuf;
+mod usual_json;
 pub mod wire;
 
 pub use export::{OtlpEncoding, read_otlp_export};

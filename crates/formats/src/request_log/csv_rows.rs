@@ -28,6 +28,8 @@ pub(super) struct CsvRows<'a> {
     base: usize,
     reader: csv::Reader<&'a [u8]>,
     record: csv::ByteRecord,
+    /// ASCII without a quote needs no parser: `base` then moves on, and `reader` is not used.
+    is_plain: bool,
 }
 
 impl<'a> CsvRows<'a> {
@@ -36,7 +38,13 @@ impl<'a> CsvRows<'a> {
         builder.has_headers(false).flexible(true).delimiter(delimiter);
         let base = base.min(bytes.len());
         let reader = builder.from_reader(&bytes[base..]);
-        CsvRows { bytes, delimiter, base, reader, record: csv::ByteRecord::new() }
+        CsvRows { bytes, delimiter, base, reader, record: csv::ByteRecord::new(), is_plain: false }
+    }
+
+    /// For many rows, since it first looks through all of them.
+    pub(super) fn of_chunk(bytes: &'a [u8], base: usize, delimiter: u8) -> CsvRows<'a> {
+        let is_plain = bytes.is_ascii() && memchr(b'"', bytes).is_none();
+        CsvRows { is_plain, ..CsvRows::new(bytes, base, delimiter) }
     }
 
     /// Where the next row, or the line breaks before it, start.
@@ -47,6 +55,9 @@ impl<'a> CsvRows<'a> {
     /// Fills `row`, and says where it starts.
     #[inline]
     pub(super) fn next(&mut self, row: &mut Row) -> Option<(usize, Line)> {
+        if self.is_plain {
+            return self.next_plain(row);
+        }
         let before = self.position();
         self.reader.read_byte_record(&mut self.record).ok().filter(|&has_record| has_record)?;
         let raw = self.bytes.get(before..self.position())?;
@@ -65,6 +76,15 @@ impl<'a> CsvRows<'a> {
         }
         let is_ended = raw.last().is_some_and(|&byte| is_break(byte));
         Some((start, Line::Cells { n_cells: self.record.len(), is_ended }))
+    }
+
+    #[inline]
+    fn next_plain(&mut self, row: &mut Row) -> Option<(usize, Line)> {
+        let start = self.base + self.bytes[self.base..].iter().position(|&byte| !is_break(byte))?;
+        let length = memchr2(b'\n', b'\r', &self.bytes[start..]);
+        self.base = length.map_or(self.bytes.len(), |length| start + length);
+        let n_cells = row.split_ascii(&self.bytes[start..self.base], self.delimiter);
+        Some((start, Line::Cells { n_cells, is_ended: length.is_some() }))
     }
 }
 

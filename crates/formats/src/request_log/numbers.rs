@@ -1,7 +1,7 @@
 //! Numbers and durations as people write them: `1,234.5`, `1 234,5`, `12.3ms`, `0:00:01.5`.
 
 use tailsight_model::Nanos;
-use tailsight_model::time::{Unit, parse_duration};
+use tailsight_model::time::{Unit, digits, parse_duration};
 
 use super::row::quoted;
 use crate::timestamp::parse_clock;
@@ -59,6 +59,9 @@ impl DecimalMark {
     /// A unit in the cell wins over the column's `unit`.
     #[inline]
     pub(super) fn duration(self, cell: &[u8], unit: Option<Unit>) -> Option<Nanos> {
+        if let Some((whole, unit)) = digits(cell).zip(unit) {
+            return Nanos::try_from(whole).ok()?.checked_mul(unit.nanos());
+        }
         let amount = |text, unit: Unit| self.read(text, |plain| unit.decimal(plain));
         let (number, suffix) = split_suffix(cell);
         let unit = match suffix {

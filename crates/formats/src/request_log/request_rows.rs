@@ -182,8 +182,8 @@ impl<'a> RequestRows<'a> {
             trace.is_some() || cell(layout.request_id).is_some() || layout.has_fine_times;
         let own = match layout.timeline.clock {
             _ if !is_identified => place.unique_id(),
-            Clock::Wall => TraceId::hashed(row.content()),
-            Clock::Monotonic | Clock::Absent => place.id_within_file(row.content()),
+            Clock::Wall => TraceId::hashed(&row.content()),
+            Clock::Monotonic | Clock::Absent => place.id_within_file(&row.content()),
         };
         let sent = trace.and(cell(layout.span_id)).map(span_id).filter(|id| !id.is_none());
         (trace.unwrap_or(own), sent.unwrap_or(SpanId((own.0 as u64).max(1))))

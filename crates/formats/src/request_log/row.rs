@@ -34,8 +34,33 @@ impl Row {
         if self.text.len() > start {
             self.cells.resize(self.cells.len().max(column + 1), 0..0);
             self.cells[column] = start..self.text.len();
-            self.text.push(0);
         }
+    }
+
+    /// Replaces the row by the trimmed cells of `line`, and says how many those are.
+    #[inline]
+    pub(super) fn split_ascii(&mut self, line: &[u8], delimiter: u8) -> usize {
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        self.clear();
+        self.text.extend_from_slice(line);
+        // One delimiter ends the last cell, and blanks fill the last word.
+        self.text.extend_from_slice(&[delimiter, 0, 0, 0, 0, 0, 0, 0]);
+        let mut start = 0;
+        for (nth, word) in self.text.as_chunks::<8>().0.iter().enumerate() {
+            let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(delimiter));
+            let mut delimiters = !(others + ONES * 0x7f) & (ONES << 7);
+            while delimiters != 0 {
+                let end = 8 * nth + delimiters.trailing_zeros() as usize / 8;
+                let cell = line[start..end].trim_ascii_start();
+                let from = end - cell.len();
+                self.cells.push(from..from + cell.trim_ascii_end().len());
+                (start, delimiters) = (end + 1, delimiters & (delimiters - 1));
+            }
+        }
+        let n_cells = self.cells.len();
+        self.cells
+            .truncate(self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1));
+        n_cells
     }
 
     #[inline]
@@ -59,8 +84,13 @@ impl Row {
     }
 
     /// Equal for rows that repeat each other.
-    pub(super) fn content(&self) -> &[u8] {
-        &self.text
+    pub(super) fn content(&self) -> Vec<u8> {
+        let mut content = Vec::with_capacity(self.text.len() + self.cells.len());
+        for cell in self.cells().filter(|cell| !cell.is_empty()) {
+            content.extend_from_slice(cell);
+            content.push(0);
+        }
+        content
     }
 }
 
@@ -73,7 +103,7 @@ fn is_missing(cell: &[u8]) -> bool {
     match cell {
         [] => true,
         [b'0'..=b'9', ..] => false,
-        _ => is_one_of(cell, MARKERS),
+        _ => cell.len() <= "(null)".len() && is_one_of(cell, MARKERS),
     }
 }
 

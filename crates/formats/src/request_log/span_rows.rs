@@ -145,7 +145,7 @@ impl SpanLayout {
         // Without times, a stage that ran twice looks just like a repeated row.
         let made_id = || match self.is_end_to_end {
             true => SpanId((place.unique_id().0 as u64).max(1)),
-            false => SpanId::hashed(row.content()),
+            false => SpanId::hashed(&row.content()),
         };
         let span = NewSpan {
             trace: match self.is_trace_id || self.links.is_some() {

@@ -3,14 +3,16 @@
 use foldhash::HashMap;
 use memchr::memmem;
 use tailsight_model::time::Unit;
-use tailsight_model::{Clock, NewSpan, ReadLog, Recording, Repair, Resource, SpanId, TraceId};
+use tailsight_model::{
+    Clock, Nanos, NewSpan, ReadLog, Recording, Repair, Resource, SpanId, TraceId,
+};
 
 use super::stages::{Families, Member};
 use super::trace::{Activity, Identity, Stamp, Trace};
 use crate::chunks::{Chunk, map_chunks};
 use crate::format::Format;
 use crate::input::Input;
-use crate::json::{Cursor, Parsed, has_key};
+use crate::json::{Cursor, Expected, Parsed, has_key};
 use crate::{ReadError, ReadOptions};
 
 pub(crate) const FILE: Format = Format {
@@ -54,7 +56,7 @@ struct Piece {
 struct Array {
     runs: Vec<Run>,
     /// Ids start again after a restart, so a file that was merged by hand can reuse one.
-    by_id: HashMap<i64, Vec<usize>>,
+    latest_by_id: HashMap<i64, usize>,
 }
 
 fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
@@ -118,27 +120,29 @@ fn file_set(name: &str) -> &str {
 
 impl Array {
     fn add(&mut self, run: Run) {
-        let namesakes = self.by_id.entry(run.id).or_default();
-        let unmerged = match namesakes.last() {
-            Some(&latest) => self.runs[latest].try_absorb(run),
+        let latest = self.latest_by_id.entry(run.id).or_insert(self.runs.len());
+        let unmerged = match self.runs.get_mut(*latest) {
+            Some(namesake) => namesake.try_absorb(run),
             None => Some(run),
         };
         if let Some(run) = unmerged {
-            namesakes.push(self.runs.len());
+            *latest = self.runs.len();
             self.runs.push(run);
         }
     }
 
     fn members(self, template: NewSpan, is_cut: bool) -> Vec<Member> {
-        let Array { runs, by_id } = self;
+        let runs = self.runs;
+        let mut ids: Vec<(i64, usize)> = runs.iter().map(|run| run.id).zip(0..).collect();
+        ids.sort_unstable();
         let last = runs.len().saturating_sub(1);
         let member = |(idx, run): (usize, Run)| {
             // A family is written in one piece, so the nearest trace with that id is the parent.
             let parent = run.parent_id.filter(|&id| id != 0).map(|id| {
-                let namesakes = by_id.get(&id)?;
-                let after = namesakes.partition_point(|&other| other < idx);
-                let nearby = &namesakes[after.saturating_sub(1)..(after + 1).min(namesakes.len())];
-                nearby.iter().copied().min_by_key(|other| other.abs_diff(idx))
+                let after = ids.partition_point(|&other| other < (id, idx));
+                let nearby = ids[after.saturating_sub(1)..(after + 1).min(ids.len())].iter();
+                let namesakes = nearby.filter(|other| other.0 == id).map(|other| other.1);
+                namesakes.min_by_key(|other| other.abs_diff(idx))
             });
             let start = run.trace.frontend_start().or(run.trace.at(Stamp::RequestStart));
             // Two servers reuse each other's ids, but not at the same nanosecond.
@@ -175,7 +179,14 @@ fn parse_chunk(chunk: &Chunk) -> Piece {
     let mut cursor = Cursor::new(&chunk.bytes, 0);
     while cursor.peek().is_some() {
         let start = cursor.position();
-        if cursor.eat(b',') {
+        if let Some((id, name, time)) = cursor.expecting(usual_timestamp) {
+            let last = runs.last_mut().filter(|last| last.id == id);
+            if !last.is_some_and(|last| last.trace.stamp_if_new(name, time)) {
+                let mut trace = Trace::default();
+                trace.stamp(name, time);
+                runs.push(Run { id, parent_id: None, trace });
+            }
+        } else if cursor.eat(b',') {
             continue;
         } else if cursor.eat(b'[') {
             piece.arrays.push(std::mem::take(&mut runs));
@@ -206,6 +217,18 @@ fn parse_chunk(chunk: &Chunk) -> Piece {
     }
     piece.arrays.push(runs);
     piece
+}
+
+/// Twelve of a request's thirteen records are like this.
+#[inline(always)]
+fn usual_timestamp<'a>(text: &mut Expected<'a>) -> Option<(i64, &'a [u8], Nanos)> {
+    text.exactly(br#",{"id":"#)?;
+    let id = text.int()?;
+    text.exactly(br#","timestamps":[{"name":""#)?;
+    let name = text.text();
+    text.exactly(br#"","ns":"#)?;
+    let time = text.int()?;
+    text.exactly(b"}]}").map(|()| (id, name, time))
 }
 
 /// `None` for a value without an id.

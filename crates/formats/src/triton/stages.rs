@@ -8,9 +8,10 @@
 //! decoupled  ... | output | wait after COMPUTE_END | streaming
 //! ```
 
+use foldhash::HashMap;
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_model::{
-    Nanos, NewSpan, Recording, Repair, Role, SpanId, SpanKind, Status, Value, vocabulary,
+    Nanos, NewSpan, Recording, Repair, Role, SpanId, SpanKind, Status, Sym, Value, vocabulary,
 };
 
 use super::roles::{self, Phase};
@@ -56,8 +57,8 @@ impl Families {
             families: self,
             recording,
             root: NewSpan::default(),
-            model: "",
-            name: String::new(),
+            model: Sym::EMPTY,
+            names: HashMap::default(),
             pending: Vec::new(),
             written: 0,
         };
@@ -78,8 +79,9 @@ struct Writer<'a> {
     families: &'a Families,
     recording: &'a mut Recording,
     root: NewSpan,
-    model: &'a str,
-    name: String,
+    model: Sym,
+    /// Of each model's phases, which are known by their address.
+    names: HashMap<(Sym, *const Phase), Sym>,
     pending: Vec<Pending>,
     written: usize,
 }
@@ -149,8 +151,9 @@ impl<'a> Writer<'a> {
     fn open(&mut self, idx: usize, span: NewSpan, role: &'static Role) -> Option<u32> {
         self.written += 1;
         let identity = self.families.members[idx].trace.identity.as_ref();
-        self.model = identity.map_or("unknown model", |identity| &identity.model);
-        let name = self.recording.strings.intern(self.model);
+        let model = identity.map_or("unknown model", |identity| &identity.model);
+        let name = self.recording.strings.intern_bytes(model.as_bytes());
+        self.model = name;
         if let Some(identity) = identity {
             self.recording.add_attribute(vocabulary::MODEL[0], Value::Text(name));
             if let Some(version) = identity.version {
@@ -256,6 +259,7 @@ impl<'a> Writer<'a> {
             latest.or(callers.first()).map_or(own_id, |&(id, _)| id)
         };
         for (name, start, end) in trace.custom_activities() {
+            let name = after_model(self.model, name, self.recording);
             self.span(parent, caller_at(Some(start)), name, &roles::CUSTOM, start, end);
         }
 
@@ -293,7 +297,9 @@ impl<'a> Writer<'a> {
         end: Option<Nanos>,
     ) {
         let (Some(start), Some(end)) = (start, end) else { return };
-        let id = self.span(parent, parent.id, phase.name, &phase.role, start, end);
+        let name = *(self.names.entry((self.model, phase)))
+            .or_insert_with(|| after_model(self.model, phase.name, self.recording));
+        let id = self.span(parent, parent.id, name, &phase.role, start, end);
         if phase.role.owns_gaps {
             parent.callers.push((id, start));
         }
@@ -303,18 +309,16 @@ impl<'a> Writer<'a> {
         &mut self,
         parent: &mut Parent,
         under: SpanId,
-        name: &str,
+        name: Sym,
         role: &'static Role,
         start: Nanos,
         end: Nanos,
     ) -> SpanId {
         parent.count += 1;
-        self.name.clear();
-        self.name.extend([self.model, " ", name]);
         let span = NewSpan {
             id: parent.id.derived(parent.count),
             parent: under,
-            name: self.recording.strings.intern(&self.name),
+            name,
             start: Some(start),
             end: Some(end),
             kind: SpanKind::Internal,
@@ -325,6 +329,11 @@ impl<'a> Writer<'a> {
         self.recording.push_derived(&span);
         span.id
     }
+}
+
+fn after_model(model: Sym, name: &str, recording: &mut Recording) -> Sym {
+    let name = format!("{} {name}", recording.strings.get(model));
+    recording.strings.intern(&name)
 }
 
 /// When the core had its answer, be that a result or an error.

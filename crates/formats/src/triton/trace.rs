@@ -77,7 +77,9 @@ pub(super) struct Identity {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Trace {
     pub identity: Option<Identity>,
-    once: [Option<Nanos>; STAMP_COUNT],
+    /// Zero where `has_once` lacks the stamp's bit.
+    once: [Nanos; STAMP_COUNT],
+    has_once: u16,
     /// A stream has these for every response.
     repeated: Vec<(Activity, Nanos)>,
     custom: Vec<(String, Nanos)>,
@@ -85,11 +87,28 @@ pub(super) struct Trace {
 
 impl Trace {
     pub(super) fn stamp(&mut self, name: &[u8], time: Nanos) {
-        if !(-MAX_INSTANT..=MAX_INSTANT).contains(&time) {
-            return;
+        self.stamp_as(Activity::from_name(name), name, time);
+    }
+
+    /// Says whether it did: a trace that has the stamp already is another request's.
+    #[inline]
+    pub(super) fn stamp_if_new(&mut self, name: &[u8], time: Nanos) -> bool {
+        let activity = Activity::from_name(name);
+        let is_new = !matches!(activity, Activity::Once(stamp) if self.at(stamp).is_some());
+        if is_new {
+            self.stamp_as(activity, name, time);
         }
-        match Activity::from_name(name) {
-            Activity::Once(stamp) => self.once[stamp as usize] = Some(time),
+        is_new
+    }
+
+    #[inline]
+    fn stamp_as(&mut self, activity: Activity, name: &[u8], time: Nanos) {
+        match activity {
+            _ if !(-MAX_INSTANT..=MAX_INSTANT).contains(&time) => {}
+            Activity::Once(stamp) => {
+                self.once[stamp as usize] = time;
+                self.has_once |= 1 << stamp as usize;
+            }
             Activity::Idle => {}
             Activity::Custom => self.custom.push((String::from_utf8_lossy(name).into(), time)),
             repeated => self.repeated.push((repeated, time)),
@@ -98,7 +117,7 @@ impl Trace {
 
     /// Those from which [`Trace::stamp`] makes this trace again. The ones that occur once come first.
     pub(super) fn stamps(&self) -> impl Iterator<Item = (&str, Nanos)> {
-        let once = STAMP_NAMES.iter().zip(self.once).filter_map(|(name, at)| Some((*name, at?)));
+        let once = (0..STAMP_COUNT).filter_map(|nth| Some((STAMP_NAMES[nth], self.nth(nth)?)));
         let repeated = self.repeated.iter().map(|&(activity, time)| match activity {
             Activity::SendStart => ("HTTP_SEND_START", time),
             Activity::SendEnd => ("HTTP_SEND_END", time),
@@ -108,7 +127,11 @@ impl Trace {
     }
 
     pub(super) fn at(&self, stamp: Stamp) -> Option<Nanos> {
-        self.once[stamp as usize]
+        self.nth(stamp as usize)
+    }
+
+    fn nth(&self, nth: usize) -> Option<Nanos> {
+        (self.has_once & 1 << nth != 0).then_some(self.once[nth])
     }
 
     pub(super) fn all(&self, activity: Activity) -> impl Iterator<Item = Nanos> + '_ {
@@ -119,9 +142,13 @@ impl Trace {
         self.at(Stamp::HttpReceiveStart).or(self.at(Stamp::GrpcReadEnd))
     }
 
-    /// When each response of a stream was ready, in order. Over gRPC only the sends repeat.
+    /// When each response of a stream was ready, in order; none if it is no stream. Over gRPC only
+    /// the sends repeat.
     pub(super) fn responses(&self) -> Vec<Nanos> {
         let [ready, sent] = [Activity::Response, Activity::SendStart].map(|a| self.all(a).count());
+        if ready.max(sent) < 2 {
+            return Vec::new();
+        }
         let series = if ready >= sent { Activity::Response } else { Activity::SendStart };
         let mut times: Vec<Nanos> = self.all(series).collect();
         times.sort_unstable();
@@ -146,15 +173,16 @@ impl Trace {
 
     /// Whether the two cannot be parts of one trace, although they share an id.
     pub(super) fn conflicts_with(&self, other: &Trace) -> bool {
-        (self.identity.is_some() && other.identity.is_some())
-            || self.once.iter().zip(&other.once).any(|(a, b)| a.is_some() && b.is_some())
+        (self.identity.is_some() && other.identity.is_some()) || self.has_once & other.has_once != 0
     }
 
+    /// The two must not conflict.
     pub(super) fn absorb(&mut self, other: Trace) {
         self.identity = self.identity.take().or(other.identity);
         for (ours, theirs) in self.once.iter_mut().zip(other.once) {
-            *ours = ours.or(theirs);
+            *ours += theirs;
         }
+        self.has_once |= other.has_once;
         self.repeated.extend(other.repeated);
         self.custom.extend(other.custom);
     }

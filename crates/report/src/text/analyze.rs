@@ -73,7 +73,8 @@ pub(super) fn write_verdict(page: &mut Page, group: &Group, percentile: f64, is_
 }
 
 pub(super) fn write_notes(page: &mut Page, group: &Group) {
-    if group.findings.is_empty() && group.tail_is_notable {
+    let were_sought = !(group.ruled_out.is_empty() && group.not_checked.is_empty());
+    if group.findings.is_empty() && group.tail_is_notable && were_sought {
         page.labelled("Why", "No cause stands out.");
     }
     findings::write_episodes(page, &group.episodes);

@@ -1,6 +1,6 @@
 //! The stages that a key of the budget means, read as `check` reads it.
 
-use tailsight_analysis::{StageLabel, StageRule};
+use tailsight_analysis::{StageLabel, StageRule, matches_pattern};
 use tailsight_model::StageKind;
 
 /// The one stage that has this id, or else this name.
@@ -13,7 +13,7 @@ pub(super) fn named<'a>(key: &str, stages: &'a [StageLabel]) -> Option<&'a Stage
 pub(super) fn matching<'a>(key: &str, stages: &'a [StageLabel]) -> Vec<&'a StageLabel> {
     let fits = |stage: &&StageLabel| {
         (key == "*" || stage.kind != StageKind::Unobserved)
-            && (fits_pattern(key, &stage.id) || fits_pattern(key, &stage.name))
+            && (matches_pattern(key, &stage.id) || matches_pattern(key, &stage.name))
     };
     let fitting: Vec<_> = stages.iter().filter(fits).collect();
     if !fitting.is_empty() {
@@ -26,12 +26,4 @@ pub(super) fn matching<'a>(key: &str, stages: &'a [StageLabel]) -> Vec<&'a Stage
 /// Whether the stage with this id is `outer`, or lies inside it.
 pub(super) fn is_within(id: &str, outer: &str) -> bool {
     id.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(" > "))
-}
-
-fn fits_pattern(pattern: &str, name: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    let rest = parts.try_fold(rest, |rest, part| rest.split_once(part).map(|(_, after)| after));
-    rest.is_some_and(|rest| rest.ends_with(last))
 }

@@ -61,6 +61,13 @@ fn a_limit_holds_up_to_its_value_and_no_further() {
 }
 
 #[test]
+fn a_narrow_miss_has_the_digits_that_show_it() {
+    let spans = requests(100, |_| pipeline("POST /a", &[("forward", 49.04)]));
+    let text = run("latency = { p50 = \"49ms\" }", &otlp(&spans), &[]).stdout;
+    assert_contains(&text, "is 49.04 ms, over its limit of 49 ms");
+}
+
+#[test]
 fn a_failure_reads_well() {
     let budget = "timeout = '100ms'\nnetwork = '5ms'\nlatency = { p50 = '80ms', 'p99.9' = '1s' }\n\
                   [stages]\nqueue = { p99 = '90ms' }\nforward = { p99 = '20ms', max_share = '50%' }";

@@ -211,6 +211,20 @@ fn the_command_that_a_finding_gives_runs_as_the_manual_shows() {
 }
 
 #[test]
+fn a_search_weighs_a_sample_that_keeps_the_tail() {
+    // Half of those kept are slow, but only 2% of all.
+    let request = |nth: u64| {
+        let (read, weight) = if nth.is_multiple_of(2) { (80.0, 1) } else { (2.0, 49) };
+        let mut spans = pipeline("POST /score", &[("redis GET", read), ("postprocess", 4.0)]);
+        spans[0] = spans[0].clone().with("sampleRate", weight);
+        spans
+    };
+    let report = run(&requests(200, request), &["--json"]).json();
+    assert_contains(report["predictions"][0]["change"].as_str().unwrap(), "--timeout");
+    assert_predicts(&report, 6.0, 7.0);
+}
+
+#[test]
 fn a_search_ranks_its_changes_and_recommends_bucket_edges() {
     let report = tailsight(&["whatif", EMBEDDING, "--json"]).json();
     let found = items(&report["predictions"]);

@@ -32,7 +32,6 @@ pub(super) struct Case<'a> {
     pub scope: Scope,
     /// Not every request was traced, so batch-mates and those in front are missing.
     pub is_sampled: bool,
-
     pub evidence: Evidence,
 }
 

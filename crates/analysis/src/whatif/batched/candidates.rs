@@ -10,7 +10,7 @@ use super::outline::Part;
 use super::queue::Queue;
 use super::{Pipeline, lanes};
 use crate::path::StageId;
-use crate::stats::quantile_of;
+use crate::stats::{quantile_of, weighted_quantile};
 use crate::whatif::{Change, What};
 
 /// Only those where most time is spent waiting.
@@ -43,9 +43,9 @@ pub(super) fn for_queues(pipeline: &Pipeline) -> Vec<Change> {
 /// For the calls to other services that take most time: fewer of them, and a limit that few reach.
 pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
     let outline = &pipeline.outline;
-    // For each stage, its longest call in each request.
-    let mut longest = BTreeMap::<StageId, Vec<f64>>::new();
-    for request in &outline.requests {
+    // For each stage, its longest call in each request, with the request's weight.
+    let mut longest = BTreeMap::<StageId, Vec<(f64, f64)>>::new();
+    for (request, &weight) in outline.requests.iter().zip(&pipeline.measured.weight) {
         let is_call = |part: &&Part| {
             let kind = outline.kinds[part.stage.index()];
             part.children.is_empty()
@@ -55,12 +55,16 @@ pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
         let mut calls = Vec::from_iter(calls.map(|call| (call.stage, Reverse(call.rest.length))));
         calls.sort_unstable();
         calls.dedup_by_key(|call| call.0);
-        calls.iter().for_each(|call| longest.entry(call.0).or_default().push(call.1.0 as f64));
+        for (stage, Reverse(length)) in calls {
+            longest.entry(stage).or_default().push((length as f64, weight));
+        }
     }
     let mut stages = Vec::from_iter(longest);
-    stages.sort_by_key(|(_, lengths)| Reverse(lengths.iter().sum::<f64>() as Nanos));
-    let changes = |(stage, lengths): &(StageId, Vec<f64>)| {
-        let limit = quantile_of(lengths.iter().copied(), 1.0 - MAX_DEFAULTED) as Nanos;
+    stages.sort_by_key(|(_, lengths)| {
+        Reverse(lengths.iter().map(|(length, weight)| length * weight).sum::<f64>() as Nanos)
+    });
+    let changes = |(stage, lengths): &(StageId, Vec<(f64, f64)>)| {
+        let limit = weighted_quantile(lengths.iter().copied(), 1.0 - MAX_DEFAULTED) as Nanos;
         let limit = What::Timeout((limit / MILLISECOND + 1) * MILLISECOND);
         [What::BatchCalls, limit].map(|what| Change::of(&outline.labels[stage.index()].name, what))
     };

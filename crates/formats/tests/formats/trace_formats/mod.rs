@@ -7,6 +7,7 @@ mod otlp_messages;
 mod otlp_protobuf;
 mod recognition;
 mod shared_files;
+mod shortcuts;
 mod zipkin;
 
 use std::io::Write;
