@@ -136,7 +136,9 @@ fn a_stage_does_not_borrow_the_batch_of_the_next() {
             |it: Span| Span { start_us: it.start_us - early, end_us: it.end_us - early, ..it };
         spans.into_iter().map(place).collect()
     };
-    assert_predicts(&whatif(&requests(100, request), "--speedup preprocess=5"), 10.0, 10.0);
+    // A window of 5 ms would explain these batches as well as a limit of two.
+    let flags = "--speedup preprocess=5 --current max-batch=forward=2";
+    assert_predicts(&whatif(&requests(100, request), flags), 10.0, 10.0);
 }
 
 #[test]
