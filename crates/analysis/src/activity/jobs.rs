@@ -33,7 +33,7 @@ pub(super) struct StationKey {
     lane: [Option<Value>; 2],
     /// Empty if no span shows the wait.
     pub wait: Sym,
-    work: Sym,
+    pub work: Sym,
     reach: Reach,
 }
 

@@ -75,7 +75,7 @@ impl Station {
             instance: key.instance,
             wait: key.wait,
             kind,
-            has_missing_members: has_missing_members(study, &jobs, &executions, kind),
+            has_missing_members: has_missing_members(study, key, &jobs, &executions, kind),
             jobs,
             executions,
             workers,
@@ -220,12 +220,19 @@ fn set_normal_lengths(executions: &mut [Execution], median_length: f32) -> f64 {
 
 fn has_missing_members(
     study: &Study,
+    key: &StationKey,
     jobs: &[Job],
     executions: &[Execution],
     kind: StageKind,
 ) -> bool {
     let (mut stated, mut found) = (0.0, 0.0);
-    for execution in executions.iter().filter(|_| !study.keys.batch_size.is_empty()) {
+    // A wait that may come anywhere, as for an executor, also leads to a few of another queue's jobs.
+    let is_own = |execution: &&Execution| {
+        let first = jobs[execution.jobs.start as usize].first;
+        study.names.folded(study.recording.spans.name[first as usize]) == key.work
+    };
+    for execution in executions.iter().filter(|_| !study.keys.batch_size.is_empty()).filter(is_own)
+    {
         let size = jobs[execution.jobs.start as usize].attribute(
             study,
             &study.keys.batch_size,

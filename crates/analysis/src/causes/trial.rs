@@ -53,10 +53,10 @@ fn buckets(case: &Case, claims: &Claims) -> Option<Change> {
         .filter(|item| !matches!(item.part, Part::Idle(_)))
         .find_map(|item| case.visit(item))?;
     let catalog = case.attribution.profile.catalog();
-    let queues = catalog.stages.iter().filter(|stage| stage.kind == StageKind::Queue).count();
+    let models = catalog.stages.iter().filter(|stage| stage.kind == StageKind::Compute).count();
     let edges =
         usual_bucket_edges(visit.station.jobs.iter().map(|job| job.length.into()).collect());
-    (queues <= 1 && !edges.is_empty()).then(|| Change::new(What::Buckets(edges)))
+    (models <= 1 && !edges.is_empty()).then(|| Change::new(What::Buckets(edges)))
 }
 
 /// Twice what the stage takes in three requests of four, in whole milliseconds.

@@ -142,6 +142,21 @@ fn a_stage_does_not_borrow_the_batch_of_the_next() {
 }
 
 #[test]
+fn a_stray_wait_does_not_make_the_trace_look_sampled() {
+    // Pairs run as one batch. One of each pair then waits for the executor, with nothing after it.
+    let request = |nth: u64| {
+        let early = (nth % 2) as i64 * 1_000_000 - (nth / 2) as i64;
+        let stages = [("queue", 5.0), ("forward", 8.0), ("executor wait", 1.0)];
+        let mut spans = pipeline("POST /infer", &stages[..2 + nth as usize % 2]);
+        spans[2] = spans[2].clone().with("batch.id", nth / 2).with("batch.size", 2);
+        let place =
+            |it: Span| Span { start_us: it.start_us - early, end_us: it.end_us - early, ..it };
+        spans.into_iter().map(place).collect()
+    };
+    assert_predicts(&whatif(&requests(100, request), "--speedup forward=2"), 9.0, 10.0);
+}
+
+#[test]
 fn a_closed_loop_is_not_replayed_as_open_traffic() {
     // Two clients share a worker, so each always waits for the other's 10 ms.
     let request = |nth: u64| {
