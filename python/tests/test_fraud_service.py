@@ -99,7 +99,7 @@ def test_one_ordinary_request_in_twenty_gives_the_same_answer(tmp_path):
     """The SDK exports every request, and our sampler thins out a copy of the very same spans."""
     switches = ["--flaky-rules", "--traces", tmp_path / "sample", "--keep-one-in", 20]
     with under_the_sdk(tmp_path / "all", *switches, without="aiohttp-client,fastapi,redis") as url:
-        fraud.load(url, tmp_path / "client", rate=100, requests=2500)
+        fraud.load(url, tmp_path / "client", rate=70, requests=2500)
     whole, sample = analyze(tmp_path / "all"), analyze(tmp_path / "sample")
     assert whole["requests"] == 2500 and sample["requests"] < 500
     for percentile in ("p50", "p99"):
