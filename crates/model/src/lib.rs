@@ -13,6 +13,7 @@ mod series;
 pub mod signals;
 mod spans;
 mod stage;
+pub mod stage_names;
 mod strings;
 pub mod time;
 pub mod vocabulary;

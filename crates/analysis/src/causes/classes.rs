@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use tailsight_model::stage_names::words;
 use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
 use tailsight_report::number::figure;
 
 use super::case::{Case, Row, View};
 use super::contrast::{Contrast, Table, threshold};
 use super::lengths::{self, Curve};
-use crate::path::words;
 use crate::stats::median;
 
 /// Words of keys that say where a request ran.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use tailsight_model::stage_names::words;
 use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::number::duration;
 
 use super::case::{Case, Item, Row, View, time};
 use super::contrast::{Contrasts, threshold};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict};
-use crate::path::words;
 use crate::stats::mean_to_ms;
 
 pub(super) const CAUSE: Cause = Cause {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use tailsight_model::stage_names::words;
 use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::number::counted;
 
 use super::case::{Case, Item, Part, time};
 use super::silences::{Pause, Process, own_time, pauses, process_of};
 use super::{Cause, Evidence, NextCheck, TAIL, Verdict, recorded_pauses};
-use crate::path::words;
 use crate::requests::precedes_call;
 use crate::stats::median;
 

@@ -1,12 +1,12 @@
 //! Requests waited for a thread or a connection, of which there is a fixed number.
 
+use tailsight_model::stage_names::words;
 use tailsight_model::{StageKind, TimeClass};
 use tailsight_report::number::count;
 
 use super::case::{Case, Item, Part};
 use super::{BOTH, Cause, Claims, Evidence, Verdict};
 use crate::activity::Visit;
-use crate::path::words;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "pool_wait",

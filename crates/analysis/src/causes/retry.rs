@@ -1,10 +1,11 @@
 //! A call failed and was made again.
 
+use tailsight_model::stage_names::words;
 use tailsight_model::{StageKind, Status, Sym, Value};
 
 use super::case::{Case, Item, Subject};
 use super::{Cause, Evidence, TAIL, Verdict};
-use crate::path::{Place, words};
+use crate::path::Place;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "retry",

@@ -1,12 +1,12 @@
 //! The slow requests share an attribute that makes one stage slow, beyond what their length does.
 
+use tailsight_model::stage_names::words;
 use tailsight_report::number::{counted, fine_percent};
 use tailsight_report::shell_word;
 
 use super::case::{Case, Part};
 use super::classes::{Keys, search};
 use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict};
-use crate::path::words;
 
 pub(super) const CAUSE: Cause = Cause {
     name: "slow_input_class",

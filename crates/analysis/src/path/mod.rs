@@ -2,7 +2,6 @@
 
 mod critical;
 mod first_token;
-mod kinds;
 mod labels;
 mod layout;
 mod profile;
@@ -11,7 +10,6 @@ mod stages;
 
 pub(crate) use critical::Segment;
 pub(crate) use first_token::stated_ttft;
-pub(crate) use kinds::words;
 pub(crate) use labels::{Label, labels};
 pub(crate) use layout::{Fit, Node, Tree};
 pub(crate) use profile::{Cell, Profile, Tracer};

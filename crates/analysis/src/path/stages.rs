@@ -2,9 +2,9 @@
 //! or a gap between two such stages.
 
 use foldhash::HashMap;
+use tailsight_model::stage_names::kind_from_name;
 use tailsight_model::{Role, SpanIdx, SpanKind, StageKind, Sym, Value};
 
-use super::kinds::kind_from_name;
 use super::{Segment, Tree};
 use crate::Study;
 

@@ -1,7 +1,8 @@
 //! A row's durations: which is the total, which are stages, and in what unit.
 
-use tailsight_model::Nanos;
+use tailsight_model::stage_names::{kind_from_name, words};
 use tailsight_model::time::Unit;
+use tailsight_model::{Nanos, StageKind, TimeClass};
 
 use super::header::Header;
 use super::meaning::Meaning;
@@ -65,6 +66,33 @@ pub(super) fn stages(table: &Table, notes: &mut Vec<String>) -> Vec<StageColumn>
         stages.extend(breakdown(table).map(|column| stage(column, &column.header.leaf())));
     }
     stages
+}
+
+/// A queue with the model before it and not after it shows that the columns are not in order of
+/// time, as where a logger sorts its keys. They are then put in the usual order of their kinds.
+pub(super) fn put_in_order_of_time(stages: &mut [StageColumn], notes: &mut Vec<String>) {
+    let kind = |stage: &StageColumn| kind_from_name(&stage.name).unwrap_or(StageKind::Other);
+    let has_model =
+        |stages: &[StageColumn]| stages.iter().any(|it| kind(it).class() == TimeClass::Model);
+    let is_way_in = |stage: &StageColumn| {
+        let words = words(&stage.name);
+        words.iter().any(|word| word.starts_with("queu"))
+            && !words
+                .iter()
+                .any(|word| ["out", "output", "response", "result", "send"].contains(&&**word))
+    };
+    let Some((before, after)) = stages.iter().position(is_way_in).map(|at| stages.split_at(at))
+    else {
+        return;
+    };
+    if has_model(before) && !has_model(after) {
+        stages.sort_by_key(kind);
+        notes.push(format!(
+            "the queue's column comes after the model's, so the stages were taken to run as {}. \
+             Write the columns in the order in which they run",
+            titles(columns(stages))
+        ));
+    }
 }
 
 /// The members of a nested object that holds stages and nothing else. One that mixes in counts or

@@ -79,6 +79,7 @@ impl RequestLayout {
             stages.clear();
         } else {
             intervals.clear();
+            durations::put_in_order_of_time(&mut stages, notes);
         }
         let mut is_closed = timeline.series.last().is_some_and(closes_the_request);
         if total.is_none() && timeline.is_too_coarse(table) {

@@ -30,6 +30,16 @@ fn stages_lie_end_to_end_and_leave_the_rest_as_a_gap() {
 }
 
 #[test]
+fn sorted_columns_are_put_in_the_order_of_a_request() {
+    check_with_problems(
+        "forward_ms,postprocess_ms,queue_ms,tokenize_ms\n20,1,5,2\n",
+        &["request 28: tokenize 0+2, queue 2+5, forward 7+20, postprocess 27+1"],
+        &["taken to run as `tokenize_ms`, `queue_ms`, `forward_ms`, `postprocess_ms`"],
+    );
+    check("forward_ms,output_queue_ms\n20,5\n", &["request 25: forward 0+20, output_queue 20+5"]);
+}
+
+#[test]
 fn without_a_total_or_a_clock_the_stages_add_up_and_the_rows_keep_their_order() {
     let log = check(
         "Queue Wait (ms),forwardMs\n1,20\n1,20\n",

@@ -1,6 +1,6 @@
 //! A stage's kind from its name, in the usual spellings.
 
-use tailsight_model::StageKind::{self, *};
+use crate::StageKind::{self, *};
 
 /// The first rule with a match wins. A pattern is one or more words that must all be in the name;
 /// a trailing `*` matches any ending.
@@ -99,7 +99,7 @@ const RULES: &[(StageKind, &[&str])] = &[
     ),
 ];
 
-pub(super) fn kind_from_name(name: &str) -> Option<StageKind> {
+pub fn kind_from_name(name: &str) -> Option<StageKind> {
     let words = words(name);
     let has = |pattern: &str| match pattern.strip_suffix('*') {
         Some(stem) => words.iter().any(|word| word.starts_with(stem)),
@@ -113,7 +113,7 @@ pub(super) fn kind_from_name(name: &str) -> Option<StageKind> {
 }
 
 /// Splits at punctuation and at the humps of camelCase.
-pub(crate) fn words(name: &str) -> Vec<String> {
+pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::with_capacity(name.len());
     let mut follows_lower_case = false;
     for c in name.chars() {
