@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Repairs, Status, TimeClass};
 use tailsight_report as report;
+use tailsight_report::number::{count, counted};
 
 use crate::activity::Load;
 use crate::path::{Label, Profile, labels};
@@ -16,6 +17,8 @@ use crate::{Study, causes, caveats, metrics, slices, streams};
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
 const NOTABLE_MS: f64 = 1.0;
+/// More come only from ids in names, and each takes kilobytes of the report.
+const MAX_GROUPS: usize = 1000;
 const MAX_OUTLIERS_LISTED: usize = 10;
 /// The search for causes reads the whole recording once for each group.
 const MAX_DIAGNOSED_GROUPS: usize = 50;
@@ -27,15 +30,31 @@ pub(crate) fn is_notable(ms: f64, p50_ms: f64) -> bool {
 }
 
 pub fn analyze(study: &Study) -> report::Analysis {
-    let analysed: Vec<_> =
-        study.groups().par_iter().map(|group| analyze_group(study, group)).collect();
+    let (groups, left_out) = study.groups().split_at(study.groups().len().min(MAX_GROUPS));
+    let analysed: Vec<_> = groups.par_iter().map(|group| analyze_group(study, group)).collect();
     let mut repairs = Repairs::default();
     analysed.iter().for_each(|(_, of_group)| repairs.absorb(of_group));
+    let mut input = study.input(&repairs);
+    if let Some(first) = left_out.first() {
+        let source = study.recording.resource_of(first.requests[0].root).source;
+        let requests = left_out.iter().map(|group| group.requests.len() as u64).sum();
+        input.problems.push(report::Problem {
+            file: study.recording.source_name(source).to_owned(),
+            message: format!(
+                "only the {} largest groups are reported, which leaves out {} in {}, such as {}. \
+                 Choose one with --where, or keep ids out of span names",
+                count(MAX_GROUPS as u64),
+                counted(requests, "request"),
+                counted(left_out.len() as u64, "group"),
+                first.name
+            ),
+        });
+    }
     report::Analysis {
         schema: tailsight_report::SCHEMA_VERSION,
         metric: study.options.metric.name().to_owned(),
         percentile: study.options.percentile,
-        input: study.input(&repairs),
+        input,
         groups: analysed.into_iter().map(|(group, _)| group).collect(),
     }
 }

@@ -56,4 +56,6 @@ connection.execute("SELECT json_extract_string(?, '$.a')", ["{}"]).fetchall()
 started = time.perf_counter()
 rows = connection.execute(query, [path]).fetchall()
 seconds = time.perf_counter() - started
-print(json.dumps({"seconds": seconds, "spans": sum(row[1] for row in rows), "rows": rows}))
+print(
+    json.dumps({"seconds": seconds, "spans": sum(row[1] for row in rows), "rows": rows})
+)

@@ -49,6 +49,20 @@ fn a_folder_is_read_whole_and_other_files_are_listed() {
 }
 
 #[test]
+fn endless_names_give_a_report_of_the_largest_groups() {
+    let word =
+        |nth: u64| String::from_iter(nth.to_string().bytes().map(|digit| char::from(digit + 55)));
+    let spans = requests(1010, |nth| pipeline(&word(nth.saturating_sub(2)), &[("model", 8.0)]));
+    let report = analyze_text(&otlp(&spans), &[]);
+    assert_eq!(
+        (items(&report["groups"]).len(), number(&report["groups"][0]["requests"])),
+        (1000, 3.0)
+    );
+    let warning = report["input"]["problems"][0]["message"].as_str().unwrap();
+    assert_contains(warning, "leaves out 8 requests in 8 groups");
+}
+
+#[test]
 fn one_bad_line_does_not_lose_the_rest() {
     let text = otlp(&healthy(5));
     let mut lines: Vec<&str> = text.lines().collect();
