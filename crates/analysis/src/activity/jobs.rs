@@ -129,7 +129,12 @@ impl<'a> Siblings<'a> {
                     name if name == key.work => firsts.push(at),
                     name if name == key.wait => match self.work_after(at) {
                         None if key.work.is_empty() => jobs.push(self.rest_of_parent(at)),
-                        work => firsts.extend(work),
+                        // With another wait between them, the work is that one's.
+                        work => firsts.extend(work.filter(|&work| {
+                            self.led_to(work).is_none_or(|last| {
+                                self.name(last) == key.wait || !self.is_wait(last)
+                            })
+                        })),
                     },
                     _ => {}
                 }

@@ -157,6 +157,18 @@ fn a_stray_wait_does_not_make_the_trace_look_sampled() {
 }
 
 #[test]
+fn a_wait_that_comes_anywhere_makes_no_second_model() {
+    // The first request also waits for the executor on its way to the queue.
+    let request = |nth: u64| {
+        let early = ("executor wait", 1.0);
+        let stages = [early, ("queue", 5.0), ("forward", 8.0), early, ("postprocess", 1.0)];
+        pipeline("POST /infer", &stages[usize::from(nth > 0)..])
+    };
+    let report = whatif(&requests(100, request), "--instances 2");
+    assert_contains(report["predictions"][0]["change"].as_str().unwrap(), "--instances 2");
+}
+
+#[test]
 fn a_closed_loop_is_not_replayed_as_open_traffic() {
     // Two clients share a worker, so each always waits for the other's 10 ms.
     let request = |nth: u64| {
