@@ -1,5 +1,5 @@
 # On a tag such as v0.1.0: builds and checks a wheel and an archive for each platform, and attaches
-# them to a draft release. Untried: it has been linted, and never run.
+# them to a draft release. Untried: it has never been run.
 name: release
 
 on:
