@@ -1,6 +1,6 @@
 //! Reads text whose every byte is expected, as a server's own JSON mostly is.
 //!
-//! This is several times quicker than a [`Cursor`](super::Cursor), which finds each key before it
+//! This is quicker than a [`Cursor`](super::Cursor), which finds each key before it
 //! knows which it is. At the first surprise the reader gives up, and leaves the record to the cursor.
 
 use tailsight_model::Nanos;
