@@ -72,7 +72,7 @@ impl Attribution {
     pub(crate) fn new(study: &Study, group: &Group) -> Attribution {
         let profile = Profile::new(study, &group.requests);
         let cohorts = Cohorts::new(&profile, study.options.percentile);
-        let typical = Means::of(&profile, cohorts.typical());
+        let typical = Means::of(&profile, &cohorts.typical_by_start);
         let tail: Vec<_> = cohorts
             .tail()
             .iter()
@@ -119,15 +119,13 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
     let is_diagnosed = !group.is_left_over
         && study.groups().iter().take(MAX_DIAGNOSED_GROUPS).any(|large| std::ptr::eq(large, group));
     let is_sampled = is_diagnosed && is_sampled(study, group);
-    let attribute = || {
-        let mut attribution = Attribution::new(study, group);
-        (stages(study, group, &mut attribution), attribution)
-    };
     let mut sliced = is_diagnosed.then(|| slices::with_neighbours(study, group)).flatten();
     sliced.take_if(|(wide, _)| self::is_sampled(study, wide));
     let has_load = is_diagnosed && (!is_sampled || sliced.is_some()) && group.is_timed;
-    let ((stages, mut attribution), load) =
-        rayon::join(attribute, || if has_load { Load::new(study, group) } else { Load::default() });
+    let (mut attribution, load) = rayon::join(
+        || Attribution::new(study, group),
+        || if has_load { Load::new(study, group) } else { Load::default() },
+    );
     let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
     let latency_ms = attribution.latencies(|_| true).summary();
     let tail_excess_ms = mean_to_ms(excess.total);
@@ -156,25 +154,29 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
         outliers: outliers(study, group, &attribution),
         typical_split: attribution.split(|stage| typical.stage(stage)),
         tail_split: attribution.split(|stage| attribution.tail_time(stage)),
-        stages,
+        stages: Vec::new(),
         slo: study.options.slo.map(|limit| report::Slo {
             limit_ms: to_ms(limit),
             share_over: 1.0 - attribution.latencies(|_| true).rank_of(limit),
         }),
         in_flight: None,
         workers: Vec::new(),
-        episodes: causes::episodes(study, group, profile),
+        episodes: Vec::new(),
         findings: Vec::new(),
         ruled_out: Vec::new(),
         not_checked: Vec::new(),
         counters: metrics::check_against_counters(study, group).cloned(),
         caveats: Vec::new(),
     };
-    if let Some((wide, attribution)) = &mut sliced {
-        causes::diagnose(study, wide, attribution, false, &mut report);
-    } else if is_diagnosed {
-        causes::diagnose(study, group, &mut attribution, is_sampled, &mut report);
-    }
+    let diagnose = || match &sliced {
+        Some((wide, attribution)) => causes::diagnose(study, wide, attribution, false, &mut report),
+        None if is_diagnosed => {
+            causes::diagnose(study, group, &attribution, is_sampled, &mut report)
+        }
+        None => {}
+    };
+    let describe = || (stages(study, group, &attribution), causes::episodes(study, group, profile));
+    ((), (report.stages, report.episodes)) = rayon::join(diagnose, describe);
     report.in_flight.clone_from(&load.in_flight);
     // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
     if report.not_checked.iter().all(|entry| entry.cause != "saturation") {
@@ -191,6 +193,9 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.
 pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
+    if study.recording.left_out_spans > 0 {
+        return true;
+    }
     let is_thinned = |request: &Request| study.thinned_excerpt_of(request.root).is_some();
     if !group.is_sliced
         && !study.recording.excerpts.is_empty()

@@ -18,7 +18,7 @@ const MAX_DETAILED_STAGES: usize = 200;
 pub(crate) fn stages(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
 ) -> Vec<report::Stage> {
     let described: Vec<(report::Stage, Cap)> =
         (attribution.profile.requests_by_stage().into_par_iter())
@@ -38,8 +38,10 @@ pub(crate) fn stages(
     let caps: Vec<Cap> = detailed.iter().map(|&idx| caps[idx]).collect();
     let ids: Vec<usize> = caps.iter().map(|cap| cap.stage.index()).collect();
     let Attribution { profile, cohorts, excess, .. } = attribution;
-    let intervals = tail::intervals(profile, cohorts, excess, &ids);
-    let fixed = tail::if_fixed(study, &group.requests, profile, cohorts, &caps);
+    let (intervals, fixed) = rayon::join(
+        || tail::intervals(profile, cohorts, excess, &ids),
+        || tail::if_fixed(study, &group.requests, profile, cohorts, &caps),
+    );
     for (nth, &idx) in detailed.iter().enumerate() {
         stages[idx].tail_excess_interval_ms =
             intervals.as_ref().map(|all| all[nth].map(mean_to_ms));

@@ -1,5 +1,7 @@
 //! Weighted nearest-rank percentiles.
 
+use std::cmp::Ordering;
+
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_report::Percentiles;
@@ -9,6 +11,24 @@ pub(crate) const RANK_TOLERANCE: f64 = 1e-11;
 
 pub(crate) fn mean_to_ms(nanos: f64) -> f64 {
     nanos / MILLISECOND as f64
+}
+
+/// Spans are written in about the order of their times, and then this takes one pass.
+pub(crate) fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
+    const MOVES_AN_ITEM: usize = 8;
+    let mut moves = 0;
+    for next in 1..items.len() {
+        let (item, mut at) = (items[next], next);
+        while at > 0 && compare(&item, &items[at - 1]).is_lt() {
+            items[at] = items[at - 1];
+            at -= 1;
+        }
+        items[at] = item;
+        moves += next - at;
+        if moves > MOVES_AN_ITEM * (next + 1000) {
+            return items.sort_unstable_by(compare);
+        }
+    }
 }
 
 /// The first of `sorted` at which the running weight reaches `share` of `total`.
@@ -167,6 +187,17 @@ mod tests {
                     sorted.median_among(total as f64)
                 );
             }
+        }
+    }
+
+    #[test]
+    fn any_disorder_is_sorted() {
+        for reach in [1, 5, 10_000] {
+            let mut values: Vec<_> = (0..3000).map(|nth| nth + nth * 7919 % reach).collect();
+            let mut expected = values.clone();
+            expected.sort_unstable();
+            sort_nearly_sorted(&mut values, Ord::cmp);
+            assert_eq!(values, expected);
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_model::{Recording, Repairs};
+use tailsight_model::{Problem, Recording, Repairs};
 use tailsight_report as report;
+use tailsight_report::number::count;
 
 use crate::activity::Activity;
 use crate::metrics::View;
@@ -76,7 +77,7 @@ impl Study {
                     description: repair.description().to_owned(),
                 })
                 .collect(),
-            problems: (recording.log.problems())
+            problems: (thinning(recording).into_iter().chain(recording.log.problems()))
                 .map(|problem| report::Problem {
                     file: recording.source_name(problem.source).to_owned(),
                     message: problem.message,
@@ -84,4 +85,17 @@ impl Study {
                 .collect(),
         }
     }
+}
+
+fn thinning(recording: &Recording) -> Option<Problem> {
+    let (read, left_out) = (recording.log.spans_read, recording.left_out_spans);
+    let last = recording.spans.indices().last().filter(|_| left_out > 0)?;
+    let message = format!(
+        "the input is too large for the memory limit, so this is a weighted sample that keeps the \
+         slowest requests: {} spans, drawn from {}. For queues and batches, raise --max-memory or \
+         pass fewer files",
+        count(read.saturating_sub(left_out)),
+        count(read)
+    );
+    Some(Problem { source: recording.resource_of(last).source, message })
 }

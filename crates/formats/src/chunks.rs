@@ -7,10 +7,8 @@ use tailsight_model::{Recording, SourceId};
 
 use crate::ReadError;
 use crate::input::Input;
+use crate::limits::MAX_RECORD_BYTES;
 use crate::parallel::map_in_order;
-
-/// A record has to fit in memory whole. Collectors write batches of a few megabytes.
-const MAX_RECORD_BYTES: usize = 1 << 30;
 
 pub(crate) struct Chunk {
     pub source: SourceId,
@@ -120,7 +118,7 @@ impl<C: Cutter> Iterator for Chunks<'_, '_, C> {
         bytes[..filled].copy_from_slice(&self.carry);
         while !self.done && filled < MAX_RECORD_BYTES {
             // Growing by half keeps the rescans of one huge record linear in total.
-            let wanted = filled + self.input.chunk_bytes.max(filled / 2);
+            let wanted = MAX_RECORD_BYTES.min(filled + self.input.chunk_bytes.max(filled / 2));
             bytes.resize(wanted, 0);
             filled += self.input.fill(&mut bytes[filled..]);
             self.done = filled < wanted;

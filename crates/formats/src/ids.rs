@@ -18,8 +18,18 @@ pub fn span_id(text: &[u8]) -> SpanId {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn number(text: &[u8]) -> Option<u128> {
+    let usual = match text.as_chunks() {
+        ([only], []) => sixteen_hex_digits(only).map(u128::from),
+        ([high, low], []) => (sixteen_hex_digits(high).zip(sixteen_hex_digits(low)))
+            .map(|(high, low)| u128::from(high) << 64 | u128::from(low)),
+        _ => None,
+    };
+    usual.or_else(|| any_number(text))
+}
+
+fn any_number(text: &[u8]) -> Option<u128> {
     let digits = text.strip_prefix(b"0x").unwrap_or(text);
     let (high, low) = digits.split_at(digits.len().saturating_sub(16));
     match (hex(high), hex(low)) {

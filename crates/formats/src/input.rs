@@ -1,21 +1,28 @@
 //! One file or stream as plain bytes: decompressed, UTF-16 decoded, with its start open to view.
 
 use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use tailsight_model::SourceId;
 
 use crate::ReadError;
+use crate::limits::{Compressed, Decompressed, MAX_LAYERS, Overgrown};
 
 /// Enough to see past a long resource, or a program's start-up output, to the first span.
 const HEAD_BYTES: usize = 256 << 10;
-/// A file may be compressed twice, and then be UTF-16; more layers are no accident.
-const MAX_LAYERS: usize = 4;
+const FENCE: &str = "```";
 
-/// A small text file, whether it was saved as UTF-8 or, with a byte-order mark, as UTF-16.
+/// A small text file as people save it: as UTF-8 or UTF-16, with any line ends, and perhaps inside
+/// the Markdown fence that it was copied with. Its lines keep their numbers.
 pub fn decode_text(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let is_fenced = text.trim_start().starts_with(FENCE);
+    let lines =
+        text.split('\n').map(|line| if is_fenced && line.starts_with(FENCE) { "" } else { line });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
@@ -47,20 +54,11 @@ impl<'a> Input<'a> {
             rest: stream,
             failure: None,
         };
-        for _ in 0..MAX_LAYERS {
-            match input.peek(HEAD_BYTES) {
-                [0x1f, 0x8b, ..] => input.decode(|raw| Ok(Box::new(MultiGzDecoder::new(raw)))),
-                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                    input.decode(|raw| Ok(Box::new(zstd::Decoder::new(raw)?)));
-                }
-                [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                    input.decode(|raw| {
-                        let mut decoder = DecodeReaderBytesBuilder::new();
-                        Ok(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(raw)))
-                    })
-                }
-                _ => break,
-            }
+        let mut stored = None;
+        if (0..=MAX_LAYERS).all(|_| input.unwrap_layer(&mut stored)) {
+            return Err(input.unusable(format!(
+                "it has over {MAX_LAYERS} layers of compression, which is the limit. Decompress it"
+            )));
         }
         let file = name.to_owned();
         if !input.peek(HEAD_BYTES).trim_ascii().is_empty() {
@@ -111,8 +109,43 @@ impl<'a> Input<'a> {
         self.failure.as_ref()
     }
 
+    /// Whether reading was stopped at the limit on decompression.
+    pub(crate) fn check_growth(&self) -> Result<(), ReadError> {
+        match self.failure.as_ref().and_then(io::Error::get_ref) {
+            Some(cause) if cause.is::<Overgrown>() => Err(self.unusable(cause.to_string())),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn unusable(&self, message: impl Into<String>) -> ReadError {
         ReadError::Unusable { file: self.name.clone(), message: message.into() }
+    }
+
+    /// Takes off one layer of compression or encoding, and says whether there was one.
+    fn unwrap_layer(&mut self, stored: &mut Option<Arc<AtomicU64>>) -> bool {
+        let is_gzip = match self.peek(HEAD_BYTES) {
+            [0x1f, 0x8b, ..] => true,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => false,
+            [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                self.decode(|raw| {
+                    let mut decoder = DecodeReaderBytesBuilder::new();
+                    Ok(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(raw)))
+                });
+                return true;
+            }
+            _ => return false,
+        };
+        let used = Arc::<AtomicU64>::default();
+        let stored = stored.get_or_insert_with(|| used.clone()).clone();
+        self.decode(|raw| {
+            let raw = Compressed::new(raw, used);
+            let bytes: Stream = match is_gzip {
+                true => Box::new(MultiGzDecoder::new(raw)),
+                false => Box::new(zstd::Decoder::with_buffer(raw)?),
+            };
+            Ok(Box::new(Decompressed { bytes, stored, given: 0 }))
+        });
+        true
     }
 
     fn fail(&mut self, error: io::Error) {

@@ -18,6 +18,7 @@ mod ids;
 mod input;
 mod jaeger;
 mod json;
+mod limits;
 mod load;
 mod manifest;
 mod otlp;

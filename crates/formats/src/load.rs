@@ -24,6 +24,8 @@ pub struct ReadOptions {
     pub gpu_timezone: Option<gpu::Zone>,
     /// Given by the user, for every monotonic clock.
     pub anchor: Option<Anchor>,
+    /// Files that could not be analysed in so many bytes are thinned.
+    pub max_memory: u64,
     /// Tests lower it, to put a chunk's edge at every record.
     pub chunk_bytes: usize,
 }
@@ -34,6 +36,7 @@ impl Default for ReadOptions {
             unit: None,
             anchor: None,
             gpu_timezone: None,
+            max_memory: u64::MAX,
             chunk_bytes: DEFAULT_CHUNK_BYTES,
         }
     }
@@ -80,7 +83,7 @@ pub fn load_with(
         read_stream(&file.name, SourceId(*idx as u32), stream, options, recording)
     };
 
-    let mut recording = Recording::default();
+    let mut recording = Recording::with_memory_limit(options.max_memory);
     let mut outcomes = Vec::new();
     let is_small = |(_, file): &(usize, &File)| file.size.is_some_and(|n| n <= SMALL_FILE_BYTES);
     let numbered: Vec<_> = files.iter().enumerate().collect();
@@ -98,6 +101,7 @@ pub fn load_with(
             recording.absorb(piece);
         });
     }
+    recording.lift_memory_limit();
     let mut names: Vec<_> = files.into_iter().map(|file| file.name).collect();
     for InMemory { name, bytes } in in_memory {
         let source = SourceId(names.len() as u32);
@@ -155,7 +159,8 @@ fn read_stream(
     let format = format::recognise(input.head())
         .ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
-    (format.read)(&mut input, options, recording)?;
+    let outcome = (format.read)(&mut input, options, recording);
+    input.check_growth().and(outcome)?;
     if let Some(error) = input.failure() {
         if recording.log.repairs.get(Repair::CutShort) == cuts_before {
             recording.log.repairs.count(Repair::CutShort);

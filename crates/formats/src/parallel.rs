@@ -1,7 +1,8 @@
 //! An ordered parallel map over a stream, with a bounded number of items in flight.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::sync::{Condvar, LazyLock, Mutex};
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::thread;
 
 /// Reading is serial, so beyond this more threads only hold more chunks in memory.
@@ -12,9 +13,9 @@ static THREADS: LazyLock<usize> =
 
 /// Maps `items` on several threads and folds the results in their original order.
 ///
-/// Each thread takes an item, maps it and waits for its turn to fold, so no thread is set aside
-/// for reading, and at most one result a thread is held.
-pub(crate) fn map_in_order<I: Send, T>(
+/// Each thread takes an item, maps it, and folds whatever is due unless another is folding. So no
+/// thread is set aside for reading, and at most three results a thread are held.
+pub(crate) fn map_in_order<I: Send, T: Send>(
     mut items: impl Iterator<Item = I> + Send,
     map: impl Fn(I) -> T + Sync,
     mut fold: impl FnMut(T) + Send,
@@ -24,19 +25,25 @@ pub(crate) fn map_in_order<I: Send, T>(
         return first_two.into_iter().for_each(|item| fold(map(item)));
     }
     let queue = Mutex::new(first_two.into_iter().chain(items).fuse().enumerate());
-    let folder = Mutex::new((0, fold));
-    let turn_ended = Condvar::new();
-    let work = || {
-        while let Some((position, item)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
-            // A panic must not leave the other threads waiting for this turn.
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| map(item)));
-            let _wake_the_others = NotifyOnDrop(&turn_ended);
-            let turn = folder.lock().and_then(|state| {
-                turn_ended.wait_while(state, |(next_position, _)| *next_position != position)
-            });
-            let Ok(mut state) = turn else { return };
-            (state.1)(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            state.0 += 1;
+    let (fold, moved_on) = (Mutex::new(fold), Condvar::new());
+    let line = Mutex::new(Line { due: 0, waiting: BTreeMap::new(), is_broken: false });
+    let work = || -> Option<()> {
+        let _wake_the_others = BreakOnPanic(&line, &moved_on);
+        loop {
+            let (position, item) = queue.lock().ok()?.next()?;
+            let result = map(item);
+            let mut held = line.lock().ok()?;
+            held.waiting.insert(position, result);
+            // `due` moves on only once its result is folded, so one thread folds at a time.
+            while let Some(result) = held.take_due() {
+                drop(held);
+                (fold.lock().ok()?)(result);
+                held = line.lock().ok()?;
+                held.due += 1;
+                moved_on.notify_all();
+            }
+            let is_ahead = |it: &mut Line<T>| !it.is_broken && position >= it.due + 2 * *THREADS;
+            moved_on.wait_while(held, is_ahead).ok().filter(|line| !line.is_broken).map(drop)?;
         }
     };
     thread::scope(|scope| {
@@ -47,11 +54,28 @@ pub(crate) fn map_in_order<I: Send, T>(
     });
 }
 
-struct NotifyOnDrop<'a>(&'a Condvar);
+/// The results that are not folded yet.
+struct Line<T> {
+    due: usize,
+    waiting: BTreeMap<usize, T>,
+    is_broken: bool,
+}
 
-impl Drop for NotifyOnDrop<'_> {
+impl<T> Line<T> {
+    fn take_due(&mut self) -> Option<T> {
+        self.waiting.remove(&self.due)
+    }
+}
+
+/// A panic must not leave the other threads waiting for its result.
+struct BreakOnPanic<'a, T>(&'a Mutex<Line<T>>, &'a Condvar);
+
+impl<T> Drop for BreakOnPanic<'_, T> {
     fn drop(&mut self) {
-        self.0.notify_all();
+        if thread::panicking() {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).is_broken = true;
+            self.1.notify_all();
+        }
     }
 }
 

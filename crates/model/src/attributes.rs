@@ -53,7 +53,8 @@ impl Value {
     fn packed(self) -> (Tag, u64) {
         match self {
             Value::Text(sym) => (Tag::Text, sym.0.into()),
-            Value::Int(int) => (Tag::Int, int as u64),
+            Value::Int(int @ 0..=0xffff_ffff) => (Tag::Int, int as u64),
+            Value::Int(int) => (Tag::WideInt, int as u64),
             Value::Float(float) => (Tag::Float, float.to_bits()),
             Value::Bool(truth) => (Tag::Bool, truth.into()),
         }
@@ -79,16 +80,27 @@ impl Hash for Value {
 enum Tag {
     Text,
     Int,
+    WideInt,
     Float,
     Bool,
 }
 
-/// Thirteen bytes an attribute, where a vector of pairs would take twenty-four.
+impl Tag {
+    fn is_wide(self) -> bool {
+        matches!(self, Tag::WideInt | Tag::Float)
+    }
+}
+
+/// Nine bytes an attribute, and eight more for a number that needs them. A vector of pairs would
+/// take twenty-four.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AttributeColumns {
     keys: Vec<Sym>,
     tags: Vec<Tag>,
-    bits: Vec<u64>,
+    /// The value, or where it is in `wide`.
+    bits: Vec<u32>,
+    /// In the order of their attributes.
+    wide: Vec<u64>,
 }
 
 impl AttributeColumns {
@@ -101,16 +113,20 @@ impl AttributeColumns {
         let (tag, bits) = value.packed();
         self.keys.push(key);
         self.tags.push(tag);
-        self.bits.push(bits);
+        self.bits.push(if tag.is_wide() { self.wide.len() as u32 } else { bits as u32 });
+        if tag.is_wide() {
+            self.wide.push(bits);
+        }
     }
 
     #[inline]
     pub(crate) fn get(&self, idx: usize) -> (Sym, Value) {
         let bits = self.bits[idx];
         let value = match self.tags[idx] {
-            Tag::Text => Value::Text(Sym(bits as u32)),
-            Tag::Int => Value::Int(bits as i64),
-            Tag::Float => Value::Float(f64::from_bits(bits)),
+            Tag::Text => Value::Text(Sym(bits)),
+            Tag::Int => Value::Int(bits.into()),
+            Tag::WideInt => Value::Int(self.wide[bits as usize] as i64),
+            Tag::Float => Value::Float(f64::from_bits(self.wide[bits as usize])),
             Tag::Bool => Value::Bool(bits != 0),
         };
         (self.keys[idx], value)
@@ -123,18 +139,55 @@ impl AttributeColumns {
     }
 
     pub(crate) fn truncate(&mut self, len: usize) {
+        let cut = self.tags.iter().skip(len).filter(|tag| tag.is_wide()).count();
+        self.wide.truncate(self.wide.len() - cut);
         self.keys.truncate(len);
         self.tags.truncate(len);
         self.bits.truncate(len);
     }
 
+    pub(crate) fn retain(&mut self, kept: &[bool]) {
+        let all = std::mem::take(self);
+        for (key, value) in (0..kept.len()).filter(|&idx| kept[idx]).map(|idx| all.get(idx)) {
+            self.push(key, value);
+        }
+    }
+
+    pub(crate) fn rename(&mut self, renamed: &mut impl FnMut(Sym) -> Sym) {
+        self.keys.iter_mut().for_each(|key| *key = renamed(*key));
+        let texts = self.bits.iter_mut().zip(&self.tags).filter(|(_, tag)| **tag == Tag::Text);
+        texts.for_each(|(bits, _)| *bits = renamed(Sym(*bits)).0);
+    }
+
     pub(crate) fn absorb(&mut self, other: &AttributeColumns, syms: &[Sym]) {
-        let remapped = |(&tag, &bits): (&Tag, &u64)| match tag {
-            Tag::Text => syms[bits as usize].0.into(),
-            _ => bits,
+        let first_wide = self.wide.len() as u32;
+        let remapped = |(&tag, &bits): (&Tag, &u32)| match tag {
+            Tag::Text => syms[bits as usize].0,
+            Tag::WideInt | Tag::Float => first_wide + bits,
+            Tag::Int | Tag::Bool => bits,
         };
         self.keys.extend(other.keys.iter().map(|key| syms[key.index()]));
         self.tags.extend(&other.tags);
         self.bits.extend(other.tags.iter().zip(&other.bits).map(remapped));
+        self.wide.extend(&other.wide);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_of_any_width_survive_cuts_and_joins() {
+        use Value::*;
+        let values = [Int(7), Float(0.5), Int(-1), Bool(true), Int(1 << 32), Int(u32::MAX.into())];
+        let mut piece = AttributeColumns::default();
+        values.iter().chain(&values).for_each(|&value| piece.push(Sym::EMPTY, value));
+        piece.truncate(values.len());
+        let mut all = piece.clone();
+        all.absorb(&piece, &[Sym::EMPTY]);
+        all.retain(&Vec::from_iter((0..all.len()).map(|idx| idx >= 2)));
+        let kept: Vec<_> = (0..all.len()).map(|idx| all.get(idx).1).collect();
+        assert_eq!(kept, [&values[2..], &values].concat());
     }
 }

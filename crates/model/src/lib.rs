@@ -6,6 +6,7 @@ mod anchor;
 mod attributes;
 mod excerpt;
 mod ids;
+mod memory_limit;
 mod read_log;
 mod recording;
 mod resources;
@@ -15,6 +16,7 @@ mod spans;
 mod stage;
 pub mod stage_names;
 mod strings;
+mod thinning;
 pub mod time;
 pub mod vocabulary;
 

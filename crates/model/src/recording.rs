@@ -1,8 +1,11 @@
 //! Everything that was read. Readers fill one for each piece of input, and the pieces are joined.
 
+use std::sync::{Arc, Mutex};
+
 use foldhash::HashMap;
 
 use crate::resources::Resources;
+use crate::thinning::Thinner;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
 use crate::{
     Clock, Nanos, NewSpan, ReadLog, Repair, Resource, ResourceId, SavedAnchor, SeriesSet, SpanIdx,
@@ -35,10 +38,14 @@ pub struct Recording {
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,
-    /// How many traces each stands for, where a store has thinned them. It is no attribute, which
-    /// would be taken for a cause of the tail. Filled in last too.
+    /// How many traces each stands for, where a store or the memory limit has thinned them. It is
+    /// no attribute, which would be taken for a cause of the tail. Filled in last too.
     pub thinned: HashMap<TraceId, f64>,
-    resources: Resources,
+    /// How many were dropped to stay within a memory limit.
+    pub left_out_spans: u64,
+    pub(crate) resources: Resources,
+    /// Shared with the recordings that are read apart from this one.
+    pub(crate) thinner: Option<Arc<Mutex<Thinner>>>,
 }
 
 impl Recording {
@@ -146,11 +153,13 @@ impl Recording {
         self.spans.shift(&shifts);
     }
 
+    /// Under a memory limit it may drop spans, and no [`Sym`] from before the call holds after it.
     pub fn absorb(&mut self, mut piece: Recording) {
         if self.strings.count() == 1 && self.spans.trace_ids().is_empty() {
             // Taking a large first piece over, not copying it, halves the peak memory.
             std::mem::swap(self, &mut piece);
             std::mem::swap(&mut self.log, &mut piece.log);
+            std::mem::swap(&mut self.thinner, &mut piece.thinner);
             self.spans.discard_pending();
         }
         let syms = self.strings.absorb(&piece.strings);
@@ -161,6 +170,8 @@ impl Recording {
         self.series.absorb(piece.series, &syms);
         self.anchors.extend(piece.anchors);
         self.log.absorb(&piece.log);
+        drop(piece.spans);
+        self.keep_within_limit();
     }
 }
 

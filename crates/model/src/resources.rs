@@ -56,6 +56,14 @@ impl Resource {
         self.clock == other.clock && self.instance == other.instance && same_host
     }
 
+    pub(crate) fn syms(&self) -> impl Iterator<Item = Sym> {
+        let texts = self.attributes.iter().flat_map(|&(key, value)| match value {
+            Value::Text(text) => [key, text],
+            _ => [key, key],
+        });
+        texts.chain([self.service, self.instance])
+    }
+
     pub(crate) fn remapped(&self, syms: &[Sym]) -> Resource {
         let remap = |&(key, value): &(Sym, Value)| (syms[key.index()], value.remapped(syms));
         Resource {

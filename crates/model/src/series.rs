@@ -157,6 +157,13 @@ impl SeriesSet {
         }
     }
 
+    pub(crate) fn syms(&self) -> impl Iterator<Item = Sym> {
+        let of_keys = self.all.iter().flat_map(|Series { key, .. }| {
+            key.labels.iter().flat_map(|&(key, value)| [key, value]).chain([key.target, key.name])
+        });
+        of_keys.chain(self.targets.keys().copied())
+    }
+
     pub(crate) fn absorb(&mut self, other: SeriesSet, syms: &[Sym]) {
         let ours = |sym: Sym| syms[sym.index()];
         other.targets.into_iter().for_each(|(name, target)| self.add_target(ours(name), target));

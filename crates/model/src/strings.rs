@@ -73,7 +73,10 @@ impl Strings {
     }
 
     fn look_up(&mut self, bytes: &[u8]) -> Sym {
-        self.find_bytes(bytes).unwrap_or_else(|| self.intern(&String::from_utf8_lossy(bytes)))
+        self.find_bytes(bytes).unwrap_or_else(|| match str::from_utf8(bytes) {
+            Ok(text) => self.insert(text),
+            Err(_) => self.intern(&String::from_utf8_lossy(bytes)),
+        })
     }
 
     pub fn find(&self, text: &str) -> Option<Sym> {
@@ -87,6 +90,15 @@ impl Strings {
 
     pub fn count(&self) -> usize {
         self.bounds.len() - 1
+    }
+
+    /// `false` if no string has it. `true` may also come from two that meet in it.
+    pub fn may_contain(&self, part: &str) -> bool {
+        self.text.contains(part)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.text.len()
     }
 
     /// Interns all of `other`; the result maps its handles to ours.
@@ -106,8 +118,26 @@ impl Strings {
         self.bounds.push(self.text.len());
         let Strings { text, bounds, table, hasher, .. } = self;
         let hash = |sym: &Sym| hasher.hash_one(slice(text, bounds, *sym));
+        grow_if_full(table, Sym, hash);
         table.insert_unique(hash(&sym), sym, hash);
         sym
+    }
+}
+
+/// For a table of the numbers of all rows. Left to itself it would hash the rows in its own order,
+/// which misses the cache at each.
+#[inline]
+pub(crate) fn grow_if_full<T>(
+    table: &mut HashTable<T>,
+    entry: impl Fn(u32) -> T,
+    hash: impl Fn(&T) -> u64,
+) {
+    let rows = table.len();
+    if rows == table.capacity() {
+        *table = HashTable::with_capacity(2 * rows.max(14));
+        for row in (0..rows as u32).map(entry) {
+            table.insert_unique(hash(&row), row, &hash);
+        }
     }
 }
 

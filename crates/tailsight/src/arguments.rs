@@ -35,6 +35,10 @@ pub struct InputArgs {
     /// Date a Triton trace file: a reading of its host's monotonic clock, and the time then
     #[arg(long, value_name = "SECONDS=TIME", value_parser = anchor)]
     pub anchor: Option<Anchor>,
+    /// Thin the ordinary requests of files that would need more, such as 4GB [default: half of
+    /// the machine's or the container's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_memory: Option<u64>,
     #[command(flatten)]
     pub access: AccessArgs,
     #[command(flatten)]
@@ -125,4 +129,20 @@ pub fn instant(text: &str) -> Result<Instant, String> {
     };
     (offset.or_else(|| unix().or_else(|| tailsight_formats::parse_timestamp(text)).map(Instant::Wall)))
         .ok_or_else(|| "give a time such as 2026-03-01T09:30:00Z, Unix time, or an offset with a unit, such as 30s or -5m".to_owned())
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    const MIN_SIZE: f64 = 16e6;
+    let text = text.to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (prefix, base) = match unit.trim_end_matches('b').strip_suffix('i') {
+        Some(prefix) => (prefix, 1024f64),
+        None => (unit.trim_end_matches('b'), 1000.0),
+    };
+    let power = ["m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power);
+    (bytes.map(|(number, power)| number * base.powi(power as i32 + 2)))
+        .filter(|bytes| *bytes >= MIN_SIZE)
+        .map(|bytes| bytes as u64)
+        .ok_or("give 16MB or more with a unit, such as 500MB or 20GiB")
 }

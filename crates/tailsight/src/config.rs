@@ -40,7 +40,7 @@ fn parse(path: &Path) -> Result<(Config, String)> {
     let file = path.display();
     let bytes =
         std::fs::read(path).with_context(|| format!("cannot read the config file {file}"))?;
-    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    let text = tailsight_formats::decode_text(&bytes);
     let config: Config = toml::from_str(&text).map_err(|error| {
         let line = error.span().map_or(1, |span| line_of(&text, span.start));
         let section = text.lines().take(line).filter(|line| line.starts_with('[')).last();
@@ -51,7 +51,7 @@ fn parse(path: &Path) -> Result<(Config, String)> {
             error.message().trim_end().replace('\n', ", ")
         )
     })?;
-    Ok((config, text.into_owned()))
+    Ok((config, text))
 }
 
 fn line_of(text: &str, offset: usize) -> usize {

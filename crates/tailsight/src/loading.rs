@@ -9,7 +9,7 @@ use tailsight_formats::{Progress, ReadOptions};
 use tailsight_model::{Nanos, Recording};
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::{config, output, typed, urls};
+use crate::{config, memory, output, typed, urls};
 
 /// A quicker read is over before a bar could be of use.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
@@ -82,6 +82,7 @@ fn read(
         unit: input.unit,
         anchor: input.anchor,
         gpu_timezone: input.gpu_timezone.clone(),
+        max_memory: input.max_memory.unwrap_or_else(|| memory::installed() / 2),
         ..ReadOptions::default()
     };
     let recording = tailsight_formats::load_with(&paths, &fetched, &options, &bar);

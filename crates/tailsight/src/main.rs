@@ -1,5 +1,6 @@
 //! The `tailsight` command: arguments and wiring only.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
 mod arguments;
 mod budget_file;
@@ -9,6 +10,7 @@ mod console;
 mod export;
 mod gate;
 mod loading;
+mod memory;
 mod network;
 mod output;
 mod page;
@@ -37,7 +39,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    allocator::keep_large_blocks_mapped();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::keep_small_blocks();
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<gate::GateFailed>() => ExitCode::from(EXIT_GATE_FAILED),

@@ -68,7 +68,7 @@ fn header_lines(text: &str, place: &str) -> Result<Vec<String>> {
 
 /// However an editor saved it.
 pub fn read_secrets(path: &Path) -> std::io::Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
+    Ok(tailsight_formats::decode_text(&std::fs::read(path)?))
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

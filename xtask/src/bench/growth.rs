@@ -8,6 +8,7 @@ use crate::generate::{Format, Shape};
 const MAX_GROWTH: f64 = 12.0;
 /// Of the ordinary file's time. Work that grows with the square of a count is far beyond it.
 const MAX_SLOWDOWN: f64 = 10.0;
+const MAX_THINNED_ERROR_PERCENT: f64 = 2.0;
 /// Each with its size, in tenths of the ordinary file's.
 const SHAPES: [(&str, Shape, u64); 5] = [
     ("one trace", Shape::OneTrace, 5),
@@ -21,7 +22,32 @@ pub(super) fn at_ten_times(bench: &Bench) -> Result<bool> {
     let ordinary = bench.input(Format::OtlpJson, Shape::Ordinary, bench.spans)?;
     let large = bench.input(Format::OtlpJson, Shape::Ordinary, 10 * bench.spans)?;
     print_header();
-    compare(bench, "ten times the size", [&ordinary, &large], MAX_GROWTH)
+    let is_met = compare(bench, "ten times the size", [&ordinary, &large], MAX_GROWTH)?;
+    Ok(thinned(bench, &large)? && is_met)
+}
+
+/// With a limit that suits a fifth of the spans.
+fn thinned(bench: &Bench, input: &Input) -> Result<bool> {
+    let limit = (input.spans as f64 * 30.0 / 1e6).round().max(50.0);
+    let (_, whole) = bench.report(input, &[])?;
+    let (cost, sample) = bench.report(input, &["--max-memory", &format!("{limit}MB")])?;
+    let (mut is_met, [whole, sample]) = (true, [&whole, &sample].map(|it| &it["groups"][0]));
+    let error = |pointer: &str| {
+        let [whole, sample] = [whole, sample].map(|group| group.pointer(pointer)?.as_f64());
+        sample.zip(whole).map_or(f64::INFINITY, |(sample, whole)| (sample / whole - 1.0).abs())
+    };
+    let figures =
+        ["/estimated_requests", "/latency_ms/p50", "/latency_ms/p99", "/stages/0/tail_excess_ms"];
+    let error = figures.into_iter().map(error).fold(0.0, f64::max);
+    println!(
+        "\nWith --max-memory {limit}MB: {:.2} s, {} MB, {} of {} requests, off by {}% at most",
+        cost.seconds,
+        held_to(cost.peak_rss_bytes / 1e6, limit, 0, &mut is_met),
+        sample["requests"],
+        whole["requests"],
+        held_to(100.0 * error, MAX_THINNED_ERROR_PERCENT, 2, &mut is_met),
+    );
+    Ok(is_met)
 }
 
 pub(super) fn on_awkward_shapes(bench: &Bench) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! Holds `tailsight analyze` to its budgets of time and memory.
 
 mod growth;
+mod limits;
 mod peer;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use crate::process;
 #[derive(clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "peer,scale,shapes")]
+    #[arg(long, value_delimiter = ',', default_value = "peer,scale,shapes,limits")]
     only: Vec<Part>,
     /// The size of the generated files. The budgets assume large ones
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
@@ -32,10 +33,12 @@ pub struct Args {
 enum Part {
     /// Each format, beside DuckDB and a bare read
     Peer,
-    /// Ten times the spans
+    /// Ten times the spans, whole and under a memory limit
     Scale,
     /// Awkward recordings
     Shapes,
+    /// Files that must be refused
+    Limits,
 }
 
 struct Bench {
@@ -68,6 +71,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Part::Peer => peer::compare(&bench)?,
             Part::Scale => growth::at_ten_times(&bench)?,
             Part::Shapes => growth::on_awkward_shapes(&bench)?,
+            Part::Limits => limits::refusals(&bench)?,
         };
         println!();
     }
@@ -85,9 +89,13 @@ impl Bench {
     }
 
     fn analyze(&self, input: &Input) -> Result<Cost> {
+        Ok(self.report(input, &[])?.0)
+    }
+
+    fn report(&self, input: &Input, flags: &[&str]) -> Result<(Cost, Value)> {
         let mut analyze = Command::new(&self.binary);
-        analyze.arg("analyze").arg(&input.file).arg("--json");
-        Ok(measure(&mut analyze, "/input/spans", input.spans)?.0)
+        analyze.arg("analyze").arg(&input.file).arg("--json").args(flags);
+        measure(&mut analyze, "/input/spans", input.spans)
     }
 }
 

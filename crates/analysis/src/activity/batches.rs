@@ -9,6 +9,7 @@ use tailsight_model::{Nanos, SpanIdx, Value};
 
 use super::jobs::Job;
 use crate::Study;
+use crate::stats::sort_nearly_sorted;
 
 /// Spans opened one after another around one call differ by about this much.
 const MAX_STAMP_DIFFERENCE: Nanos = 200 * MICROSECOND;
@@ -66,7 +67,11 @@ impl Execution {
 
 /// Whether batches cost by the sum of their tokens, as where inputs are packed and not padded.
 pub(crate) fn are_packed(executions: &[Execution]) -> bool {
-    fit_errors(executions).is_some_and(|[padded, packed]| packed < 0.4 * padded)
+    favours_packing(fit_errors(executions))
+}
+
+pub(super) fn favours_packing(fit_errors: Option<[f64; 2]>) -> bool {
+    fit_errors.is_some_and(|[padded, packed]| packed < 0.4 * padded)
 }
 
 /// What a straight line leaves unexplained of the executions' lengths: against their padded
@@ -93,7 +98,7 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
         let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
         (a.start, a.arrived).cmp(&(b.start, b.arrived)).then_with(|| identity(a).cmp(&identity(b)))
     };
-    jobs.sort_unstable_by(in_time);
+    sort_nearly_sorted(jobs, in_time);
     let mut keyed: Vec<(u64, u32)> =
         jobs.iter().map(|job| stated_batch(study, job, may_batch)).zip(0..).collect();
     keyed.sort_unstable();
@@ -132,7 +137,9 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
         }
     }
     drop(keyed);
-    jobs.sort_unstable_by(|a, b| a.leader.cmp(&b.leader).then_with(|| in_time(a, b)));
+    if !jobs.is_sorted_by_key(|job| job.leader) {
+        jobs.sort_unstable_by(|a, b| a.leader.cmp(&b.leader).then_with(|| in_time(a, b)));
+    }
 
     let mut first = 0;
     let execution = |members: &[Job]| {

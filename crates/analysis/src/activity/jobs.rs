@@ -71,6 +71,8 @@ impl Job {
 pub(super) struct Siblings<'a> {
     study: &'a Study,
     kinds: HashMap<Sym, StageKind>,
+    /// The same for a few names, found without hashing.
+    recent_kinds: [Option<(Sym, StageKind)>; 32],
     pub has_seen_decode: bool,
     parent: SpanIdx,
     /// In order of start.
@@ -82,6 +84,7 @@ impl<'a> Siblings<'a> {
         Siblings {
             study,
             kinds: HashMap::default(),
+            recent_kinds: Default::default(),
             has_seen_decode: false,
             parent: 0,
             spans: Vec::new(),
@@ -116,7 +119,8 @@ impl<'a> Siblings<'a> {
             .filter(|&&span| self.key(span, key.wait, key.work, key.reach) == *key)
             .filter_map(|&span| self.study.forest.parent(span))
             .collect();
-        parents.sort_unstable();
+        // Two runs that are nearly in order already.
+        parents.sort();
         parents.dedup();
         parents.shrink_to_fit();
         let mut jobs = Vec::with_capacity(parents.len());
@@ -153,9 +157,21 @@ impl<'a> Siblings<'a> {
         (self.kind_of(self.spans[wait]) == StageKind::Queue).then(|| self.times(wait))
     }
 
+    #[inline]
     pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
+        let name = self.study.recording.spans.name[span as usize];
+        let slot = name.index() % self.recent_kinds.len();
+        match self.recent_kinds[slot] {
+            Some((known, kind)) if known == name => kind,
+            _ => {
+                let kind = self.look_up_kind(span, name);
+                self.recent_kinds[slot].insert((name, kind)).1
+            }
+        }
+    }
+
+    fn look_up_kind(&mut self, span: SpanIdx, name: Sym) -> StageKind {
         let study = self.study;
-        let name = study.recording.spans.name[span as usize];
         *self.kinds.entry(name).or_insert_with(|| span_kind(study, span, StageKind::Other))
     }
 
@@ -289,6 +305,7 @@ impl<'a> Siblings<'a> {
     }
 
     /// The two touch, give or take a fifth of the longer one, and barely overlap.
+    #[inline]
     fn follows(&self, earlier: usize, later: usize) -> bool {
         let gap = self.times(later).0 - self.times(earlier).1;
         let lengths = [earlier, later].map(|at| self.length(at));

@@ -6,7 +6,7 @@ use tailsight_model::Nanos;
 
 use super::Execution;
 use crate::path::merge;
-use crate::stats::median;
+use crate::stats::{median, sort_nearly_sorted};
 
 /// A level of concurrency that lasts less of the busy time is the overlap at a hand-over.
 const MIN_LEVEL_SHARE: f64 = 0.02;
@@ -20,7 +20,7 @@ pub(super) fn occupancy(
     derived_waits: impl FnOnce(Nanos) -> Vec<(Nanos, Nanos)>,
 ) -> (usize, Vec<(Nanos, Nanos)>) {
     let mut ends: Vec<Nanos> = executions.iter().map(|execution| execution.end).collect();
-    ends.sort_unstable();
+    sort_nearly_sorted(&mut ends, Ord::cmp);
     let stretches = || levels(executions.iter().map(|execution| execution.start), &ends);
     let mut time_at = Vec::<f64>::new();
     for (from, to, level) in stretches() {

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 
 use tailsight_model::{Nanos, Origin, Slice, SpanIdx, StageKind, Sym, TimeClass};
 
-use super::batches::{Execution, are_packed, assemble, fit_errors};
+use super::batches::{Execution, assemble, favours_packing, fit_errors};
 use super::jobs::{Job, Siblings, StationKey};
 use super::occupancy::occupancy;
 use super::waits::Replay;
 use crate::Study;
 use crate::requests::Buckets;
-use crate::stats::{median, quantile_of};
+use crate::stats::{median, quantile_of, sort_nearly_sorted};
 
 /// An input is long from this many times the median.
 pub(crate) const LONG_INPUT: f32 = 2.0;
@@ -39,6 +39,7 @@ pub(crate) struct Station {
     /// When all workers were busy, in order.
     pub(super) full: Vec<(Nanos, Nanos)>,
     pub(super) replay: OnceLock<Replay>,
+    fit_errors: OnceLock<Option<[f64; 2]>>,
     by_first_span: Vec<u32>,
     /// All that was seen of it, if a store gave no more.
     pub slices: Option<Vec<Slice>>,
@@ -70,7 +71,8 @@ impl Station {
                 .collect()
         });
         let mut by_first_span: Vec<u32> = (0..jobs.len() as u32).collect();
-        by_first_span.sort_unstable_by_key(|&job| jobs[job as usize].first);
+        let first = |&job: &u32| jobs[job as usize].first;
+        sort_nearly_sorted(&mut by_first_span, |a, b| first(a).cmp(&first(b)));
         Station {
             instance: key.instance,
             wait: key.wait,
@@ -84,6 +86,7 @@ impl Station {
             is_generating: siblings.has_seen_decode,
             full,
             replay: OnceLock::new(),
+            fit_errors: OnceLock::new(),
             by_first_span,
             slices,
         }
@@ -161,11 +164,15 @@ impl Station {
     }
 
     pub(crate) fn is_packed(&self) -> bool {
-        are_packed(&self.executions)
+        favours_packing(self.fit_errors())
     }
 
     pub(crate) fn cost_follows_padding(&self) -> bool {
-        fit_errors(&self.executions).is_some_and(|[padded, packed]| padded < 0.6 * packed)
+        self.fit_errors().is_some_and(|[padded, packed]| padded < 0.6 * packed)
+    }
+
+    fn fit_errors(&self) -> Option<[f64; 2]> {
+        *self.fit_errors.get_or_init(|| fit_errors(&self.executions))
     }
 
     /// The share of the workers' time that was used between two instants.

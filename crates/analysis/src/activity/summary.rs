@@ -13,7 +13,7 @@ use crate::Study;
 use crate::analyze::Attribution;
 use crate::path::Tracer;
 use crate::requests::Group;
-use crate::stats::{Distribution, quantile_of};
+use crate::stats::{Distribution, quantile_of, sort_nearly_sorted};
 
 /// So many requests, spread over the group, are followed to find its stations.
 const PROBES: usize = 48;
@@ -30,9 +30,9 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) fn new(study: &Study, group: &Group) -> Load {
-        let stations = probe(study, group);
+        let (stations, in_flight) = rayon::join(|| probe(study, group), || in_flight(study, group));
         let workers = stations.iter().map(|(.., station)| workers(study, group, station)).collect();
-        Load { stations, workers, in_flight: in_flight(study, group) }
+        Load { stations, workers, in_flight }
     }
 
     /// With their stages named as in the rest of the report.
@@ -114,8 +114,10 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
     let jobs = || executions.iter().flat_map(|execution| station.members(execution));
     let from = jobs().map(|job| job.arrived).min().unwrap_or(0);
     let to = jobs().map(|job| job.end).max().unwrap_or(0);
-    let mut waits =
-        (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start))));
+    let (mut waits, batches) = rayon::join(
+        || (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start)))),
+        || station.is_batched().then(|| batches(station, executions)),
+    );
     if let Some((waits, slices)) = waits.as_mut().zip(station.slices.as_ref()) {
         let weighted =
             |job: &Job| Some((job.start - job.arrived) as f64 * study.slice_of(job.first)?.weight);
@@ -129,7 +131,7 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
         workers: station.workers as u64,
         busy_share: station.busy_share(from, to),
         queue_depth: waits,
-        batches: station.is_batched().then(|| batches(station, executions)),
+        batches,
     }
 }
 
@@ -146,8 +148,8 @@ fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
 
 fn depth(intervals: impl Iterator<Item = (Nanos, Nanos)>) -> report::Depth {
     let (mut starts, mut ends): (Vec<Nanos>, Vec<Nanos>) = intervals.unzip();
-    starts.sort_unstable();
-    ends.sort_unstable();
+    sort_nearly_sorted(&mut starts, Ord::cmp);
+    sort_nearly_sorted(&mut ends, Ord::cmp);
     let (mut time, mut area, mut peak) = (0.0, 0.0, 0);
     for (from, to, level) in levels(starts.into_iter(), &ends) {
         time += to_ms(to - from);

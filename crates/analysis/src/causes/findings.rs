@@ -23,7 +23,7 @@ const ASKED_AT_ONCE: usize = 5;
 pub(crate) fn diagnose(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
     is_sampled: bool,
     report: &mut report::Group,
 ) {

@@ -77,9 +77,8 @@ fn is_outlier(job: &Visit) -> bool {
     let (executions, own) = (&job.station.executions, job.execution());
     // Counted on a sample, since this is asked for every item.
     let sample = || executions.iter().step_by(executions.len().div_ceil(500));
-    let as_long =
-        sample().filter(|run| is_long(run) && 2 * run.duration() >= own.duration()).count() as f64;
-    is_long(own) && as_long <= (MAX_SHARE * sample().count() as f64).max(1.0)
+    let as_long = sample().filter(|run| is_long(run) && 2 * run.duration() >= own.duration());
+    is_long(own) && as_long.count() as f64 <= (MAX_SHARE * sample().len() as f64).max(1.0)
 }
 
 /// In an engine that runs everyone in one step, another request's long input stalls a stream, or

@@ -8,6 +8,7 @@ use super::contrast::{Contrasts, threshold};
 use super::{BOTH, Cause, Claims, Evidence, NextCheck, Verdict};
 use crate::activity::{Charge, Visit};
 use crate::metrics::Congestion;
+use crate::requests::Request;
 use crate::stats::median;
 
 pub(super) const CAUSE: Cause = Cause {
@@ -128,10 +129,14 @@ fn from_arrivals(case: &Case) -> Verdict {
             (&case.group.requests[..row.request], start(case.root(row)) - window);
         // A window that began before the recording would make all later ones look like a rush.
         requests.first().filter(|first| start(first.root) <= since)?;
-        Some(
-            (requests.len() - requests.partition_point(|request| start(request.root) < since))
-                as f64,
-        )
+        // They are few and the last, so the search starts from the end.
+        let is_earlier = |request: &Request| start(request.root) < since;
+        let mut reaches = std::iter::successors(Some(16), |reach| Some(4 * reach));
+        let reach = reaches.find(|&reach| {
+            reach >= requests.len() || is_earlier(&requests[requests.len() - reach])
+        })?;
+        let recent = &requests[requests.len().saturating_sub(reach)..];
+        Some((recent.len() - recent.partition_point(is_earlier)) as f64)
     };
     let found = case.open_views().filter(|view| case.is_work(view.stage)).find_map(|view| {
         let (least, _) = threshold(view, 1, arrivals)?;

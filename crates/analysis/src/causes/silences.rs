@@ -1,8 +1,8 @@
 //! Stretches in which no span of a process ended, and what they caught.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
 use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym};
 
 use super::case::{Case, Item};
@@ -13,6 +13,7 @@ use crate::stats::median;
 
 /// A silence counts if this many spans would usually have ended in it.
 const MIN_MISSING_ENDS: f64 = 4.0;
+const BLOCK: usize = 64;
 
 /// Service and instance.
 pub(super) type Process = (Sym, Sym);
@@ -59,11 +60,11 @@ pub(super) fn pauses(
         .collect();
     let mut windows: Vec<(Nanos, Nanos)> = items.iter().map(|item| locate(item).1).collect();
     merge(&mut windows);
-    let touches = |span: SpanIdx, margin: Nanos| {
-        let next = windows.partition_point(|window| window.1 + margin < spans.start[span as usize]);
-        windows.get(next).is_some_and(|window| window.0 <= spans.end[span as usize])
-    };
     let longest = windows.iter().map(|window| window.1 - window.0).max().unwrap_or(0);
+    let touches = |start: Nanos, end: Nanos| {
+        let next = windows.partition_point(|window| window.1 + longest < start);
+        windows.get(next).is_some_and(|window| window.0 <= end)
+    };
     // A duplicate would pass for a second request that was held up too.
     let is_in_use = |span| match forest.parent(span) {
         // A client goes on sending while its server stands still.
@@ -71,10 +72,18 @@ pub(super) fn pauses(
         None => forest.is_root(span),
     };
     let is_ours = |span| is_in_use(span) && process_of(case, span).0 == service;
-    let nearby: Vec<SpanIdx> = (spans.indices().into_par_iter())
-        .filter(|&span| touches(span, longest) && is_ours(span))
+    // Spans that lie together mostly ran together, so most blocks are passed over whole.
+    let blocks = spans.start.chunks(BLOCK).zip(spans.end.chunks(BLOCK)).zip((0..).step_by(BLOCK));
+    let nearby: Vec<SpanIdx> = blocks
+        .filter(|((starts, ends), _)| {
+            let first = starts.iter().copied().fold(Nanos::MAX, Nanos::min);
+            touches(first, ends.iter().copied().fold(Nanos::MIN, Nanos::max))
+        })
+        .flat_map(|((starts, _), first)| first..first + starts.len() as SpanIdx)
+        .filter(|&span| touches(spans.start[span as usize], spans.end[span as usize]))
+        .filter(|&span| is_ours(span))
         .collect();
-    let counts = spans_by_process(case, is_in_use);
+    let counts = OnceCell::new();
     let mut ends: Vec<(Process, Nanos)> =
         nearby.iter().map(|&span| (process_of(case, span), spans.end[span as usize])).collect();
     ends.sort_unstable();
@@ -94,11 +103,14 @@ pub(super) fn pauses(
         let Some(silence) = times.windows(2).max_by_key(|pair| pair[1] - pair[0].max(from)) else {
             continue;
         };
-        let ends_per_nano = counts.get(&process).unwrap_or(&0.0) / watched;
+        let ends_per_nano = || {
+            let counts = counts.get_or_init(|| spans_by_process(case, is_in_use));
+            counts.get(&process).unwrap_or(&0.0) / watched
+        };
         let length = (silence[1] - silence[0].max(from)) as f64;
         if length >= 0.5 * item.excess
-            && length * ends_per_nano >= MIN_MISSING_ENDS
             && length >= 0.5 * case.attribution.typical.latency()
+            && length * ends_per_nano() >= MIN_MISSING_ENDS
         {
             let known = pauses.keys().any(|&(other, start, end)| {
                 other == process && start < silence[1] && silence[0] < end

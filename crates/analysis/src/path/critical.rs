@@ -29,7 +29,7 @@ pub(crate) struct Segment {
     pub end: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Walker {
     pub segments: Vec<Segment>,
     pub is_blocking: Vec<bool>,

@@ -63,7 +63,7 @@ pub(crate) struct Node {
 }
 
 /// One request, breadth first: the root is node 0, and a parent comes before its children.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
 }

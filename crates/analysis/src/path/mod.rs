@@ -19,7 +19,7 @@ use tailsight_model::Nanos;
 
 /// Puts the intervals in order, and joins those that touch.
 pub(crate) fn merge(intervals: &mut Vec<(Nanos, Nanos)>) {
-    intervals.sort_unstable();
+    crate::stats::sort_nearly_sorted(intervals, Ord::cmp);
     intervals.dedup_by(|later, earlier| {
         let touches = later.0 <= earlier.1;
         if touches {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
 use super::critical::Walker;
@@ -9,8 +10,14 @@ use super::{Catalog, Fit, Place, Segment, StageId, Tree, union_length};
 use crate::Study;
 use crate::requests::Request;
 
+/// So many requests go to one thread at a time.
+const PART: usize = 1024;
+const PARTS_A_WAVE: usize = 32;
+/// Each part gets a copy of the stages, which must not cost more than its requests do.
+const MAX_STAGES_COPIED: usize = 2000;
+
 /// Follows one request at a time, reusing its buffers and growing one catalog of stages.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tracer {
     pub catalog: Catalog,
     pub tree: Tree,
@@ -73,6 +80,7 @@ struct PackedCell {
 }
 
 /// Requests are numbered as in their group.
+#[derive(Default)]
 pub(crate) struct Profile {
     pub tracer: Tracer,
     pub latency: Vec<Nanos>,
@@ -88,24 +96,61 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// Stages are numbered as they are met. So parts are followed side by side only with the stages
+    /// known so far, and one that meets a new stage out of turn is followed again.
     pub(crate) fn new(study: &Study, requests: &[Request]) -> Profile {
-        let mut profile = Profile {
-            tracer: Tracer::default(),
-            latency: Vec::with_capacity(requests.len()),
-            weight: requests.iter().map(|request| request.weight).collect(),
-            is_weighted: requests.iter().any(|request| request.weight != 1.0),
-            repairs: Repairs::default(),
-            spans: 0,
-            bounds: vec![0],
-            cells: Vec::new(),
-            long_cells: Vec::new(),
-        };
+        let (first, rest) = requests.split_at(requests.len().min(PART));
+        let mut profile = Profile::of_part(study, first, Tracer::default());
+        profile.latency.reserve_exact(rest.len());
+        profile.bounds.reserve_exact(rest.len());
+        for wave in rest.chunks(PARTS_A_WAVE * PART) {
+            let known = profile.stage_count();
+            if known > MAX_STAGES_COPIED {
+                profile.follow(study, wave);
+                continue;
+            }
+            let follow = |requests| Profile::of_part(study, requests, profile.tracer.clone());
+            let parts: Vec<_> = wave.par_chunks(PART).map(follow).collect();
+            for (part, requests) in parts.into_iter().zip(wave.chunks(PART)) {
+                match part.stage_count() == known {
+                    true => profile.append(part),
+                    false => profile.follow(study, requests),
+                }
+            }
+        }
+        profile.cells.shrink_to_fit();
+        profile.weight = requests.iter().map(|request| request.weight).collect();
+        profile.is_weighted = profile.weight.iter().any(|&weight| weight != 1.0);
+        profile
+    }
+
+    fn of_part(study: &Study, requests: &[Request], tracer: Tracer) -> Profile {
+        let mut part = Profile { tracer, bounds: vec![0], ..Profile::default() };
+        part.follow(study, requests);
+        part
+    }
+
+    fn follow(&mut self, study: &Study, requests: &[Request]) {
         let (mut intervals, mut cells) = (Vec::new(), Vec::new());
         for request in requests {
-            profile.tracer.follow(study, request.root);
-            profile.add_current(&mut intervals, &mut cells);
+            self.tracer.follow(study, request.root);
+            self.add_current(&mut intervals, &mut cells);
         }
-        profile
+    }
+
+    /// `part` must have no stage of its own.
+    fn append(&mut self, part: Profile) {
+        self.tracer.catalog.learn_from(part.catalog());
+        self.latency.extend(part.latency);
+        self.repairs.absorb(&part.repairs);
+        self.spans += part.spans;
+        let (cells, long_cells) = (self.cells.len() as u32, self.long_cells.len() as u32);
+        self.bounds.extend(part.bounds[1..].iter().map(|bound| cells + bound));
+        self.cells.extend(part.cells.into_iter().map(|cell| match cell.duration {
+            u32::MAX => PackedCell { critical: long_cells + cell.critical, ..cell },
+            _ => cell,
+        }));
+        self.long_cells.extend(part.long_cells);
     }
 
     pub(crate) fn len(&self) -> usize {

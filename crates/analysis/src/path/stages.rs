@@ -61,7 +61,7 @@ impl Stage {
 }
 
 /// A parent always has a lower id than its children.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Catalog {
     pub stages: Vec<Stage>,
     ids: HashMap<(StageId, Place), StageId>,
@@ -105,6 +105,15 @@ impl Catalog {
             let stage = self.intern(parent, span_place(study, span), describe);
             self.stages[stage.index()].is_joined |= study.forest.joins.is_server(span);
             tree.nodes[node].stage = stage;
+        }
+    }
+
+    /// What an earlier copy has seen since, of the stages that it had then.
+    pub(super) fn learn_from(&mut self, copy: &Catalog) {
+        for (ours, theirs) in self.stages.iter_mut().zip(&copy.stages) {
+            ours.has_children |= theirs.has_children;
+            ours.is_joined |= theirs.is_joined;
+            ours.is_call_with_waits |= theirs.is_call_with_waits;
         }
     }
 

@@ -20,10 +20,12 @@ pub(super) type Timeline = (Clock, Sym);
 pub(super) fn extents(study: &Study, requests: &[Request]) -> HashMap<Timeline, (Nanos, Nanos)> {
     let spans = &study.recording.spans;
     let mut extents = HashMap::<Timeline, (Nanos, Nanos)>::default();
-    for request in requests {
-        let (start, end) = (spans.start[request.root as usize], spans.end[request.root as usize]);
-        let extent = extents.entry(timeline(study, request)).or_insert((start, end));
-        *extent = (extent.0.min(start), extent.1.max(end));
+    let resource = |request: &Request| spans.resource[request.root as usize];
+    for run in requests.chunk_by(|a, b| resource(a) == resource(b)) {
+        let extent = extents.entry(timeline(study, &run[0])).or_insert((Nanos::MAX, Nanos::MIN));
+        for root in run.iter().map(|request| request.root as usize) {
+            *extent = (extent.0.min(spans.start[root]), extent.1.max(spans.end[root]));
+        }
     }
     extents
 }

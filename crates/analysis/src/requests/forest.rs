@@ -2,10 +2,15 @@
 //! cycles and orphans. The result does not depend on the order in which the spans were read.
 
 use std::cmp::Reverse;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
+use rayon::prelude::*;
 use tailsight_model::time::MICROSECOND;
-use tailsight_model::{Problem, Recording, Repair, Repairs, SpanIdx, SpanKind, StageKind, Sym};
+use tailsight_model::{
+    Problem, Recording, Repair, Repairs, SpanIdx, SpanKind, Spans, StageKind, Sym,
+};
 
 use super::buckets::Buckets;
 use super::join::{Joins, precedes_call, view};
@@ -32,16 +37,17 @@ impl Forest {
         let live =
             |span: SpanIdx| (!spans.retired[span as usize]).then(|| spans.trace[span as usize]);
         let mut traces = Buckets::new(spans.trace_ids().len(), spans.len(), live);
+        let (parent, unlinked) = link_plain_traces(spans, &traces);
         let mut linker = Linker {
             recording,
-            parent: vec![DROPPED; spans.len()],
-            visit: vec![Visit::New; spans.len()],
+            parent,
+            visit: vec![Visit::New; if unlinked.is_empty() { 0 } else { spans.len() }],
             repairs: Repairs::default(),
             unique: Vec::new(),
             duplicates: Vec::new(),
         };
         let mut with_orphans = Vec::new();
-        for trace in 0..spans.trace_ids().len() as u32 {
+        for trace in unlinked {
             if linker.link_trace(traces.get_mut(trace)) {
                 with_orphans.push(trace);
             }
@@ -83,6 +89,17 @@ impl Forest {
     }
 }
 
+/// The parent of each span, and the traces that need mending first.
+fn link_plain_traces(spans: &Spans, traces: &Buckets) -> (Vec<SpanIdx>, Vec<u32>) {
+    let parents: Vec<_> = spans.indices().map(|_| AtomicU32::new(DROPPED)).collect();
+    let set =
+        |span, parent: Option<_>| parents[span as usize].store(parent.unwrap_or(ROOT), Relaxed);
+    let unlinked = ((0..spans.trace_ids().len() as u32).into_par_iter().with_min_len(1000))
+        .filter(|&trace| plain_trace::link(spans, traces.get(trace), set).is_none())
+        .collect();
+    (parents.into_iter().map(AtomicU32::into_inner).collect(), unlinked)
+}
+
 fn operation(recording: &Recording, span: SpanIdx) -> (Sym, Sym) {
     (recording.resource_of(span).service, recording.spans.name[span as usize])
 }
@@ -108,10 +125,6 @@ impl Linker<'_> {
     /// Says whether the trace has orphans.
     fn link_trace(&mut self, trace: &mut [SpanIdx]) -> bool {
         let spans = &self.recording.spans;
-        let set = |span, parent: Option<_>| self.parent[span as usize] = parent.unwrap_or(ROOT);
-        if plain_trace::link(spans, trace, set).is_some() {
-            return false;
-        }
         trace.sort_unstable_by(|&a, &b| {
             let rest = |span: SpanIdx| {
                 let at = span as usize;

@@ -11,7 +11,7 @@ use tailsight_report::SetAside;
 use super::attributes::Attribute;
 use super::endpoint::Endpoint;
 use super::{Request, Seen, filters, set_aside};
-use crate::stats::median;
+use crate::stats::{median, sort_nearly_sorted};
 use crate::{Error, Study};
 
 pub(crate) struct Group {
@@ -47,7 +47,7 @@ pub(crate) fn select(study: &Study) -> Result<Selection, Error> {
     let mut requests: Vec<Request> =
         entry_spans(study)?.into_par_iter().map(|span| Request::new(study, span)).collect();
     let spans = &study.recording.spans;
-    requests.par_sort_unstable_by(|a, b| {
+    sort_nearly_sorted(&mut requests, |a, b| {
         let rest = |span: SpanIdx| {
             (spans.end[span as usize], spans.trace_id(span), spans.id[span as usize])
         };

@@ -74,6 +74,9 @@ impl Names {
         span: SpanIdx,
         routes: &[Sym],
     ) -> Sym {
+        if routes.is_empty() {
+            return Sym::EMPTY;
+        }
         let name = recording.name_of(span);
         let is_method = METHODS.contains(&name.strip_prefix("HTTP ").unwrap_or(name));
         match is_method.then(|| recording.spans.first_attribute(span, routes)).flatten() {

@@ -68,6 +68,10 @@ pub(super) fn take_out(study: &Study, requests: &mut Vec<Request>) -> Vec<SetAsi
             }
             _ => None,
         };
+    if study.keys.not_a_request.is_empty() && tallies.keys().all(|it| inferred_reason(it).is_none())
+    {
+        return Vec::new();
+    }
     let mut counts = HashMap::<_, u64>::default();
     requests.retain(|request| {
         let endpoint = Endpoint::of(study, request.root);

@@ -32,7 +32,7 @@ pub(crate) fn intervals(
     let mut block_weights = vec![0.0; blocks];
     (0..count as u32).for_each(|request| block_weights[block_of(request)] += weight_of(request));
     let mut typical_by_block = vec![Means::empty(profile); blocks];
-    for &request in cohorts.typical() {
+    for &request in &cohorts.typical_by_start {
         typical_by_block[block_of(request)].add(profile, request, weight_of(request));
     }
     let tail_share =
@@ -50,7 +50,7 @@ pub(crate) fn intervals(
             .zip(&draws)
             .for_each(|(block, &times)| typical.add_all(block, times));
         if typical.weight() == 0.0 {
-            typical = Means::of(profile, cohorts.typical());
+            typical = Means::of(profile, &cohorts.typical_by_start);
         }
         let mut missing =
             tail_share * block_weights.iter().zip(&draws).map(|(a, b)| a * b).sum::<f64>();

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use tailsight_model::Nanos;
 
 use crate::path::Profile;
@@ -20,6 +21,8 @@ pub(crate) struct Cohorts {
     /// Whether the tail had to reach below the percentile.
     pub is_widened: bool,
     typical: Range<usize>,
+    /// The same requests as they lie in the profile, which is much the quicker way through them.
+    pub typical_by_start: Vec<u32>,
     tail_start: usize,
 }
 
@@ -27,7 +30,7 @@ impl Cohorts {
     /// `profile` must have a request.
     pub(crate) fn new(profile: &Profile, percentile: f64) -> Cohorts {
         let mut keyed: Vec<(Nanos, u32)> = profile.latency.iter().copied().zip(0..).collect();
-        keyed.sort_unstable();
+        keyed.par_sort_unstable();
         let total_weight = profile.weight.iter().sum();
         let quantile = |share| {
             let weighted =
@@ -52,12 +55,15 @@ impl Cohorts {
             tail_start = typical.end;
         }
         let ranked = keyed.iter().map(|&(_, request)| request).collect();
+        let band = keyed[typical.start].0..=keyed[typical.end - 1].0;
+        let is_typical = |&request: &u32| band.contains(&profile.latency[request as usize]);
         Cohorts {
             ranked,
             total_weight,
             threshold,
             is_widened: tail_start != at_percentile,
             typical,
+            typical_by_start: (0..count as u32).filter(is_typical).collect(),
             tail_start,
         }
     }

@@ -26,7 +26,7 @@ pub(crate) struct Cap {
 pub(crate) fn if_fixed(
     study: &Study,
     requests: &[Request],
-    profile: &mut Profile,
+    profile: &Profile,
     cohorts: &Cohorts,
     caps: &[Cap],
 ) -> Vec<Nanos> {
@@ -34,7 +34,7 @@ pub(crate) fn if_fixed(
         cohorts.total_weight * (1.0 - study.options.percentile / 100.0 + RANK_TOLERANCE);
     let mut tops: Vec<Slowest> = caps.iter().map(|_| Slowest::new(weight_above)).collect();
     let mut open: Vec<usize> = (0..caps.len()).collect();
-    let mut retimer = Retimer::default();
+    let (mut tracer, mut retimer) = (profile.tracer.clone(), Retimer::default());
     for &request in cohorts.ranked.iter().rev() {
         let (at, latency) = (request as usize, profile.latency[request as usize]);
         open.retain(|&idx| tops[idx].percentile().is_none_or(|percentile| latency > percentile));
@@ -50,11 +50,10 @@ pub(crate) fn if_fixed(
             let mut new_latency = latency;
             if spent > cap.median {
                 if !std::mem::replace(&mut is_followed, true) {
-                    profile.tracer.follow(study, requests[at].root);
+                    tracer.follow(study, requests[at].root);
                 }
                 let factor = cap.median as f64 / spent as f64;
-                new_latency =
-                    retimer.latency(&profile.tracer.tree, profile.catalog(), cap.stage, factor);
+                new_latency = retimer.latency(&tracer.tree, profile.catalog(), cap.stage, factor);
             }
             tops[idx].add(new_latency.min(latency), request, &profile.weight);
         }

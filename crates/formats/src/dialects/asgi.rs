@@ -10,6 +10,9 @@ const BODY: &str = "http.request";
 
 /// Detaches the calls that the request did not wait for.
 pub(super) fn rewrite(recording: &mut Recording) {
+    if !recording.strings.may_contain(RECEIVE) {
+        return;
+    }
     let spans = &recording.spans;
     let is_receive = |&span: &SpanIdx| {
         spans.kind[span as usize] == SpanKind::Internal

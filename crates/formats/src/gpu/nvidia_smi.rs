@@ -192,7 +192,8 @@ impl Log<'_> {
             self.columns = Columns(row.iter().map(column_name).collect());
             return Ok(());
         }
-        if self.columns.0.is_empty() || row.iter().all(<[u8]>::is_empty) {
+        let is_filler = |cell: &[u8]| cell.is_empty() || cell.starts_with(b"```");
+        if self.columns.0.is_empty() || row.iter().all(is_filler) {
             return Ok(());
         }
         let skipped = |why: &str| (Repair::BadRecord, format!("a row was skipped: {why}"));

@@ -13,6 +13,7 @@ use crate::chunks::{Chunk, read_chunks};
 use crate::format::Format;
 use crate::input::Input;
 use crate::json::Cursor;
+use crate::limits::MAX_EXPANSION;
 
 pub(crate) const PROTOBUF: Format = Format {
     name: "OTLP protobuf",
@@ -92,11 +93,12 @@ fn read_body(body: &[u8], sink: &mut Sink) -> Result<(), Fault> {
 
 /// What comes out of a torn frame is sound as far as it goes; what comes out of a damaged one is not.
 fn decompress(frame: &[u8], is_torn: bool) -> Result<Vec<u8>, Fault> {
+    let most = frame.len().saturating_mul(MAX_EXPANSION as usize).min(MAX_RECORD_BYTES);
     let mut body = Vec::new();
     let read = zstd::Decoder::with_buffer(frame)
-        .and_then(|decoder| decoder.take(MAX_RECORD_BYTES as u64 + 1).read_to_end(&mut body));
+        .and_then(|decoder| decoder.take(most as u64 + 1).read_to_end(&mut body));
     match read {
-        Ok(len) if len > MAX_RECORD_BYTES => Err("is over 128 MiB once decompressed"),
+        Ok(len) if len > most => Err("decompresses to over 128 MiB or 1000 times its size"),
         Err(_) if !is_torn => Err("is not valid zstd"),
         _ => Ok(body),
     }

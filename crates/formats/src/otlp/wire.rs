@@ -60,7 +60,7 @@ impl<'a> Iterator for Fields<'a> {
 
 /// Takes a number from the front of `bytes`.
 #[inline]
-pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
+pub(crate) fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for (idx, &byte) in bytes.iter().take(10).enumerate() {
         number |= u64::from(byte & 0x7f) << (7 * idx);

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::Result;
-use parquet::file::reader::FileReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use tailsight_model::Nanos;
 
 use super::File;
+use super::pages::CheckedPages;
 
 const ROWS_PER_BATCH: usize = 4096;
 
@@ -142,11 +142,12 @@ pub(super) struct Columns(Vec<Option<Column>>);
 
 impl Columns {
     pub(super) fn open(file: &File, group: usize, leaves: &[usize]) -> Result<Columns> {
-        let (group, schema) =
-            (file.get_row_group(group)?, file.metadata().file_metadata().schema_descr());
+        let (group, schema) = (file.group(group)?, file.metadata().schema_descr());
         let mut columns: Vec<_> = (0..schema.num_columns()).map(|_| None).collect();
         for &leaf in leaves {
-            let (reader, description) = (group.get_column_reader(leaf)?, schema.column(leaf));
+            let (pages, description) = (group.get_column_page_reader(leaf)?, schema.column(leaf));
+            let pages = Box::new(CheckedPages { pages, column: description.clone() });
+            let reader = get_column_reader(description.clone(), pages);
             columns[leaf] =
                 Some(Column { reader, description, cells: Vec::new(), starts: Vec::new() });
         }

@@ -1,14 +1,17 @@
 //! A Parquet table as a request log: its rows go to that reader as CSV.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
-use parquet::file::reader::FileReader;
 use tailsight_model::Recording;
 
 use super::columns::Columns;
 use super::{Fault, File, guarded};
 use crate::input::Input;
 use crate::{ReadError, ReadOptions, request_log};
+
+/// Longer text is no attribute, and a dictionary could repeat it for every row.
+const MAX_CELL_BYTES: usize = 1024;
 
 pub(super) fn read(
     file: &File,
@@ -17,7 +20,7 @@ pub(super) fn read(
     recording: &mut Recording,
     faults: &mut Vec<Fault>,
 ) -> Result<(), ReadError> {
-    let columns = file.metadata().file_metadata().schema_descr().columns();
+    let columns = file.metadata().schema_descr().columns();
     let leaves: Vec<usize> =
         (0..columns.len()).filter(|&leaf| columns[leaf].max_rep_level() == 0).collect();
     let titles: Vec<String> = leaves.iter().map(|&leaf| columns[leaf].path().string()).collect();
@@ -59,7 +62,12 @@ impl Csv<'_> {
         for row in 0..columns.advance()? {
             let cell = |&leaf: &usize| {
                 let cell = columns[leaf].cell(row);
-                let text = cell.text();
+                let text = match cell.text() {
+                    Cow::Borrowed(long) if long.len() > MAX_CELL_BYTES => {
+                        return long[..MAX_CELL_BYTES].into();
+                    }
+                    text => text,
+                };
                 let is_text = str::from_utf8(&text).is_ok_and(|it| !it.contains(char::is_control));
                 if is_text { text } else { cell.id() }
             };
@@ -72,7 +80,7 @@ impl Csv<'_> {
 impl Read for Csv<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.text.position() == self.text.get_ref().len() as u64
-            && self.group < self.file.num_row_groups()
+            && self.group < self.file.group_count()
         {
             let batch = guarded(|| self.next_batch());
             let text = batch.map_err(|cause| self.faults.push((self.group, cause)));

@@ -4,18 +4,22 @@
 //! its columns. Any other table is a request log, and means what it would as CSV.
 
 mod columns;
+mod file;
 mod flat;
 mod layout;
+mod pages;
 mod spans;
+mod thrift;
 
+use std::cell::Cell;
 use std::io::Read;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
-use bytes::Bytes;
 use parquet::errors::ParquetError;
-use parquet::file::reader::{FileReader, SerializedFileReader};
 use tailsight_model::{Recording, Repair};
 
+use self::file::File;
 use crate::format::Format;
 use crate::input::Input;
 use crate::{ReadError, ReadOptions};
@@ -23,8 +27,6 @@ use crate::{ReadError, ReadOptions};
 const MAGIC: &[u8] = b"PAR1";
 
 pub(crate) const FORMAT: Format = Format { name: "Parquet", recognises, read };
-
-type File = SerializedFileReader<Bytes>;
 
 /// A header row may start with the same four letters, but not go on with a control character.
 fn recognises(head: &[u8]) -> bool {
@@ -40,13 +42,13 @@ fn read(
     // Its index is at the end, and the input may be a pipe.
     let mut bytes = Vec::new();
     let _ = input.read_to_end(&mut bytes);
-    let file = guarded(|| File::new(bytes.into())).map_err(|cause| {
+    let file = guarded(|| File::open(bytes.into())).map_err(|cause| {
         input.unusable(format!(
             "this Parquet file is cut short or damaged ({cause}). Wait until its writer has \
              closed it, and copy it again"
         ))
     })?;
-    let metadata = file.metadata().file_metadata();
+    let metadata = file.metadata();
     if metadata.num_rows() == 0 {
         return Err(input.unusable("this Parquet file has no rows. Check the query that wrote it"));
     }
@@ -79,9 +81,23 @@ fn read(
 /// A row group, and why it could not be read to its end.
 type Fault = (usize, String);
 
-/// The decoders trust some of the lengths that a file states.
+/// The decoders trust some of the lengths that a file states. Their panic is the file's fault, and
+/// so is reported as that and not printed.
 fn guarded<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, String> {
-    match catch_unwind(AssertUnwindSafe(decode)) {
+    thread_local!(static IS_DECODING: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_DECODING.get() {
+                usual(panic);
+            }
+        }));
+    });
+    IS_DECODING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
+    IS_DECODING.set(false);
+    match outcome {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),
         Err(_) => Err("its pages do not add up".to_owned()),
     }

@@ -1,6 +1,5 @@
 //! The rows of a table of spans, a row group to a thread.
 
-use parquet::file::reader::FileReader;
 use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, NewSpan, Recording, SourceId, SpanKind, Sym, Value, vocabulary};
 
@@ -42,7 +41,7 @@ pub(super) fn read(
         piece.spans.discard_pending();
         (piece, outcome.err().map(|cause| (group, cause)))
     };
-    map_in_order(0..file.num_row_groups(), read_group, |(piece, fault)| {
+    map_in_order(0..file.group_count(), read_group, |(piece, fault)| {
         recording.absorb(piece);
         faults.extend(fault);
     });

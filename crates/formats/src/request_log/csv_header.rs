@@ -68,10 +68,10 @@ impl CsvHeader {
     /// Whether a column of times holds one.
     #[inline]
     pub(super) fn has_a_time(&self, row: &Row) -> bool {
-        let mut times = self.columns.iter().filter(|column| column.meaning.is_time());
-        times.any(|column| {
-            row.cell(column.idx).iter().any(u8::is_ascii_digit) && !is_name(row.cell(column.idx))
-        })
+        let times = self.columns.iter().filter(|column| column.meaning.is_time());
+        times
+            .map(|column| row.cell(column.idx))
+            .any(|cell| cell.iter().any(u8::is_ascii_digit) && !is_name(cell))
     }
 
     fn of_line(line: &[u8], end: usize) -> Option<CsvHeader> {

@@ -59,7 +59,8 @@ pub(super) fn read(
     let header = CsvHeader::find(input.head())
         .ok_or_else(|| ReadError::Unrecognised { file: input.name.clone() })?;
     let delimiter = header.delimiter;
-    let mut file = Delimited { header, has_summaries: true };
+    let first_time = header.columns.iter().position(|column| column.meaning.is_time());
+    let mut file = Delimited { header, first_time, has_summaries: true };
     let head_len = input.head().len();
     let is_whole = input.peek(head_len + 1).len() == head_len;
     let rows = file.sample(input.head(), is_whole);
@@ -76,6 +77,8 @@ pub(super) fn read(
 
 struct Delimited {
     header: CsvHeader,
+    /// The first column of times.
+    first_time: Option<usize>,
     /// False if words such as `mean` are ordinary values here.
     has_summaries: bool,
 }
@@ -150,7 +153,9 @@ impl Delimited {
         let first = row.cell(0);
         let is_comment =
             first.starts_with(b"#") && (n_cells != n_columns || first.starts_with(b"# "));
-        if !self.header.has_a_time(row) {
+        let is_timed =
+            self.first_time.is_some_and(|idx| matches!(row.cell(idx), [b'0'..=b'9', ..]));
+        if !is_timed && !self.header.has_a_time(row) {
             let is_rule = |cell: &[u8]| {
                 cell.iter().all(|byte| matches!(byte, b'-' | b'=' | b':' | b'+' | 0x1a))
             };
@@ -178,7 +183,8 @@ impl Delimited {
     #[inline]
     fn is_summary(&self, row: &Row) -> bool {
         let Some((idx, label)) = label(row) else { return false };
-        if !is_one_of(label.strip_suffix(b":").unwrap_or(label), SUMMARY_LABELS) {
+        let could_be = label.len() <= "grand total:".len() && label[0].is_ascii_alphabetic();
+        if !could_be || !is_one_of(label.strip_suffix(b":").unwrap_or(label), SUMMARY_LABELS) {
             return false;
         }
         let is_id =

@@ -129,6 +129,7 @@ pub(super) struct FieldReader {
     keys: Vec<Sym>,
     source: SourceId,
     resources: HashMap<(Sym, Sym), ResourceId>,
+    last: Option<((Sym, Sym), ResourceId)>,
 }
 
 impl FieldReader {
@@ -139,6 +140,7 @@ impl FieldReader {
             keys: keys.collect(),
             source,
             resources: HashMap::default(),
+            last: None,
         }
     }
 
@@ -165,7 +167,9 @@ impl FieldReader {
         let mut instance = pod.or(cell(fields.host));
         for (attribute, &key) in fields.attributes.iter().zip(&self.keys) {
             let cell = row.cell(attribute.column);
-            if attribute.kind == Kind::Map {
+            if cell.is_empty() {
+                continue;
+            } else if attribute.kind == Kind::Map {
                 instance = instance.or(add_map(cell, piece));
             } else if let Some(value) = value(row, attribute, fields.decimal_mark, piece) {
                 piece.spans.add_attribute(key, value);
@@ -174,12 +178,16 @@ impl FieldReader {
         let file = (fields.clock == Clock::Monotonic).then_some(fields.file.as_bytes());
         let [service, instance] = [cell(fields.service).or(pod.map(workload)), instance.or(file)]
             .map(|name| name.map_or(Sym::EMPTY, |name| piece.strings.intern_bytes(name)));
-        *self.resources.entry((service, instance)).or_insert_with(|| {
+        if let Some((_, resource)) = self.last.filter(|last| last.0 == (service, instance)) {
+            return resource;
+        }
+        let resource = *self.resources.entry((service, instance)).or_insert_with(|| {
             let named = (piece.strings.intern(vocabulary::SERVICE), Value::Text(service));
             let attributes = if service.is_empty() { Vec::new() } else { vec![named] };
             let (source, clock) = (self.source, fields.clock);
             piece.add_resource(Resource { source, service, instance, clock, attributes })
-        })
+        });
+        self.last.insert(((service, instance), resource)).1
     }
 }
 

@@ -82,6 +82,9 @@ impl DecimalMark {
     /// Hands `parse` the number with a decimal point and no other separator.
     #[inline]
     fn read<T>(self, cell: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+        if cell.iter().all(u8::is_ascii_alphanumeric) {
+            return parse(cell);
+        }
         if self != DecimalMark::Comma
             && let Some(number) = parse(cell)
         {

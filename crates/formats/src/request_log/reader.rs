@@ -74,7 +74,7 @@ pub(super) fn read(
     let fields = Fields::settle(table, &used, clock, &input.name, &mut notes);
 
     // Kept apart until the end, since a late line can still show the whole file to be unusable.
-    let mut log = Recording::default();
+    let mut log = recording.apart();
     let source = input.source;
     notes.iter().for_each(|note| log.log.problem(source, || note.clone()));
     let mut refusal = None;

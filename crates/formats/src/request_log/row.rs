@@ -1,5 +1,6 @@
 //! One row of a log as cells of text, whatever its encoding.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use encoding_rs::WINDOWS_1252;
@@ -24,7 +25,7 @@ impl Row {
         match cell.trim_ascii() {
             cell if cell.is_ascii() => self.text.extend_from_slice(cell),
             cell => match str::from_utf8(cell) {
-                Ok(text) => self.text.extend(text.trim().as_bytes()),
+                Ok(text) => self.text.extend(with_plain_digits(text.trim()).as_bytes()),
                 Err(_) => {
                     let (text, _) = WINDOWS_1252.decode_without_bom_handling(cell);
                     self.text.extend(text.trim().as_bytes());
@@ -92,6 +93,18 @@ impl Row {
         }
         content
     }
+}
+
+/// A Japanese or Chinese keyboard types `１２．５`.
+fn with_plain_digits(text: &str) -> Cow<'_, str> {
+    const WIDE_OFFSET: u32 = '０' as u32 - '0' as u32;
+    let plain = |c: char| match c {
+        '，'..='：' => char::from_u32(c as u32 - WIDE_OFFSET),
+        _ => c.is_ascii().then_some(c),
+    };
+    let has_wide_digit = text.contains(|c| ('０'..='９').contains(&c));
+    let converted = has_wide_digit.then(|| text.chars().map(plain).collect::<Option<String>>());
+    converted.flatten().map_or(text.into(), Cow::Owned)
 }
 
 #[inline]

@@ -16,7 +16,7 @@ use super::statistics::nearly_all;
 use super::table::{Content, Table};
 use super::time_column::{Fault, TimeColumn, titles};
 use super::timeline::{Hints, Timeline};
-use crate::ids::{span_id, trace_id};
+use crate::ids::{sixteen_hex_digits, span_id, trace_id};
 
 /// A `stage` column with these values tells deployments apart.
 const ENVIRONMENTS: &[&str] =
@@ -168,6 +168,9 @@ impl SpanLayout {
 
     #[inline]
     fn id(&self, row: &Row, column: usize) -> SpanId {
+        if let Some(id) = row.cell(column).try_into().ok().and_then(sixteen_hex_digits) {
+            return SpanId(id);
+        }
         let Some(cell) = row.value(column).filter(|cell| !is_one_of(cell, &["root", "-1"])) else {
             return SpanId::NONE;
         };

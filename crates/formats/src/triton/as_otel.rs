@@ -1,7 +1,9 @@
 //! A trace file as the spans that Triton's OpenTelemetry mode would have sent, so that a store
 //! needs to know only OTLP.
 
-use tailsight_model::{NewSpan, Recording, Resource, SourceId, SpanKind, Value, vocabulary};
+use tailsight_model::{
+    NewSpan, Recording, Resource, SourceId, SpanKind, Strings, Value, vocabulary,
+};
 
 use super::file::read_with;
 use super::otel::{FRONTEND_SPAN, MODEL_NAME, MODEL_VERSION, REQUEST_ID};
@@ -19,18 +21,23 @@ pub fn read_triton_file_as_otel(name: &str, bytes: &[u8]) -> Result<Recording, R
     let chunk_bytes = ReadOptions::default().chunk_bytes;
     let mut input = Input::open(name, SourceId(0), chunk_bytes, Box::new(bytes))?;
     let mut recording = Recording::default();
-    read_with(&mut input, &mut recording, |members, recording| write(&members, recording))?;
+    read_with(
+        &mut input,
+        &mut recording,
+        |members, recording| write(&members, recording),
+        describe,
+    )?;
     Ok(recording)
 }
 
-fn write(members: &[Member], recording: &mut Recording) {
-    let Some(first) = members.first() else { return };
-    let mut resource: Resource = recording.resources()[first.span.resource.index()].clone();
-    let service = recording.strings.intern(SERVICE);
+fn describe(resource: &mut Resource, strings: &mut Strings) {
+    let service = strings.intern(SERVICE);
     let described = [(vocabulary::SERVICE, service), ("service.instance.id", resource.instance)];
     resource.attributes =
-        described.map(|(key, text)| (recording.strings.intern(key), Value::Text(text))).into();
-    let resource = recording.add_resource(resource);
+        described.map(|(key, text)| (strings.intern(key), Value::Text(text))).into();
+}
+
+fn write(members: &[Member], recording: &mut Recording) {
     // A root's own id goes to its frontend.
     let model_id = |member: &Member| match member.is_root {
         true => member.span.id.derived(u64::MAX),
@@ -50,7 +57,7 @@ fn write(members: &[Member], recording: &mut Recording) {
         };
         let times = || trace.stamps().map(|(_, time)| time);
         let (start, end, kind) = (times().min(), times().max(), SpanKind::Server);
-        let whole = NewSpan { resource, start, end, kind, ..root.span };
+        let whole = NewSpan { start, end, kind, ..root.span };
         let add_events = |recording: &mut Recording, count| {
             for (name, time) in trace.stamps().take(count) {
                 let name = recording.strings.intern(name);

@@ -1,10 +1,12 @@
 //! NVIDIA Triton. Both of its trace modes hold the same named timestamps, which become the same
 //! stages.
 
+mod array;
 mod as_otel;
 pub(crate) mod config;
 mod file;
 mod otel;
+mod records;
 mod roles;
 mod stages;
 mod statistics;

@@ -69,7 +69,7 @@ fn read(input: &mut Input, recording: &mut Recording) -> Result<(), ReadError> {
     }
     // A fragment's span may be anywhere in the file, so its text is set aside until the end.
     let set_aside = Mutex::new(Vec::new());
-    let mut file = Recording::default();
+    let mut file = recording.apart();
     LAYOUT.read(input, &mut file, |cursor, chunk, piece| {
         let at = cursor.position();
         let Some(record) = Record::parse(cursor, piece)? else {

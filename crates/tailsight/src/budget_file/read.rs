@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Result<Budget> {
     let bytes = std::fs::read(path).with_context(|| {
         format!("cannot read the budget {file} (tailsight check --init proposes one)")
     })?;
-    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    let text = tailsight_formats::decode_text(&bytes);
     parse(&text).map_err(|Mistake { line, message }| anyhow!("{file}, line {line}: {message}"))
 }
 

@@ -21,7 +21,6 @@ use crate::{budget_file, config, remote};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7099";
 const TOKEN_VARIABLE: &str = "TAILSIGHT_TOKEN";
-const MIN_SIZE: f64 = 16e6;
 /// For the questions that are being answered at a stop.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
@@ -76,7 +75,7 @@ struct StoreArgs {
     #[arg(long, value_name = "DURATION", default_value = "14d", value_parser = seconds)]
     keep: Nanos,
     /// Thin and drop the oldest data sooner to stay under this size
-    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = crate::arguments::size)]
     max_size: u64,
     /// Keep no store and take no traces: read those in this ClickHouse
     #[arg(long, value_name = "URL")]
@@ -259,19 +258,4 @@ fn seconds(text: &str) -> Result<Nanos, &'static str> {
     (nanos > 0 && nanos % SECOND == 0)
         .then_some(nanos)
         .ok_or("give whole seconds from 1s to 366d with a unit, such as 5m")
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (prefix, base) = match unit.trim_end_matches('b').strip_suffix('i') {
-        Some(prefix) => (prefix, 1024f64),
-        None => (unit.trim_end_matches('b'), 1000.0),
-    };
-    let power = ["m", "g", "t"].iter().position(|known| *known == prefix);
-    let bytes = number.trim().parse::<f64>().ok().zip(power);
-    (bytes.map(|(number, power)| number * base.powi(power as i32 + 2)))
-        .filter(|bytes| *bytes >= MIN_SIZE)
-        .map(|bytes| bytes as u64)
-        .ok_or("give 16MB or more with a unit, such as 500MB or 20GiB")
 }

@@ -159,7 +159,7 @@ fn read_model_configs(recording: &mut Recording) -> Result<Vec<Change>> {
             continue;
         }
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", source.name))?;
-        let config = ModelConfig::parse(&encoding_rs::UTF_8.decode(&bytes).0);
+        let config = ModelConfig::parse(&tailsight_formats::decode_text(&bytes));
         let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
         let Some(model) = config.name.or_else(folder) else { continue };
         let parsed =

@@ -23,6 +23,7 @@ mod html;
 mod html_browser;
 mod instrumented;
 mod instrumented_sampling;
+mod limits;
 #[cfg(unix)]
 mod live;
 mod llm_clients;

@@ -177,9 +177,21 @@ fn a_file_cut_anywhere_keeps_its_whole_requests_and_invents_none() {
 }
 
 #[test]
-fn the_size_of_a_chunk_and_indentation_change_nothing() {
-    let input =
-        file(&(1..=20).map(|id| plain(id, "r", id as f64 * 50.0, id as f64)).collect::<Vec<_>>());
+fn the_size_of_a_chunk_indentation_and_order_change_nothing() {
+    let request = |id: u64| {
+        let at = id as f64 * 500.0;
+        let call = trace(
+            1000 + id,
+            &format!(r#""model_name":"n","parent_id":{id}"#),
+            &core(at + 2.5, 0.1),
+        );
+        let own = plain(id, "r", at, 3.0 + id as f64);
+        if id.is_multiple_of(2) { [own, call] } else { [call, own] }
+    };
+    let families: Vec<_> = (1..=100).map(request).collect();
+    let input = file(&families.concat());
+    let apart =
+        file(&[0, 1].map(|nth| Vec::from_iter(families.iter().map(|it| it[nth].clone()))).concat());
     let indented =
         serde_json::to_string_pretty(&serde_json::from_str::<Value>(&input).unwrap()).unwrap();
     let read = |text: &str, chunk_bytes| {
@@ -191,8 +203,10 @@ fn the_size_of_a_chunk_and_indentation_change_nothing() {
         )
     };
     let whole = read(&input, 1 << 20);
-    assert_eq!((whole.input.requests, whole.groups[0].latency_ms.max), (20, 23.0));
-    assert_eq!([read(&input, 7), read(&indented, 64)], [whole.clone(), whole]);
+    assert_eq!((whole.input.requests, whole.groups[0].latency_ms.max), (100, 106.0));
+    for (text, chunk_bytes) in [(&input, 7), (&input, 30_000), (&indented, 64), (&apart, 30_000)] {
+        assert_eq!(read(text, chunk_bytes), whole, "{chunk_bytes}");
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::{Evidence, Item, Part, Scope, Subject};
 use crate::Study;
 use crate::activity::{Charge, Reach, Visit};
 use crate::analyze::Attribution;
-use crate::path::StageId;
+use crate::path::{StageId, Tracer};
 use crate::requests::Group;
 use crate::slices::witnesses;
 use crate::stats::even_by_weight;
@@ -28,7 +28,7 @@ impl Evidence {
     pub(in crate::causes) fn gather(
         study: &Study,
         group: &Group,
-        attribution: &mut Attribution,
+        attribution: &Attribution,
         scope: Scope,
         sees_everyone: bool,
     ) -> Evidence {
@@ -36,6 +36,7 @@ impl Evidence {
             study,
             group,
             attribution,
+            tracer: attribution.profile.tracer.clone(),
             scope,
             evidence: Evidence::default(),
             subject_of: HashMap::default(),
@@ -53,7 +54,8 @@ impl Evidence {
 struct Gatherer<'a> {
     study: &'a Study,
     group: &'a Group,
-    attribution: &'a mut Attribution,
+    attribution: &'a Attribution,
+    tracer: Tracer,
     scope: Scope,
     evidence: Evidence,
     subject_of: HashMap<usize, usize>,
@@ -80,7 +82,7 @@ impl Gatherer<'_> {
         for (request, own_weight) in requests {
             let request = request as usize;
             let subject = self.subject(request);
-            let Attribution { profile, typical, excess, .. } = &*self.attribution;
+            let Attribution { profile, typical, excess, .. } = self.attribution;
             let latency = profile.latency[request] as f64;
             let extra = if self.scope == Scope::Tail {
                 (latency - typical.latency()).min(excess.cap)
@@ -138,7 +140,7 @@ impl Gatherer<'_> {
             self.evidence.subjects.push(Subject::follow(
                 self.study,
                 self.group,
-                self.attribution,
+                &mut self.tracer,
                 request,
             ));
             self.evidence.subjects.len() - 1

@@ -7,7 +7,7 @@ use tailsight_model::Nanos;
 use super::{Evidence, Part, Row, Subject, View};
 use crate::Study;
 use crate::analyze::Attribution;
-use crate::path::{Node, Segment, StageId};
+use crate::path::{Node, Segment, StageId, Tracer};
 use crate::requests::Group;
 use crate::stats::{even_by_weight, weighted_quantile};
 
@@ -20,10 +20,9 @@ impl Subject {
     pub(super) fn follow(
         study: &Study,
         group: &Group,
-        attribution: &mut Attribution,
+        tracer: &mut Tracer,
         request: usize,
     ) -> Subject {
-        let tracer = &mut attribution.profile.tracer;
         tracer.follow(study, group.requests[request].root);
         Subject { request, nodes: tracer.tree.nodes.clone(), path: tracer.path.clone() }
     }
@@ -92,7 +91,7 @@ fn fair_sample(study: &Study, group: &Group, most: usize) -> impl Iterator<Item 
 pub(super) fn views(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
     evidence: &Evidence,
 ) -> Vec<View> {
     let slow_items = || {
@@ -124,8 +123,9 @@ pub(super) fn views(
     };
 
     let mut rows = vec![Vec::with_capacity(sample.len()); stages.len()];
+    let mut tracer = attribution.profile.tracer.clone();
     for request in sample.into_iter().filter(|_| !stages.is_empty()) {
-        let subject = Subject::follow(study, group, attribution, request);
+        let subject = Subject::follow(study, group, &mut tracer, request);
         for (rows, &(stage, _)) in rows.iter_mut().zip(&stages) {
             rows.push(row(study, attribution, &subject, stage));
         }

@@ -1,99 +1,21 @@
 //! All spans of a recording, one vector a column.
 
+mod bulk;
+mod row;
+
 use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+pub use self::row::{Event, Link, NewSpan, SpanKind, Status};
 use crate::attributes::AttributeColumns;
+use crate::strings::grow_if_full;
 use crate::{Nanos, ResourceId, Role, SpanId, Sym, TraceId, Value};
 
 /// A row of [`Spans`].
 pub type SpanIdx = u32;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum SpanKind {
-    /// Also where the source gives no kind.
-    #[default]
-    Internal,
-    Server,
-    Client,
-    Producer,
-    Consumer,
-    /// Follows from its parent, which does not wait for it.
-    Detached,
-}
-
-impl SpanKind {
-    /// Reads `server`, `SPAN_KIND_SERVER`, `SpanKind.SERVER` and the like.
-    pub fn from_name(name: &[u8]) -> SpanKind {
-        let last = name.rsplit(|&byte| byte == b'_' || byte == b'.').next().unwrap_or(name);
-        let kinds = [
-            ("server", SpanKind::Server),
-            ("client", SpanKind::Client),
-            ("producer", SpanKind::Producer),
-            ("consumer", SpanKind::Consumer),
-        ];
-        let found = kinds.iter().find(|(name, _)| last.eq_ignore_ascii_case(name.as_bytes()));
-        found.map_or(SpanKind::Internal, |&(_, kind)| kind)
-    }
-
-    /// Reads OTLP's numbering.
-    pub fn from_number(number: u64) -> SpanKind {
-        match number {
-            2 => SpanKind::Server,
-            3 => SpanKind::Client,
-            4 => SpanKind::Producer,
-            5 => SpanKind::Consumer,
-            _ => SpanKind::Internal,
-        }
-    }
-
-    pub fn is_awaited(self) -> bool {
-        matches!(self, SpanKind::Internal | SpanKind::Server | SpanKind::Client)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Status {
-    /// No failure was reported.
-    #[default]
-    Ok,
-    Failed,
-    TimedOut,
-    /// Refused without being served.
-    Rejected,
-}
-
-/// One span on its way into a recording.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct NewSpan {
-    pub trace: TraceId,
-    pub id: SpanId,
-    pub parent: SpanId,
-    pub name: Sym,
-    pub resource: ResourceId,
-    pub start: Option<Nanos>,
-    pub end: Option<Nanos>,
-    pub kind: SpanKind,
-    pub status: Status,
-    pub role: Option<&'static Role>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Event {
-    pub span: SpanIdx,
-    pub name: Sym,
-    pub time: Nanos,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
-    pub span: SpanIdx,
-    pub to_trace: TraceId,
-    pub to_span: SpanId,
-}
 
 /// Every span has `start <= end`, both within [`crate::time::MAX_INSTANT`] of zero.
 ///
@@ -251,6 +173,11 @@ impl Spans {
         self.attributes_end.push(self.attributes.len() as u32);
     }
 
+    pub(crate) fn find_trace(&self, id: TraceId) -> Option<u32> {
+        let is_it = |&idx: &u32| self.trace_ids[idx as usize] == id;
+        self.trace_table.find(self.hasher.hash_one(id), is_it).copied()
+    }
+
     #[inline]
     pub(crate) fn intern_trace(&mut self, id: TraceId) -> u32 {
         // The spans of a trace mostly come together.
@@ -259,7 +186,12 @@ impl Spans {
         {
             return last;
         }
+        self.look_up_trace(id)
+    }
+
+    fn look_up_trace(&mut self, id: TraceId) -> u32 {
         let Spans { trace_ids, trace_table, hasher, .. } = self;
+        grow_if_full(trace_table, |idx| idx, |&idx| hasher.hash_one(trace_ids[idx as usize]));
         let entry = trace_table.entry(
             hasher.hash_one(id),
             |&idx| trace_ids[idx as usize] == id,
@@ -270,47 +202,6 @@ impl Spans {
             trace_ids.push(id);
         }
         idx
-    }
-
-    /// `shifts` has an entry for each resource.
-    pub(crate) fn shift(&mut self, shifts: &[Nanos]) {
-        for (idx, resource) in self.resource.iter().enumerate() {
-            self.start[idx] += shifts[resource.index()];
-            self.end[idx] += shifts[resource.index()];
-        }
-        for event in &mut self.events {
-            let resource = self.resource.get(event.span as usize);
-            event.time = event.time.saturating_add(resource.map_or(0, |id| shifts[id.index()]));
-        }
-    }
-
-    pub(crate) fn absorb(&mut self, other: &Spans, syms: &[Sym], resources: &[ResourceId]) {
-        let first_span = self.len() as SpanIdx;
-        let first_attribute = self.attributes.len() as u32;
-        let traces: Vec<u32> = other.trace_ids.iter().map(|&id| self.intern_trace(id)).collect();
-        let roles: Vec<u16> =
-            [0].into_iter().chain(other.roles.iter().map(|role| self.intern_role(role))).collect();
-        self.trace.extend(other.trace.iter().map(|&trace| traces[trace as usize]));
-        self.id.extend(&other.id);
-        self.parent.extend(&other.parent);
-        self.name.extend(other.name.iter().map(|name| syms[name.index()]));
-        self.resource.extend(other.resource.iter().map(|resource| resources[resource.index()]));
-        self.start.extend(&other.start);
-        self.end.extend(&other.end);
-        self.kind.extend(&other.kind);
-        self.status.extend(&other.status);
-        self.retired.extend(&other.retired);
-        self.role.extend(other.role.iter().map(|&role| roles[role as usize]));
-        self.attributes_end.extend(other.attributes_end.iter().map(|end| end + first_attribute));
-        self.attributes.absorb(&other.attributes, syms);
-        self.events.extend(other.events.iter().map(|event| Event {
-            span: event.span + first_span,
-            name: syms[event.name.index()],
-            time: event.time,
-        }));
-        self.links
-            .extend(other.links.iter().map(|link| Link { span: link.span + first_span, ..*link }));
-        self.discard_pending();
     }
 
     fn intern_role(&mut self, role: &'static Role) -> u16 {

@@ -1,0 +1,76 @@
+//! What no honest file comes near, so that a damaged or hostile one is refused quickly.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A record has to fit in memory whole. Collectors write batches of a few megabytes.
+pub(crate) const MAX_RECORD_BYTES: usize = 512 << 20;
+/// A file may be compressed twice, and then be UTF-16; more layers are no accident.
+pub(crate) const MAX_LAYERS: usize = 4;
+/// Traces shrink ten to fifty times, and a few hundred where every span repeats a long prompt.
+pub(crate) const MAX_EXPANSION: u64 = 1000;
+/// So little is quickly read, however small it was.
+const ALWAYS_ALLOWED_BYTES: u64 = 32 << 20;
+
+/// How large `stored` bytes may become.
+pub(crate) fn most_from(stored: u64) -> u64 {
+    stored.saturating_mul(MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it decompresses to over {MAX_EXPANSION} times its size, which is the limit. If it is sound, \
+     decompress it yourself and pass the result, or pipe that to `-`"
+)]
+pub(crate) struct Overgrown;
+
+/// Counts the bytes that a decompressor has used, and not those that it has only buffered.
+pub(crate) struct Compressed<R> {
+    bytes: BufReader<R>,
+    used: Arc<AtomicU64>,
+}
+
+impl<R: Read> Compressed<R> {
+    pub(crate) fn new(bytes: R, used: Arc<AtomicU64>) -> Compressed<R> {
+        Compressed { bytes: BufReader::with_capacity(64 << 10, bytes), used }
+    }
+}
+
+impl<R: Read> Read for Compressed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl<R: Read> BufRead for Compressed<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.bytes.fill_buf()
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.used.fetch_add(count as u64, Ordering::Relaxed);
+        self.bytes.consume(count);
+    }
+}
+
+/// Fails with [`Overgrown`].
+pub(crate) struct Decompressed<R> {
+    pub bytes: R,
+    /// Used of the file itself, so that the layers of compression share one limit.
+    pub stored: Arc<AtomicU64>,
+    pub given: u64,
+}
+
+impl<R: Read> Read for Decompressed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.given += count as u64;
+        match self.given > most_from(self.stored.load(Ordering::Relaxed)) {
+            true => Err(io::Error::other(Overgrown)),
+            false => Ok(count),
+        }
+    }
+}

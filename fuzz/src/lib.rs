@@ -1,0 +1,70 @@
+//! What a fuzzer does with each parser, and what must hold whatever the input. See `fuzz/README.md`.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod diagnosis;
+mod files;
+mod replies;
+mod typed;
+
+// These parsers are private to crates that would bring in sockets and TLS.
+#[allow(dead_code)]
+#[path = "../../crates/load/src/exchange.rs"]
+mod exchange;
+#[allow(dead_code)]
+#[path = "../../crates/load/src/lengths.rs"]
+mod lengths;
+#[allow(dead_code)]
+#[path = "../../crates/load/src/mix.rs"]
+mod mix;
+#[allow(dead_code)]
+#[path = "../../crates/load/src/reply/mod.rs"]
+mod reply;
+#[path = "../../crates/load/src/net/response.rs"]
+mod response;
+#[path = "../../crates/remote/src/clickhouse/rows.rs"]
+mod row_binary;
+
+/// `exchange` names it, for a message that no check asks for.
+mod address {
+    pub(crate) struct Address;
+
+    impl Address {
+        pub(crate) fn without_secrets(&self, text: &str) -> String {
+            text.to_owned()
+        }
+    }
+}
+
+/// Panics on a fault. Says whether the input was this parser's, and so is worth varying.
+pub type Check = fn(&[u8]) -> bool;
+
+pub fn check_of(parser: &str) -> Option<Check> {
+    use files::read_as;
+    Some(match parser {
+        "otlp-json" => |bytes| read_as(&["OTLP JSON"], bytes),
+        "otlp-protobuf" => |bytes| read_as(&["OTLP protobuf"], bytes),
+        "triton" => |bytes| read_as(&["Triton trace"], bytes),
+        "jaeger" => |bytes| read_as(&["Jaeger JSON"], bytes),
+        "zipkin" => |bytes| read_as(&["Zipkin JSON"], bytes),
+        "console" => |bytes| read_as(&["OpenTelemetry console"], bytes),
+        "parquet" => |bytes| bytes.starts_with(b"PAR1") && read_as(&["Parquet"], bytes),
+        "csv-log" => |bytes| !is_json(bytes) && read_as(&["request log"], bytes),
+        "json-log" => |bytes| is_json(bytes) && read_as(&["request log"], bytes),
+        "clients" => {
+            |bytes| read_as(&["tailsight load", "GuideLLM", "AIPerf", "vllm bench serve"], bytes)
+        }
+        "gpu" => |bytes| read_as(&["nvidia-smi", "AIPerf GPU telemetry"], bytes),
+        "metrics" => {
+            |bytes| read_as(&["Prometheus text", "Prometheus query", "Triton statistics"], bytes)
+        }
+        "replies" => replies::read,
+        "typed" => typed::read,
+        "diagnosis" => diagnosis::run,
+        _ => return None,
+    })
+}
+
+fn is_json(bytes: &[u8]) -> bool {
+    matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..])
+}
