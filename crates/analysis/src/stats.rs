@@ -26,7 +26,7 @@ pub(crate) fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, 
         items[at] = item;
         moves += next - at;
         if moves > MOVES_AN_ITEM * (next + 1000) {
-            return items.sort_unstable_by(compare);
+            return items.sort_by(compare);
         }
     }
 }

@@ -146,6 +146,12 @@ impl AttributeColumns {
         self.bits.truncate(len);
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.keys.shrink_to_fit();
+        self.tags.shrink_to_fit();
+        self.bits.shrink_to_fit();
+    }
+
     pub(crate) fn retain(&mut self, kept: &[bool]) {
         let all = std::mem::take(self);
         for (key, value) in (0..kept.len()).filter(|&idx| kept[idx]).map(|idx| all.get(idx)) {

@@ -32,13 +32,12 @@ fn is_large(size: usize, layout: Layout) -> bool {
     size >= LARGE_BYTES && layout.align() <= 4096
 }
 
-/// A last huge page is taken only if most of it is asked for.
 fn mapped_len(size: usize) -> usize {
-    size.next_multiple_of(if size % HUGE_PAGE >= HUGE_PAGE / 2 { HUGE_PAGE } else { PAGE })
+    size.next_multiple_of(PAGE)
 }
 
 /// The kernel aligns a mapping to huge pages only if it is a whole number of them. `map` makes one
-/// of that length, and what lies past [`mapped_len`] is given back.
+/// of that length, and what lies past `size` is given back, so that the last pages stay small.
 ///
 /// # Safety
 ///

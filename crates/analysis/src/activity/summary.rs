@@ -30,7 +30,7 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) fn new(study: &Study, group: &Group) -> Load {
-        let (stations, in_flight) = rayon::join(|| probe(study, group), || in_flight(study, group));
+        let (in_flight, stations) = (in_flight(study, group), probe(study, group));
         let workers = stations.iter().map(|(.., station)| workers(study, group, station)).collect();
         Load { stations, workers, in_flight }
     }

@@ -3,123 +3,20 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use tailsight_model::stage_names::words;
 use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
 use tailsight_report::number::figure;
 
 use super::case::{Case, Row, View};
 use super::contrast::{Contrast, Table, threshold};
+use super::key_words::{Keys, is_searched, is_size};
 use super::lengths::{self, Curve};
 use crate::stats::median;
 
-/// Words of keys that say where a request ran.
-const PLACES: &[&str] = &[
-    "host",
-    "hostname",
-    "pod",
-    "instance",
-    "node",
-    "replica",
-    "gpu",
-    "device",
-    "version",
-    "zone",
-    "region",
-    "container",
-    "worker",
-    "revision",
-    "deployment",
-    "shard",
-];
-/// Words of keys that tell how a request went. Slow requests differ in them because they are slow.
-const OUTCOMES: &[&str] = &[
-    "batch",
-    "latency",
-    "duration",
-    "time",
-    "timestamp",
-    "ms",
-    "us",
-    "ns",
-    "elapsed",
-    "status",
-    "error",
-    "exception",
-    "timeout",
-    "retry",
-    "retries",
-    "resend",
-    "attempt",
-    "fallback",
-    "cache",
-    "cached",
-    "queue",
-    "wait",
-    "inflight",
-    "tokens",
-    "toks",
-    "sampler",
-    "sample",
-    "sampling",
-    "slow",
-    "outcome",
-    "finish",
-    "tailsight",
-    "timings",
-    "response",
-    "responses",
-    "second",
-    "lag",
-    "offset",
-    "ts",
-    "temperature",
-    "clock",
-    "utilization",
-    "memory",
-    "tailsampling",
-    "slo",
-    "sla",
-    "violated",
-    "exceeded",
-    "breached",
-    "deadline",
-    "degraded",
-    "timed",
-];
-/// A number is split at a threshold only if it is the size of something.
-const SIZES: &[&str] = &[
-    "size",
-    "bytes",
-    "length",
-    "len",
-    "count",
-    "rows",
-    "items",
-    "pixels",
-    "width",
-    "height",
-    "chars",
-    "num",
-    "n",
-    "k",
-    "candidates",
-    "documents",
-    "images",
-    "frames",
-    "kb",
-    "mb",
-];
 /// A key with more values than this share of the requests is an id.
 const MAX_DISTINCT_SHARE: f64 = 0.2;
 const MAX_SPANS_SEARCHED: usize = 64;
 /// A class must be this much slower than other requests of the same lengths.
 const MIN_FACTOR_BEYOND_LENGTH: f64 = 1.25;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Keys {
-    Places,
-    Inputs,
-}
 
 pub(super) struct Class<'a> {
     pub key: String,
@@ -189,18 +86,6 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
         .collect()
 }
 
-fn is_searched(key: &str, keys: Keys) -> bool {
-    let words = words(key);
-    let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
-    let is_length = [vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH, vocabulary::OUTPUT_LENGTH]
-        .iter()
-        .any(|keys| keys.contains(&key));
-    let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
-    let is_place =
-        key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
-    !has(OUTCOMES) && !is_length && is_place == (keys == Keys::Places)
-}
-
 /// Nearest first: the stage's own span, those around it, then the request's other spans.
 fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value)) {
     let (recording, forest) = (&case.study.recording, &case.study.forest);
@@ -245,10 +130,9 @@ fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Clas
             table.met += 1.0;
             table.met_slow += f64::from(u8::from(view.is_slow(row)));
         }
-        let is_size = words(key).iter().any(|word| SIZES.contains(&word.as_str()));
         let number = |row: &Row| column.get(&row.request)?.number(strings);
         if let Some((least, table)) =
-            is_size.then(|| threshold(view, columns.len(), number)).flatten()
+            is_size(key).then(|| threshold(view, columns.len(), number)).flatten()
         {
             candidates.push((table.surprise(), key, Test::AtLeast(least)));
         }

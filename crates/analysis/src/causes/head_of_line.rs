@@ -4,7 +4,8 @@ use tailsight_model::{Nanos, StageKind};
 use tailsight_report::number::figure;
 
 use super::case::{Case, Item, Part, time};
-use super::classes::{Class, Keys, search};
+use super::classes::{Class, search};
+use super::key_words::Keys;
 use super::{Cause, Claims, Evidence, TAIL, Verdict};
 use crate::activity::{Reach, Visit};
 use crate::stats::median;

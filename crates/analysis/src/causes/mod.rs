@@ -9,6 +9,7 @@ mod classes;
 mod contrast;
 mod episodes;
 mod findings;
+mod key_words;
 mod lengths;
 mod recorded_pauses;
 mod series;

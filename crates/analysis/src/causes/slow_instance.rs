@@ -4,7 +4,8 @@ use tailsight_report::number::fine_percent;
 use tailsight_report::shell_word;
 
 use super::case::Case;
-use super::classes::{Keys, search};
+use super::classes::search;
+use super::key_words::Keys;
 use super::{Cause, Claims, Evidence, NextCheck, TAIL, Verdict};
 
 pub(super) const CAUSE: Cause = Cause {

@@ -12,7 +12,7 @@ use crate::requests::Request;
 
 /// So many requests go to one thread at a time.
 const PART: usize = 1024;
-const PARTS_A_WAVE: usize = 32;
+const PARTS_A_WAVE: usize = 16;
 /// Each part gets a copy of the stages, which must not cost more than its requests do.
 const MAX_STAGES_COPIED: usize = 2000;
 

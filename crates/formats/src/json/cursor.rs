@@ -3,72 +3,13 @@
 //! Unlike a serde visitor it lets a reader keep what came before a fault, pass over a value of the
 //! wrong type, and accept Python's `NaN` and bytes that are not UTF-8.
 
-use std::borrow::Cow;
-
-use tailsight_model::time::{Unit, digits};
-use tailsight_model::{Nanos, Recording, Value};
-
-use super::Expected;
+use super::{Expected, Scalar};
 
 /// The text is not JSON at the cursor's position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
 
 pub(crate) type Parsed<T = ()> = Result<T, Malformed>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Scalar<'a> {
-    Text(Cow<'a, [u8]>),
-    Number(&'a [u8]),
-    Bool(bool),
-    /// Also an object or an array, which was skipped.
-    Null,
-}
-
-impl Scalar<'_> {
-    /// The characters of a string or a number; formats differ on which they use.
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        match self {
-            Scalar::Text(text) => text,
-            Scalar::Number(number) => number,
-            Scalar::Bool(_) | Scalar::Null => b"",
-        }
-    }
-
-    #[inline]
-    pub(crate) fn int(&self) -> Option<i64> {
-        match digits(self.bytes()) {
-            Some(number) => number.try_into().ok(),
-            None => str::from_utf8(self.bytes()).ok()?.parse().ok(),
-        }
-    }
-
-    pub(crate) fn float(&self) -> Option<f64> {
-        str::from_utf8(self.bytes()).ok()?.parse().ok()
-    }
-
-    #[inline]
-    pub(crate) fn nanos(&self, unit: Unit) -> Option<Nanos> {
-        match self.int() {
-            Some(whole) => whole.checked_mul(unit.nanos()),
-            None => unit.decimal(self.bytes()),
-        }
-    }
-
-    /// As an attribute's value, typed as JSON types it.
-    #[inline]
-    pub(crate) fn value(&self, recording: &mut Recording) -> Option<Value> {
-        match self {
-            Scalar::Text(text) => recording.text_value(text),
-            Scalar::Number(_) => {
-                self.int().map(Value::Int).or_else(|| self.float().map(Value::Float))
-            }
-            Scalar::Bool(truth) => Some(Value::Bool(*truth)),
-            Scalar::Null => None,
-        }
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Cursor<'a> {

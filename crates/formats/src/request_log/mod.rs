@@ -13,6 +13,7 @@ mod fields;
 mod header;
 mod json_lines;
 mod json_rows;
+mod marks;
 mod meaning;
 mod nesting;
 mod numbers;

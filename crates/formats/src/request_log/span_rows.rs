@@ -7,6 +7,7 @@ use tailsight_model::{Clock, Nanos, NewSpan, Recording, SpanId, SpanKind};
 use super::durations;
 use super::fields::FieldReader;
 use super::header::Header;
+use super::marks::Hints;
 use super::meaning::{self, Edge, Meaning};
 use super::reader::{Place, RowResult};
 use super::request_layout::NO_TIMES;
@@ -15,7 +16,7 @@ use super::row::{Row, is_one_of};
 use super::statistics::nearly_all;
 use super::table::{Content, Table};
 use super::time_column::{Fault, TimeColumn, titles};
-use super::timeline::{Hints, Timeline};
+use super::timeline::Timeline;
 use crate::ids::{sixteen_hex_digits, span_id, trace_id};
 
 /// A `stage` column with these values tells deployments apart.

@@ -1,29 +1,16 @@
-//! A row's instants: which share a clock, in what order they come, and which dates the row.
+//! A row's instants: which share a clock, which dates the row, and what a row says of them.
 
-use foldhash::HashSet;
-use tailsight_model::time::{SECOND, Unit};
+use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos};
 
-use super::meaning::{self, Edge, Meaning};
+use super::marks::{
+    Hints, MAX_USUAL_GAP, Mark, is_first_reply, mark, pair_up, series, settle_units,
+};
+use super::meaning::Edge;
 use super::row::{Row, quoted};
-use super::statistics::{median, most, nearly_all};
-use super::table::{Column, Content, Table};
-use super::time_column::{Fault, TimeColumn, ambiguous_unit, titles, unit_that_fits};
-
-/// Instants of one request that usually lie further apart are on different clocks.
-const MAX_USUAL_GAP: Nanos = 3600 * SECOND;
-/// Ordering them takes time quadratic in their number.
-const MAX_INSTANTS: usize = 128;
-pub(super) const QUEUED: &[&str] = &["queued", "enqueued", "enqueue"];
-
-#[derive(Clone, Debug)]
-pub(super) struct Mark {
-    pub column: TimeColumn,
-    pub edge: Edge,
-    pub label: String,
-    /// The other end of a stage that has both, as an index into the series.
-    pub partner: Option<usize>,
-}
+use super::statistics::{median, most};
+use super::table::{Content, Table};
+use super::time_column::{Fault, TimeColumn, titles};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {
@@ -34,14 +21,6 @@ pub(super) struct Timeline {
     /// On the series' clock.
     pub first_output: Option<TimeColumn>,
     pub clock: Clock,
-}
-
-/// What is known before the timeline is settled.
-pub(super) struct Hints<'a> {
-    pub unit: Option<Unit>,
-    /// A total with a known unit.
-    pub total: Option<&'a TimeColumn>,
-    pub has_durations: bool,
 }
 
 impl Timeline {
@@ -203,154 +182,5 @@ impl Timeline {
             ));
         }
         Ok(())
-    }
-}
-
-fn mark(table: &Table, column: &Column, notes: &mut Vec<String>) -> Option<Mark> {
-    let Meaning::Instant(edge) = column.meaning else { return None };
-    let example = table.values(column.idx).next()?;
-    if column.content == Content::Text {
-        if example.contains(&b':') {
-            notes.push(format!(
-                "{} in `{}` is not a date and time that Tailsight reads, so the column was not \
-                 used. Write it as 2026-03-14T10:00:00.120Z",
-                quoted(example),
-                column.header.title
-            ));
-        }
-        return None;
-    }
-    let label = meaning::instant_label(&column.header, edge);
-    Some(Mark { column: TimeColumn::new(table, column), edge, label, partner: None })
-}
-
-/// Finds the unit of instants that are bare numbers on a clock of their own, or leaves them out.
-fn settle_units(
-    table: &Table,
-    own: &mut Vec<Mark>,
-    wall: &[Mark],
-    hints: &Hints,
-    notes: &mut Vec<String>,
-) -> Result<(), String> {
-    let bare: Vec<&Mark> = own.iter().filter(|mark| mark.column.lacks_unit()).collect();
-    let Some(first) = bare.first() else { return Ok(()) };
-    let against_total = table.rows.iter().filter_map(|row| {
-        let numbers = bare.iter().filter_map(|mark| table.number(row, mark.column.idx));
-        Some((spread(numbers)?, hints.total?.get(row)?))
-    });
-    // Two clocks advance alike from row to row.
-    let against_wall = table.rows.iter().zip(table.rows.iter().skip(table.rows.len() / 2));
-    let against_wall = against_wall.filter_map(|(early, late)| {
-        let (wall, idx) = (&wall.first()?.column, first.column.idx);
-        let advance = table.number(late, idx)? - table.number(early, idx)?;
-        Some((advance, wall.get(late)? - wall.get(early)?))
-    });
-    let unit = unit_that_fits(&against_total.collect::<Vec<_>>(), 0.5, 2.0)
-        .or_else(|| unit_that_fits(&against_wall.collect::<Vec<_>>(), 0.5, 2.0))
-        .or(hints.unit);
-    if unit.is_none() {
-        let message = ambiguous_unit(bare.iter().map(|mark| &mark.column));
-        let is_needed = bare.len() > 1 && hints.total.is_none();
-        if is_needed || !hints.has_durations && wall.len() < 2 {
-            return Err(message);
-        }
-        if wall.is_empty() || bare.len() > 1 {
-            notes.push(format!("some timestamps were not used: {message}"));
-        }
-        own.retain(|mark| !mark.column.lacks_unit());
-    }
-    own.iter_mut().for_each(|mark| mark.column.unit = mark.column.unit.or(unit));
-    Ok(())
-}
-
-/// A milestone, and no boundary between stages.
-fn is_first_reply(mark: &Mark) -> bool {
-    mark.label == "first_response"
-}
-
-fn spread(numbers: impl Iterator<Item = f64> + Clone) -> Option<f64> {
-    Some(numbers.clone().reduce(f64::max)? - numbers.reduce(f64::min)?)
-}
-
-/// Those of one clock's `marks` that belong to the request, in their usual order.
-fn series(table: &Table, marks: &[Mark], notes: &mut Vec<String>) -> Vec<Mark> {
-    let precedes_the_rest = |stamp: &Mark| {
-        nearly_all(table.rows.iter().filter_map(|row| {
-            let others = marks.iter().filter(|mark| mark.edge != Edge::Stamp);
-            Some(stamp.column.get(row)? <= others.filter_map(|mark| mark.column.get(row)).min()?)
-        }))
-    };
-    // A plain timestamp beside a start, or coarser than the rest, says when the line was written.
-    let opens = |stamp: &Mark| {
-        let has_start = marks.iter().any(|mark| mark.edge == Edge::Start);
-        let finest = marks.iter().map(|mark| mark.column.resolution(table)).min();
-        let is_coarse = stamp.column.resolution(table) == SECOND && finest < Some(SECOND);
-        let has_stage_start = marks.iter().any(|mark| mark.edge == Edge::StageStart);
-        !(has_start || is_coarse && has_stage_start) && precedes_the_rest(stamp)
-    };
-    let mut seen = HashSet::default();
-    let mut kept: Vec<&Mark> = marks.iter().filter(|m| m.edge != Edge::Stamp || opens(m)).collect();
-    kept.retain(|mark| seen.insert((mark.edge as u8, &mark.label)));
-    kept.truncate(MAX_INSTANTS);
-
-    // Instants are compared in the rows that have both: some occur only in the slow requests.
-    let times: Vec<Vec<Option<Nanos>>> = kept
-        .iter()
-        .map(|mark| table.rows.iter().map(|row| mark.column.get(row)).collect())
-        .collect();
-    let gaps = |from: usize, to: usize| {
-        times[from].iter().zip(&times[to]).filter_map(|(&from, &to)| Some(to? - from?))
-    };
-    let precedes = |early, late| most(gaps(early, late).map(|gap| gap > 0));
-    let all = || 0..kept.len();
-    let with_edge = |edges: &'static [Edge]| {
-        let kept = &kept;
-        all().filter(move |&idx| edges.contains(&kept[idx].edge))
-    };
-    let Some(reference) = all().min_by_key(|&idx| kept[idx].edge) else { return Vec::new() };
-    let belongs = |&idx: &usize| {
-        let mark = kept[idx];
-        let lies_beyond = |edges, is_beyond: &dyn Fn(usize) -> bool| {
-            with_edge(edges).next().is_some() && with_edge(edges).all(is_beyond)
-        };
-        let is_early = lies_beyond(&[Edge::Start, Edge::Stamp], &|start| precedes(idx, start));
-        let may_be_early = mark.edge != Edge::Event || QUEUED.contains(&&*mark.label);
-        let is_late = lies_beyond(&[Edge::End], &|end| precedes(end, idx));
-        let is_far = most(gaps(reference, idx).map(|gap| gap.abs() > MAX_USUAL_GAP));
-        mark.edge <= Edge::End || (may_be_early || !is_early) && !is_late && !is_far
-    };
-    let (mut inside, outside): (Vec<usize>, Vec<usize>) = all().partition(belongs);
-    if !outside.is_empty() {
-        notes.push(format!(
-            "{} mostly lies outside the request, or on another clock, and was not used. Log all \
-             instants of a request from one clock",
-            titles(outside.iter().map(|&idx| &kept[idx].column))
-        ));
-    }
-    if inside.len() < 2 {
-        return Vec::new();
-    }
-    // Of instants that coincide, starts come first and the end last.
-    inside.sort_by_cached_key(|&idx| {
-        let n_before = all().filter(|&other| precedes(other, idx)).count();
-        (n_before, kept[idx].edge > Edge::Stamp, kept[idx].edge == Edge::End)
-    });
-    let mut series: Vec<Mark> = inside.into_iter().map(|idx| kept[idx].clone()).collect();
-    // An end that mostly comes before its start is an error to report, and no reason to swap them.
-    if series[0].edge == Edge::End {
-        series.sort_by_key(|mark| mark.edge == Edge::End);
-    }
-    series
-}
-
-fn pair_up(series: &mut [Mark]) {
-    for idx in 0..series.len() {
-        let wanted = match series[idx].edge {
-            Edge::StageStart => Edge::StageEnd,
-            Edge::StageEnd => Edge::StageStart,
-            _ => continue,
-        };
-        let is_partner = |other: &Mark| other.edge == wanted && other.label == series[idx].label;
-        series[idx].partner = series.iter().position(is_partner);
     }
 }

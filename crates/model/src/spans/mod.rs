@@ -145,6 +145,12 @@ impl Spans {
     pub fn forget_parent_ids(&mut self) {
         self.parent = Vec::new();
         self.trace_table = HashTable::new();
+        // Room to grow takes memory where it lies in a huge page.
+        self.start.shrink_to_fit();
+        self.end.shrink_to_fit();
+        self.id.shrink_to_fit();
+        self.trace_ids.shrink_to_fit();
+        self.attributes.shrink_to_fit();
     }
 
     /// Forgets the attributes, events and links added since the last push.

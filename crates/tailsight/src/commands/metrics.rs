@@ -15,7 +15,7 @@ use crate::{loading, output};
   tailsight metrics before.prom after.prom
   tailsight metrics scrapes/ --by pod --interval 1m --from -30m")]
 #[command(mut_arg("config", |arg| arg.hide(true)), mut_arg("unit", |arg| arg.hide(true)))]
-#[command(mut_arg("anchor", |arg| arg.hide(true)))]
+#[command(mut_arg("anchor", |arg| arg.hide(true)), mut_arg("max_memory", |arg| arg.hide(true)))]
 pub struct Metrics {
     #[command(flatten)]
     input: InputArgs,

@@ -25,7 +25,7 @@ pub struct WhatIf {
     #[arg(long, value_name = "SETTING=VALUE", value_parser = Change::parse_current)]
     current: Vec<Change>,
     /// The same seed gives the same answer
-    #[arg(long, default_value = "1")]
+    #[arg(long, value_name = "N", default_value = "1")]
     seed: u64,
     #[command(flatten)]
     input: InputArgs,

@@ -1,13 +1,13 @@
 //! What the causes are shown: the time to explain, and other requests to compare it with.
 
+mod claims;
 mod items;
 mod views;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tailsight_model::{Clock, Nanos, SpanIdx, StageKind, TimeClass};
-use tailsight_report::number::{count, duration};
+use tailsight_report::number::duration;
 
 use super::Claims;
 use crate::Study;
@@ -15,7 +15,7 @@ use crate::activity::{Charge, Reach, Visit};
 use crate::analyze::Attribution;
 use crate::path::{Node, Place, Segment, StageId};
 use crate::requests::Group;
-use crate::stats::{mean_to_ms, median, weighted_quantile};
+use crate::stats::{mean_to_ms, median};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -296,75 +296,6 @@ impl Case<'_> {
         let callee = Some(&subject.nodes[callee]).filter(|callee| callee.is_remote)?.span;
         let start = self.study.recording.spans.start[callee as usize];
         Some((callee, (start.saturating_sub(length), start)))
-    }
-
-    /// The open time that `claims` would take.
-    pub(super) fn worth(&self, claims: &Claims) -> f64 {
-        claims
-            .iter()
-            .map(|&(idx, share)| self.item(idx).worth * share.min(self.item(idx).open))
-            .sum()
-    }
-
-    /// The stage in which most of the claimed slowness lies.
-    pub(super) fn main_stage(&self, claims: &Claims) -> StageId {
-        let stages: BTreeSet<StageId> =
-            claims.iter().map(|&(idx, _)| self.item(idx).stage).collect();
-        let worth_in = |stage: StageId| {
-            self.worth(
-                &claims.iter().copied().filter(|&(idx, _)| self.item(idx).stage == stage).collect(),
-            )
-        };
-        stages
-            .into_iter()
-            .max_by(|&a, &b| worth_in(a).total_cmp(&worth_in(b)))
-            .unwrap_or(StageId::ROOT)
-    }
-
-    /// `9 of the 12 slowest requests`, counting those that the claims explain to a fair part.
-    pub(super) fn how_many(&self, claims: &Claims) -> String {
-        let sample = self.evidence.requests;
-        let victims = self.victims(claims).len().max(1);
-        match self.scope {
-            Scope::Typical => "Typical requests".to_owned(),
-            Scope::Tail if sample == 1 => "The slowest request".to_owned(),
-            Scope::Tail if sample < self.attribution.cohorts.tail().len() => {
-                format!("{}% of the slow requests", (100 * victims).div_ceil(sample))
-            }
-            Scope::Tail if victims == sample => {
-                format!("All {} slowest requests", count(sample as u64))
-            }
-            Scope::Tail => format!("{victims} of the {sample} slowest requests"),
-        }
-    }
-
-    /// Those that lost at least a fifth of their extra time to the claims, the worst hit first.
-    pub(super) fn victims(&self, claims: &Claims) -> Vec<usize> {
-        let mut lost = std::collections::BTreeMap::<usize, (f64, f64)>::new();
-        self.evidence
-            .items
-            .iter()
-            .for_each(|item| lost.entry(item.victim).or_default().1 += item.worth);
-        for &(idx, share) in claims {
-            let item = self.item(idx);
-            lost.entry(item.victim).or_default().0 += item.worth * share.min(item.open);
-        }
-        let mut victims: Vec<_> =
-            lost.into_iter().filter(|(_, (lost, all))| *lost >= 0.2 * all).collect();
-        victims.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
-        victims.into_iter().map(|(victim, _)| victim).collect()
-    }
-
-    /// The median of a figure over the claimed time, so that an item of a few microseconds does not
-    /// count as much as one of a second.
-    pub(super) fn median_of(&self, claims: &Claims, figure: impl Fn(&Item) -> Option<f64>) -> f64 {
-        weighted_quantile(
-            claims.iter().filter_map(|&(idx, share)| {
-                let item = self.item(idx);
-                Some((figure(item)?, item.worth * share.min(item.open)))
-            }),
-            0.5,
-        )
     }
 }
 

@@ -1,0 +1,124 @@
+//! What the words of an attribute's key say that it is.
+
+use tailsight_model::stage_names::words;
+use tailsight_model::vocabulary;
+
+/// Words of keys that say where a request ran.
+const PLACES: &[&str] = &[
+    "host",
+    "hostname",
+    "pod",
+    "instance",
+    "node",
+    "replica",
+    "gpu",
+    "device",
+    "version",
+    "zone",
+    "region",
+    "container",
+    "worker",
+    "revision",
+    "deployment",
+    "shard",
+];
+/// Words of keys that tell how a request went. Slow requests differ in them because they are slow.
+const OUTCOMES: &[&str] = &[
+    "batch",
+    "latency",
+    "duration",
+    "time",
+    "timestamp",
+    "ms",
+    "us",
+    "ns",
+    "elapsed",
+    "status",
+    "error",
+    "exception",
+    "timeout",
+    "retry",
+    "retries",
+    "resend",
+    "attempt",
+    "fallback",
+    "cache",
+    "cached",
+    "queue",
+    "wait",
+    "inflight",
+    "tokens",
+    "toks",
+    "sampler",
+    "sample",
+    "sampling",
+    "slow",
+    "outcome",
+    "finish",
+    "tailsight",
+    "timings",
+    "response",
+    "responses",
+    "second",
+    "lag",
+    "offset",
+    "ts",
+    "temperature",
+    "clock",
+    "utilization",
+    "memory",
+    "tailsampling",
+    "slo",
+    "sla",
+    "violated",
+    "exceeded",
+    "breached",
+    "deadline",
+    "degraded",
+    "timed",
+];
+/// A number is split at a threshold only if it is the size of something.
+const SIZES: &[&str] = &[
+    "size",
+    "bytes",
+    "length",
+    "len",
+    "count",
+    "rows",
+    "items",
+    "pixels",
+    "width",
+    "height",
+    "chars",
+    "num",
+    "n",
+    "k",
+    "candidates",
+    "documents",
+    "images",
+    "frames",
+    "kb",
+    "mb",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keys {
+    Places,
+    Inputs,
+}
+
+pub(super) fn is_searched(key: &str, keys: Keys) -> bool {
+    let words = words(key);
+    let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
+    let is_length = [vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH, vocabulary::OUTPUT_LENGTH]
+        .iter()
+        .any(|keys| keys.contains(&key));
+    let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
+    let is_place =
+        key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
+    !has(OUTCOMES) && !is_length && is_place == (keys == Keys::Places)
+}
+
+pub(super) fn is_size(key: &str) -> bool {
+    words(key).iter().any(|word| SIZES.contains(&word.as_str()))
+}
