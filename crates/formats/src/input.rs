@@ -15,10 +15,11 @@ use crate::limits::{Compressed, Decompressed, MAX_LAYERS, Overgrown};
 const HEAD_BYTES: usize = 256 << 10;
 const FENCE: &str = "```";
 
-/// A small text file as people save it: as UTF-8 or UTF-16, with any line ends, and perhaps inside
-/// the Markdown fence that it was copied with. Its lines keep their numbers.
+/// A small text file as people save it: as UTF-8 or UTF-16, with any line ends, and perhaps with
+/// the fence and the no-break spaces of the page that it was copied from. Its lines keep their numbers.
 pub fn decode_text(bytes: &[u8]) -> String {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.replace('\u{a0}', " ");
     let is_fenced = text.trim_start().starts_with(FENCE);
     let lines =
         text.split('\n').map(|line| if is_fenced && line.starts_with(FENCE) { "" } else { line });

@@ -55,7 +55,7 @@ const IDENTITIES: &[&str] = &["index", "uuid", "pci.bus_id", "serial"];
 fn column_name(cell: &[u8]) -> String {
     let cell = String::from_utf8_lossy(cell).to_ascii_lowercase();
     let name = cell.split('[').next().unwrap_or_default().trim().trim_matches('"').trim();
-    name.replace("clocks_throttle_reasons", "clocks_event_reasons")
+    name.replace(' ', "_").replace("clocks_throttle_reasons", "clocks_event_reasons")
 }
 
 fn is_telemetry(name: &str) -> bool {

@@ -35,7 +35,7 @@ fn parse(text: &str) -> Result<Budget, Mistake> {
     // First, since a later version may have keys that this one does not know.
     let version = top.iter().find(|entry| entry.key == "version");
     if let Some(entry) = version
-        && entry.value.as_integer().is_none_or(|number| number.as_str() != VERSION)
+        && entry.value.as_integer().map(|it| it.as_str()).or(entry.value.as_str()) != Some(VERSION)
     {
         let message = format!("this Tailsight reads only budgets with version = {VERSION}");
         return Err(entry.mistake(message));

@@ -89,7 +89,8 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn name(&self) -> Result<Setting<String>, Mistake> {
-        let name = self.value.as_str().map(|name| self.setting(name.trim().to_owned()));
+        let name = self.value.as_str().map(str::trim).filter(|name| !name.is_empty());
+        let name = name.map(|name| self.setting(name.to_owned()));
         name.ok_or_else(|| self.needs("text in quotes", "\"POST /embed\""))
     }
 

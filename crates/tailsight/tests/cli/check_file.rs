@@ -16,6 +16,7 @@ fn a_typing_mistake_gets_its_line_and_a_suggestion() {
         ("[group]\nname = 'a'", "line 2: Start each group with [[group]]"),
         ("\n[[group]]\ntimeout = '1s'", "line 3: this group has no name"),
         ("[[group]]\nname = 'a'\n[[group]]\nname = 'a'", "line 5: line 3 names this group too"),
+        ("[[group]]\nname = ' '", "line 3: name must be text in quotes"),
         ("timeout = 200", "line 2: timeout must be a duration with its unit"),
         ("timeout = 200ms", "Put quotes around durations"),
         ("max_error_rate = 0.5", "line 2: max_error_rate must be a percentage"),
@@ -53,13 +54,18 @@ fn the_version_is_required_and_checked_first() {
 }
 
 #[test]
-fn the_documented_budget_works_as_windows_saves_it() {
+fn the_documented_budget_works_however_it_was_copied_and_saved() {
     let page = std::fs::read_to_string(repository().join("docs/check.md")).unwrap();
     let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
-    let saved = format!("\u{feff}{}", example.lines().collect::<Vec<_>>().join("\r\n"));
-    let folder = Folder::with(&[("budget.toml", saved.as_bytes())]);
     let stages = [("tokenize", 1.0), ("queue", 10.0), ("forward", 10.0)];
     let spans = otlp(&requests(100, |_| pipeline("POST /embed", &stages)));
-    let run = piped(&["check", "--budget", &folder.path("budget.toml"), "-"], spans.as_bytes());
-    assert_contains(&run.text(), "PASSED");
+    for saved in [
+        format!("\u{feff}{}", example.replace('\n', "\r\n")),
+        example.replace('\n', "\r").replace("version = 1", "version\u{a0}= \"1\""),
+        format!("```toml{example}```\n"),
+    ] {
+        let folder = Folder::with(&[("budget.toml", saved.as_bytes())]);
+        let run = piped(&["check", "--budget", &folder.path("budget.toml"), "-"], spans.as_bytes());
+        assert_contains(&run.text(), "PASSED");
+    }
 }

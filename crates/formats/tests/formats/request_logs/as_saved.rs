@@ -18,6 +18,7 @@ fn the_way_a_file_was_saved_changes_nothing() {
         clean.replace('\n', "\r"),
         clean.replace(',', "\t"),
         clean.replace(',', " | "),
+        clean.replace("2.5,20", "２．５,２０"),
         clean.replace('\n', ",\n"),
         clean.replace(",x\n", "\n\n  \n,,,,\n# a comment\n"),
         clean.replace(",x\n", &format!(",x\n{HEADER}")),
