@@ -187,7 +187,7 @@ fn finish(
                 return Err(error);
             }
             if !matches!(error, ReadError::Unrecognised { .. }) {
-                recording.log.problem(source, || error.without_file());
+                recording.log.refused(source, error.without_file());
             }
             errors.push(error);
         }

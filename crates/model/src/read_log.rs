@@ -101,6 +101,11 @@ impl ReadLog {
         }
     }
 
+    /// Replaces the file's other problems, which follow from this one or would crowd it out.
+    pub fn refused(&mut self, source: SourceId, message: String) {
+        self.problems.insert(source, vec![message]);
+    }
+
     pub fn problems(&self) -> impl Iterator<Item = Problem> + '_ {
         self.problems.iter().flat_map(|(&source, messages)| {
             messages.iter().map(move |message| Problem { source, message: message.clone() })

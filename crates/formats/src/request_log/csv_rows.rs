@@ -24,42 +24,32 @@ pub(super) enum Line {
 pub(super) struct CsvRows<'a> {
     bytes: &'a [u8],
     delimiter: u8,
-    /// Where the reader's input starts in `bytes`.
+    /// Where the parser's input starts in `bytes`, or without one the next row.
     base: usize,
-    reader: csv::Reader<&'a [u8]>,
+    /// ASCII without a quote needs none.
+    parser: Option<csv::Reader<&'a [u8]>>,
     record: csv::ByteRecord,
-    /// ASCII without a quote needs no parser: `base` then moves on, and `reader` is not used.
-    is_plain: bool,
 }
 
 impl<'a> CsvRows<'a> {
     pub(super) fn new(bytes: &'a [u8], base: usize, delimiter: u8) -> CsvRows<'a> {
-        let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(delimiter);
         let base = base.min(bytes.len());
-        let reader = builder.from_reader(&bytes[base..]);
-        CsvRows { bytes, delimiter, base, reader, record: csv::ByteRecord::new(), is_plain: false }
-    }
-
-    /// For many rows, since it first looks through all of them.
-    pub(super) fn of_chunk(bytes: &'a [u8], base: usize, delimiter: u8) -> CsvRows<'a> {
         let is_plain = bytes.is_ascii() && memchr(b'"', bytes).is_none();
-        CsvRows { is_plain, ..CsvRows::new(bytes, base, delimiter) }
+        let parser = (!is_plain).then(|| parser(&bytes[base..], delimiter));
+        CsvRows { bytes, delimiter, base, parser, record: csv::ByteRecord::new() }
     }
 
     /// Where the next row, or the line breaks before it, start.
     pub(super) fn position(&self) -> usize {
-        self.base + self.reader.position().byte() as usize
+        self.base + self.parser.as_ref().map_or(0, |parser| parser.position().byte() as usize)
     }
 
     /// Fills `row`, and says where it starts.
     #[inline]
     pub(super) fn next(&mut self, row: &mut Row) -> Option<(usize, Line)> {
-        if self.is_plain {
-            return self.next_plain(row);
-        }
         let before = self.position();
-        self.reader.read_byte_record(&mut self.record).ok().filter(|&has_record| has_record)?;
+        let Some(reader) = &mut self.parser else { return self.next_plain(row) };
+        reader.read_byte_record(&mut self.record).ok().filter(|&has_record| has_record)?;
         let raw = self.bytes.get(before..self.position())?;
         let start = before + raw.iter().take_while(|&&byte| is_break(byte)).count();
         let raw = &self.bytes[start..self.position()];
@@ -67,8 +57,8 @@ impl<'a> CsvRows<'a> {
         if memchr2(b'\n', b'\r', self.record.as_slice()).is_some()
             && !has_sound_quotes(raw, self.delimiter)
         {
-            let next_line = start + memchr2(b'\n', b'\r', raw)? + 1;
-            *self = CsvRows::new(self.bytes, next_line, self.delimiter);
+            self.base = start + memchr2(b'\n', b'\r', raw)? + 1;
+            self.parser = Some(parser(&self.bytes[self.base..], self.delimiter));
             return Some((start, Line::UnclosedQuote));
         }
         for (column, cell) in self.record.iter().enumerate() {
@@ -86,6 +76,11 @@ impl<'a> CsvRows<'a> {
         let n_cells = row.split_ascii(&self.bytes[start..self.base], self.delimiter);
         Some((start, Line::Cells { n_cells, is_ended: length.is_some() }))
     }
+}
+
+fn parser(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(delimiter).from_reader(bytes)
 }
 
 /// The end of the last row that is whole, given that `bytes` start at a row.

@@ -111,7 +111,7 @@ impl Delimited {
         let delimiter = self.header.delimiter;
         let start = (self.header.end as u64).saturating_sub(chunk.byte(0)) as usize;
         let bytes = with_quotes_first(&chunk.bytes, delimiter);
-        let mut rows = CsvRows::of_chunk(&bytes, start, delimiter);
+        let mut rows = CsvRows::new(&bytes, start, delimiter);
         let mut row = Row::default();
         while let Some((at, line)) = rows.next(&mut row) {
             match self.kind(&row, line) {
