@@ -95,8 +95,23 @@ impl Unit {
                 });
                 Some(sign * whole.checked_add(part as Nanos)?)
             }
-            _ => self.times(str::from_utf8(text).ok()?.parse().ok()?),
+            _ => match self.scientific(whole, fraction) {
+                Some(nanos) => Some(sign * nanos),
+                None => self.times(str::from_utf8(text).ok()?.parse().ok()?),
+            },
         }
+    }
+
+    /// The two sides of the point in `1.798173568476423919e+09`.
+    #[cold]
+    fn scientific(self, whole: &[u8], rest: &[u8]) -> Option<Nanos> {
+        let (fraction, exponent) = str::from_utf8(rest).ok()?.split_once(['e', 'E'])?;
+        let mantissa = digits(&[whole, fraction.as_bytes()].concat())?;
+        let nanos = i128::from(mantissa) * i128::from(self.nanos());
+        let shift = exponent.parse::<i32>().ok()?.checked_sub(fraction.len() as i32)?;
+        let scale = 10i128.checked_pow(shift.unsigned_abs())?;
+        let nanos = if shift < 0 { (nanos + scale / 2) / scale } else { nanos.checked_mul(scale)? };
+        nanos.try_into().ok()
     }
 }
 
@@ -147,9 +162,10 @@ mod tests {
     fn epoch_seconds_keep_every_nanosecond() {
         let read = |text: &str| Unit::Seconds.decimal(text.as_bytes());
         assert_eq!(read("1798173568.476423919"), Some(1_798_173_568_476_423_919));
+        assert_eq!(read("1.798173568476423919E+09"), Some(1_798_173_568_476_423_919));
         assert_eq!(read("-.5"), Some(-500_000_000));
-        assert_eq!(read("1.5e-3"), Some(1_500_000));
-        for refused in ["", ".", "nan", "inf", "1e30", "99999999999", "1.2.3", "12a"] {
+        assert_eq!(read("-1.5e-3"), Some(-1_500_000));
+        for refused in ["", ".", "nan", "inf", "1e30", "1.0e30", "1.0e", "99999999999", "1.2.3", "12a"] {
             assert_eq!(read(refused), None, "{refused:?}");
         }
     }
