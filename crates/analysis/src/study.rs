@@ -24,8 +24,11 @@ pub struct Study {
 
 impl Study {
     pub fn new(mut recording: Recording, options: Options) -> Result<Study, Error> {
-        let forest = Forest::link(&mut recording);
-        let names = Names::fold(&mut recording);
+        let ((forest, mended), names) =
+            rayon::join(|| Forest::link(&recording), || Names::gather(&recording));
+        mended.note_in(&mut recording);
+        recording.spans.forget_parent_ids();
+        let names = Names::fold(names, &mut recording.strings);
         let keys = Keys::find(&recording);
         let (metrics, selection) = (View::new(&recording), Selection::default());
         let activity = Activity::default();

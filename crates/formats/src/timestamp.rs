@@ -2,8 +2,8 @@
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
-use tailsight_model::Nanos;
-use tailsight_model::time::{SECOND, Unit, digits};
+use tailsight_model::time::{SECOND, Unit};
+use tailsight_model::{Nanos, digits};
 
 const MONTHS: [&[u8; 3]; 12] = [
     b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec",

@@ -108,6 +108,10 @@ impl AttributeColumns {
         self.keys.len()
     }
 
+    pub(crate) fn keys(&self) -> &[Sym] {
+        &self.keys
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, key: Sym, value: Value) {
         let (tag, bits) = value.packed();
@@ -119,7 +123,7 @@ impl AttributeColumns {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, idx: usize) -> (Sym, Value) {
         let bits = self.bits[idx];
         let value = match self.tags[idx] {

@@ -4,6 +4,7 @@
 
 mod anchor;
 mod attributes;
+mod digits;
 mod excerpt;
 mod ids;
 mod memory_limit;
@@ -22,6 +23,7 @@ pub mod vocabulary;
 
 pub use anchor::{Anchor, SavedAnchor};
 pub use attributes::Value;
+pub use digits::{digits, leading_digits};
 pub use excerpt::{Excerpt, Slice};
 pub use ids::{SpanId, TraceId};
 pub use read_log::{Problem, ReadLog, Repair, Repairs};

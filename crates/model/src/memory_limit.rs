@@ -48,7 +48,7 @@ impl Recording {
         let (spans, strings) = (&self.spans, &self.strings);
         let bytes = BYTES_A_SPAN * spans.len()
             + BYTES_A_TRACE * spans.trace_ids().len()
-            + BYTES_AN_ATTRIBUTE * spans.attribute_count()
+            + BYTES_AN_ATTRIBUTE * spans.attribute_keys().len()
             + BYTES_AN_EVENT * (spans.all_events().len() + spans.all_links().len())
             + BYTES_A_STRING * strings.count()
             + 2 * strings.bytes();

@@ -140,6 +140,15 @@ impl Recording {
         keys.iter().filter_map(|key| self.strings.find(key)).collect()
     }
 
+    /// Those of all spans and resources, each once.
+    pub fn attribute_keys(&self) -> Vec<Sym> {
+        let mut is_key = vec![false; self.strings.count()];
+        let of_resources = self.resources().iter().flat_map(|resource| resource.attributes.iter());
+        let keys = self.spans.attribute_keys().iter().chain(of_resources.map(|(key, _)| key));
+        keys.for_each(|key| is_key[key.index()] = true);
+        (0..is_key.len() as u32).map(Sym).filter(|key| is_key[key.index()]).collect()
+    }
+
     /// Adds to the monotonic times of each instance what `shift_of` gives for it, if anything. The
     /// caller sees to it that they stay within [`MAX_INSTANT`].
     pub fn move_to_wall_clock(&mut self, shift_of: impl Fn(Sym) -> Option<Nanos>) {

@@ -43,6 +43,21 @@ fn recent_slot(bytes: &[u8]) -> usize {
     (bytes.len() * 31 + 7 * first + last) % RECENT
 }
 
+/// For a short name, the call to `memcmp` costs more than the comparison.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    fn ends_agree<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends_agree::<4>(a, b),
+            8..16 => ends_agree::<8>(a, b),
+            16..=32 => ends_agree::<16>(a, b),
+            _ => a == b,
+        }
+}
+
 impl Default for Strings {
     fn default() -> Self {
         let mut strings = Strings {
@@ -66,7 +81,7 @@ impl Strings {
     #[inline]
     pub fn intern_bytes(&mut self, bytes: &[u8]) -> Sym {
         let slot = recent_slot(bytes);
-        if slice(&self.text, &self.bounds, self.recent[slot]) != bytes {
+        if !are_equal(slice(&self.text, &self.bounds, self.recent[slot]), bytes) {
             self.recent[slot] = self.look_up(bytes);
         }
         self.recent[slot]
@@ -158,5 +173,16 @@ mod tests {
         assert_eq!(strings.intern_bytes(b"caf\xe9"), broken);
         assert_eq!(strings.get(broken), "caf\u{fffd}");
         assert_eq!(strings.count(), 2);
+    }
+
+    #[test]
+    fn texts_that_differ_in_any_one_byte_get_two_handles() {
+        let mut strings = Strings::default();
+        for (len, at) in (1..40).flat_map(|len| (0..len).map(move |at| (len, at))) {
+            let mut text = vec![b'a'; len];
+            let first = strings.intern_bytes(&text);
+            text[at] = b'b';
+            assert_ne!(strings.intern_bytes(&text), first, "byte {at} of {len}");
+        }
     }
 }

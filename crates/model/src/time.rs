@@ -1,5 +1,7 @@
 //! Time as integer nanoseconds, and the one place that knows its units.
 
+use crate::digits;
+
 /// An instant on some clock, or a duration.
 pub type Nanos = i64;
 
@@ -110,33 +112,10 @@ impl Unit {
         let nanos = i128::from(mantissa) * i128::from(self.nanos());
         let shift = exponent.parse::<i32>().ok()?.checked_sub(fraction.len() as i32)?;
         let scale = 10i128.checked_pow(shift.unsigned_abs())?;
-        let nanos = if shift < 0 { (nanos + scale / 2) / scale } else { nanos.checked_mul(scale)? };
+        let nanos =
+            if shift < 0 { (nanos + scale / 2) / scale } else { nanos.checked_mul(scale)? };
         nanos.try_into().ok()
     }
-}
-
-/// One to nineteen ASCII digits as a number. Timestamps are most of a trace file, hence eight
-/// digits a step.
-#[inline]
-pub fn digits(text: &[u8]) -> Option<u64> {
-    const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
-    if text.is_empty() || text.len() > 19 {
-        return None;
-    }
-    let (words, rest) = text.as_chunks::<8>();
-    let mut number = 0;
-    for word in words {
-        let ones = u64::from_le_bytes(*word) ^ ZEROS;
-        if (ones | ones.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
-            return None;
-        }
-        let pairs = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        number = number * 100_000_000 + (fours & 0xffff) * 10_000 + (fours >> 32);
-    }
-    rest.iter().try_fold(number, |number, byte| {
-        byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0'))
-    })
 }
 
 /// Reads `200ms`, `1.5 s` or `1h30m`. A bare number has no unit and is refused.
@@ -165,23 +144,10 @@ mod tests {
         assert_eq!(read("1.798173568476423919E+09"), Some(1_798_173_568_476_423_919));
         assert_eq!(read("-.5"), Some(-500_000_000));
         assert_eq!(read("-1.5e-3"), Some(-1_500_000));
-        for refused in ["", ".", "nan", "inf", "1e30", "1.0e30", "1.0e", "99999999999", "1.2.3", "12a"] {
+        for refused in
+            ["", ".", "nan", "inf", "1e30", "1.0e30", "1.0e", "99999999999", "1.2.3", "12a"]
+        {
             assert_eq!(read(refused), None, "{refused:?}");
-        }
-    }
-
-    #[test]
-    fn digits_agree_with_the_standard_library_and_refuse_every_other_byte() {
-        let text = b"9876543210123456789";
-        for len in 1..=text.len() {
-            assert_eq!(digits(&text[..len]), str::from_utf8(&text[..len]).unwrap().parse().ok());
-        }
-        for byte in (0..=255u8).filter(|byte| !byte.is_ascii_digit()) {
-            for at in 0..text.len() {
-                let mut spoiled = *text;
-                spoiled[at] = byte;
-                assert_eq!(digits(&spoiled), None);
-            }
         }
     }
 

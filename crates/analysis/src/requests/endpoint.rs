@@ -1,7 +1,9 @@
 //! What a request was a request for.
 
+use rayon::prelude::*;
 use tailsight_model::{SpanIdx, Sym};
 
+use super::Request;
 use crate::Study;
 
 /// The root that a request log gets when it has no column to name its rows.
@@ -28,6 +30,17 @@ impl Endpoint {
             route: study.names.missing_route(recording, root, &study.keys.route),
             served_as: if served_as == name { Sym::EMPTY } else { served_as },
         }
+    }
+
+    /// Cuts `requests` wherever the endpoint changes. Most services have one that has nearly all.
+    pub(super) fn runs<'a>(
+        study: &Study,
+        mut requests: &'a [Request],
+    ) -> Vec<(Endpoint, &'a [Request])> {
+        let endpoints: Vec<Endpoint> =
+            requests.par_iter().with_min_len(1000).map(|it| Endpoint::of(study, it.root)).collect();
+        let runs = endpoints.chunk_by(|a, b| a == b);
+        runs.filter_map(|run| Some((run[0], requests.split_off(..run.len())?))).collect()
     }
 
     pub(super) fn without_service(self) -> Endpoint {

@@ -71,7 +71,8 @@ pub(crate) fn select(study: &Study) -> Result<Selection, Error> {
 fn entry_spans(study: &Study) -> Result<Vec<SpanIdx>, Error> {
     let (recording, forest) = (&study.recording, &study.forest);
     let Some(name) = &study.options.service else {
-        return Ok(recording.spans.indices().filter(|&span| forest.is_root(span)).collect());
+        let spans = recording.spans.indices().into_par_iter().with_min_len(10_000);
+        return Ok(spans.filter(|&span| forest.is_root(span)).collect());
     };
     let known = || {
         recording.resources().iter().map(|resource| resource.service).filter(|sym| !sym.is_empty())
@@ -98,14 +99,13 @@ fn group(study: &Study, requests: &[Request]) -> Result<Vec<Group>, Error> {
         .map(|name| Attribute::for_grouping(study, name))
         .collect::<Result<Vec<_>, _>>()?;
     let mut members = HashMap::<_, Vec<Request>>::default();
-    for request in requests {
-        let values: Vec<_> =
-            attributes.iter().map(|key| key.find(study, request, |_| true)).collect();
-        let seen = study.forest.joins.seen(&study.recording, request.root);
-        members
-            .entry((Endpoint::of(study, request.root), seen, values))
-            .or_default()
-            .push(*request);
+    let seen = |request: &Request| study.forest.joins.seen(&study.recording, request.root);
+    for (endpoint, run) in Endpoint::runs(study, requests) {
+        for alike in run.chunk_by(|a, b| attributes.is_empty() && seen(a) == seen(b)) {
+            let values: Vec<_> =
+                attributes.iter().map(|key| key.find(study, &alike[0], |_| true)).collect();
+            members.entry((endpoint, seen(&alike[0]), values)).or_default().extend(alike);
+        }
     }
     members.retain(|_, requests| requests.iter().any(|request| request.weight > 0.0));
     let mut services_of = HashMap::<(Endpoint, Seen), BTreeSet<Sym>>::default();

@@ -9,6 +9,7 @@ mod groups;
 mod join;
 mod keys;
 mod length_classes;
+mod mending;
 mod names;
 mod nearby;
 mod plain_trace;

@@ -1,7 +1,7 @@
 //! Folds the ids in span names, so that `GET /users/17` and `GET /users/23` are one thing.
 
 use foldhash::HashMap;
-use tailsight_model::{Recording, SpanIdx, Sym, Value, vocabulary};
+use tailsight_model::{Recording, SpanIdx, Strings, Sym, Value, vocabulary};
 
 use crate::Study;
 
@@ -25,7 +25,8 @@ impl Study {
 pub(crate) struct Names(Vec<Sym>);
 
 impl Names {
-    pub(crate) fn fold(recording: &mut Recording) -> Names {
+    /// Each once.
+    pub(crate) fn gather(recording: &Recording) -> Vec<Sym> {
         let spans = &recording.spans;
         let routes = recording.keys(vocabulary::ROUTE);
         let mut is_name = vec![false; recording.strings.count()];
@@ -45,18 +46,22 @@ impl Names {
                 }
             }
         }
+        names
+    }
+
+    pub(crate) fn fold(names: Vec<Sym>, strings: &mut Strings) -> Names {
         let mut by_pattern: HashMap<String, Vec<(Sym, String)>> = HashMap::default();
         for name in names {
-            let without_ids = fold_ids(recording.strings.get(name));
+            let without_ids = fold_ids(strings.get(name));
             by_pattern.entry(fold_numbers(&without_ids)).or_default().push((name, without_ids));
         }
-        let mut folded = vec![Sym::EMPTY; recording.strings.count()];
+        let mut folded = vec![Sym::EMPTY; strings.count()];
         for (pattern, mut members) in by_pattern {
             members.sort_unstable_by(|a, b| a.1.cmp(&b.1));
             let is_numbered = members.chunk_by(|a, b| a.1 == b.1).count() >= MIN_NUMBERED_NAMES;
             for (name, without_ids) in &members {
                 folded[name.index()] =
-                    recording.strings.intern(if is_numbered { &pattern } else { without_ids });
+                    strings.intern(if is_numbered { &pattern } else { without_ids });
             }
         }
         Names(folded)

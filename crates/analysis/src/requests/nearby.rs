@@ -52,18 +52,8 @@ impl Study {
     /// Those of all spans and resources, in order of their text.
     pub(crate) fn used_keys(&self) -> &[Sym] {
         self.keys.used.get_or_init(|| {
-            let (recording, spans) = (&self.recording, &self.recording.spans);
-            let mut used = vec![None; recording.strings.count()];
-            let of_resources = recording
-                .resources()
-                .iter()
-                .flat_map(|resource| resource.attributes.iter().copied());
-            for (key, _) in
-                spans.indices().flat_map(|span| spans.attributes(span)).chain(of_resources)
-            {
-                used[key.index()] = Some(key);
-            }
-            let mut used: Vec<Sym> = used.into_iter().flatten().collect();
+            let recording = &self.recording;
+            let mut used = recording.attribute_keys();
             used.sort_by_key(|&key| recording.strings.get(key));
             used
         })

@@ -44,17 +44,23 @@ pub(super) fn take_out(study: &Study, requests: &mut Vec<Request>) -> Vec<SetAsi
         Some(reason.text(&recording.strings))
     };
     let mut tallies = HashMap::<Endpoint, Tally>::default();
-    for request in requests.iter().filter(|request| stated_reason(request).is_none()) {
-        let tally =
-            tallies.entry(Endpoint::of(study, request.root)).or_insert_with_key(|endpoint| Tally {
-                is_probe: is_probe(&endpoint.name(study)),
-                ..Tally::default()
-            });
-        let kind = recording.spans.kind[request.root as usize];
-        // A store's sample has more than its share of the rarer names.
-        let count = fetched_weight(study, request.root).round() as u64;
-        tally.count += count;
-        tally.served += count * u64::from(matches!(kind, SpanKind::Server | SpanKind::Consumer));
+    for (endpoint, run) in Endpoint::runs(study, requests) {
+        let mut unstated = run.iter().filter(|request| stated_reason(request).is_none()).peekable();
+        if unstated.peek().is_none() {
+            continue;
+        }
+        let tally = (tallies.entry(endpoint)).or_insert_with(|| Tally {
+            is_probe: is_probe(&endpoint.name(study)),
+            ..Tally::default()
+        });
+        for request in unstated {
+            let kind = recording.spans.kind[request.root as usize];
+            // A store's sample has more than its share of the rarer names.
+            let count = fetched_weight(study, request.root).round() as u64;
+            tally.count += count;
+            tally.served +=
+                count * u64::from(matches!(kind, SpanKind::Server | SpanKind::Consumer));
+        }
     }
     let mut served_by = HashMap::<Sym, u64>::default();
     for (endpoint, tally) in tallies.iter().filter(|(_, tally)| !tally.is_probe) {

@@ -89,11 +89,6 @@ struct Fields(HashMap<Sym, &'static str>);
 
 impl Fields {
     fn of(recording: &Recording) -> Fields {
-        let mut is_seen = vec![false; recording.strings.count()];
-        let spans = &recording.spans;
-        let requests = spans.indices().filter(|&span| spans.parent[span as usize].is_none());
-        let keys = (requests.flat_map(|span| spans.attributes(span)).map(|(key, _)| key))
-            .filter(|key| !std::mem::replace(&mut is_seen[key.index()], true));
         let field = |key: Sym| {
             let ends_in = |field: &&str| {
                 let before = recording.strings.get(key).strip_suffix(field);
@@ -101,7 +96,15 @@ impl Fields {
             };
             Some((key, SERVERS.iter().flat_map(Timings::fields).find(ends_in)?))
         };
-        Fields(keys.filter_map(field).collect())
+        let anywhere: HashMap<_, _> =
+            recording.attribute_keys().into_iter().filter_map(field).collect();
+        if anywhere.is_empty() {
+            return Fields(anywhere);
+        }
+        let spans = &recording.spans;
+        let requests = spans.indices().filter(|&span| spans.parent[span as usize].is_none());
+        let keys = requests.flat_map(|span| spans.attributes(span)).map(|(key, _)| key);
+        Fields(keys.filter_map(|key| Some((key, *anywhere.get(&key)?))).collect())
     }
 
     fn number(&self, recording: &Recording, span: SpanIdx, field: &str) -> Option<f64> {

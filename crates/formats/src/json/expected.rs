@@ -3,8 +3,7 @@
 //! This is quicker than a [`Cursor`](super::Cursor), which finds each key before it
 //! knows which it is. At the first surprise the reader gives up, and leaves the record to the cursor.
 
-use tailsight_model::Nanos;
-use tailsight_model::time::digits;
+use tailsight_model::{Nanos, digits, leading_digits};
 
 use super::cursor::next_string_stop;
 use crate::ids::sixteen_hex_digits;
@@ -37,9 +36,9 @@ impl<'a> Expected<'a> {
     /// Without a sign.
     #[inline(always)]
     pub(crate) fn int(&mut self) -> Option<i64> {
-        let (next, rest) = self.0.split_at(self.0.iter().position(|byte| !byte.is_ascii_digit())?);
+        let (number, rest) = leading_digits(self.0)?;
         self.0 = rest;
-        digits(next)?.try_into().ok()
+        number.try_into().ok()
     }
 
     /// Up to a quote, a backslash or a line break. The caller expects the quote.

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use tailsight_model::time::{Unit, digits};
-use tailsight_model::{Nanos, Recording, Value};
+use tailsight_model::time::Unit;
+use tailsight_model::{Nanos, Recording, Value, digits};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Scalar<'a> {

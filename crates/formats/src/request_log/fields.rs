@@ -1,9 +1,8 @@
 //! The columns that hold no time: attributes, the status, and who served the request.
 
 use foldhash::HashMap;
-use tailsight_model::time::digits;
 use tailsight_model::{
-    Clock, Recording, Resource, ResourceId, SourceId, Status, Sym, Value, vocabulary,
+    Clock, Recording, Resource, ResourceId, SourceId, Status, Sym, Value, digits, vocabulary,
 };
 
 use super::meaning::{self, Meaning, STALL_KEY};

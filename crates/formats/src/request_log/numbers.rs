@@ -1,7 +1,7 @@
 //! Numbers and durations as people write them: `1,234.5`, `1 234,5`, `12.3ms`, `0:00:01.5`.
 
-use tailsight_model::Nanos;
-use tailsight_model::time::{Unit, digits, parse_duration};
+use tailsight_model::time::{Unit, parse_duration};
+use tailsight_model::{Nanos, digits};
 
 use super::row::quoted;
 use crate::timestamp::parse_clock;

@@ -1,7 +1,6 @@
 //! Whether a request failed, from a status code, an error text or a flag.
 
-use tailsight_model::Status;
-use tailsight_model::time::digits;
+use tailsight_model::{Status, digits};
 
 use super::row::is_one_of;
 

@@ -1,8 +1,8 @@
 //! Reads a log with one row for each span.
 
 use foldhash::{HashMap, HashSet};
-use tailsight_model::time::{MAX_DURATION, SECOND, Unit, digits};
-use tailsight_model::{Clock, Nanos, NewSpan, Recording, SpanId, SpanKind};
+use tailsight_model::time::{MAX_DURATION, SECOND, Unit};
+use tailsight_model::{Clock, Nanos, NewSpan, Recording, SpanId, SpanKind, digits};
 
 use super::durations;
 use super::fields::FieldReader;

@@ -92,8 +92,9 @@ impl Spans {
         self.attributes.rename(renamed);
     }
 
-    pub(crate) fn attribute_count(&self) -> usize {
-        self.attributes.len()
+    /// One for each attribute.
+    pub(crate) fn attribute_keys(&self) -> &[Sym] {
+        self.attributes.keys()
     }
 }
 
