@@ -12,7 +12,7 @@ use crate::requests::{Group, Request, Seen, fetched_weight};
 use crate::stage_table::stages;
 use crate::stats::{Distribution, mean_to_ms};
 use crate::tail::{Cohorts, Excess, Means};
-use crate::{Study, causes, caveats, metrics, slices, streams};
+use crate::{Study, causes, caveats, metrics, slices, streams, thinned};
 
 /// Every service has a slowest 1%. It is worth a look if it is this much slower than typical.
 const NOTABLE_SHARE_OF_P50: f64 = 0.25;
@@ -184,6 +184,9 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
+    if study.is_thinned(group) && report.findings.iter().all(|it| it.remedy != thinned::REMEDY) {
+        report.caveats.push(thinned::REMEDY.to_owned());
+    }
     report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
     if !is_diagnosed && !group.is_left_over {
         report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with --where."));
@@ -193,13 +196,13 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
 
 /// Whether weights, counters or a client's log show that requests are missing from the traces.
 pub(crate) fn is_sampled(study: &Study, group: &Group) -> bool {
-    if study.recording.left_out_spans > 0 {
+    if study.is_thinned(group) {
         return true;
     }
-    let is_thinned = |request: &Request| study.thinned_excerpt_of(request.root).is_some();
+    let is_drawn = |request: &Request| study.thinned_excerpt_of(request.root).is_some();
     if !group.is_sliced
         && !study.recording.excerpts.is_empty()
-        && group.requests.iter().any(is_thinned)
+        && group.requests.iter().any(is_drawn)
     {
         return true;
     }

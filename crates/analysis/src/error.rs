@@ -21,6 +21,10 @@ pub enum Error {
     NoClock { file: String },
     #[error("no request has the id {id:?}. Give a request id, or a trace id or its start")]
     UnknownRequest { id: String },
+    #[error(
+        "the input was thinned to fit in memory (raise --max-memory to search all of it), and in that sample {0}"
+    )]
+    NotInSample(Box<Error>),
     #[error("there is no request to explain: no span has a start, an end and a place in a request")]
     NoRequests,
     #[error(

@@ -24,6 +24,7 @@ mod stats;
 mod streams;
 mod study;
 mod tail;
+mod thinned;
 mod timings;
 pub mod whatif;
 

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_model::{Problem, Recording, Repairs};
+use tailsight_model::{Recording, Repairs};
 use tailsight_report as report;
-use tailsight_report::number::count;
 
 use crate::activity::Activity;
 use crate::metrics::View;
 use crate::requests::{self, Forest, Group, Keys, Names, Selection};
-use crate::{Error, Options};
+use crate::{Error, Options, thinned};
 
 pub struct Study {
     pub(crate) recording: Recording,
@@ -19,6 +18,7 @@ pub struct Study {
     pub(crate) keys: Keys,
     pub(crate) metrics: View,
     pub(crate) activity: Activity,
+    pub(crate) thinned_traces: Vec<bool>,
     selection: Selection,
 }
 
@@ -31,10 +31,20 @@ impl Study {
         let names = Names::fold(names, &mut recording.strings);
         let keys = Keys::find(&recording);
         let (metrics, selection) = (View::new(&recording), Selection::default());
-        let activity = Activity::default();
-        let mut study =
-            Study { recording, options, forest, names, keys, metrics, activity, selection };
-        study.selection = requests::select(&study)?;
+        let (activity, thinned_traces) =
+            (Activity::default(), thinned::affected_traces(&recording));
+        let mut study = Study {
+            recording,
+            options,
+            forest,
+            names,
+            keys,
+            metrics,
+            activity,
+            thinned_traces,
+            selection,
+        };
+        study.selection = requests::select(&study).map_err(|error| study.doubt_absence(error))?;
         Ok(study)
     }
 
@@ -61,6 +71,7 @@ impl Study {
             joined_requests: self.forest.joins.len() as u64,
             filtered_out: self.selection.filtered_out as u64,
             sampling: report::Sampling {
+                left_out_spans: recording.left_out_spans.values().sum(),
                 weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,
                 estimated_requests: (self.groups().iter().filter(|group| !group.is_left_over))
                     .flat_map(|group| &group.requests)
@@ -80,7 +91,7 @@ impl Study {
                     description: repair.description().to_owned(),
                 })
                 .collect(),
-            problems: (thinning(recording).into_iter().chain(recording.log.problems()))
+            problems: (thinned::warning(recording).into_iter().chain(recording.log.problems()))
                 .map(|problem| report::Problem {
                     file: recording.source_name(problem.source).to_owned(),
                     message: problem.message,
@@ -88,17 +99,4 @@ impl Study {
                 .collect(),
         }
     }
-}
-
-fn thinning(recording: &Recording) -> Option<Problem> {
-    let (read, left_out) = (recording.log.spans_read, recording.left_out_spans);
-    let last = recording.spans.indices().last().filter(|_| left_out > 0)?;
-    let message = format!(
-        "the input is too large for the memory limit, so this is a weighted sample that keeps the \
-         slowest requests: {} spans, drawn from {}. For queues and batches, raise --max-memory or \
-         pass fewer files",
-        count(read.saturating_sub(left_out)),
-        count(read)
-    );
-    Some(Problem { source: recording.resource_of(last).source, message })
 }

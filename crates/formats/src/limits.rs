@@ -8,20 +8,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) const MAX_RECORD_BYTES: usize = 512 << 20;
 /// A file may be compressed twice, and then be UTF-16; more layers are no accident.
 pub(crate) const MAX_LAYERS: usize = 4;
-/// Traces shrink ten to fifty times, and a few hundred where every span repeats a long prompt.
+/// Of one frame or page. Traces shrink ten to fifty times, and a few hundred with a repeated prompt.
 pub(crate) const MAX_EXPANSION: u64 = 1000;
+/// A whole file repeats more: the scrapes of an idle server shrink over two thousand times.
+const MAX_FILE_EXPANSION: u64 = 10_000;
 /// So little is quickly read, however small it was.
 const ALWAYS_ALLOWED_BYTES: u64 = 32 << 20;
 
 /// How large `stored` bytes may become.
-pub(crate) fn most_from(stored: u64) -> u64 {
-    stored.saturating_mul(MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES)
+pub(crate) fn most_from(stored: u64, expansion: u64) -> u64 {
+    stored.saturating_mul(expansion).max(ALWAYS_ALLOWED_BYTES)
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it decompresses to over {MAX_EXPANSION} times its size, which is the limit. If it is sound, \
-     decompress it yourself and pass the result, or pipe that to `-`"
+    "it decompresses to over {MAX_FILE_EXPANSION} times its size, which is the limit. If it is \
+     sound, decompress it yourself and pass the result, or pipe that to `-`"
 )]
 pub(crate) struct Overgrown;
 
@@ -68,7 +70,7 @@ impl<R: Read> Read for Decompressed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
         self.given += count as u64;
-        match self.given > most_from(self.stored.load(Ordering::Relaxed)) {
+        match self.given > most_from(self.stored.load(Ordering::Relaxed), MAX_FILE_EXPANSION) {
             true => Err(io::Error::other(Overgrown)),
             false => Ok(count),
         }

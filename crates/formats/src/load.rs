@@ -58,7 +58,7 @@ pub struct InMemory {
 }
 
 /// Reads files, folders and `-`. A file that cannot be used is logged and passed over; that is an
-/// error only if it leaves nothing.
+/// error only if it leaves nothing, or if a part of it has been taken in.
 pub fn load(
     inputs: &[PathBuf],
     options: &ReadOptions,
@@ -139,7 +139,19 @@ pub fn open_text(path: &Path) -> Result<impl Read + use<>, ReadError> {
 }
 
 /// The name of the format that a file turned out to have.
-type Outcome = Result<&'static str, ReadError>;
+type Outcome = Result<&'static str, Refusal>;
+
+struct Refusal {
+    error: ReadError,
+    /// The recording holds its start, which would pass for all of it.
+    is_partly_read: bool,
+}
+
+impl From<ReadError> for Refusal {
+    fn from(error: ReadError) -> Refusal {
+        Refusal { error, is_partly_read: false }
+    }
+}
 
 fn open(file: &File) -> io::Result<Stream<'static>> {
     Ok(match &file.path {
@@ -159,8 +171,11 @@ fn read_stream(
     let format = format::recognise(input.head())
         .ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
+    let content_before = content(recording);
     let outcome = (format.read)(&mut input, options, recording);
-    input.check_growth().and(outcome)?;
+    if let Err(error) = input.check_growth().and(outcome) {
+        return Err(Refusal { error, is_partly_read: content(recording) != content_before });
+    }
     if let Some(error) = input.failure() {
         if recording.log.repairs.get(Repair::CutShort) == cuts_before {
             recording.log.repairs.count(Repair::CutShort);
@@ -172,6 +187,10 @@ fn read_stream(
     Ok(format.name)
 }
 
+fn content(recording: &Recording) -> (u64, usize) {
+    (recording.log.spans_read, recording.series.all().iter().map(|it| it.points.len()).sum())
+}
+
 fn finish(
     mut recording: Recording,
     outcomes: impl IntoIterator<Item = (String, Outcome)>,
@@ -181,9 +200,9 @@ fn finish(
     for (name, outcome) in outcomes {
         let source = SourceId(recording.sources.len() as u32);
         recording.sources.push(Source { name, format: outcome.as_ref().ok().copied() });
-        if let Err(error) = outcome {
-            // The other files of that folder may read, and mean something else.
-            if matches!(error, ReadError::NewerRecording { .. }) {
+        if let Err(Refusal { error, is_partly_read }) = outcome {
+            // The other files of a newer recording may read, and mean something else.
+            if is_partly_read || matches!(error, ReadError::NewerRecording { .. }) {
                 return Err(error);
             }
             if !matches!(error, ReadError::Unrecognised { .. }) {

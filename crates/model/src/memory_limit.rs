@@ -29,11 +29,11 @@ impl Recording {
     pub fn lift_memory_limit(&mut self) {
         let Some(thinner) = self.thinner.take() else { return };
         let mut thinner = thinner.lock().unwrap_or_else(PoisonError::into_inner);
-        if thinner.dropped_spans > 0 {
+        if !thinner.dropped_spans.is_empty() {
             let weights = thinner.thin(self, true);
             self.thinned.extend(weights);
         }
-        self.left_out_spans = thinner.dropped_spans;
+        self.left_out_spans = std::mem::take(&mut thinner.dropped_spans);
     }
 
     pub(crate) fn keep_within_limit(&mut self) {

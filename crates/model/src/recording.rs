@@ -1,5 +1,6 @@
 //! Everything that was read. Readers fill one for each piece of input, and the pieces are joined.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -41,8 +42,8 @@ pub struct Recording {
     /// How many traces each stands for, where a store or the memory limit has thinned them. It is
     /// no attribute, which would be taken for a cause of the tail. Filled in last too.
     pub thinned: HashMap<TraceId, f64>,
-    /// How many were dropped to stay within a memory limit.
-    pub left_out_spans: u64,
+    /// How many were dropped to stay within a memory limit, for the files that lost any.
+    pub left_out_spans: BTreeMap<SourceId, u64>,
     pub(crate) resources: Resources,
     /// Shared with the recordings that are read apart from this one.
     pub(crate) thinner: Option<Arc<Mutex<Thinner>>>,

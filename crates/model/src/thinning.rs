@@ -5,10 +5,12 @@
 //! survives a draw with chance `q` has its weight divided by `q`, which keeps every sum unbiased
 //! whatever is read later.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{Nanos, Recording, Status, Sym, TraceId, vocabulary};
+use crate::{Nanos, Recording, SourceId, Status, Sym, TraceId, vocabulary};
 
 /// Of the limit. The rest is room for what is read next.
 const SHARE_KEPT: f64 = 0.6;
@@ -29,7 +31,7 @@ pub(crate) struct Thinner {
     pub limit: u64,
     /// Above the limit, if what cannot be thinned fills it.
     pub next_at: u64,
-    pub dropped_spans: u64,
+    pub dropped_spans: BTreeMap<SourceId, u64>,
     round: u64,
     /// More spans of these may come.
     dropped: HashSet<Key>,
@@ -59,8 +61,8 @@ struct Unit {
 
 impl Thinner {
     pub(crate) fn new(limit: u64) -> Thinner {
-        let (dropped, weights) = Default::default();
-        Thinner { limit, next_at: limit, dropped_spans: 0, round: 0, dropped, weights }
+        let (dropped_spans, dropped, weights) = Default::default();
+        Thinner { limit, next_at: limit, dropped_spans, round: 0, dropped, weights }
     }
 
     /// With `is_last`, returns the weights that are not one.
@@ -98,9 +100,12 @@ impl Thinner {
             .map(|(&id, trace)| (id, trace.weight))
             .collect();
 
-        let spans_before = recording.spans.len();
+        for (span, &trace) in recording.spans.indices().zip(&recording.spans.trace) {
+            if traces[trace as usize].is_dropped {
+                *self.dropped_spans.entry(recording.resource_of(span).source).or_default() += 1;
+            }
+        }
         recording.retain_traces(&Vec::from_iter(traces.iter().map(|trace| !trace.is_dropped)));
-        self.dropped_spans += (spans_before - recording.spans.len()) as u64;
         self.next_at = self.limit.max(recording.footprint() / 2 * 3);
         weighted
     }

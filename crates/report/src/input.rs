@@ -32,6 +32,8 @@ pub struct Sampling {
     pub weighted_requests: u64,
     /// How many requests the analysed ones stand for.
     pub estimated_requests: f64,
+    /// Spans dropped to stay within `--max-memory`. They are counted in `spans`.
+    pub left_out_spans: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

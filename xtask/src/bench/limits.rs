@@ -19,7 +19,7 @@ type Make = fn() -> Result<Vec<u8>>;
 
 /// Each with words of its refusal.
 const FILES: [(&str, Make, &str); 5] = [
-    ("10 GB of text, gzipped twice", bomb, "1000 times its size"),
+    ("10 GB of text, gzipped twice", bomb, "10000 times its size"),
     ("gzipped five times", || (0..5).try_fold(OPEN_RECORD.to_vec(), |it, _| gzip(&it)), "4 layers"),
     ("one record of 600 MB", || Ok([OPEN_RECORD, &vec![b'a'; 600_000_000]].concat()), "512 MiB"),
     ("JSON nested 10,000,000 deep", nested_json, "no spans"),

@@ -6,10 +6,12 @@ use tailsight_report::number::{count, counted};
 use tailsight_report::{CheckedLimit, LimitOutcome, LimitUnit};
 
 use super::rules::requests_to_see;
-use super::{Limit, Rate, Setting, StageRule, Timed};
+use super::{Limit, Rate, Setting, StageRule, Statistic, Timed};
 
 /// One part in a hundred is not quite 1% in floating point.
 const TOLERANCE: f64 = 1e-12;
+/// Of the limit.
+const SAMPLING_MARGIN: f64 = 0.1;
 
 /// In the unit of its limit.
 #[derive(Clone)]
@@ -35,6 +37,13 @@ pub(super) struct Judged {
 }
 
 impl Judged {
+    /// Whether it limits a maximum, or is too close for an estimate to settle.
+    pub(super) fn needs_every_request(&self) -> bool {
+        let CheckedLimit { statistic, headroom, limit, .. } = &self.limit;
+        *statistic == Some(Statistic::Percentile(100.0).to_string())
+            || headroom.zip(*limit).is_some_and(|(left, most)| left <= SAMPLING_MARGIN * most)
+    }
+
     /// For data that can show a limit to be broken, but not that it holds.
     pub(super) fn doubt_a_pass(&mut self, reason: &str) {
         if self.limit.outcome == LimitOutcome::Passed {

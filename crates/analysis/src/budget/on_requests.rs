@@ -15,6 +15,10 @@ const ONLY_SLICES: &str = "It holds in the slices of time that were read, but ma
                            them. Raise --max-spans, or take a shorter range.";
 const DRAWN: &str = "These requests are a sample, weighted by the store's count of all. Rates and \
                      stages are estimates: for exact ones, raise --max-spans.";
+const THINNED: &str = "These requests are a weighted sample, thinned to fit in memory, so the figures \
+                       are estimates. For exact ones, raise --max-memory.";
+const TOO_CLOSE: &str = "It holds in the sample that fitted in memory, but the requests left out \
+                         could break it. Raise --max-memory.";
 
 pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Judged>) {
     let mut warnings = Vec::from_iter(sample.sampling_bias());
@@ -47,6 +51,11 @@ pub(super) fn check(sample: &mut Sample, rules: &Rules) -> (CheckedGroup, Vec<Ju
         judged.iter_mut().for_each(|limit| limit.doubt_a_pass(ONLY_SLICES));
     } else if excerpts().next().is_some() {
         warnings.push(DRAWN.to_owned());
+    }
+    if study.is_thinned(sample.group) {
+        let close = judged.iter_mut().filter(|limit| limit.needs_every_request());
+        close.for_each(|limit| limit.doubt_a_pass(TOO_CLOSE));
+        warnings.push(THINNED.to_owned());
     }
     let group = CheckedGroup {
         name: sample.group.name.clone(),

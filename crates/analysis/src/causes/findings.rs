@@ -6,13 +6,13 @@ use rayon::prelude::*;
 use tailsight_report as report;
 
 use super::case::{Case, Evidence as Gathered, Part, Scope};
-use super::{CAUSES, Cause, Claims, Evidence, Explanation, NextCheck, Verdict};
-use crate::Study;
+use super::{CAUSES, Cause, Claims, Evidence, Explanation, NextCheck, Verdict, unexplained};
 use crate::analyze::{Attribution, is_notable};
 use crate::path::StageId;
 use crate::requests::{Group, Request};
 use crate::stats::mean_to_ms;
 use crate::tail::MIN_REQUESTS_FOR_INTERVALS;
+use crate::{Study, thinned};
 
 /// Beside a large finding, one with less of the whole is noise.
 const MIN_SHARE: f64 = 0.1;
@@ -129,6 +129,8 @@ fn finding(case: &Case, cause: &Cause, found: &Explanation) -> report::Finding {
         .map(|&victim| case.group.requests[victim].id(case.study))
         .collect();
     let arguments = &case.study.options.arguments;
+    let is_for_want_of_memory =
+        cause.name == unexplained::CAUSE.name && case.study.is_thinned(case.group);
     report::Finding {
         cause: cause.name.to_owned(),
         scope: if case.scope == Scope::Tail { "tail" } else { "typical" }.to_owned(),
@@ -142,7 +144,7 @@ fn finding(case: &Case, cause: &Cause, found: &Explanation) -> report::Finding {
         }
         .to_owned(),
         summary: found.summary.clone(),
-        remedy: cause.remedy.to_owned(),
+        remedy: if is_for_want_of_memory { thinned::REMEDY } else { cause.remedy }.to_owned(),
         whatif: super::trial::command(case, cause.name, &found.claims),
         next_check: match &found.next_check {
             NextCheck::Explain => examples.first().map(|id| {

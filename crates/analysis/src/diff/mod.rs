@@ -127,6 +127,9 @@ fn caveats(pair: &Pair) -> Vec<String> {
     let caveats = [
         (before.name != after.name)
             .then(|| format!("Compared with {}, the only group of the earlier run.", before.name)),
+        pair.runs.iter().flat_map(|run| &run.tracing).any(|it| it.is_thinned).then(|| {
+            "The requests were thinned to a weighted sample, to fit in --max-memory.".to_owned()
+        }),
         pair.stages_only_in(1, "New"),
         pair.stages_only_in(0, "Vanished"),
         (!untested.is_empty()).then(|| format!("Too few requests to test {}.", list(&untested))),

@@ -49,6 +49,7 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
                 ["lost_slow", "favoured_slow"].contains(&check.verdict.as_str())
             }),
             is_joined: group.seen == Seen::Both,
+            is_thinned: study.is_thinned(group),
         }),
         ..Run::default()
     };

@@ -65,4 +65,6 @@ pub(super) struct Tracing {
     /// The counters show that the traced requests are unlike the rest.
     pub is_biased: bool,
     pub is_joined: bool,
+    /// To fit in memory.
+    pub is_thinned: bool,
 }

@@ -44,11 +44,8 @@ impl Cohorts {
 
         let count = keyed.len();
         let at_percentile = first_from(threshold);
-        // A store's neighbours weigh nothing, and so fill no tail.
-        let counted = keyed.iter().rev().filter(|it| profile.weight[it.1 as usize] > 0.0);
-        let least = (profile.weight.iter().filter(|&&it| it > 0.0).count() / 5).clamp(1, MIN_TAIL);
-        let mut tail_start =
-            at_percentile.min(counted.take(least).last().map_or(count, |it| first_from(it.0)));
+        let widened = widened(&keyed, at_percentile, &profile.weight).map_or(count, first_from);
+        let mut tail_start = at_percentile.min(widened);
         // Where coarse timestamps make most requests equal, a tie must not pull them all in.
         let is_tied = keyed[tail_start].0 == keyed[typical.end - 1].0;
         if is_tied && percentile / 100.0 > TYPICAL_BAND.1 && typical.end < count {
@@ -75,4 +72,22 @@ impl Cohorts {
     pub(crate) fn tail(&self) -> &[u32] {
         &self.ranked[self.tail_start..]
     }
+}
+
+/// The latency down to which a tail of too few requests is filled up. Where a sampler favoured the
+/// slow, it stops short of an ordinary request that would outweigh them all.
+fn widened(keyed: &[(Nanos, u32)], at_percentile: usize, weights: &[f64]) -> Option<Nanos> {
+    // A store's neighbours weigh nothing, and so fill no tail.
+    let least = (weights.iter().filter(|&&it| it > 0.0).count() / 5).clamp(1, MIN_TAIL);
+    let slowest = |from: usize| {
+        let all = keyed[from..].iter().rev().map(|it| (it.0, weights[it.1 as usize]));
+        all.filter(|&(_, weight)| weight > 0.0).take(least)
+    };
+    let heaviest = slowest(at_percentile).map(|(_, weight)| weight).fold(0.0, f64::max);
+    let mut room = least as f64 * heaviest * (1.0 + 1e-9);
+    let fits = |&(_, weight): &(Nanos, f64)| {
+        room -= weight;
+        room >= 0.0
+    };
+    slowest(0).take_while(fits).last().map(|(latency, _)| latency)
 }

@@ -23,7 +23,7 @@ impl File {
     pub(super) fn open(bytes: Bytes) -> Result<File> {
         check_schema(footer(&bytes).unwrap_or_default())?;
         let reader = SerializedFileReader::new(bytes.clone())?;
-        let mut room = most_from(bytes.len() as u64);
+        let mut room = most_from(bytes.len() as u64, MAX_EXPANSION);
         let fits = (reader.metadata().row_groups().iter())
             .map(|group| {
                 let mut chunks = group.columns().iter();

@@ -25,6 +25,10 @@ pub(super) fn write_labelled(page: &mut Page, label: &str, opening: &str, input:
         _ => format!("{spans} and {series}"),
     };
     let mut sentences = vec![format!("{opening}{read} from {}.", list(&formats))];
+    if let left_out @ 1.. = input.sampling.left_out_spans {
+        let kept = counted(input.spans.saturating_sub(left_out), "span");
+        sentences.push(format!("Thinned to a weighted sample of {kept}, to fit in --max-memory."));
+    }
     if input.joined_requests > 0 {
         sentences.push(format!(
             "Joined client and server for {}.",

@@ -26,8 +26,8 @@ fn a_file_past_a_limit_is_refused_and_loses_no_other() {
     let deep = [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
     let sound = otlp(&requests(3, |_| pipeline("request", &[("model", 8.0)])));
     for (file, words) in [
-        (gzip(&bomb), "decompresses to over 1000 times its size"),
-        (bomb, "decompresses to over 1000 times its size"),
+        (gzip(&bomb), "decompresses to over 10000 times its size"),
+        (bomb, "decompresses to over 10000 times its size"),
         ((0..5).fold(OPEN_RECORD.to_vec(), |bytes, _| gzip(&bytes)), "over 4 layers"),
         (deep, "nest over 64 deep"),
     ] {
@@ -37,6 +37,16 @@ fn a_file_past_a_limit_is_refused_and_loses_no_other() {
         assert_contains(input["problems"][0]["message"].as_str().unwrap(), words);
         assert_eq!(input["requests"], 3);
     }
+}
+
+#[test]
+fn a_file_that_passes_a_limit_late_is_not_used_in_part() {
+    let zstd = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();
+    let sound = otlp(&requests(3, |_| pipeline("request", &[("model", 8.0)])));
+    let start = zstd(&[sound.as_bytes(), b"\n", OPEN_RECORD].concat());
+    let late = [start, zstd(&vec![b'a'; 1_000_000]).repeat(10_000)].concat();
+    let folder = Folder::with(&[("late", &late), ("sound", sound.as_bytes())]);
+    assert_contains(&tailsight(&["analyze", &folder.path("")]).error(), "over 10000 times");
 }
 
 /// One request in 80 is slow in the model.
@@ -136,4 +146,49 @@ fn the_report_says_that_it_is_a_sample() {
     assert_contains(&run.stderr, "drawn from 120,000. For queues and batches, raise --max-memory");
     assert_contains(&run.text(), "of that is in model");
     assert_eq!(piped(&["analyze", "-"], file.as_bytes()).stderr, "");
+}
+
+#[test]
+fn every_command_owns_up_to_the_sample() {
+    let budget = "version = 1\nlatency = { p50 = \"50ms\", p100 = \"1s\" }\n";
+    let file = csv(&requests(40_000, embed));
+    let folder = Folder::with(&[("run", file.as_bytes()), ("budget", budget.as_bytes())]);
+    let (run, budget) = (folder.path("run"), folder.path("budget"));
+    let thinned = |arguments: &[&str]| {
+        let run = tailsight(&[arguments, &[&run, "--max-memory", "16MB"]].concat());
+        (run.stdout + &run.stderr).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let checked = thinned(&["check", "--strict", "--budget", &budget]);
+    assert_contains(&checked, "FAILED: 1 limit holds, but 1 could not be checked");
+    assert_contains(&checked, "Thinned to a weighted sample of");
+    assert_contains(
+        &thinned(&["diff", "--markdown", &run]),
+        "thinned to a weighted sample, to fit",
+    );
+    assert_contains(&thinned(&["explain", "--request", "r0"]), "in that sample no request has");
+}
+
+#[test]
+fn a_service_that_lost_nothing_keeps_its_queues() {
+    let small = include_bytes!("../../../../examples/embedding-service.otlp.jsonl.gz");
+    let folder = Folder::with(&[("a", small), ("b", csv(&requests(60_000, embed)).as_bytes())]);
+    let options = ReadOptions { max_memory: 16_000_000, ..ReadOptions::default() };
+    let recording = load(&[folder.path("").into()], &options, &()).unwrap();
+    let report = tailsight_analysis::analyze(&Study::new(recording, Default::default()).unwrap());
+    assert_eq!(report.input.problems[0].file, folder.path("b"));
+    assert_eq!(report.groups[1].findings[0].cause, "padding");
+}
+
+#[test]
+fn a_few_slow_requests_are_not_outweighed_by_ordinary_ones() {
+    // As thinning leaves a narrow selection: five slow requests that stand for themselves alone.
+    let spans = requests(45, |nth| {
+        let (model, weight) =
+            if nth % 9 == 0 { (100.0, 1) } else { (8.0 + nth as f64 / 100.0, 10) };
+        let mut spans = pipeline("embed", &[("model", model)]);
+        spans[0] = spans[0].clone().with(tailsight_model::vocabulary::WEIGHT[0], weight);
+        spans
+    });
+    let group = &within(u64::MAX, &[&otlp(&spans)]).groups[0];
+    assert_eq!((group.tail_requests, group.stages[0].tail_excess_ms.round()), (5, 92.0));
 }

@@ -119,6 +119,8 @@ fn require_whole_traces(
     let reason = if !group.is_timed {
         "The input's timestamps are missing or too coarse to tell who waited behind whom. Log each \
          request's start to the millisecond."
+    } else if study.is_thinned(group) {
+        crate::thinned::REMEDY
     } else if is_sampled(study, group) || lacks_members {
         "The traces are sampled too thinly: the requests that shared a batch or stood in front are \
          missing. Trace every request for a minute or two."

@@ -139,6 +139,8 @@ fn require_whole_traffic(basis: Basis, traffic: &Traffic) -> Result<(), Objectio
     } else if !basis.group.is_timed {
         "The input's timestamps are missing or too coarse to tell who shared a step. Log each \
          request's start to the millisecond."
+    } else if basis.study.is_thinned(basis.group) {
+        crate::thinned::REMEDY
     } else if is_sampled(basis.study, basis.group) {
         "The traces are sampled too thinly: the requests that shared the steps are missing. Trace \
          every request for a few minutes."
