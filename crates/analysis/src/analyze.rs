@@ -6,7 +6,7 @@ use tailsight_model::{Repairs, Status, TimeClass};
 use tailsight_report as report;
 use tailsight_report::number::{count, counted};
 
-use crate::activity::Load;
+use crate::activity::{Load, in_flight};
 use crate::path::{Label, Profile, labels};
 use crate::requests::{Group, Request, Seen, fetched_weight};
 use crate::stage_table::stages;
@@ -122,8 +122,8 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
     let mut sliced = is_diagnosed.then(|| slices::with_neighbours(study, group)).flatten();
     sliced.take_if(|(wide, _)| self::is_sampled(study, wide));
     let has_load = is_diagnosed && (!is_sampled || sliced.is_some()) && group.is_timed;
-    let (mut attribution, load) = rayon::join(
-        || Attribution::new(study, group),
+    let ((mut attribution, in_flight), load) = rayon::join(
+        || (Attribution::new(study, group), has_load.then(|| in_flight(study, group)).flatten()),
         || if has_load { Load::new(study, group) } else { Load::default() },
     );
     let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
@@ -159,7 +159,7 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
             limit_ms: to_ms(limit),
             share_over: 1.0 - attribution.latencies(|_| true).rank_of(limit),
         }),
-        in_flight: None,
+        in_flight,
         workers: Vec::new(),
         episodes: Vec::new(),
         findings: Vec::new(),
@@ -177,7 +177,6 @@ pub(crate) fn analyze_group(study: &Study, group: &Group) -> (report::Group, Rep
     };
     let describe = || (stages(study, group, &attribution), causes::episodes(study, group, profile));
     ((), (report.stages, report.episodes)) = rayon::join(diagnose, describe);
-    report.in_flight.clone_from(&load.in_flight);
     // Waits that the rebuilt workers cannot account for show that they were rebuilt wrongly.
     if report.not_checked.iter().all(|entry| entry.cause != "saturation") {
         report.workers = load.workers(study, &mut attribution);

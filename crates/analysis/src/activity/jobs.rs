@@ -77,6 +77,8 @@ pub(super) struct Siblings<'a> {
     parent: SpanIdx,
     /// In order of start.
     spans: Vec<SpanIdx>,
+    /// Their starts and ends.
+    times: Vec<(Nanos, Nanos)>,
 }
 
 impl<'a> Siblings<'a> {
@@ -88,6 +90,7 @@ impl<'a> Siblings<'a> {
             has_seen_decode: false,
             parent: 0,
             spans: Vec::new(),
+            times: Vec::new(),
         }
     }
 
@@ -207,6 +210,9 @@ impl<'a> Siblings<'a> {
         self.spans.sort_unstable_by_key(|&span| {
             (spans.start[span as usize], spans.end[span as usize], spans.id[span as usize])
         });
+        let times = |&span: &SpanIdx| (spans.start[span as usize], spans.end[span as usize]);
+        self.times.clear();
+        self.times.extend(self.spans.iter().map(times));
     }
 
     fn job(&mut self, first: usize, reach: Reach) -> Job {
@@ -272,9 +278,11 @@ impl<'a> Siblings<'a> {
 
     /// The sibling that starts where this one ends.
     fn after(&self, at: usize) -> Option<usize> {
-        let (spans, end) = (&self.study.recording.spans, self.times(at).1);
-        let from_end =
-            self.spans.partition_point(|&span| spans.start[span as usize] < end).max(at + 1);
+        let (start, end) = self.times(at);
+        if start < end && self.times.get(at + 1)?.0 == end {
+            return Some(at + 1);
+        }
+        let from_end = self.times.partition_point(|&(start, _)| start < end).max(at + 1);
         let candidates = (from_end - 1).max(at + 1)..(from_end + 1).min(self.spans.len());
         candidates
             .filter(|&next| self.follows(at, next))
@@ -308,8 +316,8 @@ impl<'a> Siblings<'a> {
     #[inline]
     fn follows(&self, earlier: usize, later: usize) -> bool {
         let gap = self.times(later).0 - self.times(earlier).1;
-        let lengths = [earlier, later].map(|at| self.length(at));
-        (-lengths[0].min(lengths[1]) / 5..=lengths[0].max(lengths[1]) / 5).contains(&gap)
+        let (first, second) = (self.length(earlier), self.length(later));
+        (-first.min(second) / 5..=first.max(second) / 5).contains(&gap)
     }
 
     fn is_wait(&mut self, at: usize) -> bool {
@@ -328,12 +336,11 @@ impl<'a> Siblings<'a> {
     }
 
     fn times(&self, at: usize) -> (Nanos, Nanos) {
-        let (spans, span) = (&self.study.recording.spans, self.spans[at] as usize);
-        (spans.start[span], spans.end[span])
+        self.times[at]
     }
 
     fn length(&self, at: usize) -> Nanos {
-        self.study.recording.spans.duration(self.spans[at])
+        self.times[at].1 - self.times[at].0
     }
 }
 

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 pub(crate) use jobs::{Job, Reach};
 use jobs::{Siblings, StationKey};
 pub(crate) use station::{LONG_INPUT, Station};
-pub(crate) use summary::{Load, executions_in_range, stations_of};
+pub(crate) use summary::{Load, executions_in_range, in_flight, stations_of};
 use tailsight_model::SpanIdx;
 pub(crate) use waits::Charge;
 

@@ -25,14 +25,13 @@ pub(crate) struct Load {
     /// Each with a request's root, and the node of its main stage there.
     stations: Vec<(SpanIdx, usize, Arc<Station>)>,
     workers: Vec<report::Workers>,
-    pub in_flight: Option<report::Depth>,
 }
 
 impl Load {
     pub(crate) fn new(study: &Study, group: &Group) -> Load {
-        let (in_flight, stations) = (in_flight(study, group), probe(study, group));
+        let stations = probe(study, group);
         let workers = stations.iter().map(|(.., station)| workers(study, group, station)).collect();
-        Load { stations, workers, in_flight }
+        Load { stations, workers }
     }
 
     /// With their stages named as in the rest of the report.
@@ -136,7 +135,7 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
 }
 
 /// `None` where the requests lie on several clocks or none.
-fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
+pub(crate) fn in_flight(study: &Study, group: &Group) -> Option<report::Depth> {
     let spans = &study.recording.spans;
     let times = group
         .requests

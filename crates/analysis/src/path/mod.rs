@@ -2,6 +2,7 @@
 
 mod critical;
 mod first_token;
+mod in_turn;
 mod labels;
 mod layout;
 mod profile;

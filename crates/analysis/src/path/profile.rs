@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
 use super::critical::Walker;
-use super::{Catalog, Fit, Place, Segment, StageId, Tree, union_length};
+use super::{Catalog, Fit, Place, Segment, StageId, Tree, in_turn, union_length};
 use crate::Study;
 use crate::requests::Request;
 
@@ -58,10 +58,45 @@ impl Tracer {
     pub(crate) fn is_blocking(&self, node: usize) -> bool {
         self.walker.is_blocking[node]
     }
+
+    /// Of the current request, in order of stage.
+    fn find_cells(&self, intervals: &mut Vec<(StageId, Nanos, Nanos)>, cells: &mut Vec<Cell>) {
+        let Tracer { catalog, tree, path, .. } = self;
+        intervals.clear();
+        intervals.extend(
+            tree.nodes[1..]
+                .iter()
+                .filter(|node| node.fit != Fit::Later)
+                .map(|node| (node.stage, node.whole.0, node.whole.1)),
+        );
+        let gaps =
+            path.iter().filter(|(stage, _)| !matches!(catalog[*stage].place, Place::Span { .. }));
+        intervals.extend(gaps.map(|(stage, segment)| (*stage, segment.start, segment.end)));
+        intervals.sort_unstable();
+        cells.clear();
+        cells.extend(intervals.chunk_by(|a, b| a.0 == b.0).map(|spans| Cell {
+            stage: spans[0].0,
+            critical: 0,
+            duration: union_length(spans.iter().map(|&(_, start, end)| (start, end))),
+        }));
+
+        for (stage, segment) in path {
+            let at = cells.partition_point(|cell| cell.stage < *stage);
+            cells[at].critical += segment.end - segment.start;
+        }
+    }
+
+    /// So that every request of every test checks the short cut.
+    fn cells_the_long_way(&mut self, study: &Study, root: SpanIdx) -> Vec<Cell> {
+        let mut cells = Vec::new();
+        self.follow(study, root);
+        self.find_cells(&mut Vec::new(), &mut cells);
+        cells
+    }
 }
 
 /// One stage in one request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cell {
     pub stage: StageId,
     /// Its time on the critical path. A request's cells sum to its latency.
@@ -132,9 +167,21 @@ impl Profile {
 
     fn follow(&mut self, study: &Study, requests: &[Request]) {
         let (mut intervals, mut cells) = (Vec::new(), Vec::new());
-        for request in requests {
-            self.tracer.follow(study, request.root);
-            self.add_current(&mut intervals, &mut cells);
+        for &Request { root, .. } in requests {
+            if in_turn::find_cells(study, &mut self.tracer.catalog, root, &mut cells) {
+                debug_assert_eq!(cells, self.tracer.cells_the_long_way(study, root));
+                self.latency.push(study.recording.spans.duration(root));
+                self.spans += 1 + study.forest.children(root).len();
+            } else {
+                self.tracer.follow(study, root);
+                self.tracer.find_cells(&mut intervals, &mut cells);
+                let nodes = &self.tracer.tree.nodes;
+                self.latency.push(nodes[0].end);
+                self.spans += nodes.len();
+                let repairs = nodes.iter().filter_map(|node| node.fit.repair());
+                repairs.for_each(|repair| self.repairs.count(repair));
+            }
+            self.add_cells(&cells);
         }
     }
 
@@ -211,38 +258,8 @@ impl Profile {
         requests.into_iter().zip(counts).map(list).collect()
     }
 
-    fn add_current(&mut self, intervals: &mut Vec<(StageId, Nanos, Nanos)>, cells: &mut Vec<Cell>) {
-        let Tracer { catalog, tree, path, .. } = &self.tracer;
-        self.latency.push(tree.nodes[0].end);
-        self.spans += tree.nodes.len();
-        tree.nodes
-            .iter()
-            .filter_map(|node| node.fit.repair())
-            .for_each(|repair| self.repairs.count(repair));
-
-        intervals.clear();
-        intervals.extend(
-            tree.nodes[1..]
-                .iter()
-                .filter(|node| node.fit != Fit::Later)
-                .map(|node| (node.stage, node.whole.0, node.whole.1)),
-        );
-        let gaps =
-            path.iter().filter(|(stage, _)| !matches!(catalog[*stage].place, Place::Span { .. }));
-        intervals.extend(gaps.map(|(stage, segment)| (*stage, segment.start, segment.end)));
-        intervals.sort_unstable();
-        cells.clear();
-        cells.extend(intervals.chunk_by(|a, b| a.0 == b.0).map(|spans| Cell {
-            stage: spans[0].0,
-            critical: 0,
-            duration: union_length(spans.iter().map(|&(_, start, end)| (start, end))),
-        }));
-
-        for (stage, segment) in path {
-            let at = cells.partition_point(|cell| cell.stage < *stage);
-            cells[at].critical += segment.end - segment.start;
-        }
-        for &cell in cells.iter() {
+    fn add_cells(&mut self, cells: &[Cell]) {
+        for &cell in cells {
             let fits = |time: Nanos| u32::try_from(time).ok().filter(|&time| time < u32::MAX);
             let (critical, duration) =
                 fits(cell.critical).zip(fits(cell.duration)).unwrap_or_else(|| {

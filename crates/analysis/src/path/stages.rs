@@ -81,7 +81,7 @@ impl std::ops::Index<StageId> for Catalog {
 impl Catalog {
     /// Sets the `stage` of every node.
     pub(super) fn identify(&mut self, study: &Study, tree: &mut Tree) {
-        self.next_asked = 0;
+        self.begin_request();
         if self.stages.is_empty() {
             let place = span_place(study, tree.nodes[0].span);
             let (parent, kind) = (StageId::ROOT, StageKind::Other);
@@ -99,13 +99,26 @@ impl Catalog {
         for node in 1..tree.nodes.len() {
             let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
             self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
-            let parent_kind = self[parent].kind;
-            let describe =
-                || (span_kind(study, span, parent_kind), study.recording.spans.role(span));
-            let stage = self.intern(parent, span_place(study, span), describe);
+            let stage = self.span_under(study, parent, span);
             self.stages[stage.index()].is_joined |= study.forest.joins.is_server(span);
             tree.nodes[node].stage = stage;
         }
+    }
+
+    pub(super) fn begin_request(&mut self) {
+        self.next_asked = 0;
+    }
+
+    #[inline]
+    pub(super) fn span_under(&mut self, study: &Study, parent: StageId, span: SpanIdx) -> StageId {
+        let parent_kind = self[parent].kind;
+        let describe = || (span_kind(study, span, parent_kind), study.recording.spans.role(span));
+        self.intern(parent, span_place(study, span), describe)
+    }
+
+    #[inline]
+    pub(super) fn gap_under(&mut self, parent: StageId, place: Place) -> StageId {
+        self.intern(parent, place, || (StageKind::Unobserved, None))
     }
 
     /// What an earlier copy has seen since, of the stages that it had then.
@@ -126,8 +139,7 @@ impl Catalog {
                 own
             }
             Some((after, before)) => {
-                let place = gap_place(tree, segment.node, after, before);
-                self.intern(own, place, || (StageKind::Unobserved, None))
+                self.gap_under(own, gap_place(tree, segment.node, after, before))
             }
         }
     }
@@ -199,7 +211,7 @@ pub(super) fn gap_place(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn span_place(study: &Study, span: SpanIdx) -> Place {
     let (recording, spans) = (&study.recording, &study.recording.spans);
     let text = |keys: &[Sym]| match spans.first_attribute(span, keys) {

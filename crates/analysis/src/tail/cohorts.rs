@@ -45,7 +45,11 @@ impl Cohorts {
         let count = keyed.len();
         let at_percentile = first_from(threshold);
         let widened = widened(&keyed, at_percentile, &profile.weight).map_or(count, first_from);
-        let mut tail_start = at_percentile.min(widened);
+        // One sampled request that stands for twice the tail is mostly not in it.
+        let tail_weight = total_weight * (1.0 - percentile / 100.0);
+        let is_ordinary = profile.weight[keyed[at_percentile].1 as usize] > 2.0 * tail_weight;
+        let from = if is_ordinary { first_from(threshold + 1) } else { at_percentile };
+        let mut tail_start = from.min(widened).min(count - 1);
         // Where coarse timestamps make most requests equal, a tie must not pull them all in.
         let is_tied = keyed[tail_start].0 == keyed[typical.end - 1].0;
         if is_tied && percentile / 100.0 > TYPICAL_BAND.1 && typical.end < count {
@@ -83,8 +87,9 @@ fn widened(keyed: &[(Nanos, u32)], at_percentile: usize, weights: &[f64]) -> Opt
         let all = keyed[from..].iter().rev().map(|it| (it.0, weights[it.1 as usize]));
         all.filter(|&(_, weight)| weight > 0.0).take(least)
     };
-    let heaviest = slowest(at_percentile).map(|(_, weight)| weight).fold(0.0, f64::max);
-    let mut room = least as f64 * heaviest * (1.0 + 1e-9);
+    let mut in_tail: Vec<f64> = slowest(at_percentile).map(|(_, weight)| weight).collect();
+    in_tail.sort_by(f64::total_cmp);
+    let mut room = least as f64 * in_tail.get(in_tail.len() / 2)? * (1.0 + 1e-9);
     let fits = |&(_, weight): &(Nanos, f64)| {
         room -= weight;
         room >= 0.0

@@ -71,8 +71,10 @@ fn find_header(head: &[u8]) -> Option<u8> {
         name.contains('.')
             || ["timestamp", "index", "name", "uuid", "pstate", ""].contains(&&**name)
     };
-    let mut lines = head.split(|&byte| byte == b'\n' || byte == b'\r').filter(|l| !l.is_empty());
-    lines.by_ref().take(MAX_LINES_BEFORE_HEADER).find_map(|line| {
+    let lines = head.split(|&byte| byte == b'\n' || byte == b'\r').filter(|l| !l.is_empty());
+    // Lines of JSON are long, and slow to take apart.
+    let is_no_json = |line: &&[u8]| !line.starts_with(b"{") && !line.starts_with(b"[{");
+    lines.take(MAX_LINES_BEFORE_HEADER).filter(is_no_json).find_map(|line| {
         [b',', b';', b'\t'].into_iter().find(|&delimiter| {
             let names: Vec<_> = line.split(|&byte| byte == delimiter).map(column_name).collect();
             let is_latency = |name: &String| name.contains("latency") || name.contains("duration");

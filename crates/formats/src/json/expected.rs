@@ -18,6 +18,11 @@ impl<'a> Expected<'a> {
         (next == text).then(|| self.0 = rest)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_before<const N: usize>(&self, text: &[u8; N]) -> bool {
+        self.0.first_chunk() == Some(text)
+    }
+
     /// Sixteen digits.
     #[inline(always)]
     pub(crate) fn hex(&mut self) -> Option<u64> {

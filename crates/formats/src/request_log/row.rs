@@ -44,18 +44,25 @@ impl Row {
         const ONES: u64 = u64::from_le_bytes([1; 8]);
         self.clear();
         self.text.extend_from_slice(line);
-        // One delimiter ends the last cell, and blanks fill the last word.
-        self.text.extend_from_slice(&[delimiter, 0, 0, 0, 0, 0, 0, 0]);
-        let mut start = 0;
+        // One delimiter ends the last cell, and what is none fills the last word.
+        self.text.push(delimiter);
+        self.text.extend_from_slice(b"xxxxxxx");
+        let (mut start, mut all_visible) = (0, u64::MAX);
         for (nth, word) in self.text.as_chunks::<8>().0.iter().enumerate() {
-            let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(delimiter));
+            let word = u64::from_le_bytes(*word);
+            all_visible &= word + ONES * (0x7f - u64::from(b' '));
+            let others = word ^ (ONES * u64::from(delimiter));
             let mut delimiters = !(others + ONES * 0x7f) & (ONES << 7);
             while delimiters != 0 {
                 let end = 8 * nth + delimiters.trailing_zeros() as usize / 8;
-                let cell = line[start..end].trim_ascii_start();
-                let from = end - cell.len();
-                self.cells.push(from..from + cell.trim_ascii_end().len());
+                self.cells.push(start..end);
                 (start, delimiters) = (end + 1, delimiters & (delimiters - 1));
+            }
+        }
+        if !all_visible & (ONES << 7) != 0 {
+            for range in &mut self.cells {
+                range.start = range.end - line[range.clone()].trim_ascii_start().len();
+                range.end = range.start + line[range.clone()].trim_ascii_end().len();
             }
         }
         let n_cells = self.cells.len();

@@ -1,5 +1,7 @@
 //! Joins the records of each trace in a trace file, and finds each trace's parent.
 
+use std::vec::Drain;
+
 use foldhash::{HashMap, HashSet, HashSetExt};
 use tailsight_model::{NewSpan, SpanId, TraceId};
 
@@ -53,8 +55,8 @@ impl Array {
         }
     }
 
-    pub(super) fn members(self, template: NewSpan, is_cut: bool) -> Vec<Member> {
-        members(self.runs, template, is_cut)
+    pub(super) fn members(mut self, template: NewSpan, is_cut: bool) -> Vec<Member> {
+        members(self.runs.drain(..), template, is_cut)
     }
 }
 
@@ -65,7 +67,7 @@ pub(super) fn take_whole_families(runs: &mut Vec<Run>) -> Vec<Member> {
         return Vec::new();
     };
     let inner = starts[EDGE_FAMILIES]..starts[starts.len() - EDGE_FAMILIES];
-    members(runs.drain(inner).collect(), NewSpan::default(), false)
+    members(runs.drain(inner), NewSpan::default(), false)
 }
 
 /// `None` if the runs of a trace or of a family lie apart.
@@ -90,8 +92,8 @@ fn family_starts(runs: &[Run]) -> Option<Vec<usize>> {
     (by_id.len() == runs.len() && is_in_order).then_some(starts)
 }
 
-fn members(runs: Vec<Run>, template: NewSpan, is_cut: bool) -> Vec<Member> {
-    let mut ids: Vec<(i64, usize)> = runs.iter().map(|run| run.id).zip(0..).collect();
+fn members(runs: Drain<Run>, template: NewSpan, is_cut: bool) -> Vec<Member> {
+    let mut ids: Vec<(i64, usize)> = runs.as_slice().iter().map(|run| run.id).zip(0..).collect();
     ids.sort_unstable();
     let last = runs.len().saturating_sub(1);
     let member = |(idx, run): (usize, Run)| {
@@ -114,5 +116,5 @@ fn members(runs: Vec<Run>, template: NewSpan, is_cut: bool) -> Vec<Member> {
             trace: run.trace,
         }
     };
-    runs.into_iter().enumerate().map(member).collect()
+    runs.enumerate().map(member).collect()
 }

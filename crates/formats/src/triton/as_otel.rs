@@ -71,12 +71,12 @@ fn write(members: &[Member], recording: &mut Recording) {
             recording.push_derived(&NewSpan { name, ..whole });
         }
         add_events(recording, usize::MAX);
-        let name = recording.strings.intern(&identity.model);
+        let name = recording.strings.intern_bytes(&identity.model);
         recording.add_attribute(MODEL_NAME, Value::Text(name));
         if let Some(version) = identity.version {
             recording.add_attribute(MODEL_VERSION, Value::Int(version));
         }
-        if let Some(id) = recording.text_value(identity.request_id.as_bytes()) {
+        if let Some(id) = recording.text_value(&identity.request_id) {
             recording.add_attribute(REQUEST_ID, id);
         }
         let parent = member.parent.map_or(root.span.id, |parent| model_id(&members[parent]));

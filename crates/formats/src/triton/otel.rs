@@ -93,7 +93,8 @@ fn retire_originals(recording: &mut Recording, model_key: Sym) -> HashMap<(u32, 
 fn identity(recording: &Recording, span: SpanIdx) -> Identity {
     let strings = &recording.strings;
     let value = |key| recording.spans.attribute(span, strings.find(key)?);
-    let text = |key| value(key).map(|value| value.text(strings).into_owned()).unwrap_or_default();
+    let text =
+        |key| value(key).map(|value| value.text(strings).as_bytes().into()).unwrap_or_default();
     Identity {
         model: text(MODEL_NAME),
         version: value(MODEL_VERSION).and_then(|v| v.number(strings)).map(|v| v as i64),

@@ -5,9 +5,11 @@ use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, ReadLog, Repair};
 
 use super::array::Run;
-use super::trace::{Identity, Trace};
+use super::trace::{Identity, Text, Trace};
 use crate::chunks::Chunk;
 use crate::json::{Cursor, Expected, Parsed};
+
+const USUAL_TRACE_BYTES: usize = 900;
 
 /// What one chunk holds. The first array continues the previous chunk's last.
 pub(super) struct Piece {
@@ -31,17 +33,22 @@ pub(super) fn last_record_start(bytes: &[u8]) -> Option<usize> {
 
 pub(super) fn parse_chunk(chunk: &Chunk) -> Piece {
     let mut piece = Piece { arrays: Vec::new(), is_open: None, log: ReadLog::default() };
-    let mut runs: Vec<Run> = Vec::new();
+    let mut runs: Vec<Run> = Vec::with_capacity(chunk.bytes.len() / USUAL_TRACE_BYTES);
     let mut cursor = Cursor::new(&chunk.bytes, 0);
     while cursor.peek().is_some() {
         let start = cursor.position();
         if let Some((id, name, time)) = cursor.expecting(usual_timestamp) {
             let last = runs.last_mut().filter(|last| last.id == id);
             if !last.is_some_and(|last| last.trace.stamp_if_new(name, time)) {
-                let mut trace = Trace::default();
-                trace.stamp(name, time);
-                runs.push(Run { id, parent_id: None, trace });
+                start_run(&mut runs, id).trace.stamp(name, time);
             }
+        } else if let Some((id, identity)) = cursor.expecting(usual_identity) {
+            let last = runs.last_mut().filter(|it| it.id == id && it.trace.identity.is_none());
+            let run = match last {
+                Some(last) => last,
+                None => start_run(&mut runs, id),
+            };
+            run.trace.identity = Some(identity);
         } else if cursor.eat(b',') {
             continue;
         } else if cursor.eat(b'[') {
@@ -75,6 +82,13 @@ pub(super) fn parse_chunk(chunk: &Chunk) -> Piece {
     piece
 }
 
+#[inline(always)]
+fn start_run(runs: &mut Vec<Run>, id: i64) -> &mut Run {
+    let at = runs.len();
+    runs.push(Run { id, ..Run::default() });
+    &mut runs[at]
+}
+
 /// Twelve of a request's thirteen records are like this.
 #[inline(always)]
 fn usual_timestamp<'a>(text: &mut Expected<'a>) -> Option<(i64, &'a [u8], Nanos)> {
@@ -85,6 +99,25 @@ fn usual_timestamp<'a>(text: &mut Expected<'a>) -> Option<(i64, &'a [u8], Nanos)
     text.exactly(br#"","ns":"#)?;
     let time = text.int()?;
     text.exactly(b"}]}").map(|()| (id, name, time))
+}
+
+/// The thirteenth.
+#[inline(always)]
+fn usual_identity(text: &mut Expected) -> Option<(i64, Identity)> {
+    text.exactly(br#",{"id":"#)?;
+    let id = text.int()?;
+    text.exactly(br#","model_name":""#)?;
+    let model = text.text();
+    text.exactly(br#"","model_version":"#)?;
+    let version = Some(text.int()?);
+    let request_id = text.exactly(br#","request_id":""#).map(|()| text.text());
+    request_id.map_or(Some(()), |_| text.exactly(b"\""))?;
+    text.exactly(b"}")?;
+    // A client's id is not escaped, so this may have been a part of it.
+    text.is_before(br#",{"id":"#).then(|| {
+        let [model, request_id] = [model, request_id.unwrap_or_default()].map(Text::from_slice);
+        (id, Identity { model, version, request_id })
+    })
 }
 
 /// `None` for a value without an id.
@@ -122,13 +155,13 @@ fn timestamp(cursor: &mut Cursor, trace: &mut Trace) -> Parsed {
     Ok(())
 }
 
-fn text(cursor: &mut Cursor) -> Parsed<String> {
-    Ok(String::from_utf8_lossy(cursor.scalar()?.bytes()).into_owned())
+fn text(cursor: &mut Cursor) -> Parsed<Text> {
+    Ok(Text::from_slice(cursor.scalar()?.bytes()))
 }
 
 /// Triton writes the client's id without escaping it. Where that breaks the JSON, the id runs to
 /// the quote that is followed by what Triton writes next.
-fn request_id(cursor: &mut Cursor, chunk: &Chunk, log: &mut ReadLog) -> Parsed<String> {
+fn request_id(cursor: &mut Cursor, chunk: &Chunk, log: &mut ReadLog) -> Parsed<Text> {
     let ends_record = |rest: &[u8]| {
         let mut cursor = Cursor::new(rest, 0);
         if cursor.eat(b',') {
@@ -155,5 +188,5 @@ fn request_id(cursor: &mut Cursor, chunk: &Chunk, log: &mut ReadLog) -> Parsed<S
     let Some(end) = quotes.find(|&at| ends_record(&bytes[at + 1..])) else { return strict };
     log.repairs.count(Repair::UnescapedText);
     cursor.seek(end + 1);
-    Ok(String::from_utf8_lossy(&bytes[start..end]).into_owned())
+    Ok(Text::from_slice(&bytes[start..end]))
 }

@@ -9,6 +9,7 @@
 //! ```
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_model::{
     Nanos, NewSpan, Recording, Repair, Role, SpanId, SpanKind, Status, Sym, Value, vocabulary,
@@ -91,7 +92,7 @@ struct Parent {
     id: SpanId,
     count: u64,
     /// Those in which the model may have called others, with their starts.
-    callers: Vec<(SpanId, Nanos)>,
+    callers: SmallVec<[(SpanId, Nanos); 2]>,
 }
 
 impl<'a> Writer<'a> {
@@ -119,7 +120,7 @@ impl<'a> Writer<'a> {
             NewSpan { start, end: sent.or(core_end), kind: SpanKind::Server, ..member.span };
         let Some(root_row) = self.open(idx, whole, role) else { return };
 
-        let mut parent = Parent { id: member.span.id, count: 0, callers: Vec::new() };
+        let mut parent = Parent { id: member.span.id, count: 0, callers: SmallVec::new() };
         self.frontend(trace, &mut parent);
         status = status.max(self.core(idx, &mut parent));
         self.reply(idx, &responses, &mut parent);
@@ -141,7 +142,7 @@ impl<'a> Writer<'a> {
         if self.open(step.member, span, &roles::STEP).is_none() {
             return Status::Ok;
         }
-        let mut parent = Parent { id, count: 0, callers: Vec::new() };
+        let mut parent = Parent { id, count: 0, callers: SmallVec::new() };
         let status = self.core(step.member, &mut parent);
         self.queue_children(step.member, &mut parent);
         status
@@ -151,8 +152,8 @@ impl<'a> Writer<'a> {
     fn open(&mut self, idx: usize, span: NewSpan, role: &'static Role) -> Option<u32> {
         self.written += 1;
         let identity = self.families.members[idx].trace.identity.as_ref();
-        let model = identity.map_or("unknown model", |identity| &identity.model);
-        let name = self.recording.strings.intern_bytes(model.as_bytes());
+        let model = identity.map_or(&b"unknown model"[..], |identity| &identity.model);
+        let name = self.recording.strings.intern_bytes(model);
         self.model = name;
         if let Some(identity) = identity {
             self.recording.add_attribute(vocabulary::MODEL[0], Value::Text(name));
@@ -160,7 +161,7 @@ impl<'a> Writer<'a> {
                 self.recording.add_attribute(vocabulary::MODEL_VERSION[0], Value::Int(version));
             }
             if span.kind == SpanKind::Server && !identity.request_id.is_empty() {
-                let id = self.recording.strings.intern(&identity.request_id);
+                let id = self.recording.strings.intern_bytes(&identity.request_id);
                 self.recording.add_attribute(vocabulary::REQUEST_ID[0], Value::Text(id));
             }
         }
@@ -252,7 +253,8 @@ impl<'a> Writer<'a> {
         let members = &self.families.members;
         let trace = &members[idx].trace;
         let is_ensemble = trace.at(Stamp::ComputeStart).is_none();
-        let callers = if is_ensemble { Vec::new() } else { std::mem::take(&mut parent.callers) };
+        let callers =
+            if is_ensemble { SmallVec::new() } else { std::mem::take(&mut parent.callers) };
         let own_id = parent.id;
         let caller_at = |time: Option<Nanos>| {
             let latest = callers.iter().rfind(|(_, start)| Some(*start) <= time);

@@ -1,5 +1,6 @@
 //! What Triton calls a trace: the timestamps of one request to one model.
 
+use smallvec::SmallVec;
 use tailsight_model::Nanos;
 use tailsight_model::time::MAX_INSTANT;
 
@@ -69,10 +70,13 @@ impl Activity {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Identity {
-    pub model: String,
+    pub model: Text,
     pub version: Option<i64>,
-    pub request_id: String,
+    pub request_id: Text,
 }
+
+/// As the file has it. Short ones are not allocated, since every request has two.
+pub(super) type Text = SmallVec<[u8; 24]>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Trace {
@@ -81,7 +85,7 @@ pub(super) struct Trace {
     once: [Nanos; STAMP_COUNT],
     has_once: u16,
     /// A stream has these for every response.
-    repeated: Vec<(Activity, Nanos)>,
+    repeated: SmallVec<[(Activity, Nanos); 3]>,
     custom: Vec<(String, Nanos)>,
 }
 

@@ -182,13 +182,16 @@ fn a_service_that_lost_nothing_keeps_its_queues() {
 #[test]
 fn a_few_slow_requests_are_not_outweighed_by_ordinary_ones() {
     // As thinning leaves a narrow selection: five slow requests that stand for themselves alone.
-    let spans = requests(45, |nth| {
-        let (model, weight) =
-            if nth % 9 == 0 { (100.0, 1) } else { (8.0 + nth as f64 / 100.0, 10) };
-        let mut spans = pipeline("embed", &[("model", model)]);
-        spans[0] = spans[0].clone().with(tailsight_model::vocabulary::WEIGHT[0], weight);
-        spans
-    });
-    let group = &within(u64::MAX, &[&otlp(&spans)]).groups[0];
-    assert_eq!((group.tail_requests, group.stages[0].tail_excess_ms.round()), (5, 92.0));
+    // With the larger weight, the percentile falls on an ordinary request.
+    for ordinary_weight in [10, 20] {
+        let spans = requests(45, |nth| {
+            let (model, weight) =
+                if nth % 9 == 0 { (100.0, 1) } else { (8.0 + nth as f64 / 100.0, ordinary_weight) };
+            let mut spans = pipeline("embed", &[("model", model)]);
+            spans[0] = spans[0].clone().with(tailsight_model::vocabulary::WEIGHT[0], weight);
+            spans
+        });
+        let group = &within(u64::MAX, &[&otlp(&spans)]).groups[0];
+        assert_eq!((group.tail_requests, group.stages[0].tail_excess_ms.round()), (5, 92.0));
+    }
 }
