@@ -53,7 +53,10 @@ impl Names {
         let mut by_pattern: HashMap<String, Vec<(Sym, String)>> = HashMap::default();
         for name in names {
             let without_ids = fold_ids(strings.get(name));
-            by_pattern.entry(fold_numbers(&without_ids)).or_default().push((name, without_ids));
+            let pattern = fold_numbers(&without_ids);
+            if pattern != strings.get(name) {
+                by_pattern.entry(pattern).or_default().push((name, without_ids));
+            }
         }
         let mut folded = vec![Sym::EMPTY; strings.count()];
         for (pattern, mut members) in by_pattern {
