@@ -12,13 +12,8 @@ pub(crate) const MAX_LAYERS: usize = 4;
 pub(crate) const MAX_EXPANSION: u64 = 1000;
 /// A whole file repeats more: the scrapes of an idle server shrink over two thousand times.
 const MAX_FILE_EXPANSION: u64 = 10_000;
-/// So little is quickly read, however small it was.
-const ALWAYS_ALLOWED_BYTES: u64 = 32 << 20;
-
-/// How large `stored` bytes may become.
-pub(crate) fn most_from(stored: u64, expansion: u64) -> u64 {
-    stored.saturating_mul(expansion).max(ALWAYS_ALLOWED_BYTES)
-}
+/// So little is quickly read, even as a request log with a row in every two bytes.
+const ALWAYS_ALLOWED_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -70,7 +65,8 @@ impl<R: Read> Read for Decompressed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
         self.given += count as u64;
-        match self.given > most_from(self.stored.load(Ordering::Relaxed), MAX_FILE_EXPANSION) {
+        let most = self.stored.load(Ordering::Relaxed).saturating_mul(MAX_FILE_EXPANSION);
+        match self.given > most.max(ALWAYS_ALLOWED_BYTES) {
             true => Err(io::Error::other(Overgrown)),
             false => Ok(count),
         }

@@ -205,8 +205,10 @@ fn finish(
             if is_partly_read || matches!(error, ReadError::NewerRecording { .. }) {
                 return Err(error);
             }
-            if !matches!(error, ReadError::Unrecognised { .. }) {
-                recording.log.refused(source, error.without_file());
+            match error {
+                ReadError::Unrecognised { .. } => {}
+                ReadError::Empty { .. } => recording.log.problem(source, || error.without_file()),
+                _ => recording.log.refused(source, error.without_file()),
             }
             errors.push(error);
         }

@@ -84,6 +84,8 @@ pub struct ReadLog {
     /// Span records as written, including those dropped later, plus the spans made from rows.
     pub spans_read: u64,
     pub repairs: Repairs,
+    /// Files that may hold requests, and of which nothing was used.
+    pub refused_files: u64,
     problems: BTreeMap<SourceId, Vec<String>>,
 }
 
@@ -103,6 +105,7 @@ impl ReadLog {
 
     /// Replaces the file's other problems, which follow from this one or would crowd it out.
     pub fn refused(&mut self, source: SourceId, message: String) {
+        self.refused_files += 1;
         self.problems.insert(source, vec![message]);
     }
 
@@ -114,6 +117,7 @@ impl ReadLog {
 
     pub fn absorb(&mut self, other: &ReadLog) {
         self.spans_read += other.spans_read;
+        self.refused_files += other.refused_files;
         self.repairs.absorb(&other.repairs);
         for problem in other.problems() {
             self.problem(problem.source, || problem.message);

@@ -18,8 +18,9 @@ const OPEN_RECORD: &[u8] = br#"{"resourceSpans":[{"scopeSpans":[{"spans":[{"name
 type Make = fn() -> Result<Vec<u8>>;
 
 /// Each with words of its refusal.
-const FILES: [(&str, Make, &str); 5] = [
+const FILES: [(&str, Make, &str); 6] = [
     ("10 GB of text, gzipped twice", bomb, "10000 times its size"),
+    ("5,000,000,000 rows of CSV, gzipped twice", bomb_of_rows, "10000 times its size"),
     ("gzipped five times", || (0..5).try_fold(OPEN_RECORD.to_vec(), |it, _| gzip(&it)), "4 layers"),
     ("one record of 600 MB", || Ok([OPEN_RECORD, &vec![b'a'; 600_000_000]].concat()), "512 MiB"),
     ("JSON nested 10,000,000 deep", nested_json, "no spans"),
@@ -55,6 +56,11 @@ fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
 
 fn bomb() -> Result<Vec<u8>> {
     gzip(&[gzip(OPEN_RECORD)?, gzip(&vec![b'a'; 1_000_000])?.repeat(10_000)].concat())
+}
+
+fn bomb_of_rows() -> Result<Vec<u8>> {
+    let rows = gzip(&b"1\n".repeat(500_000))?.repeat(10_000);
+    gzip(&[gzip(b"latency_ms\n")?, rows].concat())
 }
 
 fn nested_json() -> Result<Vec<u8>> {

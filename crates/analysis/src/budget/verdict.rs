@@ -14,7 +14,7 @@ use crate::{Error, Study};
 
 const MAX_FAILURES_NAMED: usize = 3;
 
-/// What a limit that the data cannot decide does to the verdict.
+/// What a limit that the data cannot decide, or a file that was refused, does to the verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unchecked {
     IsListed,
@@ -41,7 +41,7 @@ pub fn check(study: &Study, budget: &Budget, unchecked: Unchecked) -> Result<Bud
     }
     let mut groups = without_misses_found_elsewhere(tally.checked);
     groups.extend(absent_groups(budget, &tally.names));
-    let (verdict, summary) = conclude(&groups, unchecked);
+    let (verdict, summary) = conclude(&groups, study.recording.log.refused_files, unchecked);
     Ok(BudgetCheck {
         schema: tailsight_report::SCHEMA_VERSION,
         verdict,
@@ -103,7 +103,11 @@ fn absent_groups(budget: &Budget, names: &[String]) -> Vec<CheckedGroup> {
         .collect()
 }
 
-fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, String) {
+fn conclude(
+    groups: &[CheckedGroup],
+    refused_files: u64,
+    unchecked: Unchecked,
+) -> (LimitOutcome, String) {
     let with = |outcome| {
         groups
             .iter()
@@ -131,8 +135,13 @@ fn conclude(groups: &[CheckedGroup], unchecked: Unchecked) -> (LimitOutcome, Str
     let held = with(Passed).filter(|(_, own)| own.rule != unknown_stages::RULE).count() as u64;
     let open = with(NotChecked).count() as u64;
     let kept = format!("{} {}", counted(held, "limit"), if held == 1 { "holds" } else { "hold" });
-    let left = format!("{} could not be checked", count(open));
-    match open {
+    let gaps = [
+        (open > 0).then(|| format!("{} could not be checked", count(open))),
+        (refused_files > 0)
+            .then(|| format!("{} could not be read", counted(refused_files, "file"))),
+    ];
+    let left = list(&gaps.into_iter().flatten().collect::<Vec<_>>());
+    match open + refused_files {
         _ if !named.is_empty() => (Failed, format!("FAILED: {}.", list(&named))),
         _ if held == 0 => {
             (Failed, "FAILED: no limit of the budget could be checked on this data.".to_owned())

@@ -7,11 +7,13 @@ use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData};
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
 
 use super::thrift::{Seen, walk};
-use crate::limits::{MAX_EXPANSION, most_from};
+use crate::limits::MAX_EXPANSION;
 
 const MAX_SCHEMA_DEPTH: usize = 64;
 /// What a value is counted as, however tightly it is encoded.
 const BYTES_PER_VALUE: u64 = 8;
+/// Columns of constants shrink to nearly nothing.
+const ALWAYS_ALLOWED_BYTES: u64 = 32 << 20;
 
 pub(super) struct File {
     reader: SerializedFileReader<Bytes>,
@@ -23,7 +25,7 @@ impl File {
     pub(super) fn open(bytes: Bytes) -> Result<File> {
         check_schema(footer(&bytes).unwrap_or_default())?;
         let reader = SerializedFileReader::new(bytes.clone())?;
-        let mut room = most_from(bytes.len() as u64, MAX_EXPANSION);
+        let mut room = (bytes.len() as u64).saturating_mul(MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES);
         let fits = (reader.metadata().row_groups().iter())
             .map(|group| {
                 let mut chunks = group.columns().iter();

@@ -26,7 +26,7 @@ pub struct Check {
     /// Propose a budget from a healthy run: into a new --budget file, or to standard output
     #[arg(long, conflicts_with_all = ["strict", "junit", "json"])]
     init: bool,
-    /// Fail also if a limit could not be checked, as with too few requests
+    /// Fail also if a limit could not be checked, as with too few requests, or a file not be read
     #[arg(long)]
     strict: bool,
     /// Also write the result as JUnit XML

@@ -40,6 +40,22 @@ fn a_file_past_a_limit_is_refused_and_loses_no_other() {
 }
 
 #[test]
+fn a_gate_does_not_wholly_pass_without_a_refused_file() {
+    let sound = otlp(&requests(3, |_| pipeline("request", &[("model", 8.0)])));
+    let budget = Folder::with(&[("budget", b"version = 1\nlatency = { mean = '1s' }")]);
+    let check = |other: &[u8], flags: &[&str]| {
+        let run = Folder::with(&[("other", other), ("sound", sound.as_bytes())]);
+        tailsight(&[&["check", "--budget", &budget.path("budget"), &run.path("")], flags].concat())
+    };
+    let past = (0..5).fold(OPEN_RECORD.to_vec(), |bytes, _| gzip(&bytes));
+    assert_contains(&check(&past, &[]).stdout, "in part: 1 limit holds, and 1 file could not be");
+    assert_eq!(check(&past, &["--strict"]).code, Some(1));
+    for harmless in ["", "Notes on the run"] {
+        assert_eq!(check(harmless.as_bytes(), &["--strict"]).code, Some(0));
+    }
+}
+
+#[test]
 fn a_file_that_passes_a_limit_late_is_not_used_in_part() {
     let zstd = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();
     let sound = otlp(&requests(3, |_| pipeline("request", &[("model", 8.0)])));
