@@ -2,14 +2,13 @@
 
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use tailsight_model::SourceId;
 
 use crate::ReadError;
-use crate::limits::{Compressed, Decompressed, MAX_LAYERS, Overgrown};
+use crate::limits::{Compressed, Decompressed, Layer, MAX_LAYERS, Overgrown};
 
 /// Enough to see past a long resource, or a program's start-up output, to the first span.
 const HEAD_BYTES: usize = 256 << 10;
@@ -55,8 +54,8 @@ impl<'a> Input<'a> {
             rest: stream,
             failure: None,
         };
-        let mut stored = None;
-        if (0..=MAX_LAYERS).all(|_| input.unwrap_layer(&mut stored)) {
+        let mut innermost = None;
+        if (0..=MAX_LAYERS).all(|_| input.unwrap_layer(&mut innermost)) {
             return Err(input.unusable(format!(
                 "it has over {MAX_LAYERS} layers of compression, which is the limit. Decompress it"
             )));
@@ -123,7 +122,7 @@ impl<'a> Input<'a> {
     }
 
     /// Takes off one layer of compression or encoding, and says whether there was one.
-    fn unwrap_layer(&mut self, stored: &mut Option<Arc<AtomicU64>>) -> bool {
+    fn unwrap_layer(&mut self, innermost: &mut Option<Arc<Layer>>) -> bool {
         let is_gzip = match self.peek(HEAD_BYTES) {
             [0x1f, 0x8b, ..] => true,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => false,
@@ -136,15 +135,15 @@ impl<'a> Input<'a> {
             }
             _ => return false,
         };
-        let used = Arc::<AtomicU64>::default();
-        let stored = stored.get_or_insert_with(|| used.clone()).clone();
+        let layer = Layer::inside(innermost.take());
+        *innermost = Some(layer.clone());
         self.decode(|raw| {
-            let raw = Compressed::new(raw, used);
+            let raw = Compressed::new(raw, layer.clone());
             let bytes: Stream = match is_gzip {
                 true => Box::new(MultiGzDecoder::new(raw)),
                 false => Box::new(zstd::Decoder::with_buffer(raw)?),
             };
-            Ok(Box::new(Decompressed { bytes, stored, given: 0 }))
+            Ok(Box::new(Decompressed { bytes, layer }))
         });
         true
     }
@@ -168,5 +167,26 @@ impl Read for Input<'_> {
                 read => return read,
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::{Compression, read::GzEncoder};
+
+    use super::*;
+
+    #[test]
+    fn a_bomb_of_two_layers_gives_no_more_than_any_file_may() {
+        let gzip = |bytes: &[u8]| {
+            let mut packed = Vec::new();
+            GzEncoder::new(bytes, Compression::default()).read_to_end(&mut packed).unwrap();
+            packed
+        };
+        let bomb = gzip(&gzip(&b"1\n".repeat(500_000)).repeat(1000));
+        let mut input = Input::open("bomb", SourceId(0), 1024, Box::new(&bomb[..])).unwrap();
+        let given = io::copy(&mut input, &mut io::sink()).unwrap();
+        assert!(given <= 1 << 20, "{given}");
+        assert!(input.check_growth().is_err());
     }
 }

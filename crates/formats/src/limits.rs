@@ -22,15 +22,36 @@ const ALWAYS_ALLOWED_BYTES: u64 = 1 << 20;
 )]
 pub(crate) struct Overgrown;
 
+/// The bytes that one layer of compression has used and given so far.
+#[derive(Default)]
+pub(crate) struct Layer {
+    used: AtomicU64,
+    given: AtomicU64,
+    outer: Option<Arc<Layer>>,
+}
+
+impl Layer {
+    pub(crate) fn inside(outer: Option<Arc<Layer>>) -> Arc<Layer> {
+        Arc::new(Layer { outer, ..Layer::default() })
+    }
+
+    /// Together with the layers around it. Those have read ahead, so the bytes used of the file
+    /// itself would understate it.
+    fn expansion(&self) -> f64 {
+        let [used, given] = [&self.used, &self.given].map(|count| count.load(Ordering::Relaxed));
+        given as f64 / used.max(1) as f64 * self.outer.as_deref().map_or(1.0, Layer::expansion)
+    }
+}
+
 /// Counts the bytes that a decompressor has used, and not those that it has only buffered.
 pub(crate) struct Compressed<R> {
     bytes: BufReader<R>,
-    used: Arc<AtomicU64>,
+    layer: Arc<Layer>,
 }
 
 impl<R: Read> Compressed<R> {
-    pub(crate) fn new(bytes: R, used: Arc<AtomicU64>) -> Compressed<R> {
-        Compressed { bytes: BufReader::with_capacity(64 << 10, bytes), used }
+    pub(crate) fn new(bytes: R, layer: Arc<Layer>) -> Compressed<R> {
+        Compressed { bytes: BufReader::with_capacity(64 << 10, bytes), layer }
     }
 }
 
@@ -48,7 +69,7 @@ impl<R: Read> BufRead for Compressed<R> {
     }
 
     fn consume(&mut self, count: usize) {
-        self.used.fetch_add(count as u64, Ordering::Relaxed);
+        self.layer.used.fetch_add(count as u64, Ordering::Relaxed);
         self.bytes.consume(count);
     }
 }
@@ -56,17 +77,14 @@ impl<R: Read> BufRead for Compressed<R> {
 /// Fails with [`Overgrown`].
 pub(crate) struct Decompressed<R> {
     pub bytes: R,
-    /// Used of the file itself, so that the layers of compression share one limit.
-    pub stored: Arc<AtomicU64>,
-    pub given: u64,
+    pub layer: Arc<Layer>,
 }
 
 impl<R: Read> Read for Decompressed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
-        self.given += count as u64;
-        let most = self.stored.load(Ordering::Relaxed).saturating_mul(MAX_FILE_EXPANSION);
-        match self.given > most.max(ALWAYS_ALLOWED_BYTES) {
+        let given = self.layer.given.fetch_add(count as u64, Ordering::Relaxed) + count as u64;
+        match given > ALWAYS_ALLOWED_BYTES && self.layer.expansion() > MAX_FILE_EXPANSION as f64 {
             true => Err(io::Error::other(Overgrown)),
             false => Ok(count),
         }
