@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
@@ -23,16 +24,24 @@ pub fn free_addresses<const N: usize>() -> [String; N] {
     held.each_ref().map(|socket| socket.local_addr().unwrap().to_string())
 }
 
+/// One model server at a time: a second would take the processor, and really slow the first.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Triton {
     pub url: String,
     pub grpc_address: String,
     pub metrics_address: String,
     process: Process,
     _models: Folder,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Triton {
     pub fn start(trace_config: &[&str]) -> Triton {
+        let turn = take_turn();
         let (models, [http, grpc_address, metrics_address]) = (models(), free_addresses());
         let mut command = Command::new(installed("triton/bin/tritonserver"));
         // The Python backend finds numpy through the first python3 on PATH.
@@ -55,7 +64,7 @@ impl Triton {
         {
             process.wait_until(|_| get(&ready).is_some_and(|reply| reply.status == 200));
         }
-        Triton { url, grpc_address, metrics_address, process, _models: models }
+        Triton { url, grpc_address, metrics_address, process, _models: models, _turn: turn }
     }
 
     pub fn metrics_url(&self) -> String {
@@ -121,6 +130,7 @@ fn models() -> Folder {
 pub struct Llama {
     pub url: String,
     _process: Process,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Llama {
@@ -128,6 +138,7 @@ impl Llama {
     pub fn start(slots: usize) -> Llama {
         let model = installed("llama/smol.gguf");
         assert!(std::path::Path::new(&model).exists(), "no {model}. Run .ci/install-llama");
+        let turn = take_turn();
         let [address] = free_addresses();
         let (host, port) = address.split_once(':').unwrap();
         let mut command = Command::new(installed("llama/bin/llama-server"));
@@ -137,7 +148,7 @@ impl Llama {
         let (mut process, url) = (Process::start(&mut command), format!("http://{address}"));
         let health = format!("{url}/health");
         process.wait_until(|_| get(&health).is_some_and(|reply| reply.status == 200));
-        Llama { url, _process: process }
+        Llama { url, _process: process, _turn: turn }
     }
 
     pub fn metrics_url(&self) -> String {
@@ -162,7 +173,7 @@ impl Prometheus {
             format!("--config.file={}", data.path("config.yml")),
             format!("--storage.tsdb.path={}", data.path("data")),
             format!("--web.listen-address={address}"),
-            "--query.max-samples=400".to_owned(),
+            "--query.max-samples=200".to_owned(),
         ]));
         Prometheus { url: format!("http://{address}"), process, _data: data }
     }
