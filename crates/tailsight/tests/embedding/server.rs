@@ -8,9 +8,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::client::{Reply, post};
-use crate::process::Process;
+use crate::process::{Process, take_turn};
 use crate::support::{Folder, analyze, assert_contains, items, number, repository};
-use crate::{installed, server_binary, take_turn};
+use crate::{installed, server_binary};
 
 /// For each component of a unit vector. Both sides compute in 32 bits, in different orders.
 const TOLERANCE: f64 = 1e-5;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -10,6 +11,12 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::support::{Folder, Run};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One model server at a time: a second would take the processor, and really slow the first.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub struct Process {
     child: Child,

@@ -2,12 +2,12 @@
 
 use std::net::TcpListener;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 use serde_json::{Value, json};
 
 use super::client::{get, post};
-use super::process::Process;
+use super::process::{Process, take_turn};
 use crate::support::{Folder, repository};
 
 /// `preprocess` takes 2 ms, and this much more for one request in 25. `encoder` always takes
@@ -22,12 +22,6 @@ pub fn installed(path: &str) -> String {
 pub fn free_addresses<const N: usize>() -> [String; N] {
     let held = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     held.each_ref().map(|socket| socket.local_addr().unwrap().to_string())
-}
-
-/// One model server at a time: a second would take the processor, and really slow the first.
-fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Triton {
