@@ -1,9 +1,10 @@
 //! Everything after the readers, on whatever they let through.
 
-use tailsight_analysis::{Metric, MetricsOptions, Options, Study};
+use tailsight_analysis::metrics::MetricsOptions;
+use tailsight_analysis::{Metric, Options, Study};
+use tailsight_report::Report;
 use tailsight_report::html::{Invocation, analysis_page};
 use tailsight_report::text::Page;
-use tailsight_report::{AnalyzeReport, Report};
 
 pub(crate) fn run(bytes: &[u8]) -> bool {
     let Ok(recording) = crate::files::load(bytes) else { return false };
@@ -13,22 +14,18 @@ pub(crate) fn run(bytes: &[u8]) -> bool {
         return true;
     };
     if has_series
-        && let Ok(report) = tailsight_analysis::metrics(&study, &MetricsOptions::default())
+        && let Ok(report) = tailsight_causes::analyze_metrics(&study, &MetricsOptions::default())
     {
         print(&report);
     }
-    let report = match tailsight_analysis::metrics_alone(&study) {
-        Ok(Some(of_metrics)) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
-        Ok(None) => AnalyzeReport::OfRequests(Box::new(tailsight_analysis::analyze(&study))),
-        Err(_) => return true,
-    };
+    let Ok(report) = tailsight_causes::analyze(&study) else { return true };
     print(&report);
     let invocation = Invocation { command: String::new(), arguments: String::new() };
-    analysis_page(&report, &tailsight_analysis::charts(&study, &report), &invocation);
-    if let Ok(explained) = tailsight_analysis::explain(&study, None) {
+    analysis_page(&report, &tailsight_charts::charts(&study, &report), &invocation);
+    if let Ok(explained) = tailsight_analysis::explain::explain(&study, None) {
         print(&explained);
     }
-    if let Ok(diff) = tailsight_analysis::diff([&study; 2], ["a", "b"].map(String::from), 0.1) {
+    if let Ok(diff) = tailsight_compare::diff([&study; 2], ["a", "b"].map(String::from), 0.1) {
         print(&diff);
     }
     true

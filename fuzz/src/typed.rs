@@ -1,10 +1,9 @@
 //! What people type: the values of flags, and Triton's `config.pbtxt`.
 
 use rand::SeedableRng;
-use tailsight_analysis::Condition;
-use tailsight_analysis::whatif::Change;
 use tailsight_formats::{ModelConfig, Zone, parse_timestamp};
 use tailsight_model::time::parse_duration;
+use tailsight_model::{Change, ChangeKind, Condition};
 use tailsight_sweep::Objective;
 
 use crate::lengths::{Lengths, MAX_TOKENS};
@@ -26,10 +25,11 @@ pub(crate) fn read(bytes: &[u8]) -> bool {
     if let Ok(lengths) = text.parse::<Lengths>() {
         assert!((1..=MAX_TOKENS).contains(&lengths.draw(&mut Dice::seed_from_u64(1))));
     }
-    if let Some((flag, value)) = text.split_once('=')
-        && let Ok(change) = Change::parse(flag, value)
+    if let Some((name, value)) = text.split_once('=')
+        && let Some(&kind) = ChangeKind::ALL.iter().find(|kind| kind.name() == name)
+        && let Ok(change) = Change::parse(kind, value)
     {
-        assert!(change.to_string().starts_with("--"));
+        assert!(tailsight_report::change_flags(&[change]).starts_with("--"));
     }
     true
 }

@@ -1,5 +1,9 @@
 //! Questions that the recording cannot answer.
 
+use tailsight_report::Flag::{
+    Anchor, By, From as FromTime, Interval, MaxMemory, Metric, To, Where,
+};
+
 const MAX_LISTED: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
@@ -13,16 +17,18 @@ pub enum Error {
     #[error("none of the {requests} requests passes all the filters. {hint}")]
     NothingSelected { requests: usize, hint: String },
     #[error(
-        "{file} has no wall-clock time, so --from and --to cannot be dates. Give an offset from \
-         its first request, such as --from 30s, or date it with --anchor"
+        "{file} has no wall-clock time, so {FromTime} and {To} cannot be dates. Give an offset from \
+         its first request, such as {FromTime} 30s, or date it with {Anchor}"
     )]
     NoWallClock { file: String },
-    #[error("{file} has no timestamps, so --from and --to cannot be used. Add a timestamp column")]
+    #[error(
+        "{file} has no timestamps, so {FromTime} and {To} cannot be used. Add a timestamp column"
+    )]
     NoClock { file: String },
     #[error("no request has the id {id:?}. Give a request id, or a trace id or its start")]
     UnknownRequest { id: String },
     #[error(
-        "the input was thinned to fit in memory (raise --max-memory to search all of it), and in that sample {0}"
+        "the input was thinned to fit in memory (raise {MaxMemory} to search all of it), and in that sample {0}"
     )]
     NotInSample(Box<Error>),
     #[error("there is no request to explain: no span has a start, an end and a place in a request")]
@@ -36,25 +42,25 @@ pub enum Error {
     )]
     NothingToCompare { name: String },
     #[error(
-        "the runs have no group in common: the earlier has {before}, and the later {after}. Compare runs of one service, or narrow each to one group with --where"
+        "the runs have no group in common: the earlier has {before}, and the later {after}. Compare runs of one service, or narrow each to one group with {Where}"
     )]
     NoCommonGroup { before: String, after: String },
     #[error("no model's metrics have a label {name:?}. {}", choices(name, "labels", known))]
     UnknownLabel { name: String, known: Vec<String> },
     #[error(
         "no two scrapes of a model lie in that time. They start at {start} and cover {length}: \
-         widen --from and --to, or scrape for longer"
+         widen {FromTime} and {To}, or scrape for longer"
     )]
     NoScrapes { start: String, length: String },
     #[error(
-        "the times of the scrapes in {target} are unknown, so --from, --to and --interval cannot \
+        "the times of the scrapes in {target} are unknown, so {FromTime}, {To} and {Interval} cannot \
          be used. Name each file after its Unix time"
     )]
     UntimedScrapes { target: String },
-    #[error("the input has only metrics, and --where chooses requests. Leave it out, or use --by")]
+    #[error("the input has only metrics, and {Where} chooses requests. Leave it out, or use {By}")]
     OnlyMetrics,
     #[error(
-        "no request says when its first token came, so --metric ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
+        "no request says when its first token came, so {Metric} ttft cannot be used. It needs an LLM server's traces, a load generator's results, or a request log with a ttft_ms column"
     )]
     NoFirstToken,
     #[error(
@@ -70,9 +76,9 @@ pub enum Error {
     #[error("no queue belongs to a model named {name:?}. {}", choices(name, "queues", known))]
     UnknownQueue { name: String, known: Vec<String> },
     #[error(
-        "there are several queues ({}), so say which is meant: --{flag} {}={value}", known.join(", "), known[0]
+        "there are several queues ({}), so say which is meant: {flag} {}={value}", known.join(", "), known[0]
     )]
-    SeveralQueues { flag: &'static str, value: String, known: Vec<String> },
+    SeveralQueues { flag: tailsight_report::Flag, value: String, known: Vec<String> },
     #[error("the input has no requests to replay. That needs traces or a request log")]
     NothingToReplay,
 }
@@ -91,7 +97,7 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
-pub(crate) fn choices(typed: &str, noun: &str, known: &[String]) -> String {
+pub fn choices(typed: &str, noun: &str, known: &[String]) -> String {
     if let Some(name) = closest(typed, known.iter().map(String::as_str)) {
         return format!("Did you mean {name:?}?");
     }

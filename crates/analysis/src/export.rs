@@ -8,7 +8,7 @@ use tailsight_model::time::to_ms;
 use tailsight_model::{Clock, Nanos};
 
 use crate::path::{Profile, labels};
-use crate::requests::{Request, status_name};
+use crate::traces::{Request, status_name};
 use crate::{Error, Study};
 
 /// Spreadsheets and databases refuse much wider tables. Smaller stages share the last column.

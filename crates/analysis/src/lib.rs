@@ -1,42 +1,37 @@
-//! From spans to answers: which requests there were, where each spent its time, and what sets the
-//! slow ones apart. It knows nothing of files, clocks or terminals.
+//! From spans to figures: which requests there were, where each spent its time, and what sets the
+//! slow ones apart. It knows nothing of files, clocks, terminals or causes.
 //!
-//! This crate is internal to Tailsight: its API may change in any release.
+//! Each module uses only those above it. This crate is internal to Tailsight: its API may change in
+//! any release.
 
-mod activity;
-mod analyze;
-mod arrivals;
-mod budget;
-mod causes;
-mod caveats;
-mod charts;
-mod diff;
 mod error;
-mod explain;
-mod export;
-mod metrics;
+pub mod intervals;
 mod options;
-mod path;
-mod requests;
-mod slices;
-mod stage_table;
-mod stats;
-mod streams;
-mod study;
-mod tail;
-mod thinned;
-mod timings;
-pub mod whatif;
+pub mod stats;
 
-pub use analyze::analyze;
+pub mod traces;
+
+pub mod counters;
+pub mod path;
+
+pub mod activity;
+pub mod groups;
+pub mod streams;
+
+mod study;
+
+pub mod tail;
+
+mod arrivals;
+pub mod explain;
+mod export;
+pub mod metrics;
+pub mod summary;
+mod timings;
+
 pub use arrivals::{Arrival, arrivals};
-pub use budget::*;
-pub use charts::{charts, diff_charts, example, group_charts};
-pub use diff::diff;
-pub use error::{Error, closest};
-pub use explain::explain;
+pub use error::{Error, choices, closest};
 pub use export::{RequestRow, RequestTable};
-pub use metrics::{MetricsOptions, metrics, metrics_alone};
-pub use options::{Arguments, Condition, Instant, KindRules, Metric, Options, matches_pattern};
+pub use options::{Instant, KindRules, Metric, Options};
 pub use study::Study;
-pub use timings::{EndpointName, StageLabel, TimedRequest, Timings, timings};
+pub use timings::{EndpointName, TimedRequest, Timings, timings};

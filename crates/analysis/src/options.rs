@@ -1,10 +1,8 @@
 //! What the user asked for.
 
-use std::cmp::Ordering;
-use std::fmt;
 use std::str::FromStr;
 
-use tailsight_model::{Nanos, StageKind};
+use tailsight_model::{Condition, Nanos, StageKind, matches_pattern};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -21,7 +19,6 @@ pub struct Options {
     pub kinds: KindRules,
     /// The latency that requests should stay within.
     pub slo: Option<Nanos>,
-    pub arguments: Arguments,
 }
 
 impl Default for Options {
@@ -36,17 +33,8 @@ impl Default for Options {
             to: None,
             kinds: KindRules::default(),
             slo: None,
-            arguments: Arguments::default(),
         }
     }
-}
-
-/// What the user typed, quoted for a shell, so that a finding can give the next command whole.
-#[derive(Clone, Debug, Default)]
-pub struct Arguments {
-    pub inputs: String,
-    /// The inputs with the flags that choose requests.
-    pub selection: String,
 }
 
 /// What the tail is a tail of.
@@ -57,7 +45,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Metric::Latency => "latency",
             Metric::Ttft => "ttft",
@@ -84,102 +72,21 @@ pub enum Instant {
     BeforeLast(Nanos),
 }
 
-/// `ATTR=VALUE`, or the same with `!=`, `<`, `<=`, `>` or `>=`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
-    pub(crate) key: String,
-    pub(crate) value: String,
-    operator: &'static str,
-    number: Option<f64>,
-}
-
-impl Condition {
-    /// `!=` also holds for a request that lacks the attribute.
-    pub(crate) fn is_negated(&self) -> bool {
-        self.operator == "!="
-    }
-
-    /// Whether `actual` satisfies the condition, taken without its negation.
-    pub(crate) fn matches(&self, actual: &str) -> bool {
-        let order =
-            self.number.and_then(|number| actual.trim().parse::<f64>().ok()?.partial_cmp(&number));
-        match self.operator {
-            "<" => order == Some(Ordering::Less),
-            "<=" => order.is_some_and(Ordering::is_le),
-            ">" => order == Some(Ordering::Greater),
-            ">=" => order.is_some_and(Ordering::is_ge),
-            // Long ids are digits too, and must not be compared as rounded numbers.
-            _ => actual == self.value || (order == Some(Ordering::Equal) && actual.len() < 15),
-        }
-    }
-}
-
-impl FromStr for Condition {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Condition, String> {
-        let usage = || "write ATTR=VALUE, or use !=, <, <=, > or >= (in quotes)".to_owned();
-        let (key, rest) = text.split_at(text.find(['=', '!', '<', '>']).ok_or_else(usage)?);
-        let operators = ["!=", "<=", ">=", "==", "=", "<", ">"];
-        let operator = operators.into_iter().find(|op| rest.starts_with(op)).ok_or_else(usage)?;
-        let (key, value) = (key.trim(), rest[operator.len()..].trim());
-        let number = value.parse().ok();
-        if key.is_empty() {
-            return Err(usage());
-        }
-        if operator.starts_with(['<', '>']) && number.is_none() {
-            return Err(format!("{operator} needs a number, not {value:?}"));
-        }
-        Ok(Condition { key: key.to_owned(), value: value.to_owned(), operator, number })
-    }
-}
-
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.key, self.operator, self.value)
-    }
-}
-
 /// Span names mapped to stage kinds. `*` stands for any text; the most specific pattern wins.
 #[derive(Clone, Debug, Default)]
 pub struct KindRules(pub Vec<(String, StageKind)>);
 
 impl KindRules {
-    pub(crate) fn kind_of(&self, name: &str) -> Option<StageKind> {
+    pub fn kind_of(&self, name: &str) -> Option<StageKind> {
         (self.0.iter().filter(|(pattern, _)| matches_pattern(pattern, name)))
             .max_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()))
             .map(|&(_, kind)| kind)
     }
 }
 
-/// `*` stands for any text.
-pub fn matches_pattern(pattern: &str, name: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let Some(rest) = parts.next().and_then(|first| name.strip_prefix(first)) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    let rest = parts.try_fold(rest, |rest, part| rest.split_once(part).map(|(_, after)| after));
-    rest.is_some_and(|rest| rest.ends_with(last))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn conditions_compare_numbers_as_numbers() {
-        let holds =
-            |condition: &str, actual| condition.parse::<Condition>().unwrap().matches(actual);
-        assert!(
-            holds("version=2", "2.0")
-                && holds("tokens>=128", "128")
-                && holds("url=/a?b=c", "/a?b=c")
-        );
-        assert!(!holds("tokens>128", "99") && !holds("tokens<5", "many"));
-        assert!(!holds("id=12345678901234567890", "12345678901234567891"));
-        assert!(
-            "tokens>many".parse::<Condition>().is_err() && "tenant".parse::<Condition>().is_err()
-        );
-    }
 
     #[test]
     fn an_exact_name_beats_a_pattern() {

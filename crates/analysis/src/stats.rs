@@ -7,14 +7,14 @@ use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_report::Percentiles;
 
 /// `0.99 * 700` is a hair above 693 in floating point, which must not move the rank to 694.
-pub(crate) const RANK_TOLERANCE: f64 = 1e-11;
+pub const RANK_TOLERANCE: f64 = 1e-11;
 
-pub(crate) fn mean_to_ms(nanos: f64) -> f64 {
+pub fn mean_to_ms(nanos: f64) -> f64 {
     nanos / MILLISECOND as f64
 }
 
 /// Spans are written in about the order of their times, and then this takes one pass.
-pub(crate) fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
+pub fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
     const MOVES_AN_ITEM: usize = 8;
     let mut moves = 0;
     for next in 1..items.len() {
@@ -32,7 +32,7 @@ pub(crate) fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, 
 }
 
 /// The first of `sorted` at which the running weight reaches `share` of `total`.
-pub(crate) fn nearest_rank<T>(
+pub fn nearest_rank<T>(
     sorted: impl IntoIterator<Item = (T, f64)>,
     total: f64,
     share: f64,
@@ -50,7 +50,7 @@ pub(crate) fn nearest_rank<T>(
 }
 
 /// Unweighted nearest rank; zero if there are no values.
-pub(crate) fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+pub fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.collect();
     let rank = rank_among(values.len(), share);
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
@@ -62,7 +62,7 @@ fn rank_among(count: usize, share: f64) -> usize {
 }
 
 /// As [`Distribution::summary`] of values that each weigh one, without sorting them.
-pub(crate) fn summary_of_equals(values: &mut [Nanos]) -> Percentiles {
+pub fn summary_of_equals(values: &mut [Nanos]) -> Percentiles {
     let sum: i128 = values.iter().map(|&value| i128::from(value)).sum();
     let (count, mut from) = (values.len(), 0);
     let [p50, p95, p99, max] = [0.5, 0.95, 0.99, 1.0].map(|share| {
@@ -74,28 +74,25 @@ pub(crate) fn summary_of_equals(values: &mut [Nanos]) -> Percentiles {
 }
 
 /// As [`Distribution::median_among`] of values that each weigh one.
-pub(crate) fn median_among_equals(values: &mut [Nanos], total: usize) -> Nanos {
+pub fn median_among_equals(values: &mut [Nanos], total: usize) -> Nanos {
     let rank = rank_among(total, 0.5).checked_sub(total - values.len());
     rank.filter(|_| total > 0).map_or(0, |rank| *values.select_nth_unstable(rank).1)
 }
 
 /// Of (value, weight); zero if there are none.
-pub(crate) fn weighted_quantile(values: impl Iterator<Item = (f64, f64)>, share: f64) -> f64 {
+pub fn weighted_quantile(values: impl Iterator<Item = (f64, f64)>, share: f64) -> f64 {
     let mut values: Vec<(f64, f64)> = values.collect();
     values.sort_by(|a, b| a.0.total_cmp(&b.0));
     let total = values.iter().map(|&(_, weight)| weight).sum();
     nearest_rank(values, total, share).unwrap_or(0.0)
 }
 
-pub(crate) fn median(values: impl Iterator<Item = f64>) -> f64 {
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     quantile_of(values, 0.5)
 }
 
 /// Up to `most` positions, at even steps of weight. A heavy one comes as often as it is stepped on.
-pub(crate) fn even_by_weight(
-    weights: impl Iterator<Item = f64> + Clone,
-    most: usize,
-) -> Vec<usize> {
+pub fn even_by_weight(weights: impl Iterator<Item = f64> + Clone, most: usize) -> Vec<usize> {
     let step = weights.clone().sum::<f64>() / most as f64;
     let (mut positions, mut seen) = (Vec::new(), 0.0);
     for (at, weight) in weights.enumerate() {
@@ -110,46 +107,46 @@ pub(crate) fn even_by_weight(
 }
 
 /// Durations with their weights.
-pub(crate) struct Distribution {
+pub struct Distribution {
     sorted: Vec<(Nanos, f64)>,
     weight: f64,
 }
 
 impl Distribution {
-    pub(crate) fn new(mut values: Vec<(Nanos, f64)>) -> Distribution {
+    pub fn new(mut values: Vec<(Nanos, f64)>) -> Distribution {
         values.sort_unstable_by_key(|&(value, _)| value);
         Distribution { weight: values.iter().map(|&(_, weight)| weight).sum(), sorted: values }
     }
 
     /// Zero if there are no values.
-    pub(crate) fn quantile(&self, share: f64) -> Nanos {
+    pub fn quantile(&self, share: f64) -> Nanos {
         nearest_rank(self.sorted.iter().copied(), self.weight, share).unwrap_or(0)
     }
 
     /// How many values there are, whatever their weights.
-    pub(crate) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.sorted.len() as u64
     }
 
     /// By weight.
-    pub(crate) fn sum(&self) -> f64 {
+    pub fn sum(&self) -> f64 {
         self.sorted.iter().map(|&(value, weight)| value as f64 * weight).sum()
     }
 
     /// The median if zeros made the weight up to `total`.
-    pub(crate) fn median_among(&self, total: f64) -> Nanos {
+    pub fn median_among(&self, total: f64) -> Nanos {
         let zeros = (0, (total - self.weight).max(0.0));
         nearest_rank([zeros].into_iter().chain(self.sorted.iter().copied()), total, 0.5)
             .unwrap_or(0)
     }
 
     /// The share of the weight at or below `value`.
-    pub(crate) fn rank_of(&self, value: Nanos) -> f64 {
+    pub fn rank_of(&self, value: Nanos) -> f64 {
         let no_slower = self.sorted.iter().take_while(|&&(other, _)| other <= value);
         no_slower.map(|&(_, weight)| weight).sum::<f64>() / self.weight
     }
 
-    pub(crate) fn summary(&self) -> Percentiles {
+    pub fn summary(&self) -> Percentiles {
         let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| to_ms(self.quantile(share)));
         let max = self.sorted.last().map_or(0.0, |&(value, _)| to_ms(value));
         Percentiles {

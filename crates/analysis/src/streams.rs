@@ -4,27 +4,26 @@ use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, SpanIdx, Sym};
 use tailsight_report as report;
 
-use crate::Study;
 use crate::path::{Tree, stated_ttft};
-use crate::requests::Request;
 use crate::stats::Distribution;
+use crate::traces::{Request, Traces};
 
 /// `None` if no request states a first token.
-pub(crate) fn summary(study: &Study, requests: &[Request]) -> Option<report::Streams> {
-    if study.keys.ttft.is_empty() {
+pub fn summary(traces: &Traces, requests: &[Request]) -> Option<report::Streams> {
+    if traces.keys.ttft.is_empty() {
         return None;
     }
     let mut tree = Tree::default();
     let [mut whole, mut first, mut per_token, mut stalls] = [const { Vec::new() }; 4];
     for request in requests {
-        tree.lay_out_whole(study, request.root);
-        let Some((node, first_token)) = tree.first_token(study) else { continue };
+        tree.lay_out_whole(traces, request.root);
+        let Some((node, first_token)) = tree.first_token(traces) else { continue };
         let span = tree.nodes[node].span;
         let weighted = |time: Nanos| (time, request.weight);
         whole.push(weighted(tree.nodes[0].end));
         first.push(weighted(first_token));
-        per_token.extend(time_per_output_token(study, request, span).map(weighted));
-        let stall = stated(study, request, span, &study.keys.stall)
+        per_token.extend(time_per_output_token(traces, request, span).map(weighted));
+        let stall = stated(traces, request, span, &traces.keys.stall)
             .and_then(|ms| Unit::Milliseconds.times(ms));
         stalls.extend(stall.map(weighted));
     }
@@ -39,19 +38,15 @@ pub(crate) fn summary(study: &Study, requests: &[Request]) -> Option<report::Str
     })
 }
 
-pub(crate) fn time_per_output_token(
-    study: &Study,
-    request: &Request,
-    span: SpanIdx,
-) -> Option<Nanos> {
-    let later_tokens = stated(study, request, span, &study.keys.output_tokens)? - 1.0;
-    let streaming = study.recording.spans.duration(span) - stated_ttft(study, span)?;
+pub fn time_per_output_token(traces: &Traces, request: &Request, span: SpanIdx) -> Option<Nanos> {
+    let later_tokens = stated(traces, request, span, &traces.keys.output_tokens)? - 1.0;
+    let streaming = traces.recording.spans.duration(span) - stated_ttft(traces, span)?;
     (later_tokens >= 1.0).then(|| (streaming as f64 / later_tokens).round() as Nanos)
 }
 
 /// On the streaming span itself, or on any view of its request.
-fn stated(study: &Study, request: &Request, span: SpanIdx, keys: &[Sym]) -> Option<f64> {
-    let recording = &study.recording;
-    let mut spans = [span].into_iter().chain(study.forest.joins.views_of(request.root));
+fn stated(traces: &Traces, request: &Request, span: SpanIdx, keys: &[Sym]) -> Option<f64> {
+    let recording = &traces.recording;
+    let mut spans = [span].into_iter().chain(traces.forest.joins.views_of(request.root));
     spans.find_map(|span| recording.spans.first_attribute(span, keys)?.number(&recording.strings))
 }

@@ -1,60 +1,98 @@
 //! A recording made ready for questions: linked into trees, its requests chosen and grouped.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
-use tailsight_model::{Recording, Repairs};
+use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
 
-use crate::activity::Activity;
-use crate::metrics::View;
-use crate::requests::{self, Forest, Group, Keys, Names, Selection};
-use crate::{Error, Options, thinned};
+use crate::activity::{Activity, Reach, Visit};
+use crate::counters::{Comparisons, View};
+use crate::groups::{self, Chosen, Group};
+use crate::traces::{Request, Seen, Traces, fetched_weight};
+use crate::{Error, Options};
+
+/// With less of the requests traced, too many batch-mates and queue neighbours are missing.
+const MIN_TRACED_SHARE: f64 = 0.8;
 
 pub struct Study {
-    pub(crate) recording: Recording,
-    pub(crate) options: Options,
-    pub(crate) forest: Forest,
-    pub(crate) names: Names,
-    pub(crate) keys: Keys,
-    pub(crate) metrics: View,
-    pub(crate) activity: Activity,
-    pub(crate) thinned_traces: Vec<bool>,
-    selection: Selection,
+    traces: Traces,
+    pub counters: View,
+    chosen: Chosen,
+    activity: Activity,
+    comparisons: OnceLock<Comparisons>,
+}
+
+impl std::ops::Deref for Study {
+    type Target = Traces;
+
+    fn deref(&self) -> &Traces {
+        &self.traces
+    }
 }
 
 impl Study {
-    pub fn new(mut recording: Recording, options: Options) -> Result<Study, Error> {
-        let ((forest, mended), names) =
-            rayon::join(|| Forest::link(&recording), || Names::gather(&recording));
-        mended.note_in(&mut recording);
-        recording.spans.forget_parent_ids();
-        let names = Names::fold(names, &mut recording.strings);
-        let keys = Keys::find(&recording);
-        let (metrics, selection) = (View::new(&recording), Selection::default());
-        let (activity, thinned_traces) =
-            (Activity::default(), thinned::affected_traces(&recording));
-        let mut study = Study {
-            recording,
-            options,
-            forest,
-            names,
-            keys,
-            metrics,
-            activity,
-            thinned_traces,
-            selection,
+    pub fn new(recording: Recording, options: Options) -> Result<Study, Error> {
+        let traces = Traces::new(recording, options);
+        let chosen = groups::select(&traces).map_err(|error| traces.doubt_absence(error))?;
+        let (counters, activity) = (View::new(&traces.recording), Activity::default());
+        Ok(Study { traces, counters, chosen, activity, comparisons: OnceLock::new() })
+    }
+
+    /// The visit that `span` is part of: as the wait, or as the work or a piece of it.
+    pub fn visit(&self, span: SpanIdx, reach: Reach) -> Option<Visit> {
+        self.activity.visit(self, span, reach)
+    }
+
+    /// Those of its service with its name, itself included.
+    pub fn spans_named_like(&self, span: SpanIdx) -> impl Iterator<Item = SpanIdx> {
+        let service = |span| self.recording.resource_of(span).service;
+        let named = self.activity.namesakes(self, span).iter().copied();
+        named.filter(move |&other| service(other) == service(span))
+    }
+
+    /// `None` if no metrics are known to count this group's requests.
+    pub fn check_against_counters(&self, group: &Group) -> Option<&report::CounterCheck> {
+        self.comparisons
+            .get_or_init(|| Comparisons::new(self, &self.counters))
+            .of(self, &group.requests)
+    }
+
+    /// Whether weights, counters or a client's log show that requests are missing from the traces.
+    pub fn is_sampled(&self, group: &Group) -> bool {
+        let is_drawn = |request: &Request| self.partial_selection_of(request.root).is_some();
+        if group.is_thinned || (!group.is_sliced && group.requests.iter().any(is_drawn)) {
+            return true;
+        }
+        let count = |seen| {
+            self.groups()
+                .iter()
+                .filter(|other| other.seen == seen)
+                .map(|other| other.requests.len())
+                .sum::<usize>() as f64
         };
-        study.selection = requests::select(&study).map_err(|error| study.doubt_absence(error))?;
-        Ok(study)
+        let shares = [
+            Some(kept_share(self, std::iter::once(group))),
+            // A rare endpoint may be kept whole, while those that it shares a queue with are not.
+            Some(kept_share(
+                self,
+                self.groups().iter().filter(|other| other.service == group.service),
+            )),
+            self.check_against_counters(group).and_then(|check| check.traced_share),
+            (group.seen == Seen::Both)
+                .then(|| count(Seen::Both) / (count(Seen::Both) + count(Seen::ClientOnly)))
+                .filter(|&share| share < 0.5),
+        ];
+        shares.into_iter().flatten().any(|share| share < MIN_TRACED_SHARE)
     }
 
     /// Largest first, and those that are left over last.
-    pub(crate) fn groups(&self) -> &[Group] {
-        &self.selection.groups
+    pub fn groups(&self) -> &[Group] {
+        &self.chosen.groups
     }
 
     /// `layout_repairs` are those made while requests were laid out on their timelines.
-    pub(crate) fn input(&self, layout_repairs: &Repairs) -> report::Input {
+    pub fn input(&self, layout_repairs: &Repairs) -> report::Input {
         let recording = &self.recording;
         let mut repairs = recording.log.repairs.clone();
         repairs.absorb(layout_repairs);
@@ -69,9 +107,9 @@ impl Study {
             series: recording.series.all().len() as u64,
             requests: requests().count() as u64,
             joined_requests: self.forest.joins.len() as u64,
-            filtered_out: self.selection.filtered_out as u64,
+            filtered_out: self.chosen.filtered_out as u64,
             sampling: report::Sampling {
-                left_out_spans: recording.left_out_spans.values().sum(),
+                left_out_spans: recording.coverage().dropped_spans().map(|(_, spans)| spans).sum(),
                 weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,
                 estimated_requests: (self.groups().iter().filter(|group| !group.is_left_over))
                     .flat_map(|group| &group.requests)
@@ -83,7 +121,7 @@ impl Study {
             passed_over: (recording.sources.iter().filter(|source| source.format.is_none()))
                 .map(|source| source.name.clone())
                 .collect(),
-            set_aside: self.selection.set_aside.clone(),
+            set_aside: self.chosen.set_aside.clone(),
             repairs: (repairs.iter())
                 .map(|(repair, count)| report::RepairCount {
                     kind: repair.name().to_owned(),
@@ -91,12 +129,15 @@ impl Study {
                     description: repair.description().to_owned(),
                 })
                 .collect(),
-            problems: (thinned::warning(recording).into_iter().chain(recording.log.problems()))
-                .map(|problem| report::Problem {
-                    file: recording.source_name(problem.source).to_owned(),
-                    message: problem.message,
-                })
-                .collect(),
+            problems: report::Problem::all_of(recording),
         }
     }
+}
+
+/// By the service's own sampler. What a store left out is still there in its whole slices.
+fn kept_share<'a>(study: &Study, groups: impl Iterator<Item = &'a Group>) -> f64 {
+    let requests = groups.flat_map(|group| &group.requests).filter(|it| it.weight > 0.0);
+    let (kept, weight) = (requests.map(|it| it.weight / fetched_weight(study, it.root)))
+        .fold((0.0, 0.0), |(kept, sum), weight| (kept + 1.0, sum + weight));
+    kept / weight
 }

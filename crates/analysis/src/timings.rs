@@ -1,16 +1,10 @@
 //! Every request's critical-path time in each stage, for a caller that keeps its own totals.
 
-use tailsight_model::{Nanos, Repair, SpanKind, StageKind, Status, TraceId};
+use tailsight_model::{Nanos, Repair, SpanKind, StageLabel, Status, TraceId};
 
 use crate::Study;
+use crate::groups::{Group, is_probe};
 use crate::path::{Profile, labels};
-use crate::requests::{Group, is_probe};
-
-pub struct StageLabel {
-    pub id: String,
-    pub name: String,
-    pub kind: StageKind,
-}
 
 pub struct TimedRequest {
     pub trace: TraceId,
@@ -44,10 +38,7 @@ pub struct Timings<'a> {
 pub fn timings(study: &Study) -> impl Iterator<Item = Timings<'_>> {
     study.groups().iter().zip(study.endpoints()).map(move |(group, endpoint)| {
         let profile = Profile::new(study, &group.requests);
-        let labelled = labels(profile.catalog(), &study.recording.strings).into_iter();
-        let stages = (labelled.zip(&profile.catalog().stages))
-            .map(|(label, stage)| StageLabel { id: label.id, name: label.name, kind: stage.kind })
-            .collect();
+        let stages = labels(profile.catalog(), &study.recording.strings);
         Timings { endpoint, stages, study, group, profile }
     })
 }

@@ -180,6 +180,7 @@ fn read_stream(
         if recording.log.repairs.get(Repair::CutShort) == cuts_before {
             recording.log.repairs.count(Repair::CutShort);
         }
+        recording.log.coverage.of_mut(source).is_cut_short = true;
         recording.log.problem(source, || {
             format!("reading stopped early ({error}). Copy the file again to get the rest")
         });

@@ -4,13 +4,17 @@
 
 mod anchor;
 mod attributes;
+mod change;
+mod condition;
+mod coverage;
 mod digits;
-mod excerpt;
 mod ids;
 mod memory_limit;
 mod read_log;
 mod recording;
 mod resources;
+pub mod sampler;
+mod selector;
 mod series;
 pub mod signals;
 mod spans;
@@ -23,12 +27,15 @@ pub mod vocabulary;
 
 pub use anchor::{Anchor, SavedAnchor};
 pub use attributes::Value;
+pub use change::{Change, ChangeKind, What};
+pub use condition::Condition;
+pub use coverage::{Coverage, SampleReason, SampleSize, Selection, Slice, SourceCoverage};
 pub use digits::{digits, leading_digits};
-pub use excerpt::{Excerpt, Slice};
 pub use ids::{SpanId, TraceId};
 pub use read_log::{Problem, ReadLog, Repair, Repairs};
 pub use recording::{Recording, Source, SourceId};
 pub use resources::{Clock, Resource, ResourceId};
+pub use selector::{StageLabel, StageSelector, is_within, matches_pattern};
 pub use series::{Point, Series, SeriesId, SeriesKey, SeriesSet, Target, TimeSource};
 pub use spans::{Event, Link, NewSpan, SpanIdx, SpanKind, Spans, Status};
 pub use stage::{Origin, Role, StageKind, TimeClass};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::thinning::Thinner;
-use crate::{Recording, Strings, Sym};
+use crate::{Recording, SampleReason, SampleSize, Strings, Sym};
 
 /// What each takes at the peak of an analysis, with the stages that dialects make of attributes
 /// and events.
@@ -29,11 +29,20 @@ impl Recording {
     pub fn lift_memory_limit(&mut self) {
         let Some(thinner) = self.thinner.take() else { return };
         let mut thinner = thinner.lock().unwrap_or_else(PoisonError::into_inner);
-        if !thinner.dropped_spans.is_empty() {
-            let weights = thinner.thin(self, true);
-            self.thinned.extend(weights);
+        if thinner.dropped_spans.is_empty() {
+            return;
         }
-        self.left_out_spans = std::mem::take(&mut thinner.dropped_spans);
+        let weights = thinner.thin(self, true);
+        self.log.coverage.trace_weights.extend(weights);
+        let mut kept = vec![0; self.resources().len()];
+        self.spans.resource.iter().for_each(|resource| kept[resource.index()] += 1);
+        for (&source, dropped) in &thinner.dropped_spans {
+            let own = self.resources().iter().zip(&kept).filter(|(it, _)| it.source == source);
+            let kept_spans = own.map(|(_, spans)| spans).sum();
+            let (reason, spans) = (SampleReason::MemoryLimit, kept_spans + dropped);
+            self.log.coverage.of_mut(source).sample =
+                Some(SampleSize { reason, spans, kept_spans });
+        }
     }
 
     pub(crate) fn keep_within_limit(&mut self) {

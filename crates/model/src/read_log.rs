@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::SourceId;
+use crate::{Coverage, SourceId};
 
 /// Only the first few problems of a file are spelled out; the rest are counted.
 const MAX_PROBLEMS_PER_SOURCE: usize = 5;
@@ -84,8 +84,7 @@ pub struct ReadLog {
     /// Span records as written, including those dropped later, plus the spans made from rows.
     pub spans_read: u64,
     pub repairs: Repairs,
-    /// Files that may hold requests, and of which nothing was used.
-    pub refused_files: u64,
+    pub coverage: Coverage,
     problems: BTreeMap<SourceId, Vec<String>>,
 }
 
@@ -93,6 +92,9 @@ impl ReadLog {
     /// Counts a repair, and describes it if it is among the first of its file.
     pub fn repaired(&mut self, repair: Repair, source: SourceId, message: impl FnOnce() -> String) {
         self.repairs.count(repair);
+        if repair == Repair::CutShort {
+            self.coverage.of_mut(source).is_cut_short = true;
+        }
         self.problem(source, message);
     }
 
@@ -105,7 +107,7 @@ impl ReadLog {
 
     /// Replaces the file's other problems, which follow from this one or would crowd it out.
     pub fn refused(&mut self, source: SourceId, message: String) {
-        self.refused_files += 1;
+        self.coverage.of_mut(source).is_refused = true;
         self.problems.insert(source, vec![message]);
     }
 
@@ -117,7 +119,7 @@ impl ReadLog {
 
     pub fn absorb(&mut self, other: &ReadLog) {
         self.spans_read += other.spans_read;
-        self.refused_files += other.refused_files;
+        self.coverage.absorb(&other.coverage);
         self.repairs.absorb(&other.repairs);
         for problem in other.problems() {
             self.problem(problem.source, || problem.message);

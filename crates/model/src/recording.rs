@@ -1,16 +1,13 @@
 //! Everything that was read. Readers fill one for each piece of input, and the pieces are joined.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-
-use foldhash::HashMap;
 
 use crate::resources::Resources;
 use crate::thinning::Thinner;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
 use crate::{
-    Clock, Nanos, NewSpan, ReadLog, Repair, Resource, ResourceId, SavedAnchor, SeriesSet, SpanIdx,
-    Spans, Strings, Sym, TraceId, Value, vocabulary,
+    Clock, Coverage, Nanos, NewSpan, ReadLog, Repair, Resource, ResourceId, SavedAnchor, SeriesSet,
+    SpanIdx, Spans, Strings, Sym, Value, vocabulary,
 };
 
 /// Longer attribute text is a prompt, a query or a stack trace: costly, and no use for grouping.
@@ -34,16 +31,9 @@ pub struct Recording {
     pub spans: Spans,
     pub series: SeriesSet,
     pub anchors: Vec<SavedAnchor>,
-    /// One for each store that was asked for a part of its traces. In the joined recording only.
-    pub excerpts: Vec<crate::Excerpt>,
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
     pub sources: Vec<Source>,
-    /// How many traces each stands for, where a store or the memory limit has thinned them. It is
-    /// no attribute, which would be taken for a cause of the tail. Filled in last too.
-    pub thinned: HashMap<TraceId, f64>,
-    /// How many were dropped to stay within a memory limit, for the files that lost any.
-    pub left_out_spans: BTreeMap<SourceId, u64>,
     pub(crate) resources: Resources,
     /// Shared with the recordings that are read apart from this one.
     pub(crate) thinner: Option<Arc<Mutex<Thinner>>>,
@@ -117,6 +107,11 @@ impl Recording {
         }
         let text = value.text(&self.strings).into_owned();
         self.strings.intern(&text)
+    }
+
+    #[inline]
+    pub fn coverage(&self) -> &Coverage {
+        &self.log.coverage
     }
 
     pub fn resources(&self) -> &[Resource] {

@@ -1,27 +1,21 @@
 //! Keeps a recording under a memory limit while it is read, by dropping whole traces at random.
 //!
-//! Traces are classed by operation and by how slow they are. Each class gets the same room, so the
-//! slow, the failed and the rare stay whole long after the ordinary are thinned. A trace that
-//! survives a draw with chance `q` has its weight divided by `q`, which keeps every sum unbiased
-//! whatever is read later.
+//! Each round draws with [`keep_the_tail`], which keeps every sum unbiased whatever is read later.
 
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::sampler::{Candidate, keep_the_tail};
 use crate::{Nanos, Recording, SourceId, Status, Sym, TraceId, vocabulary};
 
 /// Of the limit. The rest is room for what is read next.
 const SHARE_KEPT: f64 = 0.6;
 /// The traces among this share of the latest spans may still lack their root or their batch.
 const SHARE_RECENT: f64 = 0.1;
-/// The classes of an operation end at these shares of its traces, counted from the slowest.
-const SLOW_SHARES: [f64; 2] = [0.001, 0.02];
-/// No class is thinned to fewer traces, and operations with fewer share their classes.
-const MIN_CLASS: f64 = 100.0;
 /// One draw may not decide the fate of more traces.
-const MAX_UNIT: u32 = 1000;
+const MAX_UNIT: usize = 1000;
 
 /// The hash of a trace id or a request id. Traces with a key in common are views of one request.
 type Key = u64;
@@ -32,7 +26,7 @@ pub(crate) struct Thinner {
     /// Above the limit, if what cannot be thinned fills it.
     pub next_at: u64,
     pub dropped_spans: BTreeMap<SourceId, u64>,
-    round: u64,
+
     /// More spans of these may come.
     dropped: HashSet<Key>,
     weights: HashMap<Key, f64>,
@@ -50,24 +44,14 @@ struct Trace {
     weight: f64,
 }
 
-/// Traces that are tied by ids or links, and so are kept or dropped together.
-#[derive(Clone, Copy, Default)]
-struct Unit {
-    traces: u32,
-    bytes: f64,
-    /// Its chance to stay, for each trace that a class may keep.
-    claim: f64,
-}
-
 impl Thinner {
     pub(crate) fn new(limit: u64) -> Thinner {
         let (dropped_spans, dropped, weights) = Default::default();
-        Thinner { limit, next_at: limit, dropped_spans, round: 0, dropped, weights }
+        Thinner { limit, next_at: limit, dropped_spans, dropped, weights }
     }
 
     /// With `is_last`, returns the weights that are not one.
     pub(crate) fn thin(&mut self, recording: &mut Recording, is_last: bool) -> Vec<(TraceId, f64)> {
-        self.round += 1;
         let keys = keys(recording);
         let mut traces = traces(recording, if is_last { 0.0 } else { SHARE_RECENT });
         for &(key, trace) in &keys {
@@ -76,15 +60,11 @@ impl Thinner {
             trace.weight = trace.weight.max(self.weights.get(&key).copied().unwrap_or(1.0));
         }
         let leaders = leaders(recording, &keys, &traces);
-        let units = units(&traces, &leaders);
-        let class_size = class_size(&units, SHARE_KEPT * self.limit as f64);
-
         let ids = recording.spans.trace_ids();
+        let factors = draw(&traces, &leaders, ids, (SHARE_KEPT * self.limit as f64) as u64);
         for (trace, &leader) in traces.iter_mut().zip(&leaders) {
-            let chance = (class_size * units[leader as usize].claim).min(1.0);
-            let draw = xxh3_64_with_seed(&ids[leader as usize].0.to_le_bytes(), self.round);
-            trace.is_dropped |= draw as f64 > chance * u64::MAX as f64;
-            trace.weight /= chance;
+            trace.is_dropped |= factors[leader as usize] == 0.0;
+            trace.weight *= factors[leader as usize];
         }
         for &(key, trace) in &keys {
             let Trace { is_dropped, weight, .. } = traces[trace as usize];
@@ -173,50 +153,34 @@ fn leaders(recording: &Recording, keys: &[(Key, u32)], traces: &[Trace]) -> Vec<
     leaders
 }
 
-/// By their leaders.
-fn units(traces: &[Trace], leaders: &[u32]) -> Vec<Unit> {
-    let mut ranked: Vec<u32> =
-        (0..traces.len() as u32).filter(|&it| !traces[it as usize].is_dropped).collect();
-    let mut totals = HashMap::<Sym, f64>::default();
-    for trace in ranked.iter().map(|&it| &traces[it as usize]) {
-        *totals.entry(trace.name).or_default() += trace.weight;
-    }
-    let operations: Vec<_> = (traces.iter())
-        .map(|it| {
-            let is_common = totals.get(&it.name).is_some_and(|&total| total >= MIN_CLASS);
-            (if is_common { it.name } else { Sym::EMPTY }, it.has_failed)
-        })
-        .collect();
-    ranked.sort_unstable_by_key(|&it| (operations[it as usize], -traces[it as usize].length, it));
-
-    let weight = |of: &[u32]| of.iter().map(|&it| traces[it as usize].weight).sum::<f64>();
-    let mut units = vec![Unit::default(); traces.len()];
-    for operation in ranked.chunk_by(|&a, &b| operations[a as usize] == operations[b as usize]) {
-        let (total, mut slower) = (weight(operation), 0.0);
-        for &at in operation {
-            let trace = &traces[at as usize];
-            let share = SLOW_SHARES.into_iter().find(|share| slower < share * total).unwrap_or(1.0);
-            slower += trace.weight;
-            let unit = &mut units[leaders[at as usize] as usize];
-            unit.traces += 1;
-            unit.bytes += trace.bytes as f64;
-            unit.claim = match trace.is_recent || unit.traces > MAX_UNIT {
-                true => 1.0,
-                false => unit.claim.max(trace.weight / (share * total)),
-            };
+/// For each leader, what the weights of its unit are multiplied by: zero if it is dropped.
+fn draw(traces: &[Trace], leaders: &[u32], ids: &[TraceId], room: u64) -> Vec<f64> {
+    let mut members: Vec<u32> = (0..traces.len() as u32).collect();
+    members.retain(|&it| !traces[it as usize].is_dropped);
+    members.sort_by_key(|&it| leaders[it as usize]);
+    let (mut factors, mut candidates) = (vec![1.0; traces.len()], Vec::new());
+    let mut exempt_bytes = 0;
+    for unit in members.chunk_by(|&a, &b| leaders[a as usize] == leaders[b as usize]) {
+        let own = || unit.iter().map(|&it| &traces[it as usize]);
+        let (place, cost) = (leaders[unit[0] as usize], own().map(|it| it.bytes).sum());
+        let Some(slowest) = own().max_by_key(|it| it.length) else { continue };
+        if unit.len() > MAX_UNIT || own().any(|it| it.is_recent) {
+            exempt_bytes += cost;
+            continue;
         }
+        factors[place as usize] = 0.0;
+        candidates.push(Candidate {
+            place,
+            trace: ids[place as usize],
+            class: 2 * slowest.name.index() as u64 + u64::from(own().any(|it| it.has_failed)),
+            latency: slowest.length,
+            weight: traces[place as usize].weight,
+            cost,
+        });
     }
-    units
-}
-
-/// The most traces that each class may keep for all to fit into `room`.
-fn class_size(units: &[Unit], room: f64) -> f64 {
-    let kept =
-        |size: f64| units.iter().map(|it| it.bytes * (size * it.claim).min(1.0)).sum::<f64>();
-    let (mut low, mut high) = (MIN_CLASS, 1e12f64);
-    while high > 1.01 * low {
-        let middle = (low * high).sqrt();
-        *if kept(middle) <= room { &mut low } else { &mut high } = middle;
+    // What cannot be thinned must not crowd out all the rest.
+    for kept in keep_the_tail(candidates, room.saturating_sub(exempt_bytes).max(room / 4)) {
+        factors[kept.place as usize] = kept.weight / traces[kept.place as usize].weight;
     }
-    low
+    factors
 }

@@ -1,7 +1,7 @@
 //! The trace stores that teams already have, as inputs: Jaeger, Tempo and ClickHouse.
 //!
-//! A store is asked for the traces of a time range. Where those are too many it gives an
-//! [`Excerpt`]: a part whose weights make it stand for all, never just the part that came first.
+//! A store is asked for the traces of a time range. Where those are too many it gives a
+//! [`Selection`]: a part whose weights make it stand for all, never just the part that came first.
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
@@ -18,7 +18,7 @@ pub use error::Error;
 use search::Api;
 use tailsight_collect::Endpoint;
 use tailsight_formats::InMemory;
-use tailsight_model::{Excerpt, Nanos, Recording, Slice, SourceId};
+use tailsight_model::{Nanos, Recording, Selection, Slice, SourceId};
 
 /// What to fetch.
 #[derive(Clone)]
@@ -26,15 +26,15 @@ pub struct Ask<'a> {
     /// In which the requests start.
     pub range: Range<Nanos>,
     pub service: Option<&'a str>,
-    /// With more spans than this, an excerpt of about this many is taken.
+    /// With more spans than this, a selection of about this many is taken.
     pub max_spans: u64,
     /// Where the tail begins, from 50 to 100.
     pub percentile: f64,
     /// Only the requests of this name will be looked at.
     pub endpoint: Option<&'a str>,
-    /// The id of a request or its trace, which must be there even in an excerpt.
+    /// The id of a request or its trace, which must be there even in a selection.
     pub request: Option<&'a str>,
-    /// An excerpt must be one unbroken stretch of time, as for replaying it.
+    /// A selection must be one unbroken stretch of time, as for replaying it.
     pub needs_one_stretch: bool,
     /// Told what is being done, often.
     pub progress: &'a dyn Fn(&str),
@@ -81,7 +81,7 @@ impl Store {
 pub struct Fetched {
     /// A file that the readers know.
     pub bytes: Vec<u8>,
-    pub excerpt: Excerpt,
+    pub selection: Selection,
     /// What the user must know about it.
     pub notes: Vec<String>,
     /// If it is a sample of ClickHouse's requests.
@@ -98,7 +98,7 @@ impl Fetched {
         let Some(at) = recording.sources.iter().position(|it| it.name == name) else { return };
         let source = SourceId(at as u32);
         recording.sources[at].format = Some(kind);
-        recording.excerpts.push(Excerpt { source, ..self.excerpt });
+        recording.log.coverage.of_mut(source).selection = Some(self.selection);
         self.notes.into_iter().for_each(|note| recording.log.problem(source, || note));
     }
 }

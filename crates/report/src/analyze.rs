@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{CounterCheck, Input};
-use crate::{Depth, Episode, Finding, NotChecked, RuledOut, Slo, Workers};
+use crate::{
+    Arguments, CounterCheck, Depth, Episode, Finding, Input, NotChecked, RuledOut, Slo, Workers,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Analysis {
@@ -155,4 +156,14 @@ pub struct Stage {
     pub tail_excess_interval_ms: Option<[f64; 2]>,
     /// Latency at the report's percentile if no request spent more than the median in this stage.
     pub if_fixed_ms: Option<f64>,
+}
+
+impl Analysis {
+    /// Lets the findings give their next commands whole.
+    pub fn suggest_commands(&mut self, arguments: &Arguments) {
+        let arguments = std::sync::Arc::new(arguments.clone());
+        for finding in self.groups.iter_mut().flat_map(|group| &mut group.findings) {
+            finding.arguments = Some(arguments.clone());
+        }
+    }
 }

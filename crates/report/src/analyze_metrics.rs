@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::text::Page;
-use crate::{Analysis, Finding, Input, MetricSeries, Metrics, NotChecked, Report, RuledOut, Stage};
+use crate::{
+    Analysis, Arguments, Finding, Input, MetricSeries, Metrics, NotChecked, Report, RuledOut, Stage,
+};
 
 /// Either has all the keys that `analyze` promises.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -67,6 +69,14 @@ impl AnalysisOfMetrics {
 }
 
 impl AnalyzeReport {
+    /// Lets the findings give their next commands whole.
+    pub fn suggest_commands(&mut self, arguments: &Arguments) {
+        match self {
+            AnalyzeReport::OfRequests(report) => report.suggest_commands(arguments),
+            AnalyzeReport::OfMetrics(_) => {}
+        }
+    }
+
     pub fn input(&self) -> &Input {
         match self {
             AnalyzeReport::OfRequests(report) => &report.input,

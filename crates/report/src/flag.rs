@@ -3,52 +3,81 @@
 
 use std::fmt;
 
+use tailsight_model::ChangeKind;
+
 macro_rules! flags {
     ($($variant:ident $spelling:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Flag { $($variant,)* }
+        pub enum Flag {
+            $($variant,)*
+            /// The flag of `whatif` that asks for this change.
+            Change(ChangeKind),
+        }
 
         impl Flag {
             pub const ALL: &[Flag] = &[$(Flag::$variant,)*];
-        }
 
-        impl fmt::Display for Flag {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Flag::$variant => concat!("--", $spelling),)* })
+            /// Without its dashes.
+            pub fn name(self) -> &'static str {
+                match self { $(Flag::$variant => $spelling,)* Flag::Change(kind) => kind.name() }
             }
         }
     };
 }
 
+impl fmt::Display for Flag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "--{}", self.name())
+    }
+}
+
 flags! {
+    Admit "admit",
     Anchor "anchor",
+    BatchCalls "batch-calls",
     Bodies "bodies",
     Body "body",
+    By "by",
     CaFile "ca-file",
+    Cache "cache",
     Config "config",
+    Current "current",
     Duration "duration",
     From "from",
     GpuTimezone "gpu-timezone",
     Header "header",
+    Instances "instances",
+    Interval "interval",
+    KvTokens "kv-tokens",
     Listen "listen",
+    MaxBatch "max-batch",
     MaxInFlight "max-in-flight",
+    MaxMemory "max-memory",
     MaxRate "max-rate",
     MaxSpans "max-spans",
     Method "method",
+    Metric "metric",
     Model "model",
     NoStream "no-stream",
     Out "out",
+    Percentile "percentile",
+    Priority "priority",
     Protocol "protocol",
     Requests "requests",
     Service "service",
     Shape "shape",
     Since "since",
+    Speedup "speedup",
     Store "store",
+    Strict "strict",
     Table "table",
     Threads "threads",
     Timeout "timeout",
     To "to",
     TraceTriton "trace-triton",
+    Traffic "traffic",
     Unit "unit",
     WarmUp "warm-up",
+    Where "where",
+    Window "window",
 }

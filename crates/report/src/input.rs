@@ -62,4 +62,7 @@ pub struct RepairCount {
 pub struct Problem {
     pub file: String,
     pub message: String,
+    /// The report of `load` says this itself.
+    #[serde(skip)]
+    pub is_of_invalid_run: bool,
 }

@@ -10,6 +10,8 @@ mod analyze;
 mod analyze_metrics;
 pub mod charts;
 mod check;
+mod command_line;
+mod coverage;
 mod diff;
 mod explain;
 mod findings;
@@ -30,6 +32,8 @@ pub use activity::*;
 pub use analyze::*;
 pub use analyze_metrics::*;
 pub use check::*;
+pub use command_line::*;
+pub use coverage::*;
 pub use diff::*;
 pub use explain::*;
 pub use findings::*;
@@ -45,9 +49,4 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 pub trait Report: serde::Serialize {
     fn write_text(&self, page: &mut text::Page);
-}
-
-/// Quoted, if a shell would need that.
-pub fn shell_word(text: &str) -> String {
-    shlex::try_quote(text).map_or_else(|_| "...".to_owned(), Into::into)
 }

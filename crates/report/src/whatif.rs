@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Input;
+use crate::number::figure;
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct WhatIf {
@@ -151,4 +152,33 @@ pub struct Calibration {
 pub struct ServerSetting {
     pub server: String,
     pub setting: String,
+}
+
+impl Calibration {
+    /// A run of so many callers, with inputs and outputs of these ranges of lengths.
+    pub fn closed_loop(setup: String, callers: u32, [input, output]: [String; 2]) -> Calibration {
+        let requests = (4 * callers).max(20);
+        let command = format!(
+            "tailsight load URL --concurrency {callers} --requests {requests} --input-tokens {input} \
+             --output-tokens {output} --out calibration"
+        );
+        Calibration { setup, command }
+    }
+
+    /// A run in bursts, with inputs from the shortest length to the longest.
+    pub fn bursts(
+        setup: String,
+        rate: f64,
+        seconds: f64,
+        lengths: Option<(u32, u32)>,
+    ) -> Calibration {
+        let rate = figure(rate).replace(',', "");
+        let tokens =
+            lengths.map(|(shortest, longest)| format!(" --input-tokens {shortest}-{longest}"));
+        let command = format!(
+            "tailsight load URL --rate {rate} --arrivals bursty --duration {seconds}s{} --out calibration",
+            tokens.unwrap_or_default()
+        );
+        Calibration { setup, command }
+    }
 }

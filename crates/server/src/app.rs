@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use tailsight_analysis::{Budget, KindRules};
+use tailsight_analysis::KindRules;
+use tailsight_compare::Budget;
 use tailsight_store::Source;
 use tokio::sync::Semaphore;
 

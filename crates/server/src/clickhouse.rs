@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 use tailsight_analysis::{KindRules, Options, Study, timings};
 use tailsight_collect::{Endpoint, now};
 use tailsight_model::time::SECOND;
-use tailsight_model::{Nanos, Status, TraceId};
+use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, Status, TraceId};
 use tailsight_remote::clickhouse::{ClickHouse, Sample, Setup};
 use tailsight_remote::{Ask, Fetched};
 use tailsight_store::{
     Change, Detail, EndpointSummary, Error, Extract, Query, Source, StageSummary, Step, Summary,
-    Thinned,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -118,17 +117,19 @@ impl TableSource {
             needs_one_stretch,
             progress: &|_| {},
         };
-        let Some(Fetched { bytes, excerpt, notes, sample }) =
+        let Some(Fetched { bytes, selection, notes, sample }) =
             self.ask(async |it| it.fetch(&ask).await)?
         else {
             let extent = self.extent()?.map(|range| [range.start, range.end]);
             return Ok((Extract { extent, ..Extract::default() }, None));
         };
-        let thinned = sample.as_ref().map(|it| Thinned { spans: it.spans, ..Thinned::default() });
-        Ok((
-            Extract { otlp: bytes, thinned, excerpt: Some(excerpt), notes, ..Extract::default() },
-            sample,
-        ))
+        let reason = SampleReason::LongRange;
+        let coverage = SourceCoverage {
+            sample: sample.as_ref().map(|it| SampleSize { reason, spans: it.spans, kept_spans: 0 }),
+            selection: Some(selection),
+            ..SourceCoverage::default()
+        };
+        Ok((Extract { otlp: bytes, coverage, notes, ..Extract::default() }, sample))
     }
 
     fn digest(&self, range: Range<Nanos>) -> Result<Digest, Error> {

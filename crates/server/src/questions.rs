@@ -3,13 +3,17 @@
 
 use std::ops::Range;
 
-use tailsight_analysis::whatif::{self, Change, Question};
-use tailsight_analysis::{Arguments, Instant, Metric, Options, Study, Unchecked};
+use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_collect::now;
+use tailsight_compare::Unchecked;
 use tailsight_model::time::{SECOND, parse_duration};
-use tailsight_model::{Nanos, TraceId};
-use tailsight_report::{AnalyzeReport, BudgetCheck, Diff, Explanation, WhatIf, shell_word};
-use tailsight_store::{Extract, Query, Thinned};
+use tailsight_model::{Change, ChangeKind, Nanos, SampleReason, SourceCoverage, TraceId};
+use tailsight_report::{
+    AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
+};
+use tailsight_store::{Extract, Query};
+use tailsight_whatif as whatif;
+use tailsight_whatif::Question;
 
 use crate::app::App;
 use crate::error::Unanswered;
@@ -23,41 +27,25 @@ const SOURCE_NAME: &str = "the store";
 /// The defaults of `diff` and `whatif`.
 const DIFF_THRESHOLD: f64 = 0.1;
 const WHATIF_SEED: u64 = 1;
-/// The flags of `whatif`. The last corrects today's settings.
-pub(crate) const CHANGES: [&str; 16] = [
-    "buckets",
-    "priority",
-    "max-batch",
-    "window",
-    "instances",
-    "admit",
-    "continuous",
-    "kv-tokens",
-    "speculative",
-    "speedup",
-    "remove",
-    "timeout",
-    "batch-calls",
-    "cache",
-    "traffic",
-    "current",
-];
+/// The parameter that corrects today's settings.
+pub(crate) const CURRENT: &str = "current";
 
 /// A range, ready to be questioned.
 pub(crate) struct Window {
     pub study: Study,
-    pub thinned: Option<Thinned>,
+    pub coverage: SourceCoverage,
     /// Its range's start, or that of the oldest request if they are chosen by their end.
     pub from: Nanos,
     /// With which a command reads the same requests.
-    pub arguments: String,
+    pub arguments: Arguments,
 }
 
 impl Window {
     /// How much of its `range` could be read whole, if it was not and the spans are still there.
     pub(crate) fn whole_length(&self, range: &Range<Nanos>) -> Option<Nanos> {
-        let thinned = self.thinned.as_ref().filter(|it| !it.is_final)?;
-        let share = MAX_SPANS as f64 / 2.0 / (thinned.spans + thinned.pending_spans).max(1) as f64;
+        let sample = self.coverage.sample.filter(|it| it.reason == SampleReason::LongRange)?;
+        let share =
+            MAX_SPANS as f64 / 2.0 / (sample.spans + self.coverage.pending_spans).max(1) as f64;
         let seconds = (share.min(0.5) * (range.end - range.start) as f64) as Nanos / SECOND;
         Some(seconds.max(1) * SECOND)
     }
@@ -139,16 +127,22 @@ impl App {
         let mut recording = recording.map_err(|it| Unanswered::Unavailable(it.to_string()))?;
         let from = extract.ended.as_ref().map_or(range.start, |it| it.choose(&mut recording));
         let options = Options { from: Some(Instant::Wall(from)), ..options };
-        let arguments = options.arguments.selection.clone();
+        let arguments = self.arguments(asked, range);
         let study = Study::new(recording, options)?;
-        Ok(Window { study, thinned: extract.thinned, from, arguments })
+        Ok(Window { study, coverage: extract.coverage, from, arguments })
+    }
+
+    fn arguments(&self, asked: &Parameters, range: &Range<Nanos>) -> Arguments {
+        let mut arguments =
+            Arguments { inputs: vec![Operand::Path(self.url.clone())], ..Arguments::default() };
+        arguments.range =
+            vec![(Flag::From, show_time(range.start)), (Flag::To, show_time(range.end))];
+        let flags = asked.pairs().filter(|(key, _)| SELECTION.contains(key));
+        arguments.flags.extend(flags.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        arguments
     }
 
     fn options(&self, asked: &Parameters, range: &Range<Nanos>) -> Result<Options, Unanswered> {
-        let [from, to] = [range.start, range.end].map(show_time);
-        let inputs = format!("{} --from {from} --to {to}", shell_word(&self.url));
-        let flags = asked.pairs().filter(|(key, _)| SELECTION.contains(key));
-        let flags: String = flags.map(|(key, it)| format!(" --{key} {}", shell_word(it))).collect();
         let objective = |text: &str| parse_duration(text).ok_or("give a time such as 200ms");
         Ok(Options {
             percentile: asked.percentile()?,
@@ -160,7 +154,6 @@ impl App {
             to: Some(Instant::Wall(range.end)),
             kinds: self.kinds.clone(),
             slo: asked.read("slo", objective)?,
-            arguments: Arguments { selection: format!("{inputs}{flags}"), inputs },
         })
     }
 
@@ -191,7 +184,7 @@ impl App {
         range: &Range<Nanos>,
     ) -> Result<Explanation, Unanswered> {
         let id = asked.get("request").map(str::trim);
-        Ok(tailsight_analysis::explain(&self.window(asked, range)?.study, id)?)
+        Ok(tailsight_analysis::explain::explain(&self.window(asked, range)?.study, id)?)
     }
 
     /// The studies are of the baseline, and of `range`.
@@ -207,29 +200,27 @@ impl App {
         })?;
         let studies = [before.study, self.window(asked, range)?.study];
         let names = ranges.map(|it| format!("{} to {}", show_time(it.start), show_time(it.end)));
-        Ok((tailsight_analysis::diff(studies.each_ref(), names, DIFF_THRESHOLD)?, studies))
+        Ok((tailsight_compare::diff(studies.each_ref(), names, DIFF_THRESHOLD)?, studies))
     }
 
     pub(crate) fn check(&self, window: &Window) -> Result<BudgetCheck, Unanswered> {
         let lacking = "the server has no budget. Start it with --budget FILE";
         let budget = self.budget.as_ref().ok_or(Unanswered::BadQuestion(lacking.to_owned()))?;
-        Ok(tailsight_analysis::check(&window.study, budget, Unchecked::IsListed)?)
+        Ok(tailsight_compare::check(&window.study, budget, Unchecked::IsListed)?)
     }
 }
 
 pub(crate) fn analyze(window: &Window) -> Result<AnalyzeReport, Unanswered> {
-    Ok(match tailsight_analysis::metrics_alone(&window.study)? {
-        Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
-        None => AnalyzeReport::OfRequests(Box::new(tailsight_analysis::analyze(&window.study))),
-    })
+    let mut report = tailsight_causes::analyze(&window.study)?;
+    report.suggest_commands(&window.arguments);
+    Ok(report)
 }
 
 pub(crate) fn whatif(asked: &Parameters, window: &Window) -> Result<WhatIf, Unanswered> {
-    let [flags @ .., current] = CHANGES;
-    let current = asked.read_all(current, Change::parse_current)?;
+    let current = asked.read_all(CURRENT, Change::parse_current)?;
     let mut question = Question { current, seed: WHATIF_SEED, ..Question::default() };
-    for flag in flags {
-        question.changes.extend(asked.read_all(flag, |text| Change::parse(flag, text))?);
+    for &kind in ChangeKind::ALL {
+        question.changes.extend(asked.read_all(kind.name(), |text| Change::parse(kind, text))?);
     }
     Ok(whatif::whatif(&window.study, &[], &question)?)
 }

@@ -74,9 +74,17 @@ impl Ended {
                 (from, counts[trace]) = (from.min(start), true);
             }
         }
-        recording.thinned.extend(self.older.iter().filter(|(_, factor)| **factor != 1.0));
+        recording
+            .log
+            .coverage
+            .trace_weights
+            .extend(self.older.iter().filter(|(_, factor)| **factor != 1.0));
         let others = (0..count).filter(|&trace| !counts[trace] && last_start[trace] >= from);
-        recording.thinned.extend(others.map(|trace| (spans.trace_ids()[trace], 0.0)));
+        recording
+            .log
+            .coverage
+            .trace_weights
+            .extend(others.map(|trace| (spans.trace_ids()[trace], 0.0)));
         from
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tailsight_analysis::Study;
+use tailsight_analysis::traces::Names;
 
 use crate::{EndpointSummary, Summary};
 
@@ -42,18 +42,18 @@ impl EndpointSummary {
 
 /// Whether `name` is `other`, or one of the numbered names that `other` stands for.
 pub fn folds_into(name: &str, other: &str) -> bool {
-    name == other || (other.contains('{') && Study::pattern_of(name) == other)
+    name == other || (other.contains('{') && Names::pattern_of(name) == other)
 }
 
 /// The names that have enough of their like, or whose like were folded before, with their pattern.
 fn folds<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {
     let mut by_pattern = BTreeMap::<String, BTreeSet<&str>>::new();
     for name in names {
-        by_pattern.entry(Study::pattern_of(name)).or_default().insert(name);
+        by_pattern.entry(Names::pattern_of(name)).or_default().insert(name);
     }
     let mut folds = BTreeMap::new();
     for (pattern, mut names) in by_pattern {
-        if names.remove(pattern.as_str()) || names.len() >= Study::MIN_NUMBERED_NAMES {
+        if names.remove(pattern.as_str()) || names.len() >= Names::MIN_NUMBERED_NAMES {
             folds.extend(names.into_iter().map(|name| (name.to_owned(), pattern.clone())));
         }
     }

@@ -9,11 +9,11 @@
 
 mod batch;
 mod cells;
+mod coverage_json;
 mod database;
 mod digest;
 mod ended;
 mod error;
-mod excerpt;
 mod extract;
 mod folding;
 mod gather;
@@ -32,7 +32,7 @@ pub use batch::Batch;
 pub use database::{Store, Writer};
 pub use ended::Ended;
 pub use error::Error;
-pub use extract::{Extract, Thinned};
+pub use extract::Extract;
 pub use folding::folds_into;
 pub use histogram::Histogram;
 pub use retention::Retention;

@@ -1,18 +1,18 @@
 //! The embedded store as a [`Source`].
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rusqlite::Connection;
 use tailsight_model::time::{MAX_INSTANT, SECOND};
-use tailsight_model::{Nanos, TraceId};
+use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 
 use crate::batch::{Second, second_of, trace_key};
 use crate::cells::{self, HOUR, MINUTE};
 use crate::database::setting;
 use crate::gather::Survey;
 use crate::upkeep::DIGESTED;
-use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, Thinned};
-use crate::{otlp, scrapes};
+use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.
 const CONTEXT: Second = 5;
@@ -98,8 +98,9 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
             return Ok((Extract { otlp, ..blank }, widened.start));
         }
     }
-    let (otlp, thinned) = sample(connection, &seconds, query)?;
-    Ok((Extract { otlp, thinned: Some(Thinned { is_final, ..thinned }), ..blank }, seconds.start))
+    let reason = if is_final { SampleReason::Retention } else { SampleReason::LongRange };
+    let Extract { otlp, coverage, weights, .. } = sample(connection, &seconds, query, reason)?;
+    Ok((Extract { otlp, coverage, weights, ..blank }, seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -130,7 +131,8 @@ fn sample(
     connection: &Connection,
     seconds: &Range<Second>,
     query: &Query,
-) -> Result<(Vec<u8>, Thinned), Error> {
+    reason: SampleReason,
+) -> Result<Extract, Error> {
     let coarsest = cells::tiles(connection, seconds, HOUR)?;
     let length: Second = coarsest.iter().map(|tile| tile.width).sum();
     let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
@@ -152,7 +154,11 @@ fn sample(
         |row| row.get(0),
     )?;
     let weighted = sample.picks.iter().filter(|pick| pick.factor != 1.0);
-    let weights = weighted.map(|pick| (pick.trace(), pick.factor)).collect();
+    let weights = BTreeMap::from_iter(weighted.map(|pick| (pick.trace(), pick.factor)));
     let (spans, pending_spans) = (sample.spans, pending_spans as u64);
-    Ok((otlp, Thinned { spans, drawn_spans, pending_spans, is_final: false, weights }))
+    // The sample of a quiet service has all its requests.
+    let kept_spans = if weights.is_empty() { spans } else { drawn_spans };
+    let sample = Some(SampleSize { reason, spans, kept_spans });
+    let coverage = SourceCoverage { sample, pending_spans, ..SourceCoverage::default() };
+    Ok(Extract { otlp, coverage, weights, ..Extract::default() })
 }

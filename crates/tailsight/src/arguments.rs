@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ColorChoice};
-use tailsight_analysis::{Condition, Instant, Metric};
+use tailsight_analysis::{Instant, Metric};
 use tailsight_model::time::{Unit, parse_duration};
-use tailsight_model::{Anchor, Nanos};
+use tailsight_model::{Anchor, Condition, Nanos};
 
 use crate::network::{self, AccessArgs};
 

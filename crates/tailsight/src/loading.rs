@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tailsight_analysis::{Instant, MetricsOptions, Options, Study};
+use tailsight_analysis::metrics::MetricsOptions;
+use tailsight_analysis::{Instant, Options, Study};
 use tailsight_formats::{Progress, ReadOptions};
 use tailsight_model::{Nanos, Recording};
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::{config, memory, output, typed, urls};
+use crate::{config, memory, output, urls};
 
 /// A quicker read is over before a bar could be of use.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
@@ -34,7 +35,7 @@ pub fn recording(
         from: selection.from.or(input.since()),
         to: selection.to,
         slo,
-        arguments: typed::arguments(&input.inputs),
+
         kinds: input.config.as_deref().map(config::read).transpose()?.unwrap_or_default(),
     };
     let recording = read(input, Some(selection), &mut options.from, options.to)?;

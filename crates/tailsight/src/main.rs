@@ -9,6 +9,7 @@ mod config;
 mod console;
 mod export;
 mod gate;
+mod invocation;
 mod loading;
 mod memory;
 mod network;
@@ -17,12 +18,12 @@ mod page;
 mod remote;
 mod signals;
 mod stores;
-mod typed;
+
 mod urls;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 const EXIT_GATE_FAILED: u8 = 1;
 const EXIT_UNUSABLE: u8 = 2;
@@ -41,12 +42,34 @@ struct Cli {
 fn main() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     allocator::keep_small_blocks();
-    match Cli::parse().command.run() {
+    let mut definition = Cli::command();
+    let matches = definition.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match cli.command.run(&invocation::Invocation::new(&definition, &matches)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<gate::GateFailed>() => ExitCode::from(EXIT_GATE_FAILED),
         Err(error) => {
             output::complain("error", &format!("{error:#}"));
             ExitCode::from(EXIT_UNUSABLE)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailsight_model::ChangeKind;
+    use tailsight_report::Flag;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_that_a_message_names_exists() {
+        let cli = Cli::command();
+        for flag in
+            Flag::ALL.iter().copied().chain(ChangeKind::ALL.iter().map(|&it| Flag::Change(it)))
+        {
+            let mut args = cli.get_subcommands().flat_map(|command| command.get_arguments());
+            assert!(args.any(|arg| arg.get_long() == Some(flag.name())), "{flag}");
         }
     }
 }

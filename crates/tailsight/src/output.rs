@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use tailsight_report::text::{Page, printable};
-use tailsight_report::{Input, Report};
+use tailsight_report::{Arguments, Input, Report};
 
 use crate::arguments::OutputArgs;
 
@@ -15,8 +15,18 @@ const DEFAULT_WIDTH: usize = 80;
 const MAX_WIDTH: usize = 110;
 
 pub fn print(report: &impl Report, input: &Input, args: &OutputArgs) -> Result<()> {
+    print_suggesting(report, input, args, &Arguments::default())
+}
+
+/// For a report that ends with the next command.
+pub fn print_suggesting(
+    report: &impl Report,
+    input: &Input,
+    args: &OutputArgs,
+    arguments: &Arguments,
+) -> Result<()> {
     warn_of(input);
-    finish(if args.json { print_json(report) } else { print_text(report, args) })
+    finish(if args.json { print_json(report) } else { print_text(report, args, arguments) })
 }
 
 pub fn print_plain(text: &str) -> Result<()> {
@@ -50,12 +60,12 @@ fn print_json(report: &impl Report) -> io::Result<()> {
     out.flush()
 }
 
-fn print_text(report: &impl Report, args: &OutputArgs) -> io::Result<()> {
+fn print_text(report: &impl Report, args: &OutputArgs, arguments: &Arguments) -> io::Result<()> {
     let columns =
         terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
     let mut page = Page::new(columns.unwrap_or(DEFAULT_WIDTH).clamp(DEFAULT_WIDTH, MAX_WIDTH));
     page.shows_all = args.all;
-    page.arguments = crate::typed::selection();
+    page.arguments = arguments.selection();
     report.write_text(&mut page);
     let choice = match args.color {
         clap::ColorChoice::Auto => ColorChoice::Auto,

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use tailsight_report::html::Invocation;
+use tailsight_report::html;
 
-use crate::{output, typed};
+use crate::invocation::Invocation;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct PageArgs {
@@ -18,10 +19,13 @@ pub struct PageArgs {
 
 impl PageArgs {
     /// `render` runs only if a page was asked for.
-    pub fn write(&self, render: impl FnOnce(&Invocation) -> String) -> Result<()> {
+    pub fn write(
+        &self,
+        invocation: &Invocation,
+        render: impl FnOnce(&html::Invocation) -> String,
+    ) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        let invocation = Invocation { command: typed::command(), arguments: typed::selection() };
-        std::fs::write(path, render(&invocation)).with_context(|| {
+        std::fs::write(path, render(&invocation.for_page())).with_context(|| {
             format!(
                 "cannot write {}; give --html a file in a folder that you may write to",
                 path.display()

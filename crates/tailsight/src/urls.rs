@@ -49,28 +49,12 @@ pub fn fetch(
     Ok((paths, files, extracts))
 }
 
-/// The words of a command line, with their secrets left out.
-pub fn without_secrets(words: impl IntoIterator<Item = String>) -> Vec<String> {
-    /// A body may hold a key as well as a header may.
-    const SECRET_FLAGS: [&str; 3] = ["--header", "--body", "--extra"];
-    let mut follows_flag = false;
-    let shown = |word: String| {
-        let flag = word.split('=').next().filter(|flag| SECRET_FLAGS.contains(flag));
-        if std::mem::replace(&mut follows_flag, flag == Some(&word)) {
-            return "...".to_owned();
-        }
-        match (flag, word.split_once('=')) {
-            (Some(flag), Some(_)) => format!("{flag}=..."),
-            (None, Some((flag, value))) if flag.starts_with("--") => {
-                public_url(value).map_or_else(|| word.clone(), |url| format!("{flag}={url}"))
-            }
-            _ => public_url(&word).unwrap_or(word),
-        }
-    };
-    words.into_iter().map(shown).collect()
+/// Names of inputs, with their secrets left out.
+pub fn without_secrets(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    names.into_iter().map(|name| public_url(&name).unwrap_or(name)).collect()
 }
 
-fn public_url(text: &str) -> Option<String> {
+pub fn public_url(text: &str) -> Option<String> {
     match text.split_at_checked(4) {
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case("grpc") => {
             Endpoint::name_of(&format!("http{rest}")).map(|name| name.replacen("http", "grpc", 1))

@@ -8,8 +8,8 @@ use tailsight_model::time::{MICROSECOND, MILLISECOND};
 use tailsight_model::{Nanos, SpanIdx, Value};
 
 use super::jobs::Job;
-use crate::Study;
 use crate::stats::sort_nearly_sorted;
+use crate::traces::Traces;
 
 /// Spans opened one after another around one call differ by about this much.
 const MAX_STAMP_DIFFERENCE: Nanos = 200 * MICROSECOND;
@@ -18,7 +18,7 @@ const MAX_INTERLEAVED: usize = 4;
 
 /// One run of a worker: a batch, or a single job.
 #[derive(Clone, Debug)]
-pub(crate) struct Execution {
+pub struct Execution {
     pub start: Nanos,
     pub end: Nanos,
     pub(super) jobs: Range<u32>,
@@ -31,10 +31,10 @@ pub(crate) struct Execution {
 
 impl Execution {
     /// The batch as one member's span describes it. It belongs to no station.
-    pub(crate) fn stated_by(study: &Study, span: SpanIdx) -> Option<Execution> {
-        let (spans, keys) = (&study.recording.spans, &study.keys);
+    pub fn stated_by(traces: &Traces, span: SpanIdx) -> Option<Execution> {
+        let (spans, keys) = (&traces.recording.spans, &traces.keys);
         let stated = |keys| {
-            let number = spans.first_attribute(span, keys)?.number(&study.recording.strings);
+            let number = spans.first_attribute(span, keys)?.number(&traces.recording.strings);
             number.filter(|&number| number >= 1.0)
         };
         Some(Execution {
@@ -47,26 +47,26 @@ impl Execution {
         })
     }
 
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.jobs.len()
     }
 
-    pub(crate) fn duration(&self) -> Nanos {
+    pub fn duration(&self) -> Nanos {
         self.end - self.start
     }
 
     /// Tokens computed if every member is padded to the longest.
-    pub(crate) fn padded_tokens(&self) -> f64 {
+    pub fn padded_tokens(&self) -> f64 {
         f64::from(self.longest) * self.size() as f64
     }
 
-    pub(crate) fn padding_share(&self) -> f64 {
+    pub fn padding_share(&self) -> f64 {
         if self.longest > 0.0 { 1.0 - f64::from(self.tokens) / self.padded_tokens() } else { 0.0 }
     }
 }
 
 /// Whether batches cost by the sum of their tokens, as where inputs are packed and not padded.
-pub(crate) fn are_packed(executions: &[Execution]) -> bool {
+pub fn are_packed(executions: &[Execution]) -> bool {
     favours_packing(fit_errors(executions))
 }
 
@@ -91,8 +91,8 @@ pub(super) fn fit_errors(executions: &[Execution]) -> Option<[f64; 2]> {
 }
 
 /// Reorders `jobs` so that each execution's lie together. Executions are in order of start.
-pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<Execution> {
-    let spans = &study.recording.spans;
+pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Vec<Execution> {
+    let spans = &traces.recording.spans;
     let times = |job: &Job| (spans.start[job.main as usize], spans.end[job.main as usize]);
     let in_time = |a: &Job, b: &Job| {
         let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
@@ -100,7 +100,7 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
     };
     sort_nearly_sorted(jobs, in_time);
     let mut keyed: Vec<(u64, u32)> =
-        jobs.iter().map(|job| stated_batch(study, job, may_batch)).zip(0..).collect();
+        jobs.iter().map(|job| stated_batch(traces, job, may_batch)).zip(0..).collect();
     keyed.sort_unstable();
 
     jobs.iter_mut().zip(0..).for_each(|(job, idx)| job.leader = idx);
@@ -160,20 +160,20 @@ pub(super) fn assemble(study: &Study, jobs: &mut [Job], may_batch: bool) -> Vec<
 }
 
 /// Zero if the spans name no batch.
-fn stated_batch(study: &Study, job: &Job, is_model: bool) -> u64 {
-    let (spans, hasher) = (&study.recording.spans, FixedState::default());
+fn stated_batch(traces: &Traces, job: &Job, is_model: bool) -> u64 {
+    let (spans, hasher) = (&traces.recording.spans, FixedState::default());
     // Unlike a hash it keeps their order, in which the jobs lie.
     let of_number = |number: i64| number as u64 ^ 1 << 63;
     let id = || {
         // One service may write as text what another writes as a number.
-        let id = match job.attribute(study, &study.keys.batch_id, is_model)? {
+        let id = match job.attribute(traces, &traces.keys.batch_id, is_model)? {
             Value::Int(number) => return Some(of_number(number)),
-            other => other.text(&study.recording.strings),
+            other => other.text(&traces.recording.strings),
         };
         Some(id.parse::<i64>().map_or_else(|_| hasher.hash_one(&id), of_number))
     };
     let link = || {
-        let owners = [Some(job.main), study.forest.parent(job.main).filter(|_| is_model)]
+        let owners = [Some(job.main), traces.forest.parent(job.main).filter(|_| is_model)]
             .into_iter()
             .flatten();
         let link = owners.flat_map(|span| spans.links(span)).next()?;

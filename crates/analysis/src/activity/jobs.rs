@@ -9,13 +9,12 @@
 use foldhash::HashMap;
 use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass, Value};
 
-use crate::Study;
 use crate::path::span_kind;
-use crate::requests::Buckets;
+use crate::traces::{Buckets, Traces};
 
 /// How far the work reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reach {
+pub enum Reach {
     /// Through all the model stages in a row: the time for which a worker or a slot is held.
     Whole,
     /// The same, where each GPU, worker or model of an instance has a queue of its own.
@@ -38,7 +37,7 @@ pub(super) struct StationKey {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
+pub struct Job {
     /// The first span of the work, and its longest.
     pub first: SpanIdx,
     pub main: SpanIdx,
@@ -54,9 +53,9 @@ pub(crate) struct Job {
 impl Job {
     /// On one of its own spans, or, for a model's job, on a span around it. A sibling at another
     /// time belongs to another station.
-    pub(super) fn attribute(&self, study: &Study, keys: &[Sym], is_model: bool) -> Option<Value> {
+    pub(super) fn attribute(&self, traces: &Traces, keys: &[Sym], is_model: bool) -> Option<Value> {
         const MAX_ANCESTORS: usize = 16;
-        let (forest, spans) = (&study.forest, &study.recording.spans);
+        let (forest, spans) = (&traces.forest, &traces.recording.spans);
         let family = |span| forest.children(span).iter().copied().take(NEARBY);
         let ancestors = || std::iter::successors(forest.parent(self.main), |&it| forest.parent(it));
         let beside = (ancestors().take(1).flat_map(family))
@@ -69,7 +68,7 @@ impl Job {
 }
 
 pub(super) struct Siblings<'a> {
-    study: &'a Study,
+    traces: &'a Traces,
     kinds: HashMap<Sym, StageKind>,
     /// The same for a few names, found without hashing.
     recent_kinds: [Option<(Sym, StageKind)>; 32],
@@ -82,9 +81,9 @@ pub(super) struct Siblings<'a> {
 }
 
 impl<'a> Siblings<'a> {
-    pub(super) fn new(study: &'a Study) -> Siblings<'a> {
+    pub(super) fn new(traces: &'a Traces) -> Siblings<'a> {
         Siblings {
-            study,
+            traces,
             kinds: HashMap::default(),
             recent_kinds: Default::default(),
             has_seen_decode: false,
@@ -96,7 +95,7 @@ impl<'a> Siblings<'a> {
 
     /// The station that `span` belongs to, and the first span of its job.
     pub(super) fn locate(&mut self, span: SpanIdx, reach: Reach) -> Option<(StationKey, SpanIdx)> {
-        self.open(self.study.forest.parent(span)?);
+        self.open(self.traces.forest.parent(span)?);
         let mut at = self.spans.iter().position(|&other| other == span)?;
         if self.is_wait(at) {
             match self.work_after(at) {
@@ -120,7 +119,7 @@ impl<'a> Siblings<'a> {
         let named = [key.wait, key.work].into_iter().filter(|name| !name.is_empty());
         let mut parents: Vec<SpanIdx> = (named.flat_map(|name| by_name.get(name.index() as u32)))
             .filter(|&&span| self.key(span, key.wait, key.work, key.reach) == *key)
-            .filter_map(|&span| self.study.forest.parent(span))
+            .filter_map(|&span| self.traces.forest.parent(span))
             .collect();
         // Two runs that are nearly in order already.
         parents.sort();
@@ -155,14 +154,14 @@ impl<'a> Siblings<'a> {
 
     /// When the job waited in a span that is known to be a queue.
     pub(super) fn queued(&mut self, job: &Job) -> Option<(Nanos, Nanos)> {
-        self.open(self.study.forest.parent(job.first)?);
+        self.open(self.traces.forest.parent(job.first)?);
         let wait = self.led_to(self.spans.iter().position(|&span| span == job.first)?)?;
         (self.kind_of(self.spans[wait]) == StageKind::Queue).then(|| self.times(wait))
     }
 
     #[inline]
     pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
-        let name = self.study.recording.spans.name[span as usize];
+        let name = self.traces.recording.spans.name[span as usize];
         let slot = name.index() % self.recent_kinds.len();
         match self.recent_kinds[slot] {
             Some((known, kind)) if known == name => kind,
@@ -174,21 +173,21 @@ impl<'a> Siblings<'a> {
     }
 
     fn look_up_kind(&mut self, span: SpanIdx, name: Sym) -> StageKind {
-        let study = self.study;
-        *self.kinds.entry(name).or_insert_with(|| span_kind(study, span, StageKind::Other))
+        let traces = self.traces;
+        *self.kinds.entry(name).or_insert_with(|| span_kind(traces, span, StageKind::Other))
     }
 
     fn key(&self, span: SpanIdx, wait: Sym, work: Sym, reach: Reach) -> StationKey {
-        let (study, resource) = (self.study, self.study.recording.resource_of(span));
-        let version = (study.forest.parent(span)).and_then(|parent| {
-            study.recording.spans.first_attribute(parent, &study.keys.model_version)
+        let (traces, resource) = (self.traces, self.traces.recording.resource_of(span));
+        let version = (traces.forest.parent(span)).and_then(|parent| {
+            traces.recording.spans.first_attribute(parent, &traces.keys.model_version)
         });
         StationKey {
             service: resource.service,
             instance: resource.instance,
             version,
-            lane: [&study.keys.worker, &study.keys.model].map(|keys| {
-                (reach == Reach::OwnLane).then(|| study.nearby_attribute(span, keys)).flatten()
+            lane: [&traces.keys.worker, &traces.keys.model].map(|keys| {
+                (reach == Reach::OwnLane).then(|| traces.nearby_attribute(span, keys)).flatten()
             }),
             wait,
             work,
@@ -197,11 +196,11 @@ impl<'a> Siblings<'a> {
     }
 
     fn open(&mut self, parent: SpanIdx) {
-        let spans = &self.study.recording.spans;
+        let spans = &self.traces.recording.spans;
         self.parent = parent;
         self.spans.clear();
         self.spans.extend(
-            self.study
+            self.traces
                 .forest
                 .children(parent)
                 .iter()
@@ -223,7 +222,7 @@ impl<'a> Siblings<'a> {
             (arrived, at) = (self.times(wait).0, wait);
         }
         if at == first {
-            let parent_start = self.study.recording.spans.start[self.parent as usize];
+            let parent_start = self.traces.recording.spans.start[self.parent as usize];
             let nearby = (first.saturating_sub(NEARBY)..first).map(|earlier| self.times(earlier).1);
             arrived =
                 nearby.filter(|&ended| ended <= start).max().unwrap_or(parent_start).min(start);
@@ -249,14 +248,14 @@ impl<'a> Siblings<'a> {
             start,
             end,
             leader: 0,
-            length: self.study.input_length(main).unwrap_or(0.0) as f32,
+            length: self.traces.input_length(main).unwrap_or(0.0) as f32,
         }
     }
 
     /// A call that waits for its connection in a child span holds it until the call ends.
     fn rest_of_parent(&self, wait: usize) -> Job {
         let (arrived, start) = self.times(wait);
-        let end = self.study.recording.spans.end[self.parent as usize].max(start);
+        let end = self.traces.recording.spans.end[self.parent as usize].max(start);
         Job {
             first: self.spans[wait],
             main: self.parent,
@@ -332,7 +331,7 @@ impl<'a> Siblings<'a> {
     }
 
     fn name(&self, at: usize) -> Sym {
-        self.study.names.folded(self.study.recording.spans.name[self.spans[at] as usize])
+        self.traces.names.folded(self.traces.recording.spans.name[self.spans[at] as usize])
     }
 
     fn times(&self, at: usize) -> (Nanos, Nanos) {

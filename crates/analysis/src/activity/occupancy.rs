@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailsight_model::Nanos;
 
 use super::Execution;
-use crate::path::merge;
+use crate::intervals::merge;
 use crate::stats::{median, sort_nearly_sorted};
 
 /// A level of concurrency that lasts less of the busy time is the overlap at a hand-over.
@@ -73,7 +73,7 @@ fn level_during(
 }
 
 /// Stretches of time with the number of intervals open in each. Both inputs are in order.
-pub(super) fn levels(
+pub(crate) fn levels(
     starts: impl Iterator<Item = Nanos>,
     ends: &[Nanos],
 ) -> impl Iterator<Item = (Nanos, Nanos, usize)> {

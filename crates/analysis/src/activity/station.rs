@@ -9,16 +9,15 @@ use super::batches::{Execution, assemble, favours_packing, fit_errors};
 use super::jobs::{Job, Siblings, StationKey};
 use super::occupancy::occupancy;
 use super::waits::Replay;
-use crate::Study;
-use crate::requests::Buckets;
 use crate::stats::{median, quantile_of, sort_nearly_sorted};
+use crate::traces::{Buckets, Traces};
 
 /// An input is long from this many times the median.
-pub(crate) const LONG_INPUT: f32 = 2.0;
+pub const LONG_INPUT: f32 = 2.0;
 /// Below the median, so that it holds while nearly half of the executions are slow.
 const NORMAL_QUANTILE: f64 = 0.35;
 
-pub(crate) struct Station {
+pub struct Station {
     pub instance: Sym,
     /// The name of the span that shows the wait; empty if none does.
     pub wait: Sym,
@@ -46,21 +45,21 @@ pub(crate) struct Station {
 }
 
 impl Station {
-    pub(super) fn new(study: &Study, key: &StationKey, by_name: &Buckets) -> Station {
-        let mut siblings = Siblings::new(study);
+    pub(super) fn new(traces: &Traces, key: &StationKey, by_name: &Buckets) -> Station {
+        let mut siblings = Siblings::new(traces);
         let mut jobs = siblings.jobs(key, by_name);
-        jobs.retain(|job| study.has_neighbours_of(job.first));
-        let excerpt = jobs.first().and_then(|job| study.thinned_excerpt_of(job.first));
-        let slices = excerpt.map(|excerpt| excerpt.slices.clone());
+        jobs.retain(|job| traces.has_neighbours_of(job.first));
+        let selection = jobs.first().and_then(|job| traces.partial_selection_of(job.first));
+        let slices = selection.map(|selection| selection.slices.clone());
         let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
         let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
-        let mut executions = assemble(study, &mut jobs, kind.class() == TimeClass::Model);
+        let mut executions = assemble(traces, &mut jobs, kind.class() == TimeClass::Model);
         let median_length =
             median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
                 as f32;
         let slow_factor = set_normal_lengths(&mut executions, median_length);
         let is_derived = |job: &Job| {
-            study.recording.spans.role(job.main).is_some_and(|role| role.origin == Origin::Derived)
+            traces.recording.spans.role(job.main).is_some_and(|role| role.origin == Origin::Derived)
         };
         // An engine that generates tokens has no ceiling to find.
         let has_ceiling = !siblings.has_seen_decode;
@@ -77,7 +76,7 @@ impl Station {
             instance: key.instance,
             wait: key.wait,
             kind,
-            has_missing_members: has_missing_members(study, key, &jobs, &executions, kind),
+            has_missing_members: has_missing_members(traces, key, &jobs, &executions, kind),
             jobs,
             executions,
             workers,
@@ -98,16 +97,16 @@ impl Station {
         Some(self.by_first_span[at.ok()?] as usize)
     }
 
-    pub(crate) fn execution_of(&self, job: usize) -> usize {
+    pub fn execution_of(&self, job: usize) -> usize {
         self.executions.partition_point(|execution| execution.jobs.end as usize <= job)
     }
 
-    pub(crate) fn members(&self, execution: &Execution) -> &[Job] {
+    pub fn members(&self, execution: &Execution) -> &[Job] {
         &self.jobs[execution.jobs.start as usize..execution.jobs.end as usize]
     }
 
     /// The member with the longest input; of equals, the first to arrive.
-    pub(crate) fn largest_job(&self, execution: usize) -> usize {
+    pub fn largest_job(&self, execution: usize) -> usize {
         let jobs = self.executions[execution].jobs.clone().map(|job| job as usize);
         let first = self.executions[execution].jobs.start as usize;
         jobs.fold(
@@ -117,7 +116,7 @@ impl Station {
     }
 
     /// How long its first member had been waiting when it began.
-    pub(crate) fn fill_time(&self, execution: &Execution) -> Nanos {
+    pub fn fill_time(&self, execution: &Execution) -> Nanos {
         self.members(execution)
             .iter()
             .map(|job| execution.start - job.arrived)
@@ -126,33 +125,33 @@ impl Station {
             .max(0)
     }
 
-    pub(crate) fn is_slow(&self, execution: &Execution) -> bool {
+    pub fn is_slow(&self, execution: &Execution) -> bool {
         execution.duration() as f64 > self.slow_factor * execution.normal as f64
     }
 
-    pub(crate) fn has_long_input(&self, execution: &Execution) -> bool {
+    pub fn has_long_input(&self, execution: &Execution) -> bool {
         execution.longest > 0.0 && execution.longest >= LONG_INPUT * self.median_length
     }
 
     /// An engine that generates tokens has no fixed number of places: its memory decides.
-    pub(crate) fn is_continuous(&self) -> bool {
+    pub fn is_continuous(&self) -> bool {
         self.is_generating
     }
 
     /// More often than two jobs coincide by chance.
-    pub(crate) fn is_batched(&self) -> bool {
+    pub fn is_batched(&self) -> bool {
         !self.is_generating && self.executions.len() * 200 < self.jobs.len() * 199
     }
 
     /// Whether it began as the station ceased to be full.
-    pub(crate) fn was_held(&self, execution: &Execution) -> bool {
+    pub fn was_held(&self, execution: &Execution) -> bool {
         let earlier =
             &self.full[..self.full.partition_point(|stretch| stretch.0 < execution.start)];
         earlier.last().is_some_and(|stretch| stretch.1 + execution.normal / 10 >= execution.start)
     }
 
     /// The later jobs that arrived before it had ended.
-    pub(crate) fn waiting_during(&self, execution: &Execution) -> impl Iterator<Item = &Job> {
+    pub fn waiting_during(&self, execution: &Execution) -> impl Iterator<Item = &Job> {
         let stretch = self.full.partition_point(|stretch| stretch.1 < execution.end);
         let backlog_end =
             self.full.get(stretch).map_or(execution.end, |stretch| stretch.1 + execution.normal);
@@ -163,11 +162,11 @@ impl Station {
         later.filter(move |job| job.arrived < end && job.start - job.arrived > normal)
     }
 
-    pub(crate) fn is_packed(&self) -> bool {
+    pub fn is_packed(&self) -> bool {
         favours_packing(self.fit_errors())
     }
 
-    pub(crate) fn cost_follows_padding(&self) -> bool {
+    pub fn cost_follows_padding(&self) -> bool {
         self.fit_errors().is_some_and(|[padded, packed]| padded < 0.6 * packed)
     }
 
@@ -176,7 +175,7 @@ impl Station {
     }
 
     /// The share of the workers' time that was used between two instants.
-    pub(crate) fn busy_share(&self, from: Nanos, to: Nanos) -> f64 {
+    pub fn busy_share(&self, from: Nanos, to: Nanos) -> f64 {
         let all = [Slice { core: from..to, whole: from..to, weight: 1.0 }];
         let (mut busy, mut time) = (0.0, 0.0);
         for Slice { core, weight, .. } in self.slices.as_deref().unwrap_or(&all) {
@@ -226,7 +225,7 @@ fn set_normal_lengths(executions: &mut [Execution], median_length: f32) -> f64 {
 }
 
 fn has_missing_members(
-    study: &Study,
+    traces: &Traces,
     key: &StationKey,
     jobs: &[Job],
     executions: &[Execution],
@@ -236,18 +235,26 @@ fn has_missing_members(
     // A wait that may come anywhere, as for an executor, also leads to a few of another queue's jobs.
     let is_own = |execution: &&Execution| {
         let first = jobs[execution.jobs.start as usize].first;
-        study.names.folded(study.recording.spans.name[first as usize]) == key.work
+        traces.names.folded(traces.recording.spans.name[first as usize]) == key.work
     };
-    for execution in executions.iter().filter(|_| !study.keys.batch_size.is_empty()).filter(is_own)
+    for execution in executions.iter().filter(|_| !traces.keys.batch_size.is_empty()).filter(is_own)
     {
         let size = jobs[execution.jobs.start as usize].attribute(
-            study,
-            &study.keys.batch_size,
+            traces,
+            &traces.keys.batch_size,
             kind.class() == TimeClass::Model,
         );
-        if let Some(size) = size.and_then(|size| size.number(&study.recording.strings)) {
+        if let Some(size) = size.and_then(|size| size.number(&traces.recording.strings)) {
             (stated, found) = (stated + size, found + execution.size() as f64);
         }
     }
     found < 0.9 * stated
+}
+
+/// A first guess, without a search: above the usual input, and then in steps of four.
+pub fn usual_bucket_edges(lengths: Vec<f64>) -> Vec<u32> {
+    let [usual, longest] = [0.5, 1.0].map(|share| quantile_of(lengths.iter().copied(), share));
+    let first = ((1.5 * usual) as u32).checked_next_power_of_two();
+    let edges = std::iter::successors(first, |edge| edge.checked_mul(4));
+    edges.take_while(|&edge| f64::from(edge) < longest).take(3).collect()
 }

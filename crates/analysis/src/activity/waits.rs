@@ -16,7 +16,7 @@ const MAX_CULPRITS: usize = 6;
 
 /// In nanoseconds. `idle`, `ordinary` and the culprits' parts sum to the wait.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Charge {
+pub struct Charge {
     /// A worker was free.
     pub idle: f64,
     /// All were busy, and would have been even with no slow execution.
@@ -29,7 +29,7 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    pub(crate) fn behind_culprits(&self) -> f64 {
+    pub fn behind_culprits(&self) -> f64 {
         self.culprits.iter().map(|&(_, part)| part).sum()
     }
 }
@@ -42,7 +42,7 @@ pub(super) struct Replay {
 }
 
 impl Visit {
-    pub(crate) fn charge(&self, from: Nanos, to: Nanos) -> Charge {
+    pub fn charge(&self, from: Nanos, to: Nanos) -> Charge {
         let station = &*self.station;
         let replay = station.replay.get_or_init(|| Replay::new(station));
         let own = station.execution_of(self.job);

@@ -1,27 +1,32 @@
 //! A request's batch-mates, and those that were in front of it.
 
-use tailsight_model::TimeClass;
 use tailsight_model::time::to_ms;
+use tailsight_model::{StageLabel, TimeClass};
 use tailsight_report as report;
 
 use crate::Study;
 use crate::activity::{Job, Reach, Visit};
-use crate::path::{Label, Tracer};
-use crate::requests::Request;
+use crate::path::Tracer;
 use crate::stats::mean_to_ms;
+use crate::traces::Request;
 
 const MAX_STAGES: usize = 8;
 
 /// For the request that `tracer` has just followed.
-pub(super) fn company(study: &Study, tracer: &Tracer, labels: &[Label]) -> Vec<report::Company> {
+pub(super) fn company(
+    study: &Study,
+    tracer: &Tracer,
+    labels: &[StageLabel],
+) -> Vec<report::Company> {
     let nodes = tracer.tree.nodes.iter().enumerate().skip(1);
     let blocking = nodes.filter(|&(idx, node)| {
         tracer.is_blocking(idx) && tracer.catalog[node.stage].kind.class() == TimeClass::Model
     });
     let visits = blocking.take(8 * MAX_STAGES).filter_map(|(_, node)| {
-        let whole = Visit::of(study, node.span, Reach::Whole)
+        let whole = study
+            .visit(node.span, Reach::Whole)
             .filter(|visit| visit.station.jobs[visit.job].main == node.span)?;
-        let step = Visit::of(study, node.span, Reach::Step);
+        let step = study.visit(node.span, Reach::Step);
         // An engine that has room for everyone still takes them in only between its steps.
         let described = [Some(whole), step]
             .into_iter()

@@ -8,10 +8,12 @@ use std::collections::BTreeSet;
 use tailsight_model::Status;
 use tailsight_model::time::to_ms;
 use tailsight_report as report;
+use tailsight_report::Flag::Where;
 
-use crate::analyze::Attribution;
+use crate::groups::Group;
 use crate::path::StageId;
-use crate::requests::{Group, Request};
+use crate::tail::Attribution;
+use crate::traces::Request;
 use crate::{Error, Study};
 
 /// A shorter start of a trace id would match by chance.
@@ -26,7 +28,7 @@ pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, E
     };
     if id.is_none() && study.groups().len() > 1 {
         caveats.push(format!(
-            "This is the largest of {} groups. Choose another with --where name=NAME.",
+            "This is the largest of {} groups. Choose another with {Where} name=NAME.",
             study.groups().len()
         ));
     }
@@ -35,7 +37,7 @@ pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, E
 }
 
 /// Explains the request at this place in the group, or else a representative slow one.
-pub(crate) fn explain_in(
+pub fn explain_in(
     study: &Study,
     group: &Group,
     attribution: &mut Attribution,

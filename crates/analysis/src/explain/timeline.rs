@@ -1,15 +1,16 @@
 //! One request as the rows of a waterfall.
 
 use tailsight_model::time::to_ms;
-use tailsight_model::{Clock, Nanos, Origin, Sym, Value, vocabulary};
+use tailsight_model::{Clock, Nanos, Origin, StageLabel, Sym, Value, vocabulary};
 use tailsight_report::{self as report, number};
 
 use super::company::company;
 use crate::Study;
-use crate::analyze::{Attribution, is_sampled};
-use crate::path::{Fit, Label, Place, Segment, StageId, Tracer};
-use crate::requests::{Group, status_name};
-use crate::slices::is_among_all;
+use crate::groups::Group;
+use crate::path::{Fit, Place, Segment, StageId, Tracer};
+use crate::tail::Attribution;
+use crate::tail::slices::is_among_all;
+use crate::traces::status_name;
 
 const CANCELLED: &str = "cancelled: a lower bound";
 
@@ -33,7 +34,7 @@ pub(super) fn build(
         latency_ms: to_ms(latency),
         percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
         status: status_name(request.status).to_owned(),
-        company: match group.is_timed && (!is_sampled(study, group) || is_among_all(study, request))
+        company: match group.is_timed && (!study.is_sampled(group) || is_among_all(study, request))
         {
             true => company(study, rows.tracer, rows.labels),
             false => Vec::new(),
@@ -45,7 +46,7 @@ pub(super) fn build(
 struct Rows<'a> {
     study: &'a Study,
     tracer: &'a Tracer,
-    labels: &'a [Label],
+    labels: &'a [StageLabel],
     group: &'a Group,
 }
 

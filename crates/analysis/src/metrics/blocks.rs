@@ -6,14 +6,13 @@ use tailsight_model::Nanos;
 use tailsight_model::signals::{Counter, Timing};
 use tailsight_report::{Period, Quantile};
 
-use super::report::{check_labels, labels, scopes, window};
 use super::series::{self, Scope};
-use super::sums::Sums;
-use super::{MetricsOptions, Step, Totals, Track, figures, quantiles};
+use super::{MetricsOptions, check_labels, labels, quantiles, scopes, window};
+use crate::counters::{Step, Sums, Totals, Track, figures};
 use crate::{Error, Study};
 
 /// All versions of one model, from its first busy scrape interval to its last.
-pub(crate) struct ModelBlocks {
+pub struct ModelBlocks {
     pub name: String,
     pub versions: BTreeSet<String>,
     pub whole: Period,
@@ -23,7 +22,7 @@ pub(crate) struct ModelBlocks {
 }
 
 /// Models that had no request are left out.
-pub(crate) fn by_model(
+pub fn by_model(
     study: &Study,
     timing: Timing,
     max_blocks: usize,
@@ -35,7 +34,7 @@ pub(crate) fn by_model(
     check_labels(study, &asked.by)?;
     let times = MetricsOptions { from: asked.from, to: asked.to, ..MetricsOptions::default() };
     let keys = || ["model"].into_iter().chain(asked.by.iter().map(String::as_str));
-    let scopes = scopes(study.metrics.models(), window(study, &times)?, |it| labels(it, keys()));
+    let scopes = scopes(study.counters.models(), window(study, &times)?, |it| labels(it, keys()));
     let described = scopes.iter().filter_map(|(labels, scope)| {
         describe(series::name(scope.server(), labels), scope, timing, max_blocks)
     });

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use tailsight_model::TimeSource;
 use tailsight_model::signals::{Counter, Server, Signal, Timing};
+use tailsight_report::Flag::By;
 use tailsight_report::number::{count, counted, duration, figure, list};
 use tailsight_report::{MetricSeries, Quantile};
 
 use super::series::Scope;
-use super::{Totals, figures};
+use crate::counters::{Totals, figures};
 
 /// Means this far apart are worth telling apart.
 const UNLIKE_FACTOR: f64 = 1.5;
@@ -122,7 +123,7 @@ fn unlike_processes(scope: &Scope) -> Option<String> {
         _ => String::new(),
     };
     Some(format!(
-        "This adds up {}{spread}; --by {key} tells them apart.",
+        "This adds up {}{spread}; {By} {key} tells them apart.",
         counted(members.len() as u64, key)
     ))
 }

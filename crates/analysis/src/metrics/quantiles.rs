@@ -3,7 +3,7 @@
 use tailsight_model::signals::{Detail, Signal, Timer};
 use tailsight_report::Quantile;
 
-use super::{Totals, Track};
+use crate::counters::{Totals, Track};
 use crate::stats::RANK_TOLERANCE;
 
 const PERCENTILES: [f64; 3] = [50.0, 95.0, 99.0];

@@ -5,7 +5,7 @@ use tailsight_model::signals::{Signal, Timing};
 use tailsight_report::number::{duration, figure};
 use tailsight_report::{LittlesLaw, Period};
 
-use super::Totals;
+use crate::counters::Totals;
 
 /// Fewer readings of a gauge say little about its mean.
 const MIN_STEPS: usize = 10;

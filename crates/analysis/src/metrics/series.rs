@@ -8,7 +8,8 @@ use tailsight_model::{Nanos, Strings};
 use tailsight_report::number::{duration, figure, percent};
 use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
 
-use super::{Step, Totals, Track, caveats, change, figures, quantiles, queueing};
+use super::{caveats, change, quantiles, queueing};
+use crate::counters::{Step, Totals, Track, figures};
 
 /// What fits on a screen beside the means.
 const DEFAULT_INTERVALS: Nanos = 12;
@@ -16,7 +17,7 @@ const ROUND_SECONDS: &[Nanos] =
     &[1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
 /// The tracks of one series, and the time that was asked for.
-pub(super) struct Scope<'a> {
+pub struct Scope<'a> {
     /// Never empty, and all of one server.
     pub tracks: Vec<&'a Track>,
     pub from: Nanos,
@@ -24,22 +25,22 @@ pub(super) struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    pub(super) fn server(&self) -> &'static Server {
+    pub fn server(&self) -> &'static Server {
         self.tracks[0].server
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = &Step> {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let all = self.tracks.iter().flat_map(|track| &track.steps);
         all.filter(|step| (self.from..self.to).contains(&step.middle()))
     }
 
-    pub(super) fn totals(&self) -> Totals {
+    pub fn totals(&self) -> Totals {
         Totals::between(&self.tracks, self.from, self.to)
     }
 }
 
 /// `statistics` are the tracks that count the same requests a second time.
-pub(super) fn describe(
+pub fn describe(
     scope: &Scope,
     labels: BTreeMap<String, String>,
     statistics: &[&Track],
@@ -88,7 +89,7 @@ pub(super) fn describe(
     series
 }
 
-pub(super) fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
+pub fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
     let mut name = labels.get("model").map_or(server.name, String::as_str).to_owned();
     if let Some(version) = labels.get("version") {
         name += &format!(" v{version}");

@@ -21,7 +21,7 @@ use super::layout::{Node, is_slight};
 const MAX_OVERLAPPING: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Segment {
+pub struct Segment {
     pub node: usize,
     /// For time between the children of `node`: those on either side, `None` at its edges.
     pub between: Option<(Option<usize>, Option<usize>)>,

@@ -4,13 +4,14 @@ use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, SpanIdx};
 
 use super::{Fit, Tree};
-use crate::Study;
+use crate::traces::Traces;
 
 /// From the span's own start, if it states one.
 #[inline]
-pub(crate) fn stated_ttft(study: &Study, span: SpanIdx) -> Option<Nanos> {
-    let recording = &study.recording;
-    let ms = recording.spans.first_attribute(span, &study.keys.ttft)?.number(&recording.strings)?;
+pub fn stated_ttft(traces: &Traces, span: SpanIdx) -> Option<Nanos> {
+    let recording = &traces.recording;
+    let ms =
+        recording.spans.first_attribute(span, &traces.keys.ttft)?.number(&recording.strings)?;
     Some(
         Unit::Milliseconds.times(ms).filter(|&ttft| ttft >= 0)?.min(recording.spans.duration(span)),
     )
@@ -18,22 +19,22 @@ pub(crate) fn stated_ttft(study: &Study, span: SpanIdx) -> Option<Nanos> {
 
 impl Tree {
     /// The outermost node that states a first token, and when that came.
-    pub(crate) fn first_token(&self, study: &Study) -> Option<(usize, Nanos)> {
-        if study.keys.ttft.is_empty() {
+    pub fn first_token(&self, traces: &Traces) -> Option<(usize, Nanos)> {
+        if traces.keys.ttft.is_empty() {
             return None;
         }
         self.nodes.iter().enumerate().find_map(|(idx, node)| {
-            let time = node.whole.0.saturating_add(stated_ttft(study, node.span)?);
+            let time = node.whole.0.saturating_add(stated_ttft(traces, node.span)?);
             Some((idx, time.clamp(0, self.nodes[0].end)))
         })
     }
 
     /// Each span that states a first token ends there, and so does all that lies inside it.
-    pub(super) fn end_at_first_token(&mut self, study: &Study) {
-        let Some((_, first_token)) = self.first_token(study) else { return };
+    pub(super) fn end_at_first_token(&mut self, traces: &Traces) {
+        let Some((_, first_token)) = self.first_token(traces) else { return };
         let mut limits = vec![first_token];
         for (idx, node) in self.nodes.iter_mut().enumerate() {
-            let own = stated_ttft(study, node.span).map(|ttft| node.whole.0.saturating_add(ttft));
+            let own = stated_ttft(traces, node.span).map(|ttft| node.whole.0.saturating_add(ttft));
             let limit = own.unwrap_or(Nanos::MAX).min(limits[node.parent]);
             if idx > 0 {
                 limits.push(limit);

@@ -6,26 +6,27 @@
 use tailsight_model::{Nanos, SpanIdx, SpanKind};
 
 use super::{Catalog, Cell, Place, StageId};
-use crate::{Metric, Study};
+use crate::Metric;
+use crate::traces::Traces;
 
 /// Fills `cells` as the long way would, and meets new stages in the same order. `false`, with
 /// nothing changed, if the request is of another kind.
 pub(super) fn find_cells(
-    study: &Study,
+    traces: &Traces,
     catalog: &mut Catalog,
     root: SpanIdx,
     cells: &mut Vec<Cell>,
 ) -> bool {
     let has_plain_root = catalog.stages.first().is_some_and(|root| !root.owns_gaps());
-    if !has_plain_root || study.options.metric == Metric::Ttft || !runs_in_turn(study, root) {
+    if !has_plain_root || traces.options.metric == Metric::Ttft || !runs_in_turn(traces, root) {
         return false;
     }
-    let (spans, children) = (&study.recording.spans, study.forest.children(root));
+    let (spans, children) = (&traces.recording.spans, traces.forest.children(root));
     let cell = |stage, time: Nanos| Cell { stage, critical: time, duration: time };
     catalog.begin_request();
     cells.clear();
     for &child in children {
-        cells.push(cell(catalog.span_under(study, StageId::ROOT, child), spans.duration(child)));
+        cells.push(cell(catalog.span_under(traces, StageId::ROOT, child), spans.duration(child)));
     }
     let (mut until, mut before) = (spans.end[root as usize], None);
     for nth in (0..=children.len()).rev() {
@@ -51,8 +52,8 @@ pub(super) fn find_cells(
     true
 }
 
-fn runs_in_turn(study: &Study, root: SpanIdx) -> bool {
-    let (spans, forest, root_at) = (&study.recording.spans, &study.forest, root as usize);
+fn runs_in_turn(traces: &Traces, root: SpanIdx) -> bool {
+    let (spans, forest, root_at) = (&traces.recording.spans, &traces.forest, root as usize);
     let mut free_from = spans.start[root_at];
     let comes_next = |&child: &SpanIdx| {
         let at = child as usize;

@@ -1,7 +1,7 @@
 //! What stages are called: a lasting id, and the shortest name that is unique in the group.
 
 use foldhash::HashMap;
-use tailsight_model::{SpanId, Strings, Sym};
+use tailsight_model::{SpanId, StageLabel, Strings, Sym};
 
 use super::{Catalog, Place, StageId};
 
@@ -10,14 +10,8 @@ const MAX_ID_BYTES: usize = 400;
 /// How far up to look for an ancestor that tells namesakes apart.
 const MAX_ANCESTORS: usize = 12;
 
-pub(crate) struct Label {
-    pub id: String,
-    pub name: String,
-    pub service: Option<String>,
-}
-
 /// One for each stage of `catalog`.
-pub(crate) fn labels(catalog: &Catalog, strings: &Strings) -> Vec<Label> {
+pub fn labels(catalog: &Catalog, strings: &Strings) -> Vec<StageLabel> {
     let text = |sym: Sym| strings.get(sym).trim();
     let parts = |stage: StageId| match catalog[stage].place {
         Place::Span { service, name, peer } => [text(service), text(name), text(peer)],
@@ -53,7 +47,7 @@ pub(crate) fn labels(catalog: &Catalog, strings: &Strings) -> Vec<Label> {
         }
     }
 
-    let mut labels: Vec<Label> = Vec::with_capacity(names.len());
+    let mut labels: Vec<StageLabel> = Vec::with_capacity(names.len());
     let mut uses = HashMap::<String, usize>::default();
     for stage in all() {
         let parent = Some(catalog[stage].parent).filter(|&parent| parent != StageId::ROOT);
@@ -90,7 +84,9 @@ pub(crate) fn labels(catalog: &Catalog, strings: &Strings) -> Vec<Label> {
             .into_iter()
             .map(|stage| parts(stage)[0])
             .find(|s| !s.is_empty());
-        labels.push(Label { id, name, service: service.map(str::to_owned) });
+        let (kind, is_gap) =
+            (catalog[stage].kind, !matches!(catalog[stage].place, Place::Span { .. }));
+        labels.push(StageLabel { id, name, service: service.map(str::to_owned), kind, is_gap });
     }
     labels
 }

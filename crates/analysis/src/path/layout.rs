@@ -6,12 +6,12 @@ use std::ops::Range;
 use tailsight_model::{Nanos, Repair, SpanIdx, SpanKind};
 
 use super::{StageId, stated_ttft};
-use crate::requests::precedes_call;
-use crate::{Metric, Study};
+use crate::Metric;
+use crate::traces::{Traces, precedes_call};
 
 /// How a span relates to its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fit {
+pub enum Fit {
     Inside,
     /// Moved into its parent, whose clock is another.
     Shifted,
@@ -28,11 +28,11 @@ pub(crate) enum Fit {
 }
 
 impl Fit {
-    pub(crate) fn is_awaited(self) -> bool {
+    pub fn is_awaited(self) -> bool {
         !matches!(self, Fit::Outside | Fit::Detached | Fit::Later)
     }
 
-    pub(crate) fn repair(self) -> Option<Repair> {
+    pub fn repair(self) -> Option<Repair> {
         match self {
             Fit::Shifted => Some(Repair::Shifted),
             Fit::Clipped | Fit::Outlived => Some(Repair::Clipped),
@@ -44,7 +44,7 @@ impl Fit {
 
 /// All times count from the request's start.
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub struct Node {
     pub span: SpanIdx,
     pub parent: usize,
     /// In order of their start.
@@ -64,7 +64,7 @@ pub(crate) struct Node {
 
 /// One request, breadth first: the root is node 0, and a parent comes before its children.
 #[derive(Clone, Default)]
-pub(crate) struct Tree {
+pub struct Tree {
     pub nodes: Vec<Node>,
 }
 
@@ -76,15 +76,15 @@ pub(super) fn is_slight(overlap: Nanos, span_length: Nanos, parent_length: Nanos
 
 impl Tree {
     /// As far as the metric reaches.
-    pub(crate) fn lay_out(&mut self, study: &Study, root: SpanIdx) {
-        self.lay_out_whole(study, root);
-        if study.options.metric == Metric::Ttft {
-            self.end_at_first_token(study);
+    pub fn lay_out(&mut self, traces: &Traces, root: SpanIdx) {
+        self.lay_out_whole(traces, root);
+        if traces.options.metric == Metric::Ttft {
+            self.end_at_first_token(traces);
         }
     }
 
-    pub(crate) fn lay_out_whole(&mut self, study: &Study, root: SpanIdx) {
-        let end = study.recording.spans.duration(root);
+    pub fn lay_out_whole(&mut self, traces: &Traces, root: SpanIdx) {
+        let end = traces.recording.spans.duration(root);
         self.nodes.clear();
         self.nodes.push(Node {
             span: root,
@@ -100,28 +100,28 @@ impl Tree {
         });
         let mut next = 0;
         while next < self.nodes.len() {
-            self.add_children(study, next);
+            self.add_children(traces, next);
             next += 1;
         }
     }
 
     /// Those that the parent may have waited for.
-    pub(crate) fn awaited_children(&self, node: usize) -> impl Iterator<Item = usize> + '_ {
+    pub fn awaited_children(&self, node: usize) -> impl Iterator<Item = usize> + '_ {
         self.nodes[node].children.clone().filter(|&child| self.nodes[child].fit.is_awaited())
     }
 
-    fn add_children(&mut self, study: &Study, parent_idx: usize) {
+    fn add_children(&mut self, traces: &Traces, parent_idx: usize) {
         let parent = self.nodes[parent_idx].clone();
-        let children = study.forest.children(parent.span);
+        let children = traces.forest.children(parent.span);
         if children.is_empty() {
             return;
         }
         let first = self.nodes.len();
-        let place = |&span: &SpanIdx| place(study, span, &parent, parent_idx, children.len() == 1);
+        let place = |&span: &SpanIdx| place(traces, span, &parent, parent_idx, children.len() == 1);
         self.nodes.extend(children.iter().map(place));
         self.nodes[parent_idx].children = first..self.nodes.len();
 
-        let (recording, siblings) = (&study.recording, &mut self.nodes[first..]);
+        let (recording, siblings) = (&traces.recording, &mut self.nodes[first..]);
         siblings.sort_unstable_by(|a, b| {
             let times = |node: &Node| (node.whole.0, Reverse(node.whole.1));
             let rest = |node: &Node| {
@@ -129,29 +129,29 @@ impl Tree {
             };
             times(a).cmp(&times(b)).then_with(|| rest(a).cmp(&rest(b)))
         });
-        end_waits_early(study, siblings);
+        end_waits_early(traces, siblings);
     }
 }
 
 fn place(
-    study: &Study,
+    traces: &Traces,
     span: SpanIdx,
     parent: &Node,
     parent_idx: usize,
     is_only_child: bool,
 ) -> Node {
-    let (recording, spans) = (&study.recording, &study.recording.spans);
+    let (recording, spans) = (&traces.recording, &traces.recording.spans);
     let (at, parent_at) = (span as usize, parent.span as usize);
     let (length, parent_length) = (spans.duration(span), spans.duration(parent.span));
-    let is_joined = study.forest.joins.is_server(span);
+    let is_joined = traces.forest.joins.is_server(span);
     let is_remote = is_joined
         || (spans.resource[at] != spans.resource[parent_at]
             && !recording.resource_of(span).shares_clock_with(recording.resource_of(parent.span)));
 
     let recorded_offset = spans.start[at] - spans.start[parent_at];
     let offset = match parent_length - length {
-        _ if is_joined => joined_offset(study, span, parent.span, recorded_offset),
-        _ if !is_remote || !is_callee(study, span, parent.span, is_only_child) => recorded_offset,
+        _ if is_joined => joined_offset(traces, span, parent.span, recorded_offset),
+        _ if !is_remote || !is_callee(traces, span, parent.span, is_only_child) => recorded_offset,
         room @ 0.. => recorded_offset.clamp(0, room),
         // A callee may outlast a caller that gave up, but cannot start before it or after it.
         _ if (0..parent_length).contains(&recorded_offset) => recorded_offset,
@@ -193,32 +193,32 @@ fn place(
     }
 }
 
-fn is_callee(study: &Study, span: SpanIdx, parent: SpanIdx, is_only_child: bool) -> bool {
-    let kind = &study.recording.spans.kind;
+fn is_callee(traces: &Traces, span: SpanIdx, parent: SpanIdx, is_only_child: bool) -> bool {
+    let kind = &traces.recording.spans.kind;
     match (kind[parent as usize], kind[span as usize]) {
         (SpanKind::Producer, _) => false,
         (SpanKind::Client, SpanKind::Server) => true,
         (_, SpanKind::Server) => is_only_child,
         // Without kinds, only a call to a named other host is clearly a call.
         (_, SpanKind::Internal) => {
-            is_only_child && !study.recording.resource_of(span).instance.is_empty()
+            is_only_child && !traces.recording.resource_of(span).instance.is_empty()
         }
         _ => false,
     }
 }
 
 /// Where the server's view starts in the client's. No stage's time depends on the choice.
-fn joined_offset(study: &Study, server: SpanIdx, client: SpanIdx, recorded: Nanos) -> Nanos {
-    let spans = &study.recording.spans;
+fn joined_offset(traces: &Traces, server: SpanIdx, client: SpanIdx, recorded: Nanos) -> Nanos {
+    let spans = &traces.recording.spans;
     let room = spans.duration(client) - spans.duration(server);
-    let room = match [client, server].map(|span| stated_ttft(study, span)) {
-        [Some(ours), Some(theirs)] if study.options.metric == Metric::Ttft => ours - theirs,
+    let room = match [client, server].map(|span| stated_ttft(traces, span)) {
+        [Some(ours), Some(theirs)] if traces.options.metric == Metric::Ttft => ours - theirs,
         // Only the server's own first token is known, so nothing may be added to it.
         [None, Some(_)] => 0,
         _ => room,
     };
-    let steps = (study.forest.children(client).iter())
-        .filter(|&&child| precedes_call(&study.recording, child, client));
+    let steps = (traces.forest.children(client).iter())
+        .filter(|&&child| precedes_call(&traces.recording, child, client));
     let sent = steps.map(|&step| spans.end[step as usize] - spans.start[client as usize]).max();
     let earliest = sent.unwrap_or(0).min(room);
     // A server may close its span just after the client has read the reply. That is no skew.
@@ -230,11 +230,11 @@ fn joined_offset(study: &Study, server: SpanIdx, client: SpanIdx, recorded: Nano
 
 /// A span that hands over, or that outlives its parent, holds the request up only until the next
 /// sibling starts. One that outlives it and began beside a running sibling never held it up.
-fn end_waits_early(study: &Study, siblings: &mut [Node]) {
+fn end_waits_early(traces: &Traces, siblings: &mut [Node]) {
     let carries_on = |node: &Node| node.fit.is_awaited() && node.fit != Fit::Outlived;
     let mut next_start = Nanos::MAX;
     for node in siblings.iter_mut().rev() {
-        let hands_over = study.recording.spans.role(node.span).is_some_and(|role| role.hands_over);
+        let hands_over = traces.recording.spans.role(node.span).is_some_and(|role| role.hands_over);
         if hands_over || node.fit == Fit::Outlived {
             node.until = node.until.min(next_start);
         }

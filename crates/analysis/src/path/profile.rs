@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
 use super::critical::Walker;
-use super::{Catalog, Fit, Place, Segment, StageId, Tree, in_turn, union_length};
-use crate::Study;
-use crate::requests::Request;
+use super::{Catalog, Fit, Place, Segment, StageId, Tree, in_turn};
+use crate::intervals::union_length;
+use crate::traces::{Request, Traces};
 
 /// So many requests go to one thread at a time.
 const PART: usize = 1024;
@@ -18,7 +18,7 @@ const MAX_STAGES_COPIED: usize = 2000;
 
 /// Follows one request at a time, reusing its buffers and growing one catalog of stages.
 #[derive(Clone, Default)]
-pub(crate) struct Tracer {
+pub struct Tracer {
     pub catalog: Catalog,
     pub tree: Tree,
     /// The critical path of the current request, in no order.
@@ -27,19 +27,19 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
-    pub(crate) fn follow(&mut self, study: &Study, root: SpanIdx) {
-        self.tree.lay_out(study, root);
-        self.walk(study);
+    pub fn follow(&mut self, traces: &Traces, root: SpanIdx) {
+        self.tree.lay_out(traces, root);
+        self.walk(traces);
     }
 
     /// To the request's end, whatever the metric.
-    pub(crate) fn follow_whole(&mut self, study: &Study, root: SpanIdx) {
-        self.tree.lay_out_whole(study, root);
-        self.walk(study);
+    pub fn follow_whole(&mut self, traces: &Traces, root: SpanIdx) {
+        self.tree.lay_out_whole(traces, root);
+        self.walk(traces);
     }
 
-    fn walk(&mut self, study: &Study) {
-        self.catalog.identify(study, &mut self.tree);
+    fn walk(&mut self, traces: &Traces) {
+        self.catalog.identify(traces, &mut self.tree);
         self.walker.walk(&mut self.tree);
         self.path.clear();
         let owned = |segment: &Segment| (self.catalog.owner(&self.tree, segment), *segment);
@@ -47,15 +47,11 @@ impl Tracer {
     }
 
     /// The stage of the time in `node` between two of its children; `None` is its own edge.
-    pub(crate) fn gap_stage(
-        &mut self,
-        node: usize,
-        between: (Option<usize>, Option<usize>),
-    ) -> StageId {
+    pub fn gap_stage(&mut self, node: usize, between: (Option<usize>, Option<usize>)) -> StageId {
         self.catalog.owner(&self.tree, &Segment { node, between: Some(between), start: 0, end: 0 })
     }
 
-    pub(crate) fn is_blocking(&self, node: usize) -> bool {
+    pub fn is_blocking(&self, node: usize) -> bool {
         self.walker.is_blocking[node]
     }
 
@@ -87,9 +83,9 @@ impl Tracer {
     }
 
     /// So that every request of every test checks the short cut.
-    fn cells_the_long_way(&mut self, study: &Study, root: SpanIdx) -> Vec<Cell> {
+    fn cells_the_long_way(&mut self, traces: &Traces, root: SpanIdx) -> Vec<Cell> {
         let mut cells = Vec::new();
-        self.follow(study, root);
+        self.follow(traces, root);
         self.find_cells(&mut Vec::new(), &mut cells);
         cells
     }
@@ -97,7 +93,7 @@ impl Tracer {
 
 /// One stage in one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Cell {
+pub struct Cell {
     pub stage: StageId,
     /// Its time on the critical path. A request's cells sum to its latency.
     pub critical: Nanos,
@@ -116,7 +112,7 @@ struct PackedCell {
 
 /// Requests are numbered as in their group.
 #[derive(Default)]
-pub(crate) struct Profile {
+pub struct Profile {
     pub tracer: Tracer,
     pub latency: Vec<Nanos>,
     pub weight: Vec<f64>,
@@ -133,23 +129,23 @@ pub(crate) struct Profile {
 impl Profile {
     /// Stages are numbered as they are met. So parts are followed side by side only with the stages
     /// known so far, and one that meets a new stage out of turn is followed again.
-    pub(crate) fn new(study: &Study, requests: &[Request]) -> Profile {
+    pub fn new(traces: &Traces, requests: &[Request]) -> Profile {
         let (first, rest) = requests.split_at(requests.len().min(PART));
-        let mut profile = Profile::of_part(study, first, Tracer::default());
+        let mut profile = Profile::of_part(traces, first, Tracer::default());
         profile.latency.reserve_exact(rest.len());
         profile.bounds.reserve_exact(rest.len());
         for wave in rest.chunks(PARTS_A_WAVE * PART) {
             let known = profile.stage_count();
             if known > MAX_STAGES_COPIED {
-                profile.follow(study, wave);
+                profile.follow(traces, wave);
                 continue;
             }
-            let follow = |requests| Profile::of_part(study, requests, profile.tracer.clone());
+            let follow = |requests| Profile::of_part(traces, requests, profile.tracer.clone());
             let parts: Vec<_> = wave.par_chunks(PART).map(follow).collect();
             for (part, requests) in parts.into_iter().zip(wave.chunks(PART)) {
                 match part.stage_count() == known {
                     true => profile.append(part),
-                    false => profile.follow(study, requests),
+                    false => profile.follow(traces, requests),
                 }
             }
         }
@@ -159,21 +155,21 @@ impl Profile {
         profile
     }
 
-    fn of_part(study: &Study, requests: &[Request], tracer: Tracer) -> Profile {
+    fn of_part(traces: &Traces, requests: &[Request], tracer: Tracer) -> Profile {
         let mut part = Profile { tracer, bounds: vec![0], ..Profile::default() };
-        part.follow(study, requests);
+        part.follow(traces, requests);
         part
     }
 
-    fn follow(&mut self, study: &Study, requests: &[Request]) {
+    fn follow(&mut self, traces: &Traces, requests: &[Request]) {
         let (mut intervals, mut cells) = (Vec::new(), Vec::new());
         for &Request { root, .. } in requests {
-            if in_turn::find_cells(study, &mut self.tracer.catalog, root, &mut cells) {
-                debug_assert_eq!(cells, self.tracer.cells_the_long_way(study, root));
-                self.latency.push(study.recording.spans.duration(root));
-                self.spans += 1 + study.forest.children(root).len();
+            if in_turn::find_cells(traces, &mut self.tracer.catalog, root, &mut cells) {
+                debug_assert_eq!(cells, self.tracer.cells_the_long_way(traces, root));
+                self.latency.push(traces.recording.spans.duration(root));
+                self.spans += 1 + traces.forest.children(root).len();
             } else {
-                self.tracer.follow(study, root);
+                self.tracer.follow(traces, root);
                 self.tracer.find_cells(&mut intervals, &mut cells);
                 let nodes = &self.tracer.tree.nodes;
                 self.latency.push(nodes[0].end);
@@ -200,26 +196,26 @@ impl Profile {
         self.long_cells.extend(part.long_cells);
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.latency.len()
     }
 
-    pub(crate) fn catalog(&self) -> &Catalog {
+    pub fn catalog(&self) -> &Catalog {
         &self.tracer.catalog
     }
 
-    pub(crate) fn stage_count(&self) -> usize {
+    pub fn stage_count(&self) -> usize {
         self.catalog().stages.len()
     }
 
     /// In order of stage.
     #[inline]
-    pub(crate) fn cells(&self, request: usize) -> impl Iterator<Item = Cell> + '_ {
+    pub fn cells(&self, request: usize) -> impl Iterator<Item = Cell> + '_ {
         self.packed(request).iter().map(|&cell| self.unpack(cell))
     }
 
     #[inline]
-    pub(crate) fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
+    pub fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
         let cells = self.packed(request);
         // Most requests have all of the first stages, which puts each at its own number.
         let at_its_number = cells.get(stage.index().wrapping_sub(1)).filter(|it| it.stage == stage);
@@ -241,7 +237,7 @@ impl Profile {
     }
 
     /// For each stage, the requests that have it. The stages that all have share one list.
-    pub(crate) fn requests_by_stage(&self) -> Vec<Arc<Vec<u32>>> {
+    pub fn requests_by_stage(&self) -> Vec<Arc<Vec<u32>>> {
         let mut counts = vec![0; self.stage_count()];
         self.cells.iter().for_each(|cell| counts[cell.stage.index()] += 1);
         let mut requests = vec![Vec::new(); self.stage_count()];

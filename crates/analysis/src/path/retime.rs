@@ -9,7 +9,7 @@ use super::stages::gap_place;
 use super::{Catalog, StageId, Tree};
 
 #[derive(Default)]
-pub(crate) struct Retimer {
+pub struct Retimer {
     /// For each node, how long the request would wait for it.
     lengths: Vec<Nanos>,
     by_end: Vec<usize>,
@@ -18,7 +18,7 @@ pub(crate) struct Retimer {
 
 impl Retimer {
     /// `factor` scales every span of `stage`, or for a gap, every such gap.
-    pub(crate) fn latency(
+    pub fn latency(
         &mut self,
         tree: &Tree,
         catalog: &Catalog,

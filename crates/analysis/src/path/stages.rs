@@ -6,22 +6,22 @@ use tailsight_model::stage_names::kind_from_name;
 use tailsight_model::{Role, SpanIdx, SpanKind, StageKind, Sym, Value};
 
 use super::{Segment, Tree};
-use crate::Study;
+use crate::traces::Traces;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct StageId(pub u32);
+pub struct StageId(pub u32);
 
 impl StageId {
     /// The request itself.
-    pub(crate) const ROOT: StageId = StageId(0);
+    pub const ROOT: StageId = StageId(0);
 
-    pub(crate) fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub enum Place {
     Span {
         service: Sym,
         name: Sym,
@@ -37,7 +37,7 @@ pub(crate) enum Place {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stage {
+pub struct Stage {
     pub parent: StageId,
     pub place: Place,
     pub kind: StageKind,
@@ -51,7 +51,7 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub(crate) fn owns_gaps(&self) -> bool {
+    pub fn owns_gaps(&self) -> bool {
         self.is_call_with_waits || self.role_owns_gaps()
     }
 
@@ -62,7 +62,7 @@ impl Stage {
 
 /// A parent always has a lower id than its children.
 #[derive(Clone, Default)]
-pub(crate) struct Catalog {
+pub struct Catalog {
     pub stages: Vec<Stage>,
     ids: HashMap<(StageId, Place), StageId>,
     /// The stages last asked for, in order. The next request mostly asks for the same.
@@ -80,12 +80,12 @@ impl std::ops::Index<StageId> for Catalog {
 
 impl Catalog {
     /// Sets the `stage` of every node.
-    pub(super) fn identify(&mut self, study: &Study, tree: &mut Tree) {
+    pub(super) fn identify(&mut self, traces: &Traces, tree: &mut Tree) {
         self.begin_request();
         if self.stages.is_empty() {
-            let place = span_place(study, tree.nodes[0].span);
+            let place = span_place(traces, tree.nodes[0].span);
             let (parent, kind) = (StageId::ROOT, StageKind::Other);
-            let role = study.recording.spans.role(tree.nodes[0].span);
+            let role = traces.recording.spans.role(tree.nodes[0].span);
             self.stages.push(Stage {
                 parent,
                 place,
@@ -99,8 +99,8 @@ impl Catalog {
         for node in 1..tree.nodes.len() {
             let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
             self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
-            let stage = self.span_under(study, parent, span);
-            self.stages[stage.index()].is_joined |= study.forest.joins.is_server(span);
+            let stage = self.span_under(traces, parent, span);
+            self.stages[stage.index()].is_joined |= traces.forest.joins.is_server(span);
             tree.nodes[node].stage = stage;
         }
     }
@@ -110,10 +110,15 @@ impl Catalog {
     }
 
     #[inline]
-    pub(super) fn span_under(&mut self, study: &Study, parent: StageId, span: SpanIdx) -> StageId {
+    pub(super) fn span_under(
+        &mut self,
+        traces: &Traces,
+        parent: StageId,
+        span: SpanIdx,
+    ) -> StageId {
         let parent_kind = self[parent].kind;
-        let describe = || (span_kind(study, span, parent_kind), study.recording.spans.role(span));
-        self.intern(parent, span_place(study, span), describe)
+        let describe = || (span_kind(traces, span, parent_kind), traces.recording.spans.role(span));
+        self.intern(parent, span_place(traces, span), describe)
     }
 
     #[inline]
@@ -212,8 +217,8 @@ pub(super) fn gap_place(
 }
 
 #[inline(always)]
-fn span_place(study: &Study, span: SpanIdx) -> Place {
-    let (recording, spans) = (&study.recording, &study.recording.spans);
+fn span_place(traces: &Traces, span: SpanIdx) -> Place {
+    let (recording, spans) = (&traces.recording, &traces.recording.spans);
     let text = |keys: &[Sym]| match spans.first_attribute(span, keys) {
         Some(Value::Text(text)) => Some(text),
         _ => None,
@@ -223,30 +228,30 @@ fn span_place(study: &Study, span: SpanIdx) -> Place {
     let peer = match spans.kind[span as usize] {
         SpanKind::Server | SpanKind::Consumer => None,
         SpanKind::Client => {
-            text(&study.keys.peer).or_else(|| text(&study.keys.peer_address).filter(is_name))
+            text(&traces.keys.peer).or_else(|| text(&traces.keys.peer_address).filter(is_name))
         }
-        _ => text(&study.keys.peer),
+        _ => text(&traces.keys.peer),
     };
     Place::Span {
         service: recording.resource_of(span).service,
-        name: study.names.folded(spans.name[span as usize]),
+        name: traces.names.folded(spans.name[span as usize]),
         peer: peer.unwrap_or_default(),
     }
 }
 
 /// From the dialect, the attribute, the config file or the name; failing those, from its parent.
-pub(crate) fn span_kind(study: &Study, span: SpanIdx, parent_kind: StageKind) -> StageKind {
-    let (recording, spans) = (&study.recording, &study.recording.spans);
-    let name = recording.strings.get(study.names.folded(spans.name[span as usize]));
+pub fn span_kind(traces: &Traces, span: SpanIdx, parent_kind: StageKind) -> StageKind {
+    let (recording, spans) = (&traces.recording, &traces.recording.spans);
+    let name = recording.strings.get(traces.names.folded(spans.name[span as usize]));
     let from_attribute = || {
         StageKind::from_name(
-            &spans.first_attribute(span, &study.keys.stage_kind)?.text(&recording.strings),
+            &spans.first_attribute(span, &traces.keys.stage_kind)?.text(&recording.strings),
         )
     };
     let stated = (spans.role(span).and_then(|role| role.kind))
         .or_else(from_attribute)
-        .or_else(|| study.options.kinds.kind_of(name))
-        .or_else(|| study.options.kinds.kind_of(recording.name_of(span)))
+        .or_else(|| traces.options.kinds.kind_of(name))
+        .or_else(|| traces.options.kinds.kind_of(recording.name_of(span)))
         .or_else(|| StageKind::from_name(name));
     let is_call = spans.kind[span as usize] == SpanKind::Client;
     stated.unwrap_or_else(|| match (kind_from_name(name), parent_kind) {
@@ -254,7 +259,7 @@ pub(crate) fn span_kind(study: &Study, span: SpanIdx, parent_kind: StageKind) ->
         (None | Some(StageKind::Downstream), StageKind::FeatureFetch) => StageKind::FeatureFetch,
         // A call named `predict` includes the other side's queue and network.
         _ if is_call => StageKind::Downstream,
-        (None, _) if spans.first_attribute(span, &study.keys.batch_id).is_some() => {
+        (None, _) if spans.first_attribute(span, &traces.keys.batch_id).is_some() => {
             StageKind::Compute
         }
         (None, StageKind::Unobserved) => StageKind::Other,

@@ -8,14 +8,14 @@ use rayon::prelude::*;
 use super::{Cohorts, Excess, Means};
 use crate::path::Profile;
 
-pub(crate) const MIN_REQUESTS_FOR_INTERVALS: usize = 100;
+pub const MIN_REQUESTS_FOR_INTERVALS: usize = 100;
 const REPLICATES: usize = 400;
 /// 2.5% of the replicates fall off each end.
 const TRIMMED: usize = REPLICATES / 40;
 const SEED: u64 = 1;
 
 /// A 95% interval for each of `stages`, in nanoseconds, or `None` for too few requests.
-pub(crate) fn intervals(
+pub fn intervals(
     profile: &Profile,
     cohorts: &Cohorts,
     estimate: &Excess,

@@ -12,7 +12,7 @@ const TYPICAL_BAND: (f64, f64) = (0.4, 0.6);
 /// The tail holds this many requests, or a fifth of all if that is fewer.
 const MIN_TAIL: usize = 10;
 
-pub(crate) struct Cohorts {
+pub struct Cohorts {
     /// All requests, fastest first.
     pub ranked: Vec<u32>,
     pub total_weight: f64,
@@ -28,7 +28,7 @@ pub(crate) struct Cohorts {
 
 impl Cohorts {
     /// `profile` must have a request.
-    pub(crate) fn new(profile: &Profile, percentile: f64) -> Cohorts {
+    pub fn new(profile: &Profile, percentile: f64) -> Cohorts {
         let mut keyed: Vec<(Nanos, u32)> = profile.latency.iter().copied().zip(0..).collect();
         keyed.par_sort_unstable();
         let total_weight = profile.weight.iter().sum();
@@ -69,11 +69,11 @@ impl Cohorts {
         }
     }
 
-    pub(crate) fn typical(&self) -> &[u32] {
+    pub fn typical(&self) -> &[u32] {
         &self.ranked[self.typical.clone()]
     }
 
-    pub(crate) fn tail(&self) -> &[u32] {
+    pub fn tail(&self) -> &[u32] {
         &self.ranked[self.tail_start..]
     }
 }

@@ -10,18 +10,18 @@ const OUTLIER_CAP: f64 = 3.0;
 
 /// Weighted sums over a set of requests, in nanoseconds.
 #[derive(Clone)]
-pub(crate) struct Means {
+pub struct Means {
     weight: f64,
     latency: f64,
     stages: Vec<f64>,
 }
 
 impl Means {
-    pub(crate) fn empty(profile: &Profile) -> Means {
+    pub fn empty(profile: &Profile) -> Means {
         Means { weight: 0.0, latency: 0.0, stages: vec![0.0; profile.stage_count()] }
     }
 
-    pub(crate) fn of(profile: &Profile, requests: &[u32]) -> Means {
+    pub fn of(profile: &Profile, requests: &[u32]) -> Means {
         let mut means = Means::empty(profile);
         requests
             .iter()
@@ -30,7 +30,7 @@ impl Means {
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, profile: &Profile, request: u32, weight: f64) {
+    pub fn add(&mut self, profile: &Profile, request: u32, weight: f64) {
         self.weight += weight;
         self.latency += weight * profile.latency[request as usize] as f64;
         for cell in profile.cells(request as usize) {
@@ -47,21 +47,21 @@ impl Means {
             .for_each(|(ours, theirs)| *ours += times * theirs);
     }
 
-    pub(crate) fn weight(&self) -> f64 {
+    pub fn weight(&self) -> f64 {
         self.weight
     }
 
-    pub(crate) fn latency(&self) -> f64 {
+    pub fn latency(&self) -> f64 {
         self.latency / self.weight
     }
 
-    pub(crate) fn stage(&self, stage: usize) -> f64 {
+    pub fn stage(&self, stage: usize) -> f64 {
         self.stages[stage] / self.weight
     }
 }
 
 /// In nanoseconds. `stages` and `outliers` sum to `total`.
-pub(crate) struct Excess {
+pub struct Excess {
     pub total: f64,
     pub stages: Vec<f64>,
     pub outliers: f64,
@@ -71,7 +71,7 @@ pub(crate) struct Excess {
 
 impl Excess {
     /// `tail` holds requests with their weights, fastest first.
-    pub(crate) fn new(profile: &Profile, tail: &[(u32, f64)], typical: &Means) -> Excess {
+    pub fn new(profile: &Profile, tail: &[(u32, f64)], typical: &Means) -> Excess {
         let excess_of = |request: u32| profile.latency[request as usize] as f64 - typical.latency();
         let weight: f64 = tail.iter().map(|&(_, weight)| weight).sum();
         let median = nearest_rank(tail.iter().copied(), weight, 0.5).map_or(0.0, excess_of);

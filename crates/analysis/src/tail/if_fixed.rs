@@ -6,13 +6,12 @@ use std::collections::BinaryHeap;
 use tailsight_model::Nanos;
 
 use super::Cohorts;
-use crate::Study;
 use crate::path::{Profile, Retimer, StageId};
-use crate::requests::Request;
 use crate::stats::RANK_TOLERANCE;
+use crate::traces::{Request, Traces};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Cap {
+pub struct Cap {
     pub stage: StageId,
     pub median: Nanos,
     /// Cap its own time, leaving the calls inside it as they are.
@@ -23,15 +22,15 @@ pub(crate) struct Cap {
 ///
 /// No request gets slower, so they are retimed from the slowest down, until the rest could not
 /// reach the new percentile even unchanged.
-pub(crate) fn if_fixed(
-    study: &Study,
+pub fn if_fixed(
+    traces: &Traces,
     requests: &[Request],
     profile: &Profile,
     cohorts: &Cohorts,
     caps: &[Cap],
 ) -> Vec<Nanos> {
     let weight_above =
-        cohorts.total_weight * (1.0 - study.options.percentile / 100.0 + RANK_TOLERANCE);
+        cohorts.total_weight * (1.0 - traces.options.percentile / 100.0 + RANK_TOLERANCE);
     let mut tops: Vec<Slowest> = caps.iter().map(|_| Slowest::new(weight_above)).collect();
     let mut open: Vec<usize> = (0..caps.len()).collect();
     let (mut tracer, mut retimer) = (profile.tracer.clone(), Retimer::default());
@@ -50,7 +49,7 @@ pub(crate) fn if_fixed(
             let mut new_latency = latency;
             if spent > cap.median {
                 if !std::mem::replace(&mut is_followed, true) {
-                    tracer.follow(study, requests[at].root);
+                    tracer.follow(traces, requests[at].root);
                 }
                 let factor = cap.median as f64 / spent as f64;
                 new_latency = retimer.latency(&tracer.tree, profile.catalog(), cap.stage, factor);

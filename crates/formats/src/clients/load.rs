@@ -48,10 +48,8 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         Some(_) => {}
     }
     if let Some(reasons) = first["run"]["invalid_because"].as_array() {
-        for reason in reasons.iter().filter_map(|reason| reason.as_str()) {
-            let reason = reason.trim_end_matches('.');
-            recording.log.problem(input.source, || format!("the run is invalid. {reason}"));
-        }
+        let reasons = reasons.iter().filter_map(|reason| Some(reason.as_str()?.to_owned()));
+        recording.log.coverage.of_mut(input.source).invalid_because.extend(reasons);
         return Ok(());
     }
     let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));

@@ -1,11 +1,12 @@
 //! A model's `config.pbtxt`: the few fields that say how its requests are batched.
 
-/// The settings as `whatif --current` spells them, such as `("max-batch", "8")`.
+use tailsight_model::ChangeKind::{self, Admit, Instances, MaxBatch, Window};
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct ModelConfig {
     /// Triton takes the folder's name where the file gives none.
     pub name: Option<String>,
-    pub settings: Vec<(&'static str, String)>,
+    pub settings: Vec<(ChangeKind, String)>,
 }
 
 impl ModelConfig {
@@ -23,10 +24,10 @@ impl ModelConfig {
         let waiting = numbers("dynamic_batching.default_queue_policy.max_queue_size").next();
         let is_scheduled = !has("ensemble_scheduling") && !has("sequence_batching");
         let settings = [
-            (instances > 0).then(|| ("instances", instances.to_string())),
-            Some(("max-batch", rows.to_string())),
-            (rows > 1).then(|| ("window", format!("{delay}us"))),
-            waiting.filter(|&waiting| waiting > 0).map(|waiting| ("admit", waiting.to_string())),
+            (instances > 0).then(|| (Instances, instances.to_string())),
+            Some((MaxBatch, rows.to_string())),
+            (rows > 1).then(|| (Window, format!("{delay}us"))),
+            waiting.filter(|&waiting| waiting > 0).map(|waiting| (Admit, waiting.to_string())),
         ];
         ModelConfig {
             name: values("name").next().map(str::to_owned),
@@ -103,7 +104,7 @@ mod tests {
 
     fn settings(text: &str) -> String {
         let settings = ModelConfig::parse(text).settings;
-        Vec::from_iter(settings.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+        Vec::from_iter(settings.iter().map(|(kind, it)| format!("{}={it}", kind.name()))).join(" ")
     }
 
     #[test]

@@ -32,7 +32,7 @@ use slices::Timeline;
 use table::Table;
 use tailsight_collect::{Endpoint, Login};
 use tailsight_model::time::SECOND;
-use tailsight_model::{Excerpt, Nanos, Slice};
+use tailsight_model::{Nanos, Selection, Slice};
 use traces::{Haul, Wanted};
 
 use crate::{Ask, Error, Fetched, all_of, one_stretch_note};
@@ -144,8 +144,8 @@ impl ClickHouse {
         let wanted = self.traces_in(slice.whole.clone(), ask.service).await?;
         let mut haul = Haul::new(self, reach, ask.progress);
         haul.add(wanted).await?;
-        let excerpt = Excerpt { slices: vec![slice], ..Excerpt::default() };
-        Ok(Fetched { bytes: haul.into_bytes(), excerpt, ..Fetched::default() })
+        let selection = Selection { slices: vec![slice], ..Selection::default() };
+        Ok(Fetched { bytes: haul.into_bytes(), selection, ..Fetched::default() })
     }
 
     async fn excerpt(
@@ -189,8 +189,8 @@ impl ClickHouse {
         }
         haul.add(wanted).await?;
         let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
-        let excerpt = Excerpt { drawn, slices, ..Excerpt::default() };
+        let selection = Selection { drawn, slices, ..Selection::default() };
         let sample = Some(Sample { spans: extent.spans, census, members });
-        Ok(Fetched { bytes: haul.into_bytes(), excerpt, notes: Vec::new(), sample })
+        Ok(Fetched { bytes: haul.into_bytes(), selection, notes: Vec::new(), sample })
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_collect::{Call, Reply};
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_model::{Excerpt, Nanos, Slice};
+use tailsight_model::{Nanos, Selection, Slice};
 use tailsight_report::number::{counted, fine_percent};
 use walk::Walk;
 
@@ -113,7 +113,7 @@ impl Api {
         }
         Ok(Fetched {
             bytes,
-            excerpt: Excerpt { slices, ..Excerpt::default() },
+            selection: Selection { slices, ..Selection::default() },
             notes,
             sample: None,
         })

@@ -122,7 +122,7 @@ fn not_drawn(charts: &GroupCharts) -> Option<Html> {
 fn other_groups(groups: &[Group]) -> Html {
     let row = |group: &Group| {
         let top = group.stages.first().filter(|_| group.tail_is_notable).map(|top| name(&top.name));
-        let cause = group.findings.first().map(|finding| finding.cause.clone());
+        let cause = group.findings.first().map(|finding| finding.cause.to_string());
         let figures =
             [count(group.requests), figure(group.latency_ms.p50), figure(group.latency_ms.p99)];
         let cells = figures.into_iter().chain([top, cause].map(Option::unwrap_or_default));

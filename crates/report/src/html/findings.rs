@@ -1,9 +1,10 @@
 //! Findings, each linked to the requests and the chart that bear it out.
 
 use super::{Html, prose, waterfall};
-use crate::Finding;
 use crate::charts::GroupCharts;
-use crate::text::outline::{self, Block};
+use crate::text::findings::size;
+use crate::text::outline;
+use crate::{CauseId, Finding};
 
 /// `group` is the id that the group's charts start theirs with.
 pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
@@ -18,7 +19,7 @@ pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
         let label = waterfall::label(&charts.examples[nth].explanation.request);
         html!(r##"<a href="#{}">{}</a>"##, waterfall::anchor(&requests, nth), label)
     };
-    let (chart, chart_name) = chart_for(&finding.cause, charts);
+    let (chart, chart_name) = chart_for(finding.cause, charts);
     let links: Html = drawn.iter().map(link).collect();
     let evidence = html!(
         r##"<nav class="chips">{}<a href="#{}-{}">{}</a></nav>"##,
@@ -29,30 +30,27 @@ pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
     );
 
     let notes = outline::of_finding(finding);
-    let Some((Block::Note { text, .. }, advice)) = notes.split_first() else {
+    let Some((_, advice)) = notes.split_first() else {
         return Html::default();
     };
-    let heading =
-        text.strip_suffix(&finding.summary).unwrap_or_default().trim_end_matches([' ', ':']);
     html!(
         r##"<section class="card finding"><h2><a href="#{}">{} <small>{}</small></a></h2><p>{}</p>{}{}</section>"##,
         waterfall::anchor(&requests, drawn.first().copied().unwrap_or(0)),
-        finding.cause.replace('_', " "),
-        heading.strip_prefix(&finding.cause).unwrap_or_default().trim(),
-        finding.summary,
+        finding.cause.name().replace('_', " "),
+        size(finding),
+        finding.summary(),
         prose::blocks(advice),
         prose::note("See", evidence)
     )
 }
 
-fn chart_for(cause: &str, charts: &GroupCharts) -> (&'static str, &'static str) {
+fn chart_for(cause: CauseId, charts: &GroupCharts) -> (&'static str, &'static str) {
+    use CauseId::*;
     match cause {
-        "padding" | "batch_window" if !charts.batches.is_empty() => {
-            ("batches", "batch composition")
-        }
-        "padding" | "long_input" if charts.by_length.is_some() => ("length", "input lengths"),
-        "saturation" | "head_of_line" | "kv_preemption" | "gpu_throttle" | "cpu_throttle"
-        | "cold_start" | "idle_wakeup" | "global_pause" | "memory_pressure" | "pool_wait"
+        Padding | BatchWindow if !charts.batches.is_empty() => ("batches", "batch composition"),
+        Padding | LongInput if charts.by_length.is_some() => ("length", "input lengths"),
+        Saturation | HeadOfLine | KvPreemption | GpuThrottle | CpuThrottle | ColdStart
+        | IdleWakeup | GlobalPause | MemoryPressure | PoolWait
             if charts.over_time.is_some() =>
         {
             ("time", "latency over time")

@@ -4,7 +4,7 @@ use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use super::{activity, findings};
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
-use crate::{Analysis, Group, Report, Split, Stage, Streams};
+use crate::{Analysis, Finding, Group, NextCheck, Report, Split, Stage, Streams};
 
 const MAX_GROUPS_IN_FULL: usize = 3;
 const MAX_GROUPS_LISTED: usize = 12;
@@ -28,11 +28,10 @@ impl Report for Analysis {
         write_other_groups(page, rest);
         super::input::write(page, &self.input);
         let has_command = |group: &Group| {
-            group
-                .findings
-                .first()
-                .and_then(|finding| finding.next_check.as_deref())
-                .is_some_and(findings::is_command)
+            matches!(
+                group.findings.first().and_then(Finding::next_check),
+                Some(NextCheck::Command(_))
+            )
         };
         if self.groups.first().is_some_and(|group| !has_command(group)) {
             page.command("Next", &format!("tailsight explain {}", page.arguments));

@@ -2,28 +2,16 @@
 
 use super::page::Page;
 use crate::number::{counted, duration, figure, list};
-use crate::{Episode, Finding, NotChecked, RuledOut};
+use crate::{CauseId, Episode, Finding, Need, NextCheck, NotChecked, RuledOut, Scope, Strength};
 
 const MAX_FINDINGS: usize = 3;
 
 pub(super) fn write(page: &mut Page, findings: &[Finding]) {
     let limit = if page.shows_all { usize::MAX } else { MAX_FINDINGS };
     for (nth, finding) in findings.iter().take(limit).enumerate() {
-        let scope = match finding.scope.as_str() {
-            "typical" => " of a typical request",
-            "mean" => " a request",
-            _ => "",
-        };
-        let evidence = match finding.evidence.as_str() {
-            "hypothesis" if finding.cause == "unexplained" => String::new(),
-            "hypothesis" => ", a hypothesis".to_owned(),
-            level => format!(", {level} evidence"),
-        };
-        let heading =
-            format!("{} ({}{scope}{evidence}):", finding.cause, duration(finding.explains_ms));
         page.labelled(
             if nth == 0 { "Why" } else { "Also" },
-            &format!("{heading} {}", finding.summary),
+            &format!("{} {}: {}", finding.cause, size(finding), finding.summary()),
         );
         if let Some(worst) = finding.culprits.first() {
             let length = worst
@@ -38,14 +26,14 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
             page.labelled("", &format!("The worst, {}{length}, {held}.", worst.request));
         }
         if nth == 0 || page.shows_all {
-            page.labelled("Fix", &finding.remedy);
-            if let Some(command) = &finding.whatif {
-                page.command("Try", command);
+            page.labelled("Fix", finding.remedy());
+            if let Some(command) = finding.whatif() {
+                page.command("Try", &command);
             }
-            match finding.next_check.as_deref() {
-                Some(command) if is_command(command) => page.command("Next", command),
-                Some(check) => {
-                    page.labelled("Next", &format!("{}{}.", check[..1].to_uppercase(), &check[1..]))
+            match finding.next_check() {
+                Some(NextCheck::Command(command)) => page.command("Next", &command),
+                Some(NextCheck::Task(task)) => {
+                    page.labelled("Next", &format!("{}{}.", task[..1].to_uppercase(), &task[1..]))
                 }
                 None => {}
             }
@@ -53,8 +41,19 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
     }
 }
 
-pub(super) fn is_command(check: &str) -> bool {
-    ["tailsight ", "nvidia-smi "].iter().any(|program| check.starts_with(program))
+/// `(261 ms, direct evidence)`.
+pub(crate) fn size(finding: &Finding) -> String {
+    let scope = match finding.scope {
+        Scope::Tail => "",
+        Scope::Typical => " of a typical request",
+        Scope::Mean => " a request",
+    };
+    let strength = match finding.strength {
+        _ if finding.cause == CauseId::Unexplained => String::new(),
+        Strength::Hypothesis => ", a hypothesis".to_owned(),
+        strength => format!(", {} evidence", strength.name()),
+    };
+    format!("({}{scope}{strength})", duration(finding.explains_ms))
 }
 
 pub(super) fn write_the_rest(page: &mut Page, ruled_out: &[RuledOut], not_checked: &[NotChecked]) {
@@ -65,18 +64,18 @@ pub(super) fn write_the_rest(page: &mut Page, ruled_out: &[RuledOut], not_checke
             if shows_all {
                 format!("{} ({})", entry.cause, entry.reason)
             } else {
-                entry.cause.clone()
+                entry.cause.to_string()
             }
         })
         .collect();
     if !ruled_out.is_empty() {
         page.labelled("Not", &format!("Ruled out: {}.", ruled_out.join(", ")));
     }
-    let mut by_need: Vec<(&str, Vec<String>)> = Vec::new();
+    let mut by_need: Vec<(Need, Vec<String>)> = Vec::new();
     for entry in not_checked {
         match by_need.iter_mut().find(|(needs, _)| *needs == entry.needs) {
-            Some((_, causes)) => causes.push(entry.cause.clone()),
-            None => by_need.push((&entry.needs, vec![entry.cause.clone()])),
+            Some((_, causes)) => causes.push(entry.cause.to_string()),
+            None => by_need.push((entry.needs, vec![entry.cause.to_string()])),
         }
     }
     let needs: Vec<String> = by_need

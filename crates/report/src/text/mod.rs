@@ -5,7 +5,7 @@ mod analyze;
 mod check;
 mod diff;
 mod explain;
-mod findings;
+pub(crate) mod findings;
 mod input;
 mod load;
 mod metrics;

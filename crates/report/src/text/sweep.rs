@@ -24,7 +24,7 @@ impl Report for Sweep {
         page.gap();
         if let Some(step) = self.first_miss() {
             findings::write(page, &step.findings);
-            let has_next = step.findings.first().is_some_and(|first| first.next_check.is_some());
+            let has_next = step.findings.first().is_some_and(|first| first.next_check().is_some());
             if let Some(folder) = step.folder.as_ref().filter(|_| !has_next) {
                 page.command("Next", &format!("tailsight analyze {}", shell_word(folder)));
             }

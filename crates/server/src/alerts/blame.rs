@@ -3,16 +3,16 @@
 
 use std::ops::Range;
 
-use tailsight_analysis::{StageLabel, analyze};
-use tailsight_model::Nanos;
+use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::time::to_ms;
+use tailsight_model::{Nanos, StageLabel, StageSelector, is_within};
 use tailsight_report::number::{duration, percent};
-use tailsight_report::{Analysis, CheckedGroup, CheckedLimit, Finding, Group, Stage};
+use tailsight_report::{Analysis, CauseId, CheckedGroup, CheckedLimit, Finding, Group, Stage};
 use tailsight_store::{EndpointSummary, StageSummary};
 
 use super::conditions::Subject;
+use super::drift;
 use super::states::Labels;
-use super::{drift, selector};
 use crate::app::App;
 use crate::parameters::Parameters;
 use crate::questions::Window;
@@ -86,9 +86,10 @@ impl<'a> Diagnoses<'a> {
         let message = format!("{} {}", limit.message, culprit.reason);
         let mut annotations = plain(subject, &message, Some(&culprit.name));
         let finding = culprit.is_of_tail.then(|| self.finding(view, subject, &group, &culprit.id));
-        if let Some(Finding { cause, stage, summary, .. }) = finding.flatten() {
+        if let Some(finding) = finding.flatten() {
+            let (cause, stage, summary) = (finding.cause, &finding.stage, finding.summary());
             annotations.insert("finding".to_owned(), format!("{cause} in {stage}: {summary}"));
-            annotations.insert("cause".to_owned(), cause);
+            annotations.insert("cause".to_owned(), cause.to_string());
         }
         annotations
     }
@@ -102,7 +103,7 @@ impl<'a> Diagnoses<'a> {
         let of = &started.filter(|it| it.latency_ms.max >= of.percentile_ms / 2.0)?;
         let found = finding_about(of, id)?;
         let top = |group: &Group| group.stages.first().map(|stage| stage.id.clone());
-        let is_open = found.cause == "unexplained" && !is_ttft;
+        let is_open = found.cause == CauseId::Unexplained && !is_ttft;
         let end = is_open.then(|| self.group(View::WholeEnd, subject)).flatten();
         let end = end.filter(|end| top(end) == top(of));
         Some(end.as_ref().and_then(|end| finding_about(end, id)).unwrap_or(found).clone())
@@ -132,7 +133,7 @@ impl<'a> Diagnoses<'a> {
 /// The first about the stage with this id, or about those inside it.
 fn finding_about<'a>(group: &'a Group, id: &str) -> Option<&'a Finding> {
     let is_ours = |name: &str| {
-        group.stages.iter().any(|stage| stage.name == name && selector::is_within(&stage.id, id))
+        group.stages.iter().any(|stage| stage.name == name && is_within(&stage.id, id))
     };
     group.findings.iter().find(|finding| {
         let ours = finding.stages.iter().filter(|it| is_ours(&it.stage)).map(|it| it.ms);
@@ -157,7 +158,8 @@ fn of_stage_limit(subject: &Subject, limit: &CheckedLimit, group: &Group) -> Opt
         let is_of_tail = limit.rule == "unknown_stage" || (quantile.is_some() && is_typical_within);
         Culprit { id: stage.id.clone(), name: stage.name.clone(), reason, is_of_tail }
     };
-    if let Some(label) = selector::named(&limit.name, subject.stages) {
+    let selector = StageSelector::strict(&limit.name);
+    if let Some(label) = selector.named(subject.stages) {
         return Some(culprit(reported(label)?, String::new()));
     }
     let size = |stage: &Stage| match quantile {
@@ -165,7 +167,8 @@ fn of_stage_limit(subject: &Subject, limit: &CheckedLimit, group: &Group) -> Opt
         Some(..=0.95) => stage.duration_ms.p95,
         Some(_) => stage.duration_ms.p99,
     };
-    let stages = selector::matching(&limit.name, subject.stages).into_iter().filter_map(reported);
+    let stages =
+        selector.select(subject.stages).into_iter().filter_map(|at| reported(&subject.stages[at]));
     let largest = stages
         .max_by(|a, b| b.is_container.cmp(&a.is_container).then(size(a).total_cmp(&size(b))))?;
     Some(culprit(largest, format!("The largest of those stages is {}.", largest.name)))

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tailsight_analysis::{StageLabel, timings};
-use tailsight_model::Nanos;
+use tailsight_analysis::timings;
 use tailsight_model::time::{SECOND, to_ms};
+use tailsight_model::{Nanos, StageLabel, StageSelector};
 use tailsight_report::number::duration;
 use tailsight_report::{BudgetCheck, CheckedGroup, CheckedLimit, LimitOutcome};
 use tailsight_store::{EndpointSummary, Summary};
 
 use super::blame::{Diagnoses, plain};
 use super::states::{Condition, Conditions, Labels};
-use super::{Alerting, drift, selector};
+use super::{Alerting, drift};
 use crate::app::App;
 use crate::error::Unanswered;
 use crate::parameters::Parameters;
@@ -148,7 +148,8 @@ impl Evaluator<'_> {
 
         // A pattern or a kind stays as it is written, since what it matches may change.
         let key = Some(limit.name.as_str()).filter(|_| limit.rule.contains("stage"));
-        let stage = key.map(|key| selector::named(key, subject.stages).map_or(key, |it| &it.id));
+        let stage = key
+            .map(|key| StageSelector::strict(key).named(subject.stages).map_or(key, |it| &it.id));
         let is_missing = is_broken && limit.headroom.is_none() && limit.rule != "unknown_stage";
         let name = NAMES.iter().find(|(rule, _)| *rule == limit.rule && !is_missing);
         let mut labels = self.labels(name.map_or(NO_DATA, |it| it.1), Some(subject), stage);

@@ -5,15 +5,15 @@ mod blame;
 mod conditions;
 mod drift;
 mod notify;
-mod selector;
+
 mod states;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailsight_analysis::Budget;
 use tailsight_collect::{Endpoint, now};
+use tailsight_compare::Budget;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_store::{EndpointSummary, Writer, folds_into};

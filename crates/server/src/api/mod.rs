@@ -14,7 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use serde::Serialize;
 use serde_json::json;
-use tailsight_model::Nanos;
+use tailsight_model::{ChangeKind, Nanos};
 use tailsight_report::SCHEMA_VERSION;
 use tailsight_store::Query;
 pub use types::*;
@@ -24,7 +24,7 @@ use crate::app::App;
 use crate::error::Unanswered;
 use crate::health::locked;
 use crate::parameters::{self, BASELINE, Parameters, RANGE, SELECTION, show_time};
-use crate::questions::{self, CHANGES, MAX_SPANS};
+use crate::questions::{self, CURRENT, MAX_SPANS};
 
 type Answer = Result<Vec<u8>, Unanswered>;
 
@@ -36,7 +36,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         ("explain", in_turn(&[RANGE, SELECTION, &["endpoint", "request"]], explain)),
         ("diff", in_turn(&[RANGE, SELECTION, &["endpoint"], &BASELINE], diff)),
         ("check", in_turn(&[RANGE, &["service", "by", "where"]], check)),
-        ("whatif", in_turn(&[RANGE, SELECTION, &["endpoint"], &CHANGES], whatif)),
+        ("whatif", in_turn(&[RANGE, SELECTION, &["endpoint", CURRENT], ChangeKind::NAMES], whatif)),
         ("extract", in_turn(&[&["from_ns", "to_ns"]], extract)),
         ("status", at_once(status)),
         ("alerts", at_once(alerts)),

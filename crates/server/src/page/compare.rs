@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tailsight_analysis::diff_charts;
+use tailsight_charts::diff_charts;
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_report::html;

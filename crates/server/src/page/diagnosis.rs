@@ -1,12 +1,12 @@
 //! One endpoint in one range: its chart, and under it what `analyze --html` shows.
 
-use tailsight_analysis::{Timings, group_charts, timings};
+use tailsight_analysis::{Timings, timings};
+use tailsight_charts::group_charts;
 use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
-use tailsight_report::html;
 use tailsight_report::html::markup::{name, with_whole_times};
 use tailsight_report::html::{Html, card, group_section, prose};
 use tailsight_report::number::{count, duration};
-use tailsight_report::{AnalyzeReport, Group};
+use tailsight_report::{AnalyzeReport, Group, html};
 
 use super::frame::chip;
 use super::{View, chart, is_named, request};
@@ -28,7 +28,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             return Ok(html!(
                 "{}{}",
                 view.tabs(),
-                prose::of_report(&of_metrics, &window.arguments)
+                prose::of_report(&of_metrics, &window.arguments.selection())
             ));
         }
     };
@@ -50,7 +50,8 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let sections = drawn
         .iter()
         .map(|(nth, it, charts)| group_section(&format!("g{nth}"), &report, it, charts));
-    let command = html!("<code>tailsight analyze {}</code>", with_whole_times(&window.arguments));
+    let command =
+        html!("<code>tailsight analyze {}</code>", with_whole_times(&window.arguments.selection()));
     let read = html!("{}{}", prose::note("Command", command), prose::of_input(&report.input));
     Ok(html!(
         "{}{}{}{}{}{}{}",
@@ -66,7 +67,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
 
 /// Says that the range was sampled, and offers its worst seconds whole.
 pub(super) fn thinning(view: &View, window: &Window) -> Result<Option<Html>, Unanswered> {
-    let Some(message) = window.thinned.as_ref().and_then(|thinned| thinned.describe()) else {
+    let Some(message) = tailsight_report::describe_stored_sample(&window.coverage) else {
         return Ok(None);
     };
     let mut link = None;

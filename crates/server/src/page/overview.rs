@@ -1,11 +1,10 @@
 //! The first view: alerts, and each service's endpoints with their budget state.
 
 use tailsight_model::time::{SECOND, to_ms};
-use tailsight_report::html;
 use tailsight_report::html::markup::name;
 use tailsight_report::html::{Html, card, prose};
 use tailsight_report::number::{count, duration, figure, fine_percent};
-use tailsight_report::{AnalyzeReport, shell_word};
+use tailsight_report::{AnalyzeReport, html, shell_word};
 use tailsight_store::{Detail, Step};
 
 use super::{View, diagnosis, welcome};
@@ -50,7 +49,7 @@ fn without_requests(view: &View) -> Result<Html, Unanswered> {
         let scraped = view.app.window(view.asked, &view.range).and_then(|window| {
             let report = questions::analyze(&window)?;
             let is_of_metrics = matches!(report, AnalyzeReport::OfMetrics(_));
-            Ok(is_of_metrics.then(|| prose::of_report(&report, &window.arguments)))
+            Ok(is_of_metrics.then(|| prose::of_report(&report, &window.arguments.selection())))
         });
         return Ok(html!("{}{}", scraped.ok().flatten(), welcome::render(view.app)));
     };

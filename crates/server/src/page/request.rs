@@ -1,6 +1,6 @@
 //! One request's waterfall, beside a typical one's.
 
-use tailsight_analysis::example;
+use tailsight_charts::example;
 use tailsight_report::charts::StageName;
 use tailsight_report::html;
 use tailsight_report::html::markup::name;

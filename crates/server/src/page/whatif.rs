@@ -1,35 +1,38 @@
 //! What a change would buy one endpoint, from its requests in one range.
 
+use tailsight_model::ChangeKind;
 use tailsight_report::html;
 use tailsight_report::html::{Html, card, prose};
 
 use super::{View, chart};
 use crate::error::Unanswered;
-use crate::questions::{self, CHANGES};
+use crate::questions::{self, CURRENT};
 
 pub(super) const PATH: &str = "whatif";
-/// One for each of [`CHANGES`].
-const EXAMPLES: [&str; CHANGES.len()] = [
-    "32,128",
-    "tier=gold",
-    "16",
-    "5ms",
-    "2",
-    "100",
-    "true",
-    "65536",
-    "4,0.7",
-    "STAGE=2",
-    "STAGE",
-    "STAGE=30ms",
-    "STAGE",
-    "STAGE=0.8",
-    "1.5",
-    "max-batch=8",
-];
+
+fn example(kind: ChangeKind) -> &'static str {
+    use ChangeKind::*;
+    match kind {
+        Buckets => "32,128",
+        Priority => "tier=gold",
+        MaxBatch => "16",
+        Window => "5ms",
+        Instances => "2",
+        Admit => "100",
+        Continuous => "true",
+        KvTokens => "65536",
+        Speculative => "4,0.7",
+        Speedup => "STAGE=2",
+        Remove | BatchCalls => "STAGE",
+        Timeout => "STAGE=30ms",
+        Cache => "STAGE=0.8",
+        Traffic => "1.5",
+    }
+}
 
 pub(super) fn form(view: &View) -> Html {
-    let fields = CHANGES.iter().zip(EXAMPLES).map(|(key, example)| view.fields(key, example));
+    let fields = (ChangeKind::ALL.iter().map(|&kind| view.fields(kind.name(), example(kind))))
+        .chain([view.fields(CURRENT, "max-batch=8")]);
     let caption = "They combine. With none, the best ones are searched for. With several queues, \
                    write MODEL=VALUE. \"current\" corrects one of today's settings.";
     card(
@@ -50,7 +53,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         "{}{}{}{}{}",
         view.tabs(),
         super::diagnosis::thinning(view, &window)?,
-        prose::of_report(&report, &window.arguments),
+        prose::of_report(&report, &window.arguments.selection()),
         form(view),
         chart::card(view, &[])?
     ))

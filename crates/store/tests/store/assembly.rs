@@ -1,6 +1,7 @@
 //! Spans that arrive late, twice, out of order or with endless names.
 
-use tailsight_analysis::{Instant, KindRules, Options, Study, analyze};
+use tailsight_analysis::{Instant, KindRules, Options, Study};
+use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::StageKind;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::vocabulary::gpu::TEMPERATURE;

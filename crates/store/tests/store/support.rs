@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tailsight_analysis::{Instant, KindRules, Options, Study, analyze};
+use tailsight_analysis::{Instant, KindRules, Options, Study};
+use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::{Nanos, NewSpan, Recording, SourceId, SpanId, SpanKind, TraceId};
 use tailsight_report::Analysis;

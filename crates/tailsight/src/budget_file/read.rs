@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use tailsight_analysis::{Budget, GroupRules, Limit, Rate, Rules, StageRule, Timed, closest};
-use tailsight_model::StageKind;
+use tailsight_analysis::closest;
+use tailsight_compare::{Budget, GroupRules, Limit, Rate, Rules, StageRule, Timed};
+use tailsight_model::{StageKind, StageSelector};
 use toml::de::DeTable;
 
 use super::VERSION;
@@ -102,13 +103,13 @@ fn rule_keys() -> Vec<&'static str> {
 }
 
 fn stage(entry: &Entry) -> Result<StageRule, Mistake> {
-    if let Some(kind) = entry.key.strip_prefix(StageRule::KIND_PREFIX).map(str::trim)
+    if let Some(kind) = entry.key.strip_prefix(StageSelector::KIND_PREFIX).map(str::trim)
         && StageKind::from_name(kind).is_none()
     {
         let kinds: Vec<_> = StageKind::ALL.iter().map(|kind| kind.name()).collect();
         let remedy = closest(kind, kinds.iter().copied()).map_or_else(
             || format!("The kinds are: {}", kinds.join(", ")),
-            |kind| format!("Did you mean \"{}{kind}\"?", StageRule::KIND_PREFIX),
+            |kind| format!("Did you mean \"{}{kind}\"?", StageSelector::KIND_PREFIX),
         );
         return Err(entry.mistake(format!("{kind:?} is not a stage kind. {remedy}")));
     }

@@ -1,6 +1,7 @@
 //! The keys and values of a budget file, each read strictly: a slip must never loosen the gate.
 
-use tailsight_analysis::{Setting, Statistic, closest};
+use tailsight_analysis::closest;
+use tailsight_compare::{Setting, Statistic};
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
 use toml::Spanned;

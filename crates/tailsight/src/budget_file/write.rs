@@ -1,6 +1,6 @@
 //! A proposed budget as a file for people to edit.
 
-use tailsight_analysis::{GroupRules, Limit};
+use tailsight_compare::{GroupRules, Limit};
 use tailsight_model::time::to_ms;
 
 use super::VERSION;

@@ -2,10 +2,11 @@
 
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
-use tailsight_report::{AnalyzeReport, html};
+use tailsight_report::html;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::export::TableFile;
+use crate::invocation::Invocation;
 use crate::page::PageArgs;
 use crate::{loading, output};
 
@@ -34,19 +35,17 @@ pub struct Analyze {
 }
 
 impl Analyze {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, invocation: &Invocation) -> anyhow::Result<()> {
         let study = loading::study(&self.input, &self.selection, self.slo)?;
         if let Some(file) = &self.export {
             file.save(&study, &self.input.inputs)?;
         }
-        let report = match tailsight_analysis::metrics_alone(&study)? {
-            Some(of_metrics) => AnalyzeReport::OfMetrics(Box::new(of_metrics)),
-            None => AnalyzeReport::OfRequests(Box::new(tailsight_analysis::analyze(&study))),
-        };
-        self.page.write(|invocation| {
-            html::analysis_page(&report, &tailsight_analysis::charts(&study, &report), invocation)
+        let mut report = tailsight_causes::analyze(&study)?;
+        report.suggest_commands(&invocation.arguments);
+        self.page.write(invocation, |invocation| {
+            html::analysis_page(&report, &tailsight_charts::charts(&study, &report), invocation)
         })?;
-        output::print(&report, report.input(), &self.output)
+        output::print_suggesting(&report, report.input(), &self.output, &invocation.arguments)
     }
 }
 

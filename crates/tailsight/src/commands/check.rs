@@ -4,11 +4,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use tailsight_analysis::{Metric, Unchecked};
+use tailsight_analysis::Metric;
+use tailsight_compare::Unchecked;
 use tailsight_report::LimitOutcome;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::gate::GateFailed;
+use crate::invocation::Invocation;
 use crate::{budget_file, export, loading, output};
 
 /// Hold a run to a latency budget; exits with 1 if it is over
@@ -41,26 +43,26 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, invocation: &Invocation) -> Result<()> {
         if self.selection.metric != Metric::Latency {
             bail!("check takes no --metric. Put ttft = {{ p99 = \"500ms\" }} in the budget");
         }
         match &self.budget {
-            Some(path) if !self.init => self.check(path),
+            Some(path) if !self.init => self.check(path, invocation),
             _ => self.propose(),
         }
     }
 
-    fn check(&self, path: &Path) -> Result<()> {
+    fn check(&self, path: &Path, invocation: &Invocation) -> Result<()> {
         let budget = budget_file::read(path)?;
         let study = loading::study(&self.input, &self.selection, None)?;
         let unchecked = if self.strict { Unchecked::Fails } else { Unchecked::IsListed };
-        let report = tailsight_analysis::check(&study, &budget, unchecked)?;
+        let report = tailsight_compare::check(&study, &budget, unchecked)?;
         if let Some(junit) = &self.junit {
             let read = [&self.input.inputs[..], &[path.to_owned()]].concat();
             export::save(junit, &read, |out| Ok(out.write_all(report.to_junit().as_bytes())?))?;
         }
-        output::print(&report, &report.input, &self.output)?;
+        output::print_suggesting(&report, &report.input, &self.output, &invocation.arguments)?;
         match report.verdict {
             LimitOutcome::Passed => Ok(()),
             _ => Err(GateFailed.into()),
@@ -72,7 +74,7 @@ impl Check {
             bail!("{} exists. Remove it, or leave out --budget to print", path.display());
         }
         let study = loading::study(&self.input, &self.selection, None)?;
-        let text = budget_file::to_toml(&tailsight_analysis::propose_budget(&study)?.groups);
+        let text = budget_file::to_toml(&tailsight_compare::propose_budget(&study)?.groups);
         let Some(path) = &self.budget else {
             return std::io::stdout().write_all(text.as_bytes()).context("cannot write the budget");
         };

@@ -6,6 +6,7 @@ use tailsight_report::{DiffVerdict, html};
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs, instant};
 use crate::gate::GateFailed;
+use crate::invocation::Invocation;
 use crate::page::PageArgs;
 use crate::{loading, output, urls};
 
@@ -45,18 +46,18 @@ pub struct Diff {
 type Sides = ([String; 2], [Study; 2]);
 
 impl Diff {
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(mut self, invocation: &Invocation) -> Result<()> {
         let typed =
             urls::without_secrets(self.input.inputs.iter().map(|it| it.display().to_string()));
         let (names, studies) = match self.split {
             Some(time) => self.two_windows(time, &typed.join(" "))?,
             None => self.two_inputs(typed)?,
         };
-        let report = tailsight_analysis::diff(studies.each_ref(), names, self.threshold)?;
-        self.page.write(|invocation| {
+        let report = tailsight_compare::diff(studies.each_ref(), names, self.threshold)?;
+        self.page.write(invocation, |invocation| {
             html::diff_page(
                 &report,
-                &tailsight_analysis::diff_charts(studies.each_ref(), &report),
+                &tailsight_charts::diff_charts(studies.each_ref(), &report),
                 invocation,
             )
         })?;
@@ -94,18 +95,19 @@ impl Diff {
 
     fn two_windows(&mut self, time: Instant, name: &str) -> Result<Sides> {
         let (recording, whole) = loading::recording(&self.input, &self.selection, None)?;
-        let is_sample = recording.excerpts.iter().any(|excerpt| excerpt.is_thinned());
+        let is_sample = recording.coverage().selections().any(|it| it.is_partial());
         let range = urls::wall_range(whole.from, whole.to, tailsight_collect::now());
         // A store's first and last requests may not have been fetched, so its range stands in.
-        let time = match (time, range.filter(|_| !recording.excerpts.is_empty())) {
-            (Instant::AfterFirst(offset), Some(range)) => {
-                Instant::Wall(range.start.saturating_add(offset))
-            }
-            (Instant::BeforeLast(offset), Some(range)) => {
-                Instant::Wall(range.end.saturating_sub(offset))
-            }
-            _ => time,
-        };
+        let time =
+            match (time, range.filter(|_| recording.coverage().selections().next().is_some())) {
+                (Instant::AfterFirst(offset), Some(range)) => {
+                    Instant::Wall(range.start.saturating_add(offset))
+                }
+                (Instant::BeforeLast(offset), Some(range)) => {
+                    Instant::Wall(range.end.saturating_sub(offset))
+                }
+                _ => time,
+            };
         if is_sample && !matches!(time, Instant::Wall(_)) {
             bail!("{name} gave a sample, which has no first or last request. Give --split a date");
         }

@@ -29,7 +29,7 @@ impl Explain {
     pub fn run(mut self) -> anyhow::Result<()> {
         self.input.remote.request.clone_from(&self.request);
         let study = loading::study(&self.input, &self.selection, None)?;
-        let report = tailsight_analysis::explain(&study, self.request.as_deref())?;
+        let report = tailsight_analysis::explain::explain(&study, self.request.as_deref())?;
         if let Some(path) = &self.perfetto {
             let trace = report.to_perfetto();
             export::save(path, &self.input.inputs, |out| Ok(serde_json::to_writer(out, &trace)?))?;

@@ -1,6 +1,7 @@
 //! `tailsight metrics`.
 
-use tailsight_analysis::{Instant, MetricsOptions};
+use tailsight_analysis::Instant;
+use tailsight_analysis::metrics::MetricsOptions;
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
 
@@ -41,7 +42,7 @@ impl Metrics {
         let Metrics { input, by, interval, from, to, output } = self;
         let options = MetricsOptions { by, interval, from: from.or(input.since()), to };
         let study = loading::study_of_metrics(&input, &options)?;
-        let report = tailsight_analysis::metrics(&study, &options)?;
+        let report = tailsight_causes::analyze_metrics(&study, &options)?;
         output::print(&report, &report.input, &output)
     }
 }

@@ -31,18 +31,18 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, invocation: &crate::invocation::Invocation) -> anyhow::Result<()> {
         match self {
-            Command::Analyze(command) => command.run(),
+            Command::Analyze(command) => command.run(invocation),
             Command::Explain(command) => command.run(),
             Command::Metrics(command) => command.run(),
-            Command::Diff(command) => command.run(),
-            Command::Check(command) => command.run(),
+            Command::Diff(command) => command.run(invocation),
+            Command::Check(command) => command.run(invocation),
             Command::WhatIf(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
-            Command::Sweep(command) => command.run(),
+            Command::Sweep(command) => command.run(invocation),
             Command::Demo(command) => command.run(),
             Command::Completions(command) => command.run(),
         }

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tailsight_analysis::whatif::{self, Change, Question};
 use tailsight_analysis::{Options, Study};
 use tailsight_formats::ModelConfig;
-use tailsight_model::Recording;
+use tailsight_model::{Change, ChangeKind, Recording};
+use tailsight_whatif as whatif;
+use tailsight_whatif::Question;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::{loading, output};
@@ -41,55 +42,55 @@ pub struct WhatIf {
 #[command(next_help_heading = "Changes (they combine; with several queues, write MODEL=VALUE)")]
 struct ChangeArgs {
     /// Batch inputs of like length together: the longest input of each bucket, such as 32,128
-    #[arg(long, value_name = "EDGES", value_parser = change("buckets"))]
+    #[arg(long, value_name = "EDGES", value_parser = change(ChangeKind::Buckets))]
     buckets: Vec<Change>,
     /// Serve these requests first, such as request.priority=interactive
-    #[arg(long, value_name = "ATTR=VALUE", value_parser = change("priority"))]
+    #[arg(long, value_name = "ATTR=VALUE", value_parser = change(ChangeKind::Priority))]
     priority: Option<Change>,
     /// The most requests in a batch; for an LLM server, its slots
-    #[arg(long, value_name = "N", value_parser = change("max-batch"))]
+    #[arg(long, value_name = "N", value_parser = change(ChangeKind::MaxBatch))]
     max_batch: Vec<Change>,
     /// How long a batch waits to fill, such as 5ms
-    #[arg(long, value_name = "DURATION", value_parser = change("window"))]
+    #[arg(long, value_name = "DURATION", value_parser = change(ChangeKind::Window))]
     window: Vec<Change>,
     /// The workers behind each queue, or the size of a pool
-    #[arg(long, value_name = "N", value_parser = change("instances"))]
+    #[arg(long, value_name = "N", value_parser = change(ChangeKind::Instances))]
     instances: Vec<Change>,
     /// Let requests join and leave a batch at each step; =false for static batching
-    #[arg(long, value_name = "BOOL", value_parser = change("continuous"))]
+    #[arg(long, value_name = "BOOL", value_parser = change(ChangeKind::Continuous))]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     continuous: Option<Change>,
     /// The tokens that the KV cache holds
-    #[arg(long, value_name = "N", value_parser = change("kv-tokens"))]
+    #[arg(long, value_name = "N", value_parser = change(ChangeKind::KvTokens))]
     kv_tokens: Vec<Change>,
     /// Speculative decoding: the tokens drafted a step and the share accepted, such as 4,0.7
-    #[arg(long, value_name = "DRAFT_TOKENS,ACCEPTANCE", value_parser = change("speculative"))]
+    #[arg(long, value_name = "DRAFT_TOKENS,ACCEPTANCE", value_parser = change(ChangeKind::Speculative))]
     speculative: Vec<Change>,
     /// Turn a request away when so many are waiting
-    #[arg(long, value_name = "MAX_QUEUE", value_parser = change("admit"))]
+    #[arg(long, value_name = "MAX_QUEUE", value_parser = change(ChangeKind::Admit))]
     admit: Vec<Change>,
     /// Make a stage so many times as fast, such as tokenize=2
-    #[arg(long, value_name = "STAGE=FACTOR", value_parser = change("speedup"))]
+    #[arg(long, value_name = "STAGE=FACTOR", value_parser = change(ChangeKind::Speedup))]
     speedup: Vec<Change>,
     /// Take a stage off the request's path
-    #[arg(long, value_name = "STAGE", value_parser = change("remove"))]
+    #[arg(long, value_name = "STAGE", value_parser = change(ChangeKind::Remove))]
     remove: Vec<Change>,
     /// Give up on a stage after this long, and go on with a default
-    #[arg(long, value_name = "STAGE=DURATION", value_parser = change("timeout"))]
+    #[arg(long, value_name = "STAGE=DURATION", value_parser = change(ChangeKind::Timeout))]
     timeout: Vec<Change>,
     /// Make a stage's repeated calls as one
-    #[arg(long, value_name = "STAGE", value_parser = change("batch-calls"))]
+    #[arg(long, value_name = "STAGE", value_parser = change(ChangeKind::BatchCalls))]
     batch_calls: Vec<Change>,
     /// Skip this share of a stage's calls, such as fetch=0.8
-    #[arg(long, value_name = "STAGE=HIT_RATE", value_parser = change("cache"))]
+    #[arg(long, value_name = "STAGE=HIT_RATE", value_parser = change(ChangeKind::Cache))]
     cache: Vec<Change>,
     /// So many times the traffic, such as 1.5
-    #[arg(long, value_name = "FACTOR", value_parser = change("traffic"))]
+    #[arg(long, value_name = "FACTOR", value_parser = change(ChangeKind::Traffic))]
     traffic: Option<Change>,
 }
 
-fn change(flag: &'static str) -> impl Fn(&str) -> Result<Change, String> + Clone {
-    move |text| Change::parse(flag, text)
+fn change(kind: ChangeKind) -> impl Fn(&str) -> Result<Change, String> + Clone {
+    move |text| Change::parse(kind, text)
 }
 
 impl ChangeArgs {
@@ -162,8 +163,9 @@ fn read_model_configs(recording: &mut Recording) -> Result<Vec<Change>> {
         let config = ModelConfig::parse(&tailsight_formats::decode_text(&bytes));
         let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
         let Some(model) = config.name.or_else(folder) else { continue };
-        let parsed =
-            |(flag, value): &(&str, String)| Change::parse(flag, &format!("{model}={value}")).ok();
+        let parsed = |(kind, value): &(ChangeKind, String)| {
+            Change::parse(*kind, &format!("{model}={value}")).ok()
+        };
         settings.extend(config.settings.iter().filter_map(parsed));
         source.format = Some("Triton config");
     }

@@ -78,7 +78,7 @@ fn within(max_memory: u64, files: &[&str]) -> Analysis {
     let folder = Folder::with(&named);
     let options = ReadOptions { max_memory, chunk_bytes: 16 << 10, ..ReadOptions::default() };
     let recording = load(&[folder.path("").into()], &options, &());
-    tailsight_analysis::analyze(&Study::new(recording.unwrap(), Default::default()).unwrap())
+    tailsight_causes::analyze_requests(&Study::new(recording.unwrap(), Default::default()).unwrap())
 }
 
 /// Thinned to a fraction, the files give the same groups, repairs, tail and stages.
@@ -190,9 +190,10 @@ fn a_service_that_lost_nothing_keeps_its_queues() {
     let folder = Folder::with(&[("a", small), ("b", csv(&requests(60_000, embed)).as_bytes())]);
     let options = ReadOptions { max_memory: 16_000_000, ..ReadOptions::default() };
     let recording = load(&[folder.path("").into()], &options, &()).unwrap();
-    let report = tailsight_analysis::analyze(&Study::new(recording, Default::default()).unwrap());
+    let report =
+        tailsight_causes::analyze_requests(&Study::new(recording, Default::default()).unwrap());
     assert_eq!(report.input.problems[0].file, folder.path("b"));
-    assert_eq!(report.groups[1].findings[0].cause, "padding");
+    assert_eq!(report.groups[1].findings[0].cause.name(), "padding");
 }
 
 #[test]

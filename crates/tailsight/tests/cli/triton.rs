@@ -164,7 +164,7 @@ fn a_file_cut_anywhere_keeps_its_whole_requests_and_invents_none() {
             &[("cut", &input.as_bytes()[..cut])],
             &Default::default(),
         );
-        let report = tailsight_analysis::analyze(
+        let report = tailsight_causes::analyze_requests(
             &tailsight_analysis::Study::new(recording.unwrap(), Default::default()).unwrap(),
         );
         assert_eq!(
@@ -198,7 +198,7 @@ fn the_size_of_a_chunk_indentation_and_order_change_nothing() {
         let options = tailsight_formats::ReadOptions { chunk_bytes, ..Default::default() };
         let recording =
             tailsight_formats::load_bytes(&[("trace", text.as_bytes())], &options).unwrap();
-        tailsight_analysis::analyze(
+        tailsight_causes::analyze_requests(
             &tailsight_analysis::Study::new(recording, Default::default()).unwrap(),
         )
     };

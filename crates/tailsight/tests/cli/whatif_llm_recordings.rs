@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tailsight_analysis::whatif::{Change, hold_out};
 use tailsight_analysis::{Options, Study};
 use tailsight_formats::ReadOptions;
+use tailsight_model::Change;
 use tailsight_report::number::{duration, figure};
-use tailsight_report::{Baseline, SettingSource};
+use tailsight_whatif::hold_out;
 
 use crate::support::{entries, number, shared, tailsight};
 use crate::whatif_llm::setting;

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use tailsight_analysis::{Arguments, Instant, Metric, Options, Study};
+use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_collect::recorder;
 use tailsight_formats::ReadOptions;
 use tailsight_load::Summary;
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
-use tailsight_report::{Analysis, shell_word};
+use tailsight_report::{Analysis, Arguments, Flag, Operand};
 
 use crate::commands::analyze::objective;
 use crate::output;
@@ -41,13 +41,14 @@ pub struct Diagnosis {
     /// The files that were read, if not all were.
     pub only: Vec<String>,
     /// What gives `analyze` the same requests.
-    pub arguments: String,
+    pub arguments: Arguments,
 }
 
 impl DiagnosisArgs {
     /// The run is saved by now, so a failure here is only a warning.
     pub fn of(&self, summary: &Summary, recorded: Option<&recorder::Summary>) -> Diagnosis {
-        let (mut inputs, mut words) = (vec![summary.folder.clone()], word(&summary.folder));
+        let (mut inputs, mut operands) =
+            (vec![summary.folder.clone()], vec![operand(&summary.folder)]);
         let began = recorded.map_or(0, |it| it.manifest.first.wall_ns);
         for file in recorded.iter().flat_map(|it| &it.triton_files) {
             let mut parts = numbered_parts(Path::new(file));
@@ -56,7 +57,7 @@ impl DiagnosisArgs {
                 output::note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
             } else {
                 inputs.extend(parts);
-                words += &format!(" {}.*", shell_word(file));
+                operands.push(Operand::Parts(file.clone()));
             }
         }
         // Triton's files may also hold requests from before the run.
@@ -66,30 +67,28 @@ impl DiagnosisArgs {
         if is_wanted && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
             inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
             only = inputs.iter().map(|log| log.display().to_string()).collect();
-            words = inputs.iter().map(|log| word(log)).collect::<Vec<_>>().join(" ");
+            operands = inputs.iter().map(|log| operand(log)).collect();
         }
-        let options = self.options(words, from);
-        let arguments = options.arguments.selection.clone();
+        let mut arguments = Arguments { inputs: operands, ..Arguments::default() };
+        if let Some(from) = from {
+            arguments = arguments.with(Flag::From, from / MILLISECOND);
+        }
+        if self.metric == Metric::Ttft {
+            arguments = arguments.with(Flag::Metric, self.metric.name());
+        }
+        let options = Options {
+            metric: self.metric,
+            slo: self.slo,
+            from: from.map(Instant::Wall),
+            ..Options::default()
+        };
         let study = is_wanted.then(|| study(&inputs, options)).transpose();
         let study = study.unwrap_or_else(|error| {
             output::complain("warning", &format!("there is no diagnosis: {error:#}"));
             None
         });
-        let analysis = study.as_ref().map(tailsight_analysis::analyze);
+        let analysis = study.as_ref().map(tailsight_causes::analyze_requests);
         Diagnosis { analysis, study, only, arguments }
-    }
-
-    fn options(&self, inputs: String, from: Option<Nanos>) -> Options {
-        let mut selection = inputs.clone();
-        selection.extend(from.map(|from| format!(" --from {}", from / MILLISECOND)));
-        selection.extend((self.metric == Metric::Ttft).then_some(" --metric ttft"));
-        Options {
-            metric: self.metric,
-            slo: self.slo,
-            from: from.map(Instant::Wall),
-            arguments: Arguments { inputs, selection },
-            ..Options::default()
-        }
     }
 }
 
@@ -104,8 +103,8 @@ fn is_older(file: &Path, than: Nanos) -> bool {
     written.is_ok_and(|at| at < UNIX_EPOCH + Duration::from_nanos(than as u64))
 }
 
-fn word(path: &Path) -> String {
-    shell_word(&path.to_string_lossy())
+fn operand(path: &Path) -> Operand {
+    Operand::Path(path.to_string_lossy().into())
 }
 
 /// `PATH.0`, `PATH.1` and so on, if they are on this machine.

@@ -84,7 +84,8 @@ impl Load {
         let (summary, recorded) = outcome?;
 
         let folder = summary.folder.display().to_string();
-        let diagnosis = self.diagnosis.of(&summary, recorded.as_ref());
+        let mut diagnosis = self.diagnosis.of(&summary, recorded.as_ref());
+        diagnosis.analysis.iter_mut().for_each(|it| it.suggest_commands(&diagnosis.arguments));
         let report = tailsight_report::Load {
             schema: SCHEMA_VERSION,
             folder,
@@ -92,11 +93,10 @@ impl Load {
             run: summary.run,
             diagnosis: diagnosis.analysis,
             diagnosed_only: diagnosis.only,
-            arguments: diagnosis.arguments,
+            arguments: diagnosis.arguments.selection(),
         };
         let mut input = report.diagnosis.as_ref().map(|it| it.input.clone()).unwrap_or_default();
-        // The report says so itself.
-        input.problems.retain(|problem| !problem.message.starts_with("the run is invalid"));
+        input.problems.retain(|problem| !problem.is_of_invalid_run);
         if self.output.json && !report.run.valid {
             let reasons = report.run.invalid_because.join(" ");
             output::complain("warning", &format!("the run is invalid. {reasons}"));

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use tailsight_analysis::{Condition, Options, Study};
+use tailsight_analysis::{Options, Study};
 use tailsight_formats::{ASKED_TOKENS, ReadOptions};
 use tailsight_load::{Arrivals, Recorded};
+use tailsight_model::Condition;
 use tailsight_model::time::Unit;
 use tailsight_report::number::{counted, duration, figure};
 

@@ -18,6 +18,7 @@ use super::load::watching::Sender;
 use super::load::{rate, warm_up};
 use crate::arguments::OutputArgs;
 use crate::console::Console;
+use crate::invocation::Invocation;
 use crate::page::PageArgs;
 use crate::{network, output};
 
@@ -66,7 +67,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, invocation: &Invocation) -> Result<()> {
         ensure!(
             self.min_rate.is_none_or(|lowest| lowest <= self.max_rate),
             "--min-rate is above --max-rate. Lower the one, or raise the other"
@@ -79,7 +80,7 @@ impl Sweep {
         let (report, failure) = outcome?;
         // The figures come first: a page that cannot be written must not lose a long run.
         output::print(&report, &Input::default(), &self.output)?;
-        self.page.write(|invocation| html::sweep_page(&report, invocation))?;
+        self.page.write(invocation, |invocation| html::sweep_page(&report, invocation))?;
         failure.map_or(Ok(()), Err)
     }
 

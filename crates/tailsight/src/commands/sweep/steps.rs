@@ -10,7 +10,7 @@ use tailsight_collect::Observer;
 use tailsight_load::{Arrivals, Control, Ended, Plan, Progress};
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
-use tailsight_report::{StepOutcome, SweepStep, number};
+use tailsight_report::{CauseId, Finding, StepOutcome, SweepStep, number};
 use tailsight_sweep::{Ending, Objectives, Order, Sample, Trial};
 use tempfile::TempDir;
 
@@ -99,7 +99,11 @@ impl<'a> Steps<'a> {
             no_diagnosis: step.failures == step.requests,
         };
         let diagnosis = args.of(summary, recorded.as_ref());
-        let Some((analysis, study)) = diagnosis.analysis.zip(diagnosis.study) else { return };
+        let Some((mut analysis, study)) = diagnosis.analysis.zip(diagnosis.study) else { return };
+        // Otherwise a command would name files that are about to go.
+        if step.folder.is_some() {
+            analysis.suggest_commands(&diagnosis.arguments);
+        }
         let (Some(group), Ok(table)) = (analysis.groups.first(), RequestTable::new(&study)) else {
             return;
         };
@@ -108,17 +112,14 @@ impl<'a> Steps<'a> {
         if let Some(baseline) = self.done.first() {
             tailsight_sweep::compare_stages(baseline, step);
         }
-        step.findings = group.findings.clone();
-        // The stages say as much, and its remedy points at a part of `analyze` that is not shown.
-        step.findings.retain(|finding| finding.cause != "unexplained");
-        // It says that nothing is known of that time, but the steps show that it grows with load.
-        let growing = step.growing_stage.as_ref();
-        step.findings.retain(|it| it.cause != "untraced" || Some(&it.stage) != growing);
-        // A command would name files that are about to go.
-        for finding in step.findings.iter_mut().filter(|_| step.folder.is_none()) {
-            finding.whatif = None;
-            finding.next_check.take_if(|check| check.starts_with("tailsight "));
-        }
+        let is_news = |finding: &&Finding| match finding.cause {
+            // The stages say as much, and its remedy points at a part of `analyze` that is not shown.
+            CauseId::Unexplained => false,
+            // It says that nothing is known of that time, but the steps show that it grows with load.
+            CauseId::Untraced => Some(&finding.stage) != step.growing_stage.as_ref(),
+            _ => true,
+        };
+        step.findings = group.findings.iter().filter(is_news).cloned().collect();
     }
 
     /// A step waits for its replies. But a server may still be at work on requests that timed out,

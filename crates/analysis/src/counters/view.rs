@@ -1,0 +1,155 @@
+//! The metrics of a recording as increases and levels between scrapes, free of any server's names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use tailsight_model::signals::{Detail, Meaning, Server, Signal};
+use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
+
+use super::increases::{self, Column};
+
+/// The labels by which Prometheus tells apart the processes that it scrapes.
+const PROCESS_LABELS: &[&str] = &["instance", "pod"];
+
+pub type Key = (Signal, Detail);
+
+#[derive(Default)]
+pub struct View {
+    pub tracks: Vec<Track>,
+}
+
+/// The series that start again from zero together: those of one model in one process, or of one
+/// container. One model may have several, such as one for each GPU: add them up with `Totals`.
+pub struct Track {
+    pub server: &'static Server,
+    /// `model`, `version`, `pod` and whatever else its series carry, and `target`.
+    pub labels: BTreeMap<String, String>,
+    pub time_source: TimeSource,
+    /// Files with unrelated names were taken for scrapes of this one process.
+    pub is_assumed: bool,
+    /// Another track counts the same requests. Only what that one lacks may be used.
+    pub is_duplicate: bool,
+    /// What it exports, moving or not.
+    pub keys: BTreeSet<Key>,
+    /// In order of time, and without gaps.
+    pub steps: Vec<Step>,
+}
+
+/// From one scrape to the next. Counters move when a request ends, so a stall shows up late.
+#[derive(Default)]
+pub struct Step {
+    /// `None` if there was only one scrape, which counts from the server's start.
+    pub from: Option<Nanos>,
+    pub to: Nanos,
+    /// The counters started again, so what they counted just before that is lost.
+    pub is_reset: bool,
+    /// The series were missing from a scrape in between.
+    pub had_vanished: bool,
+    /// Those that are not zero; times in milliseconds.
+    pub increases: Vec<(Key, f64)>,
+    /// Gauges and quantiles at `from` and at `to`.
+    pub levels: Vec<(Key, [f64; 2])>,
+}
+
+impl Step {
+    pub fn middle(&self) -> Nanos {
+        self.from.map_or(self.to, |from| from.midpoint(self.to))
+    }
+
+    pub fn length(&self) -> Nanos {
+        self.from.map_or(0, |from| self.to.saturating_sub(from))
+    }
+}
+
+impl Track {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// Whether it is a model's, and not a container's.
+    pub fn serves_requests(&self) -> bool {
+        !self.server.timers.is_empty()
+    }
+
+    pub fn is_since_start(&self) -> bool {
+        self.steps.iter().any(|step| step.from.is_none())
+    }
+}
+
+impl View {
+    pub fn new(recording: &Recording) -> View {
+        let (series, strings) = (&recording.series, &recording.strings);
+        let process_keys = recording.keys(PROCESS_LABELS);
+        let process = |target: Sym, meaning: &Meaning| {
+            let own = meaning.owner.iter().filter(|(key, _)| process_keys.contains(key));
+            (target, own.copied().collect::<Vec<_>>())
+        };
+        let mut restarts = HashMap::<_, Vec<Nanos>>::default();
+        let mut members = BTreeMap::<_, (&Meaning, Vec<Column>)>::new();
+        for (idx, meaning) in &series.meanings {
+            let own = &series.all()[*idx];
+            if meaning.signal == Signal::StartTime {
+                let times = restarts.entry(process(own.key.target, meaning)).or_default();
+                times.extend(changes(&own.points));
+                continue;
+            }
+            let key = (meaning.signal, meaning.detail);
+            let identity = (own.key.target, meaning.server.name, &meaning.owner);
+            let (_, columns) = members.entry(identity).or_insert((meaning, Vec::new()));
+            columns.push(Column { key, scale: meaning.scale, points: &own.points });
+        }
+        let with_history: BTreeSet<Sym> =
+            (series.all().iter().filter(|own| own.points.len() > 1).map(|own| own.key.target))
+                .collect();
+
+        let unlisted = Target::default();
+        let mut tracks = Vec::new();
+        for ((name, ..), (meaning, columns)) in &mut members {
+            let target = series.targets.get(name).unwrap_or(&unlisted);
+            let restarts = restarts.get(&process(*name, meaning)).map_or(&[][..], Vec::as_slice);
+            let is_one_scrape = target.scrapes.len() <= 1 && !with_history.contains(name);
+            increases::drop_lost_series(columns, target);
+            let text = |&(key, value): &(Sym, Sym)| {
+                (strings.get(key).to_owned(), strings.get(value).to_owned())
+            };
+            let mut labels: BTreeMap<_, _> = meaning.owner.iter().map(text).collect();
+            labels.entry("target".to_owned()).or_insert_with(|| strings.get(*name).to_owned());
+            tracks.push(Track {
+                server: meaning.server,
+                labels,
+                time_source: target.time_source,
+                is_assumed: target.is_assumed,
+                is_duplicate: target.is_second_view,
+                keys: columns.iter().map(|column| column.key).collect(),
+                steps: match is_one_scrape {
+                    true => vec![increases::since_start(columns)],
+                    false => increases::steps(columns, target, restarts),
+                },
+            });
+        }
+        keep_only_views(&mut tracks);
+        tracks.retain(|track| !track.steps.is_empty());
+        tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
+        View { tracks }
+    }
+
+    /// The tracks of models, each request counted once.
+    pub fn models(&self) -> impl Iterator<Item = &Track> {
+        self.tracks.iter().filter(|track| track.serves_requests() && !track.is_duplicate)
+    }
+}
+
+/// The times at which a start time had moved. Its last digits wobble with the system's clock.
+fn changes(points: &[Point]) -> impl Iterator<Item = Nanos> {
+    points.windows(2).filter(|pair| pair[1].value - pair[0].value > 2.0).map(|pair| pair[1].time)
+}
+
+/// A second view is no duplicate where it is the only view of its model.
+fn keep_only_views(tracks: &mut [Track]) {
+    let model = |track: &Track| ["model", "version"].map(|key| track.labels.get(key).cloned());
+    let scraped: BTreeSet<_> =
+        tracks.iter().filter(|track| !track.is_duplicate).map(model).collect();
+    for track in tracks {
+        track.is_duplicate &= scraped.contains(&model(track));
+    }
+}

@@ -1,0 +1,124 @@
+//! `--where`, `--from` and `--to`.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+use tailsight_model::time::to_ms;
+use tailsight_model::{Clock, Nanos, Status, Sym, vocabulary};
+use tailsight_report::number;
+
+use super::attributes::Attribute;
+use super::endpoint::Endpoint;
+use crate::path::Tree;
+use crate::traces::{Request, Traces};
+use crate::{Error, Instant, Metric};
+
+/// Instants on one timeline can be compared: all wall clocks, or one instance's monotonic clock.
+pub(super) type Timeline = (Clock, Sym);
+
+/// The first start and the last end on each timeline.
+pub(super) fn extents(traces: &Traces, requests: &[Request]) -> HashMap<Timeline, (Nanos, Nanos)> {
+    let spans = &traces.recording.spans;
+    let mut extents = HashMap::<Timeline, (Nanos, Nanos)>::default();
+    let resource = |request: &Request| spans.resource[request.root as usize];
+    for run in requests.chunk_by(|a, b| resource(a) == resource(b)) {
+        let extent = extents.entry(timeline(traces, &run[0])).or_insert((Nanos::MAX, Nanos::MIN));
+        for root in run.iter().map(|request| request.root as usize) {
+            *extent = (extent.0.min(spans.start[root]), extent.1.max(spans.end[root]));
+        }
+    }
+    extents
+}
+
+fn timeline(traces: &Traces, request: &Request) -> Timeline {
+    match traces.recording.resource_of(request.root) {
+        resource if resource.clock == Clock::Wall => (Clock::Wall, Sym::EMPTY),
+        resource => (resource.clock, resource.instance),
+    }
+}
+
+pub(super) fn apply(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error> {
+    let mut kept = within_times(traces, all)?;
+    if kept.is_empty() && !all.is_empty() {
+        let (start, end) = extents(traces, all)
+            .into_values()
+            .max_by_key(|(start, end)| end - start)
+            .unwrap_or_default();
+        let length = number::duration(to_ms(end - start));
+        let hint = match traces.recording.resource_of(all[0].root).clock {
+            Clock::Wall => {
+                format!("The recording starts at {} and lasts {length}", number::timestamp(start))
+            }
+            _ => format!("The recording lasts {length}"),
+        };
+        return Err(Error::NothingSelected { requests: all.len(), hint });
+    }
+    if traces.options.metric == Metric::Ttft {
+        keep_streams(traces, &mut kept)?;
+    }
+    for condition in &traces.options.conditions {
+        let attribute = Attribute::resolve(traces, &condition.key)?;
+        let holds = |request: &Request| attribute.satisfies(traces, request, condition);
+        kept.retain(holds);
+        if !kept.is_empty() || all.is_empty() {
+            continue;
+        }
+        if all.iter().any(holds) {
+            let hint = format!("Some have {condition}, but fail another one");
+            return Err(Error::NothingSelected { requests: all.len(), hint });
+        }
+        let shown = all.iter().filter(|_| !vocabulary::may_hold_content(&condition.key));
+        let known: BTreeSet<_> =
+            shown.filter_map(|request| attribute.find(traces, request, |_| true)).collect();
+        return Err(Error::NoSuchValue {
+            condition: condition.to_string(),
+            value: condition.value.clone(),
+            known: known.into_iter().map(Into::into).collect(),
+        });
+    }
+    Ok(kept)
+}
+
+/// A request that failed before its first token stays in, with the time that it took to fail.
+fn keep_streams(traces: &Traces, requests: &mut Vec<Request>) -> Result<(), Error> {
+    let mut tree = Tree::default();
+    let mut is_stream = |request: &Request| {
+        tree.lay_out_whole(traces, request.root);
+        tree.first_token(traces).is_some()
+    };
+    let streams = requests.iter().filter(|request| is_stream(request));
+    let streaming: HashSet<Endpoint> =
+        streams.map(|request| Endpoint::of(traces, request.root)).collect();
+    requests.retain(|request| {
+        streaming.contains(&Endpoint::of(traces, request.root))
+            && (request.status != Status::Ok || is_stream(request))
+    });
+    if requests.is_empty() { Err(Error::NoFirstToken) } else { Ok(()) }
+}
+
+fn within_times(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error> {
+    let (from, to) = (traces.options.from, traces.options.to);
+    if from.is_none() && to.is_none() {
+        return Ok(all.to_vec());
+    }
+    let recording = &traces.recording;
+    let extents = extents(traces, all);
+    let mut kept = Vec::new();
+    for request in all {
+        let timeline = timeline(traces, request);
+        let file = || recording.source_name(recording.resource_of(request.root).source).to_owned();
+        let (first, last) = extents[&timeline];
+        let resolve = |instant| match (instant, timeline.0) {
+            (_, Clock::Absent) => Err(Error::NoClock { file: file() }),
+            (Instant::Wall(_), Clock::Monotonic) => Err(Error::NoWallClock { file: file() }),
+            (Instant::Wall(time), Clock::Wall) => Ok(time),
+            (Instant::AfterFirst(offset), _) => Ok(first.saturating_add(offset)),
+            (Instant::BeforeLast(offset), _) => Ok(last.saturating_sub(offset)),
+        };
+        let window = from.map_or(Ok(Nanos::MIN), resolve)?..to.map_or(Ok(Nanos::MAX), resolve)?;
+        if window.contains(&recording.spans.start[request.root as usize]) {
+            kept.push(*request);
+        }
+    }
+    Ok(kept)
+}

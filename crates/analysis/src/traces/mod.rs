@@ -1,0 +1,46 @@
+//! A recording's spans, linked into trees.
+
+mod buckets;
+mod coverage;
+mod forest;
+mod join;
+mod keys;
+mod mending;
+mod names;
+mod nearby;
+mod plain_trace;
+mod request;
+
+pub use buckets::Buckets;
+pub use forest::Forest;
+pub use join::{Seen, precedes_call};
+pub use keys::{CACHED_TOKENS, DRAFTS, Keys};
+pub use names::Names;
+pub use request::{Request, fetched_weight, status_name};
+use tailsight_model::Recording;
+
+use crate::Options;
+
+pub struct Traces {
+    pub recording: Recording,
+    pub options: Options,
+    pub forest: Forest,
+    pub names: Names,
+    pub keys: Keys,
+    /// For each trace, whether it passed through a service that lost any to the memory limit. Empty
+    /// if none did.
+    lacks_neighbours: Vec<bool>,
+}
+
+impl Traces {
+    pub(crate) fn new(mut recording: Recording, options: Options) -> Traces {
+        let ((forest, mended), names) =
+            rayon::join(|| Forest::link(&recording), || Names::gather(&recording));
+        mended.note_in(&mut recording);
+        recording.spans.forget_parent_ids();
+        let names = Names::fold(names, &mut recording.strings);
+        let (keys, lacks_neighbours) =
+            (Keys::find(&recording), coverage::affected_traces(&recording));
+        Traces { recording, options, forest, names, keys, lacks_neighbours }
+    }
+}

@@ -1,0 +1,213 @@
+//! The search for an attribute that the slow requests of a stage share.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use tailsight_analysis::stats::median;
+use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
+use tailsight_report::RequestClass;
+
+use super::case::{Case, Row, View};
+use super::contrast::{Contrast, Table, threshold};
+use super::key_words::{Keys, is_searched, is_size};
+use super::lengths::{self, Curve};
+
+/// A key with more values than this share of the requests is an id.
+const MAX_DISTINCT_SHARE: f64 = 0.2;
+const MAX_SPANS_SEARCHED: usize = 64;
+/// A class must be this much slower than other requests of the same lengths.
+const MIN_FACTOR_BEYOND_LENGTH: f64 = 1.25;
+
+pub(super) struct Class<'a> {
+    pub members: RequestClass,
+    pub contrast: Contrast<'a>,
+}
+
+pub(super) struct Search<'a> {
+    pub found: Vec<Class<'a>>,
+    /// How many attributes vary at all.
+    pub keys_tried: usize,
+}
+
+/// The key under which a request's instance is searched; no attribute has an empty one.
+const INSTANCE: Sym = Sym::EMPTY;
+
+pub(super) fn search<'a>(case: &'a Case, keys: Keys) -> Search<'a> {
+    let mut search = Search { found: Vec::new(), keys_tried: 0 };
+    for view in case.open_views() {
+        let columns = columns(case, view, keys);
+        search.keys_tried = search.keys_tried.max(columns.len());
+        let independent = if keys == Keys::Places { independent_share(view) } else { 1.0 };
+        let is_beyond_chance =
+            |class: &Class| class.contrast.table.thinned(independent).is_telling(columns.len());
+        search.found.extend(best_class(case, view, &columns).filter(is_beyond_chance));
+    }
+    search
+}
+
+/// The members of one slow batch are all on one host, and count as one.
+fn independent_share(view: &View) -> f64 {
+    let mut slow: Vec<_> =
+        view.rows.iter().filter(|row| view.is_slow(row)).map(|row| (row.start, row.end)).collect();
+    let count = slow.len().max(1);
+    slow.sort_unstable();
+    slow.dedup_by(|later, earlier| {
+        (later.0 - earlier.0).max((later.1 - earlier.1).abs()) <= (earlier.1 - earlier.0) / 100
+    });
+    slow.len() as f64 / count as f64
+}
+
+/// For each key, its value in each request that has it.
+type Columns = BTreeMap<String, HashMap<usize, Value>>;
+
+fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
+    let strings = &case.study.recording.strings;
+    let mut by_key = HashMap::<Sym, Option<HashMap<usize, Value>>>::default();
+    for row in &view.rows {
+        for_each_attribute(case, row, |key, value| {
+            let column = by_key
+                .entry(key)
+                .or_insert_with(|| is_searched(strings.get(key), keys).then(HashMap::default));
+            if let Some(column) = column {
+                column.entry(row.request).or_insert(value);
+            }
+        });
+    }
+    let varies = |column: &HashMap<usize, Value>| {
+        column.len() < view.rows.len() || column.values().collect::<HashSet<_>>().len() > 1
+    };
+    let name = |key: Sym| if key == INSTANCE { "instance" } else { strings.get(key) }.to_owned();
+    by_key
+        .into_iter()
+        .filter_map(|(key, column)| Some((name(key), column.filter(varies)?)))
+        .collect()
+}
+
+/// Nearest first: the stage's own span, those around it, then the request's other spans.
+fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value)) {
+    let (recording, forest) = (&case.study.recording, &case.study.forest);
+    let resource = recording.resource_of(row.span);
+    if !resource.instance.is_empty() && resource.attributes.is_empty() {
+        visit(INSTANCE, Value::Text(resource.instance));
+    }
+    let lineage =
+        std::iter::successors(Some(row.span), |&span| forest.parent(span)).take(MAX_SPANS_SEARCHED);
+    lineage
+        .flat_map(|span| recording.spans.attributes(span))
+        .for_each(|(key, value)| visit(key, value));
+    resource.attributes.iter().for_each(|&(key, value)| visit(key, value));
+    // One of many like calls says nothing about the request.
+    let others = &forest.children(case.root(row));
+    let name = |span: SpanIdx| recording.spans.name[span as usize];
+    let is_single =
+        |&&span: &&SpanIdx| others.iter().filter(|&&other| name(other) == name(span)).count() == 1;
+    let others = others.iter().filter(|_| others.len() <= MAX_SPANS_SEARCHED).filter(is_single);
+    others
+        .flat_map(|&span| recording.spans.attributes(span))
+        .for_each(|(key, value)| visit(key, value));
+}
+
+#[derive(Clone)]
+enum Test {
+    OneOf(Vec<Value>),
+    AtLeast(f64),
+}
+
+fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Class<'a>> {
+    let strings = &case.study.recording.strings;
+    let (slow, all) =
+        (view.rows.iter().filter(|row| view.is_slow(row)).count() as f64, view.rows.len() as f64);
+    let mut candidates: Vec<(f64, &String, Test)> = Vec::new();
+    for (key, column) in columns {
+        let mut tables = HashMap::<Value, Table>::default();
+        for (row, value) in
+            view.rows.iter().filter_map(|row| Some((row, column.get(&row.request)?)))
+        {
+            let table = tables.entry(*value).or_insert(Table { slow, all, ..Table::default() });
+            table.met += 1.0;
+            table.met_slow += f64::from(u8::from(view.is_slow(row)));
+        }
+        let number = |row: &Row| column.get(&row.request)?.number(strings);
+        if let Some((least, table)) =
+            is_size(key).then(|| threshold(view, columns.len(), number)).flatten()
+        {
+            candidates.push((table.surprise(), key, Test::AtLeast(least)));
+        }
+        let is_content = vocabulary::may_hold_content(key)
+            && tables.keys().any(|value| matches!(value, Value::Text(_)));
+        if tables.len() as f64 <= (MAX_DISTINCT_SHARE * all).max(2.0) && !is_content {
+            let tried = columns.len() * tables.len();
+            let mut tables: Vec<_> = tables.into_iter().collect();
+            tables.sort_by(|a, b| {
+                b.1.surprise()
+                    .total_cmp(&a.1.surprise())
+                    .then_with(|| a.0.text(strings).cmp(&b.0.text(strings)))
+            });
+            candidates.extend(
+                values_that_tell(&tables, tried)
+                    .map(|(table, values)| (table.surprise(), key, Test::OneOf(values))),
+            );
+        }
+    }
+    candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+    candidates.into_iter().take(5).find_map(|(_, key, test)| {
+        let meets = |row: &Row| match (&test, columns[key].get(&row.request)) {
+            (Test::OneOf(values), Some(value)) => values.contains(value),
+            (Test::AtLeast(least), Some(value)) => {
+                value.number(strings).is_some_and(|number| number >= *least)
+            }
+            (_, None) => false,
+        };
+        let contrast = Contrast::new(case, view, |row| Some(meets(row)));
+        let members = match &test {
+            &Test::AtLeast(least) => RequestClass::AtLeast { key: key.clone(), least },
+            Test::OneOf(values) => RequestClass::OneOf {
+                key: key.clone(),
+                values: values.iter().map(|value| value.text(strings).into()).collect(),
+            },
+        };
+        (!contrast.claims.is_empty() && !is_down_to_length(case, view, meets))
+            .then_some(Class { members, contrast })
+    })
+}
+
+/// The best value, with up to two more if each makes the class clearly better.
+fn values_that_tell(tables: &[(Value, Table)], tried: usize) -> Option<(Table, Vec<Value>)> {
+    let mut enriched =
+        tables.iter().filter(|(_, table)| table.met_slow * table.all > table.met * table.slow);
+    let &(value, mut union) = enriched.next()?;
+    let mut values = vec![value];
+    for &(value, table) in enriched.take(2) {
+        let wider = Table {
+            met: union.met + table.met,
+            met_slow: union.met_slow + table.met_slow,
+            ..union
+        };
+        if wider.surprise() > union.surprise() + (1000.0 * tried as f64).ln() {
+            union = wider;
+            values.push(value);
+        }
+    }
+    union.is_telling(tried).then_some((union, values))
+}
+
+/// A tenant that merely sends long inputs is not slow: long inputs are.
+fn is_down_to_length(case: &Case, view: &View, meets: impl Fn(&Row) -> bool) -> bool {
+    let slow_members = || view.rows.iter().filter(|row| view.is_slow(row) && meets(row));
+    let curves = lengths::curves(case, view, |row| !meets(row));
+    let expected = |row: &Row| lengths::expected(case, view, &curves, row).max(1.0);
+    let beyond = median(slow_members().map(|row| row.time / expected(row)));
+    // Where hardly any other request is as long, and those few are slow too, the two cannot be told
+    // apart. Length is then the plainer cause, unless the time is out of all proportion to it.
+    let is_only_longer = |curve: &Curve| {
+        let length = |row: &Row| curve.side.length(case, row);
+        let theirs = median(slow_members().filter_map(length));
+        let as_long =
+            || view.rows.iter().filter(|row| !meets(row) && length(row) >= Some(theirs / 1.5));
+        let times_as_long = theirs / curve.usual_length;
+        times_as_long >= 2.0
+            && beyond < 2.0 * times_as_long
+            && 2 * as_long().filter(|row| view.is_slow(row)).count() >= as_long().count()
+    };
+    !curves.is_empty() && (beyond < MIN_FACTOR_BEYOND_LENGTH || curves.iter().any(is_only_longer))
+}

@@ -1,0 +1,60 @@
+//! Heat or a power cap held the GPU's clock down. A warm GPU whose clock holds is not throttling.
+
+use tailsight_analysis::counters::{Gpu, GpuSample};
+use tailsight_analysis::stats::median;
+use tailsight_model::Clock;
+use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
+
+use super::case::{Case, Row};
+use super::contrast::Contrasts;
+use super::series::on_host;
+use super::{Cause, TAIL, Verdict};
+
+pub(super) const CAUSE: Cause = Cause { id: CauseId::GpuThrottle, scopes: TAIL, examine };
+
+fn examine(case: &Case) -> Verdict {
+    let views = || case.open_views().filter(|view| case.is_model(view.stage));
+    let Some(first) = views().next() else { return Verdict::Irrelevant };
+    let gpus = Gpu::all(&case.study.recording);
+    if gpus.is_empty() {
+        return Verdict::NotChecked(Need::GpuTelemetry);
+    }
+    if case.clock(&first.rows[0]) != Clock::Wall {
+        return Verdict::NotChecked(Need::WallClock);
+    }
+    // The trace does not say which of a host's GPUs ran a request, so a throttled one speaks for all.
+    let sample = |row: &Row| -> Option<GpuSample> {
+        let own = on_host(case, row, &gpus, |gpu| vec![&gpu.host]);
+        own.iter()
+            .filter_map(|gpu| gpu.at(row.start.midpoint(row.end)))
+            .max_by_key(|sample| sample.is_throttled)
+    };
+    if 2 * case.items_in(first).filter(|(_, item)| sample(&item.row).is_some()).count()
+        < case.items_in(first).count()
+    {
+        return Verdict::NotChecked(Need::GpuTelemetryAtThatTime);
+    }
+    let contrasts = Contrasts::telling(case, views(), |row| Some(sample(row)?.is_throttled));
+    let Some(main) = contrasts.0.first() else {
+        let was_throttled = case
+            .items_in(first)
+            .any(|(_, item)| sample(&item.row).is_some_and(|sample| sample.is_throttled));
+        return Verdict::ruled_out(match was_throttled {
+            true => "requests were no slower while the GPU was throttled",
+            false => "the GPU's clock held while the slow requests ran",
+        });
+    };
+    let claims = contrasts.claims();
+    let samples: Vec<GpuSample> =
+        claims.iter().filter_map(|&(idx, _)| sample(&case.item(idx).row)).collect();
+    let typical = |reading: fn(&GpuSample) -> Option<f64>| {
+        Some(median(samples.iter().filter_map(reading))).filter(|&value| value > 0.0)
+    };
+    let evidence = Evidence::GpuThrottled {
+        clocks_mhz: typical(|sample| sample.clock).zip(typical(|sample| sample.usual_clock)),
+        celsius: typical(|sample| sample.temperature),
+        effect: main.effect(case),
+    };
+    Verdict::explains(Strength::Counters, claims, evidence)
+        .then(NextStep::Measure(Measurement::GpuState))
+}

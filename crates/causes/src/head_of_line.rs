@@ -1,0 +1,113 @@
+//! Ordinary requests waited behind a few long ones.
+
+use tailsight_analysis::activity::{Reach, Visit};
+use tailsight_analysis::stats::{mean_to_ms as ms, median};
+use tailsight_model::{Nanos, StageKind};
+use tailsight_report::{CauseId, Evidence, Need, Strength};
+
+use super::case::{Case, Item, Part};
+use super::classes::{Class, search};
+use super::key_words::Keys;
+use super::{Cause, Claims, TAIL, Verdict};
+
+pub(super) const CAUSE: Cause = Cause { id: CauseId::HeadOfLine, scopes: TAIL, examine };
+
+/// A job blocks the line if it takes this many times the normal length.
+const MIN_FACTOR: f64 = 2.5;
+/// If more of the work is like that, it is the ordinary work.
+const MAX_SHARE: f64 = 0.2;
+
+fn examine(case: &Case) -> Verdict {
+    let mut blocked: Vec<(usize, f64, Visit)> = Vec::new();
+    for (idx, item) in case.open_items() {
+        match &item.part {
+            Part::Behind { job, .. } if !case.is_behind_itself(item) && is_outlier(job) => {
+                blocked.push((idx, 1.0, job.clone()))
+            }
+            Part::Own => {
+                blocked.extend(held_in_step(case, item).map(|(share, job)| (idx, share, job)))
+            }
+            _ => {}
+        }
+    }
+    if blocked.is_empty() {
+        return match case.has_waits() {
+            true if case.is_sampled || (case.has_clock() && case.has_unexplained_idle_waits()) => {
+                Verdict::NotChecked(Need::EveryRequest)
+            }
+            true if case.has_clock() => Verdict::ruled_out("no unusually long job was in front"),
+            true => Verdict::NotChecked(Need::Timestamps),
+            false => Verdict::Irrelevant,
+        };
+    }
+    let claims: Claims = blocked.iter().map(|&(idx, share, _)| (idx, share)).collect();
+    let of_jobs = |figure: fn(&Visit) -> f64| median(blocked.iter().map(|(_, _, job)| figure(job)));
+    let (tokens, usual) = (
+        of_jobs(|job| f64::from(job.execution().longest)),
+        of_jobs(|job| f64::from(job.station.median_length)),
+    );
+    let is_of_blockers = |class: &Class| {
+        class.contrast.claims.iter().any(|&(idx, _)| claims.iter().any(|claim| claim.0 == idx))
+    };
+    let class = search(case, Keys::Inputs)
+        .found
+        .into_iter()
+        .find(is_of_blockers)
+        .map(|class| class.members);
+    let evidence = Evidence::LongJobs {
+        time: ms(of_jobs(|job| job.execution().duration() as f64)),
+        usual: ms(of_jobs(|job| job.execution().normal as f64)),
+        tokens: (tokens >= 2.0 * usual && usual > 0.0).then_some((tokens, usual)),
+        class,
+    };
+    Verdict::explains(Strength::Direct, claims, evidence)
+}
+
+fn is_outlier(job: &Visit) -> bool {
+    let is_long = |run: &tailsight_analysis::activity::Execution| {
+        run.duration() as f64 >= MIN_FACTOR * run.normal as f64
+    };
+    let (executions, own) = (&job.station.executions, job.execution());
+    // Counted on a sample, since this is asked for every item.
+    let sample = || executions.iter().step_by(executions.len().div_ceil(500));
+    let as_long = sample().filter(|run| is_long(run) && 2 * run.duration() >= own.duration());
+    is_long(own) && as_long.count() as f64 <= (MAX_SHARE * sample().len() as f64).max(1.0)
+}
+
+/// In an engine that runs everyone in one step, another request's long input stalls a stream, or
+/// slows the short inputs that are packed with it.
+fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
+    if case.is_sampled || !case.has_clock() || !case.is_model(item.stage) {
+        return None;
+    }
+    let is_generation = matches!(case.kind(item.stage), StageKind::Prefill | StageKind::Decode);
+    let visit =
+        case.study.visit(item.row.span, if is_generation { Reach::Step } else { Reach::Whole })?;
+    let (station, own) = (&visit.station, visit.station.execution_of(visit.job));
+    let job_in =
+        |execution: usize| Visit { job: station.largest_job(execution), station: station.clone() };
+    if case.kind(item.stage) != StageKind::Decode {
+        let is_short = 2.0 * station.jobs[visit.job].length <= visit.execution().longest
+            && !station.has_missing_members;
+        return (is_short && station.has_long_input(visit.execution()) && is_outlier(&visit))
+            .then(|| (1.0, job_in(own)));
+    }
+    let during = (own + 1..station.executions.len())
+        .take_while(|&other| station.executions[other].start < item.row.end);
+    let long: Vec<Visit> = during
+        .filter(|&other| station.has_long_input(&station.executions[other]))
+        .map(job_in)
+        .filter(is_outlier)
+        .collect();
+    let stalled = |job: &Visit| {
+        (job.execution().end.min(item.row.end)
+            - job.execution().start.max(item.row.start)
+            - job.execution().normal)
+            .max(0)
+    };
+    let share = long.iter().map(stalled).sum::<Nanos>() as f64 / item.excess;
+    Some((
+        share,
+        long.into_iter().max_by_key(stalled).filter(|_| station.kind == StageKind::Prefill)?,
+    ))
+}

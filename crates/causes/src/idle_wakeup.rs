@@ -1,0 +1,87 @@
+//! The first request after a quiet spell pays for waking something: a GPU's clock, a connection.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tailsight_analysis::stats::mean_to_ms as ms;
+use tailsight_model::{Nanos, StageKind, Sym};
+use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
+
+use super::case::{Case, Row, View};
+use super::contrast::{Contrasts, threshold};
+use super::{Cause, TAIL, Verdict};
+
+pub(super) const CAUSE: Cause = Cause { id: CauseId::IdleWakeup, scopes: TAIL, examine };
+
+const MIN_GAPS: usize = 4;
+
+fn examine(case: &Case) -> Verdict {
+    // A request that comes after a gap waits out the whole batch window; that is no wake-up.
+    let mut views = case
+        .open_views()
+        .filter(|view| {
+            !matches!(case.kind(view.stage), StageKind::Queue | StageKind::BatchAssembly)
+        })
+        .peekable();
+    if views.peek().is_none() {
+        return Verdict::Irrelevant;
+    }
+    if case.is_sampled || !case.has_clock() {
+        return Verdict::NotChecked(if case.is_sampled {
+            Need::EveryRequest
+        } else {
+            Need::Timestamps
+        });
+    }
+    let found = views.find_map(|view| {
+        let idle_before = idle_times(case, view)?;
+        let (least, table) = threshold(view, 1, &idle_before).filter(|&(least, _)| least > 0.0)?;
+        let contrasts =
+            Contrasts::telling(case, [view].into_iter(), |row| Some(idle_before(row)? >= least));
+        // Many requests after one gap are a burst; the same must happen after several gaps.
+        let slow_gaps = view.rows.iter().filter(|row| view.is_slow(row)).filter_map(&idle_before);
+        let gaps: BTreeSet<u64> = slow_gaps.filter(|&gap| gap >= least).map(f64::to_bits).collect();
+        let is_repeated = gaps.len() >= MIN_GAPS && 4.0 * gaps.len() as f64 >= table.met_slow
+            || gaps.len() >= 2 * MIN_GAPS;
+        (is_repeated && table.met_slow >= 0.3 * table.met)
+            .then_some((least, contrasts.0.into_iter().next()?))
+    });
+    let Some((least, main)) = found else {
+        return Verdict::ruled_out("the slow requests did not follow idle gaps");
+    };
+    let evidence = Evidence::IdleGap { least: ms(least), effect: main.effect(case) };
+    Verdict::explains(Strength::Correlated, main.claims, evidence)
+        .then(NextStep::Measure(Measurement::KeepAwake))
+}
+
+/// For a row, how long no span like its own had been running on its instance. Batch-mates share one gap.
+fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option<f64> + 'a> {
+    let (recording, spans) = (&case.study.recording, &case.study.recording.spans);
+    let example = case.items_in(view).next()?.1.row.span;
+    let mut busy = BTreeMap::<Sym, Vec<(Nanos, Nanos)>>::new();
+    for span in case.study.spans_named_like(example) {
+        busy.entry(recording.resource_of(span).instance)
+            .or_default()
+            .push((spans.start[span as usize], spans.end[span as usize]));
+    }
+    for stretches in busy.values_mut() {
+        tailsight_analysis::intervals::merge(stretches);
+    }
+    let usual = view.median as Nanos;
+    Some(move |row: &Row| {
+        let stretches =
+            busy.get(&recording.resource_of(row.span).instance).filter(|_| row.time > 0.0)?;
+        let start = spans.start[row.span as usize];
+        let own = stretches.partition_point(|stretch| stretch.0 <= start).checked_sub(1)?;
+        let is_first = start - stretches[own].0 <= usual / 2;
+        // Outside a store's slices, a gap may be only the requests that were not fetched.
+        let watched_from = match case.study.partial_selection_of(row.span) {
+            Some(_) => case.study.slice_of(row.span)?.whole.start,
+            None => Nanos::MIN,
+        };
+        Some(if is_first {
+            (stretches[own].0 - stretches[own.checked_sub(1)?].1.max(watched_from)) as f64
+        } else {
+            0.0
+        })
+    })
+}

@@ -1,0 +1,41 @@
+//! What is left: a known stage is slow, for a reason that this data cannot show.
+
+use tailsight_analysis::stats::mean_to_ms as ms;
+use tailsight_model::StageKind;
+use tailsight_report::{CauseId, Evidence, Scope, Strength};
+
+use super::case::Case;
+use super::{BOTH, Cause, Claims, Verdict};
+
+pub(super) const CAUSE: Cause = Cause { id: CauseId::Unexplained, scopes: BOTH, examine };
+
+/// With no mechanism to point to, a tail must be this share of the typical request to be more than
+/// ordinary jitter.
+const MIN_SHARE_OF_TYPICAL: f64 = 0.75;
+
+fn examine(case: &Case) -> Verdict {
+    let stage = case.main_stage(&case.open_items().map(|(idx, _)| (idx, 1.0)).collect());
+    let claims: Claims = case
+        .open_items()
+        .filter(|(_, item)| item.stage == stage)
+        .map(|(idx, _)| (idx, 1.0))
+        .collect();
+    let (name, usual) = (case.named(stage), case.attribution.typical.stage(stage.index()));
+    if claims.is_empty()
+        || (case.scope == Scope::Tail
+            && case.worth(&claims) < MIN_SHARE_OF_TYPICAL * case.attribution.typical.latency())
+    {
+        return Verdict::Irrelevant;
+    }
+    let spent = case.median_of(&claims, |item| Some(item.row.time));
+    let is_idle_queue =
+        case.kind(stage) == StageKind::Queue && !case.is_sampled && case.has_clock();
+    let evidence = match case.scope {
+        Scope::Tail if is_idle_queue => Evidence::IdleQueue { stage: name, time: ms(spent) },
+        Scope::Tail => {
+            Evidence::Unexplained { stage: name, time: ms(spent), usual: Some(ms(usual)) }
+        }
+        _ => Evidence::Unexplained { stage: name, time: ms(usual), usual: None },
+    };
+    Verdict::explains(Strength::Hypothesis, claims, evidence)
+}

@@ -1,0 +1,9 @@
+//! One run against another, and a run against its budget.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod budget;
+mod diff;
+
+pub use budget::*;
+pub use diff::diff;

@@ -1,0 +1,148 @@
+//! Why requests were slow.
+
+mod causes;
+mod evidence;
+mod json;
+mod needs;
+mod next_step;
+
+use std::sync::Arc;
+
+pub use causes::CauseId;
+pub use evidence::*;
+pub use needs::Need;
+pub(crate) use next_step::NextCheck;
+pub use next_step::{Measurement, NextStep, Trial};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{Arguments, THINNED_FOR_MEMORY};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "json::Finding")]
+pub struct Finding {
+    pub cause: CauseId,
+    pub scope: Scope,
+    /// The name of the stage in which most of the time was lost.
+    pub stage: String,
+    pub explains_ms: f64,
+    pub stages: Vec<StageTime>,
+    pub strength: Strength,
+    pub victims: Victims,
+    pub evidence: Evidence,
+    pub examples: Vec<String>,
+    pub culprits: Vec<Culprit>,
+    /// Nothing more could be said because the input was thinned to fit in memory.
+    pub lacks_memory: bool,
+    pub next_step: Option<NextStep>,
+    /// `None` where no change that can be simulated answers the cause.
+    pub trial: Option<Trial>,
+    /// Without them, as for files that are about to go, no command is suggested.
+    pub arguments: Option<Arc<Arguments>>,
+}
+
+/// The time that a finding explains a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The slow requests' time beyond the typical request's.
+    Tail,
+    /// All of the typical request's time.
+    Typical,
+    /// The mean request's time while the cause lasted, which is all that counters show.
+    Mean,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strength {
+    /// Seen in these requests.
+    Direct,
+    /// The server counted it while these requests ran.
+    Counters,
+    /// It coincides with them, in time or by an attribute.
+    Correlated,
+    Hypothesis,
+}
+
+impl Scope {
+    pub fn name(self) -> &'static str {
+        match self {
+            Scope::Tail => "tail",
+            Scope::Typical => "typical",
+            Scope::Mean => "mean",
+        }
+    }
+}
+
+impl Strength {
+    pub fn name(self) -> &'static str {
+        match self {
+            Strength::Direct => "direct",
+            Strength::Counters | Strength::Correlated => "correlated",
+            Strength::Hypothesis => "hypothesis",
+        }
+    }
+}
+
+impl Finding {
+    pub fn summary(&self) -> String {
+        self.evidence.sentence(self.victims)
+    }
+
+    pub fn remedy(&self) -> &'static str {
+        if self.lacks_memory { THINNED_FOR_MEMORY } else { self.cause.remedy() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct StageTime {
+    pub stage: String,
+    pub ms: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Culprit {
+    pub request: String,
+    /// How long its batch held a worker.
+    pub held_ms: f64,
+    pub input_length: Option<f64>,
+    /// The requests that were waiting meanwhile.
+    pub victims: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct RuledOut {
+    #[schemars(with = "String")]
+    pub cause: CauseId,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct NotChecked {
+    #[schemars(with = "String")]
+    pub cause: CauseId,
+    /// The telemetry that would settle it.
+    #[schemars(with = "String")]
+    pub needs: Need,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Slo {
+    pub limit_ms: f64,
+    /// Of the requests, 0 to 1.
+    pub share_over: f64,
+}
+
+/// A stretch in which the median request was at least 1.3 times as slow as otherwise.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Episode {
+    /// `warm_up` from the first request, `ongoing` to the last, or `passing`.
+    pub kind: String,
+    /// After the group's first request.
+    pub from_ms: f64,
+    pub to_ms: f64,
+    /// RFC 3339; `null` without a wall clock.
+    pub began_at: Option<String>,
+    pub requests: u64,
+    pub p50_ms: f64,
+    pub usual_p50_ms: f64,
+}

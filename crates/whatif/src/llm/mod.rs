@@ -1,0 +1,197 @@
+//! The model of a server that generates tokens: requests as they were recorded, with their time in
+//! the engine left to the simulator.
+
+mod holdout;
+mod passage;
+mod remarks;
+mod scenario;
+mod setup;
+mod stage_edits;
+mod today;
+mod traffic;
+
+pub use holdout::hold_out;
+use passage::{Obstacle, Reader};
+use scenario::Plan;
+use setup::Setup;
+use tailsight_analysis::Study;
+use tailsight_analysis::groups::Group;
+use tailsight_model::time::to_ms;
+use tailsight_model::{Change, What};
+use tailsight_report::Flag::Service;
+use tailsight_report::QueueSettings;
+use tailsight_sim::llm::{Known, Mode, Run, Server};
+use traffic::{Traffic, start_of};
+
+use super::batched::replayed;
+use super::clients::ClosedLoop;
+use super::model::{Basis, Model, Objection, Outcome, Scenario};
+
+/// Each has hundreds of steps, so far fewer are enough than of requests to a batched model.
+const MIN_REQUESTS: usize = 3;
+const MAX_REQUESTS: usize = 5000;
+/// The share of the requests that may be left out, though they took the engine's time.
+const MAX_LEFT_OUT: f64 = 0.1;
+
+pub(super) struct Engines<'a> {
+    study: &'a Study,
+    group: &'a Group,
+    /// Today's settings as the user corrected them.
+    current: &'a [Change],
+    traffic: Traffic,
+    server: Server,
+    today: Setup,
+    closed_loop: Option<ClosedLoop>,
+    measured: Outcome,
+}
+
+/// Whether this is the model for `group`.
+pub(super) fn generates_tokens(study: &Study, group: &Group) -> bool {
+    const SAMPLE: usize = 50;
+    let mut reader = Reader::new(study);
+    let sample = group.requests.iter().step_by(group.requests.len().div_ceil(SAMPLE).max(1));
+    let generating = sample.clone().filter(|request| reader.generates(request)).count();
+    generating > 0 && 4 * generating >= sample.count()
+}
+
+impl<'a> Engines<'a> {
+    pub(super) fn new(basis: Basis<'a>) -> Result<Engines<'a>, Objection> {
+        Engines::of(
+            basis,
+            Traffic::new(basis.study, replayed(basis.study, basis.group, MAX_REQUESTS)),
+        )
+    }
+
+    fn of(basis: Basis<'a>, mut traffic: Traffic) -> Result<Engines<'a>, Objection> {
+        let Basis { study, group, current, .. } = basis;
+        require_whole_traffic(basis, &traffic)?;
+        let mut today = Setup::of_run(&traffic.run);
+        for change in current {
+            today.change(change, &traffic.name)?;
+        }
+        today.apply(study, &traffic.passages, &mut traffic.run.jobs)?;
+        let others: Vec<Run> =
+            basis.other_runs.iter().filter_map(|it| other_run(it, group)).collect();
+        let limits = today.limits;
+        let is_mode_given = current.iter().any(|change| matches!(change.what, What::Continuous(_)));
+        let known = Known {
+            is_continuous: is_mode_given.then_some(limits.mode == Mode::Continuous),
+            slots: limits.slots,
+            kv_tokens: limits.kv_tokens,
+        };
+        let server = Server::fit(&traffic.run, &others, known).ok_or_else(|| {
+            let reason = "No reply has more than one token, so the cost of a step is unknown. \
+                          Record some longer replies.";
+            Objection::Refused(reason.to_owned())
+        })?;
+        today.adopt(&server);
+
+        let times = traffic.passages.iter().map(|passage| {
+            let start = start_of(study, passage);
+            (start, start + passage.latency)
+        });
+        let closed_loop = ClosedLoop::detect(&Vec::from_iter(times));
+        let times = |idx: usize| {
+            let passage = &traffic.passages[idx];
+            (to_ms(passage.latency), passage.ttft.map_or(f64::NAN, to_ms))
+        };
+        let measured = outcome(&traffic, times);
+        Ok(Engines { study, group, current, traffic, server, today, closed_loop, measured })
+    }
+}
+
+/// Of the group's own requests. `times` gives a job's latency and TTFT.
+fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64)) -> Outcome {
+    let mut outcome = Outcome::default();
+    for &idx in &traffic.own {
+        let (passage, (latency, ttft)) = (&traffic.passages[idx], times(idx));
+        let ttft = if passage.ttft.is_some() { ttft } else { f64::NAN };
+        let later_tokens = Some(passage.output - 1).filter(|&tokens| tokens > 0);
+        outcome.latency.push(latency);
+        outcome.ttft.push(ttft);
+        (outcome.time_per_token)
+            .push(later_tokens.map_or(f64::NAN, |tokens| (latency - ttft) / f64::from(tokens)));
+    }
+    outcome
+}
+
+fn other_run(study: &Study, like: &Group) -> Option<Run> {
+    let usable = || study.groups().iter().filter(|it| it.is_timed && generates_tokens(study, it));
+    let group = usable().find(|group| group.name == like.name).or_else(|| usable().next())?;
+    let requests = replayed(study, group, MAX_REQUESTS);
+    (!study.is_sampled(group)).then(|| Traffic::new(study, requests).run)
+}
+
+/// Every step is shared, so an engine can be replayed only with everyone who was in it.
+fn require_whole_traffic(basis: Basis, traffic: &Traffic) -> Result<(), Objection> {
+    let is_common = |obstacle: Obstacle| {
+        let met = traffic.obstacles.iter().filter(|&&met| met == obstacle).count();
+        met as f64 > MAX_LEFT_OUT * (met + traffic.own.len()) as f64
+    };
+    let reason = if is_common(Obstacle::NoOutputCount) {
+        "The requests do not say how many tokens they generated, so their steps cannot be counted. \
+         Log gen_ai.usage.output_tokens; in a stream, ask for stream_options.include_usage."
+    } else if is_common(Obstacle::SeveralGenerations) {
+        &format!(
+            "These requests each hold several generations, which cannot be replayed as one. Choose the \
+         model's own requests with {Service}, or send one prompt a request."
+        )
+    } else if traffic.own.len() < MIN_REQUESTS {
+        "Too few requests have a reply to fit anything to. Record a few hundred."
+    } else if !basis.group.is_timed {
+        "The input's timestamps are missing or too coarse to tell who shared a step. Log each \
+         request's start to the millisecond."
+    } else if basis.group.is_thinned {
+        tailsight_report::THINNED_FOR_MEMORY
+    } else if basis.study.is_sampled(basis.group) {
+        "The traces are sampled too thinly: the requests that shared the steps are missing. Trace \
+         every request for a few minutes."
+    } else {
+        return Ok(());
+    };
+    Err(Objection::Refused(reason.to_owned()))
+}
+
+impl Model for Engines<'_> {
+    fn today(&self) -> Vec<QueueSettings> {
+        vec![today::describe(self)]
+    }
+
+    fn measured(&self) -> &Outcome {
+        &self.measured
+    }
+
+    fn rate(&self) -> Option<f64> {
+        let (jobs, own) = (&self.server.jobs, &self.traffic.own);
+        let length = jobs[*own.last()?].sent - jobs[own[0]].sent;
+        (length > 0.0).then(|| (own.len() - 1) as f64 / length)
+    }
+
+    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Objection> {
+        Ok(Box::new(Plan::new(self, changes)?))
+    }
+
+    fn candidates(&self) -> Vec<Change> {
+        let (limits, instances) = (self.today.limits, self.today.instances);
+        let batch = limits.slots.unwrap_or(self.server.peak_running);
+        let more = limits
+            .slots
+            .into_iter()
+            .flat_map(|slots| [2, 4, 8].map(|times| slots.saturating_mul(times)));
+        let fewer = [batch * 3 / 4, batch / 2, batch / 4, 1]
+            .into_iter()
+            .filter(|&it| (1..batch).contains(&it));
+        let kv = limits.kv_tokens.into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
+        let mut settings: Vec<What> = (more.chain(fewer).map(What::MaxBatch))
+            .chain((limits.mode != Mode::Continuous).then_some(What::Continuous(true)))
+            .chain(kv.map(What::KvTokens))
+            .chain([What::Instances(instances + instances.div_ceil(2))])
+            .collect();
+        settings.dedup();
+        settings.into_iter().map(Change::new).collect()
+    }
+
+    fn caveats(&self) -> Vec<String> {
+        today::caveats(self)
+    }
+}

@@ -1,0 +1,90 @@
+//! With no change named: tries the model's candidates, and ranks the best few.
+
+use tailsight_analysis::Metric;
+use tailsight_model::{Change, What};
+use tailsight_report::Prediction;
+
+use super::forecast::{Forecaster, LATENCY, TTFT, refused_share, typical};
+use super::model::Model;
+
+const RUNS: usize = 7;
+/// Of p50, p95 and p99 in a score. The tail counts most, but is not bought at any price.
+const WEIGHTS: [f64; 3] = [0.2, 0.3, 0.5];
+/// A score is the weighted logarithm of new over old. This gain is worth a line.
+const MIN_GAIN: f64 = 0.05;
+/// Candidates come simplest first, and a later one must be better by this much.
+const MARGIN: f64 = 0.02;
+const MAX_SHOWN: usize = 4;
+
+struct Scored {
+    changes: Vec<Change>,
+    score: f64,
+}
+
+pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -> Vec<Prediction> {
+    let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
+    let is_of_ttft = metric == Metric::Ttft && typical(unchanged, TTFT).is_some();
+    let figure = if is_of_ttft { TTFT } else { LATENCY };
+    let Some(before) = typical(unchanged, figure) else { return Vec::new() };
+    let score = |changes: Vec<Change>| {
+        let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), RUNS);
+        // Turning requests away is no way to win.
+        let after = typical(&runs, figure)
+            .filter(|_| refused_share(&runs[0]) <= refused_share(&unchanged[0]))?;
+        let score = (0..3).map(|rank| WEIGHTS[rank] * (after[rank] / before[rank]).ln()).sum();
+        Some(Scored { changes, score }).filter(|scored| scored.score.is_finite())
+    };
+
+    let candidates = model.candidates();
+    let mut singles: Vec<Scored> = Vec::new();
+    for scored in candidates.iter().filter_map(|change| score(vec![change.clone()])) {
+        match singles.iter_mut().find(|kept| kept.changes[0].is_same_setting(&scored.changes[0])) {
+            Some(kept) if scored.score < kept.score - MARGIN => *kept = scored,
+            Some(_) => {}
+            None => singles.push(scored),
+        }
+    }
+    singles.sort_by(|a, b| a.score.total_cmp(&b.score));
+    let fruitless = singles.split_off(singles.partition_point(|it| it.score <= -MIN_GAIN));
+    let combined = combine(&singles, &candidates, &score);
+    singles.extend(combined);
+    singles.sort_by(|a, b| a.score.total_cmp(&b.score));
+    singles.truncate(MAX_SHOWN);
+
+    // Where there is something to gain, a change that the data cannot judge is worth a run.
+    let needs_calibration = |scored: &Scored| {
+        let is_about_batches = matches!(scored.changes[0].what, What::MaxBatch(_));
+        is_about_batches
+            && model.scenario(&scored.changes).is_ok_and(|it| it.remarks().calibration.is_some())
+    };
+    let unjudged = fruitless.into_iter().filter(|_| !singles.is_empty()).find(needs_calibration);
+    let predict = |Scored { changes, .. }| {
+        Some(forecaster.predict(&changes, model.scenario(&changes).ok()?.as_ref()))
+    };
+    singles.into_iter().chain(unjudged).filter_map(predict).collect()
+}
+
+/// Adds to the best change that costs neither hardware nor answers, for as long as that gains.
+fn combine(
+    singles: &[Scored],
+    candidates: &[Change],
+    score: &impl Fn(Vec<Change>) -> Option<Scored>,
+) -> Option<Scored> {
+    let is_free = |change: &Change| {
+        !matches!(change.what, What::Instances(_) | What::KvTokens(_) | What::Timeout(_))
+    };
+    let first = singles.iter().find(|single| is_free(&single.changes[0]))?;
+    let mut best = Scored { changes: first.changes.clone(), score: first.score };
+    loop {
+        let is_new = |change: &&Change| {
+            is_free(change) && !best.changes.iter().any(|made| made.is_same_setting(change))
+        };
+        let with =
+            |change: &Change| score([&best.changes[..], std::slice::from_ref(change)].concat());
+        let better = |a: Scored, b: Scored| if b.score < a.score - MARGIN { b } else { a };
+        match candidates.iter().filter(is_new).filter_map(with).reduce(better) {
+            Some(next) if next.score <= best.score - MIN_GAIN => best = next,
+            _ => return Some(best).filter(|best| best.changes.len() > 1),
+        }
+    }
+}
