@@ -1,4 +1,4 @@
-//! The manifest of a folder that `record` wrote. docs/record.md describes it for users.
+//! The manifest of a folder that `record` wrote. docs/stored-formats.md describes it for users.
 
 use std::collections::BTreeMap;
 

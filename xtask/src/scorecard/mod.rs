@@ -1,4 +1,4 @@
-//! Examines `tailsight analyze` on services whose faults are known. See docs/scorecard.md.
+//! Examines `tailsight analyze` on services whose faults are known. See docs/figures.md.
 //!
 //! Nothing here links the analyser: the right answers come from the simulation alone.
 

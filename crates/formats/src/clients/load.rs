@@ -1,4 +1,5 @@
-//! The files of `tailsight load`: its logs of requests, and its summary. docs/load.md describes them.
+//! The files of `tailsight load`: its logs of requests, and its summary.
+//! docs/stored-formats.md describes them.
 
 use tailsight_model::time::{MAX_DURATION, Unit, to_ms};
 use tailsight_model::{

@@ -1,5 +1,5 @@
 //! One request as a line of the log. It is written by hand because it is on every request's path,
-//! and no text in it needs escaping. docs/load.md describes the keys.
+//! and no text in it needs escaping. docs/stored-formats.md describes the keys.
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -31,7 +31,7 @@ const PAIRS: [[(&str, &str); 2]; 6] = [
     [("llama.cpp/spec-off", "--speculative 4,0.9"), ("llama.cpp/spec-ngram", "--speculative none")],
 ];
 
-/// With `--nocapture`, prints the table of docs/whatif-llm.md.
+/// With `--nocapture`, prints the rows that docs/figures.md summarises.
 #[test]
 #[ignore = "needs ../shared"]
 fn each_run_of_a_pair_predicts_the_other() {
@@ -106,7 +106,7 @@ fn held_out(folder: &str, file: &str, current: &[&str]) -> Vec<f64> {
     errors
 }
 
-/// With `--nocapture`, prints the table of docs/whatif-llm.md.
+/// With `--nocapture`, prints the rows that docs/figures.md summarises.
 #[test]
 #[ignore = "needs ../shared"]
 fn the_first_half_of_a_gpu_run_predicts_the_second() {
