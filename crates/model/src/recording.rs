@@ -183,6 +183,7 @@ impl Recording {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::TraceId;
 
     fn piece(name: &str, tenant: &str, times: (Option<i64>, Option<i64>)) -> Recording {
         let mut piece = Recording::default();

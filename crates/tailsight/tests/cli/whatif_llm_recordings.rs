@@ -7,6 +7,7 @@ use tailsight_analysis::{Options, Study};
 use tailsight_formats::ReadOptions;
 use tailsight_model::Change;
 use tailsight_report::number::{duration, figure};
+use tailsight_report::{Baseline, SettingSource};
 use tailsight_whatif::hold_out;
 
 use crate::support::{entries, number, shared, tailsight};
