@@ -2,42 +2,10 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
-// The borrowed modules' tests run in their own crates, even under `cargo test --lib`.
-#![cfg(not(test))]
-
 mod diagnosis;
 mod files;
 mod replies;
 mod typed;
-
-// These parsers are private to crates that would bring in sockets and TLS.
-#[allow(dead_code)]
-#[path = "../../crates/load/src/exchange.rs"]
-mod exchange;
-#[allow(dead_code)]
-#[path = "../../crates/load/src/lengths.rs"]
-mod lengths;
-#[allow(dead_code)]
-#[path = "../../crates/load/src/mix.rs"]
-mod mix;
-#[allow(dead_code)]
-#[path = "../../crates/load/src/reply/mod.rs"]
-mod reply;
-#[path = "../../crates/load/src/net/response.rs"]
-mod response;
-#[path = "../../crates/remote/src/clickhouse/rows.rs"]
-mod row_binary;
-
-/// `exchange` names it, for a message that no check asks for.
-mod address {
-    pub(crate) struct Address;
-
-    impl Address {
-        pub(crate) fn without_secrets(&self, text: &str) -> String {
-            text.to_owned()
-        }
-    }
-}
 
 /// Panics on a fault. Says whether the input was this parser's, and so is worth varying.
 pub type Check = fn(&[u8]) -> bool;

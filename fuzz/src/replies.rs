@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use crate::reply::{Reading, Reply};
-use crate::response::Response;
-use crate::row_binary::Row;
+use tailsight_net::ResponseParser;
+use tailsight_net::reply::{Reading, Reply};
+use tailsight_remote::clickhouse::rows::Row;
 
 pub(crate) fn read(bytes: &[u8]) -> bool {
     if !bytes.starts_with(b"HTTP/") {
@@ -21,7 +21,7 @@ pub(crate) fn read(bytes: &[u8]) -> bool {
 /// `None` if the reply is no HTTP, or is cut short.
 fn receive<'a>(reading: Reading, pieces: impl Iterator<Item = &'a [u8]>) -> Option<String> {
     let (now, mut response, mut reply) =
-        (Instant::now(), Response::new(false), Reply::new(reading));
+        (Instant::now(), ResponseParser::new(false), Reply::new(reading));
     for piece in pieces {
         if response.feed(piece, now, &mut reply).ok()? {
             break;

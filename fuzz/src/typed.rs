@@ -1,13 +1,12 @@
 //! What people type: the values of flags, and Triton's `config.pbtxt`.
 
 use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
 use tailsight_formats::{ModelConfig, Zone, parse_timestamp};
+use tailsight_load::{Lengths, MAX_TOKENS};
 use tailsight_model::time::parse_duration;
 use tailsight_model::{Change, ChangeKind, Condition};
 use tailsight_sweep::Objective;
-
-use crate::lengths::{Lengths, MAX_TOKENS};
-use crate::mix::Dice;
 
 pub(crate) fn read(bytes: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(bytes) else { return false };
@@ -23,7 +22,9 @@ pub(crate) fn read(bytes: &[u8]) -> bool {
         );
     }
     if let Ok(lengths) = text.parse::<Lengths>() {
-        assert!((1..=MAX_TOKENS).contains(&lengths.draw(&mut Dice::seed_from_u64(1))));
+        assert!(
+            (1..=MAX_TOKENS).contains(&lengths.draw(&mut Xoshiro256PlusPlus::seed_from_u64(1)))
+        );
     }
     if let Some((name, value)) = text.split_once('=')
         && let Some(&kind) = ChangeKind::ALL.iter().find(|kind| kind.name() == name)

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use tailsight_formats::{Manifest, OtlpEncoding};
+use tailsight_net::{Endpoint, distinct};
 
-use crate::endpoint::distinct;
+use crate::Error;
 use crate::receiver::Export;
 use crate::scraper::Scrape;
-use crate::{Endpoint, Error};
 
 const MANIFEST: &str = "manifest.json";
 /// File systems allow 255 bytes, and the name is shown in reports.

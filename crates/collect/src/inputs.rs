@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tailsight_formats::InMemory;
 use tailsight_model::Nanos;
+use tailsight_net::{Endpoint, Error, distinct};
 use tokio::time::{Instant, sleep_until};
 
-use crate::endpoint::distinct;
 use crate::scraper::scrape;
-use crate::{Endpoint, Error, Observer, prometheus};
+use crate::{Observer, prometheus};
 
 /// Enough to show a gauge's range, and to bear a failed scrape or two.
 const LIVE_INTERVALS: u32 = 5;

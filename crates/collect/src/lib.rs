@@ -3,7 +3,6 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
-mod endpoint;
 mod error;
 mod folder;
 pub mod follower;
@@ -17,8 +16,6 @@ pub mod recorder;
 pub mod scraper;
 mod triton;
 
-pub use endpoint::exchange::{Call, Login, Reply};
-pub use endpoint::{Access, Endpoint, distinct};
 pub use error::Error;
 pub use folder::name_targets;
 pub use host::{name as host_name, now};

@@ -12,8 +12,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tailsight_formats::{MetricUse, metric_use};
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
-
-use crate::{Endpoint, Error};
+use tailsight_net::{Endpoint, Error};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Just over Prometheus's own limit, so that its explanation arrives.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
+use tailsight_net::{Endpoint, Error};
 use tokio::time::MissedTickBehavior;
 
-use crate::{Endpoint, Error, host};
+use crate::host;
 
 /// Prometheus's own default.
 const TIMEOUT: Duration = Duration::from_secs(10);

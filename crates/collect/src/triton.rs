@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-
-use crate::{Endpoint, Error};
+use tailsight_net::{Endpoint, Error};
 
 const SETTINGS: &str = "v2/trace/setting";
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! The user's own files: bodies, certificates and workloads.
+//! The user's own files: bodies and workloads.
 
 use std::io::Read;
 use std::path::Path;

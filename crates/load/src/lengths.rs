@@ -8,7 +8,7 @@ use rand_distr::StandardNormal;
 
 use crate::mix::{Dice, Mix};
 
-pub(crate) const MAX_TOKENS: u32 = 4_000_000;
+pub const MAX_TOKENS: u32 = 4_000_000;
 /// Where a heavy tail is cut unless the user says, as a multiple of its p99.
 const DEFAULT_CAP: u32 = 4;
 const NORMAL_P99: f64 = 2.326_348;
@@ -43,7 +43,7 @@ impl Lengths {
         Lengths { text: tokens.to_string(), mix }
     }
 
-    pub(crate) fn draw(&self, dice: &mut Dice) -> u32 {
+    pub fn draw(&self, dice: &mut Dice) -> u32 {
         // `spread` is 0 at the median and 1 at p99, on a logarithmic scale.
         let (tail, spread) = match *self.mix.draw(dice) {
             Law::Uniform { least, most } => return dice.random_range(least..=most),

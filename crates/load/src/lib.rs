@@ -5,23 +5,19 @@
 //!
 //! This crate is internal to Tailsight: its API may change in any release.
 
-mod address;
 mod error;
-mod exchange;
 mod files;
 mod lengths;
 mod mix;
-mod net;
 mod plan;
 mod replay;
-mod reply;
 mod request;
 mod run;
 mod summary;
 mod target;
 
 pub use error::Error;
-pub use lengths::Lengths;
+pub use lengths::{Lengths, MAX_TOKENS};
 pub use plan::{Arrivals, Plan, Priorities, Replayed, Spacing, Workload};
 pub use replay::Recorded;
 pub use run::{check_unused, run};

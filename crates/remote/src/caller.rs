@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailsight_collect::{Call, Endpoint, Reply};
+use tailsight_net::{Call, Endpoint, Response};
 
 use crate::Error;
 
@@ -25,25 +25,25 @@ impl Caller {
     pub(crate) async fn call(
         &self,
         call: &Call<'_>,
-        may_pass: impl Fn(&Reply) -> bool,
-    ) -> Result<Reply, Error> {
+        may_pass: impl Fn(&Response) -> bool,
+    ) -> Result<Response, Error> {
         for attempt in 0..self.retries {
-            let asked_for = match self.server.exchange(call).await {
+            let asked_for = match self.server.call(call).await {
                 Ok(reply) if is_busy(&reply) || may_pass(&reply) => reply.retry_after,
-                Err(tailsight_collect::Error::Unreachable { .. }) => None,
+                Err(tailsight_net::Error::Unreachable { .. }) => None,
                 outcome => return Ok(outcome?),
             };
             let pause = asked_for.unwrap_or(FIRST_PAUSE * (1 << attempt));
             tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
         }
-        Ok(self.server.exchange(call).await?)
+        Ok(self.server.call(call).await?)
     }
 
     /// What the server says to a question that only one kind of store understands. An address
     /// that is down is not tried again: it may be no store at all.
     pub(crate) async fn probe(&self, call: Call<'_>) -> Option<Vec<u8>> {
         let call = Call { timeout: PROBE_TIMEOUT, ..call };
-        let reply = match self.server.exchange(&call).await.ok()? {
+        let reply = match self.server.call(&call).await.ok()? {
             reply if is_busy(&reply) => self.call(&call, |_| false).await.ok()?,
             reply => reply,
         };
@@ -62,7 +62,7 @@ impl Caller {
     }
 }
 
-fn is_busy(reply: &Reply) -> bool {
+fn is_busy(reply: &Response) -> bool {
     matches!(reply.status, 429 | 502..=504)
 }
 

@@ -3,7 +3,7 @@
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Call(#[from] tailsight_collect::Error),
+    Call(#[from] tailsight_net::Error),
     /// `message` ends with the remedy.
     #[error("{url} {message}")]
     Store { url: String, message: String },
@@ -13,6 +13,6 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn is_too_large(&self) -> bool {
-        matches!(self, Error::Call(tailsight_collect::Error::TooLarge { .. }))
+        matches!(self, Error::Call(tailsight_net::Error::TooLarge { .. }))
     }
 }

@@ -16,9 +16,9 @@ use caller::Caller;
 use clickhouse::ClickHouse;
 pub use error::Error;
 use search::Api;
-use tailsight_collect::Endpoint;
 use tailsight_formats::InMemory;
 use tailsight_model::{Nanos, Recording, Selection, Slice, SourceId};
+use tailsight_net::Endpoint;
 
 /// What to fetch.
 #[derive(Clone)]
@@ -112,6 +112,10 @@ fn all_of(range: &Range<Nanos>) -> Slice {
 
 fn widened(range: &Range<Nanos>, before: Nanos, after: Nanos) -> Range<Nanos> {
     (range.start - before).max(0)..range.end.saturating_add(after)
+}
+
+fn now() -> Nanos {
+    jiff::Timestamp::now().as_nanosecond() as Nanos
 }
 
 fn describe_range(range: &Range<Nanos>) -> String {

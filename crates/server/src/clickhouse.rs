@@ -7,9 +7,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use tailsight_analysis::{KindRules, Options, Study, timings};
-use tailsight_collect::{Endpoint, now};
+use tailsight_collect::now;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, Status, TraceId};
+use tailsight_net::Endpoint;
 use tailsight_remote::clickhouse::{ClickHouse, Sample, Setup};
 use tailsight_remote::{Ask, Fetched};
 use tailsight_store::{

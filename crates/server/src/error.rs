@@ -1,7 +1,6 @@
 //! Why the server cannot start, and why a question gets no answer.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use axum::http::StatusCode;
 
@@ -17,8 +16,6 @@ pub enum Error {
          makes one"
     )]
     WeakToken,
-    #[error("cannot use {} for TLS: {reason}. {remedy}", path.display())]
-    Tls { path: PathBuf, reason: String, remedy: &'static str },
     #[error(transparent)]
     Store(#[from] tailsight_store::Error),
 }

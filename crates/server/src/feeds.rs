@@ -7,8 +7,9 @@ use std::time::Duration;
 use tailsight_collect::follower::{Follower, TraceFile};
 use tailsight_collect::gpu::{Gpus, Sample, Sampler};
 use tailsight_collect::scraper::{Scrape, keep_scraping};
-use tailsight_collect::{Endpoint, host_name, name_targets};
+use tailsight_collect::{host_name, name_targets};
 use tailsight_model::Nanos;
+use tailsight_net::Endpoint;
 use tailsight_store::{Batch, GPU_TARGET, Writer};
 use tokio::task::{JoinSet, block_in_place};
 
@@ -60,7 +61,7 @@ impl Feeds {
 }
 
 impl Destination {
-    fn add_scrape(&self, target: &str, outcome: Result<Scrape, tailsight_collect::Error>) {
+    fn add_scrape(&self, target: &str, outcome: Result<Scrape, tailsight_net::Error>) {
         match outcome {
             // A server that is starting has no series yet.
             Ok(scrape) if scrape.text.trim_ascii().is_empty() => {}

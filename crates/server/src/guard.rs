@@ -1,6 +1,6 @@
 //! Who may ask: those with the token, and never another site's page.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -19,8 +19,8 @@ use crate::Error;
 use crate::health::Health;
 
 const MIN_TOKEN_CHARS: usize = 16;
-/// Names that no site can have: this machine's, and its name from inside a container.
-const LOCAL_NAMES: [&str; 3] = ["localhost", "host.docker.internal", "host.containers.internal"];
+/// This machine's names from inside a container, which no site can have.
+const CONTAINER_NAMES: [&str; 2] = ["host.docker.internal", "host.containers.internal"];
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const REPLY_HEADERS: [(&str, &str); 5] = [
@@ -125,11 +125,9 @@ impl Guard {
     }
 
     fn is_ours(&self, host: &str) -> bool {
-        let names = LOCAL_NAMES.into_iter().chain(self.authority.as_ref().map(Authority::host));
-        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback()) || {
-            names
-        }
-        .any(|name| name.eq_ignore_ascii_case(host))
+        let mut names =
+            CONTAINER_NAMES.into_iter().chain(self.authority.as_ref().map(Authority::host));
+        tailsight_net::is_loopback(host) || names.any(|name| name.eq_ignore_ascii_case(host))
     }
 }
 

@@ -8,16 +8,12 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::{Listener as Accepts, ListenerExt};
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tailsight_collect::receiver::Listener;
+use tailsight_net::{Error, tls};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-
-use crate::Error;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1024;
@@ -28,35 +24,7 @@ pub struct Tls(TlsAcceptor);
 impl Tls {
     /// Both files are PEM.
     pub fn read(certificate: &Path, key: &Path) -> Result<Tls, Error> {
-        let unusable = |path: &Path, reason: String, remedy| Error::Tls {
-            path: path.to_owned(),
-            reason,
-            remedy,
-        };
-        let read = |path: &Path| {
-            let bytes = std::fs::read(path)
-                .map_err(|error| unusable(path, error.to_string(), "Check the path"))?;
-            Ok::<_, Error>(tailsight_formats::decode_text(&bytes))
-        };
-        let chain: Vec<_> =
-            CertificateDer::pem_slice_iter(read(certificate)?.as_bytes()).flatten().collect();
-        if chain.is_empty() {
-            let reason = "it holds no certificate".to_owned();
-            return Err(unusable(certificate, reason, "Give a PEM file, the server's own first"));
-        }
-        // The parser's errors quote the file.
-        let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes()).map_err(|_| {
-            unusable(key, "it holds no private key".to_owned(), "Give an unencrypted PEM file")
-        })?;
-        // The other provider needs a long C build, for post-quantum key exchange.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
-            .map_err(|error| unusable(key, error.to_string(), "Give the certificate's own key"))?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Tls(Arc::new(config).into()))
+        Ok(Tls(Arc::new(tls::server_config(certificate, key)?).into()))
     }
 }
 

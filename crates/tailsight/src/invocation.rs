@@ -2,10 +2,10 @@
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command};
+use tailsight_net::public_url;
 use tailsight_report::{Arguments, Operand, html, shell_word};
 
 use crate::arguments::{InputArgs, SelectionArgs};
-use crate::urls::public_url;
 
 /// A body may hold a key as well as a header may.
 const SECRET_FLAGS: [&str; 3] = ["header", "body", "extra"];

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use tailsight_collect::{Access, Endpoint};
+use anyhow::{Context, Result};
 use tailsight_model::time::{MAX_DURATION, MILLISECOND, parse_duration};
+use tailsight_net::{Access, Endpoint, header_lines};
 
 const HEADERS_VARIABLE: &str = "TAILSIGHT_HEADERS";
 
@@ -52,18 +52,6 @@ impl AccessArgs {
         let access = Access::new(&[self.headers()?, more].concat(), self.ca_file.as_deref())?;
         urls.iter().map(|url| Ok(Endpoint::new(url.as_ref(), &access)?)).collect()
     }
-}
-
-fn header_lines(text: &str, place: &str) -> Result<Vec<String>> {
-    let lines = text.lines().map(str::trim).zip(1..);
-    let checked = |(line, nth): (&str, usize)| match Access::new(&[line.to_owned()], None) {
-        Ok(_) => Ok(line.to_owned()),
-        Err(_) => bail!(
-            "line {nth} of {place} is not a header; it is not shown, as it may hold a secret. \
-             Write it as Name: value"
-        ),
-    };
-    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(checked).collect()
 }
 
 /// However an editor saved it.

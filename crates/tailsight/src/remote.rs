@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use tailsight_analysis::Instant;
-use tailsight_collect::{Endpoint, Login};
 use tailsight_formats::InMemory;
 use tailsight_model::{Nanos, Recording};
+use tailsight_net::{Endpoint, Login};
 use tailsight_remote::clickhouse::Setup;
 use tailsight_remote::{Ask, Fetched, Store};
 

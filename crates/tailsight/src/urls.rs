@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tailsight_analysis::Instant;
-use tailsight_collect::Endpoint;
 use tailsight_collect::inputs::{self, Fetched, Times};
 use tailsight_formats::InMemory;
 use tailsight_model::Nanos;
+use tailsight_net::public_url;
 
 use crate::arguments::InputArgs;
 use crate::console::Console;
@@ -54,20 +54,11 @@ pub fn without_secrets(names: impl IntoIterator<Item = String>) -> Vec<String> {
     names.into_iter().map(|name| public_url(&name).unwrap_or(name)).collect()
 }
 
-pub fn public_url(text: &str) -> Option<String> {
-    match text.split_at_checked(4) {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("grpc") => {
-            Endpoint::name_of(&format!("http{rest}")).map(|name| name.replacen("http", "grpc", 1))
-        }
-        _ => Endpoint::name_of(text),
-    }
-}
-
 fn is_url(input: &Path) -> bool {
     let text = input.to_string_lossy();
     // `user:password@host` lacks only its scheme, and must not be quoted as a missing file.
     let has_password = text.split_once('@').is_some_and(|(user, _)| user.contains(':'));
-    Endpoint::is_url(&text) || (has_password && !input.exists())
+    tailsight_net::is_url(&text) || (has_password && !input.exists())
 }
 
 /// An offset in `to` counts from the data, and so is left to the analysis.

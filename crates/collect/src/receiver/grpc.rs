@@ -7,13 +7,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, Full};
-use prost::Message;
 use tailsight_formats::OtlpEncoding;
+use tailsight_net::grpc::{PREFIX_BYTES, frame};
 
 use super::export::{ExportResponse, Intake, Payload, Refusal, Signal, is_gzip};
 
-/// A flag for compression, then the message's length.
-const FRAME_BYTES: usize = 5;
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const REPLY_HEADERS: [(&str, &str); 2] =
     [("content-type", "application/grpc"), ("grpc-accept-encoding", "gzip,identity")];
@@ -29,7 +27,7 @@ pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> 
         return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
     }
     let outcome = async {
-        let (frame, _place) = intake.room.read(body, FRAME_BYTES).await?;
+        let (frame, _place) = intake.room.read(body, PREFIX_BYTES).await?;
         let (is_compressed, bytes) = unframe(&frame)?;
         if is_compressed && !is_gzip(&head.headers, "grpc-encoding")? {
             return Err(Refusal::Malformed("a compressed message has no grpc-encoding".into()));
@@ -51,21 +49,19 @@ pub(super) fn unknown_method() -> Response {
 }
 
 fn unframe(body: &Bytes) -> Result<(bool, Bytes), Refusal> {
-    match body.split_first_chunk::<FRAME_BYTES>() {
+    match body.split_first_chunk::<PREFIX_BYTES>() {
         Some((&[flag @ (0 | 1), ref len @ ..], message))
             if u32::from_be_bytes(*len) as usize == message.len() =>
         {
-            Ok((flag == 1, body.slice(FRAME_BYTES..)))
+            Ok((flag == 1, body.slice(PREFIX_BYTES..)))
         }
         _ => Err(Refusal::Malformed("the body is not exactly one gRPC message".to_owned())),
     }
 }
 
 fn reply(response: &ExportResponse) -> Response {
-    let message = response.encode_to_vec();
-    let frame = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
     let trailers = HeaderMap::from_iter([(STATUS, HeaderValue::from(0))]);
-    let body = Full::new(Bytes::from(frame)).with_trailers(async { Some(Ok(trailers)) });
+    let body = Full::new(Bytes::from(frame(response))).with_trailers(async { Some(Ok(trailers)) });
     (REPLY_HEADERS, Body::new(body)).into_response()
 }
 

@@ -43,7 +43,7 @@ impl Ledger {
         Ledger { folder, observer, state: Mutex::default() }
     }
 
-    pub(super) fn add_scrape(&self, target: &str, outcome: Result<Scrape, Error>) {
+    pub(super) fn add_scrape(&self, target: &str, outcome: Result<Scrape, tailsight_net::Error>) {
         match outcome {
             Ok(scrape) => {
                 if self.state().targets_down.remove(target) {

@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tailsight_formats::Manifest;
+use tailsight_net::{Endpoint, distinct};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use self::ledger::Ledger;
 pub use self::ledger::Tally;
-use crate::endpoint::distinct;
 use crate::folder::{Folder, name_targets};
 use crate::gpu::{Gpus, Sampler};
 use crate::receiver::{self, Listener};
 use crate::triton::Tracing;
-use crate::{Endpoint, Error, Observer, host, scraper};
+use crate::{Error, Observer, host, scraper};
 
 /// How often the manifest is renewed and progress is shown.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -130,7 +130,7 @@ impl Recorder {
             let outcome = tracing.raise().await;
             let (name, command) = (tracing.server.name().to_owned(), tracing.restore_command());
             // A request that got no answer may yet have taken effect.
-            if !matches!(outcome, Err(Error::Refused { .. })) {
+            if !matches!(outcome, Err(tailsight_net::Error::Refused { .. })) {
                 self.tracings.push(tracing);
             }
             if let Err(error) = outcome {
@@ -138,7 +138,7 @@ impl Recorder {
                     self.ledger.warn_once(&failure.to_string());
                 }
                 self.ledger.folder.remove_if_unused();
-                return Err(error);
+                return Err(error.into());
             }
             self.ledger.note(&format!(
                 "Triton at {name} traces every request until the recording ends. After a kill -9, \
@@ -160,7 +160,7 @@ impl Recorder {
                 }
                 Err(error) => failures.push(server.unexpected(format!(
                     "may still trace every request ({error}). Unless it has restarted, run: {command}"
-                ))),
+                )).into()),
             }
         }
         failures

@@ -1,11 +1,11 @@
 //! An inference request of KServe's v2 protocol, in each of its three encodings.
 
 use serde_json::{Map, Value, json};
+use tailsight_net::grpc;
 
 use super::Draw;
 use super::messages::{Choice, InferRequest, Parameter};
 use super::tensor::Tensor;
-use crate::net::grpc;
 
 /// Triton takes 0 for "the model's default".
 const MOST_URGENT: i64 = 1;

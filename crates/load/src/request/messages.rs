@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use prost::{Message, Oneof};
 use serde::Deserialize;
 
+pub(crate) const SERVICE: &str = "inference.GRPCInferenceService";
+
 /// The request of `ModelMetadata` and of `ModelConfig`.
 #[derive(Message)]
 pub(crate) struct ModelName {

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
 use rand::SeedableRng;
+use tailsight_net::http1;
 
 use self::kserve::Inference;
 use self::template::Template;
 use crate::mix::Dice;
-use crate::net::http1;
 use crate::{Plan, Replayed};
 
 /// What all requests to one target share.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use tailsight_net::{Failure, FailureKind};
 use tailsight_report::LoadCounts;
 
 use super::worker::Outcome;
-use crate::exchange::{Failure, FailureKind};
 use crate::{Ended, Latencies};
 
 /// Workers never wait for the disk. If it stalls for this much, the run ends.

@@ -118,12 +118,6 @@ pub fn run(
     watcher.finish(busy)
 }
 
-pub(crate) fn runtime() -> tokio::runtime::Builder {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_all();
-    builder
-}
-
 impl Shared {
     fn new(target: &Target, plan: &Plan) -> Shared {
         let length = schedule::length(plan);

@@ -1,9 +1,9 @@
 //! Whether a run measured the server, or the client.
 
+use tailsight_net::FailureKind;
 use tailsight_report::number::{count, counted, duration, percent};
 
 use super::ledger::Ledger;
-use crate::exchange::FailureKind;
 use crate::{Arrivals, Plan};
 
 /// Lag matters from this size on, if it is also this share of what was measured.

@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use tailsight_net::{Failure, FailureKind, check_credentials};
 use tailsight_report::{LoadFailure, LoadRun, LoadSample, number};
 
 use super::folder::Folder;
 use super::ledger::MAX_UNWRITTEN_BYTES;
 use super::{Shared, validity};
-use crate::exchange::{Failure, FailureKind};
 use crate::{Arrivals, Error, Progress, Summary};
 
 const MAX_SAMPLES: usize = 600;
@@ -75,14 +75,14 @@ impl<'a> Watcher<'a> {
     }
 
     fn describe(&self, failure: &Failure) -> Option<String> {
-        let told = failure.told(&self.shared.target.address);
+        let told = failure.describe(&self.shared.target.address);
         Some(match failure.kind {
             FailureKind::Cancelled => return None,
             FailureKind::Timeout => {
                 format!("{told} after {}", number::duration(ms(self.shared.plan.timeout)))
             }
             FailureKind::Http(300..400) => format!("{told}. Give the address that it redirects to"),
-            _ if failure.is_denial() => format!("{told}. {}", Failure::CHECK_CREDENTIALS),
+            _ if failure.kind.is_denial() => format!("{told}. {}", check_credentials()),
             _ => told,
         })
     }

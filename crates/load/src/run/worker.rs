@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use tailsight_net::{Exchange, Failure, FailureKind, grpc, http1};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
@@ -15,8 +16,6 @@ use tokio::task::{LocalSet, spawn_local, yield_now};
 use tokio::time::timeout_at;
 
 use super::{Shared, line};
-use crate::exchange::{Exchange, Failure, FailureKind};
-use crate::net::{grpc, http1};
 use crate::request::{Envelope, Request};
 use crate::{Ended, Ending};
 
@@ -75,7 +74,8 @@ impl Engine {
         let now = move || origin.elapsed().as_nanos() as u64;
         let (on_park, on_unpark) = (idle_nanos.clone(), idle_nanos.clone());
         // Each wait adds its end less its start.
-        let runtime = super::runtime()
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
             .on_thread_park(move || _ = on_park.fetch_sub(now(), Relaxed))
             .on_thread_unpark(move || _ = on_unpark.fetch_add(now(), Relaxed))
             .build()?;

@@ -10,14 +10,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
+use tailsight_net::reply::Reading;
+use tailsight_net::{Access, Address, Connector, grpc, http1, parse_header};
 
 use self::probe::Probe;
 use self::route::Route;
 pub use self::spec::{Bodies, Protocol, Shape, TargetSpec};
-use crate::address::Address;
-use crate::net::{Connector, grpc, http1};
-use crate::reply::Reading;
 use crate::request::kserve::Encoding;
+use crate::request::messages::SERVICE;
 use crate::request::template::Template;
 use crate::request::{Body, Envelope, Recipe};
 use crate::{Error, files};
@@ -37,11 +37,14 @@ pub struct Target {
 impl Target {
     /// Connects, and asks the server what it serves. It sends no inference request.
     pub fn discover(spec: &TargetSpec) -> Result<Target, Error> {
-        let address = Address::new(&spec.url, &spec.headers)?;
+        let address = address(spec)?;
         let own_body = spec.bodies.as_ref().map(read_bodies).transpose()?;
-        let runtime = crate::run::runtime().build().map_err(Error::Setup)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(Error::Setup)?;
         let target = runtime.block_on(async {
-            Target::new(spec, Probe::connect(spec, address).await?, own_body).await
+            let is_grpc = address.is_grpc() || spec.protocol == Some(Protocol::KserveGrpc);
+            let connector = Connector::resolve(&address, is_grpc).await?;
+            Target::new(spec, Probe { address, connector }, own_body).await
         });
         // A name lookup that hangs would otherwise hold up the error.
         runtime.shutdown_background();
@@ -72,17 +75,17 @@ impl Target {
         let Probe { address, connector } = probe;
         let (name, envelope) = match (route.protocol, &model) {
             (Protocol::KserveGrpc, Some(model)) => {
-                let head = Box::new(grpc::head(&address, "ModelInfer")?);
+                let head = Box::new(grpc::head(&address, &format!("{SERVICE}/ModelInfer"))?);
                 (format!("ModelInfer {model}"), Envelope::Grpc(head))
             }
             _ => http_envelope(spec, &address, &route, &body)?,
         };
         Ok(Target {
-            url: address.name(&route.path),
+            url: address.name_of(&route.path),
             name,
             protocol: route.protocol,
             model,
-            recipe: Arc::new(Recipe { envelope, body, headers: address.headers.clone() }),
+            recipe: Arc::new(Recipe { envelope, body, headers: address.headers().clone() }),
             address,
             connector,
         })
@@ -113,6 +116,18 @@ impl Target {
             _ => Reading::Tokens,
         }
     }
+}
+
+fn address(spec: &TargetSpec) -> Result<Address, tailsight_net::Error> {
+    let asks_for_compression = |line: &String| {
+        parse_header(line)
+            .is_ok_and(|(name, value)| name == "accept-encoding" && value != "identity")
+    };
+    if let Some(idx) = spec.headers.iter().position(asks_for_compression) {
+        let reason = "asks for compressed replies, in which no token can be seen. Leave it out";
+        return Err(tailsight_net::Error::bad_header(idx, reason));
+    }
+    Address::http_or_grpc(&spec.url, &Access::new(&spec.headers, spec.ca_file.as_deref())?)
 }
 
 /// A flag that would do nothing is refused, lest the user believe that it did.

@@ -3,19 +3,15 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::net::lookup_host;
-use tokio::time::timeout;
+use tailsight_net::reply::Reading;
+use tailsight_net::{
+    Address, Connector, Exchange, Failure, FailureKind, check_credentials, grpc, http1, within,
+};
 
-use super::{Protocol, TargetSpec};
 use crate::Error;
-use crate::address::Address;
-use crate::exchange::{Exchange, Failure, FailureKind};
-use crate::net::{Connector, Tls, grpc, http1};
-use crate::reply::Reading;
+use crate::request::messages::SERVICE;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
-const CHECK_ADDRESS: &str = "Check the address, and that the server is up";
 
 pub(super) struct Probe {
     pub address: Address,
@@ -23,38 +19,6 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    /// Settles on the first of the host's addresses that takes a connection.
-    pub(super) async fn connect(spec: &TargetSpec, address: Address) -> Result<Probe, Error> {
-        let unreachable =
-            |reason, remedy| Error::Unreachable { url: address.name(""), reason, remedy };
-        let tls = address.has_tls().then(|| Tls::new(&address, spec.ca_file.as_deref()));
-        let tls = tls.transpose()?;
-        let peers = timeout(CONNECT_TIMEOUT, lookup_host((&*address.host, address.port))).await;
-        let peers: Vec<_> = (peers.unwrap_or_else(|late| Err(late.into())))
-            .map_err(|error| unreachable(error.to_string(), "Check the host's name"))?
-            .collect();
-        let is_grpc = address.is_grpc() || spec.protocol == Some(Protocol::KserveGrpc);
-        let mut failure = FailureKind::Connect.because("the host has no address");
-        for peer in peers {
-            let connector = Connector { peer, tls: tls.clone() };
-            let trial = if is_grpc { connector.for_grpc() } else { connector.clone() };
-            let mut exchange = Exchange::new(Reading::Keep);
-            match within(CONNECT_TIMEOUT, trial.connect(&mut exchange)).await {
-                Ok(_) => return Ok(Probe { address, connector }),
-                Err(latest) if failure.kind != FailureKind::Tls => failure = latest,
-                Err(_) => {}
-            }
-        }
-        let remedy = match failure.kind {
-            FailureKind::Tls if failure.detail.contains("certificate") => {
-                "Check the host name, and give the certificate of its authority with --ca-file"
-            }
-            FailureKind::Tls => "Check that the server speaks TLS on this port",
-            _ => CHECK_ADDRESS,
-        };
-        Err(unreachable(failure.detail, remedy))
-    }
-
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
         self.ask("GET", path, b"").await
     }
@@ -81,8 +45,8 @@ impl Probe {
         method: &str,
         message: &impl prost::Message,
     ) -> Result<T, Failure> {
-        let head =
-            grpc::head(&self.address, method).map_err(|it| FailureKind::Connect.because(it))?;
+        let head = grpc::head(&self.address, &format!("{SERVICE}/{method}"))
+            .map_err(|it| FailureKind::Connect.because(it))?;
         let (channels, mut exchange) =
             (grpc::Channels::new(&self.connector), Exchange::new(Reading::Keep));
         let call = channels.call(head, grpc::frame(message).into(), &mut exchange);
@@ -93,12 +57,15 @@ impl Probe {
 
     /// For a question that had to be answered: `what` completes "did not give".
     pub(super) fn unanswered(&self, what: &str, failure: &Failure, remedy: &str) -> Error {
-        let remedy = if failure.is_denial() { Failure::CHECK_CREDENTIALS } else { remedy };
-        self.unexpected(format!("did not give {what} ({}). {remedy}", failure.told(&self.address)))
+        let remedy = if failure.kind.is_denial() { &check_credentials() } else { remedy };
+        self.unexpected(format!(
+            "did not give {what} ({}). {remedy}",
+            failure.describe(&self.address)
+        ))
     }
 
     pub(super) fn unexpected(&self, message: String) -> Error {
-        Error::Unexpected { url: self.address.name(""), message }
+        tailsight_net::Error::Unexpected { url: self.address.name_of(""), message }.into()
     }
 
     /// The only one of a server's models.
@@ -116,12 +83,4 @@ impl Probe {
             ))),
         }
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    let late = |_| Err(FailureKind::Timeout.because(format!("no answer in {} s", limit.as_secs())));
-    timeout(limit, work).await.unwrap_or_else(late)
 }

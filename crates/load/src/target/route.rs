@@ -1,11 +1,11 @@
 //! Which protocol to speak, and at which path: from the URL, or else from what the server says.
 
 use serde_json::Value;
+use tailsight_net::FailureKind;
 
 use super::probe::Probe;
 use super::{Protocol, TargetSpec};
 use crate::Error;
-use crate::exchange::FailureKind;
 use crate::request::messages::ModelName;
 
 pub(super) const KSERVE_MODELS: &str = "/v2/models/";
@@ -39,10 +39,9 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) async fn find(spec: &TargetSpec, probe: &Probe) -> Result<Route, Error> {
-        let path = &probe.address.path;
+        let path = probe.address.path();
         let trimmed = path.trim_end_matches('/');
-        let route =
-            |protocol, base: &str| Route { protocol, path: path.clone(), base: base.into() };
+        let route = |protocol, base: &str| Route { protocol, path: path.into(), base: base.into() };
         if probe.address.is_grpc() || spec.protocol == Some(Protocol::KserveGrpc) {
             if spec.protocol.is_some_and(|protocol| protocol != Protocol::KserveGrpc) {
                 return Err(Error::Usage(
@@ -110,14 +109,14 @@ fn named_by(path: &str) -> Option<(Protocol, &str)> {
 
 async fn ask(spec: &TargetSpec, probe: &Probe, root: &str) -> Result<Route, Error> {
     let bare = without_version(root);
-    let under = |protocol| Route::under(root, protocol, spec, &probe.address.path);
+    let under = |protocol| Route::under(root, protocol, spec, probe.address.path());
     let is_for_embeddings = |models: &Value, key: &str| {
         let name = spec.model.as_deref().or(models[0][key].as_str()).unwrap_or_default();
         EMBEDDING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
     };
     let openai = probe.get::<Value>(&format!("{bare}/v1/models")).await;
     match &openai {
-        Err(failure) if failure.is_denial() => {
+        Err(failure) if failure.kind.is_denial() => {
             return Err(probe.unanswered("its models", failure, ""));
         }
         Err(failure) if !matches!(failure.kind, FailureKind::Http(_)) => {

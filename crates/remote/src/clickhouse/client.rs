@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailsight_collect::{Call, Endpoint, Login, Reply};
+use tailsight_net::{Call, Endpoint, Login, Response};
 
 use super::rows::{Read, Row};
 use super::sql::literal;
@@ -124,11 +124,12 @@ impl Client {
             timeout: TIMEOUT,
             ..Call::default()
         };
-        let may_pass = |reply: &Reply| exception(reply).is_some_and(|it| MAY_PASS.contains(&it.0));
+        let may_pass =
+            |reply: &Response| exception(reply).is_some_and(|it| MAY_PASS.contains(&it.0));
         let reply = self.caller.call(&call, may_pass).await?;
         match (exception(&reply), reply) {
             (Some((code, words)), _) => Err(self.explain(code, &words)),
-            (None, Reply { refusal: Some(refusal), .. }) => Err(refusal.into()),
+            (None, Response { refusal: Some(refusal), .. }) => Err(refusal.into()),
             (None, reply) => Ok(reply.body),
         }
     }
@@ -176,7 +177,7 @@ impl Client {
 }
 
 /// Its code and its words. Behind a proxy that drops `wait_end_of_query`, it may follow some rows.
-fn exception(reply: &Reply) -> Option<(u32, String)> {
+fn exception(reply: &Response) -> Option<(u32, String)> {
     const LONGEST: usize = 16 << 10;
     let is_refused = reply.refusal.is_some();
     let from = if is_refused { 0 } else { reply.body.len().saturating_sub(LONGEST) };

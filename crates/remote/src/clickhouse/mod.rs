@@ -12,7 +12,7 @@ mod draw;
 mod entries;
 mod mapping;
 mod otlp;
-mod rows;
+pub mod rows;
 mod series;
 mod slices;
 mod sql;
@@ -30,9 +30,9 @@ pub use mapping::Columns;
 pub use series::{Likeness, Sample};
 use slices::Timeline;
 use table::Table;
-use tailsight_collect::{Endpoint, Login};
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Selection, Slice};
+use tailsight_net::{Endpoint, Login};
 use traces::{Haul, Wanted};
 
 use crate::{Ask, Error, Fetched, all_of, one_stretch_note};
@@ -90,7 +90,7 @@ impl ClickHouse {
     /// engine knows them without reading the table.
     pub async fn whole_range(&self) -> Result<Option<Range<Nanos>>, Error> {
         let Some(Extent { range, .. }) = self.extent_where("").await? else { return Ok(None) };
-        let present = tailsight_collect::now() + REACH;
+        let present = crate::now() + REACH;
         if range.end > present {
             // The last hour is cheap to read, and has the answer while spans still arrive.
             for from in [present - 3600 * SECOND, 0] {

@@ -2,41 +2,41 @@
 
 /// The reply ends inside a value.
 #[derive(Debug)]
-pub(super) struct CutShort;
+pub struct CutShort;
 
-pub(super) type Read<T> = Result<T, CutShort>;
+pub type Read<T> = Result<T, CutShort>;
 
 /// What is left of a reply.
-pub(super) struct Row<'a>(pub &'a [u8]);
+pub struct Row<'a>(pub &'a [u8]);
 
 impl<'a> Row<'a> {
     /// A `UInt64`.
-    pub(super) fn count(&mut self) -> Read<u64> {
+    pub fn count(&mut self) -> Read<u64> {
         self.fixed().map(u64::from_le_bytes)
     }
 
     /// An `Int64`, held so far inside its range that times can be added and subtracted.
-    pub(super) fn int(&mut self) -> Read<i64> {
+    pub fn int(&mut self) -> Read<i64> {
         const MOST: i64 = tailsight_model::time::MAX_INSTANT;
         self.fixed().map(|bytes| i64::from_le_bytes(bytes).clamp(-MOST / 2, MOST))
     }
 
     /// A `UInt8`.
-    pub(super) fn truth(&mut self) -> Read<bool> {
+    pub fn truth(&mut self) -> Read<bool> {
         self.fixed().map(|[byte]| byte != 0)
     }
 
     /// A `String`.
-    pub(super) fn bytes(&mut self) -> Read<&'a [u8]> {
+    pub fn bytes(&mut self) -> Read<&'a [u8]> {
         let len = self.len()?;
         self.0.split_off(..len).ok_or(CutShort)
     }
 
-    pub(super) fn text(&mut self) -> Read<String> {
+    pub fn text(&mut self) -> Read<String> {
         Ok(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
 
-    pub(super) fn array<T>(&mut self, element: impl Fn(&mut Self) -> Read<T>) -> Read<Vec<T>> {
+    pub fn array<T>(&mut self, element: impl Fn(&mut Self) -> Read<T>) -> Read<Vec<T>> {
         (0..self.len()?).map(|_| element(self)).collect()
     }
 

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use tailsight_collect::Call;
 use tailsight_model::Nanos;
 use tailsight_model::time::MICROSECOND;
+use tailsight_net::Call;
 
 use super::{Hit, garbled, get, integer, otlp};
 use crate::Error;

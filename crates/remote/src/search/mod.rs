@@ -10,9 +10,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tailsight_collect::{Call, Reply};
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::{Nanos, Selection, Slice};
+use tailsight_net::{Call, Response};
 use tailsight_report::number::{counted, fine_percent};
 use walk::Walk;
 
@@ -188,15 +188,15 @@ async fn get(
 ) -> Result<Option<Vec<u8>>, Error> {
     let call = Call { path, query, timeout: TIMEOUT, ..Call::default() };
     let may_pass =
-        |reply: &Reply| reply.status == 500 || (reply.status == 404 && !means_none(&reply.body));
+        |reply: &Response| reply.status == 500 || (reply.status == 404 && !means_none(&reply.body));
     match caller.call(&call, may_pass).await? {
-        Reply { status: 404, body, .. } if means_none(&body) => Ok(None),
-        Reply { refusal: None, body, .. } => Ok(Some(body)),
+        Response { status: 404, body, .. } if means_none(&body) => Ok(None),
+        Response { refusal: None, body, .. } => Ok(Some(body)),
         // Such a reply may quote the credentials.
-        Reply { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
+        Response { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
             Err(refusal.into())
         }
-        Reply { status, body, .. } => Err(caller.fault(format!(
+        Response { status, body, .. } => Err(caller.fault(format!(
             "answered {status}: {}. Check its log, and try a shorter range",
             caller.quote(&String::from_utf8_lossy(&body))
         ))),

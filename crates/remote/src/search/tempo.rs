@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use tailsight_collect::Call;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_net::Call;
 
 use super::{Hit, garbled, get, integer, otlp};
 use crate::caller::Caller;
@@ -20,7 +20,7 @@ pub(super) const BLIND_SPOT: &str = "cannot search the newest 35 s";
 
 /// A whole second, since a search's times are rounded outwards.
 pub(super) fn horizon() -> Nanos {
-    (tailsight_collect::now() - UNSEARCHABLE) / SECOND * SECOND
+    (crate::now() - UNSEARCHABLE) / SECOND * SECOND
 }
 
 pub(super) async fn answers(caller: &Caller) -> bool {

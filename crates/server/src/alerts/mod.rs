@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailsight_collect::{Endpoint, now};
+use tailsight_collect::now;
 use tailsight_compare::Budget;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_net::Endpoint;
 use tailsight_store::{EndpointSummary, Writer, folds_into};
 use tokio::task::block_in_place;
 use tokio::time::MissedTickBehavior;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tailsight_collect::{Endpoint, Error};
+use tailsight_net::{Endpoint, Error};
 
 use super::states::{FIRING, RESOLVED};
 use crate::api::Alert;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tailsight_collect::Observer;
 use tailsight_collect::gpu::{Gpus, Nvml};
 use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
-use tailsight_collect::{Endpoint, Observer};
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
+use tailsight_net::{Access, Address};
 use tailsight_report::number::list;
 use tailsight_server::{Alerting, Backing, Feeds, Plan, Server, Table, Tls, Token};
 use tailsight_store::Retention;
@@ -195,7 +196,7 @@ impl Serve {
     fn url(&self, listener: &Listener, has_tls: bool) -> Result<String> {
         if let Some(url) = &self.external_url {
             let remedy = "--external-url is no URL. Write it as https://HOST:PORT";
-            return Endpoint::name_of(url).context(remedy);
+            return Ok(Address::http(url, &Access::default()).ok().context(remedy)?.name().into());
         }
         let (scheme, address) = (if has_tls { "https" } else { "http" }, listener.address);
         Ok(match tailsight_collect::host_name().filter(|_| address.ip().is_unspecified()) {

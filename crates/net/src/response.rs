@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::exchange::{Failure, FailureKind};
+use crate::failure::{Failure, FailureKind};
 use crate::reply::Reply;
 
 const MAX_HEAD_BYTES: usize = 256 << 10;
@@ -20,7 +20,7 @@ enum State {
     Done,
 }
 
-pub(crate) struct Response {
+pub struct ResponseParser {
     state: State,
     /// The start of a head or a line whose end has not come.
     partial: Vec<u8>,
@@ -29,14 +29,14 @@ pub(crate) struct Response {
     pub keeps_alive: bool,
 }
 
-impl Response {
+impl ResponseParser {
     /// The response to a `HEAD` request states a length, and has no body.
-    pub(crate) fn new(is_to_head: bool) -> Response {
-        Response { state: State::Head, partial: Vec::new(), is_to_head, keeps_alive: false }
+    pub fn new(is_to_head: bool) -> ResponseParser {
+        ResponseParser { state: State::Head, partial: Vec::new(), is_to_head, keeps_alive: false }
     }
 
     /// Says whether the response is complete.
-    pub(crate) fn feed(
+    pub fn feed(
         &mut self,
         mut bytes: &[u8],
         now: Instant,
@@ -72,7 +72,7 @@ impl Response {
     }
 
     /// The server has closed the connection.
-    pub(crate) fn end(&mut self) -> Result<(), Failure> {
+    pub fn end(&mut self) -> Result<(), Failure> {
         self.keeps_alive = false;
         match self.state {
             State::UntilClose | State::Trailer | State::Done => Ok(()),
@@ -103,7 +103,7 @@ impl Response {
         if (100..200).contains(&status) {
             return Ok((len - earlier_len, State::Head));
         }
-        reply.take_head(status, head.headers);
+        reply.take_head(status, head.headers.iter().map(|it| (it.name, it.value)));
         Ok((len - earlier_len, self.framing(&head, status)?))
     }
 

@@ -15,20 +15,21 @@ use http::{HeaderMap, HeaderValue, Request, header};
 use percent_encoding::percent_decode;
 use tokio::sync::OnceCell;
 
-use super::{Connector, USER_AGENT};
-use crate::Error;
-use crate::address::Address;
-use crate::exchange::{Exchange, Failure, FailureKind, Step};
+use crate::address::{Address, MODEL_EXAMPLE};
+use crate::connector::Connector;
+use crate::exchange::{Exchange, Step};
+use crate::failure::{Failure, FailureKind};
+use crate::{Error, USER_AGENT};
 
 /// The least that servers usually allow. Calls beyond their limit would queue in the client.
 const CALLS_PER_CONNECTION: usize = 100;
 /// HTTP/2's own 64 KiB would make a large reply wait for the client.
 const WINDOW_BYTES: u32 = 64 << 20;
 /// A flag for compression, and the message's length.
-pub(crate) const PREFIX_BYTES: usize = 5;
+pub const PREFIX_BYTES: usize = 5;
 
 /// The connections of one thread.
-pub(crate) struct Channels {
+pub struct Channels {
     connector: Connector,
     /// Each call holds its channel, so the count of references is the count of calls.
     open: RefCell<Vec<Rc<Channel>>>,
@@ -53,12 +54,12 @@ impl Channel {
 }
 
 impl Channels {
-    pub(crate) fn new(connector: &Connector) -> Channels {
+    pub fn new(connector: &Connector) -> Channels {
         Channels { connector: connector.for_grpc(), open: RefCell::default() }
     }
 
     /// Returns the time at which the reply ended.
-    pub(crate) async fn call(
+    pub async fn call(
         &self,
         head: Request<()>,
         message: Bytes,
@@ -171,16 +172,16 @@ fn outcome(headers: &HeaderMap) -> Result<Instant, Failure> {
     }
 }
 
-/// The head of every call of one method of KServe's service.
-pub(crate) fn head(address: &Address, method: &str) -> Result<Request<()>, Error> {
-    let mut headers = address.headers.clone();
+/// The head of every call of one method, which is named `SERVICE/METHOD`.
+pub fn head(address: &Address, method: &str) -> Result<Request<()>, Error> {
+    let mut headers = address.headers().clone();
     let host = headers.remove(header::HOST);
-    let authority = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or(&address.authority);
+    let authority =
+        host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or(address.authority());
     let scheme = if address.has_tls() { "https" } else { "http" };
-    let mut head =
-        Request::post(format!("{scheme}://{authority}/inference.GRPCInferenceService/{method}"))
-            .body(())
-            .map_err(|error| Error::BadUrl { reason: error.to_string() })?;
+    let mut head = Request::post(format!("{scheme}://{authority}/{method}"))
+        .body(())
+        .map_err(|error| Error::BadUrl { reason: error.to_string(), example: MODEL_EXAMPLE })?;
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(header::TE, HeaderValue::from_static("trailers"));
     headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
@@ -188,7 +189,7 @@ pub(crate) fn head(address: &Address, method: &str) -> Result<Request<()>, Error
     Ok(head)
 }
 
-pub(crate) fn frame(message: &impl prost::Message) -> Vec<u8> {
+pub fn frame(message: &impl prost::Message) -> Vec<u8> {
     let len = message.encoded_len();
     let mut bytes = Vec::with_capacity(PREFIX_BYTES + len);
     bytes.push(0);

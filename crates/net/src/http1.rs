@@ -11,17 +11,19 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::response::Response;
-use super::{Connector, Io, USER_AGENT};
+use crate::USER_AGENT;
 use crate::address::Address;
-use crate::exchange::{Exchange, Failure, FailureKind, Step};
+use crate::connector::{Connector, Io};
+use crate::exchange::{Exchange, Step};
+use crate::failure::{Failure, FailureKind};
+use crate::response::ResponseParser;
 
 /// Many servers close a connection that has idled for 5 s. A request that crossed that would fail.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const READ_BYTES: usize = 64 << 10;
 
 /// The connections of one thread.
-pub(crate) struct Pool {
+pub struct Pool {
     connector: Connector,
     /// Each with the time of its last use, the latest last.
     idle: RefCell<VecDeque<(Box<dyn Io>, Instant)>>,
@@ -30,12 +32,12 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn new(connector: Connector) -> Pool {
+    pub fn new(connector: Connector) -> Pool {
         Pool { connector, idle: RefCell::default(), buffer: RefCell::new(vec![0; READ_BYTES]) }
     }
 
     /// Returns the time at which the last byte came.
-    pub(crate) async fn call(
+    pub async fn call(
         &self,
         request: Vec<u8>,
         exchange: &mut Exchange,
@@ -47,7 +49,7 @@ impl Pool {
         };
         // A server may refuse a request and hang up before it has read it all.
         let was_sent = send(&mut stream, &request, exchange).await.is_ok();
-        let mut response = Response::new(request.starts_with(b"HEAD "));
+        let mut response = ResponseParser::new(request.starts_with(b"HEAD "));
         // A backlog of large requests would otherwise fill the memory.
         drop(request);
         let ended =
@@ -79,7 +81,7 @@ impl Pool {
     fn receive(
         &self,
         stream: &mut Box<dyn Io>,
-        response: &mut Response,
+        response: &mut ResponseParser,
         exchange: &mut Exchange,
         context: &mut Context,
     ) -> Poll<Result<Instant, Failure>> {
@@ -128,35 +130,30 @@ async fn send(
 }
 
 /// A request's first line and the headers that never change. The user's win over `defaults`.
-pub(crate) fn head(
-    address: &Address,
-    method: &str,
-    path: &str,
-    defaults: &[(&str, &str)],
-) -> Vec<u8> {
+pub fn head(address: &Address, method: &str, path: &str, defaults: &[(&str, &str)]) -> Vec<u8> {
     let usual = [
-        ("host", &*address.authority),
+        ("host", address.authority()),
         ("user-agent", USER_AGENT),
         ("accept", "*/*"),
         // Without it a server may compress, and its tokens could not be read.
         ("accept-encoding", "identity"),
     ];
     let ours =
-        usual.iter().chain(defaults).filter(|(name, _)| !address.headers.contains_key(*name));
-    let theirs = address.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let mut head = format!("{method} {path}{} HTTP/1.1\r\n", address.query).into_bytes();
+        usual.iter().chain(defaults).filter(|(name, _)| !address.headers().contains_key(*name));
+    let theirs = address.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let mut head = format!("{method} {path}{} HTTP/1.1\r\n", address.query()).into_bytes();
     for (name, value) in ours.map(|(name, value)| (*name, value.as_bytes())).chain(theirs) {
         add_header(&mut head, name, value);
     }
     head
 }
 
-pub(crate) fn add_header(head: &mut Vec<u8>, name: &str, value: &[u8]) {
+pub fn add_header(head: &mut Vec<u8>, name: &str, value: &[u8]) {
     [name.as_bytes(), b": ", value, b"\r\n"].iter().for_each(|part| head.extend_from_slice(part));
 }
 
 /// Ends the head.
-pub(crate) fn add_body(head: &mut Vec<u8>, body: &[u8]) {
+pub fn add_body(head: &mut Vec<u8>, body: &[u8]) {
     if !body.is_empty() || !(head.starts_with(b"GET ") || head.starts_with(b"HEAD ")) {
         add_header(head, "content-length", itoa::Buffer::new().format(body.len()).as_bytes());
     }

@@ -1,6 +1,6 @@
 //! The stage times and token counts that servers put in their headers.
 
-use super::Numbers;
+use super::event::Numbers;
 
 const MAX_STAGES: usize = 32;
 const MAX_NAME_BYTES: usize = 64;

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 use super::*;
-use crate::net::response::Response;
+use crate::response::ResponseParser;
 
 const EVENTS: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream; charset=utf-8\r\n";
 
@@ -27,7 +27,7 @@ struct Seen {
 fn read(wire: &[u8], cuts: impl IntoIterator<Item = usize>, reading: Reading) -> Seen {
     let (origin, mut from) = (Instant::now(), 0);
     let time = |bytes: usize| origin + Duration::from_secs(bytes as u64);
-    let (mut response, mut reply) = (Response::new(false), Reply::new(reading));
+    let (mut response, mut reply) = (ResponseParser::new(false), Reply::new(reading));
     let fed = cuts.into_iter().chain([wire.len()]).try_for_each(|to| {
         response.feed(&wire[std::mem::replace(&mut from, to)..to], time(to), &mut reply).map(drop)
     });

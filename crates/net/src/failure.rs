@@ -1,53 +1,19 @@
-//! What happened to one request, and when.
+//! How one timed request failed. It is a result to be counted, and ends no command.
 
-use std::time::Instant;
+use std::time::Duration;
 use std::{fmt, io};
 
-use crate::address::Address;
-use crate::reply::{Reading, Reply};
-
-/// The client's steps, in order. A request on an open connection has only the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Connect,
-    Tls,
-    Send,
-}
-
-pub(crate) struct Exchange {
-    /// When each [`Step`] ended.
-    pub step_ends: [Option<Instant>; 3],
-    step: Option<Step>,
-    pub first_byte: Option<Instant>,
-    pub reply: Reply,
-}
-
-impl Exchange {
-    pub(crate) fn new(reading: Reading) -> Exchange {
-        Exchange { step_ends: [None; 3], step: None, first_byte: None, reply: Reply::new(reading) }
-    }
-
-    pub(crate) fn begin(&mut self, step: Step) {
-        self.step = Some(step);
-    }
-
-    /// Also called when the request ends, so that a step which hung gets the time.
-    pub(crate) fn end_step(&mut self, at: Instant) {
-        if let Some(step) = self.step.take() {
-            self.step_ends[step as usize] = Some(at);
-        }
-    }
-}
+use crate::Address;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Failure {
+pub struct Failure {
     pub kind: FailureKind,
     /// It may quote a secret or a prompt.
     pub detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum FailureKind {
+pub enum FailureKind {
     Http(u16),
     Grpc(u32),
     /// The status was 200, but the body is an error, unfinished, or not of the protocol.
@@ -63,23 +29,21 @@ pub(crate) enum FailureKind {
 }
 
 impl FailureKind {
-    pub(crate) fn because(self, detail: impl fmt::Display) -> Failure {
+    pub fn because(self, detail: impl fmt::Display) -> Failure {
         Failure { kind: self, detail: detail.to_string() }
+    }
+
+    /// The reply may then quote credentials in any form, so its words are never shown.
+    pub fn is_denial(self) -> bool {
+        matches!(self, FailureKind::Http(401 | 403 | 407) | FailureKind::Grpc(7 | 16))
     }
 }
 
 impl Failure {
-    pub(crate) const CHECK_CREDENTIALS: &str =
-        "Check the credentials, given as --header 'Authorization: Bearer TOKEN'";
-
-    pub(crate) fn is_denial(&self) -> bool {
-        matches!(self.kind, FailureKind::Http(401 | 403 | 407) | FailureKind::Grpc(7 | 16))
-    }
-
-    /// For the terminal. A denial may quote credentials in any form, so its words are left out.
-    pub(crate) fn told(&self, address: &Address) -> String {
-        match address.without_secrets(&self.detail) {
-            detail if detail.is_empty() || self.is_denial() => self.kind.to_string(),
+    /// For the terminal, without the secrets of `address`.
+    pub fn describe(&self, address: &Address) -> String {
+        match address.quote(&self.detail) {
+            detail if detail.is_empty() || self.kind.is_denial() => self.kind.to_string(),
             detail => format!("{}: {detail}", self.kind),
         }
     }
@@ -110,4 +74,12 @@ impl fmt::Display for FailureKind {
             FailureKind::ClientLimit => "client_limit",
         })
     }
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let late = |_| Err(FailureKind::Timeout.because(format!("no answer in {} s", limit.as_secs())));
+    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }

@@ -36,7 +36,7 @@ const TIMINGS: [&str; 18] = [
 
 /// The last value of each field above that a reply had.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Numbers(Vec<(&'static str, f64)>);
+pub struct Numbers(Vec<(&'static str, f64)>);
 
 impl Numbers {
     pub(super) fn set(&mut self, field: &'static str, value: f64) {
@@ -48,17 +48,17 @@ impl Numbers {
         self.0.iter().find(|(known, _)| *known == field).map(|(_, count)| *count as u64)
     }
 
-    pub(crate) fn input_tokens(&self) -> Option<u64> {
+    pub fn input_tokens(&self) -> Option<u64> {
         let computed = || self.count("timings.prompt_n");
         (INPUT_TOKENS.iter().find_map(|field| self.count(field)))
             .or_else(|| Some(computed()? + self.count("timings.cache_n").unwrap_or(0)))
     }
 
-    pub(crate) fn output_tokens(&self) -> Option<u64> {
+    pub fn output_tokens(&self) -> Option<u64> {
         OUTPUT_TOKENS.iter().chain(&["timings.predicted_n"]).find_map(|field| self.count(field))
     }
 
-    pub(crate) fn timings(&self) -> impl Iterator<Item = (&'static str, f64)> {
+    pub fn timings(&self) -> impl Iterator<Item = (&'static str, f64)> {
         self.0.iter().copied().filter(|(field, _)| TIMINGS.contains(field))
     }
 }

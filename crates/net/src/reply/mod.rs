@@ -1,4 +1,7 @@
 //! What a reply says: when its tokens came, how many there were, and the server's own timings.
+//!
+//! It does no I/O. Whoever has the bytes calls [`Reply::take_head`], then [`Reply::take_body`] for
+//! each piece, however the network cut it, and then [`Reply::finish`].
 
 mod event;
 mod headers;
@@ -8,8 +11,8 @@ mod tests;
 use std::time::Instant;
 
 use self::event::Event;
-pub(crate) use self::event::Numbers;
-use crate::exchange::{Failure, FailureKind};
+pub use self::event::Numbers;
+use crate::failure::{Failure, FailureKind};
 
 /// A longer body or event is timed, and not read.
 const MAX_READ_BYTES: usize = 16 << 20;
@@ -19,7 +22,7 @@ const MAX_CHUNK_TIMES: usize = 1 << 20;
 const EVENT_START: &[u8] = b"data:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub enum Reading {
     /// For content, counts and timings. It must be JSON, or a stream that says that it is over.
     Tokens,
     /// The same, but any reply will do, and an event of no known shape is content too.
@@ -43,7 +46,7 @@ enum Form {
     Lines,
 }
 
-pub(crate) struct Reply {
+pub struct Reply {
     reading: Reading,
     form: Form,
     pub status: Option<u16>,
@@ -67,7 +70,7 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(reading: Reading) -> Reply {
+    pub fn new(reading: Reading) -> Reply {
         Reply {
             reading,
             form: if reading == Reading::Keep { Form::Raw } else { Form::Unread },
@@ -87,19 +90,24 @@ impl Reply {
         }
     }
 
-    pub(crate) fn take_head(&mut self, status: u16, headers: &[httparse::Header]) {
+    /// Each header is a name, in any case, and its value.
+    pub fn take_head<'a>(
+        &mut self,
+        status: u16,
+        headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+    ) {
         self.status = Some(status);
         let (mut media, mut is_compressed) = ("", false);
-        for header in headers {
-            let Ok(value) = str::from_utf8(header.value) else { continue };
-            if header.name.eq_ignore_ascii_case("content-type") {
+        for (name, value) in headers {
+            let Ok(value) = str::from_utf8(value) else { continue };
+            if name.eq_ignore_ascii_case("content-type") {
                 media = value.split(';').next().unwrap_or_default().trim();
-            } else if header.name.eq_ignore_ascii_case("content-encoding") {
+            } else if name.eq_ignore_ascii_case("content-encoding") {
                 is_compressed = !value.is_empty() && !value.eq_ignore_ascii_case("identity");
-            } else if header.name.eq_ignore_ascii_case("server") {
+            } else if name.eq_ignore_ascii_case("server") {
                 self.is_from_llama_cpp = value == "llama.cpp";
             } else {
-                headers::read(header.name, value, &mut self.stages, &mut self.numbers);
+                headers::read(name, value, &mut self.stages, &mut self.numbers);
             }
         }
         let is = |name: &str| media.eq_ignore_ascii_case(name);
@@ -117,7 +125,8 @@ impl Reply {
         };
     }
 
-    pub(crate) fn take_body(&mut self, mut bytes: &[u8], now: Instant) {
+    /// The next bytes of the body, without HTTP's framing, which came at `now`.
+    pub fn take_body(&mut self, mut bytes: &[u8], now: Instant) {
         match self.form {
             Form::Unread => {}
             Form::Raw if self.reading != Reading::Keep => {
@@ -156,7 +165,7 @@ impl Reply {
     }
 
     /// The body ended at `now`.
-    pub(crate) fn finish(&mut self, now: Instant) -> Result<(), Failure> {
+    pub fn finish(&mut self, now: Instant) -> Result<(), Failure> {
         if let Some(status) = self.status.filter(|&status| status >= 300) {
             let stated = Event::parse(&self.body, &mut Numbers::default()).error;
             let detail = stated.unwrap_or_else(|| String::from_utf8_lossy(&self.body).into());
@@ -182,7 +191,7 @@ impl Reply {
     }
 
     /// llama.cpp hangs up after a stream without saying so, and the next request would be lost.
-    pub(crate) fn ends_connection(&self) -> bool {
+    pub fn ends_connection(&self) -> bool {
         self.is_from_llama_cpp && self.form == Form::Events
     }
 
