@@ -3,13 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
+use tailsight_report::Flag;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Net(#[from] tailsight_net::Error),
-    #[error("cannot listen on {address}: {cause}. Give a free HOST:PORT with --listen")]
+    #[error("cannot listen on {address}: {cause}. Give a free HOST:PORT with {}", Flag::Listen)]
     Listen { address: String, cause: io::Error },
-    #[error("{} is not empty, and a recording is never overwritten. Give --out a new folder", path.display())]
+    #[error("{} is not empty, and a recording is never overwritten. Give {} a new folder", path.display(), Flag::Out)]
     FolderInUse { path: PathBuf },
     #[error("cannot write {}: {cause}. Check its permissions and the free space", path.display())]
     Write { path: PathBuf, cause: io::Error },

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use tailsight_formats::InMemory;
 use tailsight_model::Nanos;
 use tailsight_net::{Endpoint, Error, distinct};
+use tailsight_report::Flag;
 use tokio::time::{Instant, sleep_until};
 
 use crate::scraper::scrape;
@@ -81,10 +82,11 @@ async fn stored(
     observer: &dyn Observer,
 ) -> Result<Files, Error> {
     let range = range.filter(|range| !range.is_empty()).ok_or_else(|| {
-        server.unexpected(
-            "is a Prometheus server, which needs a time range in the past. Give --since 1h, or \
-             --from and --to with dates",
-        )
+        let [since, from, to] = [Flag::Since, Flag::From, Flag::To];
+        server.unexpected(format!(
+            "is a Prometheus server, which needs a time range in the past. Give {since} 1h, or \
+             {from} and {to} with dates",
+        ))
     })?;
     observer.note(&format!("Fetching samples from {}.", server.name()));
     let samples = prometheus::fetch(server, range).await?;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use tailsight_net::{Endpoint, Error};
+use tailsight_report::Flag;
+use tailsight_report::server_setup::{TRITON_TRACES_TO_FILE, TRITON_TRACES_TO_OTLP};
 
 const SETTINGS: &str = "v2/trace/setting";
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,18 +35,19 @@ impl Tracing {
             Err(error) => return Err(error),
         };
         if !settings["trace_level"].is_array() {
-            return Err(server.unexpected(
-                "has no trace settings. Give --trace-triton the address of Triton's HTTP port, \
+            return Err(server.unexpected(format!(
+                "has no trace settings. Give {} the address of Triton's HTTP port, \
                  usually 8000, without a path",
-            ));
+                Flag::TraceTriton
+            )));
         }
         let file = (settings["trace_mode"] != "opentelemetry")
             .then(|| settings["trace_file"].as_str().unwrap_or_default().to_owned());
         if file.as_deref() == Some("") {
-            return Err(server.unexpected(
+            return Err(server.unexpected(format!(
                 "has nowhere to put traces, and that cannot be changed while it runs. Start Triton \
-                 with `--trace-config mode=opentelemetry` or `--trace-config triton,file=PATH`",
-            ));
+                 with `{TRITON_TRACES_TO_OTLP}` or `{TRITON_TRACES_TO_FILE}`"
+            )));
         }
         // TENSORS is left out: at this rate it would write every request's data.
         let mut raised =

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use tailsight_report::Flag;
+
 /// No message holds a header's value, or a URL's credentials or query.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,7 +18,7 @@ pub enum Error {
     /// Flags that make no sense together, or for this server.
     #[error("{0}")]
     Usage(String),
-    #[error("{} is not empty. Give --out a new or empty folder", path.display())]
+    #[error("{} is not empty. Give {} a new or empty folder", path.display(), Flag::Out)]
     FolderInUse { path: PathBuf },
     #[error("cannot write {}: {cause}. Check the free space and the permissions", path.display())]
     Write { path: PathBuf, cause: io::Error },

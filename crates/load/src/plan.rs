@@ -6,6 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailsight_report::Flag;
+
 use crate::mix::Mix;
 use crate::{Error, Lengths};
 
@@ -62,10 +64,11 @@ impl Plan {
             Arrivals::Replay { requests, speed }
                 if !requests.iter().any(|it| self.measures(it.at.as_secs_f64() / speed)) =>
             {
-                "the replay has no request to measure after the warm-up. Shorten --warm-up"
+                let flag = Flag::WarmUp;
+                &format!("the replay has no request to measure after the warm-up. Shorten {flag}")
             }
             Arrivals::Rate { .. } | Arrivals::Concurrency(_) if !has_end => {
-                "the run has no end. Give --duration or --requests"
+                &format!("the run has no end. Give {} or {}", Flag::Duration, Flag::Requests)
             }
             Arrivals::Concurrency(0) => "a closed loop needs a caller",
             _ if self.threads == 0 || self.max_in_flight == 0 => {

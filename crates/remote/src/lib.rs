@@ -11,6 +11,7 @@ mod error;
 mod search;
 
 use std::ops::Range;
+use tailsight_report::Flag;
 
 use caller::Caller;
 use clickhouse::ClickHouse;
@@ -126,8 +127,11 @@ fn describe_range(range: &Range<Nanos>) -> String {
 fn one_stretch_note(stretch: &Range<Nanos>) -> String {
     format!(
         "the range has too many spans, so only the requests {} were read. Choose others with \
-         --from and --to, or raise --max-spans",
-        describe_range(stretch)
+         {} and {}, or raise {}",
+        describe_range(stretch),
+        Flag::From,
+        Flag::To,
+        Flag::MaxSpans
     )
 }
 

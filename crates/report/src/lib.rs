@@ -24,6 +24,7 @@ mod metrics;
 pub mod number;
 mod perfetto;
 mod server_settings;
+pub mod server_setup;
 mod sweep;
 pub mod text;
 mod whatif;

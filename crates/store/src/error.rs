@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use tailsight_report::Flag;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot open the store {}: {cause}. Check its permissions and the free space", path.display())]
@@ -13,7 +15,7 @@ pub enum Error {
         "{name} has version {version} of the format, and is left as it is. Use a newer Tailsight"
     )]
     Newer { name: String, version: u32 },
-    #[error("another tailsight serve is using {}. Stop it, or give --store another folder", path.display())]
+    #[error("another tailsight serve is using {}. Stop it, or give {} another folder", path.display(), Flag::Store)]
     InUse { path: PathBuf },
     #[error("the store failed: {0}. Check its disk and the free space")]
     Database(#[from] rusqlite::Error),

@@ -2,7 +2,7 @@
 
 use tailsight_report::number::{count, counted, list, rate};
 use tailsight_report::{
-    LimitUnit, SCHEMA_VERSION, StepOutcome, StepStage, Sweep, SweepStep, SweepVerdict,
+    Flag, LimitUnit, SCHEMA_VERSION, StepOutcome, StepStage, Sweep, SweepStep, SweepVerdict,
 };
 
 use crate::Objectives;
@@ -140,9 +140,10 @@ fn caveats(report: &Sweep, levels: &[Level], requests_needed: u64) -> Vec<String
         }
         if requests < requests_needed {
             caveats.push(format!(
-                "The result rests on {}, and the objective needs {}. Raise --duration.",
+                "The result rests on {}, and the objective needs {}. Raise {}.",
                 counted(requests, "request"),
-                count(requests_needed)
+                count(requests_needed),
+                Flag::Duration
             ));
         }
     }
@@ -158,7 +159,7 @@ fn caveats(report: &Sweep, levels: &[Level], requests_needed: u64) -> Vec<String
         ));
     }
     if report.verdict == SweepVerdict::HighestMet {
-        caveats.push("Raise --max-rate to look further.".to_owned());
+        caveats.push(format!("Raise {} to look further.", Flag::MaxRate));
     }
     caveats
 }

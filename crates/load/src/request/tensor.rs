@@ -2,6 +2,7 @@
 
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
+use tailsight_report::Flag;
 
 use super::Draw;
 use super::messages::TensorMetadata;
@@ -33,7 +34,10 @@ impl Tensor {
     pub(crate) fn new(metadata: TensorMetadata) -> Result<Tensor, String> {
         let name = &metadata.name;
         if elements(&metadata.shape) > MAX_ELEMENTS {
-            return Err(format!("the input {name} has over 67 million elements. Give --shape"));
+            return Err(format!(
+                "the input {name} has over 67 million elements. Give {}",
+                Flag::Shape
+            ));
         }
         // A one is a valid token id, mask, index and count. A random integer is none of them.
         let ones = |width| {
@@ -51,7 +55,9 @@ impl Tensor {
             "FP32" => floats(f32::to_le_bytes),
             "FP64" => floats(|it| f64::from(it).to_le_bytes()),
             "BYTES" => Filling::Text,
-            other => return Err(format!("the input {name} has the type {other}. Give --body")),
+            other => {
+                return Err(format!("the input {name} has the type {other}. Give {}", Flag::Body));
+            }
         };
         Ok(Tensor { metadata, filling })
     }

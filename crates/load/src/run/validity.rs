@@ -1,6 +1,7 @@
 //! Whether a run measured the server, or the client.
 
 use tailsight_net::FailureKind;
+use tailsight_report::Flag;
 use tailsight_report::number::{count, counted, duration, percent};
 
 use super::ledger::Ledger;
@@ -15,16 +16,15 @@ const LEAST_PAUSE_MS: f64 = 500.0;
 const MAX_BUSY: f64 = 0.9;
 /// In a shorter run, starting up is most of the work.
 const MIN_BUSY_RUN_MS: f64 = 500.0;
-const MORE_POWER: &str = "Raise --threads, or run it where the server does not share its cores";
 
 /// Each reason comes with its remedy.
 pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64) -> Vec<String> {
     let mut reasons = Vec::new();
     if ledger.was_full {
         reasons.push(format!(
-            "Requests were held back because {} were in flight. Lower the rate, or raise \
-             --max-in-flight.",
-            count(plan.max_in_flight as u64)
+            "Requests were held back because {} were in flight. Lower the rate, or raise {}.",
+            count(plan.max_in_flight as u64),
+            Flag::MaxInFlight
         ));
     } else if let Arrivals::Concurrency(_) = plan.arrivals {
         reasons.extend(pause(ledger));
@@ -38,17 +38,23 @@ pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64
     if let Some(&failed @ 1..) = ledger.failures.get(&FailureKind::ClientLimit) {
         reasons.push(format!(
             "{} failed because the client ran out of files or ports. Raise ulimit -n, or lower \
-             --timeout.",
-            counted(failed, "request")
+             {}.",
+            counted(failed, "request"),
+            Flag::Timeout
         ));
     }
     if busy > MAX_BUSY && length_ms >= MIN_BUSY_RUN_MS {
         reasons.push(format!(
-            "The client was busy {} of the time, so replies waited to be read. {MORE_POWER}.",
-            percent(busy)
+            "The client was busy {} of the time, so replies waited to be read. {}.",
+            percent(busy),
+            more_power()
         ));
     }
     reasons
+}
+
+fn more_power() -> String {
+    format!("Raise {}, or run it where the server does not share its cores", Flag::Threads)
 }
 
 /// A closed loop has no send lag to show it.
@@ -68,9 +74,10 @@ fn lateness(ledger: &Ledger) -> Option<String> {
             ledger.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
         (lag > LEAST_LAG_MS && lag > LAG_SHARE * whole).then(|| {
             format!(
-                "Requests left {} late at p{percentile}, against a {name} of {}. {MORE_POWER}.",
+                "Requests left {} late at p{percentile}, against a {name} of {}. {}.",
                 duration(lag),
-                duration(whole)
+                duration(whole),
+                more_power()
             )
         })
     })

@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
+use tailsight_report::Flag;
 
 use super::probe::Probe;
 use super::route::{KSERVE_MODELS, Route};
@@ -57,8 +58,8 @@ async fn ready_models(route: &Route, probe: &Probe) -> Result<Vec<String>, Error
         }
         _ => probe.ask("POST", &format!("{}/v2/repository/index", route.base), b"{}").await,
     };
-    let models =
-        models.map_err(|it| probe.unanswered("its models", &it, "Name one with --model"))?;
+    let remedy = format!("Name one with {}", Flag::Model);
+    let models = models.map_err(|it| probe.unanswered("its models", &it, &remedy))?;
     Ok(models.into_iter().filter(|it| it.state == "READY").map(|it| it.name).collect())
 }
 
@@ -99,12 +100,13 @@ fn inputs(
 ) -> Result<Vec<Tensor>, String> {
     let names: Vec<&str> = inputs.iter().map(|input| &*input.name).collect();
     if names.is_empty() {
-        return Err("its metadata lists no input. Give --body".to_owned());
+        return Err(format!("its metadata lists no input. Give {}", Flag::Body));
     }
     if let Some(shape) = shapes.iter().find(|shape| !names.contains(&&*shape.input)) {
         return Err(format!(
-            "it has no input {}. Give --shape one of {}",
+            "it has no input {}. Give {} one of {}",
             shape.input,
+            Flag::Shape,
             names.join(", ")
         ));
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use tailsight_net::reply::Reading;
 use tailsight_net::{Access, Address, Connector, grpc, http1, parse_header};
+use tailsight_report::Flag;
 
 use self::probe::Probe;
 use self::route::Route;
@@ -133,22 +134,24 @@ fn address(spec: &TargetSpec) -> Result<Address, tailsight_net::Error> {
 /// A flag that would do nothing is refused, lest the user believe that it did.
 fn check_flags(spec: &TargetSpec, protocol: Protocol) -> Result<(), Error> {
     let is_kserve = matches!(protocol, Protocol::Kserve | Protocol::KserveGrpc);
-    let problem = match protocol {
+    let [body, bodies, method] = [Flag::Body, Flag::Bodies, Flag::Method];
+    let [model, no_stream, shape] = [Flag::Model, Flag::NoStream, Flag::Shape];
+    Err(Error::Usage(match protocol {
         Protocol::KserveGrpc if spec.bodies.is_some() || spec.method.is_some() => {
-            "--body, --bodies and --method are for HTTP. Give the server's HTTP address"
+            format!("{body}, {bodies} and {method} are for HTTP. Give the server's HTTP address")
         }
-        _ if !is_kserve && !spec.shapes.is_empty() => {
-            "--shape is for KServe models. Give a URL such as http://localhost:8000/v2/models/NAME"
-        }
+        _ if !is_kserve && !spec.shapes.is_empty() => format!(
+            "{shape} is for KServe models. Give a URL such as http://localhost:8000/v2/models/NAME"
+        ),
         _ if !is_kserve && spec.bodies.is_some() && (spec.model.is_some() || spec.no_stream) => {
-            "--model and --no-stream do not change a body of your own. Write them into it"
+            format!("{model} and {no_stream} do not change a body of your own. Write them into it")
         }
         Protocol::Http if spec.model.is_some() || spec.no_stream || !spec.extra.is_empty() => {
-            "the server's protocol was not recognised. Name it with --protocol, or give --body"
+            let flag = Flag::Protocol;
+            format!("the server's protocol was not recognised. Name it with {flag}, or give {body}")
         }
         _ => return Ok(()),
-    };
-    Err(Error::Usage(problem.to_owned()))
+    }))
 }
 
 /// With the name of its requests.
@@ -162,7 +165,7 @@ fn http_envelope(
     let method = spec.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" });
     let method = method.to_ascii_uppercase();
     if method.parse::<http::Method>().is_err() {
-        return Err(Error::Usage("--method must be one word, such as PUT".to_owned()));
+        return Err(Error::Usage(format!("{} must be one word, such as PUT", Flag::Method)));
     }
     let media = match body {
         Body::Tensors(it) if it.encoding == Encoding::Binary => "application/octet-stream",
@@ -182,9 +185,11 @@ fn read_bodies(bodies: &Bodies) -> Result<Body, Error> {
     match Template::parse(&text) {
         // An image may hold any bytes.
         (_, Some(unknown)) if str::from_utf8(&text).is_ok() => Err(Error::Usage(format!(
-            "--body has the unknown placeholder {{{{{unknown}}}}}. Use {}, or send the body as it \
-             is with --bodies",
-            Template::placeholders()
+            "{} has the unknown placeholder {{{{{unknown}}}}}. Use {}, or send the body as it \
+             is with {}",
+            Flag::Body,
+            Template::placeholders(),
+            Flag::Bodies
         ))),
         (template, _) => Ok(Body::Template(template)),
     }
@@ -199,8 +204,9 @@ fn read_lines(path: &Path) -> Result<Vec<Vec<u8>>, Error> {
             path: path.to_owned(),
             message: format!(
                 "line {nth}, column {}: not valid JSON. Put one whole body on each line, or give a \
-                 single body with --body @FILE",
-                error.column()
+                 single body with {} @FILE",
+                error.column(),
+                Flag::Body
             ),
         }),
     };

@@ -7,6 +7,7 @@ use tailsight_net::reply::Reading;
 use tailsight_net::{
     Address, Connector, Exchange, Failure, FailureKind, check_credentials, grpc, http1, within,
 };
+use tailsight_report::Flag;
 
 use crate::Error;
 use crate::request::messages::SERVICE;
@@ -74,11 +75,12 @@ impl Probe {
         names.sort();
         names.dedup();
         let more = if names.len() > MAX_LISTED { ", ..." } else { "" };
+        let flag = Flag::Model;
         match &names[..] {
             [only] => Ok(only.clone()),
-            [] => Err(self.unexpected("has no model ready. Load one, or give --model".to_owned())),
+            [] => Err(self.unexpected(format!("has no model ready. Load one, or give {flag}"))),
             _ => Err(self.unexpected(format!(
-                "serves several models. Choose one with --model: {}{more}",
+                "serves several models. Choose one with {flag}: {}{more}",
                 names[..names.len().min(MAX_LISTED)].join(", ")
             ))),
         }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use tailsight_net::FailureKind;
+use tailsight_report::Flag;
 
 use super::probe::Probe;
 use super::{Protocol, TargetSpec};
@@ -123,8 +124,8 @@ async fn ask(spec: &TargetSpec, probe: &Probe, root: &str) -> Result<Route, Erro
             if probe.call::<()>("ServerLive", &ModelName::default()).await.is_ok() {
                 return Ok(Route { path: String::new(), ..under(Protocol::KserveGrpc) });
             }
-            let remedy = "Check the scheme and the port, or give --protocol";
-            return Err(probe.unanswered("an HTTP reply", failure, remedy));
+            let remedy = format!("Check the scheme and the port, or give {}", Flag::Protocol);
+            return Err(probe.unanswered("an HTTP reply", failure, &remedy));
         }
         _ => {}
     }

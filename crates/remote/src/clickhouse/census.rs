@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tailsight_model::Nanos;
+use tailsight_report::Flag;
 
 use super::draw::Member;
 use super::entries::Entries;
@@ -80,8 +81,9 @@ impl Census {
         if operations.is_empty() {
             return Err(store.client.caller.fault(format!(
                 "has spans in {}, but none is a root or a server's, so they cannot be sampled. \
-                 Map the column of their kind, take a shorter range, or raise --max-spans",
-                table.shown
+                 Map the column of their kind, take a shorter range, or raise {}",
+                table.shown,
+                Flag::MaxSpans
             )));
         }
         let mut is_listed_whole = operations.len() < MAX_LISTED;

@@ -1,5 +1,7 @@
 //! Finds the table, and the types of its columns.
 
+use tailsight_report::Flag;
+
 use super::Setup;
 use super::client::Client;
 use super::mapping::{COLLECTORS, Columns, Schema};
@@ -32,7 +34,8 @@ pub(super) async fn table(client: &mut Client, setup: &Setup) -> Result<Table, E
     let found = match &setup.table {
         Some(name) => named(client, name).await?,
         None if setup.columns.is_some() => {
-            return Err(Error::Mapping("it needs a table. Give --table DATABASE.TABLE".to_owned()));
+            let message = format!("it needs a table. Give {} DATABASE.TABLE", Flag::Table);
+            return Err(Error::Mapping(message));
         }
         None => collectors(client).await?,
     };
@@ -48,14 +51,16 @@ pub(super) async fn table(client: &mut Client, setup: &Setup) -> Result<Table, E
     let name = format!("{}.{}", identifier(&found.database), identifier(&found.name));
     match &setup.columns {
         Some(columns) => Table::new(name, found.shown(), columns, &schema).map_err(Error::Mapping),
-        None => Table::new(name, found.shown(), &Columns::of_collector(&schema), &schema).map_err(
-            |fault| {
+        None => {
+            let columns = Columns::of_collector(&schema);
+            Table::new(name, found.shown(), &columns, &schema).map_err(|fault| {
                 client.caller.fault(format!(
-                "has a table that is not the Collector's: {fault}. Say which column holds what, \
-                 under [clickhouse.columns] in the file of --config"
-            ))
-            },
-        ),
+                    "has a table that is not the Collector's: {fault}. Say which column holds \
+                     what, under [clickhouse.columns] in the file of {}",
+                    Flag::Config
+                ))
+            })
+        }
     }
 }
 
@@ -102,10 +107,12 @@ async fn collectors(client: &Client) -> Result<Candidate, Error> {
     prefer(&mut found, |it| it.name == USUAL_NAME);
     prefer(&mut found, |it| it.is_in_own_database);
     if found.is_empty() {
-        return Err(client.caller.fault(
+        return Err(client.caller.fault(format!(
             "is a ClickHouse with no table like the Collector's otel_traces that this user may \
-             read. For another table of spans, give --table and map its columns with --config",
-        ));
+             read. For another table of spans, give {} and map its columns with {}",
+            Flag::Table,
+            Flag::Config
+        )));
     }
     only_one(client, found)
 }
@@ -120,8 +127,9 @@ fn only_one(client: &Client, found: Vec<Candidate>) -> Result<Candidate, Error> 
     <[Candidate; 1]>::try_from(found).map(|[only]| only).map_err(|several| {
         let names: Vec<String> = several.iter().map(Candidate::shown).collect();
         client.caller.fault(format!(
-            "has several tables of spans: {}. Choose one with --table",
-            some_of(&names)
+            "has several tables of spans: {}. Choose one with {}",
+            some_of(&names),
+            Flag::Table
         ))
     })
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use tailsight_model::Nanos;
 use tailsight_model::time::MICROSECOND;
 use tailsight_net::Call;
+use tailsight_report::Flag;
 
 use super::{Hit, garbled, get, integer, otlp};
 use crate::Error;
@@ -45,7 +46,8 @@ impl Jaeger {
             (Some(name), _) => Ok(name),
             (None, [only]) => Ok(only),
             (None, _) => Err(caller.fault(format!(
-                "is a Jaeger, which is searched by service. Give --service NAME{}",
+                "is a Jaeger, which is searched by service. Give {} NAME{}",
+                Flag::Service,
                 self.known_services()
             ))),
         }

@@ -13,6 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_model::{Nanos, Selection, Slice};
 use tailsight_net::{Call, Response};
+use tailsight_report::Flag;
 use tailsight_report::number::{counted, fine_percent};
 use walk::Walk;
 
@@ -162,9 +163,10 @@ fn slices_note(slices: &[Slice], range: &Range<Nanos>) -> String {
     let read: Nanos = slices.iter().map(|it| it.core.end - it.core.start).sum();
     format!(
         "the range has too many spans, so only {} of time, {} of it, were read. Slow requests \
-         between them are not seen. Raise --max-spans, or take a shorter range",
+         between them are not seen. Raise {flag}, or take a shorter range",
         counted(slices.len() as u64, "slice"),
-        fine_percent((read as f64 / (range.end - range.start) as f64).min(1.0))
+        fine_percent((read as f64 / (range.end - range.start) as f64).min(1.0)),
+        flag = Flag::MaxSpans
     )
 }
 

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
+use tailsight_report::Flag;
 use tailsight_report::number::{count, counted, timestamp};
 
 use super::plan::SPANS_PER_CALL;
@@ -183,9 +184,10 @@ impl<'a> Walk<'a> {
         }
         if self.spans.get() > self.ask.max_spans.saturating_mul(MAX_OVERRUN) {
             return Err(self.api.caller.fault(format!(
-                "has over {} spans in a burst near {}. Take a range around it, or raise --max-spans",
+                "has over {} spans in a burst near {}. Take a range around it, or raise {}",
                 count(self.spans.get()),
-                timestamp(window.start)
+                timestamp(window.start),
+                Flag::MaxSpans
             )));
         }
         Ok(())
