@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use rand::RngExt;
-use rand_distr::StandardNormal;
+use rand_distr::{LogNormal, Pareto};
 
-use crate::mix::{Dice, Mix};
+use crate::mix::{Mix, SeededRng};
 
 pub const MAX_TOKENS: u32 = 4_000_000;
 /// Where a heavy tail is cut unless the user says, as a multiple of its p99.
@@ -20,39 +20,29 @@ const SYNTAX: &str = "write 12, 140-250, lognormal:MEDIAN:P99 or pareto:MEDIAN:P
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lengths {
     text: String,
-    mix: Mix<Law>,
+    mix: Mix<Distribution>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Law {
+enum Distribution {
     Uniform { least: u32, most: u32 },
-    LogNormal(Tail),
-    Pareto(Tail),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Tail {
-    median: u32,
-    p99: u32,
-    most: u32,
+    LogNormal { tail: LogNormal<f64>, most: u32 },
+    Pareto { tail: Pareto<f64>, most: u32 },
 }
 
 impl Lengths {
     pub fn fixed(tokens: u32) -> Lengths {
-        let mix = Mix::only(Law::Uniform { least: tokens, most: tokens });
+        let mix = Mix::only(Distribution::Uniform { least: tokens, most: tokens });
         Lengths { text: tokens.to_string(), mix }
     }
 
-    pub fn draw(&self, dice: &mut Dice) -> u32 {
-        // `spread` is 0 at the median and 1 at p99, on a logarithmic scale.
-        let (tail, spread) = match *self.mix.draw(dice) {
-            Law::Uniform { least, most } => return dice.random_range(least..=most),
-            Law::LogNormal(tail) => (tail, dice.sample::<f64, _>(StandardNormal) / NORMAL_P99),
-            Law::Pareto(tail) => (tail, (0.5 / (1.0 - dice.random::<f64>())).log(0.5 / 0.01)),
+    pub fn draw(&self, rng: &mut SeededRng) -> u32 {
+        let (length, most) = match *self.mix.draw(rng) {
+            Distribution::Uniform { least, most } => return rng.random_range(least..=most),
+            Distribution::LogNormal { tail, most } => (rng.sample(tail), most),
+            Distribution::Pareto { tail, most } => (rng.sample(tail), most),
         };
-        let median = f64::from(tail.median);
-        let length = median * (f64::from(tail.p99) / median).powf(spread);
-        (length.round() as u32).clamp(1, tail.most)
+        (length.round() as u32).clamp(1, most)
     }
 }
 
@@ -60,7 +50,7 @@ impl FromStr for Lengths {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Lengths, String> {
-        Ok(Lengths { text: text.to_owned(), mix: Mix::parse(text, law)? })
+        Ok(Lengths { text: text.to_owned(), mix: Mix::parse(text, distribution)? })
     }
 }
 
@@ -70,26 +60,33 @@ impl fmt::Display for Lengths {
     }
 }
 
-fn law(text: &str) -> Result<Law, String> {
-    let (law, numbers): (fn(Tail) -> Law, _) = match text.split_once(':') {
-        Some(("lognormal", numbers)) => (Law::LogNormal, numbers),
-        Some(("pareto", numbers)) => (Law::Pareto, numbers),
-        _ => {
-            let (least, most) = text.split_once('-').unwrap_or((text, text));
-            let (least, most) = (tokens(least)?, tokens(most)?);
-            let range = (least <= most).then_some(Law::Uniform { least, most });
-            return range.ok_or_else(|| "give the smaller end of a range first".to_owned());
-        }
+fn distribution(text: &str) -> Result<Distribution, String> {
+    let Some((name @ ("lognormal" | "pareto"), numbers)) = text.split_once(':') else {
+        let (least, most) = text.split_once('-').unwrap_or((text, text));
+        let (least, most) = (tokens(least)?, tokens(most)?);
+        let range = (least <= most).then_some(Distribution::Uniform { least, most });
+        return range.ok_or_else(|| "give the smaller end of a range first".to_owned());
     };
-    let tail = match numbers.split(':').map(tokens).collect::<Result<Vec<_>, _>>()?[..] {
-        [median, p99] => Tail { median, p99, most: (p99 * DEFAULT_CAP).min(MAX_TOKENS) },
-        [median, p99, most] => Tail { median, p99, most },
+    let (median, p99, most) = match numbers.split(':').map(tokens).collect::<Result<Vec<_>, _>>()?[..]
+    {
+        [median, p99] => (median, p99, (p99 * DEFAULT_CAP).min(MAX_TOKENS)),
+        [median, p99, most] => (median, p99, most),
         _ => return Err(SYNTAX.to_owned()),
     };
-    if tail.median > tail.p99.min(tail.most) {
+    if median > p99.min(most) {
         return Err("the median comes first, and cannot exceed p99 or the maximum".to_owned());
     }
-    Ok(law(tail))
+    let (median, log_ratio) = (f64::from(median), (f64::from(p99) / f64::from(median)).ln());
+    let distribution = if name == "lognormal" {
+        let tail = LogNormal::new(median.ln(), log_ratio / NORMAL_P99).ok();
+        tail.map(|tail| Distribution::LogNormal { tail, most })
+    } else {
+        // The share above x is (scale / x)^shape: 0.5 at the median, and 0.01 at p99.
+        let shape = (0.5f64 / 0.01).ln() / log_ratio;
+        let tail = Pareto::new(median * 0.5f64.powf(shape.recip()), shape).ok();
+        tail.map(|tail| Distribution::Pareto { tail, most })
+    };
+    distribution.ok_or_else(|| SYNTAX.to_owned())
 }
 
 fn tokens(text: &str) -> Result<u32, String> {
@@ -107,8 +104,8 @@ mod tests {
     use super::*;
 
     fn sorted_draws(text: &str) -> Vec<u32> {
-        let (lengths, mut dice) = (text.parse::<Lengths>().unwrap(), Dice::seed_from_u64(1));
-        let mut draws: Vec<_> = (0..50_000).map(|_| lengths.draw(&mut dice)).collect();
+        let (lengths, mut rng) = (text.parse::<Lengths>().unwrap(), SeededRng::seed_from_u64(1));
+        let mut draws: Vec<_> = (0..50_000).map(|_| lengths.draw(&mut rng)).collect();
         draws.sort_unstable();
         draws
     }
@@ -120,6 +117,13 @@ mod tests {
             assert!((97..=103).contains(&draws[25_000]), "{text}: {}", draws[25_000]);
             assert!((1800..=2200).contains(&draws[49_500]), "{text}: {}", draws[49_500]);
             assert_eq!(draws.last(), Some(&most));
+        }
+    }
+
+    #[test]
+    fn a_p99_at_the_median_gives_one_length() {
+        for text in ["lognormal:7:7", "pareto:7:7"] {
+            assert!(sorted_draws(text).iter().all(|&length| length == 7), "{text}");
         }
     }
 

@@ -1,19 +1,22 @@
 //! A choice among weighted parts, written `a=96%,b=4%`.
 
 use rand::RngExt;
+use rand::distr::weighted::WeightedIndex;
+
+const BAD_SHARE: &str = "a share must be a number above zero, as in a=96%,b=4%";
 
 /// Named, because rand's standard generator may change between its versions.
-pub(crate) type Dice = rand::rngs::Xoshiro256PlusPlus;
+pub(crate) type SeededRng = rand::rngs::Xoshiro256PlusPlus;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mix<T> {
-    /// Each with the sum of the weights up to and including its own.
-    parts: Vec<(T, f64)>,
+    pub parts: Vec<T>,
+    weights: WeightedIndex<f64>,
 }
 
 impl<T> Mix<T> {
     pub(crate) fn only(part: T) -> Mix<T> {
-        Mix { parts: vec![(part, 1.0)] }
+        Mix { parts: vec![part], weights: WeightedIndex::new([1.0]).expect("1 is a valid weight") }
     }
 
     /// Weights are relative, and 1 where none is given.
@@ -25,25 +28,17 @@ impl<T> Mix<T> {
         if weighted != 0 && weighted != text.split(',').count() {
             return Err("give every part its share, as in a=96%,b=4%".to_owned());
         }
-        let (mut parts, mut sum) = (Vec::new(), 0.0);
+        let (mut parts, mut weights) = (Vec::new(), Vec::new());
         for part in text.split(',') {
             let (part, weight) = part.split_once('=').unwrap_or((part, "1"));
             let weight = weight.trim().trim_end_matches('%').parse::<f64>().ok();
-            sum += (weight.filter(|weight| *weight > 0.0 && *weight < 1e12))
-                .ok_or("a share must be a number above zero, as in a=96%,b=4%")?;
-            parts.push((parse_part(part.trim())?, sum));
+            weights.push(weight.filter(|it| *it > 0.0 && *it < 1e12).ok_or(BAD_SHARE)?);
+            parts.push(parse_part(part.trim())?);
         }
-        Ok(Mix { parts })
+        Ok(Mix { parts, weights: WeightedIndex::new(weights).or(Err(BAD_SHARE))? })
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &T> {
-        self.parts.iter().map(|(part, _)| part)
-    }
-
-    pub(crate) fn draw(&self, dice: &mut Dice) -> &T {
-        let last = self.parts.len() - 1;
-        let drawn = dice.random::<f64>() * self.parts[last].1;
-        let idx = self.parts.partition_point(|(_, up_to)| *up_to <= drawn).min(last);
-        &self.parts[idx].0
+    pub(crate) fn draw(&self, rng: &mut SeededRng) -> &T {
+        &self.parts[rng.sample(&self.weights)]
     }
 }

@@ -46,7 +46,7 @@ impl Address {
             let [user, password] = [url.username(), url.password().unwrap_or_default()]
                 .map(|part| percent_decode_str(part).collect::<Vec<u8>>());
             let login = Login::new(&user, password);
-            // Headers go to every URL of a command. One with a login of its own must not get theirs.
+            // Headers go to every URL of a command. One with its own login needs no other's token.
             headers.insert(header::AUTHORIZATION, login.authorization);
             // A token is often given as the user.
             secrets.push(String::from_utf8_lossy(&user).into_owned());

@@ -1,4 +1,4 @@
-//! Everything about talking to a server: its [`Address`] with the user's [`Access`], TLS, the calls,
+//! How to talk to a server: its [`Address`] with the user's [`Access`], TLS, the calls,
 //! and what a model server's [`reply`] says.
 //!
 //! An [`Endpoint`] fetches data, and so follows redirects and uses proxies. [`http1`] and [`grpc`]

@@ -7,6 +7,7 @@ use tailsight_net::{Call, Endpoint, Response};
 use crate::Error;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const GET_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_QUOTED_CHARS: usize = 400;
@@ -21,15 +22,15 @@ impl Caller {
         Caller { server, retries: 4 }
     }
 
-    /// The last reply, whatever its status. `may_pass` knows the server's own passing faults.
+    /// The last reply, whatever its status. `is_transient` knows the server's own transient faults.
     pub(crate) async fn call(
         &self,
         call: &Call<'_>,
-        may_pass: impl Fn(&Response) -> bool,
+        is_transient: impl Fn(&Response) -> bool,
     ) -> Result<Response, Error> {
         for attempt in 0..self.retries {
             let asked_for = match self.server.call(call).await {
-                Ok(reply) if is_busy(&reply) || may_pass(&reply) => reply.retry_after,
+                Ok(reply) if is_busy(&reply) || is_transient(&reply) => reply.retry_after,
                 Err(tailsight_net::Error::Unreachable { .. }) => None,
                 outcome => return Ok(outcome?),
             };
@@ -50,7 +51,36 @@ impl Caller {
         reply.refusal.is_none().then_some(reply.body)
     }
 
-    pub(crate) fn fault(&self, message: impl Into<String>) -> Error {
+    /// `None` for a "not found" whose body `means_none`. A proxy without its store says it too.
+    pub(crate) async fn get(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        means_none: fn(&[u8]) -> bool,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let call = Call { path, query, timeout: GET_TIMEOUT, ..Call::default() };
+        let is_transient = |reply: &Response| {
+            reply.status == 500 || (reply.status == 404 && !means_none(&reply.body))
+        };
+        match self.call(&call, is_transient).await? {
+            Response { status: 404, body, .. } if means_none(&body) => Ok(None),
+            Response { refusal: None, body, .. } => Ok(Some(body)),
+            // Such a reply may quote the credentials.
+            Response { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
+                Err(refusal.into())
+            }
+            Response { status, body, .. } => Err(self.error(format!(
+                "answered {status}: {}. Check its log, and try a shorter range",
+                self.quote(&String::from_utf8_lossy(&body))
+            ))),
+        }
+    }
+
+    pub(crate) fn bad_reply(&self) -> Error {
+        self.error("sent a reply that is cut short or not its API's. Check for a proxy in between")
+    }
+
+    pub(crate) fn error(&self, message: impl Into<String>) -> Error {
         Error::Store { url: self.server.name().to_owned(), message: message.into() }
     }
 
@@ -67,7 +97,7 @@ fn is_busy(reply: &Response) -> bool {
 }
 
 /// `a, b, c`, cut short if it is long.
-pub(crate) fn some_of(names: &[String]) -> String {
+pub(crate) fn short_list(names: &[String]) -> String {
     const MAX_NAMES: usize = 20;
     let mut shown = names[..names.len().min(MAX_NAMES)].join(", ");
     if names.len() > MAX_NAMES {

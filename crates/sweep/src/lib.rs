@@ -5,6 +5,7 @@
 
 mod backlog;
 mod objective;
+mod sample;
 mod search;
 #[cfg(test)]
 mod simulated;
@@ -13,6 +14,7 @@ mod trial;
 
 pub use backlog::backlog_of;
 pub use objective::{Objective, Objectives};
+pub use sample::{Ending, Sample};
 pub use search::{Bounds, Next, Order, Search, has_recovered};
 pub use summary::{compare_stages, mean_stages, report};
-pub use trial::{Ending, Sample, Trial};
+pub use trial::Trial;

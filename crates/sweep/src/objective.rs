@@ -1,4 +1,4 @@
-//! What must hold at a rate, as `--slo` writes it.
+//! What must hold at a rate, and how the user writes it.
 
 use std::str::FromStr;
 

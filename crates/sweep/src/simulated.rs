@@ -49,9 +49,9 @@ impl Server {
     pub(crate) fn arrivals(self, order: Order, seed: u64) -> Vec<Nanos> {
         let length = order.warm_up + order.length;
         let count = (order.rate.unwrap() * length as f64 / SECOND as f64).round() as Nanos;
-        let mut dice = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let due = |nth| match self.has_random_arrivals {
-            true => dice.random_range(0..length),
+            true => rng.random_range(0..length),
             false => nth * length / count,
         };
         let mut dues: Vec<_> = (0..count).map(due).collect();

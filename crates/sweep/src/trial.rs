@@ -5,6 +5,7 @@ use tailsight_model::time::{SECOND, to_ms};
 use tailsight_report::{Percentiles, StepOutcome, SweepStep};
 
 use crate::objective::statistic;
+use crate::sample::{Ending, Sample};
 use crate::{Objectives, Order, backlog};
 
 /// Of a step: before the first it is never ended, and before the second only if the objective is
@@ -22,33 +23,6 @@ const BASELINE_LENGTH: [Nanos; 2] = [SECOND / 2, 30 * SECOND];
 const LAG_SHARE: f64 = 0.1;
 /// A client that falls behind by more than this part of a step has sent a lower rate.
 const STEPS_PER_LAG: Nanos = 20;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    pub due: Nanos,
-    /// From `due`, as is `ttft`.
-    pub latency: Nanos,
-    pub ttft: Option<Nanos>,
-    /// The part of both that passed before the client sent it.
-    pub lag: Nanos,
-    pub output_tokens: Option<u64>,
-    pub ending: Ending,
-}
-
-impl Sample {
-    /// Over tokens, never chunks, and without the first.
-    pub(crate) fn time_per_token(&self) -> Option<Nanos> {
-        let later_tokens = Nanos::try_from(self.output_tokens?.checked_sub(1)?).ok()?;
-        (self.latency - self.ttft?).checked_div(later_tokens)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Succeeded,
-    TimedOut,
-    Failed,
-}
 
 pub struct Trial {
     objectives: Objectives,

@@ -10,7 +10,8 @@ use http_body_util::{BodyExt, Full};
 use tailsight_formats::OtlpEncoding;
 use tailsight_net::grpc::{PREFIX_BYTES, frame};
 
-use super::export::{ExportResponse, Intake, Payload, Refusal, Signal, is_gzip};
+use super::export::{ExportResponse, Payload, Receiver, Signal, is_gzip};
+use super::rejection::Rejection;
 
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const REPLY_HEADERS: [(&str, &str); 2] =
@@ -21,41 +22,41 @@ pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
     matches!(content_type, Some(b"application/grpc" | b"application/grpc+proto"))
 }
 
-pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> Response {
+pub(super) async fn export(receiver: Receiver, signal: Signal, request: Request) -> Response {
     let (head, body) = request.into_parts();
     if !is_grpc(&head.headers) {
         return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
     }
     let outcome = async {
-        let (frame, _place) = intake.room.read(body, PREFIX_BYTES).await?;
+        let (frame, _permit) = receiver.budget.read(body, PREFIX_BYTES).await?;
         let (is_compressed, bytes) = unframe(&frame)?;
         if is_compressed && !is_gzip(&head.headers, "grpc-encoding")? {
-            return Err(Refusal::Malformed("a compressed message has no grpc-encoding".into()));
+            return Err(Rejection::Malformed("a compressed message has no grpc-encoding".into()));
         }
         let encoding = OtlpEncoding::Protobuf;
-        intake.take(Payload { signal, encoding, is_gzip: is_compressed, bytes }).await
+        receiver.take(Payload { signal, encoding, is_gzip: is_compressed, bytes }).await
     };
     match outcome.await {
         Ok(response) => reply(&response),
-        Err(refusal) => {
-            intake.report(&refusal);
-            refuse(&refusal)
+        Err(rejection) => {
+            receiver.report(&rejection);
+            reject(&rejection)
         }
     }
 }
 
 pub(super) fn unknown_method() -> Response {
-    refuse(&Refusal::UnknownPath)
+    reject(&Rejection::UnknownPath)
 }
 
-fn unframe(body: &Bytes) -> Result<(bool, Bytes), Refusal> {
+fn unframe(body: &Bytes) -> Result<(bool, Bytes), Rejection> {
     match body.split_first_chunk::<PREFIX_BYTES>() {
         Some((&[flag @ (0 | 1), ref len @ ..], message))
             if u32::from_be_bytes(*len) as usize == message.len() =>
         {
             Ok((flag == 1, body.slice(PREFIX_BYTES..)))
         }
-        _ => Err(Refusal::Malformed("the body is not exactly one gRPC message".to_owned())),
+        _ => Err(Rejection::Malformed("the body is not exactly one gRPC message".to_owned())),
     }
 }
 
@@ -66,7 +67,7 @@ fn reply(response: &ExportResponse) -> Response {
 }
 
 /// A failed call has no message, and its status goes with the headers.
-fn refuse(refusal: &Refusal) -> Response {
-    let status = [(STATUS, refusal.grpc_code().to_string())];
-    (REPLY_HEADERS, status, [("grpc-message", refusal.to_string())]).into_response()
+fn reject(rejection: &Rejection) -> Response {
+    let status = [(STATUS, rejection.grpc_code().to_string())];
+    (REPLY_HEADERS, status, [("grpc-message", rejection.to_string())]).into_response()
 }

@@ -8,7 +8,8 @@ use prost::Message;
 use serde_json::json;
 use tailsight_formats::OtlpEncoding;
 
-use super::export::{Intake, Payload, Refusal, Signal, is_gzip};
+use super::export::{Payload, Receiver, Signal, is_gzip};
+use super::rejection::Rejection;
 
 const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
@@ -23,33 +24,33 @@ struct Status {
     message: String,
 }
 
-pub(super) async fn export(intake: Intake, signal: Signal, request: Request) -> Response {
+pub(super) async fn export(receiver: Receiver, signal: Signal, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let encoding = encoding(&head.headers);
     let outcome = async {
         // Read even a body that will be refused, or its sender may see only a broken connection.
-        let (bytes, _place) = intake.room.read(body, 0).await?;
-        let encoding = encoding.ok_or(Refusal::UnknownType)?;
+        let (bytes, _permit) = receiver.budget.read(body, 0).await?;
+        let encoding = encoding.ok_or(Rejection::UnknownType)?;
         let is_gzip = is_gzip(&head.headers, "content-encoding")?;
-        intake.take(Payload { signal, encoding, is_gzip, bytes }).await
+        receiver.take(Payload { signal, encoding, is_gzip, bytes }).await
     };
     match outcome.await {
         Ok(response) => reply(StatusCode::OK, encoding, &response, &response.to_json()),
-        Err(refusal) => {
-            intake.report(&refusal);
-            refuse(&refusal, encoding)
+        Err(rejection) => {
+            receiver.report(&rejection);
+            reject(&rejection, encoding)
         }
     }
 }
 
-pub(super) async fn unknown_path(intake: Intake, request: Request) -> Response {
+pub(super) async fn unknown_path(receiver: Receiver, request: Request) -> Response {
     // A POST is an exporter that is set up wrongly; anything else is a browser or a probe.
     if request.method() == Method::POST {
-        intake.report(&Refusal::UnknownPath);
+        receiver.report(&Rejection::UnknownPath);
     }
     let encoding = encoding(request.headers());
-    let _ = intake.room.read(request.into_body(), 0).await;
-    refuse(&Refusal::UnknownPath, encoding)
+    let _ = receiver.budget.read(request.into_body(), 0).await;
+    reject(&Rejection::UnknownPath, encoding)
 }
 
 fn encoding(headers: &HeaderMap) -> Option<OtlpEncoding> {
@@ -61,20 +62,22 @@ fn encoding(headers: &HeaderMap) -> Option<OtlpEncoding> {
     }
 }
 
-fn refuse(refusal: &Refusal, encoding: Option<OtlpEncoding>) -> Response {
-    let status = match refusal {
-        Refusal::Malformed(_) => StatusCode::BAD_REQUEST,
-        Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        Refusal::UnknownCompression | Refusal::UnknownType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-        Refusal::UnknownPath => StatusCode::NOT_FOUND,
+fn reject(rejection: &Rejection, encoding: Option<OtlpEncoding>) -> Response {
+    let status = match rejection {
+        Rejection::Malformed(_) => StatusCode::BAD_REQUEST,
+        Rejection::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Rejection::UnknownCompression | Rejection::UnknownType => {
+            StatusCode::UNSUPPORTED_MEDIA_TYPE
+        }
+        Rejection::UnknownPath => StatusCode::NOT_FOUND,
         // Senders retry a 503, and drop the batch after a 500.
-        Refusal::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        Refusal::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+        Rejection::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Rejection::Overloaded => StatusCode::TOO_MANY_REQUESTS,
     };
-    let body = Status { code: refusal.grpc_code(), message: refusal.to_string() };
+    let body = Status { code: rejection.grpc_code(), message: rejection.to_string() };
     let as_json = json!({"code": body.code, "message": body.message});
     let mut response = reply(status, encoding, &body, &as_json);
-    if matches!(refusal, Refusal::Unavailable | Refusal::Overloaded) {
+    if matches!(rejection, Rejection::Unavailable | Rejection::Overloaded) {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(RETRY_SECONDS));
     }
     response

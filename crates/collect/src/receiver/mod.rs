@@ -4,43 +4,23 @@ mod body;
 mod export;
 mod grpc;
 mod http;
+mod rejection;
 
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::post;
-use tailsight_formats::OtlpEncoding;
-use tailsight_model::Recording;
 use tokio::net::TcpListener;
 
-use self::export::{Intake, Signal};
+pub use self::export::{Export, Receipt, TraceSink};
+use self::export::{Receiver, Signal};
 use crate::Error;
 
 /// Where exporters send by default: gRPC, then HTTP.
 pub const USUAL_ADDRESSES: [&str; 2] = ["127.0.0.1:4317", "127.0.0.1:4318"];
-
-/// One request's spans, decompressed and checked.
-pub struct Export<'a> {
-    pub encoding: OtlpEncoding,
-    pub body: &'a [u8],
-    /// The body as the readers take it, before any dialect.
-    pub read: &'a Recording,
-}
-
-/// Says in the end whether the spans were kept.
-pub type Receipt = Pin<Box<dyn Future<Output = bool> + Send>>;
-
-pub trait TraceSink: Send + Sync + 'static {
-    /// Keeps the spans, and may block. The sender is answered only after the receipt, and is asked
-    /// to try again if that says `false`.
-    fn keep(&self, export: &Export) -> Receipt;
-    /// Hears why something that was sent is not kept. There are only a few of `kind`.
-    fn turned_away(&self, kind: &'static str, reason: &str);
-}
 
 /// OTLP's routes alone, so that a server can put them beside others.
 pub fn routes(sink: Arc<dyn TraceSink>) -> Router {
@@ -51,20 +31,20 @@ pub fn routes(sink: Arc<dyn TraceSink>) -> Router {
     ];
     let mut router = Router::new();
     for (signal, path, service) in signals {
-        let over_http = move |State(intake), request| http::export(intake, signal, request);
-        let over_grpc = move |State(intake), request| grpc::export(intake, signal, request);
+        let over_http = move |State(receiver), request| http::export(receiver, signal, request);
+        let over_grpc = move |State(receiver), request| grpc::export(receiver, signal, request);
         router = router
             .route(&format!("/v1/{path}"), post(over_http))
             .route(&format!("/opentelemetry.proto.collector.{service}/Export"), post(over_grpc));
     }
-    router.fallback(unknown_path).with_state(Intake::new(sink))
+    router.fallback(unknown_path).with_state(Receiver::new(sink))
 }
 
-async fn unknown_path(State(intake): State<Intake>, request: Request) -> Response {
+async fn unknown_path(State(receiver): State<Receiver>, request: Request) -> Response {
     if grpc::is_grpc(request.headers()) {
         return grpc::unknown_method();
     }
-    http::unknown_path(intake, request).await
+    http::unknown_path(receiver, request).await
 }
 
 pub struct Listener {

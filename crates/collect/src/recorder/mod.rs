@@ -1,6 +1,6 @@
 //! One run of `record`: joins the receiver, the scraper and the GPU sampler to a folder.
 
-mod ledger;
+mod sink;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,8 +13,8 @@ use tailsight_net::{Endpoint, distinct};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use self::ledger::Ledger;
-pub use self::ledger::Tally;
+use self::sink::Sink;
+pub use self::sink::Tally;
 use crate::folder::{Folder, name_targets};
 use crate::gpu::{Gpus, Sampler};
 use crate::receiver::{self, Listener};
@@ -50,7 +50,7 @@ pub struct Summary {
 
 /// A recording under way. It must be finished, for Triton to get its settings back.
 pub struct Recorder {
-    ledger: Arc<Ledger>,
+    sink: Arc<Sink>,
     manifest: Manifest,
     /// By the name of their folder.
     targets: BTreeMap<String, Endpoint>,
@@ -69,9 +69,9 @@ impl Recorder {
         }
         let targets = name_targets(plan.targets);
         let manifest = first_manifest(&targets, &tracings);
-        let ledger = Arc::new(Ledger::new(Folder::create(&plan.out, &manifest)?, observer));
+        let sink = Arc::new(Sink::new(Folder::create(&plan.out, &manifest)?, observer));
         let mut recorder = Recorder {
-            ledger: ledger.clone(),
+            sink: sink.clone(),
             manifest,
             targets,
             tracings: Vec::new(),
@@ -79,28 +79,28 @@ impl Recorder {
             scrapers: JoinSet::new(),
             sampler: None,
         };
-        let routes = receiver::routes(ledger.clone());
+        let routes = receiver::routes(sink.clone());
         for listener in plan.listeners {
             recorder.receivers.spawn(listener.serve(routes.clone()));
         }
         recorder.raise(tracings).await?;
         recorder.scrape_all().await;
         for (name, target) in recorder.targets.clone() {
-            let ledger = ledger.clone();
-            let take = move |outcome| ledger.add_scrape(&name, outcome);
+            let sink = sink.clone();
+            let take = move |outcome| sink.add_scrape(&name, outcome);
             let scrape = async move { scraper::keep_scraping(&target, plan.interval, take).await };
             recorder.scrapers.spawn(scrape);
         }
         let host = recorder.manifest.host.clone();
-        let take = move |sample| ledger.add_gpu_sample(&sample, host.as_deref());
+        let take = move |sample| sink.add_gpu_sample(&sample, host.as_deref());
         recorder.sampler = plan.gpus.map(|gpus| Sampler::start(gpus, plan.interval, take));
         Ok(recorder)
     }
 
     /// Records until the future is dropped. It returns only if the folder cannot be written.
     pub async fn run(&mut self, mut show_progress: impl FnMut(&Tally)) {
-        while !self.ledger.has_failed() {
-            show_progress(&self.ledger.tally());
+        while !self.sink.has_failed() {
+            show_progress(&self.sink.tally());
             sleep(HEARTBEAT).await;
             self.renew_manifest();
         }
@@ -112,14 +112,14 @@ impl Recorder {
         self.sampler = None;
         let mut failures = self.restore().await;
         self.scrape_all().await;
-        if self.tracings.iter().any(|tracing| tracing.file.is_none()) && !self.ledger.has_failed() {
+        if self.tracings.iter().any(|tracing| tracing.file.is_none()) && !self.sink.has_failed() {
             let seconds = LAST_BATCH_WAIT.as_secs();
-            self.ledger.note(&format!("Waiting {seconds} s for Triton's last spans."));
+            self.sink.note(&format!("Waiting {seconds} s for Triton's last spans."));
             let _ = timeout(LAST_BATCH_WAIT, hurry).await;
         }
         self.receivers.shutdown().await;
         self.renew_manifest();
-        let (tally, write_failure) = self.ledger.close();
+        let (tally, write_failure) = self.sink.close();
         failures.extend(write_failure);
         let triton_files = self.tracings.into_iter().filter_map(|tracing| tracing.file).collect();
         Summary { tally, manifest: self.manifest, triton_files, failures }
@@ -135,12 +135,12 @@ impl Recorder {
             }
             if let Err(error) = outcome {
                 for failure in self.restore().await {
-                    self.ledger.warn_once(&failure.to_string());
+                    self.sink.warn_once(&failure.to_string());
                 }
-                self.ledger.folder.remove_if_unused();
+                self.sink.folder.remove_if_unused();
                 return Err(error.into());
             }
-            self.ledger.note(&format!(
+            self.sink.note(&format!(
                 "Triton at {name} traces every request until the recording ends. After a kill -9, \
                  undo that with: {command}"
             ));
@@ -156,7 +156,7 @@ impl Recorder {
             match outcome {
                 Ok(()) => {
                     self.manifest.triton_settings_to_restore.remove(server.name());
-                    self.ledger.note(&format!("Restored the trace settings of {}.", server.name()));
+                    self.sink.note(&format!("Restored the trace settings of {}.", server.name()));
                 }
                 Err(error) => failures.push(server.unexpected(format!(
                     "may still trace every request ({error}). Unless it has restarted, run: {command}"
@@ -171,14 +171,14 @@ impl Recorder {
         let scrape = async |(name, target): (&String, &Endpoint)| {
             let late = |_| Err(target.unexpected("is slow to answer. Check its load"));
             let outcome = timeout(EDGE_SCRAPE_TIMEOUT, scraper::scrape(target)).await;
-            self.ledger.add_scrape(name, outcome.unwrap_or_else(late));
+            self.sink.add_scrape(name, outcome.unwrap_or_else(late));
         };
         join_all(self.targets.iter().map(scrape)).await;
     }
 
     fn renew_manifest(&mut self) {
         self.manifest.last = host::read_clocks();
-        self.ledger.write_manifest(&self.manifest);
+        self.sink.write_manifest(&self.manifest);
     }
 }
 
@@ -215,9 +215,9 @@ mod tests {
         }
     }
 
-    struct Unheard;
+    struct Silent;
 
-    impl Observer for Unheard {
+    impl Observer for Silent {
         fn note(&self, _: &str) {}
         fn warn(&self, _: &str) {}
     }
@@ -233,8 +233,8 @@ mod tests {
             tritons: Vec::new(),
             interval: Duration::from_millis(10),
         };
-        let recorder = Recorder::start(plan, Arc::new(Unheard)).await.unwrap();
-        while recorder.ledger.tally().gpu_samples < 3 {
+        let recorder = Recorder::start(plan, Arc::new(Silent)).await.unwrap();
+        while recorder.sink.tally().gpu_samples < 3 {
             sleep(Duration::from_millis(10)).await;
         }
         let Summary { tally, manifest, .. } = recorder.finish(async {}).await;

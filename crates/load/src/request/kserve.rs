@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use tailsight_net::grpc;
 
-use super::Draw;
+use super::draw::Draw;
 use super::messages::{Choice, InferRequest, Parameter};
 use super::tensor::Tensor;
 

@@ -1,6 +1,6 @@
 //! A body with places to fill in for each request.
 
-use super::Draw;
+use super::draw::Draw;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Template(Vec<Piece>);

@@ -4,25 +4,25 @@ use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 use tailsight_report::Flag;
 
-use super::Draw;
+use super::draw::Draw;
 use super::messages::TensorMetadata;
-use crate::mix::Dice;
+use crate::mix::SeededRng;
 
 /// Each tensor's floats start at a random one of these, so that a response cache seldom hits.
-const STOCK_ELEMENTS: usize = 1 << 18;
+const POOL_ELEMENTS: usize = 1 << 18;
 /// Refused for a fixed shape; open dimensions are cut down to it.
 const MAX_ELEMENTS: u64 = 1 << 26;
 const OPEN: i64 = -1;
 
 pub(crate) struct Tensor {
     metadata: TensorMetadata,
-    filling: Filling,
+    contents: Contents,
 }
 
-enum Filling {
+enum Contents {
     /// Elements of `width` bytes, little-endian.
     Numbers {
-        stock: Vec<u8>,
+        pool: Vec<u8>,
         width: usize,
         is_float: bool,
     },
@@ -41,10 +41,10 @@ impl Tensor {
         }
         // A one is a valid token id, mask, index and count. A random integer is none of them.
         let ones = |width| {
-            let stock = 1u64.to_le_bytes()[..width].repeat(STOCK_ELEMENTS);
-            Filling::Numbers { stock, width, is_float: false }
+            let pool = 1u64.to_le_bytes()[..width].repeat(POOL_ELEMENTS);
+            Contents::Numbers { pool, width, is_float: false }
         };
-        let filling = match &*metadata.datatype {
+        let contents = match &*metadata.datatype {
             "BOOL" | "INT8" | "UINT8" => ones(1),
             "INT16" | "UINT16" => ones(2),
             "INT32" | "UINT32" => ones(4),
@@ -54,25 +54,25 @@ impl Tensor {
             "BF16" => floats(|it| ((it.to_bits() >> 16) as u16).to_le_bytes()),
             "FP32" => floats(f32::to_le_bytes),
             "FP64" => floats(|it| f64::from(it).to_le_bytes()),
-            "BYTES" => Filling::Text,
+            "BYTES" => Contents::Text,
             other => {
                 return Err(format!("the input {name} has the type {other}. Give {}", Flag::Body));
             }
         };
-        Ok(Tensor { metadata, filling })
+        Ok(Tensor { metadata, contents })
     }
 
     pub(super) fn uses_input_length(&self) -> bool {
-        matches!(self.filling, Filling::Text) || self.metadata.shape.contains(&OPEN)
+        matches!(self.contents, Contents::Text) || self.metadata.shape.contains(&OPEN)
     }
 
     pub(super) fn describe(&self, draw: &Draw) -> TensorMetadata {
         let mut metadata = self.metadata.clone();
         let n_open = metadata.shape.iter().filter(|&&size| size == OPEN).count();
         let room = (MAX_ELEMENTS / elements(&metadata.shape).max(1)) as f64;
-        let length = match self.filling {
+        let length = match self.contents {
             // The length is that of the text.
-            Filling::Text => 1,
+            Contents::Text => 1,
             _ => i64::from(draw.input_tokens).min(room.powf(1.0 / n_open as f64) as i64),
         };
         metadata.shape.iter_mut().filter(|size| **size == OPEN).for_each(|size| *size = length);
@@ -81,7 +81,7 @@ impl Tensor {
 
     pub(super) fn write_raw(&self, shape: &[i64], draw: &mut Draw, out: &mut Vec<u8>) {
         let count = elements(shape) as usize;
-        let Filling::Numbers { stock, width, .. } = &self.filling else {
+        let Contents::Numbers { pool, width, .. } = &self.contents else {
             for _ in 0..count {
                 let start = out.len();
                 out.extend([0; 4]);
@@ -91,24 +91,23 @@ impl Tensor {
             }
             return;
         };
-        let (mut from, mut left) =
-            (draw.dice.random_range(0..STOCK_ELEMENTS) * width, count * width);
+        let (mut from, mut left) = (draw.rng.random_range(0..POOL_ELEMENTS) * width, count * width);
         out.reserve(left);
         while left > 0 {
-            let part = &stock[from..stock.len().min(from + left)];
+            let part = &pool[from..pool.len().min(from + left)];
             out.extend_from_slice(part);
             (from, left) = (0, left - part.len());
         }
     }
 
     pub(super) fn json(&self, shape: &[i64], draw: &mut Draw) -> Value {
-        let element = |_| match self.filling {
-            Filling::Numbers { is_float: true, .. } => {
-                Value::from(f64::from(draw.dice.random_range(500..1000)) / 1000.0)
+        let element = |_| match self.contents {
+            Contents::Numbers { is_float: true, .. } => {
+                Value::from(f64::from(draw.rng.random_range(500..1000)) / 1000.0)
             }
-            Filling::Numbers { .. } if self.metadata.datatype == "BOOL" => true.into(),
-            Filling::Numbers { .. } => 1.into(),
-            Filling::Text => {
+            Contents::Numbers { .. } if self.metadata.datatype == "BOOL" => true.into(),
+            Contents::Numbers { .. } => 1.into(),
+            Contents::Text => {
                 let mut text = Vec::new();
                 draw.write_text(&mut text);
                 String::from_utf8_lossy(&text).into()
@@ -119,10 +118,10 @@ impl Tensor {
 }
 
 /// From 0.5 to 1, where every width has normal numbers. Subnormal ones are slow on many processors.
-fn floats<const WIDTH: usize>(encode: fn(f32) -> [u8; WIDTH]) -> Filling {
-    let mut dice = Dice::seed_from_u64(0);
-    let stock = (0..STOCK_ELEMENTS).flat_map(|_| encode(dice.random_range(0.5..1.0))).collect();
-    Filling::Numbers { stock, width: WIDTH, is_float: true }
+fn floats<const WIDTH: usize>(encode: fn(f32) -> [u8; WIDTH]) -> Contents {
+    let mut rng = SeededRng::seed_from_u64(0);
+    let pool = (0..POOL_ELEMENTS).flat_map(|_| encode(rng.random_range(0.5..1.0))).collect();
+    Contents::Numbers { pool, width: WIDTH, is_float: true }
 }
 
 /// An open dimension counts as one.

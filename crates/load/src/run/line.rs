@@ -4,8 +4,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use super::Shared;
-use super::worker::Outcome;
+use super::outcome::Outcome;
+use super::shared::Shared;
 
 const STEP_KEYS: [&str; 3] = ["connected_ms", "secured_ms", "sent_ms"];
 

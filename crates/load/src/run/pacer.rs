@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::Shared;
+use super::outcome::Job;
 use super::schedule::{self, Slot};
-use super::worker::Job;
+use super::shared::Shared;
 
 /// Requests are made ahead, so that a burst of large ones leaves on time.
 const MAX_READY: usize = 256;
@@ -45,10 +45,10 @@ pub(super) fn pace(shared: &Shared, workers: Vec<UnboundedSender<Job>>) {
         } else if now > gives_up_at {
             let made = ready.iter().filter(|job| !job.is_warm_up).count();
             let unsent = made + count_measured(slots.map(|(_, slot)| slot));
-            shared.ledger().unsent = unsent as u64;
+            shared.stats().unsent = unsent as u64;
             return;
         } else if wait.is_some() && shared.in_flight() >= plan.max_in_flight as u64 {
-            shared.ledger().was_full = true;
+            shared.stats().was_full = true;
             thread::park_timeout(WAIT_FOR_ROOM);
         } else {
             let Some(job) = ready.pop_front() else { return };

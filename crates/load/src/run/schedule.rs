@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng};
 use rand_distr::Gamma;
 
-use crate::mix::Dice;
+use crate::mix::SeededRng;
 use crate::{Arrivals, Plan, Replayed, Spacing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,8 +36,9 @@ pub(super) fn slots(plan: &Plan) -> Slots<'_> {
         Arrivals::Concurrency(_) => Box::new(std::iter::empty()),
         Arrivals::Rate { per_second, spacing } => {
             let phase = |start: Duration, length: Duration, count: u64, is_warm_up: bool| {
-                let dice = Dice::seed_from_u64(plan.seed.rotate_left(32) ^ u64::from(is_warm_up));
-                let times = times(spacing, per_second, length.as_secs_f64(), count, dice);
+                let rng =
+                    SeededRng::seed_from_u64(plan.seed.rotate_left(32) ^ u64::from(is_warm_up));
+                let times = times(spacing, per_second, length.as_secs_f64(), count, rng);
                 times.map(move |at| Slot { at: start + seconds(at), is_warm_up, replayed: None })
             };
             let count = |length: Duration| (length.as_secs_f64() * per_second).round() as u64;
@@ -69,7 +70,7 @@ fn times(
     per_second: f64,
     length: f64,
     count: u64,
-    mut dice: Dice,
+    mut rng: SeededRng,
 ) -> impl Iterator<Item = f64> {
     let mut at = 0.0;
     (0..count).map(move |nth| {
@@ -78,8 +79,7 @@ fn times(
             Spacing::Poisson => 1.0,
             Spacing::Bursty(variation) => variation.powi(-2),
         };
-        let mut gamma =
-            |shape| Gamma::new(shape, 1.0).map_or(0.0, |law| dice.sample::<f64, _>(law));
+        let mut gamma = |shape| Gamma::new(shape, 1.0).map_or(0.0, |it| rng.sample::<f64, _>(it));
         let (gap, later) = (gamma(shape), gamma(shape * (count - nth) as f64));
         at += (length - at) * gap / (gap + later).max(f64::MIN_POSITIVE);
         at

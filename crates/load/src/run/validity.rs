@@ -4,7 +4,7 @@ use tailsight_net::FailureKind;
 use tailsight_report::Flag;
 use tailsight_report::number::{count, counted, duration, percent};
 
-use super::ledger::Ledger;
+use super::stats::Stats;
 use crate::{Arrivals, Plan};
 
 /// Lag matters from this size on, if it is also this share of what was measured.
@@ -18,24 +18,29 @@ const MAX_BUSY: f64 = 0.9;
 const MIN_BUSY_RUN_MS: f64 = 500.0;
 
 /// Each reason comes with its remedy.
-pub(super) fn objections(plan: &Plan, ledger: &Ledger, busy: f64, length_ms: f64) -> Vec<String> {
+pub(super) fn invalid_reasons(
+    plan: &Plan,
+    stats: &Stats,
+    busy: f64,
+    length_ms: f64,
+) -> Vec<String> {
     let mut reasons = Vec::new();
-    if ledger.was_full {
+    if stats.was_full {
         reasons.push(format!(
             "Requests were held back because {} were in flight. Lower the rate, or raise {}.",
             count(plan.max_in_flight as u64),
             Flag::MaxInFlight
         ));
     } else if let Arrivals::Concurrency(_) = plan.arrivals {
-        reasons.extend(pause(ledger));
+        reasons.extend(pause(stats));
     } else {
-        reasons.extend(lateness(ledger));
+        reasons.extend(lateness(stats));
     }
-    if ledger.unsent > 0 {
-        let unsent = counted(ledger.unsent, "request");
+    if stats.unsent > 0 {
+        let unsent = counted(stats.unsent, "request");
         reasons.push(format!("The client was too far behind to send {unsent}. Lower the rate."));
     }
-    if let Some(&failed @ 1..) = ledger.failures.get(&FailureKind::ClientLimit) {
+    if let Some(&failed @ 1..) = stats.failures.get(&FailureKind::ClientLimit) {
         reasons.push(format!(
             "{} failed because the client ran out of files or ports. Raise ulimit -n, or lower \
              {}.",
@@ -58,20 +63,20 @@ fn more_power() -> String {
 }
 
 /// A closed loop has no send lag to show it.
-fn pause(ledger: &Ledger) -> Option<String> {
-    let pause_ms = ledger.longest_pause.as_secs_f64() * 1e3;
-    (pause_ms > LEAST_PAUSE_MS && pause_ms > LAG_SHARE * ledger.latency.percentile_ms(99.0)?)
+fn pause(stats: &Stats) -> Option<String> {
+    let pause_ms = stats.longest_pause.as_secs_f64() * 1e3;
+    (pause_ms > LEAST_PAUSE_MS && pause_ms > LAG_SHARE * stats.latency.percentile_ms(99.0)?)
         .then(|| format!("The client stood still for {}. Run it again.", duration(pause_ms)))
 }
 
-fn lateness(ledger: &Ledger) -> Option<String> {
-    let (measured, name) = match ledger.ttft.count() {
-        0 => (&ledger.latency, "latency"),
-        _ => (&ledger.ttft, "time to the first token"),
+fn lateness(stats: &Stats) -> Option<String> {
+    let (measured, name) = match stats.ttft.count() {
+        0 => (&stats.latency, "latency"),
+        _ => (&stats.ttft, "time to the first token"),
     };
     [99.0, 50.0].into_iter().find_map(|percentile| {
         let (lag, whole) =
-            ledger.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
+            stats.lag.percentile_ms(percentile).zip(measured.percentile_ms(percentile))?;
         (lag > LEAST_LAG_MS && lag > LAG_SHARE * whole).then(|| {
             format!(
                 "Requests left {} late at p{percentile}, against a {name} of {}. {}.",

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tailsight_net::{Exchange, Failure, FailureKind, grpc, http1};
 use tokio::runtime::Runtime;
@@ -15,45 +15,10 @@ use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local, yield_now};
 use tokio::time::timeout_at;
 
-use super::{Shared, line};
-use crate::request::{Envelope, Request};
-use crate::{Ended, Ending};
-
-pub(super) struct Job {
-    pub due: Instant,
-    pub is_warm_up: bool,
-    pub request: Request,
-}
-
-/// A request that has ended, one way or another.
-pub(super) struct Outcome<'a> {
-    pub job: &'a Job,
-    pub exchange: &'a Exchange,
-    /// From the time at which it was due until the client turned to it.
-    pub lag: Duration,
-    pub ended: Instant,
-    pub failure: Option<&'a Failure>,
-}
-
-impl Outcome<'_> {
-    fn in_brief(&self, start: Instant) -> Option<Ended> {
-        let (due, reply) = (self.job.due, &self.exchange.reply);
-        let ending = match self.failure.map(|failure| failure.kind) {
-            None => Ending::Succeeded,
-            Some(FailureKind::Cancelled) => return None,
-            Some(FailureKind::Timeout) => Ending::TimedOut,
-            Some(_) => Ending::Failed,
-        };
-        Some(Ended {
-            due: due - start,
-            lag: self.lag,
-            ttft: reply.chunks.first().map(|&first| first - due),
-            latency: self.ended - due,
-            output_tokens: reply.numbers.output_tokens(),
-            ending,
-        })
-    }
-}
+use super::line;
+use super::outcome::{Job, Outcome};
+use super::shared::Shared;
+use crate::request::Head;
 
 pub(super) enum Work {
     /// What the pacer hands over.
@@ -63,13 +28,13 @@ pub(super) enum Work {
 }
 
 /// A runtime that knows how long it has waited for something to do.
-pub(super) struct Engine {
+pub(super) struct TimedRuntime {
     runtime: Runtime,
     idle_nanos: Arc<AtomicU64>,
 }
 
-impl Engine {
-    pub(super) fn new() -> io::Result<Engine> {
+impl TimedRuntime {
+    pub(super) fn new() -> io::Result<TimedRuntime> {
         let (origin, idle_nanos) = (Instant::now(), Arc::new(AtomicU64::new(0)));
         let now = move || origin.elapsed().as_nanos() as u64;
         let (on_park, on_unpark) = (idle_nanos.clone(), idle_nanos.clone());
@@ -79,7 +44,7 @@ impl Engine {
             .on_thread_park(move || _ = on_park.fetch_sub(now(), Relaxed))
             .on_thread_unpark(move || _ = on_unpark.fetch_add(now(), Relaxed))
             .build()?;
-        Ok(Engine { runtime, idle_nanos })
+        Ok(TimedRuntime { runtime, idle_nanos })
     }
 
     /// Returns the share of the time for which the thread was busy.
@@ -122,7 +87,7 @@ struct Worker {
 
 async fn take_jobs(worker: Rc<Worker>, mut jobs: UnboundedReceiver<Job>) {
     while let Some(job) = jobs.recv().await {
-        spawn_local(Flight::new(worker.clone(), job).fly());
+        spawn_local(InFlight::new(worker.clone(), job).send());
     }
 }
 
@@ -140,14 +105,14 @@ async fn keep_calling(worker: Rc<Worker>) {
         let request = shared.make(shared.sent.fetch_add(1, Relaxed), None);
         let job = Job { due: Instant::now(), is_warm_up, request };
         // A call can fail without ever waiting, and the other callers must have their turn.
-        if !Flight::new(worker.clone(), job).fly().await {
+        if !InFlight::new(worker.clone(), job).send().await {
             yield_now().await;
         }
     }
 }
 
 /// A request under way. It is logged when dropped, so that not even an abandoned one is lost.
-struct Flight {
+struct InFlight {
     worker: Rc<Worker>,
     job: Job,
     exchange: Exchange,
@@ -156,15 +121,15 @@ struct Flight {
     failure: Option<Failure>,
 }
 
-impl Flight {
-    fn new(worker: Rc<Worker>, job: Job) -> Flight {
+impl InFlight {
+    fn new(worker: Rc<Worker>, job: Job) -> InFlight {
         let exchange = Exchange::new(worker.shared.target.reading());
         let failure = Some(FailureKind::Cancelled.because(""));
-        Flight { worker, job, exchange, began: None, ended: None, failure }
+        InFlight { worker, job, exchange, began: None, ended: None, failure }
     }
 
     /// Says whether it succeeded.
-    async fn fly(mut self) -> bool {
+    async fn send(mut self) -> bool {
         self.began = Some(Instant::now());
         let deadline = self.job.due + self.worker.shared.plan.timeout;
         let outcome = timeout_at(deadline.into(), self.call()).await;
@@ -175,19 +140,19 @@ impl Flight {
     }
 
     async fn call(&mut self) -> Result<Instant, Failure> {
-        let Flight { worker, job: Job { request, .. }, exchange, .. } = self;
-        let (recipe, bytes) = (&worker.shared.target.recipe, std::mem::take(&mut request.bytes));
-        match &recipe.envelope {
-            Envelope::Http(_) => worker.pool.call(bytes, exchange).await,
-            Envelope::Grpc(head) => {
-                let head = recipe.grpc_head(head, request);
+        let InFlight { worker, job: Job { request, .. }, exchange, .. } = self;
+        let (builder, bytes) = (&worker.shared.target.builder, std::mem::take(&mut request.bytes));
+        match &builder.head {
+            Head::Http(_) => worker.pool.call(bytes, exchange).await,
+            Head::Grpc(head) => {
+                let head = builder.grpc_head(head, request);
                 Box::pin(worker.channels.call(head, bytes.into(), exchange)).await
             }
         }
     }
 }
 
-impl Drop for Flight {
+impl Drop for InFlight {
     fn drop(&mut self) {
         let ended = self.ended.unwrap_or_else(Instant::now);
         self.exchange.end_step(ended);
@@ -201,9 +166,9 @@ impl Drop for Flight {
         let (shared, mut line) = (&self.worker.shared, self.worker.line.borrow_mut());
         line.clear();
         line::write(&mut line, &outcome, shared);
-        let mut ledger = shared.ledger();
-        ledger.add(&outcome, &line);
-        ledger.newly_ended.extend(outcome.in_brief(shared.start));
+        let mut stats = shared.stats();
+        stats.add(&outcome, &line);
+        stats.newly_ended.extend(outcome.to_ended(shared.start));
         shared.ended.fetch_add(1, Relaxed);
     }
 }

@@ -6,7 +6,7 @@ use tailsight_report::Flag;
 
 use super::probe::Probe;
 use super::route::{KSERVE_MODELS, Route};
-use super::{Protocol, Shape, TargetSpec};
+use super::spec::{Protocol, Shape, TargetSpec};
 use crate::Error;
 use crate::request::kserve::{Encoding, Inference};
 use crate::request::messages::{
@@ -59,7 +59,7 @@ async fn ready_models(route: &Route, probe: &Probe) -> Result<Vec<String>, Error
         _ => probe.ask("POST", &format!("{}/v2/repository/index", route.base), b"{}").await,
     };
     let remedy = format!("Name one with {}", Flag::Model);
-    let models = models.map_err(|it| probe.unanswered("its models", &it, &remedy))?;
+    let models = models.map_err(|it| probe.failed_to_give("its models", &it, &remedy))?;
     Ok(models.into_iter().filter(|it| it.state == "READY").map(|it| it.name).collect())
 }
 
@@ -84,7 +84,7 @@ pub(super) async fn inference(
     };
     let metadata = metadata.map_err(|failure| {
         let what = format!("the metadata of the model {}", model.name);
-        probe.unanswered(&what, &failure, "Check the model's name, and that it is loaded")
+        probe.failed_to_give(&what, &failure, "Check the model's name, and that it is loaded")
     })?;
     let inputs = inputs(metadata, config, &spec.shapes).map_err(|reason| {
         Error::Usage(format!("cannot call the model {}: {reason}", model.name))

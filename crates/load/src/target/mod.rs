@@ -20,7 +20,7 @@ pub use self::spec::{Bodies, Protocol, Shape, TargetSpec};
 use crate::request::kserve::Encoding;
 use crate::request::messages::SERVICE;
 use crate::request::template::Template;
-use crate::request::{Body, Envelope, Recipe};
+use crate::request::{Body, Head, RequestBuilder};
 use crate::{Error, files};
 
 /// Cheap to clone, and good for any number of runs.
@@ -32,7 +32,7 @@ pub struct Target {
     model: Option<String>,
     pub(crate) address: Address,
     pub(crate) connector: Connector,
-    pub(crate) recipe: Arc<Recipe>,
+    pub(crate) builder: Arc<RequestBuilder>,
 }
 
 impl Target {
@@ -74,19 +74,19 @@ impl Target {
             }
         };
         let Probe { address, connector } = probe;
-        let (name, envelope) = match (route.protocol, &model) {
+        let (name, head) = match (route.protocol, &model) {
             (Protocol::KserveGrpc, Some(model)) => {
                 let head = Box::new(grpc::head(&address, &format!("{SERVICE}/ModelInfer"))?);
-                (format!("ModelInfer {model}"), Envelope::Grpc(head))
+                (format!("ModelInfer {model}"), Head::Grpc(head))
             }
-            _ => http_envelope(spec, &address, &route, &body)?,
+            _ => http_head(spec, &address, &route, &body)?,
         };
         Ok(Target {
             url: address.name_of(&route.path),
             name,
             protocol: route.protocol,
             model,
-            recipe: Arc::new(Recipe { envelope, body, headers: address.headers().clone() }),
+            builder: Arc::new(RequestBuilder { head, body, headers: address.headers().clone() }),
             address,
             connector,
         })
@@ -155,12 +155,12 @@ fn check_flags(spec: &TargetSpec, protocol: Protocol) -> Result<(), Error> {
 }
 
 /// With the name of its requests.
-fn http_envelope(
+fn http_head(
     spec: &TargetSpec,
     address: &Address,
     route: &Route,
     body: &Body,
-) -> Result<(String, Envelope), Error> {
+) -> Result<(String, Head), Error> {
     let has_body = spec.bodies.is_some() || route.protocol != Protocol::Http;
     let method = spec.method.as_deref().unwrap_or(if has_body { "POST" } else { "GET" });
     let method = method.to_ascii_uppercase();
@@ -173,7 +173,7 @@ fn http_envelope(
     };
     let content_type = has_body.then_some(("content-type", media));
     let head = http1::head(address, &method, &route.path, content_type.as_slice());
-    Ok((format!("{method} {}", route.path), Envelope::Http(head)))
+    Ok((format!("{method} {}", route.path), Head::Http(head)))
 }
 
 fn read_bodies(bodies: &Bodies) -> Result<Body, Error> {

@@ -57,7 +57,7 @@ impl Probe {
     }
 
     /// For a question that had to be answered: `what` completes "did not give".
-    pub(super) fn unanswered(&self, what: &str, failure: &Failure, remedy: &str) -> Error {
+    pub(super) fn failed_to_give(&self, what: &str, failure: &Failure, remedy: &str) -> Error {
         let remedy = if failure.kind.is_denial() { &check_credentials() } else { remedy };
         self.unexpected(format!(
             "did not give {what} ({}). {remedy}",

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::probe::Probe;
 use super::route::Route;
-use super::{Protocol, TargetSpec};
+use super::spec::{Protocol, TargetSpec};
 use crate::Error;
 use crate::request::template::Template;
 

@@ -5,7 +5,7 @@ use tailsight_net::FailureKind;
 use tailsight_report::Flag;
 
 use super::probe::Probe;
-use super::{Protocol, TargetSpec};
+use super::spec::{Protocol, TargetSpec};
 use crate::Error;
 use crate::request::messages::ModelName;
 
@@ -118,14 +118,14 @@ async fn ask(spec: &TargetSpec, probe: &Probe, root: &str) -> Result<Route, Erro
     let openai = probe.get::<Value>(&format!("{bare}/v1/models")).await;
     match &openai {
         Err(failure) if failure.kind.is_denial() => {
-            return Err(probe.unanswered("its models", failure, ""));
+            return Err(probe.failed_to_give("its models", failure, ""));
         }
         Err(failure) if !matches!(failure.kind, FailureKind::Http(_)) => {
             if probe.call::<()>("ServerLive", &ModelName::default()).await.is_ok() {
                 return Ok(Route { path: String::new(), ..under(Protocol::KserveGrpc) });
             }
             let remedy = format!("Check the scheme and the port, or give {}", Flag::Protocol);
-            return Err(probe.unanswered("an HTTP reply", failure, &remedy));
+            return Err(probe.failed_to_give("an HTTP reply", failure, &remedy));
         }
         _ => {}
     }

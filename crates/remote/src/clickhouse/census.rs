@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_model::Nanos;
+use tailsight_formats::{span_id, trace_id};
+use tailsight_model::{Nanos, SpanId, TraceId};
 use tailsight_report::Flag;
 
-use super::draw::Member;
-use super::entries::Entries;
-use super::rows::Row;
+use super::connection::{ClickHouse, Extent};
+use super::entries::EntryRule;
+use super::rows::{Read, Row};
 use super::sql::{list, literal};
 use super::table::Table;
-use super::{ClickHouse, Extent};
+use super::traces::TraceRef;
 use crate::{Ask, Error};
 
 /// So that the latencies of one bin differ by 0.4% at most.
@@ -40,7 +41,49 @@ pub(super) struct Stratum {
 
 pub(super) struct Bin {
     pub requests: f64,
-    pub slowest: Member,
+    pub slowest: SampledRequest,
+}
+
+/// A request of the sample.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SampledRequest {
+    pub stratum: usize,
+    pub bin: i64,
+    pub trace: Vec<u8>,
+    pub span: Vec<u8>,
+    pub start: Nanos,
+    pub duration: Nanos,
+    pub is_served: bool,
+    /// Known only of those that were drawn.
+    pub has_failed: bool,
+    /// How many requests it stands for.
+    pub weight: f64,
+}
+
+impl SampledRequest {
+    pub(super) fn read(row: &mut Row) -> Read<SampledRequest> {
+        Ok(SampledRequest {
+            stratum: row.int()? as usize,
+            bin: row.int()?,
+            trace: row.bytes()?.into(),
+            span: row.bytes()?.into(),
+            start: row.int()?,
+            duration: row.int()?,
+            is_served: row.truth()?,
+            has_failed: false,
+            weight: 1.0,
+        })
+    }
+
+    pub(super) fn id(&self) -> (TraceId, SpanId) {
+        (trace_id(&self.trace), span_id(&self.span))
+    }
+
+    /// A batch that was drawn for its own sake needs none of its requests.
+    pub(super) fn trace_ref(&self, spans: f64) -> TraceRef {
+        let during = self.start..self.start + self.duration;
+        TraceRef { trace: self.trace.clone(), during, spans, with_linked: self.is_served }
+    }
 }
 
 struct Operation {
@@ -71,7 +114,7 @@ impl Census {
         store: &ClickHouse,
         ask: &Ask<'_>,
         extent: &Extent,
-        entries: &Entries,
+        entries: &EntryRule,
     ) -> Result<Census, Error> {
         (ask.progress)("counting requests");
         let table = &store.table;
@@ -79,7 +122,7 @@ impl Census {
         let mut operations = operations(store, ask, &entries.rule).await?;
         let all_requests = operations.iter().map(|it| it.rows as f64).sum::<f64>();
         if operations.is_empty() {
-            return Err(store.client.caller.fault(format!(
+            return Err(store.client.caller.error(format!(
                 "has spans in {}, but none is a root or a server's, so they cannot be sampled. \
                  Map the column of their kind, take a shorter range, or raise {}",
                 table.shown,
@@ -161,7 +204,7 @@ impl Census {
                 table.filter(&[piece], ask.service),
                 self.rule
             );
-            let read = |row: &mut Row| Ok((Member::read(row)?, row.count()? as f64));
+            let read = |row: &mut Row| Ok((SampledRequest::read(row)?, row.count()? as f64));
             for (slowest, requests) in store.client.rows(&query, read).await? {
                 let stratum =
                     self.strata.get_mut(slowest.stratum).ok_or_else(|| store.client.cut_short())?;

@@ -11,7 +11,7 @@ use crate::caller::Caller;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 /// Too many queries at once, a timeout or fault on the way to a shard, or no replica reached.
-const MAY_PASS: &[u32] = &[202, 209, 210, 279];
+const TRANSIENT: &[u32] = &[202, 209, 210, 279];
 const SHARD_IS_DOWN: &[u32] = &[32, 198, 209, 210, 279, 369];
 /// Such replies quote the user's name.
 const LOGIN_REFUSED: &[u32] = &[192, 193, 194, 195, 516];
@@ -124,9 +124,9 @@ impl Client {
             timeout: TIMEOUT,
             ..Call::default()
         };
-        let may_pass =
-            |reply: &Response| exception(reply).is_some_and(|it| MAY_PASS.contains(&it.0));
-        let reply = self.caller.call(&call, may_pass).await?;
+        let is_transient =
+            |reply: &Response| exception(reply).is_some_and(|it| TRANSIENT.contains(&it.0));
+        let reply = self.caller.call(&call, is_transient).await?;
         match (exception(&reply), reply) {
             (Some((code, words)), _) => Err(self.explain(code, &words)),
             (None, Response { refusal: Some(refusal), .. }) => Err(refusal.into()),
@@ -135,12 +135,12 @@ impl Client {
     }
 
     pub(super) fn cut_short(&self) -> Error {
-        self.caller.fault("sent a reply that is cut short. Check for a proxy in between")
+        self.caller.error("sent a reply that is cut short. Check for a proxy in between")
     }
 
     fn explain(&self, code: u32, words: &str) -> Error {
         if LOGIN_REFUSED.contains(&code) {
-            return self.caller.fault(
+            return self.caller.error(
                 "refused the login. Set CLICKHOUSE_USER, and CLICKHOUSE_PASSWORD or \
                  CLICKHOUSE_PASSWORD_FILE",
             );
@@ -148,7 +148,7 @@ impl Client {
         let hidden = self.login.as_ref().map_or(words.to_owned(), |login| login.redact(words));
         // An old server repeats itself from there on.
         let quote = self.caller.quote(hidden.split(", e.what()").next().unwrap_or_default());
-        self.caller.fault(match code {
+        self.caller.error(match code {
             _ if SHARD_IS_DOWN.contains(&code) => format!(
                 "cannot reach {}, and without it the figures would be wrong. Bring it back, and \
                  try again. It says: {quote}",

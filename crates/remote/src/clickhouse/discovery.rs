@@ -1,17 +1,27 @@
 //! Finds the table, and the types of its columns.
 
+use tailsight_net::Login;
 use tailsight_report::Flag;
 
-use super::Setup;
 use super::client::Client;
 use super::mapping::{COLLECTORS, Columns, Schema};
 use super::rows::Row;
 use super::sql::{identifier, list, literal};
 use super::table::Table;
 use crate::Error;
-use crate::caller::some_of;
+use crate::caller::short_list;
 
 const USUAL_NAME: &str = "otel_traces";
+
+/// What the user said about their ClickHouse.
+#[derive(Clone, Default)]
+pub struct Setup {
+    /// `TABLE` or `DATABASE.TABLE`. Without it, the Collector's table is sought.
+    pub table: Option<String>,
+    /// Without them, the table is the Collector's.
+    pub columns: Option<Columns>,
+    pub login: Option<Login>,
+}
 
 struct Candidate {
     database: String,
@@ -54,7 +64,7 @@ pub(super) async fn table(client: &mut Client, setup: &Setup) -> Result<Table, E
         None => {
             let columns = Columns::of_collector(&schema);
             Table::new(name, found.shown(), &columns, &schema).map_err(|fault| {
-                client.caller.fault(format!(
+                client.caller.error(format!(
                     "has a table that is not the Collector's: {fault}. Say which column holds \
                      what, under [clickhouse.columns] in the file of {}",
                     Flag::Config
@@ -84,8 +94,8 @@ async fn named(client: &Client, name: &str) -> Result<Candidate, Error> {
         let all = candidates(client, "lower(database) != 'information_schema'").await?;
         let all: Vec<String> = all.iter().map(Candidate::shown).collect();
         let message =
-            format!("has no table {name:?} that this user may read. It has: {}", some_of(&all));
-        return Err(client.caller.fault(message));
+            format!("has no table {name:?} that this user may read. It has: {}", short_list(&all));
+        return Err(client.caller.error(message));
     }
     only_one(client, found)
 }
@@ -107,7 +117,7 @@ async fn collectors(client: &Client) -> Result<Candidate, Error> {
     prefer(&mut found, |it| it.name == USUAL_NAME);
     prefer(&mut found, |it| it.is_in_own_database);
     if found.is_empty() {
-        return Err(client.caller.fault(format!(
+        return Err(client.caller.error(format!(
             "is a ClickHouse with no table like the Collector's otel_traces that this user may \
              read. For another table of spans, give {} and map its columns with {}",
             Flag::Table,
@@ -126,9 +136,9 @@ fn prefer(found: &mut Vec<Candidate>, is_better: fn(&Candidate) -> bool) {
 fn only_one(client: &Client, found: Vec<Candidate>) -> Result<Candidate, Error> {
     <[Candidate; 1]>::try_from(found).map(|[only]| only).map_err(|several| {
         let names: Vec<String> = several.iter().map(Candidate::shown).collect();
-        client.caller.fault(format!(
+        client.caller.error(format!(
             "has several tables of spans: {}. Choose one with {}",
-            some_of(&names),
+            short_list(&names),
             Flag::Table
         ))
     })

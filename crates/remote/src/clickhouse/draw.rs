@@ -5,15 +5,13 @@
 
 use std::ops::Range;
 
-use tailsight_formats::{span_id, trace_id};
-use tailsight_model::{Nanos, Slice, SpanId, TraceId, vocabulary};
+use tailsight_model::{Nanos, Slice, vocabulary};
 
-use super::ClickHouse;
-use super::census::{Census, Stratum};
-use super::rows::{Read, Row};
+use super::census::{Census, SampledRequest, Stratum};
+use super::connection::ClickHouse;
+use super::rows::Row;
 use super::slices::Windows;
 use super::sql::{float, joined, list, literal};
-use super::traces::Wanted;
 use crate::{Ask, Error};
 
 const BANDS: usize = 5;
@@ -24,48 +22,6 @@ const FAILED_SHARE: f64 = 0.1;
 const MAX_WINDOWS: usize = 128;
 /// As `explain` takes it.
 const MIN_TRACE_ID_PREFIX: usize = 6;
-
-/// A request of the sample.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Member {
-    pub stratum: usize,
-    pub bin: i64,
-    pub trace: Vec<u8>,
-    pub span: Vec<u8>,
-    pub start: Nanos,
-    pub duration: Nanos,
-    pub is_served: bool,
-    /// Known only of those that were drawn.
-    pub has_failed: bool,
-    /// How many requests it stands for.
-    pub weight: f64,
-}
-
-impl Member {
-    pub(super) fn read(row: &mut Row) -> Read<Member> {
-        Ok(Member {
-            stratum: row.int()? as usize,
-            bin: row.int()?,
-            trace: row.bytes()?.into(),
-            span: row.bytes()?.into(),
-            start: row.int()?,
-            duration: row.int()?,
-            is_served: row.truth()?,
-            has_failed: false,
-            weight: 1.0,
-        })
-    }
-
-    pub(super) fn id(&self) -> (TraceId, SpanId) {
-        (trace_id(&self.trace), span_id(&self.span))
-    }
-
-    /// A batch that was drawn for its own sake needs none of its requests.
-    pub(super) fn wanted(&self, spans: f64) -> Wanted {
-        let during = self.start..self.start + self.duration;
-        Wanted { trace: self.trace.clone(), during, spans, with_linked: self.is_served }
-    }
-}
 
 /// The chance of a stratum's requests to be drawn.
 struct Rates {
@@ -115,7 +71,7 @@ impl ClickHouse {
         size: f64,
         windows: Option<&Windows>,
         slices: &[Slice],
-    ) -> Result<Vec<Member>, Error> {
+    ) -> Result<Vec<SampledRequest>, Error> {
         let table = &self.table;
         let cores: Vec<Range<Nanos>> = slices.iter().map(|slice| slice.core.clone()).collect();
         let (mut times, mut window_chance) = (vec![ask.range.clone()], "1".to_owned());
@@ -155,25 +111,25 @@ impl ClickHouse {
             list(failures.iter().zip(&census.strata).map(failure_rate)),
             census.stratum,
         );
-        let is_witness = match cores.is_empty() {
+        let is_slow_in_slice = match cores.is_empty() {
             true => "0".to_owned(),
             false => {
                 format!("({} AND {})", census.is_tail(ask.percentile), table.filter(&cores, None))
             }
         };
         // A request's whole chance is its band's rate, unless its window's own chance is less.
-        let die =
+        let uniform =
             format!("(cityHash64({}, {}) % 1000000007) / 1000000007", table.span, table.trace);
-        let chance = format!("greatest(least({rate}, {window_chance}), {is_witness})");
+        let chance = format!("greatest(least({rate}, {window_chance}), {is_slow_in_slice})");
         let query = format!(
             "SELECT {}, toFloat64(ifNull({chance}, 0)) AS _chance, toUInt8({is_failure}) FROM {} WHERE {filter} \
-             AND _chance > 0 AND {die} * {window_chance} < _chance",
+             AND _chance > 0 AND {uniform} * {window_chance} < _chance",
             self.member_columns(census),
             table.name,
         );
         let member = |row: &mut Row| {
-            let (member, chance) = (Member::read(row)?, f64::from_bits(row.count()?));
-            Ok(Member { weight: 1.0 / chance, has_failed: row.truth()?, ..member })
+            let (member, chance) = (SampledRequest::read(row)?, f64::from_bits(row.count()?));
+            Ok(SampledRequest { weight: 1.0 / chance, has_failed: row.truth()?, ..member })
         };
         self.client.rows(&query, member).await
     }
@@ -205,7 +161,7 @@ impl ClickHouse {
         &self,
         ask: &Ask<'_>,
         census: &Census,
-    ) -> Result<Vec<Member>, Error> {
+    ) -> Result<Vec<SampledRequest>, Error> {
         let (table, Some(id)) = (&self.table, ask.request) else { return Ok(Vec::new()) };
         (ask.progress)("looking for the request");
         let hex = id.trim_start_matches("0x").to_ascii_lowercase();
@@ -233,10 +189,10 @@ impl ClickHouse {
                     "SELECT {} FROM {} WHERE {filter} AND {} AND {}",
                     self.member_columns(census),
                     table.name,
-                    table.filter_traces(&table.trace, traces.iter(), super::REACH),
+                    table.filter_traces(&table.trace, traces.iter(), super::connection::REACH),
                     census.rule
                 );
-                return self.client.rows(&query, Member::read).await;
+                return self.client.rows(&query, SampledRequest::read).await;
             }
         }
         Ok(Vec::new())

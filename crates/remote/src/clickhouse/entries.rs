@@ -10,10 +10,10 @@ use foldhash::HashMap;
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 
+use super::connection::{ClickHouse, Extent};
 use super::rows::Row;
 use super::sql::list;
 use super::table::Table;
-use super::{ClickHouse, Extent};
 use crate::{Ask, Error};
 
 const WINDOWS: Nanos = 4;
@@ -21,7 +21,7 @@ const SPANS_A_WINDOW: f64 = 2000.0;
 const TRACES: usize = 300;
 const REACH: Nanos = 10 * SECOND;
 
-pub(super) struct Entries {
+pub(super) struct EntryRule {
     /// True of the outermost span of every request.
     pub rule: String,
     /// The spans of whole traces for each span of the service.
@@ -30,7 +30,7 @@ pub(super) struct Entries {
     pub spans_each: Option<f64>,
 }
 
-struct Seen {
+struct SpanRow {
     trace: Vec<u8>,
     span: Vec<u8>,
     parent: Vec<u8>,
@@ -41,23 +41,23 @@ struct Seen {
 }
 
 #[derive(Default)]
-struct Tally {
+struct ParentCounts {
     with_parent: usize,
     /// Their parent is missing, or another service's.
     outermost: usize,
     is_served: bool,
 }
 
-impl Entries {
+impl EntryRule {
     pub(super) async fn learn(
         store: &ClickHouse,
         ask: &Ask<'_>,
         extent: &Extent,
-    ) -> Result<Entries, Error> {
+    ) -> Result<EntryRule, Error> {
         let spans = some_traces(store, ask.service, extent).await?;
         let is_ours: HashMap<_, _> =
             spans.iter().map(|it| ((&it.trace, &it.span), it.is_ours)).collect();
-        let mut tallies = BTreeMap::<u64, Tally>::new();
+        let mut tallies = BTreeMap::<u64, ParentCounts>::new();
         for span in spans.iter().filter(|span| span.is_ours && !span.is_root) {
             let tally = tallies.entry(span.operation).or_default();
             tally.with_parent += 1;
@@ -65,11 +65,11 @@ impl Entries {
                 usize::from(is_ours.get(&(&span.trace, &span.parent)) != Some(&true));
             tally.is_served |= span.is_served;
         }
-        let is_entry = |tally: &Tally| match tally.is_served {
+        let is_entry = |tally: &ParentCounts| match tally.is_served {
             true => tally.outermost > 0,
             false => 10 * tally.outermost >= tally.with_parent,
         };
-        let keys = |is_wanted: &dyn Fn(&Tally) -> bool| {
+        let keys = |is_wanted: &dyn Fn(&ParentCounts) -> bool| {
             list(tallies.iter().filter(|(_, tally)| is_wanted(tally)).map(|(key, _)| key))
         };
         let (Table { is_root, is_served, .. }, key) = (&store.table, store.table.operation_key());
@@ -83,7 +83,7 @@ impl Entries {
         }
         let ours = || spans.iter().filter(|span| span.is_ours);
         let requests = ours().filter(|it| it.is_root || is_entry(&tallies[&it.operation])).count();
-        Ok(Entries {
+        Ok(EntryRule {
             rule: format!("({rule})"),
             spread: (spans.len() as f64 / ours().count().max(1) as f64).max(1.0),
             spans_each: (requests > 0).then(|| spans.len() as f64 / requests as f64),
@@ -95,7 +95,7 @@ async fn some_traces(
     store: &ClickHouse,
     service: Option<&str>,
     extent: &Extent,
-) -> Result<Vec<Seen>, Error> {
+) -> Result<Vec<SpanRow>, Error> {
     let table = &store.table;
     let length = extent.range.end - extent.range.start;
     let each = (length as f64 * SPANS_A_WINDOW / extent.spans as f64) as Nanos + 1;
@@ -119,7 +119,7 @@ async fn some_traces(
         let (trace, span, parent) = (row.bytes()?.into(), row.bytes()?.into(), row.bytes()?.into());
         let (operation, own_service) = (row.count()?, row.bytes()?);
         let is_ours = service.is_none_or(|name| name.as_bytes() == own_service);
-        Ok(Seen {
+        Ok(SpanRow {
             trace,
             span,
             parent,

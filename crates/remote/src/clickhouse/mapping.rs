@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::sql::identifier;
-use crate::caller::some_of;
+use crate::caller::short_list;
 
 /// The columns that mark a table as the Collector's.
 pub(super) const COLLECTORS: [&str; 6] =
@@ -88,7 +88,10 @@ impl Schema {
     pub(super) fn column(&self, name: &str) -> Result<Column<'_>, String> {
         let Some((_, kind)) = self.0.iter().find(|(own, _)| own == name) else {
             let names: Vec<String> = self.0.iter().map(|(name, _)| name.clone()).collect();
-            return Err(format!("there is no column {name:?}; the table has {}", some_of(&names)));
+            return Err(format!(
+                "there is no column {name:?}; the table has {}",
+                short_list(&names)
+            ));
         };
         fn inside<'a>(kind: &'a str, wrapper: &str) -> Option<&'a str> {
             kind.strip_prefix(wrapper)?.strip_prefix('(')?.strip_suffix(')')

@@ -4,9 +4,9 @@
 //! latency, and we fetch a sample that those counts weigh, and a few whole slices of time. No query
 //! joins, or groups by trace before the shards' rows have met, so a trace may lie anywhere.
 
-mod absence;
 mod census;
 mod client;
+mod connection;
 mod discovery;
 mod draw;
 mod entries;
@@ -20,26 +20,22 @@ mod table;
 mod traces;
 mod weights;
 
-use std::ops::Range;
-
 use census::Census;
-use client::Client;
 pub(crate) use client::answers;
-use entries::Entries;
+pub use connection::ClickHouse;
+use connection::{Extent, REACH};
+pub use discovery::Setup;
+use entries::EntryRule;
 pub use mapping::Columns;
 pub use series::{Likeness, Sample};
 use slices::Timeline;
-use table::Table;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Selection, Slice};
-use tailsight_net::{Endpoint, Login};
-use traces::{Haul, Wanted};
+use traces::{TraceFetcher, TraceRef};
 
 use crate::{Ask, Error, Fetched, all_of, one_stretch_note};
 
-/// The spans of a trace are sought this long before and after those that are known.
-const REACH: Nanos = 60 * SECOND;
-/// The same in a range so large that reading around every request would read all of it.
+/// [`REACH`] in a range so large that reading around every request would read all of it.
 const SHORT_REACH: Nanos = 2 * SECOND;
 /// Such a range has this many times the spans that may be fetched.
 const LARGE: u64 = 16;
@@ -50,65 +46,14 @@ const SAMPLE_SHARE: f64 = 0.4;
 /// More add nothing but time.
 const MAX_SAMPLE: f64 = 20_000.0;
 
-/// What the user said about their ClickHouse.
-#[derive(Clone, Default)]
-pub struct Setup {
-    /// `TABLE` or `DATABASE.TABLE`. Without it, the Collector's table is sought.
-    pub table: Option<String>,
-    /// Without them, the table is the Collector's.
-    pub columns: Option<Columns>,
-    pub login: Option<Login>,
-}
-
-pub struct ClickHouse {
-    client: Client,
-    table: Table,
-}
-
-/// The spans of a range, or of one service in it.
-struct Extent {
-    spans: u64,
-    /// From the first start to just after the last.
-    range: Range<Nanos>,
-}
-
 impl ClickHouse {
-    pub async fn open(server: &Endpoint, setup: &Setup) -> Result<ClickHouse, Error> {
-        let mut client = Client::new(server, setup.login.clone());
-        client.forbid_partial_answers().await?;
-        let table = discovery::table(&mut client, setup).await?;
-        Ok(ClickHouse { client, table })
-    }
-
-    /// Fails unless the server answers, and every shard of the table. It reads no rows.
-    pub async fn ping(&self) -> Result<(), Error> {
-        let query = format!("SELECT count() FROM {} WHERE 0", self.table.name);
-        self.client.bytes(&query).await.map(drop)
-    }
-
-    /// From the first span's start to the last's that is not in the future. Unless one is, the
-    /// engine knows them without reading the table.
-    pub async fn whole_range(&self) -> Result<Option<Range<Nanos>>, Error> {
-        let Some(Extent { range, .. }) = self.extent_where("").await? else { return Ok(None) };
-        let present = crate::now() + REACH;
-        if range.end > present {
-            // The last hour is cheap to read, and has the answer while spans still arrive.
-            for from in [present - 3600 * SECOND, 0] {
-                if let Some(past) = self.extent(&(from..present), None).await? {
-                    return Ok(Some(range.start..past.range.end));
-                }
-            }
-        }
-        Ok(Some(range))
-    }
-
     /// `None` if the range has no spans.
     pub async fn fetch(&self, ask: &Ask<'_>) -> Result<Option<Fetched>, Error> {
         (ask.progress)("counting spans");
         self.client.check_shards().await?;
         let Some(extent) = self.extent(&ask.range, ask.service).await? else { return Ok(None) };
         let entries = match extent.spans > ask.max_spans / 20 {
-            true => Some(Entries::learn(self, ask, &extent).await?),
+            true => Some(EntryRule::learn(self, ask, &extent).await?),
             false => None,
         };
         let fetched = match entries {
@@ -120,39 +65,19 @@ impl ClickHouse {
         Ok(Some(fetched))
     }
 
-    async fn extent(
-        &self,
-        range: &Range<Nanos>,
-        service: Option<&str>,
-    ) -> Result<Option<Extent>, Error> {
-        let filter = self.table.filter(std::slice::from_ref(range), service);
-        self.extent_where(&format!("WHERE {filter}")).await
-    }
-
-    async fn extent_where(&self, clause: &str) -> Result<Option<Extent>, Error> {
-        let Table { name, start, .. } = &self.table;
-        let [first, last] =
-            ["min", "max"].map(|end| start.nanos_of(&format!("{end}({})", start.column)));
-        let query = format!("SELECT count(), {first}, {last} FROM {name} {clause}");
-        let extent = |row: &mut rows::Row| {
-            Ok(Extent { spans: row.count()?, range: row.int()?..row.int()? + 1 })
-        };
-        Ok(self.client.rows(&query, extent).await?.pop().filter(|extent| extent.spans > 0))
-    }
-
     async fn whole(&self, ask: &Ask<'_>, slice: Slice, reach: Nanos) -> Result<Fetched, Error> {
         let wanted = self.traces_in(slice.whole.clone(), ask.service).await?;
-        let mut haul = Haul::new(self, reach, ask.progress);
-        haul.add(wanted).await?;
+        let mut fetcher = TraceFetcher::new(self, reach, ask.progress);
+        fetcher.add(wanted).await?;
         let selection = Selection { slices: vec![slice], ..Selection::default() };
-        Ok(Fetched { bytes: haul.into_bytes(), selection, ..Fetched::default() })
+        Ok(Fetched { bytes: fetcher.into_bytes(), selection, ..Fetched::default() })
     }
 
     async fn excerpt(
         &self,
         ask: &Ask<'_>,
         extent: &Extent,
-        entries: &Entries,
+        entries: &EntryRule,
     ) -> Result<Fetched, Error> {
         let census = Census::take(self, ask, extent, entries).await?;
         let spans_each = entries.spans_each.unwrap_or(extent.spans as f64 / census.all_requests);
@@ -182,15 +107,15 @@ impl ClickHouse {
         members.extend(asked);
         let members = weights::calibrate(&census, members, ask.percentile);
 
-        let mut haul = Haul::new(self, reach, ask.progress);
-        let mut wanted: Vec<Wanted> = members.iter().map(|it| it.wanted(spans_each)).collect();
+        let mut fetcher = TraceFetcher::new(self, reach, ask.progress);
+        let mut wanted: Vec<TraceRef> = members.iter().map(|it| it.trace_ref(spans_each)).collect();
         for slice in &slices {
             wanted.extend(self.traces_in(slice.whole.clone(), ask.service).await?);
         }
-        haul.add(wanted).await?;
+        fetcher.add(wanted).await?;
         let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
         let selection = Selection { drawn, slices, ..Selection::default() };
         let sample = Some(Sample { spans: extent.spans, census, members });
-        Ok(Fetched { bytes: haul.into_bytes(), selection, notes: Vec::new(), sample })
+        Ok(Fetched { bytes: fetcher.into_bytes(), selection, notes: Vec::new(), sample })
     }
 }

@@ -2,9 +2,9 @@
 
 /// The reply ends inside a value.
 #[derive(Debug)]
-pub struct CutShort;
+pub struct Truncated;
 
-pub type Read<T> = Result<T, CutShort>;
+pub type Read<T> = Result<T, Truncated>;
 
 /// What is left of a reply.
 pub struct Row<'a>(pub &'a [u8]);
@@ -29,7 +29,7 @@ impl<'a> Row<'a> {
     /// A `String`.
     pub fn bytes(&mut self) -> Read<&'a [u8]> {
         let len = self.len()?;
-        self.0.split_off(..len).ok_or(CutShort)
+        self.0.split_off(..len).ok_or(Truncated)
     }
 
     pub fn text(&mut self) -> Read<String> {
@@ -41,13 +41,13 @@ impl<'a> Row<'a> {
     }
 
     fn fixed<const N: usize>(&mut self) -> Read<[u8; N]> {
-        let (value, rest) = self.0.split_first_chunk().ok_or(CutShort)?;
+        let (value, rest) = self.0.split_first_chunk().ok_or(Truncated)?;
         self.0 = rest;
         Ok(*value)
     }
 
     fn len(&mut self) -> Read<usize> {
-        let len = prost::encoding::decode_varint(&mut self.0).or(Err(CutShort))?;
-        len.try_into().or(Err(CutShort))
+        let len = prost::encoding::decode_varint(&mut self.0).or(Err(Truncated))?;
+        len.try_into().or(Err(Truncated))
     }
 }

@@ -9,9 +9,8 @@ use std::ops::Range;
 
 use tailsight_model::{Nanos, TraceId};
 
-use super::ClickHouse;
-use super::census::Census;
-use super::draw::Member;
+use super::census::{Census, SampledRequest};
+use super::connection::ClickHouse;
 use super::rows::Row;
 use crate::Error;
 
@@ -23,7 +22,7 @@ pub struct Sample {
     /// How many spans it stands for.
     pub spans: u64,
     pub(super) census: Census,
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<SampledRequest>,
 }
 
 /// Some requests of one step.
@@ -82,7 +81,7 @@ impl ClickHouse {
 }
 
 fn liken(sample: &Sample, counts: &[Count], step: Nanos) -> Vec<Likeness> {
-    let mut by_bin = vec![BTreeMap::<i64, Vec<&Member>>::new(); sample.census.strata.len()];
+    let mut by_bin = vec![BTreeMap::<i64, Vec<&SampledRequest>>::new(); sample.census.strata.len()];
     for member in &sample.members {
         by_bin[member.stratum].entry(member.bin / BINS_JOINED).or_default().push(member);
     }
@@ -114,7 +113,7 @@ fn liken(sample: &Sample, counts: &[Count], step: Nanos) -> Vec<Likeness> {
 }
 
 /// A few that started `during` that time, or else the one nearest to it. `members` are in order.
-fn nearest<'a>(members: &[&'a Member], during: Range<Nanos>) -> Vec<&'a Member> {
+fn nearest<'a>(members: &[&'a SampledRequest], during: Range<Nanos>) -> Vec<&'a SampledRequest> {
     let [first, after] =
         [during.start, during.end].map(|time| members.partition_point(|it| it.start < time));
     if first < after {

@@ -9,8 +9,8 @@ use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, Slice};
 
 use super::census::Census;
+use super::connection::{ClickHouse, Extent};
 use super::rows::Row;
-use super::{ClickHouse, Extent};
 use crate::{Ask, Error, widened};
 
 const SLICES: usize = 24;
@@ -98,7 +98,7 @@ impl Timeline {
             chosen.iter().map(|(cell, _)| cell.requests * share_of_cell).sum::<f64>()
                 <= 1.2 * self.affordable
         };
-        // Side by side, the calm cells get their share of even a few teeth. Only they show what
+        // Side by side, the calm cells get their share of even a few picks. Only they show what
         // the slow moments are to be compared with.
         let mut cells = self.cells.clone();
         cells.sort_by_key(|cell| cell.slow > 0.0);
@@ -167,8 +167,7 @@ fn totals(cells: &[Cell]) -> (f64, f64) {
         .fold((0.0, 0.0), |(requests, slow), cell| (requests + cell.requests, slow + cell.slow))
 }
 
-/// Up to `count` cells, each with its chance: those that a comb of even teeth hits, when the cells
-/// are laid end to end with their chances as lengths.
+/// Up to `count` cells, each with its chance, by systematic sampling in proportion to size.
 fn choose(cells: &[Cell], count: usize, for_tail: f64) -> Vec<(Cell, f64)> {
     let (requests, slow) = totals(cells);
     let size = |cell: &Cell| {
@@ -177,14 +176,14 @@ fn choose(cells: &[Cell], count: usize, for_tail: f64) -> Vec<(Cell, f64)> {
     // A chance ends at 1. What the surest cells cannot take goes to the others.
     let mut sizes: Vec<f64> = cells.iter().map(size).collect();
     sizes.sort_unstable_by(|a, b| b.total_cmp(a));
-    let (mut teeth, mut rest) = (count as f64, sizes.iter().sum::<f64>());
+    let (mut picks, mut rest) = (count as f64, sizes.iter().sum::<f64>());
     let mut scale = f64::INFINITY;
     for size in sizes {
-        if size * teeth < rest {
-            scale = teeth / rest;
+        if size * picks < rest {
+            scale = picks / rest;
             break;
         }
-        (teeth, rest) = (teeth - 1.0, rest - size);
+        (picks, rest) = (picks - 1.0, rest - size);
     }
     let mut position = 0.618_034f64;
     let hit = |cell: &Cell| {

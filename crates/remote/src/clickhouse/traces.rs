@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use tailsight_model::Nanos;
 use tailsight_report::number::count;
 
-use super::ClickHouse;
+use super::connection::ClickHouse;
 use super::otlp::{Record, Span};
 use super::rows::Row;
 use super::sql::{joined, list, literal};
@@ -25,7 +25,7 @@ const QUERIES_AT_ONCE: usize = 2;
 /// Links are followed to at most this many traces for each that was asked for.
 const MAX_LINKED: usize = 3;
 
-pub(super) struct Wanted {
+pub(super) struct TraceRef {
     pub trace: Vec<u8>,
     /// When it is known to have run.
     pub during: Range<Nanos>,
@@ -41,8 +41,8 @@ impl ClickHouse {
         &self,
         window: Range<Nanos>,
         service: Option<&str>,
-    ) -> Result<Vec<Wanted>, Error> {
-        let (mut pending, mut found) = (vec![window], Vec::<Wanted>::new());
+    ) -> Result<Vec<TraceRef>, Error> {
+        let (mut pending, mut found) = (vec![window], Vec::<TraceRef>::new());
         while let Some(window) = pending.pop() {
             let filter = self.table.filter(std::slice::from_ref(&window), service);
             match self.traces_where(&format!("WHERE {filter}"), "").await {
@@ -62,7 +62,7 @@ impl ClickHouse {
         &self,
         clauses: &str,
         limit: &str,
-    ) -> Result<Vec<Wanted>, Error> {
+    ) -> Result<Vec<TraceRef>, Error> {
         let (Table { name, trace, duration, .. }, start) = (&self.table, self.table.start.nanos());
         let query = format!(
             "SELECT {trace} AS _trace, min({start}), max({start} + {duration}), count() FROM {name} \
@@ -70,7 +70,7 @@ impl ClickHouse {
         );
         let wanted = |row: &mut Row| {
             let (trace, during) = (row.bytes()?.to_vec(), row.int()?..row.int()?);
-            Ok(Wanted { trace, during, spans: row.count()? as f64, with_linked: false })
+            Ok(TraceRef { trace, during, spans: row.count()? as f64, with_linked: false })
         };
         let mut traces = self.client.rows(&query, wanted).await?;
         traces.retain(|it| !it.trace.is_empty());
@@ -83,15 +83,19 @@ impl Table {
     pub(super) fn filter_traces<'a>(
         &self,
         column: &str,
-        traces: impl Iterator<Item = &'a Wanted> + Clone,
+        traces: impl Iterator<Item = &'a TraceRef> + Clone,
         reach: Nanos,
     ) -> String {
         let times = self.filter_around(traces.clone(), reach);
         format!("{times} AND {column} IN ({})", list(traces.map(|it| literal(&it.trace))))
     }
 
-    fn filter_around<'a>(&self, traces: impl Iterator<Item = &'a Wanted>, reach: Nanos) -> String {
-        let around = |Wanted { during, .. }: &Wanted| {
+    fn filter_around<'a>(
+        &self,
+        traces: impl Iterator<Item = &'a TraceRef>,
+        reach: Nanos,
+    ) -> String {
+        let around = |TraceRef { during, .. }: &TraceRef| {
             widened(&(during.start..during.end.max(during.start)), reach, reach + 1)
         };
         self.filter(&joined(traces.map(around).collect(), MAX_WINDOWS), None)
@@ -99,23 +103,27 @@ impl Table {
 }
 
 /// The traces fetched so far, as a file of OTLP.
-pub(super) struct Haul<'a> {
+pub(super) struct TraceFetcher<'a> {
     store: &'a ClickHouse,
     reach: Nanos,
     progress: &'a dyn Fn(&str),
     bytes: Vec<u8>,
 }
 
-impl<'a> Haul<'a> {
-    pub(super) fn new(store: &'a ClickHouse, reach: Nanos, progress: &'a dyn Fn(&str)) -> Haul<'a> {
-        Haul { store, reach, progress, bytes: Vec::new() }
+impl<'a> TraceFetcher<'a> {
+    pub(super) fn new(
+        store: &'a ClickHouse,
+        reach: Nanos,
+        progress: &'a dyn Fn(&str),
+    ) -> TraceFetcher<'a> {
+        TraceFetcher { store, reach, progress, bytes: Vec::new() }
     }
 
     pub(super) fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
 
-    pub(super) async fn add(&mut self, wanted: Vec<Wanted>) -> Result<(), Error> {
+    pub(super) async fn add(&mut self, wanted: Vec<TraceRef>) -> Result<(), Error> {
         let wanted = distinct(wanted);
         let linked = self.fetch(&wanted).await?;
         let known: HashSet<&[u8]> = wanted.iter().map(|it| &it.trace[..]).collect();
@@ -126,7 +134,7 @@ impl<'a> Haul<'a> {
     }
 
     /// Returns the traces that are linked with them.
-    async fn fetch(&mut self, wanted: &[Wanted]) -> Result<Vec<Wanted>, Error> {
+    async fn fetch(&mut self, wanted: &[TraceRef]) -> Result<Vec<TraceRef>, Error> {
         let (store, reach) = (self.store, self.reach);
         let (mut pending, mut linked, mut done) = (chunks(wanted), Vec::new(), 0);
         while !pending.is_empty() {
@@ -157,9 +165,9 @@ impl<'a> Haul<'a> {
 
     fn keep(
         &mut self,
-        chunk: &[Wanted],
+        chunk: &[TraceRef],
         reply: &[u8],
-        linked: &mut Vec<Wanted>,
+        linked: &mut Vec<TraceRef>,
     ) -> Result<(), Error> {
         let followed: HashSet<&[u8]> =
             chunk.iter().filter(|it| it.with_linked).map(|it| &it.trace[..]).collect();
@@ -169,7 +177,7 @@ impl<'a> Haul<'a> {
                 .map_err(|_| self.store.client.cut_short())?;
             for (trace, _) in span.links.iter().filter(|_| followed.contains(span.trace)) {
                 let during = span.start..span.end;
-                linked.push(Wanted {
+                linked.push(TraceRef {
                     trace: trace.to_vec(),
                     during,
                     spans: 1.0,
@@ -187,9 +195,9 @@ impl ClickHouse {
     /// Their rows, and the traces that link to them.
     async fn spans_of(
         &self,
-        traces: &[Wanted],
+        traces: &[TraceRef],
         reach: Nanos,
-    ) -> Result<(Vec<u8>, Vec<Wanted>), Error> {
+    ) -> Result<(Vec<u8>, Vec<TraceRef>), Error> {
         let table = &self.table;
         let filter = table.filter_traces(&table.trace, traces.iter(), reach);
         let query = format!("SELECT {} FROM {} WHERE {filter}", table.span_columns(), table.name);
@@ -212,7 +220,7 @@ impl ClickHouse {
 }
 
 /// Each trace once, in order of time.
-fn distinct(mut wanted: Vec<Wanted>) -> Vec<Wanted> {
+fn distinct(mut wanted: Vec<TraceRef>) -> Vec<TraceRef> {
     wanted.sort_unstable_by(|a, b| a.trace.cmp(&b.trace));
     wanted.dedup_by(|again, first| {
         again.trace == first.trace && {
@@ -226,11 +234,11 @@ fn distinct(mut wanted: Vec<Wanted>) -> Vec<Wanted> {
     wanted
 }
 
-fn chunks(mut rest: &[Wanted]) -> Vec<&[Wanted]> {
+fn chunks(mut rest: &[TraceRef]) -> Vec<&[TraceRef]> {
     let mut chunks = Vec::new();
     while !rest.is_empty() {
         let (mut bytes, mut spans) = (0, 0.0);
-        let fits = |it: &&Wanted| {
+        let fits = |it: &&TraceRef| {
             (bytes, spans) = (bytes + literal(&it.trace).len() + 1, spans + it.spans);
             bytes <= MAX_ID_BYTES && spans <= MAX_SPANS_A_QUERY
         };

@@ -6,8 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::census::{Census, Stratum};
-use super::draw::Member;
+use super::census::{Census, SampledRequest, Stratum};
 
 const PINNED: [f64; 7] = [0.4, 0.5, 0.6, 0.9, 0.95, 0.99, 0.999];
 /// With fewer, scaling would undo the differences between their chances.
@@ -16,10 +15,14 @@ const MIN_POOL: usize = 12;
 const MIN_TAIL: usize = 10;
 
 /// Each request once, with a weight above zero.
-pub(super) fn calibrate(census: &Census, mut members: Vec<Member>, percentile: f64) -> Vec<Member> {
+pub(super) fn calibrate(
+    census: &Census,
+    mut members: Vec<SampledRequest>,
+    percentile: f64,
+) -> Vec<SampledRequest> {
     members.sort_by(|a, b| (&a.trace, &a.span).cmp(&(&b.trace, &b.span)));
     members.dedup_by(|again, first| (&again.trace, &again.span) == (&first.trace, &first.span));
-    let mut by_stratum = vec![BTreeMap::<i64, Vec<Member>>::new(); census.strata.len()];
+    let mut by_stratum = vec![BTreeMap::<i64, Vec<SampledRequest>>::new(); census.strata.len()];
     for member in members {
         // One that arrived after the census is not of what was counted.
         if census.strata.get(member.stratum).is_some_and(|it| it.bins.contains_key(&member.bin)) {
@@ -34,12 +37,12 @@ pub(super) fn calibrate(census: &Census, mut members: Vec<Member>, percentile: f
 #[derive(Default)]
 struct Pool {
     requests: f64,
-    members: Vec<Member>,
+    members: Vec<SampledRequest>,
 }
 
 impl Pool {
     /// Failures are drawn more often than others, and must not stand for those that were missed.
-    fn scaled(self) -> impl Iterator<Item = Member> {
+    fn scaled(self) -> impl Iterator<Item = SampledRequest> {
         let [failed, fine] = [true, false].map(|has_failed| {
             let members = self.members.iter().filter(|it| it.has_failed == has_failed);
             members.map(|member| member.weight).sum::<f64>()
@@ -50,12 +53,16 @@ impl Pool {
         };
         self.members.into_iter().map(move |member| {
             let scale = if member.has_failed { for_failed } else { for_fine };
-            Member { weight: member.weight * scale, ..member }
+            SampledRequest { weight: member.weight * scale, ..member }
         })
     }
 }
 
-fn of_stratum(stratum: &Stratum, mut drawn: BTreeMap<i64, Vec<Member>>, share: f64) -> Vec<Member> {
+fn of_stratum(
+    stratum: &Stratum,
+    mut drawn: BTreeMap<i64, Vec<SampledRequest>>,
+    share: f64,
+) -> Vec<SampledRequest> {
     let mut pins: BTreeSet<i64> =
         PINNED.iter().chain(&[share, 1.0]).map(|&it| stratum.bin_at(it)).collect();
     if drawn.range(stratum.bin_at(share)..).map(|(_, members)| members.len()).sum::<usize>()
@@ -103,12 +110,16 @@ mod tests {
 
     #[test]
     fn a_failure_does_not_stand_for_the_others_of_its_bin() {
-        let member = |span: &str| Member { span: span.into(), weight: 1.0, ..Member::default() };
+        let member = |span: &str| SampledRequest {
+            span: span.into(),
+            weight: 1.0,
+            ..SampledRequest::default()
+        };
         let bins = BTreeMap::from([
             (0, Bin { requests: 100.0, slowest: member("a") }),
             (1, Bin { requests: 1.0, slowest: member("b") }),
         ]);
-        let drawn = BTreeMap::from([(0, vec![Member { has_failed: true, ..member("c") }])]);
+        let drawn = BTreeMap::from([(0, vec![SampledRequest { has_failed: true, ..member("c") }])]);
         let sample = of_stratum(&Stratum { bins }, drawn, 0.99);
         assert_eq!(Vec::from_iter(sample.iter().map(|it| it.weight)), [1.0, 99.0, 1.0]);
     }
@@ -122,7 +133,7 @@ mod tests {
         ) {
             let (mut stratum, mut drawn) = (Stratum::default(), BTreeMap::new());
             for ((requests, weights, luck), bin) in bins.into_iter().zip(0..) {
-                let member = |(weight, nth): (f64, u8)| Member { bin, weight, span: vec![b'1' + nth], ..Member::default() };
+                let member = |(weight, nth): (f64, u8)| SampledRequest { bin, weight, span: vec![b'1' + nth], ..SampledRequest::default() };
                 stratum.bins.insert(bin, Bin { requests: requests.into(), slowest: member((1.0, 7)) });
                 drawn.insert(bin, weights.into_iter().zip(0..).filter(|_| luck == 0).map(member).collect());
             }

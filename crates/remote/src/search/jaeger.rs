@@ -8,9 +8,9 @@ use tailsight_model::time::MICROSECOND;
 use tailsight_net::Call;
 use tailsight_report::Flag;
 
-use super::{Hit, garbled, get, integer, otlp};
+use super::hit::{Hit, integer, otlp_traces};
 use crate::Error;
-use crate::caller::{Caller, some_of};
+use crate::caller::{Caller, short_list};
 
 pub(super) struct Jaeger {
     has_v3: bool,
@@ -45,7 +45,7 @@ impl Jaeger {
         match (asked, &others[..]) {
             (Some(name), _) => Ok(name),
             (None, [only]) => Ok(only),
-            (None, _) => Err(caller.fault(format!(
+            (None, _) => Err(caller.error(format!(
                 "is a Jaeger, which is searched by service. Give {} NAME{}",
                 Flag::Service,
                 self.known_services()
@@ -56,7 +56,7 @@ impl Jaeger {
     pub(super) fn known_services(&self) -> String {
         match self.services.is_empty() {
             true => String::new(),
-            false => format!(". It has: {}", some_of(&self.services)),
+            false => format!(". It has: {}", short_list(&self.services)),
         }
     }
 
@@ -78,18 +78,18 @@ impl Jaeger {
                 ("query.num_traces", &limit),
                 ("query.search_depth", &limit),
             ];
-            get(caller, "api/v3/traces", &query, is_no_match).await?
+            caller.get("api/v3/traces", &query, is_no_match).await?
         } else {
             let [from, to] = [window.start, window.end].map(|it| (it / MICROSECOND).to_string());
             let query = [("service", service), ("start", &from), ("end", &to), ("limit", &limit)];
-            get(caller, "api/traces", &query, |_| false).await?
+            caller.get("api/traces", &query, |_| false).await?
         };
         self.traces(caller, reply, window)
     }
 
     pub(super) async fn trace(&self, caller: &Caller, id: u128) -> Result<Option<Hit>, Error> {
         let path = format!("api/{}traces/{id:032x}", if self.has_v3 { "v3/" } else { "" });
-        Ok(self.traces(caller, get(caller, &path, &[], |_| true).await?, &(0..0))?.pop())
+        Ok(self.traces(caller, caller.get(&path, &[], |_| true).await?, &(0..0))?.pop())
     }
 
     /// Older servers of version 3 send a document for each trace.
@@ -102,11 +102,11 @@ impl Jaeger {
         let mut found = Vec::new();
         for document in serde_json::Deserializer::from_slice(&reply.unwrap_or_default()).into_iter()
         {
-            let Ok(Value::Object(mut document)) = document else { return Err(garbled(caller)) };
+            let Ok(Value::Object(mut document)) = document else { return Err(caller.bad_reply()) };
             let mut faults = ["error", "errors"].into_iter().filter_map(|key| document.get(key));
             if let Some(fault) = faults.find(|it| !it.is_null() && **it != Value::Array(Vec::new()))
             {
-                return Err(caller.fault(format!(
+                return Err(caller.error(format!(
                     "gave only a part of its answer: {}. Check its log, and try again",
                     caller.quote(&fault.to_string())
                 )));
@@ -115,11 +115,11 @@ impl Jaeger {
                 (Some(result), _) => found.push(result),
                 (_, Some(Value::Array(traces))) => found.extend(traces),
                 (_, Some(Value::Null)) => {}
-                _ => return Err(garbled(caller)),
+                _ => return Err(caller.bad_reply()),
             }
         }
         Ok(match self.has_v3 {
-            true => otlp::traces(found, window),
+            true => otlp_traces(found, window),
             false => found.iter().map(|trace| v1_trace(trace, window)).collect(),
         })
     }

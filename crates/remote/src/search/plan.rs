@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use tailsight_model::{Nanos, Slice};
 
-use super::walk::Walk;
-use super::{Hit, parts};
+use super::hit::Hit;
+use super::scan::{SPANS_PER_CALL, Scan};
 use crate::{Ask, Error, all_of, widened};
 
 const PROBES: usize = 8;
 const MAX_SLICES: Nanos = 40;
 const MIN_SLICES: Nanos = 8;
-/// A trace that needs a call of its own counts as at least this many spans.
-pub(super) const SPANS_PER_CALL: f64 = 25.0;
 const TRACES_WEIGHED: usize = 5;
 
 struct Traffic {
@@ -21,13 +19,13 @@ struct Traffic {
     duration: Nanos,
 }
 
-pub(super) async fn slices(walk: &Walk<'_>, ask: &Ask<'_>) -> Result<Vec<Slice>, Error> {
+pub(super) async fn slices(scan: &Scan<'_>, ask: &Ask<'_>) -> Result<Vec<Slice>, Error> {
     (ask.progress)("measuring the traffic");
-    let (range, traffic) = (&ask.range, probe(walk, &ask.range).await?);
+    let (range, traffic) = (&ask.range, probe(scan, &ask.range).await?);
     if traffic.spans <= ask.max_spans as f64 {
         return Ok(vec![all_of(range)]);
     }
-    let (length, tick) = (range.end - range.start, walk.api.tick());
+    let (length, tick) = (range.end - range.start, scan.api.tick());
     let affordable = ((length as f64 * ask.max_spans as f64 / traffic.spans) as Nanos).max(tick);
     let count = match ask.needs_one_stretch {
         true => 1,
@@ -50,7 +48,7 @@ pub(super) async fn slices(walk: &Walk<'_>, ask: &Ask<'_>) -> Result<Vec<Slice>,
     let mut slices: Vec<Slice> = parts(range, count as usize).enumerate().map(place).collect();
 
     if let Some(id) = ask.request.and_then(|id| u128::from_str_radix(id, 16).ok())
-        && let Some(Hit { start, duration, .. }) = walk.api.trace(id, range).await?
+        && let Some(Hit { start, duration, .. }) = scan.api.trace(id, range).await?
     {
         let core = start..start.saturating_add(duration.max(1));
         let next = slices.partition_point(|other| other.core.end <= core.start);
@@ -64,10 +62,10 @@ pub(super) async fn slices(walk: &Walk<'_>, ask: &Ask<'_>) -> Result<Vec<Slice>,
     Ok(slices)
 }
 
-async fn probe(walk: &Walk<'_>, range: &Range<Nanos>) -> Result<Traffic, Error> {
+async fn probe(scan: &Scan<'_>, range: &Range<Nanos>) -> Result<Traffic, Error> {
     let (mut traces, mut found, mut length) = (0.0, Vec::new(), range.end - range.start);
     for part in parts(range, PROBES).filter(|part| !part.is_empty()) {
-        let (window, mut hits) = walk.first_window(&part, length).await?;
+        let (window, mut hits) = scan.first_window(&part, length).await?;
         hits.retain(|hit| window.contains(&hit.start));
         let watched = window.end - window.start;
         traces += hits.len() as f64 * (part.end - part.start) as f64 / watched as f64;
@@ -80,7 +78,7 @@ async fn probe(walk: &Walk<'_>, range: &Range<Nanos>) -> Result<Traffic, Error> 
     let needs_calls = sizes.is_empty();
     let weighed = found.iter().step_by(found.len().div_ceil(TRACES_WEIGHED).max(1));
     for &(_, id, _) in weighed.filter(|_| needs_calls) {
-        sizes.extend(walk.api.trace(id, range).await?.and_then(|hit| Some(hit.trace?.spans)));
+        sizes.extend(scan.api.trace(id, range).await?.and_then(|hit| Some(hit.trace?.spans)));
     }
     let mean = sizes.iter().sum::<u64>() as f64 / sizes.len().max(1) as f64;
     found.sort_unstable();
@@ -90,4 +88,13 @@ async fn probe(walk: &Walk<'_>, range: &Range<Nanos>) -> Result<Traffic, Error> 
             .get(found.len() * 99 / 100)
             .map_or(0, |slow| slow.0.clamp(0, range.end - range.start)),
     })
+}
+
+pub(super) fn parts(
+    range: &Range<Nanos>,
+    count: usize,
+) -> impl Iterator<Item = Range<Nanos>> + use<> {
+    let (start, length) = (range.start, i128::from(range.end - range.start));
+    let edge = move |nth: usize| start + (length * nth as i128 / count as i128) as Nanos;
+    (0..count).map(move |nth| edge(nth)..edge(nth + 1))
 }

@@ -7,7 +7,7 @@ use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_net::Call;
 
-use super::{Hit, garbled, get, integer, otlp};
+use super::hit::{Hit, integer, otlp_traces};
 use crate::caller::Caller;
 use crate::{Error, widened};
 
@@ -16,7 +16,7 @@ const BLOCK_MARGIN: Nanos = 1800 * SECOND;
 /// Tempo 3 moves a search's times out of its newest 30 s, and then answers another question or
 /// none. The rest is for its clock being behind ours.
 const UNSEARCHABLE: Nanos = 35 * SECOND;
-pub(super) const BLIND_SPOT: &str = "cannot search the newest 35 s";
+pub(super) const CANNOT_SEARCH: &str = "cannot search the newest 35 s";
 
 /// A whole second, since a search's times are rounded outwards.
 pub(super) fn horizon() -> Nanos {
@@ -40,7 +40,7 @@ pub(super) async fn search(
     let ([start, end], limit) = (seconds(window), limit.to_string());
     let query =
         [("q", &*traceql), ("start", &start), ("end", &end), ("limit", &limit), ("spss", "1")];
-    let reply = get(caller, "api/search", &query, |_| false).await?;
+    let reply = caller.get("api/search", &query, |_| false).await?;
     let reply = document(caller, reply.unwrap_or_default())?;
     let hit = |summary: &Value| {
         Some(Hit {
@@ -52,7 +52,7 @@ pub(super) async fn search(
         })
     };
     let hits: Option<_> = reply["traces"].as_array().into_iter().flatten().map(hit).collect();
-    hits.ok_or_else(|| garbled(caller))
+    hits.ok_or_else(|| caller.bad_reply())
 }
 
 /// Version 1 of this call fails on a trace that is too large, where version 2 gives a part of it.
@@ -63,12 +63,12 @@ pub(super) async fn trace(
 ) -> Result<Option<Hit>, Error> {
     let [start, end] = seconds(&widened(window, BLOCK_MARGIN, BLOCK_MARGIN));
     let (path, query) = (format!("api/traces/{id:032x}"), [("start", &*start), ("end", &*end)]);
-    let Some(reply) = get(caller, &path, &query, |_| true).await? else { return Ok(None) };
-    Ok(otlp::traces(vec![document(caller, reply)?], window).pop())
+    let Some(reply) = caller.get(&path, &query, |_| true).await? else { return Ok(None) };
+    Ok(otlp_traces(vec![document(caller, reply)?], window).pop())
 }
 
 fn document(caller: &Caller, reply: Vec<u8>) -> Result<Value, Error> {
-    serde_json::from_slice(&reply).ok().filter(Value::is_object).ok_or_else(|| garbled(caller))
+    serde_json::from_slice(&reply).ok().filter(Value::is_object).ok_or_else(|| caller.bad_reply())
 }
 
 /// Rounded outwards. A start of zero would mean "recent traces only".

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tailsight_net::{Failure, FailureKind};
 use tailsight_report::LoadCounts;
 
-use super::worker::Outcome;
+use super::outcome::Outcome;
 use crate::{Ended, Latencies};
 
 /// Workers never wait for the disk. If it stalls for this much, the run ends.
@@ -14,7 +14,7 @@ pub(super) const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
 
 /// Only `all_ok`, `all_failed`, `new_failures` and `newly_ended` include the warm-up.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Stats {
     pub unwritten: Vec<u8>,
     pub all_ok: u64,
     pub all_failed: u64,
@@ -34,11 +34,11 @@ pub(super) struct Ledger {
     pub unsent: u64,
     /// Whether a request had to wait because too many were in flight.
     pub was_full: bool,
-    /// The most by which the watcher overslept: a sign that the whole client was stopped.
+    /// The most by which the monitor overslept: a sign that the whole client was stopped.
     pub longest_pause: Duration,
 }
 
-impl Ledger {
+impl Stats {
     pub(super) fn note_pause(&mut self, pause: Duration) {
         self.longest_pause = self.longest_pause.max(pause);
     }

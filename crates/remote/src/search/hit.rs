@@ -1,4 +1,4 @@
-//! OTLP JSON replies, taken apart into their traces.
+//! The traces that a search found, and how an OTLP JSON reply is taken apart into them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,10 +6,25 @@ use std::ops::Range;
 use serde_json::{Value, json};
 use tailsight_model::Nanos;
 
-use super::{Hit, Trace, integer};
+/// A trace that a search found.
+pub(super) struct Hit {
+    pub id: u128,
+    pub start: Nanos,
+    pub duration: Nanos,
+    /// How many of its spans the search matched.
+    pub matches: usize,
+    /// `None` where a search gives summaries.
+    pub trace: Option<Trace>,
+}
+
+pub(super) struct Trace {
+    /// One line, in a format that the readers know.
+    pub json: Vec<u8>,
+    pub spans: u64,
+}
 
 /// `documents` hold lists of resources. A span matches if it starts in `window`.
-pub(super) fn traces(documents: Vec<Value>, window: &Range<Nanos>) -> Vec<Hit> {
+pub(super) fn otlp_traces(documents: Vec<Value>, window: &Range<Nanos>) -> Vec<Hit> {
     let mut by_trace = BTreeMap::<u128, Vec<Value>>::new();
     for mut resource in documents.into_iter().flat_map(|it| list(it, &["resourceSpans", "batches"]))
     {
@@ -66,4 +81,9 @@ fn list(mut object: Value, keys: &[&str]) -> Vec<Value> {
         _ => None,
     });
     taken.unwrap_or_default()
+}
+
+/// JSON from protobuf writes a 64-bit number as text, or as a number.
+pub(super) fn integer(value: &Value) -> Option<i64> {
+    value.as_i64().or_else(|| value.as_str()?.parse().ok())
 }

@@ -10,8 +10,8 @@ use tailsight_model::time::SECOND;
 use tailsight_report::Flag;
 use tailsight_report::number::{count, counted, timestamp};
 
-use super::plan::SPANS_PER_CALL;
-use super::{Api, Hit};
+use super::api::Api;
+use super::hit::Hit;
 use crate::{Ask, Error, compress};
 
 const LIMIT: usize = 500;
@@ -21,11 +21,13 @@ const HIGHEST_LIMIT: usize = 128_000;
 const LOWEST_LIMIT: usize = 10;
 /// Tempo refuses a search of more than a week.
 const LONGEST_WINDOW: Nanos = 6 * 24 * 3600 * SECOND;
+/// A trace that needs a call of its own counts as at least this many spans.
+pub(super) const SPANS_PER_CALL: f64 = 25.0;
 const TRACES_AT_ONCE: usize = 4;
 /// The plan rests on a few probes, and traffic may be this much heavier between them.
 const MAX_OVERRUN: u64 = 4;
 
-pub(super) struct Walk<'a> {
+pub(super) struct Scan<'a> {
     pub api: &'a Api,
     service: Option<&'a str>,
     ask: &'a Ask<'a>,
@@ -42,11 +44,11 @@ pub(super) struct Walk<'a> {
     kept: RefCell<Vec<u8>>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn new(api: &'a Api, service: Option<&'a str>, ask: &'a Ask<'a>) -> Walk<'a> {
+impl<'a> Scan<'a> {
+    pub(super) fn new(api: &'a Api, service: Option<&'a str>, ask: &'a Ask<'a>) -> Scan<'a> {
         let (seen, kept) = Default::default();
         let (largest, spans, calls, lost) = Default::default();
-        Walk {
+        Scan {
             api,
             service,
             ask,
@@ -103,7 +105,7 @@ impl<'a> Walk<'a> {
             } else if limit < HIGHEST_LIMIT.min(self.cap.get()) {
                 limit *= 4;
             } else {
-                return Err(self.api.caller.fault(format!(
+                return Err(self.api.caller.error(format!(
                     "has more traces at {} than one search returns, and a part of them would be \
                      no fair sample. Raise its limit on results, or read from ClickHouse or files",
                     timestamp(start)
@@ -183,7 +185,7 @@ impl<'a> Walk<'a> {
             self.kept.borrow_mut().extend(compress(&lines));
         }
         if self.spans.get() > self.ask.max_spans.saturating_mul(MAX_OVERRUN) {
-            return Err(self.api.caller.fault(format!(
+            return Err(self.api.caller.error(format!(
                 "has over {} spans in a burst near {}. Take a range around it, or raise {}",
                 count(self.spans.get()),
                 timestamp(window.start),

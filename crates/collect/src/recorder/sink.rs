@@ -22,7 +22,7 @@ pub struct Tally {
     pub gpu_samples: u64,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Sink {
     pub folder: Folder,
     observer: Arc<dyn Observer>,
     state: Mutex<State>,
@@ -38,9 +38,9 @@ struct State {
     is_closed: bool,
 }
 
-impl Ledger {
-    pub(super) fn new(folder: Folder, observer: Arc<dyn Observer>) -> Ledger {
-        Ledger { folder, observer, state: Mutex::default() }
+impl Sink {
+    pub(super) fn new(folder: Folder, observer: Arc<dyn Observer>) -> Sink {
+        Sink { folder, observer, state: Mutex::default() }
     }
 
     pub(super) fn add_scrape(&self, target: &str, outcome: Result<Scrape, tailsight_net::Error>) {
@@ -117,7 +117,7 @@ impl Ledger {
     }
 }
 
-impl TraceSink for Ledger {
+impl TraceSink for Sink {
     fn keep(&self, export: &Export) -> Receipt {
         let count = |tally: &mut Tally| tally.spans += export.read.log.spans_read;
         let is_kept = self.write(|folder| folder.add_traces(export), count);

@@ -7,13 +7,14 @@ use tailsight_net::{Failure, FailureKind, check_credentials};
 use tailsight_report::{LoadFailure, LoadRun, LoadSample, number};
 
 use super::folder::Folder;
-use super::ledger::MAX_UNWRITTEN_BYTES;
-use super::{Shared, validity};
+use super::shared::Shared;
+use super::stats::MAX_UNWRITTEN_BYTES;
+use super::validity;
 use crate::{Arrivals, Error, Progress, Summary};
 
 const MAX_SAMPLES: usize = 600;
 
-pub(super) struct Watcher<'a> {
+pub(super) struct Monitor<'a> {
     shared: &'a Shared,
     folder: Folder,
     lines: Vec<u8>,
@@ -24,21 +25,21 @@ pub(super) struct Watcher<'a> {
     pub stopped_at: Option<Instant>,
 }
 
-impl<'a> Watcher<'a> {
-    pub(super) fn new(shared: &'a Shared, folder: Folder) -> Watcher<'a> {
+impl<'a> Monitor<'a> {
+    pub(super) fn new(shared: &'a Shared, folder: Folder) -> Monitor<'a> {
         let (lines, timeline) = (Vec::new(), Vec::new());
-        Watcher { shared, folder, lines, timeline, ticks: 0, ticks_per_sample: 1, stopped_at: None }
+        Monitor { shared, folder, lines, timeline, ticks: 0, ticks_per_sample: 1, stopped_at: None }
     }
 
     pub(super) fn tick(&mut self, is_sending: bool) -> Result<Progress, Error> {
         let (shared, elapsed) = (self.shared, self.shared.start.elapsed());
         // Workers wait for the lock, so the percentiles are taken from a copy.
-        let mut ledger = shared.ledger();
-        std::mem::swap(&mut ledger.unwritten, &mut self.lines);
-        let (ok, failed, latency) = (ledger.all_ok, ledger.all_failed, ledger.latency.clone());
-        let failures = std::mem::take(&mut ledger.new_failures);
-        let ended = std::mem::take(&mut ledger.newly_ended);
-        drop(ledger);
+        let mut stats = shared.stats();
+        std::mem::swap(&mut stats.unwritten, &mut self.lines);
+        let (ok, failed, latency) = (stats.all_ok, stats.all_failed, stats.latency.clone());
+        let failures = std::mem::take(&mut stats.new_failures);
+        let ended = std::mem::take(&mut stats.newly_ended);
+        drop(stats);
         let sent = shared.sent.load(Relaxed);
         let in_flight = sent - ok - failed;
         self.sample(LoadSample { at_ms: ms(elapsed), sent, ok, failed, in_flight });
@@ -75,38 +76,38 @@ impl<'a> Watcher<'a> {
     }
 
     fn describe(&self, failure: &Failure) -> Option<String> {
-        let told = failure.describe(&self.shared.target.address);
+        let text = failure.describe(&self.shared.target.address);
         Some(match failure.kind {
             FailureKind::Cancelled => return None,
             FailureKind::Timeout => {
-                format!("{told} after {}", number::duration(ms(self.shared.plan.timeout)))
+                format!("{text} after {}", number::duration(ms(self.shared.plan.timeout)))
             }
-            FailureKind::Http(300..400) => format!("{told}. Give the address that it redirects to"),
-            _ if failure.kind.is_denial() => format!("{told}. {}", check_credentials()),
-            _ => told,
+            FailureKind::Http(300..400) => format!("{text}. Give the address that it redirects to"),
+            _ if failure.kind.is_denial() => format!("{text}. {}", check_credentials()),
+            _ => text,
         })
     }
 
     pub(super) fn finish(self, busy: f64) -> Result<Summary, Error> {
         let Shared { plan, target, .. } = self.shared;
-        let ledger = std::mem::take(&mut *self.shared.ledger());
+        let stats = std::mem::take(&mut *self.shared.stats());
         let since_warm_up = |at: Instant| at - (self.shared.start + plan.warm_up);
-        let ran_out = plan.requests.is_some_and(|most| ledger.counts.total >= most);
+        let ran_out = plan.requests.is_some_and(|most| stats.counts.total >= most);
         let length = match (self.stopped_at, self.shared.length) {
             (Some(stop), planned) => since_warm_up(stop).min(planned.unwrap_or(Duration::MAX)),
             (None, Some(planned)) if self.shared.is_open_loop() || !ran_out => planned,
-            _ => ledger.last_end.map(since_warm_up).unwrap_or_default(),
+            _ => stats.last_end.map(since_warm_up).unwrap_or_default(),
         };
-        let whole = ledger.last_end.map(since_warm_up).unwrap_or_default().max(length);
+        let whole = stats.last_end.map(since_warm_up).unwrap_or_default().max(length);
         let rate = |count: u64, over: Duration| match over.as_secs_f64() {
             0.0 => 0.0,
             seconds => (count as f64 / seconds * 1e3).round() / 1e3,
         };
-        let mut failures: Vec<_> = (ledger.failures.iter().filter(|(_, count)| **count > 0))
+        let mut failures: Vec<_> = (stats.failures.iter().filter(|(_, count)| **count > 0))
             .map(|(kind, &count)| LoadFailure { error: kind.to_string(), count })
             .collect();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.count));
-        let invalid_because = validity::objections(plan, &ledger, busy, ms(whole));
+        let invalid_because = validity::invalid_reasons(plan, &stats, busy, ms(whole));
         let run = LoadRun {
             url: target.url().to_owned(),
             protocol: target.protocol().name().to_owned(),
@@ -122,15 +123,15 @@ impl<'a> Watcher<'a> {
             duration_ms: ms(length),
             drain_ms: ms(whole - length),
             stopped_early: self.stopped_at.is_some(),
-            requests: tailsight_report::LoadCounts { unsent: ledger.unsent, ..ledger.counts },
-            offered_rate: rate(ledger.counts.total + ledger.unsent, length),
-            achieved_rate: rate(ledger.counts.ok, whole),
-            input_tokens: ledger.input_tokens,
-            output_tokens: ledger.output_tokens,
-            chunks: ledger.chunks,
-            latency_ms: ledger.latency.percentiles(),
-            ttft_ms: ledger.ttft.percentiles(),
-            send_lag_ms: ledger.lag.percentiles().filter(|_| self.shared.is_open_loop()),
+            requests: tailsight_report::LoadCounts { unsent: stats.unsent, ..stats.counts },
+            offered_rate: rate(stats.counts.total + stats.unsent, length),
+            achieved_rate: rate(stats.counts.ok, whole),
+            input_tokens: stats.input_tokens,
+            output_tokens: stats.output_tokens,
+            chunks: stats.chunks,
+            latency_ms: stats.latency.percentiles(),
+            ttft_ms: stats.ttft.percentiles(),
+            send_lag_ms: stats.lag.percentiles().filter(|_| self.shared.is_open_loop()),
             client_busy: (busy * 1e3).round() / 1e3,
             valid: invalid_because.is_empty(),
             invalid_because,
@@ -142,9 +143,9 @@ impl<'a> Watcher<'a> {
             run,
             folder: plan.out.clone(),
             logs: self.folder.logs,
-            latency: ledger.latency,
-            ok_latency: ledger.ok_latency,
-            ttft: ledger.ttft,
+            latency: stats.latency,
+            ok_latency: stats.ok_latency,
+            ttft: stats.ttft,
         })
     }
 }
