@@ -114,7 +114,7 @@ impl ClickHouse {
         }
         fetcher.add(wanted).await?;
         let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
-        let selection = Selection { drawn, slices, ..Selection::default() };
+        let selection = Selection { drawn, slices };
         let sample = Some(Sample { spans: extent.spans, census, members });
         Ok(Fetched { bytes: fetcher.into_bytes(), selection, notes: Vec::new(), sample })
     }
