@@ -2,6 +2,7 @@
 
 use prost::Message;
 use tailsight_model::Nanos;
+use tailsight_model::quantile::nearest_rank;
 
 const FINE_BITS: u32 = 5;
 
@@ -41,13 +42,7 @@ impl Histogram {
 
     /// By nearest rank. `share` is from 0 to 1.
     pub fn quantile(&self, share: f64) -> Nanos {
-        // Sums of weights are not exact.
-        let mut missing = share * self.weight() * (1.0 - 1e-12);
-        let reached = self.bins().find(|(_, weight)| {
-            missing -= weight;
-            missing <= 0.0
-        });
-        reached.map_or(0, |(time, _)| time)
+        nearest_rank(self.bins(), self.weight(), share).unwrap_or(0)
     }
 
     fn add_to_bin(&mut self, bin: u32, weight: f64) {

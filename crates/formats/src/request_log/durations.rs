@@ -1,5 +1,6 @@
 //! A row's durations: which is the total, which are stages, and in what unit.
 
+use tailsight_model::quantile::median;
 use tailsight_model::stage_names::{kind_from_name, words};
 use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, StageKind, TimeClass};
@@ -7,7 +8,7 @@ use tailsight_model::{Nanos, StageKind, TimeClass};
 use super::header::Header;
 use super::meaning::Meaning;
 use super::row::Row;
-use super::statistics::{median, most, nearly_all};
+use super::statistics::{most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, ambiguous_unit, titles, unit_that_fits};
 use super::timeline::Timeline;

@@ -11,13 +11,6 @@ pub(super) fn most(tests: impl Iterator<Item = bool>) -> bool {
     2 * n_passed > n_tests
 }
 
-pub(super) fn median<T: Copy + PartialOrd>(values: impl Iterator<Item = T>) -> Option<T> {
-    // Only NaN is unordered, and it would make the sort panic.
-    let mut values: Vec<T> = values.filter(|value| value.partial_cmp(value).is_some()).collect();
-    values.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    values.get(values.len() / 2).copied()
-}
-
 fn tally(tests: impl Iterator<Item = bool>) -> (usize, usize) {
     tests.fold((0, 0), |(n_passed, n_tests), passed| (n_passed + usize::from(passed), n_tests + 1))
 }

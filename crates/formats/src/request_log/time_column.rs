@@ -1,12 +1,13 @@
 //! Reads one column of instants or durations.
 
+use tailsight_model::quantile::median;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MAX_DURATION, MAX_INSTANT, SECOND, Unit};
 
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
 use super::row::{Row, quoted};
-use super::statistics::{median, most};
+use super::statistics::most;
 use super::table::{Column, Content, Table, UNITS};
 use crate::timestamp::{DateOrder, parse_date_and_time};
 

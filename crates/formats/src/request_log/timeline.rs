@@ -1,5 +1,6 @@
 //! A row's instants: which share a clock, which dates the row, and what a row says of them.
 
+use tailsight_model::quantile::median;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos};
 
@@ -8,7 +9,7 @@ use super::marks::{
 };
 use super::meaning::Edge;
 use super::row::{Row, quoted};
-use super::statistics::{median, most};
+use super::statistics::most;
 use super::table::{Content, Table};
 use super::time_column::{Fault, TimeColumn, titles};
 

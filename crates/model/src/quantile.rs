@@ -1,0 +1,91 @@
+//! Quantiles by nearest rank: the least value at or below which a share of the values lies.
+//!
+//! A `share` is from 0 to 1. The result is `None` only if there are no values.
+
+use std::cmp::Ordering;
+
+/// `0.99 * 700` is a hair above 693 in floating point, which must not move the rank to 694.
+pub const RANK_TOLERANCE: f64 = 1e-11;
+
+/// A number with a total order, which `Ord` does not give to floats.
+pub trait Number: Copy {
+    fn compare(&self, other: &Self) -> Ordering;
+}
+
+impl Number for f64 {
+    fn compare(&self, other: &f64) -> Ordering {
+        self.total_cmp(other)
+    }
+}
+
+impl Number for i64 {
+    fn compare(&self, other: &i64) -> Ordering {
+        self.cmp(other)
+    }
+}
+
+pub fn quantile<T: Number>(values: impl IntoIterator<Item = T>, share: f64) -> Option<T> {
+    let mut values = Vec::from_iter(values);
+    let rank = rank_among(values.len(), share).min(values.len().checked_sub(1)?);
+    Some(*values.select_nth_unstable_by(rank, T::compare).1)
+}
+
+/// Of an even number of values, the lower of the two in the middle.
+pub fn median<T: Number>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    quantile(values, 0.5)
+}
+
+/// Of values with their weights.
+pub fn weighted_quantile<T: Number>(
+    values: impl IntoIterator<Item = (T, f64)>,
+    share: f64,
+) -> Option<T> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(|a, b| a.0.compare(&b.0));
+    let total = values.iter().map(|&(_, weight)| weight).sum();
+    nearest_rank(values, total, share)
+}
+
+/// The first of `sorted` at which the running weight reaches `share` of `total`.
+pub fn nearest_rank<T>(
+    sorted: impl IntoIterator<Item = (T, f64)>,
+    total: f64,
+    share: f64,
+) -> Option<T> {
+    let wanted = total * (share - RANK_TOLERANCE);
+    let (mut seen, mut last) = (0.0, None);
+    for (value, weight) in sorted {
+        seen += weight;
+        last = Some(value);
+        if seen >= wanted {
+            break;
+        }
+    }
+    last
+}
+
+/// The quantile's index among `count` sorted values of equal weight.
+pub fn rank_among(count: usize, share: f64) -> usize {
+    ((count as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_exact_where_floating_point_is_not() {
+        for (count, percent) in (1..=800).flat_map(|count| [(count, 50), (count, 99)]) {
+            let (share, expected) = (percent as f64 / 100.0, Some((count * percent + 99) / 100));
+            assert_eq!(quantile((1..=count).rev(), share), expected);
+            assert_eq!(weighted_quantile((1..=count).rev().map(|it| (it, 0.1)), share), expected);
+        }
+    }
+
+    #[test]
+    fn a_weight_counts_as_that_many_values() {
+        let at = |share| weighted_quantile([(900.0, 1.0), (10.0, 99.0)], share).unwrap();
+        assert_eq!([0.0, 0.99, 0.995, 1.0].map(at), [10.0, 10.0, 900.0, 900.0]);
+        assert_eq!(median::<f64>([]), None);
+    }
+}
