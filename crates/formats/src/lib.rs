@@ -41,7 +41,7 @@ pub use ids::{span_id, trace_id};
 pub use input::decode_text;
 pub use load::{InMemory, Progress, ReadOptions, load, load_bytes, load_with, open_text};
 pub use manifest::{ClockReading, Manifest};
-pub use otlp::{OtlpEncoding, read_otlp_export, wire};
+pub use otlp::{OtlpEncoding, encode, read_otlp_export, wire};
 pub use timestamp::parse_timestamp;
 pub use triton::config::ModelConfig;
 pub use triton::read_triton_file_as_otel;

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::io;
 
 use rusqlite::{Transaction, params};
+use tailsight_formats::encode::Request;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Recording, SpanIdx, TraceId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 use zstd::bulk::Compressor;
 
-use crate::otlp::{Encoder, Request};
+use crate::otlp::Encoder;
 
 /// A larger export is split, since a batch is decompressed whole for any one trace in it.
 const MAX_SPANS: usize = 4096;
@@ -64,7 +65,7 @@ impl Batch {
             let (mut request, mut index) = (Request::default(), Vec::new());
             for row in rows.clone() {
                 let span = encoder.encode(row as SpanIdx);
-                request.add(&span);
+                request.add(span.resource, span.bytes);
                 let second = (second_of(spans.start[row]) as u64) << 32;
                 let traces = [span.trace].into_iter().chain(span.linked_traces());
                 index.extend(traces.map(|trace| second | u64::from(trace_key(trace))));

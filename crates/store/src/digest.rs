@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use tailsight_analysis::{KindRules, Options, Study, Timings, timings};
+use tailsight_formats::encode::Request;
 use tailsight_formats::{InMemory, ReadOptions, load_with};
 use tailsight_model::{Nanos, Recording, Status, TraceId};
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::batch::{Second, cost, second_of};
 use crate::cells::{Cell, MAX_SAMPLE_COST, sample_cost};
 use crate::gather::{MAX_REACH, Survey};
-use crate::otlp::{self, Request};
+use crate::otlp;
 use crate::sample::{Pick, thin};
 use crate::summary::{MAX_ENDPOINTS, MAX_STAGES, OTHER, shortened};
 use crate::{EndpointSummary, Error, StageSummary, Store, Summary};
@@ -175,8 +176,10 @@ fn sample(spans: &[u8], mut firsts: Firsts, passes: u64, cells: &mut Cells) {
         let linking = linked_from.get(&span.trace).into_iter().flatten().copied();
         let others = linking.chain(span.linked_traces()).filter(|_| !is_own);
         for trace in [span.trace].into_iter().chain(others) {
-            let has_room = |it: &&mut Request| cost(0, it.len()) <= MAX_SAMPLE_COST;
-            chosen.get_mut(&trace).filter(has_room).into_iter().for_each(|it| it.add(&span));
+            let has_room = |it: &&mut Request| cost(0, it.size()) <= MAX_SAMPLE_COST;
+            if let Some(request) = chosen.get_mut(&trace).filter(has_room) {
+                request.add(span.resource, span.bytes);
+            }
         }
     }
     for (second, picks) in candidates {

@@ -4,11 +4,12 @@ use std::ops::{ControlFlow, Range};
 
 use foldhash::HashSet;
 use rusqlite::Connection;
+use tailsight_formats::encode::Request;
 use tailsight_model::time::SECOND;
 
 use crate::Error;
 use crate::batch::{Second, cost, decompress, entries, second_of, trace_key};
-use crate::otlp::{self, Request};
+use crate::otlp;
 
 /// Hosts' clocks are taken to differ by less.
 const SKEW: Second = 2;
@@ -71,11 +72,11 @@ impl Survey {
             for span in otlp::spans(&decompress(&body)?) {
                 let mut traces = [span.trace].into_iter().chain(span.linked_traces());
                 if traces.any(|trace| is_wanted(trace_key(trace))) {
-                    request.add(&span);
+                    request.add(span.resource, span.bytes);
                     spans += 1;
                 }
             }
-            Ok(if cost(spans, request.len()) > max_cost { ControlFlow::Break(()) } else { NEXT })
+            Ok(if cost(spans, request.size()) > max_cost { ControlFlow::Break(()) } else { NEXT })
         })?;
         Ok(request.finish())
     }

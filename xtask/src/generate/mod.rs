@@ -88,7 +88,7 @@ fn write(mut out: impl Write, args: &Args) -> io::Result<u64> {
         Format::Triton => (requests * SPANS_PER_REQUEST, requests * triton::SPANS_PER_REQUEST),
         _ => (args.spans, args.spans),
     };
-    let (mut export, mut requests) = (ProtobufExport::default(), triton::Requests::default());
+    let (mut export, mut requests) = (ProtobufExport::new(HOST), triton::Requests::default());
     let mut numbers = 0..limit;
     args.shape.export(limit, args.seed, &mut |span| {
         let Some(nth) = numbers.next() else { return Ok(()) };

@@ -1,5 +1,6 @@
 //! OTLP traces, as collectors, SDKs, Tempo and Jaeger's v3 API write them.
 
+pub mod encode;
 mod export;
 mod framing;
 mod json;

@@ -1,7 +1,7 @@
 //! Reads one column of instants or durations.
 
-use tailsight_model::quantile::median;
 use tailsight_model::Nanos;
+use tailsight_model::quantile::median;
 use tailsight_model::time::{MAX_DURATION, MAX_INSTANT, SECOND, Unit};
 
 use super::meaning::Meaning;

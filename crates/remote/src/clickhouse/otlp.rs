@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use prost::encoding::{WireType, encode_key, encode_varint};
 use serde_json::Value;
+use tailsight_formats::encode::{self, AnyValue, Request};
 use tailsight_formats::{span_id, trace_id};
 use tailsight_model::{Nanos, SpanKind, vocabulary};
 
@@ -80,42 +80,28 @@ impl<'a> Span<'a> {
         })
     }
 
-    /// Field numbers are those of `opentelemetry/proto/trace/v1`.
     fn encode(&self, out: &mut Vec<u8>) {
-        field(out, 1, &trace_id(self.trace).0.to_be_bytes());
-        field(out, 2, &span_id(self.id).0.to_be_bytes());
-        field(out, 3, self.trace_state);
-        field(out, 4, &span_id(self.parent).0.to_be_bytes());
-        field(out, 5, self.name);
-        encode_key(6, WireType::Varint, out);
-        out.push(match (self.kind, SpanKind::from_name(self.kind)) {
-            (&[digit @ b'0'..=b'5'], _) => digit - b'0',
-            (_, SpanKind::Server) => 2,
-            (_, SpanKind::Client) => 3,
-            (_, SpanKind::Producer) => 4,
-            (_, SpanKind::Consumer) => 5,
-            (_, SpanKind::Internal | SpanKind::Detached) => 1,
-        });
-        time(out, 7, self.start);
-        time(out, 8, self.end);
-        self.attributes.iter().for_each(|(key, value)| attribute(out, 9, key, value));
-        for &(name, at) in &self.events {
-            nested(out, 11, |out| {
-                time(out, 1, at);
-                field(out, 2, name);
-            });
-        }
-        for &(trace, span) in &self.links {
-            nested(out, 13, |out| {
-                field(out, 1, &trace_id(trace).0.to_be_bytes());
-                field(out, 2, &span_id(span).0.to_be_bytes());
-            });
-        }
-        if self.has_failed {
-            const STATUS_ERROR: &[u8] = &[3 << 3, 2];
-            field(out, 15, STATUS_ERROR);
-        }
+        let span = encode::Span {
+            trace: trace_id(self.trace),
+            id: span_id(self.id),
+            parent: span_id(self.parent),
+            trace_state: self.trace_state,
+            name: self.name,
+            kind: match self.kind {
+                &[digit @ b'0'..=b'5'] => SpanKind::from_number((digit - b'0').into()),
+                name => SpanKind::from_name(name),
+            },
+            start: self.start,
+            end: self.end,
+            has_failed: self.has_failed,
+        };
+        let links = self.links.iter().map(|&(trace, span)| (trace_id(trace), span_id(span)));
+        span.encode(as_text(&self.attributes), self.events.iter().copied(), links, out);
     }
+}
+
+fn as_text<'a>(pairs: &'a Pairs) -> impl Iterator<Item = (&'a [u8], AnyValue<'a>)> {
+    pairs.iter().map(|(key, value)| (&**key, AnyValue::Text(value)))
 }
 
 fn pairs<'a>(sources: &'a [Attributes], row: &mut Row<'a>) -> Read<Pairs<'a>> {
@@ -161,66 +147,33 @@ fn flatten(key: String, value: Value, pairs: &mut Pairs) {
 /// Spans on their way to one record, as the Collector's file exporter writes it with compression.
 #[derive(Default)]
 pub(super) struct Record {
-    /// Each resource with its spans, in the order in which they came.
-    resources: Vec<(Vec<u8>, Vec<u8>)>,
+    /// One for each resource, in the order in which they came.
+    requests: Vec<Request>,
     places: HashMap<Vec<u8>, usize>,
+    scratch: Vec<u8>,
 }
 
 impl Record {
     pub(super) fn add(&mut self, span: &Span) {
-        let (mut resource, service) = (Vec::new(), vocabulary::SERVICE.as_bytes());
+        let key = vocabulary::SERVICE.as_bytes();
         // The column wins, since it is what `--service` was matched against.
-        if !span.service.is_empty() {
-            attribute(&mut resource, 1, service, span.service);
-        }
-        for (key, value) in
-            span.resource.iter().filter(|it| span.service.is_empty() || *it.0 != *service)
-        {
-            attribute(&mut resource, 1, key, value);
-        }
-        let place = *self.places.entry(resource).or_insert_with_key(|resource| {
-            self.resources.push((resource.clone(), Vec::new()));
-            self.resources.len() - 1
+        let service = (!span.service.is_empty()).then_some((key, AnyValue::Text(span.service)));
+        let others = as_text(&span.resource).filter(|it| service.is_none() || it.0 != key);
+        let resource = encode::resource(service.into_iter().chain(others));
+        let place = *self.places.entry(resource.clone()).or_insert_with(|| {
+            self.requests.push(Request::default());
+            self.requests.len() - 1
         });
-        nested(&mut self.resources[place].1, 2, |out| span.encode(out));
+        span.encode(&mut self.scratch);
+        self.requests[place].add(&resource, &self.scratch);
     }
 
     pub(super) fn append_to(self, file: &mut Vec<u8>) {
-        let mut request = Vec::new();
-        for (resource, spans) in self.resources {
-            nested(&mut request, 1, |out| {
-                field(out, 1, &resource);
-                field(out, 2, &spans);
-            });
-        }
+        let request = Vec::from_iter(self.requests.into_iter().map(Request::finish)).concat();
         if !request.is_empty() {
             let compressed = compress(&request);
             file.extend((compressed.len() as u32).to_be_bytes());
             file.extend(compressed);
         }
     }
-}
-
-fn field(out: &mut Vec<u8>, number: u32, bytes: &[u8]) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(bytes.len() as u64, out);
-    out.extend_from_slice(bytes);
-}
-
-fn nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8>)) {
-    let mut message = Vec::with_capacity(128);
-    write(&mut message);
-    field(out, number, &message);
-}
-
-fn time(out: &mut Vec<u8>, number: u32, time: Nanos) {
-    encode_key(number, WireType::SixtyFourBit, out);
-    out.extend(time.to_le_bytes());
-}
-
-fn attribute(out: &mut Vec<u8>, number: u32, key: &[u8], text: &[u8]) {
-    nested(out, number, |out| {
-        field(out, 1, key);
-        nested(out, 2, |out| field(out, 1, text));
-    });
 }
