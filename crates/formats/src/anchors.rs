@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tailsight_model::time::{MAX_INSTANT, SECOND};
 use tailsight_model::{Anchor, Clock, Nanos, Recording, Repair, SavedAnchor, SourceId, Sym};
+use tailsight_report::Flag;
 
 /// A recorder that is killed has last renewed its manifest up to this long before.
 const MANIFEST_LAG: Nanos = SECOND;
@@ -33,9 +34,8 @@ pub(crate) fn apply(recording: &mut Recording, by_hand: Option<Anchor>) {
                 recording.log.repairs.add(Repair::Anchored, timeline.spans);
             }
             None => recording.log.problem(timeline.source, || {
-                "no clock anchor covers these times, so they stay off the wall clock. If they are \
-                 from another host or boot, give one of its moments with --anchor"
-                    .to_owned()
+                format!("no clock anchor covers these times, so they stay off the wall clock. If they are \
+                 from another host or boot, give one of its moments with {}", Flag::Anchor)
             }),
         }
     }

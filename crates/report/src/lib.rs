@@ -23,6 +23,7 @@ mod load;
 mod metrics;
 pub mod number;
 mod perfetto;
+pub mod recording_help;
 mod server_settings;
 mod sweep;
 pub mod text;

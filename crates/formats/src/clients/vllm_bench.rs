@@ -3,6 +3,7 @@
 
 use tailsight_model::time::{MAX_DURATION, Unit};
 use tailsight_model::{Clock, Nanos, Recording, Repair, Resource, Status};
+use tailsight_report::recording_help::{VLLM_BENCH_DETAILS, VLLM_BENCH_RESULT};
 
 use super::request::ClientRequest;
 use super::{count, read_documents, text};
@@ -35,10 +36,10 @@ fn read(input: &mut Input, recording: &mut Recording) -> Result<(), ReadError> {
         outcome
     })?;
     if before == (recording.log.spans_read, recording.log.repairs.clone()) {
-        return Err(input.unusable(
+        return Err(input.unusable(format!(
             "this result of vllm bench serve holds only a summary, not the time of each request. \
-             Run it again with --save-result --save-detailed",
-        ));
+             Run it again with {VLLM_BENCH_RESULT} {VLLM_BENCH_DETAILS}"
+        )));
     }
     Ok(())
 }
@@ -92,7 +93,7 @@ impl Run {
             return piece.log.repaired(Repair::BadRecord, chunk.source, || {
                 format!(
                     "{}: this run lacks the itls of some requests, so their latency is unknown and \
-                     it was skipped. Run it again with --save-detailed",
+                     it was skipped. Run it again with {VLLM_BENCH_DETAILS}",
                     chunk.place(at)
                 )
             });

@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use tailsight_model::time::{MAX_INSTANT, MILLISECOND};
 use tailsight_model::vocabulary::gpu;
 use tailsight_model::{Nanos, Point, Recording, Repair};
+use tailsight_report::recording_help::NVIDIA_SMI_FIELDS;
 
 use super::{Device, MEBIBYTE, PERCENT};
 use crate::format::Format;
@@ -161,9 +162,9 @@ fn read(
     }
     match first_fault {
         _ if log.samples > 0 => Ok(()),
-        _ if !log.has_times() => Err(input.unusable(
-            "this nvidia-smi log has no times. Add timestamp to the fields of --query-gpu",
-        )),
+        _ if !log.has_times() => Err(input.unusable(format!(
+            "this nvidia-smi log has no times. Add timestamp to the fields of {NVIDIA_SMI_FIELDS}"
+        ))),
         Some(fault) => Err(input.unusable(fault)),
         None => Err(input.unusable("this nvidia-smi log has no readings. Let it run for longer")),
     }

@@ -8,6 +8,7 @@ use tailsight_model::time::SECOND;
 use tailsight_model::{
     Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, TimeSource, vocabulary,
 };
+use tailsight_report::Flag;
 
 use super::NVIDIA_SMI;
 
@@ -72,12 +73,13 @@ pub(super) fn infer(recording: &mut Recording) {
     });
     for (source, target) in logs {
         let Some(log) = of_series(recording, |other| other == target) else { continue };
+        let flag = Flag::GpuTimezone;
         let note = match reference.map(|(stretch, what)| (only_offset(log, stretch), what)) {
             Some((Ok(quarters), what)) => {
                 retime(recording, target, Some(quarters * QUARTER_HOUR));
                 format!(
                     "its times have no zone, and were taken as {}, the one offset at which it \
-                     coincides with the {what}. If that is wrong, pass --gpu-timezone",
+                     coincides with the {what}. If that is wrong, pass {flag}",
                     offset_name(quarters)
                 )
             }
@@ -85,12 +87,13 @@ pub(super) fn infer(recording: &mut Recording) {
                 retime(recording, target, None);
                 format!(
                     "its time zone cannot be inferred, as it coincides with the {what} at \
-                     {how_many}, so it was left out. Pass --gpu-timezone"
+                     {how_many}, so it was left out. Pass {flag}"
                 )
             }
-            None => "its time zone cannot be inferred, as no other input has wall-clock times, so \
-                     its times were read as UTC. Pass --gpu-timezone"
-                .to_owned(),
+            None => format!(
+                "its time zone cannot be inferred, as no other input has wall-clock times, so \
+                     its times were read as UTC. Pass {flag}"
+            ),
         };
         recording.log.problem(source, || note);
     }

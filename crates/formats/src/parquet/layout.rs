@@ -3,6 +3,7 @@
 use parquet::basic::Type as Physical;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use tailsight_model::time::Unit;
+use tailsight_report::Flag;
 
 /// What a list or a map adds to a leaf's path.
 const WRAPPERS: &[&str] =
@@ -171,7 +172,7 @@ impl<'a> Leaves<'a> {
             (None, Some((leaf, None))) => given
                 .or(self.is_collectors_duration(leaf).then_some(Unit::Nanoseconds))
                 .map(|unit| Length::Duration(leaf, unit))
-                .ok_or_else(|| "its `duration` has no unit. Give one with --unit".to_owned()),
+                .ok_or_else(|| format!("its `duration` has no unit. Give one with {}", Flag::Unit)),
             (None, None) => {
                 Err("no column says how long a span lasts. Name it `duration_ns`".into())
             }

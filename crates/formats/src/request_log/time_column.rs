@@ -3,6 +3,7 @@
 use tailsight_model::Nanos;
 use tailsight_model::quantile::median;
 use tailsight_model::time::{MAX_DURATION, MAX_INSTANT, SECOND, Unit};
+use tailsight_report::Flag;
 
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
@@ -130,9 +131,10 @@ pub(super) fn unit_that_fits(pairs: &[(f64, Nanos)], low: f64, high: f64) -> Opt
 
 pub(super) fn ambiguous_unit<'a>(columns: impl Iterator<Item = &'a TimeColumn>) -> String {
     format!(
-        "the unit of {} is ambiguous. Give it with --unit ms|us|ns|s, or put it in the name, as in \
+        "the unit of {} is ambiguous. Give it with {} ms|us|ns|s, or put it in the name, as in \
          `latency_ms`",
-        titles(columns)
+        titles(columns),
+        Flag::Unit
     )
 }
 

@@ -1,6 +1,7 @@
 //! Triton's trace file: one JSON array of small records, several to a trace, usually on one line.
 
 use tailsight_model::{Clock, NewSpan, Recording, Repair, Resource, Strings};
+use tailsight_report::recording_help::TRITON_WHOLE_FILES;
 
 use super::array::{Array, Run, take_whole_families};
 use super::records::{last_record_start, parse_chunk, record_starts};
@@ -72,9 +73,10 @@ pub(super) fn read_with(
     })?;
     if is_open {
         recording.log.repaired(Repair::CutShort, source, || {
-            "the file ends before its closing bracket, so the last requests are missing. Start \
-             Triton with `--trace-config triton,log-frequency=1000` to have whole files as it runs"
-                .to_owned()
+            format!(
+                "the file ends before its closing bracket, so the last requests are missing. Start \
+             Triton with `{TRITON_WHOLE_FILES}` to have whole files as it runs"
+            )
         });
     }
     let last = arrays.len() - 1;

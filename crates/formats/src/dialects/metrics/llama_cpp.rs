@@ -6,6 +6,7 @@ use tailsight_model::StageKind::{Decode, Prefill};
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::Stage;
 use tailsight_model::signals::{Gauge, Per, Server, Signal};
+use tailsight_report::recording_help::LLAMA_CPP_TRACING;
 
 use super::rules::*;
 
@@ -21,7 +22,7 @@ pub(super) const DIALECT: Dialect = Dialect {
              include the work of other slots. A scrape waits for the running step, so its gauges \
              miss stalls.",
         ),
-        tracing: "which has no tracing, log the timings of each response in the client.",
+        tracing: LLAMA_CPP_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["llamacpp:", "llamacpp_"],

@@ -4,6 +4,7 @@ use tailsight_model::StageKind::Queue;
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::*;
 use tailsight_model::signals::{Gauge, Per, Server};
+use tailsight_report::recording_help::SGLANG_TRACING;
 
 use super::rules::*;
 
@@ -20,7 +21,7 @@ pub(super) const DIALECT: Dialect = Dialect {
         remainder: "It holds tokenising, prefill and decode, which traces tell apart.",
         request_spans: &["request"],
         request_attribute: Some("rid"),
-        tracing: "start it with --enable-trace --otlp-traces-endpoint COLLECTOR:4317",
+        tracing: SGLANG_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["sglang:", "sglang_"],

@@ -6,6 +6,7 @@ use tailsight_model::StageKind::{Compute, Queue, Tokenize};
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::*;
 use tailsight_model::signals::{Gauge, Server};
+use tailsight_report::recording_help::TEI_TRACING;
 
 use super::rules::*;
 
@@ -22,7 +23,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                     inputs, while the request waits for the last of them. So this need not be \
                     overhead.",
         request_spans: &["embed", "openai_embed", "predict", "rerank"],
-        tracing: "start it with --otlp-endpoint http://COLLECTOR:4317",
+        tracing: TEI_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["te_"],

@@ -4,6 +4,7 @@ use tailsight_model::StageKind::{Compute, Queue, Tokenize};
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::*;
 use tailsight_model::signals::{Gauge, Server};
+use tailsight_report::recording_help::TGI_TRACING;
 
 use super::rules::*;
 
@@ -21,7 +22,7 @@ pub(super) const DIALECT: Dialect = Dialect {
         caveat: Some("TGI has no metric for time to first token, KV use or preemption."),
         request_spans: &["generate", "generate_stream", "completions", "chat_completions"],
         counts_inputs: true,
-        tracing: "start it with --otlp-endpoint http://COLLECTOR:4317",
+        tracing: TGI_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["tgi_"],

@@ -7,6 +7,7 @@ use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::{self, Stage};
 use tailsight_model::signals::{Gauge, Per, Pipelines, Server, Signal, Timer};
 use tailsight_model::time::MICROSECOND;
+use tailsight_report::recording_help::TRITON_TRACING;
 
 use super::rules::*;
 
@@ -53,8 +54,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                      parallel ones included, and the steps' waits show only under their own \
                      models: look there, and do not add models together.",
         }),
-        tracing: "start it with --trace-config level=TIMESTAMPS --trace-config rate=1 --trace-config \
-                  triton,file=trace.json --trace-config triton,log-frequency=1000",
+        tracing: TRITON_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["nv_inference_", "nv_cache_", "nv_statistics_"],

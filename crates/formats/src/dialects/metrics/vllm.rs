@@ -4,6 +4,7 @@ use tailsight_model::StageKind::{Decode, Prefill, Queue};
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::*;
 use tailsight_model::signals::{Gauge, Per, Server};
+use tailsight_report::recording_help::VLLM_TRACING;
 
 use super::rules::*;
 
@@ -23,7 +24,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                     the wait for the engine's step in flight. The waiting gauge misses it too.",
         request_spans: &["llm_request"],
         counts_inputs: true,
-        tracing: "start it with --otlp-traces-endpoint http://COLLECTOR:4317",
+        tracing: VLLM_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["vllm:", "vllm_", "ray_vllm_", "ray_vllm:"],

@@ -1,0 +1,18 @@
+//! How to make other programs record what Tailsight reads, in their own flags.
+
+pub const TRITON_WHOLE_FILES: &str = "--trace-config triton,log-frequency=1000";
+pub const NVIDIA_SMI_FIELDS: &str = "--query-gpu";
+pub const VLLM_BENCH_RESULT: &str = "--save-result";
+pub const VLLM_BENCH_DETAILS: &str = "--save-detailed";
+
+// How to get a time for each request. Each completes "For this server, ...".
+
+pub const LLAMA_CPP_TRACING: &str =
+    "which has no tracing, log the timings of each response in the client.";
+pub const SGLANG_TRACING: &str =
+    "start it with --enable-trace --otlp-traces-endpoint COLLECTOR:4317";
+pub const TEI_TRACING: &str = "start it with --otlp-endpoint http://COLLECTOR:4317";
+pub const TGI_TRACING: &str = TEI_TRACING;
+pub const TRITON_TRACING: &str = "start it with --trace-config level=TIMESTAMPS --trace-config \
+    rate=1 --trace-config triton,file=trace.json --trace-config triton,log-frequency=1000";
+pub const VLLM_TRACING: &str = "start it with --otlp-traces-endpoint http://COLLECTOR:4317";
