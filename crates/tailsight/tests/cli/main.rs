@@ -11,6 +11,7 @@ mod check_file;
 mod check_metrics;
 mod clients;
 mod critical_path;
+mod dialects;
 mod diff;
 mod diff_metrics;
 mod diff_queues;
