@@ -13,7 +13,7 @@ pub(crate) fn read(bytes: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(bytes) else { return false };
     parse_duration(text);
     parse_timestamp(text);
-    ModelConfig::parse(text);
+    let _ = ModelConfig::parse(text);
     let _ = text.parse::<Zone>();
     let _ = text.parse::<Objective>();
     if let Ok(condition) = text.parse::<Condition>() {

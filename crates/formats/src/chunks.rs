@@ -10,6 +10,7 @@ use crate::input::Input;
 use crate::limits::MAX_RECORD_BYTES;
 use crate::parallel::map_in_order;
 
+#[derive(Clone)]
 pub(crate) struct Chunk {
     pub source: SourceId,
     pub bytes: Vec<u8>,

@@ -1,29 +1,17 @@
-//! One file or stream as plain bytes: decompressed, UTF-16 decoded, with its start open to view.
+//! One file or stream as plain bytes: decompressed, past any byte-order mark, with its start open to view.
 
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::UTF_8;
 use flate2::bufread::MultiGzDecoder;
 use tailsight_model::SourceId;
 
-use crate::ReadError;
 use crate::limits::{Compressed, Decompressed, Layer, MAX_LAYERS, Overgrown};
+use crate::{ReadError, text};
 
 /// Enough to see past a long resource, or a program's start-up output, to the first span.
 const HEAD_BYTES: usize = 256 << 10;
-const FENCE: &str = "```";
-
-/// A small text file as people save it: as UTF-8 or UTF-16, with any line ends, and perhaps with
-/// the fence and the no-break spaces of the page that it was copied from. Its lines keep their numbers.
-pub fn decode_text(bytes: &[u8]) -> String {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
-    let text = text.replace('\u{a0}', " ");
-    let is_fenced = text.trim_start().starts_with(FENCE);
-    let lines =
-        text.split('\n').map(|line| if is_fenced && line.starts_with(FENCE) { "" } else { line });
-    lines.collect::<Vec<_>>().join("\n")
-}
 
 pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
 
@@ -60,6 +48,7 @@ impl<'a> Input<'a> {
                 "it has over {MAX_LAYERS} layers of compression, which is the limit. Decompress it"
             )));
         }
+        input.decode(|raw| Ok(Box::new(text::decoder(raw, UTF_8))));
         let file = name.to_owned();
         if !input.peek(HEAD_BYTES).trim_ascii().is_empty() {
             return Ok(input);
@@ -105,6 +94,14 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// For a format that spreadsheets save, and so may be in a legacy encoding. Call it before
+    /// reading.
+    pub(crate) fn detect_encoding(&mut self) {
+        let encoding = text::detect(self.head());
+        self.decode(|raw| Ok(Box::new(text::decoder(raw, encoding))));
+        self.peek(HEAD_BYTES);
+    }
+
     pub(crate) fn failure(&self) -> Option<&io::Error> {
         self.failure.as_ref()
     }
@@ -121,18 +118,11 @@ impl<'a> Input<'a> {
         ReadError::Unusable { file: self.name.clone(), message: message.into() }
     }
 
-    /// Takes off one layer of compression or encoding, and says whether there was one.
+    /// Takes off one layer of compression, and says whether there was one.
     fn unwrap_layer(&mut self, innermost: &mut Option<Arc<Layer>>) -> bool {
         let is_gzip = match self.peek(HEAD_BYTES) {
             [0x1f, 0x8b, ..] => true,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => false,
-            [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                self.decode(|raw| {
-                    let mut decoder = DecodeReaderBytesBuilder::new();
-                    Ok(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(raw)))
-                });
-                return true;
-            }
             _ => return false,
         };
         let layer = Layer::inside(innermost.take());

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A record has to fit in memory whole. Collectors write batches of a few megabytes.
 pub(crate) const MAX_RECORD_BYTES: usize = 512 << 20;
-/// A file may be compressed twice, and then be UTF-16; more layers are no accident.
+/// A file may be compressed again by whatever ships it; more layers than this are no accident.
 pub(crate) const MAX_LAYERS: usize = 4;
 /// Of one frame or page. Traces shrink ten to fifty times, and a few hundred with a repeated prompt.
 pub(crate) const MAX_EXPANSION: u64 = 1000;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tailsight_collect::{Access, Endpoint};
+use tailsight_formats::decode_text;
 use tailsight_model::time::{MAX_DURATION, MILLISECOND, parse_duration};
 
 const HEADERS_VARIABLE: &str = "TAILSIGHT_HEADERS";
@@ -41,7 +42,7 @@ impl AccessArgs {
                 headers.push(header.clone());
                 continue;
             };
-            let text = read_secrets(Path::new(path));
+            let text = std::fs::read(path).map(|bytes| decode_text(&bytes));
             let text = text.with_context(|| format!("cannot read the headers in {path}"))?;
             headers.extend(header_lines(&text, path)?);
         }
@@ -55,7 +56,8 @@ impl AccessArgs {
 }
 
 fn header_lines(text: &str, place: &str) -> Result<Vec<String>> {
-    let lines = text.lines().map(str::trim).zip(1..);
+    // After a comment, a lone carriage return would otherwise hide the headers that follow.
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
     let checked = |(line, nth): (&str, usize)| match Access::new(&[line.to_owned()], None) {
         Ok(_) => Ok(line.to_owned()),
         Err(_) => bail!(
@@ -66,9 +68,16 @@ fn header_lines(text: &str, place: &str) -> Result<Vec<String>> {
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(checked).collect()
 }
 
-/// However an editor saved it.
-pub fn read_secrets(path: &Path) -> std::io::Result<String> {
-    Ok(tailsight_formats::decode_text(&std::fs::read(path)?))
+/// The one line of a file that holds a token or a password. No error shows any of the file.
+pub fn read_secret(path: &Path) -> Result<String> {
+    let text = decode_text(&std::fs::read(path)?);
+    let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    match (lines.next(), lines.next()) {
+        (Some((_, first)), Some((_, second))) => {
+            bail!("lines {first} and {second} both hold text. Leave only the secret in it")
+        }
+        (only, _) => Ok(only.map_or("", |(line, _)| line.trim_end_matches('\r')).to_owned()),
+    }
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

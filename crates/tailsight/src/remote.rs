@@ -135,11 +135,10 @@ fn clickhouse_login() -> Result<Option<Login>> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let password = match variable("CLICKHOUSE_PASSWORD_FILE") {
         // Its name is not shown either: it may be the password, set by mistake.
-        Some(path) => {
-            let text = network::read_secrets(Path::new(&path))
-                .context("cannot read the file that CLICKHOUSE_PASSWORD_FILE names")?;
-            Some(text.trim_end_matches(['\r', '\n']).to_owned())
-        }
+        Some(path) => Some(
+            network::read_secret(Path::new(&path))
+                .context("cannot read the file that CLICKHOUSE_PASSWORD_FILE names")?,
+        ),
         None => variable("CLICKHOUSE_PASSWORD"),
     };
     Ok(match (variable("CLICKHOUSE_USER"), password) {

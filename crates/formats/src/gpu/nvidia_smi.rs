@@ -1,6 +1,5 @@
 //! What `nvidia-smi --query-gpu=… --format=csv` prints: a row for each GPU and sample, in local time.
 
-use csv::{ByteRecord, ReaderBuilder, Trim};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use tailsight_model::time::{MAX_INSTANT, MILLISECOND};
@@ -9,8 +8,11 @@ use tailsight_model::{Nanos, Point, Recording, Repair};
 use tailsight_report::recording_help::NVIDIA_SMI_FIELDS;
 
 use super::{Device, MEBIBYTE, PERCENT};
+use crate::chunks::{Chunk, map_chunks};
+use crate::csv_rows::{CsvRows, Line, last_row_end};
 use crate::format::Format;
 use crate::input::Input;
+use crate::row::Row;
 use crate::{ReadError, ReadOptions};
 
 pub(crate) const NVIDIA_SMI: Format =
@@ -77,7 +79,9 @@ fn find_header(head: &[u8]) -> Option<u8> {
     let is_no_json = |line: &&[u8]| !line.starts_with(b"{") && !line.starts_with(b"[{");
     lines.take(MAX_LINES_BEFORE_HEADER).filter(is_no_json).find_map(|line| {
         [b',', b';', b'\t'].into_iter().find(|&delimiter| {
-            let names: Vec<_> = line.split(|&byte| byte == delimiter).map(column_name).collect();
+            let mut row = Row::default();
+            CsvRows::new(line, 0, delimiter).next(&mut row);
+            let names: Vec<_> = row.cells().map(column_name).collect();
             let is_latency = |name: &String| name.contains("latency") || name.contains("duration");
             names.iter().any(|name| is_telemetry(name))
                 && names.iter().filter(|name| is_own(name)).count() * 2 > names.len()
@@ -89,15 +93,15 @@ fn find_header(head: &[u8]) -> Option<u8> {
 struct Columns(Vec<String>);
 
 impl Columns {
-    fn cell<'row>(&self, row: &'row ByteRecord, name: &str) -> Option<&'row str> {
-        let cell = str::from_utf8(row.get(self.0.iter().position(|own| own == name)?)?).ok()?;
+    fn cell<'row>(&self, row: &'row Row, name: &str) -> Option<&'row str> {
+        let cell = str::from_utf8(row.cell(self.0.iter().position(|own| own == name)?)).ok()?;
         // Every way of saying "no reading" but one stands in brackets.
         (!cell.is_empty() && !cell.starts_with('[') && !cell.eq_ignore_ascii_case("N/A"))
             .then_some(cell)
     }
 
     /// The readings of one row, and the first column whose cell made no sense.
-    fn readings(&self, row: &ByteRecord) -> (Vec<(&'static str, f64)>, Option<&'static str>) {
+    fn readings(&self, row: &Row) -> (Vec<(&'static str, f64)>, Option<&'static str>) {
         let mut unreadable = None;
         let mut read = |column: &&'static str| {
             let value = number(self.cell(row, column)?);
@@ -147,19 +151,21 @@ fn read(
     let (file, source) = (input.name.clone(), input.source);
     let delimiter = find_header(input.head()).unwrap_or(b',');
     let zone = options.gpu_timezone.as_ref().map_or(TimeZone::UTC, |zone| zone.0.clone());
-    let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(delimiter);
     let mut log = Log { file: &file, zone, columns: Columns(Vec::new()), last: None, samples: 0 };
-    let mut first_fault = None;
-    for row in builder.from_reader(&mut *input).into_byte_records().map_while(Result::ok) {
-        let Err((repair, fault)) = log.read_row(&row, recording) else { continue };
-        let line = row.position().map_or(0, |position| position.line());
-        let message = format!("line {line}: {fault}");
-        first_fault.get_or_insert_with(|| message.clone());
-        if log.has_times() {
-            recording.log.repaired(repair, source, || message);
+    let (mut row, mut first_fault) = (Row::default(), None);
+    // A row depends on those before it, so all the work is done in the order of the file.
+    let read_rows = |chunk: Chunk| {
+        let mut rows = CsvRows::new(&chunk.bytes, 0, delimiter);
+        while let Some((at, line)) = rows.next(&mut row) {
+            let Err((repair, fault)) = log.read_row(&row, line, recording) else { continue };
+            let message = || format!("line {}: {fault}", chunk.line(at));
+            first_fault.get_or_insert_with(message);
+            if log.has_times() {
+                recording.log.repaired(repair, source, message);
+            }
         }
-    }
+    };
+    map_chunks(input, &mut |bytes: &[u8]| last_row_end(bytes, delimiter), Chunk::clone, read_rows)?;
     match first_fault {
         _ if log.samples > 0 => Ok(()),
         _ if !log.has_times() => Err(input.unusable(format!(
@@ -186,21 +192,22 @@ impl Log<'_> {
 
     fn read_row(
         &mut self,
-        row: &ByteRecord,
+        row: &Row,
+        line: Line,
         recording: &mut Recording,
     ) -> Result<(), (Repair, String)> {
+        let n_cells = if let Line::Cells { n_cells, .. } = line { n_cells } else { 0 };
         // A loop in the shell, or a second run, repeats the header.
         let is_text = |cell: &&[u8]| cell.first().is_some_and(u8::is_ascii_alphabetic);
-        if row.iter().filter(is_text).any(|cell| is_telemetry(&column_name(cell))) {
-            self.columns = Columns(row.iter().map(column_name).collect());
+        if row.cells().filter(is_text).any(|cell| is_telemetry(&column_name(cell))) {
+            self.columns = Columns((0..n_cells).map(|idx| column_name(row.cell(idx))).collect());
             return Ok(());
         }
-        let is_filler = |cell: &[u8]| cell.is_empty() || cell.starts_with(b"```");
-        if self.columns.0.is_empty() || row.iter().all(is_filler) {
+        if self.columns.0.is_empty() || (n_cells > 0 && row.width() == 0) {
             return Ok(());
         }
         let skipped = |why: &str| (Repair::BadRecord, format!("a row was skipped: {why}"));
-        if row.len() != self.columns.0.len() {
+        if n_cells != self.columns.0.len() {
             return Err(skipped("its cells do not match the header. Check what else wrote there"));
         }
         let time = self.columns.cell(row, "timestamp").and_then(|cell| instant(cell, &self.zone));

@@ -2,11 +2,11 @@
 
 use tailsight_model::time::Unit;
 
-use super::csv_rows::{CsvRows, with_quotes_first};
 use super::header::Header;
 use super::meaning::Meaning;
-use super::row::Row;
 use super::table::{Column, has_times_of_requests, is_value};
+use crate::csv_rows::{CsvRows, with_quotes_first};
+use crate::row::Row;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
 const MAX_LINES_ABOVE: usize = 50;

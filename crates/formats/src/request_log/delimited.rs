@@ -3,15 +3,18 @@
 use tailsight_model::{Recording, Repair};
 
 use super::csv_header::{CsvHeader, is_a_header};
-use super::csv_rows::{CsvRows, Line, LineFeeds, last_row_end, with_quotes_first};
 use super::meaning::Meaning;
 use super::reader::{self, RowReader};
-use super::row::{Row, is_one_of, quoted};
 use super::table::{MAX_SAMPLE_ROWS, Table};
 use crate::chunks::Chunk;
+use crate::csv_rows::{CsvRows, Line, LineFeeds, last_row_end, with_quotes_first};
 use crate::input::Input;
+use crate::row::{Row, is_one_of, quoted};
 use crate::{ReadError, ReadOptions};
 
+/// Only the start of a file settles its encoding.
+const MIXED_ENCODING: &str = "its start reads as UTF-8 and later rows do not, so some of their \
+                              characters were replaced. Save the file as UTF-8";
 const SUMMARY_LABELS: &[&str] = &[
     "total",
     "totals",
@@ -56,6 +59,7 @@ pub(super) fn read(
     options: &ReadOptions,
     recording: &mut Recording,
 ) -> Result<(), ReadError> {
+    input.detect_encoding();
     let header = CsvHeader::find(input.head())
         .ok_or_else(|| ReadError::Unrecognised { file: input.name.clone() })?;
     let delimiter = header.delimiter;
@@ -113,6 +117,9 @@ impl Delimited {
         let bytes = with_quotes_first(&chunk.bytes, delimiter);
         let mut rows = CsvRows::new(&bytes, start, delimiter);
         let mut row = Row::default();
+        if str::from_utf8(&chunk.bytes).is_err() {
+            reader.note(MIXED_ENCODING.to_owned());
+        }
         while let Some((at, line)) = rows.next(&mut row) {
             match self.kind(&row, line) {
                 RowKind::Data => reader.push(&row, at),
@@ -161,7 +168,7 @@ impl Delimited {
             };
             if self.header.is_repeated_by(row) {
                 return RowKind::RepeatedHeader;
-            } else if is_comment || first.starts_with(b"```") || row.cells().all(is_rule) {
+            } else if is_comment || row.cells().all(is_rule) {
                 return RowKind::Filler;
             } else if is_a_header(row) {
                 return RowKind::OtherHeader;

@@ -7,11 +7,11 @@ use tailsight_model::{Nanos, StageKind, TimeClass};
 
 use super::header::Header;
 use super::meaning::Meaning;
-use super::row::Row;
 use super::statistics::{most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, ambiguous_unit, titles, unit_that_fits};
 use super::timeline::Timeline;
+use crate::row::Row;
 
 /// Separate timers round a little beyond their last digit: the stages may exceed the total by this.
 pub(super) const SLACK_PERCENT: Nanos = 2;

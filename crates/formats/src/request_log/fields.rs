@@ -8,9 +8,9 @@ use tailsight_model::{
 use super::meaning::{self, Meaning, STALL_KEY};
 use super::numbers::DecimalMark;
 use super::outcome::{OutcomeKind, code, truth};
-use super::row::{Row, is_one_of};
 use super::statistics::most;
 use super::table::{Column, Content, Table};
+use crate::row::{Row, is_one_of};
 
 /// Rates of audio, which share the name `sample_rate` with a sampling weight.
 const MIN_AUDIO_RATE: f64 = 8000.0;

@@ -11,11 +11,11 @@ use super::json_rows::Flattener;
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
 use super::reader::{self, RowReader};
-use super::row::Row;
 use super::table::{Column, MAX_SAMPLE_ROWS, Table, has_times_of_requests, is_value};
 use crate::chunks::Chunk;
 use crate::input::Input;
 use crate::json::Cursor;
+use crate::row::Row;
 use crate::{ReadError, ReadOptions};
 
 /// Enough to tell a log from other JSON.

@@ -9,9 +9,9 @@ use tailsight_model::time::{Unit, to_ms};
 use super::csv_header::MAX_COLUMNS;
 use super::header::Header;
 use super::meaning::STALL_KEY;
-use super::row::Row;
 use super::table::Column;
 use crate::json::{Cursor, Parsed, Scalar};
+use crate::row::Row;
 
 /// Objects nested deeper are passed over.
 const MAX_DEPTH: usize = 4;

@@ -5,10 +5,10 @@ use tailsight_model::Nanos;
 use tailsight_model::time::{SECOND, Unit};
 
 use super::meaning::{self, Edge, Meaning};
-use super::row::quoted;
 use super::statistics::{most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, ambiguous_unit, titles, unit_that_fits};
+use crate::row::quoted;
 
 /// Instants of one request that usually lie further apart are on different clocks.
 pub(super) const MAX_USUAL_GAP: Nanos = 3600 * SECOND;

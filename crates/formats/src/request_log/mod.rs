@@ -1,12 +1,11 @@
 //! Request logs: tables of timings, as delimited text or as JSON objects.
 //!
-//! Both encodings are turned into [`row::Row`]s. The first rows make a [`table::Table`], from which
+//! Both encodings are turned into [`Row`](crate::row::Row)s. The first rows make a [`table::Table`], from which
 //! the layout is settled once: a row is a request with a column for each stage, or it is a span.
 //! Names propose what a column means and the sampled cells confirm it. What stays in doubt is
 //! refused, or left out with a note.
 
 mod csv_header;
-mod csv_rows;
 mod delimited;
 mod durations;
 mod fields;
@@ -21,7 +20,6 @@ mod outcome;
 mod reader;
 mod request_layout;
 mod request_rows;
-mod row;
 mod span_rows;
 mod statistics;
 mod table;

@@ -3,7 +3,7 @@
 use tailsight_model::time::{Unit, parse_duration};
 use tailsight_model::{Nanos, digits};
 
-use super::row::quoted;
+use crate::row::quoted;
 use crate::timestamp::parse_clock;
 
 const MAX_NUMBER_BYTES: usize = 48;

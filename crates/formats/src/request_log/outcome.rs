@@ -2,7 +2,7 @@
 
 use tailsight_model::{Status, digits};
 
-use super::row::is_one_of;
+use crate::row::is_one_of;
 
 const TRUE: &[&str] = &["true", "t", "yes", "y", "1", "1.0"];
 const FALSE: &[&str] = &["false", "f", "no", "n", "0", "0.0"];

@@ -7,12 +7,12 @@ use super::meaning::Meaning;
 use super::nesting;
 use super::request_layout::{RequestLayout, name_columns};
 use super::request_rows::RequestRows;
-use super::row::Row;
 use super::span_rows::SpanLayout;
 use super::table::{Column, Table};
 use super::time_column::Fault;
 use crate::chunks::{Chunk, Cutter, map_chunks};
 use crate::input::Input;
+use crate::row::Row;
 use crate::{ReadError, ReadOptions};
 
 /// More than the log shows of one file.

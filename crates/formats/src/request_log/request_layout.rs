@@ -6,11 +6,11 @@ use tailsight_model::{Nanos, Origin, Role, StageKind};
 use super::durations::{self, StageColumn, columns};
 use super::marks::{Hints, Mark, QUEUED};
 use super::meaning::{Edge, Meaning};
-use super::row::Row;
 use super::statistics::most;
 use super::table::{Content, Table};
 use super::time_column::{TimeColumn, titles};
 use super::timeline::Timeline;
+use crate::row::Row;
 
 pub(super) const NO_TIMES: &str = "no column says how long a request took. Tailsight expects a \
     total such as `latency_ms`, stages such as `queue_ms`, or a `start` and an `end`, as numbers \

@@ -10,9 +10,9 @@ use super::fields::FieldReader;
 use super::meaning::TTFT_KEY;
 use super::reader::{Place, RowResult};
 use super::request_layout::RequestLayout;
-use super::row::Row;
 use super::time_column::Fault;
 use crate::ids::{span_id, trace_id};
+use crate::row::Row;
 
 pub(super) const UNNAMED_REQUEST: &str = "request";
 pub(super) static END_TO_END: Role = Role::new(None, Origin::Derived, "a logged duration");

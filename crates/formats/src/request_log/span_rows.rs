@@ -12,12 +12,12 @@ use super::meaning::{self, Edge, Meaning};
 use super::reader::{Place, RowResult};
 use super::request_layout::NO_TIMES;
 use super::request_rows::END_TO_END;
-use super::row::{Row, is_one_of};
 use super::statistics::nearly_all;
 use super::table::{Content, Table};
 use super::time_column::{Fault, TimeColumn, titles};
 use super::timeline::Timeline;
 use crate::ids::{sixteen_hex_digits, span_id, trace_id};
+use crate::row::{Row, is_one_of};
 
 /// A `stage` column with these values tells deployments apart.
 const ENVIRONMENTS: &[&str] =

@@ -5,8 +5,8 @@ use tailsight_model::time::Unit;
 use super::header::Header;
 use super::meaning::{self, Edge, Meaning};
 use super::numbers::{DecimalMark, is_duration, is_number};
-use super::row::Row;
 use super::statistics::nearly_all;
+use crate::row::Row;
 use crate::timestamp::{DateOrder, parse_date_and_time};
 
 pub(super) const MAX_SAMPLE_ROWS: usize = 2000;

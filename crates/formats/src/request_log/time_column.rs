@@ -7,9 +7,9 @@ use tailsight_report::Flag;
 
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
-use super::row::{Row, quoted};
 use super::statistics::most;
 use super::table::{Column, Content, Table, UNITS};
+use crate::row::{Row, quoted};
 use crate::timestamp::{DateOrder, parse_date_and_time};
 
 /// An epoch time before 2000 is in another unit than its column.

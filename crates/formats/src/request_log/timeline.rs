@@ -8,10 +8,10 @@ use super::marks::{
     Hints, MAX_USUAL_GAP, Mark, is_first_reply, mark, pair_up, series, settle_units,
 };
 use super::meaning::Edge;
-use super::row::{Row, quoted};
 use super::statistics::most;
 use super::table::{Content, Table};
 use super::time_column::{Fault, TimeColumn, titles};
+use crate::row::{Row, quoted};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {

@@ -11,7 +11,16 @@ pub struct ModelConfig {
 
 impl ModelConfig {
     /// Passes over whatever it does not know. Groups of instances on several GPUs count once.
-    pub fn parse(text: &str) -> ModelConfig {
+    pub fn parse(text: &str) -> Result<ModelConfig, String> {
+        // A stray word would be taken for a key, and shift every key and value after it.
+        let is_stray = |token: &&str| {
+            !token.starts_with(|c: char| c.is_ascii_alphanumeric() || "_-+.\"'{}[]<>".contains(c))
+        };
+        if let Some(stray) = tokens(text).find(is_stray) {
+            let before = &text[..stray.as_ptr().addr() - text.as_ptr().addr()];
+            let line = before.split('\n').count();
+            return Err(format!("line {line}: this is not part of a Triton config. Remove it"));
+        }
         let fields = fields(text);
         let values =
             |path: &'static str| fields.iter().filter(move |it| it.0 == path).map(|it| it.1);
@@ -29,14 +38,14 @@ impl ModelConfig {
             (rows > 1).then(|| (Window, format!("{delay}us"))),
             waiting.filter(|&waiting| waiting > 0).map(|waiting| (Admit, waiting.to_string())),
         ];
-        ModelConfig {
+        Ok(ModelConfig {
             name: values("name").next().map(str::to_owned),
             settings: settings
                 .into_iter()
                 .flatten()
                 .filter(|_| is_scheduled && !fields.is_empty())
                 .collect(),
-        }
+        })
     }
 }
 
@@ -103,7 +112,7 @@ mod tests {
     use super::*;
 
     fn settings(text: &str) -> String {
-        let settings = ModelConfig::parse(text).settings;
+        let settings = ModelConfig::parse(text).unwrap().settings;
         Vec::from_iter(settings.iter().map(|(kind, it)| format!("{}={it}", kind.name()))).join(" ")
     }
 
@@ -116,8 +125,14 @@ mod tests {
             instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0 ] }, { count: 1 } ]
             dynamic_batching: { preferred_batch_size: [ 4, 8 ], max_queue_delay_microseconds: 500
                                 default_queue_policy < max_queue_size: 30 > }"#;
-        assert_eq!(ModelConfig::parse(text).name.as_deref(), Some("ranker"));
+        assert_eq!(ModelConfig::parse(text).unwrap().name.as_deref(), Some("ranker"));
         assert_eq!(settings(text), "instances=3 max-batch=8 window=500us admit=30");
+    }
+
+    #[test]
+    fn what_is_no_part_of_a_config_is_refused_with_its_line() {
+        let error = ModelConfig::parse("# `a`\n```\nmax_batch_size: 8\n```\n").unwrap_err();
+        assert!(error.starts_with("line 2:"), "{error}");
     }
 
     #[test]

@@ -45,7 +45,7 @@ timestamp, index, temperature.gpu, clocks.current.sm [MHz], power.draw [W], util
 ";
     let bare =
         [" MHz", " W", " %", " MiB"].iter().fold(with_units.to_owned(), |t, u| t.replace(u, ""));
-    let retyped = format!("```\n{}```\n", bare.replace("clocks_throttle_", "Clocks Throttle "));
+    let retyped = bare.replace("clocks_throttle_", "Clocks Throttle ");
     for log in [with_units, &bare, &retyped] {
         let recording = read(&[log], Some("UTC"));
         assert_eq!(readings(&recording, gpu::TEMPERATURE), ["0 [87.0]"]);

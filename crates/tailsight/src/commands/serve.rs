@@ -208,7 +208,7 @@ impl Serve {
         let text = match &self.token_file {
             Some(path) => {
                 let failed = || format!("cannot read the token file {}", path.display());
-                Some(tailsight_formats::decode_text(&std::fs::read(path).with_context(failed)?))
+                Some(network::read_secret(path).with_context(failed)?)
             }
             None => std::env::var_os(TOKEN_VARIABLE).map(|text| text.to_string_lossy().into()),
         };

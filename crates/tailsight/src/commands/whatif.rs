@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tailsight_analysis::{Options, Study};
 use tailsight_formats::ModelConfig;
 use tailsight_model::{Change, ChangeKind, Recording};
@@ -160,7 +160,8 @@ fn read_model_configs(recording: &mut Recording) -> Result<Vec<Change>> {
             continue;
         }
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", source.name))?;
-        let config = ModelConfig::parse(&tailsight_formats::decode_text(&bytes));
+        let config = ModelConfig::parse(&tailsight_formats::decode_text(&bytes))
+            .map_err(|error| anyhow!("{}, {error}", source.name))?;
         let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
         let Some(model) = config.name.or_else(folder) else { continue };
         let parsed = |(kind, value): &(ChangeKind, String)| {

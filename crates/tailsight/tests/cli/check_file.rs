@@ -54,17 +54,30 @@ fn the_version_is_required_and_checked_first() {
 }
 
 #[test]
-fn the_documented_budget_works_however_it_was_copied_and_saved() {
+fn what_came_along_from_a_page_is_refused_with_its_line() {
+    for (budget, place) in [
+        ("```toml\nversion = 1\n```\n", "budget.toml, line 1:"),
+        ("version = 1\nlatency\u{a0}= { p99 = \"1s\" }\n", "budget.toml, line 2:"),
+    ] {
+        let folder = Folder::with(&[("budget.toml", budget.as_bytes())]);
+        let run = tailsight(&["check", "--budget", &folder.path("budget.toml"), "-"]);
+        assert_contains(&run.error(), place);
+    }
+}
+
+#[test]
+fn the_documented_budget_works_however_it_was_saved() {
     let page = std::fs::read_to_string(repository().join("docs/check.md")).unwrap();
     let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let stages = [("tokenize", 1.0), ("queue", 10.0), ("forward", 10.0)];
     let spans = otlp(&requests(100, |_| pipeline("POST /embed", &stages)));
+    let windows = format!("\u{feff}{}", example.replace('\n', "\r\n"));
     for saved in [
-        format!("\u{feff}{}", example.replace('\n', "\r\n")),
-        example.replace('\n', "\r").replace("version = 1", "version\u{a0}= \"1\""),
-        format!("```toml{example}```\n"),
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [b"# caf\xe9\n", example.replace("version = 1", "version = \"1\"").as_bytes()].concat(),
     ] {
-        let folder = Folder::with(&[("budget.toml", saved.as_bytes())]);
+        let folder = Folder::with(&[("budget.toml", &saved)]);
         let run = piped(&["check", "--budget", &folder.path("budget.toml"), "-"], spans.as_bytes());
         assert_contains(&run.text(), "PASSED");
     }

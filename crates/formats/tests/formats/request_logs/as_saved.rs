@@ -26,7 +26,6 @@ fn the_way_a_file_was_saved_changes_nothing() {
         clean.replace(",x\n", ", \"one, two\"\n"),
         format!("\u{feff}sep=;\n{}", clean.replace(',', ";").replace('.', ",")),
         format!("Total latency, March\n# in ms\nExported,2026-03-14\n\n{clean}"),
-        format!("```csv\n{clean}```\n"),
     ] {
         check(log, EXPECTED);
     }
@@ -37,6 +36,30 @@ fn the_way_a_file_was_saved_changes_nothing() {
 }
 
 #[test]
+fn windows_1252_reads_even_from_a_single_character() {
+    let saved = |log: &str| encoding_rs::WINDOWS_1252.encode(log).0.into_owned();
+    for name in ["/café", "/año", "/größe", "/blåbær", "/ação", "/à-côté", "/a–b", "/€", "/l’été"]
+    {
+        check(saved(&format!("endpoint,total_ms\n{name},5\n")), &[&format!("{name} 5")]);
+    }
+    for log in
+        ["total_µs\n1200\n", "total (µs)\n1200\n", "total\n1200µs\n", "total_us\n1\u{a0}200\n"]
+    {
+        check(saved(log), &["request 1.2"]);
+    }
+}
+
+#[test]
+fn an_encoding_that_shows_only_late_is_pointed_out() {
+    let log =
+        [format!("{HEADER}{}", "a,/x,1,2,z\n".repeat(30_000)).as_bytes(), b"b,/caf\xe9,1,2,z\n"]
+            .concat();
+    let log = load_bytes(&[("log", &log)], &ReadOptions::default()).unwrap();
+    assert!(problems(&log).concat().contains("Save the file as UTF-8"));
+    assert_eq!(roots(&log).len(), 30_001);
+}
+
+#[test]
 fn one_bad_row_is_named_and_loses_no_other() {
     for (row, problem) in [
         ("c,/x,1,soon,z", "line 2: \"soon\" in `total_ms`"),
@@ -44,6 +67,7 @@ fn one_bad_row_is_named_and_loses_no_other() {
         ("c,/x,1,5,3,z", "line 2: the row has 6 cells"),
         ("c,/x,1,5,\"z", "line 2: a quote is never closed"),
         ("c,/x,N/A,N/A,z", "line 2: `total_ms` has no value"),
+        ("```", "line 2: `total_ms` has no value"),
         ("Average,,2,15,", "line 2: the summary row \"Average\""),
     ] {
         for line_end in ["\n", "\r\n", "\r"] {

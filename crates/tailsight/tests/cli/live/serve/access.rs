@@ -27,6 +27,16 @@ fn an_address_beyond_loopback_needs_a_strong_token() {
 }
 
 #[test]
+fn a_token_file_with_more_than_the_token_is_refused_without_being_shown() {
+    let folder = Folder::with(&[("token", format!("```\n{TOKEN}\n```\n").as_bytes())]);
+    let (file, store) = (folder.path("token"), folder.path("store"));
+    let args = ["serve", "--listen", "127.0.0.1:0", "--store", &store, "--token-file", &file];
+    let message = tailsight(&args).error();
+    assert_contains(&message, &format!("{file}: lines 1 and 2 both hold text"));
+    assert!(!message.contains(TOKEN));
+}
+
+#[test]
 fn the_token_guards_ingest_api_metrics_and_page_alike() {
     let file = Folder::with(&[("token", format!("\u{feff}{TOKEN}\r\n").as_bytes())]);
     let served = Served::start(&["--token-file", &file.path("token")]);

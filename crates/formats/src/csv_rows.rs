@@ -5,13 +5,13 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::row::Row;
+use crate::row::Row;
 
 /// A quote that stays open for longer was never meant to be closed.
 const MAX_QUOTED_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Line {
+pub(crate) enum Line {
     Cells {
         n_cells: usize,
         /// False for a last line with no line break.
@@ -21,7 +21,7 @@ pub(super) enum Line {
     UnclosedQuote,
 }
 
-pub(super) struct CsvRows<'a> {
+pub(crate) struct CsvRows<'a> {
     bytes: &'a [u8],
     delimiter: u8,
     /// Where the parser's input starts in `bytes`, or without one the next row.
@@ -32,7 +32,7 @@ pub(super) struct CsvRows<'a> {
 }
 
 impl<'a> CsvRows<'a> {
-    pub(super) fn new(bytes: &'a [u8], base: usize, delimiter: u8) -> CsvRows<'a> {
+    pub(crate) fn new(bytes: &'a [u8], base: usize, delimiter: u8) -> CsvRows<'a> {
         let base = base.min(bytes.len());
         let is_plain = bytes.is_ascii() && memchr(b'"', bytes).is_none();
         let parser = (!is_plain).then(|| parser(&bytes[base..], delimiter));
@@ -40,13 +40,13 @@ impl<'a> CsvRows<'a> {
     }
 
     /// Where the next row, or the line breaks before it, start.
-    pub(super) fn position(&self) -> usize {
+    pub(crate) fn position(&self) -> usize {
         self.base + self.parser.as_ref().map_or(0, |parser| parser.position().byte() as usize)
     }
 
     /// Fills `row`, and says where it starts.
     #[inline]
-    pub(super) fn next(&mut self, row: &mut Row) -> Option<(usize, Line)> {
+    pub(crate) fn next(&mut self, row: &mut Row) -> Option<(usize, Line)> {
         let before = self.position();
         let Some(reader) = &mut self.parser else { return self.next_plain(row) };
         reader.read_byte_record(&mut self.record).ok().filter(|&has_record| has_record)?;
@@ -84,7 +84,7 @@ fn parser(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
 }
 
 /// The end of the last row that is whole, given that `bytes` start at a row.
-pub(super) fn last_row_end(bytes: &[u8], delimiter: u8) -> Option<usize> {
+pub(crate) fn last_row_end(bytes: &[u8], delimiter: u8) -> Option<usize> {
     let (mut at, mut cut) = (0, None);
     loop {
         let quote = memchr(b'"', &bytes[at..]).map(|offset| at + offset);
@@ -103,7 +103,7 @@ pub(super) fn last_row_end(bytes: &[u8], delimiter: u8) -> Option<usize> {
 }
 
 /// Turns `a, "b"` into `a," b"`, since a quote only counts at the very start of a cell.
-pub(super) fn with_quotes_first(bytes: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
+pub(crate) fn with_quotes_first(bytes: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
     let mut moved = Cow::Borrowed(bytes);
     let mut at = 0;
     if memchr::memmem::find(bytes, b" \"").is_none() {
@@ -126,7 +126,7 @@ pub(super) fn with_quotes_first(bytes: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
 }
 
 /// Turns the line breaks of a file that has only carriage returns into ones that are counted.
-pub(super) struct LineFeeds<R>(pub R);
+pub(crate) struct LineFeeds<R>(pub R);
 
 impl<R: Read> Read for LineFeeds<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
