@@ -1,12 +1,13 @@
-//! The list of formats, and the choice between them.
+//! What every reader has and is given.
 
-use tailsight_model::Recording;
+use tailsight_model::time::Unit;
+use tailsight_model::{Anchor, Recording};
 
 use crate::input::Input;
-use crate::{
-    ReadError, ReadOptions, clients, console, gpu, jaeger, otlp, prometheus, request_log, triton,
-    zipkin,
-};
+use crate::{ReadError, Zone};
+
+/// Small enough to stay in a core's cache between reading and parsing.
+const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -15,29 +16,28 @@ pub(crate) struct Format {
     pub read: fn(&mut Input, &ReadOptions, &mut Recording) -> Result<(), ReadError>,
 }
 
-/// The first match wins, so looser formats come later.
-const FORMATS: &[&Format] = &[
-    &crate::parquet::FORMAT,
-    &clients::LOAD,
-    &otlp::PROTOBUF,
-    &otlp::JSON,
-    &clients::GUIDELLM,
-    &clients::AIPERF,
-    &clients::VLLM_BENCH,
-    &gpu::AIPERF_TELEMETRY,
-    &gpu::NVIDIA_SMI,
-    &crate::manifest::FORMAT,
-    &triton::FILE,
-    &triton::STATISTICS,
-    &prometheus::QUERY_RESULT,
-    &jaeger::FORMAT,
-    &zipkin::FORMAT,
-    &console::FORMAT,
-    &prometheus::TEXT,
-    &request_log::JSON_LINES,
-    &request_log::DELIMITED,
-];
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// The unit of a request log's durations, where neither header nor cell gives one.
+    pub unit: Option<Unit>,
+    /// The zone of an nvidia-smi log's times. Without it, it is inferred.
+    pub gpu_timezone: Option<Zone>,
+    /// Given by the user, for every monotonic clock.
+    pub anchor: Option<Anchor>,
+    /// Files that could not be analysed in so many bytes are thinned.
+    pub max_memory: u64,
+    /// Tests lower it, to put a chunk's edge at every record.
+    pub chunk_bytes: usize,
+}
 
-pub(crate) fn recognise(head: &[u8]) -> Option<&'static Format> {
-    FORMATS.iter().copied().find(|format| (format.recognises)(head))
+impl Default for ReadOptions {
+    fn default() -> Self {
+        ReadOptions {
+            unit: None,
+            anchor: None,
+            gpu_timezone: None,
+            max_memory: u64::MAX,
+            chunk_bytes: DEFAULT_CHUNK_BYTES,
+        }
+    }
 }

@@ -3,44 +3,42 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tailsight_model::time::Unit;
-use tailsight_model::{Anchor, Recording, Repair, Source, SourceId};
+use tailsight_model::{Recording, Repair, Source, SourceId};
 
 use crate::files::{self, File};
+use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
-use crate::{ReadError, dialects, format, gpu, prometheus};
+use crate::{
+    ReadError, clients, console, dialects, gpu, jaeger, manifest, otlp, parquet, prometheus,
+    request_log, triton, zipkin,
+};
 
-/// Small enough to stay in a core's cache between reading and parsing.
-const DEFAULT_CHUNK_BYTES: usize = 512 << 10;
 /// Files up to this size are read side by side; a larger one has all threads to itself.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug)]
-pub struct ReadOptions {
-    /// The unit of a request log's durations, where neither header nor cell gives one.
-    pub unit: Option<Unit>,
-    /// The zone of an nvidia-smi log's times. Without it, it is inferred.
-    pub gpu_timezone: Option<gpu::Zone>,
-    /// Given by the user, for every monotonic clock.
-    pub anchor: Option<Anchor>,
-    /// Files that could not be analysed in so many bytes are thinned.
-    pub max_memory: u64,
-    /// Tests lower it, to put a chunk's edge at every record.
-    pub chunk_bytes: usize,
-}
-
-impl Default for ReadOptions {
-    fn default() -> Self {
-        ReadOptions {
-            unit: None,
-            anchor: None,
-            gpu_timezone: None,
-            max_memory: u64::MAX,
-            chunk_bytes: DEFAULT_CHUNK_BYTES,
-        }
-    }
-}
+/// The first match wins, so looser formats come later.
+const FORMATS: &[&Format] = &[
+    &parquet::FORMAT,
+    &clients::LOAD,
+    &otlp::PROTOBUF,
+    &otlp::JSON,
+    &clients::GUIDELLM,
+    &clients::AIPERF,
+    &clients::VLLM_BENCH,
+    &gpu::AIPERF_TELEMETRY,
+    &gpu::NVIDIA_SMI,
+    &manifest::FORMAT,
+    &triton::FILE,
+    &triton::STATISTICS,
+    &prometheus::QUERY_RESULT,
+    &jaeger::FORMAT,
+    &zipkin::FORMAT,
+    &console::FORMAT,
+    &prometheus::TEXT,
+    &request_log::JSON_LINES,
+    &request_log::DELIMITED,
+];
 
 /// Told how much of the input, in bytes as stored, has been read.
 pub trait Progress: Sync {
@@ -135,7 +133,7 @@ pub fn open_text(path: &Path) -> Result<impl Read + use<>, ReadError> {
     let name = path.display().to_string();
     let file =
         std::fs::File::open(path).map_err(|cause| ReadError::Io { file: name.clone(), cause })?;
-    Input::open(&name, SourceId(0), DEFAULT_CHUNK_BYTES, Box::new(file)).map(Strict)
+    Input::open(&name, SourceId(0), ReadOptions::default().chunk_bytes, Box::new(file)).map(Strict)
 }
 
 /// The name of the format that a file turned out to have.
@@ -168,7 +166,9 @@ fn read_stream(
     recording: &mut Recording,
 ) -> Outcome {
     let mut input = Input::open(name, source, options.chunk_bytes, stream)?;
-    let format = format::recognise(input.head())
+    let format = FORMATS
+        .iter()
+        .find(|format| (format.recognises)(input.head()))
         .ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
     let content_before = content(recording);

@@ -13,6 +13,8 @@ use tailsight_model::Nanos;
 
 use crate::{Batch, Error};
 
+/// The setting with the id up to which every batch is in the cells.
+pub(crate) const DIGESTED: &str = "digested";
 const FILE: &str = "tailsight.db";
 const VERSION: u32 = 1;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"TLST");

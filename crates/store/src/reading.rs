@@ -9,9 +9,8 @@ use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 
 use crate::batch::{Second, second_of, trace_key};
 use crate::cells::{self, HOUR, MINUTE};
-use crate::database::setting;
+use crate::database::{DIGESTED, setting};
 use crate::gather::Survey;
-use crate::upkeep::DIGESTED;
 use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.

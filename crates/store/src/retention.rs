@@ -8,9 +8,8 @@ use tailsight_model::time::SECOND;
 
 use crate::batch::Second;
 use crate::cells::{self, MINUTE, Place};
-use crate::database::{rows, setting};
+use crate::database::{DIGESTED, rows, setting};
 use crate::listing::Listing;
-use crate::upkeep::DIGESTED;
 use crate::{Error, Store, Writer};
 
 /// A second must stay open for its stragglers, however little room there is.

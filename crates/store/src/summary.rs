@@ -1,16 +1,21 @@
 //! Totals over all the requests of a stretch of time. Two of them add up to the same again.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use prost::Message;
+use tailsight_analysis::traces::Names;
 use tailsight_model::Nanos;
 
+use crate::Histogram;
 use crate::histogram::band_of;
-use crate::{Histogram, folds_into};
 
 /// Beyond these, the smallest are added up under [`OTHER`], so that endless names take no room.
 pub(crate) const MAX_ENDPOINTS: usize = 100;
 pub(crate) const MAX_STAGES: usize = 50;
 pub(crate) const OTHER: &str = "(other)";
 const MAX_NAME_CHARS: usize = 500;
+/// Between the steps of a stage's id.
+const STEP: &str = " > ";
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Summary {
@@ -107,6 +112,17 @@ impl Summary {
     fn position(&self, service: &str, name: &str) -> Result<usize, usize> {
         self.endpoints.binary_search_by(|own| (&*own.service, &*own.name).cmp(&(service, name)))
     }
+
+    /// Folds numbered names, such as `predict tenant-7`, as `analyze` would over the same time. A
+    /// few seconds, which is all that a digest sees, seldom have enough of them.
+    pub(crate) fn fold_names(&mut self) {
+        let folds = folds(self.endpoints.iter().map(|endpoint| endpoint.name.as_str()));
+        let numbered = self.endpoints.extract_if(.., |it| folds.contains_key(&it.name));
+        for endpoint in numbered.collect::<Vec<_>>() {
+            self.add(EndpointSummary { name: folds[&endpoint.name].clone(), ..endpoint });
+        }
+        self.endpoints.iter_mut().for_each(EndpointSummary::fold_stages);
+    }
 }
 
 impl EndpointSummary {
@@ -167,6 +183,23 @@ impl EndpointSummary {
             Err(at) => self.stages.insert(at, stage),
         }
     }
+
+    /// Whether it is this endpoint, or would be folded into it.
+    pub fn is(&self, service: &str, name: &str) -> bool {
+        self.service == service && folds_into(&self.name, name)
+    }
+
+    pub(crate) fn fold_stages(&mut self) {
+        let folds = folds(self.stages.iter().flat_map(|stage| stage.id.split(STEP)));
+        let is_numbered = |id: &str| id.split(STEP).any(|step| folds.contains_key(step));
+        let numbered = self.stages.extract_if(.., |stage| is_numbered(&stage.id));
+        let folded = |step: &str| folds.get(step).cloned().unwrap_or_else(|| step.to_owned());
+        for mut stage in numbered.collect::<Vec<_>>() {
+            stage.id = stage.id.split(STEP).map(folded).collect::<Vec<_>>().join(STEP);
+            stage.name = folded(&stage.name);
+            self.add(stage);
+        }
+    }
 }
 
 impl StageSummary {
@@ -193,4 +226,24 @@ fn split_off_smallest<T>(all: &mut Vec<T>, keep: usize, size: impl Fn(&T) -> f64
     ranked[keep..].iter().for_each(|&(_, at)| is_small[at] = true);
     let mut is_small = is_small.into_iter();
     all.extract_if(.., |_| is_small.next() == Some(true)).collect()
+}
+
+/// Whether `name` is `other`, or one of the numbered names that `other` stands for.
+pub fn folds_into(name: &str, other: &str) -> bool {
+    name == other || (other.contains('{') && Names::pattern_of(name) == other)
+}
+
+/// The names that have enough of their like, or whose like were folded before, with their pattern.
+fn folds<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<String, String> {
+    let mut by_pattern = BTreeMap::<String, BTreeSet<&str>>::new();
+    for name in names {
+        by_pattern.entry(Names::pattern_of(name)).or_default().insert(name);
+    }
+    let mut folds = BTreeMap::new();
+    for (pattern, mut names) in by_pattern {
+        if names.remove(pattern.as_str()) || names.len() >= Names::MIN_NUMBERED_NAMES {
+            folds.extend(names.into_iter().map(|name| (name.to_owned(), pattern.clone())));
+        }
+    }
+    folds
 }

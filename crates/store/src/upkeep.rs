@@ -11,13 +11,11 @@ use tailsight_model::time::{MILLISECOND, SECOND};
 
 use crate::batch::{Second, second_of};
 use crate::cells::{self, Cell, Packed, Place, sample_cost};
-use crate::database::{self, rows};
+use crate::database::{self, DIGESTED, rows};
 use crate::digest::digest;
 use crate::listing::Listing;
 use crate::{Error, Retention, Summary, Writer};
 
-/// Every batch up to this id is in the cells.
-pub(crate) const DIGESTED: &str = "digested";
 const DIGESTED_BY: &str = "digested_by";
 /// A second is digested once no span has come for it in this time, or else after the next.
 const QUIET: Nanos = 1300 * MILLISECOND;

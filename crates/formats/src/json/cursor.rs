@@ -3,6 +3,7 @@
 //! Unlike a serde visitor it lets a reader keep what came before a fault, pass over a value of the
 //! wrong type, and accept Python's `NaN` and bytes that are not UTF-8.
 
+use super::scan::next_string_stop;
 use super::{Expected, Scalar};
 
 /// The text is not JSON at the cursor's position.
@@ -198,23 +199,6 @@ impl<'a> Cursor<'a> {
             }
         }
     }
-}
-
-/// The next quote, backslash or line feed from `at`, or the end. Strings are short, so eight bytes
-/// a step in a register beats a call to a vector routine.
-#[inline(always)]
-pub(super) fn next_string_stop(bytes: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    while let Some(word) = bytes[at..].first_chunk::<8>() {
-        let word = u64::from_le_bytes(*word);
-        let borrows = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
-        let stops = (borrows(b'"') | borrows(b'\\') | borrows(b'\n')) & !word & (ONES << 7);
-        if stops != 0 {
-            return at + stops.trailing_zeros() as usize / 8;
-        }
-        at += 8;
-    }
-    at + bytes[at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | b'\n')).count()
 }
 
 #[cold]

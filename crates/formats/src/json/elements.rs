@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Cursor;
-use super::cursor::next_string_stop;
+use super::scan::next_string_stop;
 use crate::chunks::Cutter;
 
 /// Cuts a document between the values at one depth, by counting brackets outside strings.

@@ -5,7 +5,7 @@
 
 use tailsight_model::{Nanos, digits, leading_digits};
 
-use super::cursor::next_string_stop;
+use super::scan::next_string_stop;
 use crate::ids::sixteen_hex_digits;
 
 /// What is still to be read.

@@ -17,6 +17,7 @@ mod meaning;
 mod nesting;
 mod numbers;
 mod outcome;
+mod place;
 mod reader;
 mod request_layout;
 mod request_rows;

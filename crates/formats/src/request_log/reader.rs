@@ -1,15 +1,15 @@
 //! Settles a log's layout from its head, and then reads its rows on all cores.
 
-use tailsight_model::{Clock, Nanos, Recording, Repair, SourceId, TraceId};
+use tailsight_model::{Clock, Nanos, Recording, Repair};
 
 use super::fields::{FieldReader, Fields};
 use super::meaning::Meaning;
 use super::nesting;
+use super::place::Place;
 use super::request_layout::{RequestLayout, name_columns};
 use super::request_rows::RequestRows;
 use super::span_rows::SpanLayout;
 use super::table::{Column, Table};
-use super::time_column::Fault;
 use crate::chunks::{Chunk, Cutter, map_chunks};
 use crate::input::Input;
 use crate::row::Row;
@@ -17,28 +17,6 @@ use crate::{ReadError, ReadOptions};
 
 /// More than the log shows of one file.
 const MAX_NOTES: usize = 20;
-
-/// An error if the row was skipped; else the first value that was left out, if any was.
-pub(super) type RowResult<'a> = Result<Option<Fault<'a>>, Fault<'a>>;
-
-/// Where a row starts.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    source: SourceId,
-    byte: u64,
-}
-
-impl Place {
-    pub(super) fn unique_id(self) -> TraceId {
-        self.id_within_file(&self.byte.to_le_bytes())
-    }
-
-    /// Another file gets another id for the same text.
-    #[inline]
-    pub(super) fn id_within_file(self, text: &[u8]) -> TraceId {
-        TraceId(TraceId::hashed(text).0 ^ TraceId::hashed(&self.source.0.to_le_bytes()).0)
-    }
-}
 
 enum Layout {
     Requests(Box<RequestLayout>),

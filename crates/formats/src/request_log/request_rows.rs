@@ -8,9 +8,9 @@ use tailsight_model::{
 use super::durations::is_beyond_rounding;
 use super::fields::FieldReader;
 use super::meaning::TTFT_KEY;
-use super::reader::{Place, RowResult};
+use super::place::Place;
 use super::request_layout::RequestLayout;
-use super::time_column::Fault;
+use super::time_column::{Fault, RowResult};
 use crate::ids::{span_id, trace_id};
 use crate::row::Row;
 

@@ -15,6 +15,9 @@ use crate::timestamp::{DateOrder, parse_date_and_time};
 /// An epoch time before 2000 is in another unit than its column.
 const MIN_EPOCH: Nanos = 946_684_800 * SECOND;
 
+/// An error if the row was skipped; else the first value that was left out, if any was.
+pub(super) type RowResult<'a> = Result<Option<Fault<'a>>, Fault<'a>>;
+
 /// Why a row or one of its values cannot be used. It is put into words only if it is shown.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault<'a> {
