@@ -47,11 +47,11 @@ pub(crate) struct Cell {
     pub reach: Second,
     pub has_orphans: bool,
     pub summary: Summary,
-    pub sample: Sample,
+    pub sample: SampledTraces,
 }
 
 #[derive(Default)]
-pub(crate) struct Sample {
+pub(crate) struct SampledTraces {
     /// How many spans it stands for.
     pub spans: u64,
     pub picks: Vec<Pick>,
@@ -175,10 +175,10 @@ pub(crate) fn sample(
     places: &[Place],
     is_wanted: impl Fn(Place, &Pick) -> bool,
     max_cost: impl Fn(&[(Pick, (Place, usize))]) -> u64,
-) -> Result<Sample, Error> {
+) -> Result<SampledTraces, Error> {
     /// More picks than this are thinned on the way.
     const MAX_HELD: usize = 400_000;
-    let (mut sample, mut picks) = (Sample::default(), Vec::new());
+    let (mut sample, mut picks) = (SampledTraces::default(), Vec::new());
     let mut spans_of =
         connection.prepare_cached("SELECT spans FROM cells WHERE width = ? AND start = ?")?;
     for (nth, &place) in places.iter().enumerate() {

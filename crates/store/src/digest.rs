@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::batch::{Second, cost, second_of};
 use crate::cells::{Cell, MAX_SAMPLE_COST, sample_cost};
-use crate::gather::{MAX_REACH, Survey};
+use crate::gather::{MAX_REACH, TraceSelection};
 use crate::otlp;
 use crate::sample::{Pick, thin};
 use crate::summary::{MAX_ENDPOINTS, MAX_STAGES, OTHER, shortened};
@@ -32,12 +32,13 @@ pub(crate) fn digest(
     let empty = |&second: &Second| (second, Cell { reach: second, ..Cell::default() });
     let mut cells: Cells = seconds.iter().map(empty).collect();
     let Some((&first, &last)) = seconds.first().zip(seconds.last()) else { return Ok(cells) };
-    let survey = store.read(|it| Survey::of(it, &(first..last + 1), u64::MAX, |_| true))?;
-    let Some(survey) = survey else { return Ok(cells) };
-    let passes = survey.cost.div_ceil(MAX_PASS_COST) as u32;
+    let selection =
+        store.read(|it| TraceSelection::of(it, &(first..last + 1), u64::MAX, |_| true))?;
+    let Some(selection) = selection else { return Ok(cells) };
+    let passes = selection.cost.div_ceil(MAX_PASS_COST) as u32;
     for pass in 0..passes {
         let gather = |connection: &_| {
-            survey.gather(connection, 2 * MAX_PASS_COST, |key| key % passes == pass)
+            selection.gather(connection, 2 * MAX_PASS_COST, |key| key % passes == pass)
         };
         let input = [InMemory { name: String::new(), bytes: store.read(gather)? }];
         if input[0].bytes.is_empty() {
@@ -47,9 +48,9 @@ pub(crate) fn digest(
         let rootless = rootless_traces(&recording);
         let options = Options { kinds: kinds.clone(), ..Options::default() };
         let study = Study::new(recording, options).map_err(|it| Error::Damaged(it.to_string()))?;
-        let firsts = summarise(&study, &rootless, &mut cells);
+        let starts = summarise(&study, &rootless, &mut cells);
         drop(study);
-        sample(&input[0].bytes, firsts, passes.into(), &mut cells);
+        sample(&input[0].bytes, starts, passes.into(), &mut cells);
     }
     Ok(cells)
 }
@@ -65,10 +66,10 @@ fn rootless_traces(recording: &Recording) -> HashSet<TraceId> {
 }
 
 /// For each trace, the start of its first request, and what it would be as a pick.
-type Firsts = HashMap<TraceId, (Nanos, Pick)>;
+type TraceStarts = HashMap<TraceId, (Nanos, Pick)>;
 
-fn summarise(study: &Study, rootless: &HashSet<TraceId>, cells: &mut Cells) -> Firsts {
-    let mut firsts = Firsts::default();
+fn summarise(study: &Study, rootless: &HashSet<TraceId>, cells: &mut Cells) -> TraceStarts {
+    let mut starts = TraceStarts::default();
     for (rank, group) in timings(study).filter(|group| !group.is_probe()).enumerate() {
         let has_name = rank < MAX_ENDPOINTS;
         let [service, name] = if has_name {
@@ -91,7 +92,7 @@ fn summarise(study: &Study, rootless: &HashSet<TraceId>, cells: &mut Cells) -> F
                 factor: 1.0,
                 ..Pick::default()
             };
-            let first = firsts.entry(request.trace).or_insert((request.start, pick));
+            let first = starts.entry(request.trace).or_insert((request.start, pick));
             if request.start < first.0 {
                 *first = (request.start, pick);
             }
@@ -119,7 +120,7 @@ fn summarise(study: &Study, rootless: &HashSet<TraceId>, cells: &mut Cells) -> F
         }
     }
     cells.values_mut().for_each(|cell| cell.has_orphans |= study.has_orphan_requests());
-    firsts
+    starts
 }
 
 /// For each stage of the group its place in the second list, where the smallest share the first.
@@ -140,9 +141,9 @@ fn slots(group: &Timings) -> (Vec<usize>, Vec<StageSummary>) {
 }
 
 /// A trace belongs to the cell in which its first request starts.
-fn sample(spans: &[u8], mut firsts: Firsts, passes: u64, cells: &mut Cells) {
+fn sample(spans: &[u8], mut starts: TraceStarts, passes: u64, cells: &mut Cells) {
     for span in otlp::spans(spans) {
-        if let Some((_, pick)) = firsts.get_mut(&span.trace) {
+        if let Some((_, pick)) = starts.get_mut(&span.trace) {
             // In a sample, each trace has a copy of its resource.
             let resource = if pick.cost == 0 { span.resource.len() } else { 0 };
             pick.cost += 1;
@@ -150,7 +151,7 @@ fn sample(spans: &[u8], mut firsts: Firsts, passes: u64, cells: &mut Cells) {
         }
     }
     let mut candidates = BTreeMap::<Second, Vec<(Pick, ())>>::new();
-    for (start, pick) in firsts.into_values() {
+    for (start, pick) in starts.into_values() {
         let Some(cell) = cells.get_mut(&second_of(start)) else { continue };
         cell.sample.spans += pick.cost;
         let pick = Pick { cost: cost(pick.cost, pick.len as usize), ..pick };

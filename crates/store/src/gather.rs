@@ -17,7 +17,7 @@ const SKEW: Second = 2;
 pub(crate) const MAX_REACH: Second = 3600;
 
 /// The traces that have a span which starts in some seconds.
-pub(crate) struct Survey {
+pub(crate) struct TraceSelection {
     pub keys: HashSet<u32>,
     /// Of the spans in those seconds, roughly.
     pub cost: u64,
@@ -25,32 +25,33 @@ pub(crate) struct Survey {
     seconds: Range<Second>,
 }
 
-impl Survey {
+impl TraceSelection {
     /// `None` as soon as the cost is over `max_cost`.
     pub(crate) fn of(
         connection: &Connection,
         seconds: &Range<Second>,
         max_cost: u64,
         is_wanted: impl Fn(u32) -> bool,
-    ) -> Result<Option<Survey>, Error> {
-        let mut survey = Survey { keys: HashSet::default(), cost: 0, seconds: seconds.clone() };
+    ) -> Result<Option<TraceSelection>, Error> {
+        let mut selection =
+            TraceSelection { keys: HashSet::default(), cost: 0, seconds: seconds.clone() };
         each_batch(connection, seconds, |batch| {
             let (mut found, all) = (0, entries(batch.index).len().max(1) as u64);
             for (key, second) in entries(batch.index) {
                 if seconds.contains(&second) && is_wanted(key) {
-                    survey.keys.insert(key);
+                    selection.keys.insert(key);
                     found += 1;
                 }
             }
             if found > 0 {
-                survey.cost += (batch.cost * found).div_ceil(all);
-                survey.seconds.end = survey.seconds.end.max(batch.last_end + 1);
+                selection.cost += (batch.cost * found).div_ceil(all);
+                selection.seconds.end = selection.seconds.end.max(batch.last_end + 1);
             }
-            Ok(if survey.cost > max_cost { ControlFlow::Break(()) } else { NEXT })
+            Ok(if selection.cost > max_cost { ControlFlow::Break(()) } else { NEXT })
         })?;
-        let end = survey.seconds.end.min(seconds.end + MAX_REACH);
-        survey.seconds = seconds.start - SKEW..end + SKEW;
-        Ok((survey.cost <= max_cost).then_some(survey))
+        let end = selection.seconds.end.min(seconds.end + MAX_REACH);
+        selection.seconds = seconds.start - SKEW..end + SKEW;
+        Ok((selection.cost <= max_cost).then_some(selection))
     }
 
     /// The spans of those traces that `is_wanted` takes, and the spans that link to them, as one

@@ -10,7 +10,7 @@ use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 use crate::batch::{Second, second_of, trace_key};
 use crate::cells::{self, HOUR, MINUTE};
 use crate::database::{DIGESTED, setting};
-use crate::gather::Survey;
+use crate::gather::TraceSelection;
 use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.
@@ -92,8 +92,10 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
     let is_final = cells::any_sealed(connection, &seconds)?;
     for context in [CONTEXT, 0].into_iter().filter(|_| !is_final) {
         let widened = seconds.start - context..seconds.end + context;
-        if let Some(survey) = Survey::of(connection, &widened, query.max_spans, |_| true)? {
-            let otlp = survey.gather(connection, 2 * query.max_spans, |_| true)?;
+        if let Some(selection) =
+            TraceSelection::of(connection, &widened, query.max_spans, |_| true)?
+        {
+            let otlp = selection.gather(connection, 2 * query.max_spans, |_| true)?;
             return Ok((Extract { otlp, ..blank }, widened.start));
         }
     }
@@ -141,9 +143,10 @@ fn sample(
     let mut otlp = sample.traces;
     let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
     if let Some(key) = query.trace.filter(|trace| !is_picked(trace)).map(trace_key)
-        && let Some(survey) = Survey::of(connection, seconds, u64::MAX, |other| other == key)?
+        && let Some(selection) =
+            TraceSelection::of(connection, seconds, u64::MAX, |other| other == key)?
     {
-        otlp.extend(survey.gather(connection, query.max_spans, |_| true)?);
+        otlp.extend(selection.gather(connection, query.max_spans, |_| true)?);
     }
     let digested: i64 = setting(connection, DIGESTED)?.unwrap_or(0);
     let pending_spans: i64 = connection.query_row(

@@ -7,7 +7,7 @@ use tailsight_model::time::Unit::{self, Milliseconds, Nanoseconds};
 use tailsight_model::time::{MAX_DURATION, MILLISECOND};
 use tailsight_model::{Nanos, Recording, Repair, SpanId, SpanIdx, Sym, Value, vocabulary};
 
-use super::families::Families;
+use super::forest::SpanForest;
 use super::rewrite::{self, Stage, StageWriter};
 use crate::clients::SENT_MS;
 
@@ -133,7 +133,7 @@ pub(super) fn rewrite(recording: &mut Recording) {
         .filter(|&at| !spans.retired[at] && !spans.parent[at].is_none())
         .map(|at| (spans.trace[at], spans.parent[at]))
         .collect();
-    let bare = Families::of(recording, |recording, span| {
+    let bare = SpanForest::of(recording, |recording, span| {
         let (spans, at) = (&recording.spans, span as usize);
         let has_only_sending = || sent.is_some_and(|key| spans.attribute(span, key).is_some());
         spans.attributes(span).any(|(key, _)| Some(key) == ttft || fields.0.contains_key(&key))

@@ -3,7 +3,7 @@
 
 mod asgi;
 mod client_view;
-mod families;
+mod forest;
 mod linked_batches;
 pub(crate) mod metrics;
 mod rewrite;

@@ -18,7 +18,7 @@ use tailsight_model::{
     Nanos, NewSpan, Origin, Recording, Role, SpanIdx, SpanKind, Sym, Value, vocabulary,
 };
 
-use super::families::Families;
+use super::forest::SpanForest;
 use super::rewrite::{self, attribute, count, extent, longest_gap, millis, restate, text};
 
 const REQUEST_ID: &str = "rid";
@@ -50,13 +50,13 @@ pub(super) fn rewrite(recording: &mut Recording) {
     }
     let roots = recording.spans.indices().filter(|&span| role_of_root(recording, span).is_some());
     let services: HashSet<Sym> = roots.map(|root| recording.resource_of(root).service).collect();
-    let families = Families::of(recording, |recording, span| {
+    let forest = SpanForest::of(recording, |recording, span| {
         services.contains(&recording.resource_of(span).service)
     });
-    for &span in &families.members {
+    for &span in &forest.members {
         if let Some(name) = role_of_root(recording, span).map(|role| format!("{role} request")) {
-            write_request(recording, &families, span, name.trim_start());
-        } else if is_process(recording, span) && families.parent(recording, span).is_none() {
+            write_request(recording, &forest, span, name.trim_start());
+        } else if is_process(recording, span) && forest.parent(recording, span).is_none() {
             // The root is written last, so this is a request that was still running.
             rewrite::set_aside(recording, span, "part of a request that is not in the data");
         }
@@ -75,13 +75,13 @@ fn is_process(recording: &Recording, span: SpanIdx) -> bool {
     name.ends_with(')') && name.contains("(host:") && name.contains("pid:")
 }
 
-fn write_request(recording: &mut Recording, families: &Families, root: SpanIdx, name: &str) {
-    let mut processes = families.children(recording, root).to_vec();
+fn write_request(recording: &mut Recording, forest: &SpanForest, root: SpanIdx, name: &str) {
+    let mut processes = forest.children(recording, root).to_vec();
     processes.retain(|&span| is_process(recording, span));
     // Every rank reports the same evictions and the same steps.
     let (mut preemptions, mut stall) = (None, None);
     for &process in &processes {
-        let slices = families.descendants(recording, process);
+        let slices = forest.descendants(recording, process);
         preemptions = preemptions.max(Some(retractions(recording, process, &slices)));
         stall = stall.max(longest_stall(recording, &slices));
         write_slices(recording, root, process, &slices);

@@ -9,7 +9,7 @@ use tailsight_model::StageKind::{Compute, Queue, Tokenize};
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, NewSpan, Recording, SpanIdx, SpanKind, Sym, Value, vocabulary};
 
-use super::families::Families;
+use super::forest::SpanForest;
 use super::rewrite::{self, Stage, StageWriter, extent, millis, printed_duration, text};
 
 const TOKENIZATION_TIME: &str = "tokenization_time";
@@ -43,12 +43,12 @@ static UNDIVIDED: Stage = Stage::unobserved(
 );
 
 pub(super) fn rewrite(recording: &mut Recording) {
-    let families = Families::of_services_with(recording, TOKENIZATION_TIME);
-    let timed = families.members.iter().filter(|&&span| lengths(recording, span).is_some());
+    let forest = SpanForest::of_services_with(recording, TOKENIZATION_TIME);
+    let timed = forest.members.iter().filter(|&&span| lengths(recording, span).is_some());
     let handler_names: HashSet<Sym> =
         timed.map(|&span| recording.spans.name[span as usize]).collect();
-    for top in families.tops(recording) {
-        let below = families.descendants(recording, top);
+    for top in forest.tops(recording) {
+        let below = forest.descendants(recording, top);
         let handlers: Vec<SpanIdx> = (std::iter::once(top).chain(below.iter().copied()))
             .filter(|&span| lengths(recording, span).is_some())
             .collect();
@@ -57,7 +57,7 @@ pub(super) fn rewrite(recording: &mut Recording) {
         }
         for handler in handlers {
             if !recording.spans.retired[handler as usize] {
-                write_request(recording, &families, handler, handler == top);
+                write_request(recording, &forest, handler, handler == top);
             }
         }
     }
@@ -90,9 +90,9 @@ fn place_untimed(recording: &mut Recording, top: SpanIdx, below: &[SpanIdx], nam
     rewrite::set_aside(recording, top, reason);
 }
 
-fn write_request(recording: &mut Recording, families: &Families, handler: SpanIdx, is_top: bool) {
+fn write_request(recording: &mut Recording, forest: &SpanForest, handler: SpanIdx, is_top: bool) {
     let Some(lengths) = lengths(recording, handler) else { return };
-    let below = families.descendants(recording, handler);
+    let below = forest.descendants(recording, handler);
     let named = |names: &[&str]| -> Vec<SpanIdx> {
         below.iter().copied().filter(|&span| names.contains(&recording.name_of(span))).collect()
     };
@@ -131,18 +131,18 @@ fn write_request(recording: &mut Recording, families: &Families, handler: SpanId
     } else if inputs.is_empty() {
         stages.then(recording, &UNDIVIDED, total);
     } else {
-        inputs.into_iter().for_each(|input| write_input(recording, families, input, &mut stages));
+        inputs.into_iter().for_each(|input| write_input(recording, forest, input, &mut stages));
     }
 }
 
 fn write_input(
     recording: &mut Recording,
-    families: &Families,
+    forest: &SpanForest,
     input: SpanIdx,
     stages: &mut StageWriter,
 ) {
     let (mut from, done) = extent(recording, input);
-    let children = families.children(recording, input);
+    let children = forest.children(recording, input);
     if let Some(&encode) = children.iter().find(|&&span| recording.name_of(span) == "encode") {
         stages.in_place_of(recording, &ENCODE, encode);
         from = extent(recording, encode).1;

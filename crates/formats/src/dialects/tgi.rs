@@ -16,7 +16,7 @@ use tailsight_model::{
     Nanos, NewSpan, Recording, SpanId, SpanIdx, SpanKind, Status, TraceId, Value, vocabulary,
 };
 
-use super::families::Families;
+use super::forest::SpanForest;
 use super::rewrite::{self, Stage, StageWriter, extent, longest_gap, millis, printed_duration};
 
 const VALIDATION_TIME: &str = "validation_time";
@@ -36,15 +36,15 @@ static STATED: [(&str, Stage); 3] = [
 ];
 
 pub(super) fn rewrite(recording: &mut Recording) {
-    let families = Families::of_services_with(recording, VALIDATION_TIME);
-    let batches = Batches::of(recording, &families);
-    for top in families.tops(recording) {
+    let forest = SpanForest::of_services_with(recording, VALIDATION_TIME);
+    let batches = Batches::of(recording, &forest);
+    for top in forest.tops(recording) {
         let reason = match recording.name_of(top) {
             "batch" | "next_batch" => "batching",
             "health" => "health check",
             name if START_UP.contains(&name) => "start-up",
             _ => {
-                write_request(recording, &families, &batches, top);
+                write_request(recording, &forest, &batches, top);
                 continue;
             }
         };
@@ -56,10 +56,10 @@ pub(super) fn rewrite(recording: &mut Recording) {
 struct Batches(HashMap<(TraceId, SpanId), SpanIdx>);
 
 impl Batches {
-    fn of(recording: &Recording, families: &Families) -> Batches {
+    fn of(recording: &Recording, forest: &SpanForest) -> Batches {
         let spans = &recording.spans;
         let mut by_id = HashMap::default();
-        for &batch in families.members.iter().filter(|&&span| recording.name_of(span) == "batch") {
+        for &batch in forest.members.iter().filter(|&&span| recording.name_of(span) == "batch") {
             by_id.insert((spans.trace_id(batch), spans.id[batch as usize]), batch);
             by_id.extend(spans.links(batch).iter().map(|to| ((to.to_trace, to.to_span), batch)));
         }
@@ -91,9 +91,9 @@ struct Steps {
 }
 
 impl Steps {
-    fn of(recording: &Recording, families: &Families, spans: &[SpanIdx]) -> Steps {
+    fn of(recording: &Recording, forest: &SpanForest, spans: &[SpanIdx]) -> Steps {
         let sent = |&step: &SpanIdx| {
-            let mut children = families.children(recording, step).iter();
+            let mut children = forest.children(recording, step).iter();
             let send = children.find(|&&child| recording.name_of(child) == "send_generation")?;
             Some(extent(recording, *send).0)
         };
@@ -109,8 +109,8 @@ impl Steps {
     }
 }
 
-fn write_request(recording: &mut Recording, families: &Families, batches: &Batches, top: SpanIdx) {
-    let below = families.descendants(recording, top);
+fn write_request(recording: &mut Recording, forest: &SpanForest, batches: &Batches, top: SpanIdx) {
+    let below = forest.descendants(recording, top);
     let all = || std::iter::once(top).chain(below.iter().copied());
     let timed = all().find(|&span| printed_duration(recording, span, VALIDATION_TIME).is_some());
     if timed.is_none() && !all().any(|span| HANDLERS.contains(&recording.name_of(span))) {
@@ -125,7 +125,7 @@ fn write_request(recording: &mut Recording, families: &Families, batches: &Batch
     let parent = |span: &SpanIdx| recording.spans.parent[*span as usize];
     steps.sort_by_key(|step| (parent(step), extent(recording, *step)));
     let prompts: Vec<Steps> = (steps.chunk_by(|a, b| parent(a) == parent(b)))
-        .map(|steps| Steps::of(recording, families, steps))
+        .map(|steps| Steps::of(recording, forest, steps))
         .collect();
 
     let root = NewSpan { kind: SpanKind::Server, ..recording.spans.row(top) };

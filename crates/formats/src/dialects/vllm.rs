@@ -15,7 +15,7 @@ use tailsight_model::{
     Nanos, NewSpan, Recording, Repair, SpanId, SpanIdx, SpanKind, Sym, Value, vocabulary,
 };
 
-use super::families::{Families, SAME_INSTANT};
+use super::forest::{SAME_INSTANT, SpanForest};
 use super::rewrite::{self, Stage, StageWriter, count, extent, millis, text};
 
 const REQUEST_SPAN: &str = "llm_request";
@@ -52,7 +52,7 @@ pub(super) fn rewrite(recording: &mut Recording) {
     set_start_up_aside(recording);
     let strings = &recording.strings;
     let (Some(name), Some(ttft)) = (strings.find(REQUEST_SPAN), strings.find(TTFT)) else { return };
-    let prompts = Families::of(recording, |recording, span| {
+    let prompts = SpanForest::of(recording, |recording, span| {
         recording.spans.name[span as usize] == name
             && recording.spans.attribute(span, ttft).is_some()
     });
@@ -68,7 +68,7 @@ fn set_start_up_aside(recording: &mut Recording) {
     if recording.strings.find("vllm.process_id").is_none() {
         return;
     }
-    let instrumented = Families::of(recording, is_vllm);
+    let instrumented = SpanForest::of(recording, is_vllm);
     let ids: HashSet<(u32, SpanId)> =
         recording.spans.trace.iter().copied().zip(recording.spans.id.iter().copied()).collect();
     for span in instrumented.tops(recording) {

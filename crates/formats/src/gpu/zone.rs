@@ -15,7 +15,7 @@ use super::NVIDIA_SMI;
 const QUARTER_HOUR: Nanos = 15 * 60 * SECOND;
 /// From UTC-12 to UTC+14.
 const QUARTERS: std::ops::RangeInclusive<i64> = -48..=56;
-/// How much of the shorter of two stretches the other must cover, strictest first.
+/// How much of the shorter of two intervals the other must cover, strictest first.
 const COVERAGES: [f64; 2] = [0.9, 0.5];
 
 /// An offset from UTC, or a zone's name.
@@ -49,7 +49,7 @@ fn fixed_offset(text: &str) -> Option<Offset> {
 }
 
 /// The first instant and the last.
-type Stretch = (Nanos, Nanos);
+type Interval = (Nanos, Nanos);
 
 /// Moves each log, so far read as UTC, by the one offset that makes it coincide with the other
 /// inputs. Failing that it is left out: readings at the wrong time would blame or clear the GPU.
@@ -67,14 +67,14 @@ pub(super) fn infer(recording: &mut Recording) {
         let scraped = recording.series.targets.get(&target);
         scraped.is_none_or(|target| target.time_source <= TimeSource::FileName)
     };
-    let reference = (of_requests(recording).map(|stretch| (stretch, "requests"))).or_else(|| {
+    let reference = (of_requests(recording).map(|interval| (interval, "requests"))).or_else(|| {
         of_series(recording, |target| !targets.contains(&target) && is_timed(target))
             .map(|s| (s, "other series"))
     });
     for (source, target) in logs {
         let Some(log) = of_series(recording, |other| other == target) else { continue };
         let flag = Flag::GpuTimezone;
-        let note = match reference.map(|(stretch, what)| (only_offset(log, stretch), what)) {
+        let note = match reference.map(|(interval, what)| (only_offset(log, interval), what)) {
             Some((Ok(quarters), what)) => {
                 retime(recording, target, Some(quarters * QUARTER_HOUR));
                 format!(
@@ -99,7 +99,7 @@ pub(super) fn infer(recording: &mut Recording) {
     }
 }
 
-fn of_requests(recording: &Recording) -> Option<Stretch> {
+fn of_requests(recording: &Recording) -> Option<Interval> {
     let (spans, aside) = (&recording.spans, recording.keys(&[vocabulary::NOT_A_REQUEST]));
     let is_aside = |&span: &u32| spans.first_attribute(span, &aside).is_some();
     let other_traces: HashSet<u32> =
@@ -112,18 +112,18 @@ fn of_requests(recording: &Recording) -> Option<Stretch> {
     spans.indices().filter(counts).map(extent).reduce(hull)
 }
 
-fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Stretch> {
+fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Interval> {
     let series = recording.series.all().iter().filter(|series| is_wanted(series.key.target));
     let times = series.flat_map(|series| &series.points).map(|point| point.time);
     times.map(|time| (time, time)).reduce(hull)
 }
 
-fn hull(a: Stretch, b: Stretch) -> Stretch {
+fn hull(a: Interval, b: Interval) -> Interval {
     (a.0.min(b.0), a.1.max(b.1))
 }
 
 /// In quarters of an hour east of UTC, or else at how many offsets the two coincide.
-fn only_offset(log: Stretch, reference: Stretch) -> Result<i64, &'static str> {
+fn only_offset(log: Interval, reference: Interval) -> Result<i64, &'static str> {
     let shorter = (log.1 - log.0).min(reference.1 - reference.0) as f64;
     for coverage in COVERAGES {
         let mut fitting = QUARTERS.filter(|quarters| {

@@ -4,7 +4,7 @@ use tailsight_model::time::{SECOND, Unit};
 use tailsight_model::{Nanos, Origin, Role, StageKind};
 
 use super::durations::{self, StageColumn, columns};
-use super::marks::{Hints, Mark, QUEUED};
+use super::instants::{Hints, InstantColumn, QUEUED};
 use super::meaning::{Edge, Meaning};
 use super::statistics::most;
 use super::table::{Content, Table};
@@ -219,39 +219,39 @@ fn ttft(table: &Table, unit: Option<Unit>) -> Option<TimeColumn> {
     })
 }
 
-fn closes_the_request(mark: &Mark) -> bool {
-    matches!(mark.edge, Edge::End | Edge::StageEnd)
-        || mark.label.starts_with("last_")
-        || mark.label.contains("respon") && !mark.label.starts_with("first_")
-        || ["completion", "reply", "replied", "departure"].contains(&&*mark.label)
+fn closes_the_request(instant: &InstantColumn) -> bool {
+    matches!(instant.edge, Edge::End | Edge::StageEnd)
+        || instant.label.starts_with("last_")
+        || instant.label.contains("respon") && !instant.label.starts_with("first_")
+        || ["completion", "reply", "replied", "departure"].contains(&&*instant.label)
 }
 
-fn has_plain_ends(series: &[Mark]) -> bool {
+fn has_plain_ends(series: &[InstantColumn]) -> bool {
     matches!(series, [first, .., last] if first.edge <= Edge::Stamp && last.edge == Edge::End)
 }
 
 /// The stages with a start and an end of their own, and the gaps between the other instants.
-fn intervals(series: &[Mark]) -> Vec<Interval> {
+fn intervals(series: &[InstantColumn]) -> Vec<Interval> {
     let mut intervals = Vec::new();
-    for (from, mark) in series.iter().enumerate() {
+    for (from, instant) in series.iter().enumerate() {
         let next = series.get(from + 1).filter(|next| next.partner.is_none() && series.len() > 2);
-        let (name, to) = match (mark.partner, next) {
-            (Some(to), _) if mark.edge == Edge::StageStart => (Some(&*mark.label), to),
-            (None, Some(next)) => (gap_name(mark, next), from + 1),
+        let (name, to) = match (instant.partner, next) {
+            (Some(to), _) if instant.edge == Edge::StageStart => (Some(&*instant.label), to),
+            (None, Some(next)) => (gap_name(instant, next), from + 1),
             _ => continue,
         };
         let role = if name.is_some() { &BETWEEN_INSTANTS } else { &UNNAMED_GAP };
-        let name =
-            name.map_or_else(|| format!("{}_to_{}", mark.label, series[to].label), str::to_owned);
+        let name = name
+            .map_or_else(|| format!("{}_to_{}", instant.label, series[to].label), str::to_owned);
         intervals.push(Interval { name, from, to, role });
     }
     intervals
 }
 
-fn gap_name<'a>(from: &'a Mark, to: &'a Mark) -> Option<&'a str> {
-    let is_scheduled = |mark: &Mark| {
+fn gap_name<'a>(from: &'a InstantColumn, to: &'a InstantColumn) -> Option<&'a str> {
+    let is_scheduled = |instant: &InstantColumn| {
         ["scheduled", "first_scheduled", "dequeued", "dequeue", "dispatched"]
-            .contains(&&*mark.label)
+            .contains(&&*instant.label)
     };
     let is_waiting = QUEUED.contains(&&*from.label) || from.edge == Edge::Start;
     match (from.edge, to.edge) {

@@ -148,7 +148,7 @@ impl<'a> RequestRows<'a> {
 
     fn place_intervals(&mut self, origin: Nanos, length: Nanos) {
         for (idx, interval) in self.layout.intervals.iter().enumerate() {
-            let column = |mark: usize| &self.layout.timeline.series[mark].column;
+            let column = |instant: usize| &self.layout.timeline.series[instant].column;
             let is_pair = self.layout.timeline.series[interval.from].partner.is_some();
             match (self.instants[interval.from], self.instants[interval.to]) {
                 (Some(from), Some(to)) if origin <= from && from <= to && to - origin <= length => {

@@ -7,7 +7,7 @@ use tailsight_model::{Clock, Nanos, NewSpan, Recording, SpanId, SpanKind, digits
 use super::durations;
 use super::fields::FieldReader;
 use super::header::Header;
-use super::marks::Hints;
+use super::instants::Hints;
 use super::meaning::{self, Edge, Meaning};
 use super::place::Place;
 use super::request_layout::NO_TIMES;
@@ -73,7 +73,7 @@ impl SpanLayout {
         let total = duration.as_ref().filter(|duration| !duration.lacks_unit());
         let hints = Hints { unit, total, has_durations: duration.is_some() };
         let timeline = Timeline::settle(table, &hints, notes)?;
-        let has_end = timeline.series.last().is_some_and(|mark| mark.edge != Edge::Event);
+        let has_end = timeline.series.last().is_some_and(|instant| instant.edge != Edge::Event);
         let settled =
             durations::settle_units(table, &timeline, unit, &mut duration, &mut Vec::new(), notes);
         match settled {

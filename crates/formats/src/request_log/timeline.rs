@@ -4,8 +4,8 @@ use tailsight_model::quantile::median;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos};
 
-use super::marks::{
-    Hints, MAX_USUAL_GAP, Mark, is_first_reply, mark, pair_up, series, settle_units,
+use super::instants::{
+    Hints, InstantColumn, MAX_USUAL_GAP, instant, is_first_reply, pair_up, series, settle_units,
 };
 use super::meaning::Edge;
 use super::statistics::most;
@@ -16,9 +16,9 @@ use crate::row::{Row, quoted};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {
     /// None, or two or more on one clock, in their usual order.
-    pub series: Vec<Mark>,
+    pub series: Vec<InstantColumn>,
     /// Dates the row, if the series does not.
-    pub anchor: Option<Mark>,
+    pub anchor: Option<InstantColumn>,
     /// On the series' clock.
     pub first_output: Option<TimeColumn>,
     pub clock: Clock,
@@ -30,26 +30,28 @@ impl Timeline {
         hints: &Hints,
         notes: &mut Vec<String>,
     ) -> Result<Timeline, String> {
-        let marks = table.columns.iter().filter_map(|column| mark(table, column, notes));
-        let (wall, mut own): (Vec<Mark>, Vec<Mark>) =
-            marks.partition(|mark| mark.column.content.is_wall_time());
+        let instants = table.columns.iter().filter_map(|column| instant(table, column, notes));
+        let (wall, mut own): (Vec<InstantColumn>, Vec<InstantColumn>) =
+            instants.partition(|instant| instant.column.content.is_wall_time());
         settle_units(table, &mut own, &wall, hints, notes)?;
 
         let (wall_series, own_series) = (series(table, &wall, notes), series(table, &own, notes));
         let is_on_wall = !wall_series.is_empty() && wall_series.len() >= own_series.len();
         let mut series = if is_on_wall { wall_series } else { own_series };
-        let earliest = |marks: &[Mark]| {
-            let key = |mark: &&Mark| (mark.edge, median(mark.column.times(table)));
-            marks.iter().min_by_key(key).cloned()
+        let earliest = |instants: &[InstantColumn]| {
+            let key =
+                |instant: &&InstantColumn| (instant.edge, median(instant.column.times(table)));
+            instants.iter().min_by_key(key).cloned()
         };
-        own.retain(|mark| series.is_empty() && mark.edge <= Edge::End);
+        own.retain(|instant| series.is_empty() && instant.edge <= Edge::End);
         let anchor = earliest(&wall).filter(|_| !is_on_wall).or_else(|| earliest(&own));
 
-        let is_first_token = |mark: &Mark| mark.label == "first_token";
-        let first_output = series.iter().find(|mark| is_first_token(mark) || is_first_reply(mark));
-        let first_output = first_output.map(|mark| mark.column.clone());
+        let is_first_token = |instant: &InstantColumn| instant.label == "first_token";
+        let first_output =
+            series.iter().find(|instant| is_first_token(instant) || is_first_reply(instant));
+        let first_output = first_output.map(|instant| instant.column.clone());
         if series.len() > 2 {
-            series.retain(|mark| !is_first_reply(mark));
+            series.retain(|instant| !is_first_reply(instant));
         }
         pair_up(&mut series);
         let mut timeline = Timeline { series, anchor, first_output, clock: Clock::Absent };
@@ -60,7 +62,7 @@ impl Timeline {
 
     /// The column that says when a row happened.
     pub(super) fn dating_column(&self) -> Option<&TimeColumn> {
-        self.anchor.as_ref().or(self.series.first()).map(|mark| &mark.column)
+        self.anchor.as_ref().or(self.series.first()).map(|instant| &instant.column)
     }
 
     /// The first and last instants of the series, each on its own clock. `times` gets all of them.
@@ -74,19 +76,19 @@ impl Timeline {
         let [first, .., last] = &self.series[..] else {
             return Ok((0, Err(Fault::Other("no time is given"))));
         };
-        for mark in &self.series {
+        for instant in &self.series {
             // Zero, long after the clock started, stands for "never".
             let has_started = times.first().is_some_and(|time| *time > Some(0));
-            times.push(mark.column.read(row)?.filter(|&time| time > 0 || !has_started));
+            times.push(instant.column.read(row)?.filter(|&time| time > 0 || !has_started));
         }
         let present = || times.iter().flatten().copied();
         let start = if first.partner.is_some() { present().min() } else { times[0] };
-        let is_open = |(idx, mark): &(usize, &Mark)| {
-            times[*idx].is_none() && mark.partner.is_some_and(|other| times[other].is_some())
+        let is_open = |(idx, instant): &(usize, &InstantColumn)| {
+            times[*idx].is_none() && instant.partner.is_some_and(|other| times[other].is_some())
         };
         let end = match self.series.iter().enumerate().find(is_open) {
             _ if last.partner.is_none() => times[times.len() - 1].ok_or(&last.column),
-            Some((_, mark)) => Err(&mark.column),
+            Some((_, instant)) => Err(&instant.column),
             None => present().max().ok_or(&last.column),
         };
         let start = start.ok_or(Fault::Missing(&first.column))?;
@@ -114,23 +116,23 @@ impl Timeline {
         length: Nanos,
     ) -> Result<Nanos, Fault<'_>> {
         match &self.anchor {
-            Some(mark) if mark.edge == Edge::End => {
-                Ok(mark.column.require(row)?.saturating_sub(length))
+            Some(instant) if instant.edge == Edge::End => {
+                Ok(instant.column.require(row)?.saturating_sub(length))
             }
-            Some(mark) => mark.column.require(row),
+            Some(instant) => instant.column.require(row),
             None => Ok(origin),
         }
     }
 
     pub(super) fn resolution(&self, table: &Table) -> Nanos {
-        self.series.iter().map(|mark| mark.column.resolution(table)).max().unwrap_or(0)
+        self.series.iter().map(|instant| instant.column.resolution(table)).max().unwrap_or(0)
     }
 
     /// Whether the series is in whole seconds, and most rows last only a few.
     pub(super) fn is_too_coarse(&self, table: &Table) -> bool {
         let lengths = table.rows.iter().filter_map(|row| self.length(row));
-        let is_in_seconds = |mark: &Mark| {
-            mark.column.content.is_wall_time() && mark.column.resolution(table) == SECOND
+        let is_in_seconds = |instant: &InstantColumn| {
+            instant.column.content.is_wall_time() && instant.column.resolution(table) == SECOND
         };
         self.series.iter().all(is_in_seconds) && most(lengths.map(|length| length < 3 * SECOND))
     }
@@ -141,8 +143,9 @@ impl Timeline {
             format!("{example} in `{}` may have its day or its month first", column.title)
         };
         let remedy = "Write dates as 2026-03-14 10:00:00";
-        if let Some(mark) = self.series.iter().find(|mark| mark.column.has_doubtful_dates) {
-            return Err(format!("{}. {remedy}", doubt(&mark.column)));
+        if let Some(instant) = self.series.iter().find(|instant| instant.column.has_doubtful_dates)
+        {
+            return Err(format!("{}. {remedy}", doubt(&instant.column)));
         }
         let Some(column) = self.dating_column() else { return Ok(Clock::Absent) };
         if column.has_doubtful_dates {
@@ -160,9 +163,9 @@ impl Timeline {
 
     /// Nanoseconds since boot can have the size of milliseconds since 1970.
     fn check_length(&self, table: &Table, hints: &Hints) -> Result<(), String> {
-        let is_inferred = |mark: &Mark| {
-            matches!(mark.column.content, Content::Epoch(_))
-                && table.columns[mark.column.idx].header.unit.is_none()
+        let is_inferred = |instant: &InstantColumn| {
+            matches!(instant.column.content, Content::Epoch(_))
+                && table.columns[instant.column.idx].header.unit.is_none()
         };
         let usual = median(table.rows.iter().filter_map(|row| self.length(row)));
         if hints.total.is_none()
@@ -172,14 +175,14 @@ impl Timeline {
             return Err(format!(
                 "the unit of {} is ambiguous: as epoch times they make requests last for hours. \
                  Put it in the names, as in `start_ns`",
-                titles(self.series.iter().map(|mark| &mark.column))
+                titles(self.series.iter().map(|instant| &instant.column))
             ));
         }
         if !hints.has_durations && usual == Some(0) {
             return Err(format!(
                 "{} are equal in most rows, so they are too coarse to give durations. Export them \
                  in full: a spreadsheet rounds long numbers and hides fractions of a second",
-                titles(self.series.iter().map(|mark| &mark.column))
+                titles(self.series.iter().map(|instant| &instant.column))
             ));
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::json::Cursor;
 const MAX_SPANS_PER_ID: usize = 16;
 
 /// A span that is being put together.
-struct Whole {
+struct JoinedSpan {
     record: Record,
     /// Its row, if one record had both times.
     row: Option<u32>,
@@ -39,7 +39,7 @@ pub(super) fn merge(
         old.events(row).iter().for_each(|event| file.spans.add_event(event.name, event.time));
     };
     let mut wholes = wholes.into_iter().peekable();
-    let finish = |whole: Whole, file: &mut Recording| {
+    let finish = |whole: JoinedSpan, file: &mut Recording| {
         for text in &whole.fragments {
             reparse(text, file);
         }
@@ -61,7 +61,7 @@ fn reparse(text: &[u8], file: &mut Recording) -> Option<Record> {
 }
 
 /// Those with a row come first, in the order of their rows.
-fn match_up(file: &mut Recording, fragments: Vec<(Record, Vec<u8>)>) -> Vec<Whole> {
+fn match_up(file: &mut Recording, fragments: Vec<(Record, Vec<u8>)>) -> Vec<JoinedSpan> {
     let key = |record: &Record| (record.span.trace, record.span.id);
     let mut by_id: HashMap<(TraceId, SpanId), Vec<usize>> =
         fragments.iter().map(|(record, _)| (key(record), Vec::new())).collect();
@@ -73,7 +73,7 @@ fn match_up(file: &mut Recording, fragments: Vec<(Record, Vec<u8>)>) -> Vec<Whol
             let local = Endpoint { service: resource.service, ip: resource.instance };
             let record = Record { span, duration: Some(file.spans.duration(row)), local };
             candidates.push(wholes.len());
-            wholes.push(Whole { record, row: Some(row), fragments: Vec::new() });
+            wholes.push(JoinedSpan { record, row: Some(row), fragments: Vec::new() });
         }
     }
     for (fragment, text) in fragments {
@@ -91,7 +91,7 @@ fn match_up(file: &mut Recording, fragments: Vec<(Record, Vec<u8>)>) -> Vec<Whol
             file.log.repairs.count(Repair::Fragment);
         } else {
             candidates.push(wholes.len());
-            wholes.push(Whole { record: fragment, row: None, fragments: vec![text] });
+            wholes.push(JoinedSpan { record: fragment, row: None, fragments: vec![text] });
         }
     }
     wholes

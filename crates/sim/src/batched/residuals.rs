@@ -1,7 +1,7 @@
 //! How far the recorded batches were from the fitted line, in classes of like cost.
 //!
 //! Noise is not proportional: a 20 ms hiccup is five times a small batch and a tenth of a large one.
-//! So a batch borrows its luck only from its own class, and in runs, since slow spells last.
+//! So a batch borrows its residual only from its own class, and in runs, since slow spells last.
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -16,7 +16,7 @@ const MAX_PIECES: f64 = 16.0;
 struct Class {
     /// The line's cost for its dearest member.
     up_to: f64,
-    /// The median of recorded over line.
+    /// The median ratio of a member's recorded cost to the line's.
     level: f64,
     /// Around that level, in order of time.
     residuals: Vec<f32>,
@@ -64,7 +64,7 @@ impl Residuals {
         let Some(class) = self.classes.get(at) else { return 1.0 };
         cursor.0.resize(self.classes.len(), None);
         let (place, count) = (&mut cursor.0[at], class.residuals.len());
-        // Work beyond any that was seen meets the luck of several batches.
+        // Work beyond any that was seen meets the noise of several batches.
         let pieces = (line / class.up_to).round().clamp(1.0, MAX_PIECES);
         let next = |_| {
             let nth = match place.filter(|_| rng.random_range(0..MEAN_RUN) > 0) {

@@ -101,7 +101,7 @@ impl<'a> Workers<'a> {
         let (mut shape, mut whole, mut own, mut left) = (Shape::default(), 0.0, 0.0, 0.0);
         for work in members {
             shape.add(work.length);
-            // A short member's bad luck must not be multiplied by a long member's cost.
+            // A short member's large residual must not be multiplied by a long member's cost.
             let share = server.cost.line(Shape::single(work.length)).max(1.0);
             whole += share;
             left += share * f64::from(work.scale);

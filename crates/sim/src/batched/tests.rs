@@ -156,7 +156,7 @@ fn a_refused_request_visits_no_later_queue() {
 }
 
 #[test]
-fn the_seed_alone_decides_the_luck() {
+fn the_seed_alone_decides_the_noise() {
     let mut graph = Graph::default();
     let ends: Vec<Point> = (0..200).map(|nth| graph.visit(Point::at(nth * MS), 0, PLAIN)).collect();
     let cost = cost(|size, nth| MS * Nanos::from(size) + Nanos::from(nth * nth % 13) * MS / 20);

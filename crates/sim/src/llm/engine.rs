@@ -166,29 +166,29 @@ const ROUNDING: f64 = 1e-6;
 
 /// One step, and the tokens that its decoding sequences gain in it.
 fn time(step: &Step, cost: &StepCost, ledger: &Ledger, start: f64) -> (Stride, f64) {
-    let [mut sequences, mut rows, mut context, mut gain, mut paces] = [0.0; 5];
+    let [mut sequences, mut rows, mut context, mut gain, mut slowdowns] = [0.0; 5];
     for work in step.decoding.iter().chain(&step.padding) {
         let job = &ledger.jobs[work.key];
         sequences += 1.0;
         rows += 1.0 + job.drafted;
         context += f64::from(work.context);
         gain += 1.0 + job.accepted;
-        paces += job.decode_pace;
+        slowdowns += job.decode_pace;
     }
-    let pace = paces / f64::max(sequences, 1.0);
+    let slowdown = slowdowns / f64::max(sequences, 1.0);
     let decode = if sequences > 0.0 { cost.decode(rows, context) } else { 0.0 };
-    let growth = pace * (cost.decode(rows, context + gain) - cost.decode(rows, context));
-    let mut first = pace * decode;
+    let growth = slowdown * (cost.decode(rows, context + gain) - cost.decode(rows, context));
+    let mut first = slowdown * decode;
     if !step.prefilling.is_empty() {
-        let [mut tokens, mut pairs, mut paces] = [0.0; 3];
+        let [mut tokens, mut pairs, mut slowdowns] = [0.0; 3];
         for work in &step.prefilling {
             tokens += f64::from(work.tokens);
             pairs += attention(work.tokens.into(), work.context.into());
-            paces += f64::from(work.tokens) * ledger.jobs[work.key].prefill_pace;
+            slowdowns += f64::from(work.tokens) * ledger.jobs[work.key].prefill_pace;
         }
         let all_rows = rows + step.prefilling.len() as f64;
         let whole = cost.decode(all_rows, context) + cost.prefill(tokens, pairs);
-        first += (whole - decode).max(0.0) * paces / tokens;
+        first += (whole - decode).max(0.0) * slowdowns / tokens;
     }
     (Stride { start, first, growth, steps: 1, rows }, gain)
 }

@@ -4,11 +4,11 @@ use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
 use super::cost::{LOG_ROWS, PREFILL_TOKEN, ROW, STEP, StepCost, Terms};
+use super::observations::{Observation, Structure, Timeline};
 use super::regression::{self, Equations, Scales};
-use super::samples::{Sample, Structure, Timeline};
 
 const ROUNDS: usize = 5;
-/// Neighbouring samples share their luck, so they are resampled in this many blocks of time.
+/// Neighbouring observations share their noise, so they are resampled in this many blocks of time.
 pub(super) const BLOCKS: usize = 8;
 /// A number of rows counts as seen once steps of it add up to this many short steps.
 const MIN_STEPS_SEEN: f64 = 8.0;
@@ -19,8 +19,8 @@ pub(super) type Source<'a> = (&'a [Timeline], Structure);
 pub(super) struct Fit {
     pub cost: StepCost,
     /// Those of the first source come first.
-    pub samples: Vec<Sample>,
-    pub own_samples: usize,
+    pub observations: Vec<Observation>,
+    pub own_observations: usize,
     scales: Scales,
 }
 
@@ -28,59 +28,66 @@ impl Fit {
     /// `step` is about the shortest step.
     pub(super) fn new(sources: &[Source], step: f64) -> Fit {
         let mut cost = StepCost::linear(step, 0.0, 0.0);
-        let (mut samples, mut own_samples) = (Vec::new(), 0);
+        let (mut observations, mut own_observations) = (Vec::new(), 0);
         let [fewest, most] = seen_rows(sources, step);
         let mut scales = Scales::of(&[], step, fewest == most);
         for round in 0..ROUNDS {
-            // The samples settle sooner than the weights do.
+            // The observations settle sooner than the weights do.
             if round % 2 == 0 {
-                samples.clear();
+                observations.clear();
                 for (nth, (timelines, structure)) in sources.iter().enumerate() {
-                    timelines.iter().for_each(|at| at.samples(structure, &cost, &mut samples));
-                    own_samples = if nth == 0 { samples.len() } else { own_samples };
+                    timelines
+                        .iter()
+                        .for_each(|at| at.observations(structure, &cost, &mut observations));
+                    own_observations = if nth == 0 { observations.len() } else { own_observations };
                 }
-                scales = Scales::of(&samples, step, fewest == most);
+                scales = Scales::of(&observations, step, fewest == most);
             }
-            cost.prices = regression::refit(&samples, &scales, (round > 0).then_some(&cost.prices));
+            cost.prices =
+                regression::refit(&observations, &scales, (round > 0).then_some(&cost.prices));
         }
         cost.seen_rows = most;
         cost.unseen_row = unseen_row(&cost, 1.0);
-        Fit { cost, samples, own_samples, scales }
+        Fit { cost, observations, own_observations, scales }
     }
 
-    pub(super) fn misfit(&self) -> [f64; 2] {
-        regression::misfit(&self.samples, &self.cost.prices)
+    pub(super) fn mean_errors(&self) -> [f64; 2] {
+        regression::mean_errors(&self.observations, &self.cost.prices)
     }
 
-    pub(super) fn doubt(&self) -> Doubt {
-        let weights = regression::weights(&self.samples, Some(&self.cost.prices));
-        let mut order: Vec<usize> = (0..self.samples.len()).collect();
-        let key = |nth: usize| (nth >= self.own_samples, self.samples[nth].time);
+    pub(super) fn bootstrap(&self) -> Bootstrap {
+        let weights = regression::weights(&self.observations, Some(&self.cost.prices));
+        let mut order: Vec<usize> = (0..self.observations.len()).collect();
+        let key = |nth: usize| (nth >= self.own_observations, self.observations[nth].time);
         order.sort_by(|&a, &b| key(a).0.cmp(&key(b).0).then(key(a).1.total_cmp(&key(b).1)));
         let mut blocks = [Equations::default(); BLOCKS];
         for (rank, &nth) in order.iter().enumerate() {
-            let sample = &self.samples[nth];
-            blocks[rank * BLOCKS / order.len()].add(&sample.terms, sample.took, weights[nth]);
+            let observation = &self.observations[nth];
+            blocks[rank * BLOCKS / order.len()].add(
+                &observation.terms,
+                observation.took,
+                weights[nth],
+            );
         }
-        Doubt { cost: self.cost, blocks, scales: self.scales }
+        Bootstrap { cost: self.cost, blocks, scales: self.scales }
     }
 }
 
 /// The fewest and the most rows of the steps that were timed, freaks apart.
 pub(super) fn seen_rows(sources: &[Source], step: f64) -> [f64; 2] {
     let timelines = sources.iter().flat_map(|(timelines, _)| timelines.iter());
-    let mut stretches: Vec<(f64, f64)> = timelines.flat_map(Timeline::watched_rows).collect();
-    stretches.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let reach = |stretches: &mut dyn Iterator<Item = &(f64, f64)>| {
+    let mut intervals: Vec<(f64, f64)> = timelines.flat_map(Timeline::watched_rows).collect();
+    intervals.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let reach = |intervals: &mut dyn Iterator<Item = &(f64, f64)>| {
         let mut seen = 0.0;
-        let mut past_freaks = stretches.skip_while(|(_, length)| {
+        let mut past_freaks = intervals.skip_while(|(_, length)| {
             seen += length;
             seen < MIN_STEPS_SEEN * step
         });
         past_freaks.next().map_or(1.0, |(rows, _)| rows.round())
     };
-    let most = reach(&mut stretches.iter().rev());
-    [reach(&mut stretches.iter()).min(most), most]
+    let most = reach(&mut intervals.iter().rev());
+    [reach(&mut intervals.iter()).min(most), most]
 }
 
 /// A row beyond those seen costs `factor` times what the last did, or a prefilled token if that is
@@ -92,15 +99,15 @@ fn unseen_row(cost: &StepCost, factor: f64) -> f64 {
     (factor * last.max(prices[PREFILL_TOKEN])).min(no_gain) - prices[ROW]
 }
 
-/// Draws the costs that the samples might as well have given.
+/// Draws the costs that the observations might as well have given.
 #[derive(Clone, Debug)]
-pub(super) struct Doubt {
+pub(super) struct Bootstrap {
     cost: StepCost,
     blocks: [Equations; BLOCKS],
     scales: Scales,
 }
 
-impl Doubt {
+impl Bootstrap {
     pub(super) fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> StepCost {
         // Where batching was never seen, half of the draws gain nothing by it. In the others a row
         // costs anything down to a prefilled token, and most often little more, as on a GPU.

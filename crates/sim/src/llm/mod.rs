@@ -3,15 +3,15 @@
 mod cost;
 mod engine;
 mod fit;
+mod intervals;
 mod job;
-mod paces;
+mod observations;
 mod record;
 mod regression;
 mod replay;
-mod samples;
 mod search;
 mod server;
-mod stretches;
+mod slowdowns;
 #[cfg(test)]
 mod tests;
 mod waits;

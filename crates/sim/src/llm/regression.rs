@@ -1,19 +1,19 @@
-//! The price of each term of a step, from the samples.
+//! The price of each term of a step, from the observations.
 //!
-//! Errors are relative, and a sample far from the rest counts for little. Weak priors settle what the
-//! samples leave open: the finer terms are taken to be absent, and a second sequence to cost as much
+//! Errors are relative, and an observation far from the rest counts for little. Weak priors settle what the
+//! observations leave open: the finer terms are taken to be absent, and a second sequence to cost as much
 //! as the first.
 
 use super::cost::{
     ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
 };
+use super::observations::Observation;
 use super::record::{mean, quantile};
-use super::samples::Sample;
 use crate::least_squares::eliminate;
 
 /// The recorded times are never trusted further than this, however well they fit.
 const LEAST_NOISE: f64 = 0.01;
-/// In units of the noise: the error at which a sample counts for half.
+/// In units of the noise: the error at which an observation counts for half.
 const HALF_TRUST: f64 = 2.5;
 /// A normal distribution's standard deviation over its median absolute deviation.
 pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
@@ -69,13 +69,14 @@ pub(super) struct Scales {
 }
 
 impl Scales {
-    pub(super) fn of(samples: &[Sample], step: f64, is_one_size: bool) -> Scales {
-        let ratio = |is_prefill: bool, ratio: fn(&Sample) -> f64| {
-            let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
+    pub(super) fn of(observations: &[Observation], step: f64, is_one_size: bool) -> Scales {
+        let ratio = |is_prefill: bool, ratio: fn(&Observation) -> f64| {
+            let own =
+                observations.iter().filter(|observation| observation.is_prefill == is_prefill);
             quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
         };
-        let context = |at: &Sample| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
-        let before = |at: &Sample| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
+        let context = |at: &Observation| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
+        let before = |at: &Observation| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
         Scales {
             step,
             is_one_size,
@@ -104,43 +105,43 @@ impl Scales {
 }
 
 /// What it took over what `prices` give.
-pub(super) fn pace(sample: &Sample, prices: &Terms) -> f64 {
-    sample.took / prices.dot(&sample.terms).max(sample.took * 1e-3)
+pub(super) fn slowdown(observation: &Observation, prices: &Terms) -> f64 {
+    observation.took / prices.dot(&observation.terms).max(observation.took * 1e-3)
 }
 
 /// The usual relative error of the decodes and of the prefills.
-pub(super) fn noise(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+pub(super) fn noise(observations: &[Observation], prices: &Terms) -> [f64; 2] {
     [false, true].map(|is_prefill| {
-        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
-        let errors = own.map(|sample| pace(sample, prices).ln().abs());
+        let own = observations.iter().filter(|observation| observation.is_prefill == is_prefill);
+        let errors = own.map(|observation| slowdown(observation, prices).ln().abs());
         (MAD_TO_SIGMA * quantile(errors, 0.5).unwrap_or(0.0)).max(LEAST_NOISE)
     })
 }
 
 /// The mean relative error of the decodes and of the prefills, each counted up to a half.
-pub(super) fn misfit(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+pub(super) fn mean_errors(observations: &[Observation], prices: &Terms) -> [f64; 2] {
     [false, true].map(|is_prefill| {
-        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
-        mean(own.map(|sample| pace(sample, prices).ln().abs().min(0.5)))
+        let own = observations.iter().filter(|observation| observation.is_prefill == is_prefill);
+        mean(own.map(|observation| slowdown(observation, prices).ln().abs().min(0.5)))
     })
 }
 
-/// For each sample, its weight given the last `prices`, if there are any yet.
-pub(super) fn weights(samples: &[Sample], prices: Option<&Terms>) -> Vec<f64> {
-    let noise = prices.map_or([0.1; 2], |prices| noise(samples, prices));
-    let weight = |sample: &Sample| {
-        let pace = prices.map_or(1.0, |prices| pace(sample, prices));
-        let noise = noise[usize::from(sample.is_prefill)];
-        let trust = 1.0 / (1.0 + (pace.ln() / (HALF_TRUST * noise)).powi(2));
-        trust / (noise * sample.took / pace.clamp(0.5, 2.0)).powi(2)
+/// For each observation, its weight given the last `prices`, if there are any yet.
+pub(super) fn weights(observations: &[Observation], prices: Option<&Terms>) -> Vec<f64> {
+    let noise = prices.map_or([0.1; 2], |prices| noise(observations, prices));
+    let weight = |observation: &Observation| {
+        let slowdown = prices.map_or(1.0, |prices| slowdown(observation, prices));
+        let noise = noise[usize::from(observation.is_prefill)];
+        let trust = 1.0 / (1.0 + (slowdown.ln() / (HALF_TRUST * noise)).powi(2));
+        trust / (noise * observation.took / slowdown.clamp(0.5, 2.0)).powi(2)
     };
-    samples.iter().map(weight).collect()
+    observations.iter().map(weight).collect()
 }
 
-pub(super) fn refit(samples: &[Sample], scales: &Scales, last: Option<&Terms>) -> Terms {
+pub(super) fn refit(observations: &[Observation], scales: &Scales, last: Option<&Terms>) -> Terms {
     let mut equations = scales.priors(1.0);
-    for (sample, weight) in samples.iter().zip(weights(samples, last)) {
-        equations.add(&sample.terms, sample.took, weight);
+    for (observation, weight) in observations.iter().zip(weights(observations, last)) {
+        equations.add(&observation.terms, observation.took, weight);
     }
     equations.solve()
 }

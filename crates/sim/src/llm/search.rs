@@ -6,10 +6,10 @@ use tailsight_batching::continuous::{Limits, Mode};
 use super::engine::Settings;
 use super::fit::Fit;
 use super::job::{Job, Timing};
-use super::paces::Paces;
+use super::observations::{Structure, Timeline};
 use super::record::{Run, Visit, mean, quantile};
 use super::replay::replay;
-use super::samples::{Structure, Timeline};
+use super::slowdowns::Slowdowns;
 use super::waits::{Waits, batches};
 
 /// Servers' budgets for a step are powers of two, unless somebody has chosen another.
@@ -93,12 +93,12 @@ impl<'a> Search<'a> {
 
     /// What the waits alone say.
     pub(super) fn first_guess(&self) -> Guess {
-        let Waits { mode, peak_running, are_slots_full, kv_when_shut, .. } = self.waits;
+        let Waits { mode, peak_running, are_slots_full, kv_when_blocked, .. } = self.waits;
         let is_timed_from_intake = self.run.has_starts && self.waits.are_arrivals_between_steps;
         let limits = Limits {
             mode,
             slots: self.known.slots.or(are_slots_full.then_some(peak_running)),
-            kv_tokens: self.known.kv_tokens.or(kv_when_shut.map(|kv| kv as u64)),
+            kv_tokens: self.known.kv_tokens.or(kv_when_blocked.map(|kv| kv as u64)),
             ..Limits::NONE
         };
         Guess {
@@ -132,7 +132,7 @@ impl<'a> Search<'a> {
     }
 
     fn replay(&self, guess: &Guess, fit: &Fit) -> Vec<Timing> {
-        let [decode_pace, prefill_pace] = Paces::of(fit, self.run.jobs.len()).levels();
+        let [decode_pace, prefill_pace] = Slowdowns::of(fit, self.run.jobs.len()).levels();
         let job = |job: &Job| Job { decode_pace, prefill_pace, follows: None, ..guess.apply(job) };
         let jobs: Vec<Job> = self.run.jobs.iter().map(job).collect();
         replay(&jobs, &guess.settings, &fit.cost).fates.iter().map(|fate| fate.timing).collect()
@@ -182,7 +182,7 @@ impl<'a> Search<'a> {
             let settings = [step_tokens.is_some(), plans_ahead, shared_prefix > 0];
             self.price() * settings.into_iter().filter(|&is_set| is_set).count() as f64
         };
-        let fit_loss = |guess: &Guess| loss(fit(guess).misfit());
+        let fit_loss = |guess: &Guess| loss(fit(guess).mean_errors());
         let with_best_prefix = |&candidate: &Guess| {
             let with = |shared_prefix| Guess { shared_prefix, ..candidate };
             let width = Some(prefix_room / PREFIX_STEPS).filter(|&width| width > 0)?;
@@ -199,7 +199,7 @@ impl<'a> Search<'a> {
         };
         let whole_loss = |guess: &Guess| {
             let fit = fit(guess);
-            loss(fit.misfit()) + self.replay_loss(guess, &fit, early) + price(guess)
+            loss(fit.mean_errors()) + self.replay_loss(guess, &fit, early) + price(guess)
         };
         best([candidates, with_prefixes].concat(), whole_loss).unwrap_or(guess)
     }
@@ -238,7 +238,7 @@ impl<'a> Search<'a> {
         let with = |tokens: f64| guess.with(|at| at.kv_tokens = Some((tokens as u64).max(longest)));
         let loss = |guess: &Guess| self.loss_of(guess);
         // If nobody was kept out, only a preemption can show a limit.
-        let most = if self.waits.kv_when_shut.is_some() { 1.06 } else { 0.94 };
+        let most = if self.waits.kv_when_blocked.is_some() { 1.06 } else { 0.94 };
         let coarse = (0..16).map(|nth| self.waits.peak_kv * (most - 0.03 * f64::from(nth)));
         let rough = best(coarse.map(with).collect(), loss).unwrap_or(guess);
         let tokens = rough.settings.limits.kv_tokens.unwrap_or(0) as f64;

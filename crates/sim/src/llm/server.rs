@@ -5,11 +5,11 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::cost::StepCost;
 use super::engine::Settings;
-use super::fit::{Doubt, Fit, Source, seen_rows};
+use super::fit::{Bootstrap, Fit, Source, seen_rows};
 use super::job::Job;
-use super::paces::Paces;
 use super::record::{Run, Visit};
 use super::search::{Guess, Known, Search};
+use super::slowdowns::Slowdowns;
 use super::waits::{Waits, estimate_starts};
 
 /// The search for the settings fits and replays hundreds of times, so it takes no more jobs.
@@ -31,8 +31,8 @@ pub struct Server {
     pub misfit: [f64; 2],
     /// The run's jobs, with that prefix.
     pub jobs: Vec<Job>,
-    doubt: Doubt,
-    paces: Paces,
+    bootstrap: Bootstrap,
+    slowdowns: Slowdowns,
 }
 
 impl Server {
@@ -62,23 +62,23 @@ impl Server {
             shared_prefix: guess.shared_prefix,
             cost: fit.cost,
             seen_rows: seen_rows(&sources, step),
-            misfit: fit.misfit(),
+            misfit: fit.mean_errors(),
             jobs: run.jobs.iter().map(|job| guess.apply(job)).collect(),
-            doubt: fit.doubt(),
-            paces: Paces::of(&fit, run.jobs.len()),
+            bootstrap: fit.bootstrap(),
+            slowdowns: Slowdowns::of(&fit, run.jobs.len()),
         })
     }
 
-    /// Sets the pace of `jobs`, which are this server's with any changes, and gives the cost to
+    /// Sets the slowdown of `jobs`, which are this server's with any changes, and gives the cost to
     /// replay them at. A central draw has the fit as it is and the machine as it was.
     pub fn draw(&self, jobs: &mut [Job], seed: u64, is_central: bool) -> StepCost {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         if is_central {
-            self.paces.as_recorded(jobs, &mut rng);
+            self.slowdowns.as_recorded(jobs, &mut rng);
             return self.cost;
         }
-        self.paces.as_another_run(jobs, &mut rng);
-        self.doubt.draw(&mut rng)
+        self.slowdowns.as_another_run(jobs, &mut rng);
+        self.bootstrap.draw(&mut rng)
     }
 }
 
@@ -94,7 +94,7 @@ fn with_starts(run: &Run) -> Option<(Run, f64)> {
 fn infer(run: &Run, step: f64, known: Known) -> (Search<'_>, Guess) {
     let mut whole = Search::new(run, step, known);
     let mut guess = whole.first_guess();
-    let part = telling_part(run);
+    let part = busiest_part(run);
     let mut search = Search::new(&part, step, known);
     search.waits = whole.waits;
     for _ in 0..if part.timings.contains(&None) { 3 } else { 1 } {
@@ -107,7 +107,7 @@ fn infer(run: &Run, step: f64, known: Known) -> (Search<'_>, Guess) {
 
 /// Limits show under load, so this is the busiest engine's jobs from the moment at which it was last
 /// idle before its longest wait.
-fn telling_part(run: &Run) -> Run {
+fn busiest_part(run: &Run) -> Run {
     let wait = |visit: &&Visit| visit.start - visit.arrival;
     let engines = run.visits(&[]);
     let longest = engines.iter().flatten().max_by(|a, b| wait(a).total_cmp(&wait(b)));

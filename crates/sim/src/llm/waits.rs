@@ -19,13 +19,13 @@ pub(super) struct Waits {
     /// Requests were kept out when, and only when, `peak_running` ran.
     pub are_slots_full: bool,
     /// The usual tokens held while requests were kept out with slots to spare.
-    pub kv_when_shut: Option<f64>,
+    pub kv_when_blocked: Option<f64>,
     /// Nobody is seen to wait for the step in flight.
     pub are_arrivals_between_steps: bool,
 }
 
-/// A stretch of time in which somebody waited while the engine did nothing but decode.
-struct Shut {
+/// An interval of time in which somebody waited while the engine did nothing but decode.
+struct Blocked {
     length: f64,
     running: u32,
     kv: f64,
@@ -34,15 +34,15 @@ struct Shut {
 impl Waits {
     pub(super) fn of(engines: &[Vec<Visit>], step: f64) -> Waits {
         let peak_running = engines.iter().map(|visits| peak(visits)).max().unwrap_or(1);
-        let (mut shut, mut peak_kv) = (Vec::new(), 0.0);
-        engines.iter().for_each(|visits| sweep(visits, step, &mut shut, &mut peak_kv));
-        let total: f64 = shut.iter().map(|shut| shut.length).sum();
+        let (mut blocked, mut peak_kv) = (Vec::new(), 0.0);
+        engines.iter().for_each(|visits| sweep(visits, step, &mut blocked, &mut peak_kv));
+        let total: f64 = blocked.iter().map(|blocked| blocked.length).sum();
         // In a large batch, a few late timestamps make it seem that a few more ran.
         let is_near_peak = |running: &u32| *running >= peak_running - peak_running / 32;
-        let usual = quantile(shut.iter().map(|shut| shut.running.into()), 0.75);
+        let usual = quantile(blocked.iter().map(|blocked| blocked.running.into()), 0.75);
         let peak_running = usual.map(|it| it as u32).filter(is_near_peak).unwrap_or(peak_running);
-        shut.retain(|shut| shut.running < peak_running);
-        let with_room: f64 = shut.iter().map(|shut| shut.length).sum();
+        blocked.retain(|blocked| blocked.running < peak_running);
+        let with_room: f64 = blocked.iter().map(|blocked| blocked.length).sum();
         let was_anybody_kept_out = total > step;
         let has_room = with_room > step && with_room > (1.0 - SLOTS_SHARE) * total;
 
@@ -51,7 +51,7 @@ impl Waits {
             Mode::Continuous => was_anybody_kept_out && !has_room,
             _ => engines.iter().any(|visits| is_batch_capped(visits, peak_running, step)),
         };
-        let kv_when_shut = quantile(shut.iter().map(|shut| shut.kv), 0.5)
+        let kv_when_blocked = quantile(blocked.iter().map(|blocked| blocked.kv), 0.5)
             .filter(|_| has_room && mode == Mode::Continuous);
         Waits {
             mode,
@@ -59,7 +59,7 @@ impl Waits {
             peak_kv,
             was_anybody_kept_out,
             are_slots_full,
-            kv_when_shut,
+            kv_when_blocked,
             are_arrivals_between_steps: are_arrivals_between_steps(engines, step),
         }
     }
@@ -88,7 +88,7 @@ fn peak(visits: &[Visit]) -> u32 {
     middles.iter().enumerate().map(running).max().unwrap_or(1).max(1)
 }
 
-fn sweep(visits: &[Visit], step: f64, shut: &mut Vec<Shut>, peak_kv: &mut f64) {
+fn sweep(visits: &[Visit], step: f64, blocked: &mut Vec<Blocked>, peak_kv: &mut f64) {
     // Changes to the waiting, the prefilling, the decoding, and their context's level and slope.
     let mut events: Vec<(f64, [f64; 5])> = Vec::new();
     for visit in visits {
@@ -116,7 +116,7 @@ fn sweep(visits: &[Visit], step: f64, shut: &mut Vec<Shut>, peak_kv: &mut f64) {
             *peak_kv = peak_kv.max(level + slope * to);
             if waiting > 0.0 && prefilling == 0.0 {
                 let kv = level + slope * to;
-                shut.push(Shut { length: to - from, running: decoding as u32, kv });
+                blocked.push(Blocked { length: to - from, running: decoding as u32, kv });
             }
         }
     }

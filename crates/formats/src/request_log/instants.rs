@@ -17,7 +17,7 @@ const MAX_INSTANTS: usize = 128;
 pub(super) const QUEUED: &[&str] = &["queued", "enqueued", "enqueue"];
 
 #[derive(Clone, Debug)]
-pub(super) struct Mark {
+pub(super) struct InstantColumn {
     pub column: TimeColumn,
     pub edge: Edge,
     pub label: String,
@@ -33,7 +33,11 @@ pub(super) struct Hints<'a> {
     pub has_durations: bool,
 }
 
-pub(super) fn mark(table: &Table, column: &Column, notes: &mut Vec<String>) -> Option<Mark> {
+pub(super) fn instant(
+    table: &Table,
+    column: &Column,
+    notes: &mut Vec<String>,
+) -> Option<InstantColumn> {
     let Meaning::Instant(edge) = column.meaning else { return None };
     let example = table.values(column.idx).next()?;
     if column.content == Content::Text {
@@ -48,21 +52,22 @@ pub(super) fn mark(table: &Table, column: &Column, notes: &mut Vec<String>) -> O
         return None;
     }
     let label = meaning::instant_label(&column.header, edge);
-    Some(Mark { column: TimeColumn::new(table, column), edge, label, partner: None })
+    Some(InstantColumn { column: TimeColumn::new(table, column), edge, label, partner: None })
 }
 
 /// Finds the unit of instants that are bare numbers on a clock of their own, or leaves them out.
 pub(super) fn settle_units(
     table: &Table,
-    own: &mut Vec<Mark>,
-    wall: &[Mark],
+    own: &mut Vec<InstantColumn>,
+    wall: &[InstantColumn],
     hints: &Hints,
     notes: &mut Vec<String>,
 ) -> Result<(), String> {
-    let bare: Vec<&Mark> = own.iter().filter(|mark| mark.column.lacks_unit()).collect();
+    let bare: Vec<&InstantColumn> =
+        own.iter().filter(|instant| instant.column.lacks_unit()).collect();
     let Some(first) = bare.first() else { return Ok(()) };
     let against_total = table.rows.iter().filter_map(|row| {
-        let numbers = bare.iter().filter_map(|mark| table.number(row, mark.column.idx));
+        let numbers = bare.iter().filter_map(|instant| table.number(row, instant.column.idx));
         Some((spread(numbers)?, hints.total?.get(row)?))
     });
     // Two clocks advance alike from row to row.
@@ -76,7 +81,7 @@ pub(super) fn settle_units(
         .or_else(|| unit_that_fits(&against_wall.collect::<Vec<_>>(), 0.5, 2.0))
         .or(hints.unit);
     if unit.is_none() {
-        let message = ambiguous_unit(bare.iter().map(|mark| &mark.column));
+        let message = ambiguous_unit(bare.iter().map(|instant| &instant.column));
         let is_needed = bare.len() > 1 && hints.total.is_none();
         if is_needed || !hints.has_durations && wall.len() < 2 {
             return Err(message);
@@ -84,46 +89,54 @@ pub(super) fn settle_units(
         if wall.is_empty() || bare.len() > 1 {
             notes.push(format!("some timestamps were not used: {message}"));
         }
-        own.retain(|mark| !mark.column.lacks_unit());
+        own.retain(|instant| !instant.column.lacks_unit());
     }
-    own.iter_mut().for_each(|mark| mark.column.unit = mark.column.unit.or(unit));
+    own.iter_mut().for_each(|instant| instant.column.unit = instant.column.unit.or(unit));
     Ok(())
 }
 
 /// A milestone, and no boundary between stages.
-pub(super) fn is_first_reply(mark: &Mark) -> bool {
-    mark.label == "first_response"
+pub(super) fn is_first_reply(instant: &InstantColumn) -> bool {
+    instant.label == "first_response"
 }
 
 fn spread(numbers: impl Iterator<Item = f64> + Clone) -> Option<f64> {
     Some(numbers.clone().reduce(f64::max)? - numbers.reduce(f64::min)?)
 }
 
-/// Those of one clock's `marks` that belong to the request, in their usual order.
-pub(super) fn series(table: &Table, marks: &[Mark], notes: &mut Vec<String>) -> Vec<Mark> {
-    let precedes_the_rest = |stamp: &Mark| {
+/// Those of one clock's `instants` that belong to the request, in their usual order.
+pub(super) fn series(
+    table: &Table,
+    instants: &[InstantColumn],
+    notes: &mut Vec<String>,
+) -> Vec<InstantColumn> {
+    let precedes_the_rest = |stamp: &InstantColumn| {
         nearly_all(table.rows.iter().filter_map(|row| {
-            let others = marks.iter().filter(|mark| mark.edge != Edge::Stamp);
-            Some(stamp.column.get(row)? <= others.filter_map(|mark| mark.column.get(row)).min()?)
+            let others = instants.iter().filter(|instant| instant.edge != Edge::Stamp);
+            Some(
+                stamp.column.get(row)?
+                    <= others.filter_map(|instant| instant.column.get(row)).min()?,
+            )
         }))
     };
     // A plain timestamp beside a start, or coarser than the rest, says when the line was written.
-    let opens = |stamp: &Mark| {
-        let has_start = marks.iter().any(|mark| mark.edge == Edge::Start);
-        let finest = marks.iter().map(|mark| mark.column.resolution(table)).min();
+    let opens = |stamp: &InstantColumn| {
+        let has_start = instants.iter().any(|instant| instant.edge == Edge::Start);
+        let finest = instants.iter().map(|instant| instant.column.resolution(table)).min();
         let is_coarse = stamp.column.resolution(table) == SECOND && finest < Some(SECOND);
-        let has_stage_start = marks.iter().any(|mark| mark.edge == Edge::StageStart);
+        let has_stage_start = instants.iter().any(|instant| instant.edge == Edge::StageStart);
         !(has_start || is_coarse && has_stage_start) && precedes_the_rest(stamp)
     };
     let mut seen = HashSet::default();
-    let mut kept: Vec<&Mark> = marks.iter().filter(|m| m.edge != Edge::Stamp || opens(m)).collect();
-    kept.retain(|mark| seen.insert((mark.edge as u8, &mark.label)));
+    let mut kept: Vec<&InstantColumn> =
+        instants.iter().filter(|m| m.edge != Edge::Stamp || opens(m)).collect();
+    kept.retain(|instant| seen.insert((instant.edge as u8, &instant.label)));
     kept.truncate(MAX_INSTANTS);
 
     // Instants are compared in the rows that have both: some occur only in the slow requests.
     let times: Vec<Vec<Option<Nanos>>> = kept
         .iter()
-        .map(|mark| table.rows.iter().map(|row| mark.column.get(row)).collect())
+        .map(|instant| table.rows.iter().map(|row| instant.column.get(row)).collect())
         .collect();
     let gaps = |from: usize, to: usize| {
         times[from].iter().zip(&times[to]).filter_map(|(&from, &to)| Some(to? - from?))
@@ -136,15 +149,15 @@ pub(super) fn series(table: &Table, marks: &[Mark], notes: &mut Vec<String>) -> 
     };
     let Some(reference) = all().min_by_key(|&idx| kept[idx].edge) else { return Vec::new() };
     let belongs = |&idx: &usize| {
-        let mark = kept[idx];
+        let instant = kept[idx];
         let lies_beyond = |edges, is_beyond: &dyn Fn(usize) -> bool| {
             with_edge(edges).next().is_some() && with_edge(edges).all(is_beyond)
         };
         let is_early = lies_beyond(&[Edge::Start, Edge::Stamp], &|start| precedes(idx, start));
-        let may_be_early = mark.edge != Edge::Event || QUEUED.contains(&&*mark.label);
+        let may_be_early = instant.edge != Edge::Event || QUEUED.contains(&&*instant.label);
         let is_late = lies_beyond(&[Edge::End], &|end| precedes(end, idx));
         let is_far = most(gaps(reference, idx).map(|gap| gap.abs() > MAX_USUAL_GAP));
-        mark.edge <= Edge::End || (may_be_early || !is_early) && !is_late && !is_far
+        instant.edge <= Edge::End || (may_be_early || !is_early) && !is_late && !is_far
     };
     let (mut inside, outside): (Vec<usize>, Vec<usize>) = all().partition(belongs);
     if !outside.is_empty() {
@@ -162,22 +175,23 @@ pub(super) fn series(table: &Table, marks: &[Mark], notes: &mut Vec<String>) -> 
         let n_before = all().filter(|&other| precedes(other, idx)).count();
         (n_before, kept[idx].edge > Edge::Stamp, kept[idx].edge == Edge::End)
     });
-    let mut series: Vec<Mark> = inside.into_iter().map(|idx| kept[idx].clone()).collect();
+    let mut series: Vec<InstantColumn> = inside.into_iter().map(|idx| kept[idx].clone()).collect();
     // An end that mostly comes before its start is an error to report, and no reason to swap them.
     if series[0].edge == Edge::End {
-        series.sort_by_key(|mark| mark.edge == Edge::End);
+        series.sort_by_key(|instant| instant.edge == Edge::End);
     }
     series
 }
 
-pub(super) fn pair_up(series: &mut [Mark]) {
+pub(super) fn pair_up(series: &mut [InstantColumn]) {
     for idx in 0..series.len() {
         let wanted = match series[idx].edge {
             Edge::StageStart => Edge::StageEnd,
             Edge::StageEnd => Edge::StageStart,
             _ => continue,
         };
-        let is_partner = |other: &Mark| other.edge == wanted && other.label == series[idx].label;
+        let is_partner =
+            |other: &InstantColumn| other.edge == wanted && other.label == series[idx].label;
         series[idx].partner = series.iter().position(is_partner);
     }
 }

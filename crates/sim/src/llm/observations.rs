@@ -2,13 +2,13 @@
 //!
 //! No step is recorded, but between two instants at which anybody starts, has a first token or ends,
 //! the same sequences decode. Overlapping prefills make a *burst*, whose steps are counted from its
-//! tokens. The steps of a decode are known by number, and shared out over its stretches by time.
+//! tokens. The steps of a decode are known by number, and shared out over its intervals by time.
 
 use super::cost::{StepCost, Terms, attention};
+use super::intervals::{self, Interval};
 use super::record::{Visit, sorted};
-use super::stretches::{self, Stretch};
 
-/// What the samples depend on, and the recording does not state.
+/// What the observations depend on, and the recording does not state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Structure {
     pub step_tokens: Option<u32>,
@@ -18,7 +18,7 @@ pub(super) struct Structure {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Sample {
+pub(super) struct Observation {
     pub terms: Terms,
     pub took: f64,
     pub is_prefill: bool,
@@ -29,7 +29,7 @@ pub(super) struct Sample {
 
 struct Burst {
     visits: Vec<usize>,
-    stretches: std::ops::Range<usize>,
+    intervals: std::ops::Range<usize>,
     /// The instants at which first tokens came.
     first_tokens: f64,
     /// Others were decoding when it began.
@@ -40,7 +40,7 @@ pub(super) struct Timeline {
     visits: Vec<Visit>,
     was_preempted: Vec<bool>,
     instants: Vec<f64>,
-    stretches: Vec<Stretch>,
+    intervals: Vec<Interval>,
     bursts: Vec<Burst>,
     has_starts: bool,
 }
@@ -52,10 +52,10 @@ impl Timeline {
         let times = |visit: &Visit| [visit.start, visit.first_token, visit.end];
         let mut instants = sorted(visits.iter().flat_map(times));
         instants.dedup();
-        let (stretches, was_preempted) = stretches::find(&visits, &instants, step, kv);
+        let (intervals, was_preempted) = intervals::find(&visits, &instants, step, kv);
         let bursts = Vec::new();
         let mut timeline =
-            Timeline { visits, was_preempted, instants, stretches, bursts, has_starts };
+            Timeline { visits, was_preempted, instants, intervals, bursts, has_starts };
         timeline.bursts = timeline.find_bursts(step);
         timeline
     }
@@ -76,12 +76,12 @@ impl Timeline {
             }
         }
         let burst = |(visits, end): (Vec<usize>, f64)| {
-            let stretches = self.place(self.visits[visits[0]].start)..self.place(end);
+            let intervals = self.place(self.visits[visits[0]].start)..self.place(end);
             let firsts = sorted(visits.iter().map(|&nth| self.visits[nth].first_token));
             let first_tokens = firsts.chunk_by(|a, b| b - a < step / 2.0).count() as f64;
             let is_amid_decodes =
-                self.stretches.get(stretches.start).is_some_and(|at| at.rows > 0.0);
-            Burst { visits, stretches, first_tokens, is_amid_decodes }
+                self.intervals.get(intervals.start).is_some_and(|at| at.rows > 0.0);
+            Burst { visits, intervals, first_tokens, is_amid_decodes }
         };
         groups.into_iter().map(burst).collect()
     }
@@ -98,7 +98,7 @@ impl Timeline {
         undisturbed.map(|(visit, _)| visit).filter(|visit| visit.is_timed && visit.job.output > 1)
     }
 
-    /// The rows of each stretch that is part of a sample, with its length.
+    /// The rows of each interval that is part of an observation, with its length.
     pub(super) fn watched_rows(&self) -> impl Iterator<Item = (f64, f64)> {
         let mut changes = vec![0; self.instants.len()];
         for visit in self.timed_decodes() {
@@ -106,28 +106,33 @@ impl Timeline {
             changes[self.place(visit.end)] -= 1;
         }
         let mut watchers = 0;
-        self.stretches.iter().zip(changes).filter_map(move |(stretch, change)| {
+        self.intervals.iter().zip(changes).filter_map(move |(interval, change)| {
             watchers += change;
-            (watchers > 0).then_some((stretch.rows, stretch.length))
+            (watchers > 0).then_some((interval.rows, interval.length))
         })
     }
 
-    /// `cost` only says how fast the steps of one stretch follow each other, against another's.
-    pub(super) fn samples(&self, structure: &Structure, cost: &StepCost, into: &mut Vec<Sample>) {
-        let mut in_bursts: Vec<Terms> = self.stretches.iter().map(|at| at.recomputed).collect();
+    /// `cost` only says how fast the steps of one interval follow each other, against another's.
+    pub(super) fn observations(
+        &self,
+        structure: &Structure,
+        cost: &StepCost,
+        into: &mut Vec<Observation>,
+    ) {
+        let mut in_bursts: Vec<Terms> = self.intervals.iter().map(|at| at.recomputed).collect();
         for burst in &self.bursts {
             into.extend(self.spread(burst, structure, &mut in_bursts));
         }
         // Running sums of the steps of bursts, and of the others.
         let mut sums = vec![[Terms::default(); 2]];
-        for (stretch, in_burst) in self.stretches.iter().zip(in_bursts) {
+        for (interval, in_burst) in self.intervals.iter().zip(in_bursts) {
             let [mut mixed, mut plain] = sums[sums.len() - 1];
             mixed += in_burst;
             // A decode that lies wholly in bursts still needs a shape for the steps left over.
             let share = if in_burst.0[0] > 0.0 { 1e-3 } else { 1.0 };
             let steps =
-                share * stretch.length / cost.decode(stretch.rows, stretch.context).max(1e-9);
-            plain += Terms::of_rows(stretch.rows, stretch.context) * steps;
+                share * interval.length / cost.decode(interval.rows, interval.context).max(1e-9);
+            plain += Terms::of_rows(interval.rows, interval.context) * steps;
             sums.push([mixed, plain]);
         }
         for visit in self.timed_decodes() {
@@ -140,20 +145,25 @@ impl Timeline {
                 _ => terms = terms * (steps / terms.0[0]),
             }
             let (time, jobs) = (visit.first_token, vec![visit.idx]);
-            into.push(Sample { terms, took, is_prefill: false, time, jobs });
+            into.push(Observation { terms, took, is_prefill: false, time, jobs });
         }
     }
 
-    /// Adds a burst's work to its stretches, and gives its sample if all of it was timed.
-    fn spread(&self, burst: &Burst, structure: &Structure, work: &mut [Terms]) -> Option<Sample> {
-        let stretches = &self.stretches[burst.stretches.clone()];
-        let took: f64 = stretches.iter().map(|stretch| stretch.length).sum();
+    /// Adds a burst's work to its intervals, and gives its observation if all of it was timed.
+    fn spread(
+        &self,
+        burst: &Burst,
+        structure: &Structure,
+        work: &mut [Terms],
+    ) -> Option<Observation> {
+        let intervals = &self.intervals[burst.intervals.clone()];
+        let took: f64 = intervals.iter().map(|interval| interval.length).sum();
         if took <= 0.0 {
             return None;
         }
         let visits = || burst.visits.iter().map(|&nth| &self.visits[nth]);
         let tokens: f64 = visits().map(|visit| visit.uncached(structure.shared_prefix).0).sum();
-        let rows = stretches.iter().map(|at| at.rows * at.length).sum::<f64>() / took;
+        let rows = intervals.iter().map(|at| at.rows * at.length).sum::<f64>() / took;
         let room = structure.step_tokens.map_or(f64::INFINITY, |most| f64::from(most) - rows);
         let steps = (tokens / room.max(1.0)).ceil().max(burst.first_tokens);
         let prompts = (burst.visits.len() as f64 / steps).max(1.0);
@@ -165,25 +175,25 @@ impl Timeline {
             _ => 0.0,
         };
         let mut terms = Terms::default();
-        for (stretch, work) in stretches.iter().zip(&mut work[burst.stretches.clone()]) {
-            let mut own = Terms::of_rows(stretch.rows + prompts, stretch.context) * steps;
-            own += Terms::of_rows(stretch.rows, stretch.context) * steps_before;
+        for (interval, work) in intervals.iter().zip(&mut work[burst.intervals.clone()]) {
+            let mut own = Terms::of_rows(interval.rows + prompts, interval.context) * steps;
+            own += Terms::of_rows(interval.rows, interval.context) * steps_before;
             own += Terms::of_prefill(steps, 0.0, 0.0);
-            *work += own * (stretch.length / took);
-            terms += own * (stretch.length / took);
+            *work += own * (interval.length / took);
+            terms += own * (interval.length / took);
         }
         for visit in visits() {
             let (tokens, cached) = visit.uncached(structure.shared_prefix);
             let own = Terms::of_prefill(0.0, tokens, attention(tokens, cached));
             terms += own;
             let (first, end) = (self.place(visit.start), self.place(visit.first_token));
-            for (work, stretch) in work.iter_mut().zip(self.stretches.iter()).take(end).skip(first)
+            for (work, interval) in work.iter_mut().zip(self.intervals.iter()).take(end).skip(first)
             {
-                *work += own * (stretch.length / (visit.first_token - visit.start));
+                *work += own * (interval.length / (visit.first_token - visit.start));
             }
         }
         let jobs = visits().map(|visit| visit.idx).collect();
-        let sample = Sample { terms, took, is_prefill: true, time: first.start, jobs };
-        visits().all(|visit| visit.is_timed).then_some(sample)
+        let observation = Observation { terms, took, is_prefill: true, time: first.start, jobs };
+        visits().all(|visit| visit.is_timed).then_some(observation)
     }
 }

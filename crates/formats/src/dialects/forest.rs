@@ -11,17 +11,17 @@ pub(super) const SAME_INSTANT: Nanos = 2 * MICROSECOND;
 type Key = (u32, SpanId);
 
 #[derive(Default)]
-pub(super) struct Families {
+pub(super) struct SpanForest {
     /// In the order in which they were read.
     pub members: Vec<SpanIdx>,
     by_id: HashMap<Key, SpanIdx>,
     children: HashMap<Key, Vec<SpanIdx>>,
 }
 
-impl Families {
+impl SpanForest {
     /// The spans of every service that has a span with text under `telltale`.
-    pub(super) fn of_services_with(recording: &mut Recording, telltale: &str) -> Families {
-        let Some(key) = recording.strings.find(telltale) else { return Families::default() };
+    pub(super) fn of_services_with(recording: &mut Recording, telltale: &str) -> SpanForest {
+        let Some(key) = recording.strings.find(telltale) else { return SpanForest::default() };
         let spans = &recording.spans;
         let is_telltale =
             |&span: &SpanIdx| matches!(spans.attribute(span, key), Some(Value::Text(_)));
@@ -29,7 +29,7 @@ impl Families {
         let services: HashSet<Sym> = (spans.indices().filter(is_telltale).map(service))
             .filter(|service| !service.is_empty())
             .collect();
-        Families::of(recording, |recording, span| {
+        SpanForest::of(recording, |recording, span| {
             services.contains(&recording.resource_of(span).service)
         })
     }
@@ -38,14 +38,14 @@ impl Families {
     pub(super) fn of(
         recording: &mut Recording,
         is_member: impl Fn(&Recording, SpanIdx) -> bool,
-    ) -> Families {
-        let mut families = Families::default();
+    ) -> SpanForest {
+        let mut forest = SpanForest::default();
         for span in recording.spans.indices() {
             let (spans, at) = (&recording.spans, span as usize);
             if spans.retired[at] || !is_member(recording, span) {
                 continue;
             }
-            let first = *families.by_id.entry(key(recording, span)).or_insert(span) as usize;
+            let first = *forest.by_id.entry(key(recording, span)).or_insert(span) as usize;
             let is_copy = first != at
                 && spans.name[first] == spans.name[at]
                 && (spans.start[first] - spans.start[at]).abs() <= SAME_INSTANT;
@@ -54,13 +54,13 @@ impl Families {
                 recording.log.repairs.count(Repair::Duplicate);
                 continue;
             }
-            families.members.push(span);
+            forest.members.push(span);
             if !spans.parent[at].is_none() {
                 let parent = (spans.trace[at], spans.parent[at]);
-                families.children.entry(parent).or_default().push(span);
+                forest.children.entry(parent).or_default().push(span);
             }
         }
-        families
+        forest
     }
 
     pub(super) fn parent(&self, recording: &Recording, span: SpanIdx) -> Option<SpanIdx> {

@@ -6,7 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use super::fit::{BLOCKS, Fit, normal};
 use super::job::Job;
 use super::record::{mean, quantile};
-use super::regression::{noise, pace};
+use super::regression::{noise, slowdown};
 
 /// The machine's speed at a job is the median over this many jobs on each side.
 const NEIGHBOURS: usize = 2;
@@ -18,7 +18,7 @@ const LEAST_DRIFT: f64 = 0.02;
 const DRIFT_SHARE: f64 = 0.8;
 
 #[derive(Clone, Debug)]
-pub(super) struct Paces {
+pub(super) struct Slowdowns {
     /// For each job that was timed.
     own_prefill: Vec<Option<f64>>,
     machine: Vec<Option<f64>>,
@@ -26,23 +26,27 @@ pub(super) struct Paces {
     prefills: Vec<f64>,
     decodes: Vec<f64>,
     /// The decodes over the machine's speed at the time.
-    luck: Vec<f64>,
+    jitter: Vec<f64>,
     prefill_bound: f64,
     drift: f64,
 }
 
-impl Paces {
-    pub(super) fn of(fit: &Fit, jobs: usize) -> Paces {
-        let (samples, prices) = (&fit.samples[..fit.own_samples], &fit.cost.prices);
+impl Slowdowns {
+    pub(super) fn of(fit: &Fit, jobs: usize) -> Slowdowns {
+        let (observations, prices) = (&fit.observations[..fit.own_observations], &fit.cost.prices);
         let mut own = [vec![None; jobs], vec![None; jobs]];
-        for sample in samples {
-            let of_kind = &mut own[usize::from(sample.is_prefill)];
-            sample.jobs.iter().for_each(|&idx| of_kind[idx] = Some(pace(sample, prices)));
+        for observation in observations {
+            let of_kind = &mut own[usize::from(observation.is_prefill)];
+            observation
+                .jobs
+                .iter()
+                .for_each(|&idx| of_kind[idx] = Some(slowdown(observation, prices)));
         }
-        let [decode_bound, prefill_bound] = noise(samples, prices).map(|at| (ORDINARY * at).exp());
+        let [decode_bound, prefill_bound] =
+            noise(observations, prices).map(|at| (ORDINARY * at).exp());
         let [own_decode, own_prefill] = own;
         let within = |own: &[Option<f64>], bound: f64| -> Vec<f64> {
-            own.iter().flatten().map(|pace| pace.clamp(1.0 / bound, bound)).collect()
+            own.iter().flatten().map(|slowdown| slowdown.clamp(1.0 / bound, bound)).collect()
         };
         let recorded: Vec<f64> = own_decode.iter().flatten().copied().collect();
         let around = |nth: usize| {
@@ -51,36 +55,41 @@ impl Paces {
             quantile(near.iter().copied(), 0.5).unwrap_or(1.0)
         };
         let speeds: Vec<f64> = (0..recorded.len()).map(around).collect();
-        let luck =
-            |(pace, speed): (&f64, &f64)| (pace / speed).clamp(1.0 / decode_bound, decode_bound);
-        let luck: Vec<f64> = recorded.iter().zip(&speeds).map(luck).collect();
+        let jitter = |(slowdown, speed): (&f64, &f64)| {
+            (slowdown / speed).clamp(1.0 / decode_bound, decode_bound)
+        };
+        let jitter: Vec<f64> = recorded.iter().zip(&speeds).map(jitter).collect();
         let decodes: Vec<f64> =
-            speeds.iter().zip(&luck).map(|(speed, luck)| speed * luck).collect();
+            speeds.iter().zip(&jitter).map(|(speed, jitter)| speed * jitter).collect();
         let mut speeds = speeds.into_iter();
-        Paces {
-            machine: own_decode.iter().map(|pace| pace.and_then(|_| speeds.next())).collect(),
+        Slowdowns {
+            machine: own_decode
+                .iter()
+                .map(|slowdown| slowdown.and_then(|_| speeds.next()))
+                .collect(),
             prefills: within(&own_prefill, prefill_bound),
             own_prefill,
             drift: (DRIFT_SHARE * spread_over_time(&decodes)).hypot(LEAST_DRIFT),
             decodes,
-            luck,
+            jitter,
             prefill_bound,
         }
     }
 
     /// The mean of the ordinary decodes and prefills.
     pub(super) fn levels(&self) -> [f64; 2] {
-        [&self.decodes, &self.prefills]
-            .map(|paces| if paces.is_empty() { 1.0 } else { mean(paces.iter().copied()) })
+        [&self.decodes, &self.prefills].map(|slowdowns| {
+            if slowdowns.is_empty() { 1.0 } else { mean(slowdowns.iter().copied()) }
+        })
     }
 
-    /// The machine as it was, with fresh luck.
+    /// The machine as it was, with fresh jitter.
     pub(super) fn as_recorded(&self, jobs: &mut [Job], rng: &mut Xoshiro256PlusPlus) {
         let shift = rng.random::<u32>() as usize;
         for (idx, job) in jobs.iter_mut().enumerate() {
-            let luck = cycle(&self.luck, idx + shift);
+            let jitter = cycle(&self.jitter, idx + shift);
             job.decode_pace *=
-                self.machine[idx].map_or(cycle(&self.decodes, idx + shift), |speed| speed * luck);
+                self.machine[idx].map_or(cycle(&self.decodes, idx + shift), |speed| speed * jitter);
             job.prefill_pace *= self.own_prefill[idx].unwrap_or(cycle(&self.prefills, idx + shift));
         }
     }
@@ -90,7 +99,7 @@ impl Paces {
         let shift = rng.random::<u32>() as usize;
         let drift = (self.drift * normal(rng)).exp();
         let prefill_drift = drift * (self.drift / 2.0 * normal(rng)).exp();
-        let is_own = |pace: &f64| pace.max(1.0 / pace) > self.prefill_bound;
+        let is_own = |slowdown: &f64| slowdown.max(1.0 / slowdown) > self.prefill_bound;
         for (idx, job) in jobs.iter_mut().enumerate() {
             let own = self.own_prefill[idx].filter(is_own);
             job.decode_pace *= drift * cycle(&self.decodes, idx + shift);
@@ -99,14 +108,15 @@ impl Paces {
     }
 }
 
-fn cycle(paces: &[f64], nth: usize) -> f64 {
-    if paces.is_empty() { 1.0 } else { paces[nth % paces.len()] }
+fn cycle(slowdowns: &[f64], nth: usize) -> f64 {
+    if slowdowns.is_empty() { 1.0 } else { slowdowns[nth % slowdowns.len()] }
 }
 
 /// The standard deviation of the logarithm, between blocks.
-fn spread_over_time(paces: &[f64]) -> f64 {
-    let blocks = paces.chunks(paces.len().div_ceil(BLOCKS).max(1));
-    let levels: Vec<f64> = blocks.map(|block| mean(block.iter().map(|pace| pace.ln()))).collect();
+fn spread_over_time(slowdowns: &[f64]) -> f64 {
+    let blocks = slowdowns.chunks(slowdowns.len().div_ceil(BLOCKS).max(1));
+    let levels: Vec<f64> =
+        blocks.map(|block| mean(block.iter().map(|slowdown| slowdown.ln()))).collect();
     let middle = mean(levels.iter().copied());
     mean(levels.iter().map(|level| (level - middle).powi(2))).sqrt()
 }
