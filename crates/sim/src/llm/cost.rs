@@ -2,6 +2,8 @@
 
 use std::ops::{AddAssign, Mul, Sub};
 
+use crate::least_squares;
+
 pub(super) const TERMS: usize = 7;
 
 /// A step with one row.
@@ -35,7 +37,7 @@ impl Terms {
     }
 
     pub(super) fn dot(&self, other: &Terms) -> f64 {
-        self.0.iter().zip(&other.0).map(|(a, b)| a * b).sum()
+        least_squares::sum(&self.0, &other.0)
     }
 }
 

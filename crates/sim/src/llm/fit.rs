@@ -60,11 +60,11 @@ impl Fit {
         let mut order: Vec<usize> = (0..self.observations.len()).collect();
         let key = |nth: usize| (nth >= self.own_observations, self.observations[nth].time);
         order.sort_by(|&a, &b| key(a).0.cmp(&key(b).0).then(key(a).1.total_cmp(&key(b).1)));
-        let mut blocks = [Equations::default(); BLOCKS];
+        let mut blocks = [Equations::EMPTY; BLOCKS];
         for (rank, &nth) in order.iter().enumerate() {
             let observation = &self.observations[nth];
             blocks[rank * BLOCKS / order.len()].add(
-                &observation.terms,
+                &observation.terms.0,
                 observation.took,
                 weights[nth],
             );
@@ -118,7 +118,7 @@ impl Bootstrap {
         for block in &self.blocks {
             equations.absorb(block, -(1.0 - rng.random::<f64>()).ln());
         }
-        let mut cost = StepCost { prices: equations.solve(), ..self.cost };
+        let mut cost = StepCost { prices: regression::solve(&equations), ..self.cost };
         let spread = if cost.seen_rows > 1.0 { 0.5 } else { 0.1 };
         cost.unseen_row = unseen_row(&cost, (spread * normal(rng)).exp());
         cost

@@ -1,15 +1,15 @@
 //! The price of each term of a step, from the observations.
 //!
-//! Errors are relative, and an observation far from the rest counts for little. Weak priors settle what the
-//! observations leave open: the finer terms are taken to be absent, and a second sequence to cost as much
-//! as the first.
+//! Errors are relative, and an observation far from the rest counts for little. Weak priors settle
+//! what the observations leave open: the finer terms are taken to be absent, and a second sequence
+//! to cost as much as the first.
 
 use super::cost::{
     ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
 };
 use super::observations::Observation;
 use super::record::{mean, quantile};
-use crate::least_squares::eliminate;
+use crate::least_squares;
 
 /// The recorded times are never trusted further than this, however well they fit.
 const LEAST_NOISE: f64 = 0.01;
@@ -18,41 +18,11 @@ const HALF_TRUST: f64 = 2.5;
 /// A normal distribution's standard deviation over its median absolute deviation.
 pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
 
-/// The normal equations.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Equations {
-    left: [Terms; TERMS],
-    right: Terms,
-}
+pub(super) type Equations = least_squares::Equations<TERMS>;
 
-impl Equations {
-    pub(super) fn add(&mut self, terms: &Terms, took: f64, weight: f64) {
-        self.left.iter_mut().zip(terms.0).for_each(|(row, term)| *row += *terms * (weight * term));
-        self.right += *terms * (weight * took);
-    }
-
-    pub(super) fn absorb(&mut self, other: &Equations, weight: f64) {
-        self.left.iter_mut().zip(other.left).for_each(|(row, other)| *row += other * weight);
-        self.right += other.right * weight;
-    }
-
-    /// Leaves out the term that is most clearly negative, until none is.
-    pub(super) fn solve(&self) -> Terms {
-        let mut is_used = [true; TERMS];
-        loop {
-            let prices = self.solve_for(is_used);
-            let size = |term: usize| prices.0[term] * self.left[term].0[term].sqrt();
-            let negative = (0..TERMS).filter(|&term| term != PREFILL_STEP && size(term) < 0.0);
-            match negative.min_by(|&a, &b| size(a).total_cmp(&size(b))) {
-                Some(term) => is_used[term] = false,
-                None => return prices,
-            }
-        }
-    }
-
-    fn solve_for(&self, is_used: [bool; TERMS]) -> Terms {
-        Terms(eliminate(self.left.map(|row| row.0), self.right.0, is_used, 1e-13))
-    }
+/// The priors, and no price on a term, keep the finer terms small.
+pub(super) fn solve(equations: &Equations) -> Terms {
+    Terms(equations.solve(Some(PREFILL_STEP), 0.0))
 }
 
 /// The sizes against which a prior counts as weak.
@@ -88,11 +58,11 @@ impl Scales {
 
     /// `row_share` is what a further row is expected to cost, as a share of the first.
     pub(super) fn priors(&self, row_share: f64) -> Equations {
-        let mut priors = Equations::default();
+        let mut priors = Equations::EMPTY;
         let mut expect_zero = |weights: &[(usize, f64)], within: f64| {
             let mut terms = Terms::default();
             weights.iter().for_each(|&(term, weight)| terms.0[term] = weight);
-            priors.add(&terms, 0.0, within.powi(-2));
+            priors.add(&terms.0, 0.0, within.powi(-2));
         };
         let leeway = if self.is_one_size { 0.01 } else { 1.0 };
         expect_zero(&[(ROW, 1.0), (STEP, -row_share)], leeway * self.step);
@@ -141,7 +111,7 @@ pub(super) fn weights(observations: &[Observation], prices: Option<&Terms>) -> V
 pub(super) fn refit(observations: &[Observation], scales: &Scales, last: Option<&Terms>) -> Terms {
     let mut equations = scales.priors(1.0);
     for (observation, weight) in observations.iter().zip(weights(observations, last)) {
-        equations.add(&observation.terms, observation.took, weight);
+        equations.add(&observation.terms.0, observation.took, weight);
     }
-    equations.solve()
+    solve(&equations)
 }
