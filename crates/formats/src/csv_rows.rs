@@ -26,7 +26,8 @@ pub(crate) struct CsvRows<'a> {
     delimiter: u8,
     /// Where the parser's input starts in `bytes`, or without one the next row.
     base: usize,
-    /// ASCII without a quote needs none.
+    /// ASCII without a quote needs none. With the csv crate for that too, `analyze` took 9% more
+    /// instructions on a log of requests, and 33% more on a log of spans.
     parser: Option<csv::Reader<&'a [u8]>>,
     record: csv::ByteRecord,
 }
@@ -37,6 +38,10 @@ impl<'a> CsvRows<'a> {
         let is_plain = bytes.is_ascii() && memchr(b'"', bytes).is_none();
         let parser = (!is_plain).then(|| parser(&bytes[base..], delimiter));
         CsvRows { bytes, delimiter, base, parser, record: csv::ByteRecord::new() }
+    }
+
+    pub(crate) fn is_utf8(&self) -> bool {
+        self.parser.is_none() || str::from_utf8(self.bytes).is_ok()
     }
 
     /// Where the next row, or the line breaks before it, start.

@@ -37,7 +37,6 @@ const FORMATS: &[&Format] = &[
     &console::FORMAT,
     &prometheus::TEXT,
     &request_log::JSON_LINES,
-    &request_log::DELIMITED,
 ];
 
 /// Told how much of the input, in bytes as stored, has been read.
@@ -166,10 +165,8 @@ fn read_stream(
     recording: &mut Recording,
 ) -> Outcome {
     let mut input = Input::open(name, source, options.chunk_bytes, stream)?;
-    let format = FORMATS
-        .iter()
-        .find(|format| (format.recognises)(input.head()))
-        .ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
+    let format =
+        recognise(&mut input).ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
     let content_before = content(recording);
     let outcome = (format.read)(&mut input, options, recording);
@@ -186,6 +183,14 @@ fn read_stream(
         });
     }
     Ok(format.name)
+}
+
+/// Delimited text is the loosest format, and the only one that is saved in legacy encodings.
+fn recognise(input: &mut Input) -> Option<&'static Format> {
+    FORMATS.iter().copied().find(|format| (format.recognises)(input.head())).or_else(|| {
+        input.detect_encoding();
+        Some(&request_log::DELIMITED).filter(|format| (format.recognises)(input.head()))
+    })
 }
 
 fn content(recording: &Recording) -> (u64, usize) {

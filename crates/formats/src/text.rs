@@ -9,6 +9,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// chardetng takes its prior from a country's domain. This one favours Windows-1252.
 const WESTERN_DOMAIN: &[u8] = b"uk";
+/// Past the ASCII that a text starts with. chardetng spends 2,000 instructions on each such byte.
+const SAMPLE_BYTES: usize = 1024;
 
 /// For a small file, such as a config or a token.
 pub fn decode_text(bytes: &[u8]) -> String {
@@ -18,7 +20,8 @@ pub fn decode_text(bytes: &[u8]) -> String {
 /// `start` may end inside a character.
 pub(crate) fn detect(start: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(start, false);
+    let len = start.len().min(Encoding::ascii_valid_up_to(start) + SAMPLE_BYTES);
+    detector.feed(&start[..len], false);
     detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow)
 }
 

@@ -59,7 +59,6 @@ pub(super) fn read(
     options: &ReadOptions,
     recording: &mut Recording,
 ) -> Result<(), ReadError> {
-    input.detect_encoding();
     let header = CsvHeader::find(input.head())
         .ok_or_else(|| ReadError::Unrecognised { file: input.name.clone() })?;
     let delimiter = header.delimiter;
@@ -117,7 +116,7 @@ impl Delimited {
         let bytes = with_quotes_first(&chunk.bytes, delimiter);
         let mut rows = CsvRows::new(&bytes, start, delimiter);
         let mut row = Row::default();
-        if str::from_utf8(&chunk.bytes).is_err() {
+        if !rows.is_utf8() {
             reader.note(MIXED_ENCODING.to_owned());
         }
         while let Some((at, line)) = rows.next(&mut row) {
