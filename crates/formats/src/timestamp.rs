@@ -93,7 +93,7 @@ fn with_half_of_day(time: Nanos, rest: &[u8]) -> (Nanos, &[u8]) {
 }
 
 /// A zone's name alone, such as `CST`, stands for several offsets and is refused.
-fn utc_offset(zone: &[u8]) -> Option<Nanos> {
+pub(crate) fn utc_offset(zone: &[u8]) -> Option<Nanos> {
     let zone = zone.trim_ascii();
     let names: [&[u8]; 4] = [b"Z", b"z", b"UTC", b"GMT"];
     let zone = names.iter().find_map(|name| zone.strip_prefix(*name)).unwrap_or(zone);

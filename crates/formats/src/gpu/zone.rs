@@ -4,13 +4,14 @@ use std::str::FromStr;
 
 use foldhash::HashSet;
 use jiff::tz::{Offset, TimeZone};
-use tailsight_model::time::SECOND;
+use tailsight_model::time::{SECOND, Unit};
 use tailsight_model::{
     Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, TimeSource, vocabulary,
 };
 use tailsight_report::Flag;
 
 use super::NVIDIA_SMI;
+use crate::timestamp::utc_offset;
 
 const QUARTER_HOUR: Nanos = 15 * 60 * SECOND;
 /// From UTC-12 to UTC+14.
@@ -26,26 +27,13 @@ impl FromStr for Zone {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Zone, Self::Err> {
-        let offset = text.strip_prefix("UTC").unwrap_or(text);
-        let zone = match offset {
-            "" | "Z" | "0" => Some(TimeZone::UTC),
-            _ => fixed_offset(offset).map(TimeZone::fixed).or_else(|| TimeZone::get(text).ok()),
+        let offset = utc_offset(text.as_bytes()).or((text == "0").then_some(0));
+        let zone = match offset.filter(|offset| offset.abs() < 15 * Unit::Hours.nanos()) {
+            Some(nanos) => Offset::from_seconds((nanos / SECOND) as i32).ok().map(TimeZone::fixed),
+            None => TimeZone::get(text).ok(),
         };
         zone.map(Zone).ok_or("give an offset such as +05:30 or -8, or a name such as Europe/Berlin")
     }
-}
-
-fn fixed_offset(text: &str) -> Option<Offset> {
-    let (sign, digits) = match text.split_at_checked(1)? {
-        ("+", digits) => (1, digits),
-        ("-", digits) => (-1, digits),
-        _ => return None,
-    };
-    let unparted = || digits.split_at_checked(2).filter(|_| digits.len() == 4);
-    let (hours, minutes) = digits.split_once(':').or_else(unparted).unwrap_or((digits, "0"));
-    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-    let seconds = sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60);
-    (hours <= 14 && minutes < 60).then(|| Offset::from_seconds(seconds).ok())?
 }
 
 /// The first instant and the last.
