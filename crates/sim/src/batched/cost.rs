@@ -2,8 +2,9 @@
 //! `T` is `n·L` if inputs are padded and their sum if they are packed.
 
 use rand::rngs::Xoshiro256PlusPlus;
+use tailsight_model::quantile::median;
 
-use super::residuals::{Cursor, Residuals, median};
+use super::residuals::{Cursor, Residuals};
 use crate::least_squares;
 
 /// A size counts as seen from this many batches at it or beyond.
@@ -71,7 +72,7 @@ impl Cost {
         }
         let undisturbed = Cost::fit_with(&alone, 0.0);
         let added = |sample| (undisturbed.residual(sample) - 1.0) / f64::from(sample.beside);
-        let crowding = median(crowded.iter().map(added).collect()).min(1.0);
+        let crowding = median(crowded.iter().map(added)).unwrap_or(0.0).min(1.0);
         Cost::fit_with(samples, if crowding >= MIN_CROWDING { crowding } else { 0.0 })
     }
 

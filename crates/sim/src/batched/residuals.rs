@@ -5,6 +5,7 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use tailsight_model::quantile::median;
 
 const MIN_CLASS: usize = 20;
 /// A class ends once costs have risen by this factor.
@@ -46,8 +47,7 @@ impl Residuals {
             let up_to = costs[members[end - 1]].0;
             members.sort_unstable();
             let ratios = || members.iter().map(|&nth| costs[nth].1 / costs[nth].0);
-            let level =
-                Some(median(ratios().collect())).filter(|&level| level > 0.0).unwrap_or(1.0);
+            let level = median(ratios()).filter(|&level| level > 0.0).unwrap_or(1.0);
             let residuals = ratios().map(|ratio| (ratio / level) as f32).collect();
             classes.push(Class { up_to, level, residuals });
             rest = later;
@@ -80,13 +80,5 @@ impl Residuals {
     fn class_of(&self, line: f64) -> usize {
         let at = self.classes.partition_point(|class| class.up_to < line);
         at.min(self.classes.len().saturating_sub(1))
-    }
-}
-
-/// Zero if there are none.
-pub(super) fn median(mut values: Vec<f64>) -> f64 {
-    match values.len() {
-        0 => 0.0,
-        count => *values.select_nth_unstable_by(count / 2, f64::total_cmp).1,
     }
 }

@@ -1,5 +1,7 @@
 //! What a recording says of the requests that one engine served, on that engine's timeline.
 
+use tailsight_model::quantile::quantile;
+
 use super::job::{Job, Timing};
 
 /// One recording of a service, which may have several engines.
@@ -77,12 +79,6 @@ impl Run {
         });
         quantile(steps.filter(|&step| step > 0.0), 0.1)
     }
-}
-
-pub(super) fn quantile(values: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
-    let mut values: Vec<f64> = values.collect();
-    let rank = (values.len().checked_sub(1)? as f64 * share).round() as usize;
-    Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
 }
 
 pub(super) fn mean(values: impl Iterator<Item = f64>) -> f64 {

@@ -4,11 +4,13 @@
 //! what the observations leave open: the finer terms are taken to be absent, and a second sequence
 //! to cost as much as the first.
 
+use tailsight_model::quantile::quantile;
+
 use super::cost::{
     ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
 };
 use super::observations::Observation;
-use super::record::{mean, quantile};
+use super::record::mean;
 use crate::least_squares;
 
 /// The recorded times are never trusted further than this, however well they fit.

@@ -2,12 +2,13 @@
 
 use rayon::prelude::*;
 use tailsight_batching::continuous::{Limits, Mode};
+use tailsight_model::quantile::quantile;
 
 use super::engine::Settings;
 use super::fit::Fit;
 use super::job::{Job, Timing};
 use super::observations::{Structure, Timeline};
-use super::record::{Run, Visit, mean, quantile};
+use super::record::{Run, Visit, mean};
 use super::replay::replay;
 use super::slowdowns::Slowdowns;
 use super::waits::{Waits, batches};

@@ -2,10 +2,11 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use tailsight_model::quantile::quantile;
 
 use super::fit::{BLOCKS, Fit, normal};
 use super::job::Job;
-use super::record::{mean, quantile};
+use super::record::mean;
 use super::regression::{noise, slowdown};
 
 /// The machine's speed at a job is the median over this many jobs on each side.

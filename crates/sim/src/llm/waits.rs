@@ -1,8 +1,9 @@
 //! What the waits show of an engine's limits: who ran while others were kept out.
 
 use tailsight_batching::continuous::Mode;
+use tailsight_model::quantile::quantile;
 
-use super::record::{Run, Visit, mean, quantile, sorted};
+use super::record::{Run, Visit, mean, sorted};
 
 /// Any newcomer may wait this many steps for no reason but the steps in flight.
 const GRACE_STEPS: f64 = 3.0;
@@ -39,7 +40,7 @@ impl Waits {
         let total: f64 = blocked.iter().map(|blocked| blocked.length).sum();
         // In a large batch, a few late timestamps make it seem that a few more ran.
         let is_near_peak = |running: &u32| *running >= peak_running - peak_running / 32;
-        let usual = quantile(blocked.iter().map(|blocked| blocked.running.into()), 0.75);
+        let usual = quantile(blocked.iter().map(|blocked| f64::from(blocked.running)), 0.75);
         let peak_running = usual.map(|it| it as u32).filter(is_near_peak).unwrap_or(peak_running);
         blocked.retain(|blocked| blocked.running < peak_running);
         let with_room: f64 = blocked.iter().map(|blocked| blocked.length).sum();
@@ -75,7 +76,7 @@ fn are_arrivals_between_steps(engines: &[Vec<Visit>], step: f64) -> bool {
             busy_until = busy_until.max(visit.end);
         }
     }
-    waits.len() >= 5 && quantile(waits.into_iter(), 0.8) < Some(0.02 * step)
+    waits.len() >= 5 && quantile(waits, 0.8) < Some(0.02 * step)
 }
 
 /// Each counts from the middle of its prefill, so that a slot's handover is never an overlap.
