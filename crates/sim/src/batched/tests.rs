@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
 use tailsight_batching::Policy;
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND as MS;
@@ -47,7 +48,7 @@ fn one_at_a_time() -> Policy {
 /// The sorted times in the system, in mean service times, under Poisson arrivals.
 fn stays(workers: u32, utilisation: f64, is_exponential: bool) -> Vec<f64> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(8);
-    let mut exponential = || -(1.0 - rng.random::<f64>()).ln();
+    let mut exponential = || rng.sample::<f64, _>(Exp1);
     let (mut graph, mut now) = (Graph::default(), 0);
     let arrive = |_| {
         now += (exponential() * MS as f64 / (utilisation * f64::from(workers))) as Nanos;

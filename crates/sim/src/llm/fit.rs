@@ -2,6 +2,7 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand_distr::{Exp1, StandardNormal};
 
 use super::cost::{LOG_ROWS, PREFILL_TOKEN, ROW, STEP, StepCost, Terms};
 use super::observations::{Observation, Structure, Timeline};
@@ -116,16 +117,11 @@ impl Bootstrap {
         let row_share = least.powf(rng.random_range(-1.0..1.25f64).clamp(0.0, 1.0));
         let mut equations = self.scales.priors(row_share);
         for block in &self.blocks {
-            equations.absorb(block, -(1.0 - rng.random::<f64>()).ln());
+            equations.absorb(block, rng.sample(Exp1));
         }
         let mut cost = StepCost { prices: regression::solve(&equations), ..self.cost };
         let spread = if cost.seen_rows > 1.0 { 0.5 } else { 0.1 };
-        cost.unseen_row = unseen_row(&cost, (spread * normal(rng)).exp());
+        cost.unseen_row = unseen_row(&cost, (spread * rng.sample::<f64, _>(StandardNormal)).exp());
         cost
     }
-}
-
-/// Close to a standard normal variate, without its far tails.
-pub(super) fn normal(rng: &mut Xoshiro256PlusPlus) -> f64 {
-    (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0
 }

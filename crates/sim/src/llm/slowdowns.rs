@@ -2,9 +2,10 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand_distr::StandardNormal;
 use tailsight_model::quantile::quantile;
 
-use super::fit::{BLOCKS, Fit, normal};
+use super::fit::{BLOCKS, Fit};
 use super::job::Job;
 use super::record::mean;
 use super::regression::{noise, slowdown};
@@ -98,8 +99,9 @@ impl Slowdowns {
     /// Slow spells fall on other jobs, and the whole machine has drifted.
     pub(super) fn as_another_run(&self, jobs: &mut [Job], rng: &mut Xoshiro256PlusPlus) {
         let shift = rng.random::<u32>() as usize;
-        let drift = (self.drift * normal(rng)).exp();
-        let prefill_drift = drift * (self.drift / 2.0 * normal(rng)).exp();
+        let [both, prefill]: [f64; 2] = [(); 2].map(|()| rng.sample(StandardNormal));
+        let drift = (self.drift * both).exp();
+        let prefill_drift = drift * (self.drift / 2.0 * prefill).exp();
         let is_own = |slowdown: &f64| slowdown.max(1.0 / slowdown) > self.prefill_bound;
         for (idx, job) in jobs.iter_mut().enumerate() {
             let own = self.own_prefill[idx].filter(is_own);

@@ -1,5 +1,6 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
 
 use super::*;
 
@@ -23,7 +24,7 @@ fn poisson(
 ) -> Vec<Job> {
     let (mut rng, mut sent) = (Xoshiro256PlusPlus::seed_from_u64(3), 0.0);
     let next = |_| {
-        sent -= (1.0 - rng.random::<f64>()).ln() / rate;
+        sent += rng.sample::<f64, _>(Exp1) / rate;
         Job { sent, ..job(&mut rng) }
     };
     (0..count).map(next).collect()
