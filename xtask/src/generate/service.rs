@@ -7,6 +7,7 @@ use std::io;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
 
 use super::Value::{Int, Text};
 use super::{Export, MICROSECOND, Span};
@@ -70,7 +71,7 @@ struct Batch {
 
 impl Request {
     fn after(previous_arrival: u64, gap_factor: f64, rng: &mut Xoshiro256PlusPlus) -> Request {
-        let gap = -MEAN_ARRIVAL_GAP * gap_factor * (1.0 - rng.random::<f64>()).ln();
+        let gap = MEAN_ARRIVAL_GAP * gap_factor * rng.sample::<f64, _>(Exp1);
         let is_long = rng.random_bool(LONG_INPUT_SHARE);
         let tokens = rng.random_range(if is_long { 800..1200 } else { 8..64 });
         let arrived_at = previous_arrival + gap as u64;

@@ -1,10 +1,10 @@
 //! Seeded random draws.
 
-use std::f64::consts::TAU;
 use std::ops::RangeInclusive;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rand_distr::{Exp1, StandardNormal};
 
 pub struct Dice(Xoshiro256PlusPlus);
 
@@ -41,12 +41,11 @@ impl Dice {
     }
 
     pub fn exponential(&mut self, mean: f64) -> f64 {
-        -mean * (1.0 - self.between(0.0, 1.0)).ln()
+        mean * self.0.sample::<f64, _>(Exp1)
     }
 
     /// Log-normal; `spread` is the standard deviation of the logarithm.
     pub fn around(&mut self, median: f64, spread: f64) -> f64 {
-        let normal = self.exponential(2.0).sqrt() * self.between(0.0, TAU).cos();
-        median * (spread * normal).exp()
+        median * (spread * self.0.sample::<f64, _>(StandardNormal)).exp()
     }
 }
