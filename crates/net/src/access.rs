@@ -54,7 +54,8 @@ pub fn header_lines(text: &str, place: &str) -> Result<Vec<String>, Error> {
         Ok(_) => Ok(line.to_owned()),
         Err(reason) => Err(Error::BadHeader { place: format!("line {nth} of {place}"), reason }),
     };
-    let lines = text.lines().map(str::trim).zip(1..);
+    // After a comment, a lone carriage return would otherwise hide the headers that follow.
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(checked).collect()
 }
 

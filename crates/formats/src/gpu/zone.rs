@@ -4,17 +4,19 @@ use std::str::FromStr;
 
 use foldhash::HashSet;
 use jiff::tz::{Offset, TimeZone};
-use tailsight_model::time::SECOND;
+use tailsight_model::time::{SECOND, Unit};
 use tailsight_model::{
     Clock, Nanos, Point, Recording, SeriesSet, SourceId, Sym, TimeSource, vocabulary,
 };
+use tailsight_report::Flag;
 
 use super::NVIDIA_SMI;
+use crate::timestamp::utc_offset;
 
 const QUARTER_HOUR: Nanos = 15 * 60 * SECOND;
 /// From UTC-12 to UTC+14.
 const QUARTERS: std::ops::RangeInclusive<i64> = -48..=56;
-/// How much of the shorter of two stretches the other must cover, strictest first.
+/// How much of the shorter of two intervals the other must cover, strictest first.
 const COVERAGES: [f64; 2] = [0.9, 0.5];
 
 /// An offset from UTC, or a zone's name.
@@ -25,30 +27,17 @@ impl FromStr for Zone {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Zone, Self::Err> {
-        let offset = text.strip_prefix("UTC").unwrap_or(text);
-        let zone = match offset {
-            "" | "Z" | "0" => Some(TimeZone::UTC),
-            _ => fixed_offset(offset).map(TimeZone::fixed).or_else(|| TimeZone::get(text).ok()),
+        let offset = utc_offset(text.as_bytes()).or((text == "0").then_some(0));
+        let zone = match offset.filter(|offset| offset.abs() < 15 * Unit::Hours.nanos()) {
+            Some(nanos) => Offset::from_seconds((nanos / SECOND) as i32).ok().map(TimeZone::fixed),
+            None => TimeZone::get(text).ok(),
         };
         zone.map(Zone).ok_or("give an offset such as +05:30 or -8, or a name such as Europe/Berlin")
     }
 }
 
-fn fixed_offset(text: &str) -> Option<Offset> {
-    let (sign, digits) = match text.split_at_checked(1)? {
-        ("+", digits) => (1, digits),
-        ("-", digits) => (-1, digits),
-        _ => return None,
-    };
-    let unparted = || digits.split_at_checked(2).filter(|_| digits.len() == 4);
-    let (hours, minutes) = digits.split_once(':').or_else(unparted).unwrap_or((digits, "0"));
-    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-    let seconds = sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60);
-    (hours <= 14 && minutes < 60).then(|| Offset::from_seconds(seconds).ok())?
-}
-
 /// The first instant and the last.
-type Stretch = (Nanos, Nanos);
+type Interval = (Nanos, Nanos);
 
 /// Moves each log, so far read as UTC, by the one offset that makes it coincide with the other
 /// inputs. Failing that it is left out: readings at the wrong time would blame or clear the GPU.
@@ -66,18 +55,19 @@ pub(super) fn infer(recording: &mut Recording) {
         let scraped = recording.series.targets.get(&target);
         scraped.is_none_or(|target| target.time_source <= TimeSource::FileName)
     };
-    let reference = (of_requests(recording).map(|stretch| (stretch, "requests"))).or_else(|| {
+    let reference = (of_requests(recording).map(|interval| (interval, "requests"))).or_else(|| {
         of_series(recording, |target| !targets.contains(&target) && is_timed(target))
             .map(|s| (s, "other series"))
     });
     for (source, target) in logs {
         let Some(log) = of_series(recording, |other| other == target) else { continue };
-        let note = match reference.map(|(stretch, what)| (only_offset(log, stretch), what)) {
+        let flag = Flag::GpuTimezone;
+        let note = match reference.map(|(interval, what)| (only_offset(log, interval), what)) {
             Some((Ok(quarters), what)) => {
                 retime(recording, target, Some(quarters * QUARTER_HOUR));
                 format!(
                     "its times have no zone, and were taken as {}, the one offset at which it \
-                     coincides with the {what}. If that is wrong, pass --gpu-timezone",
+                     coincides with the {what}. If that is wrong, pass {flag}",
                     offset_name(quarters)
                 )
             }
@@ -85,18 +75,19 @@ pub(super) fn infer(recording: &mut Recording) {
                 retime(recording, target, None);
                 format!(
                     "its time zone cannot be inferred, as it coincides with the {what} at \
-                     {how_many}, so it was left out. Pass --gpu-timezone"
+                     {how_many}, so it was left out. Pass {flag}"
                 )
             }
-            None => "its time zone cannot be inferred, as no other input has wall-clock times, so \
-                     its times were read as UTC. Pass --gpu-timezone"
-                .to_owned(),
+            None => format!(
+                "its time zone cannot be inferred, as no other input has wall-clock times, so \
+                     its times were read as UTC. Pass {flag}"
+            ),
         };
         recording.log.problem(source, || note);
     }
 }
 
-fn of_requests(recording: &Recording) -> Option<Stretch> {
+fn of_requests(recording: &Recording) -> Option<Interval> {
     let (spans, aside) = (&recording.spans, recording.keys(&[vocabulary::NOT_A_REQUEST]));
     let is_aside = |&span: &u32| spans.first_attribute(span, &aside).is_some();
     let other_traces: HashSet<u32> =
@@ -109,18 +100,18 @@ fn of_requests(recording: &Recording) -> Option<Stretch> {
     spans.indices().filter(counts).map(extent).reduce(hull)
 }
 
-fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Stretch> {
+fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Interval> {
     let series = recording.series.all().iter().filter(|series| is_wanted(series.key.target));
     let times = series.flat_map(|series| &series.points).map(|point| point.time);
     times.map(|time| (time, time)).reduce(hull)
 }
 
-fn hull(a: Stretch, b: Stretch) -> Stretch {
+fn hull(a: Interval, b: Interval) -> Interval {
     (a.0.min(b.0), a.1.max(b.1))
 }
 
 /// In quarters of an hour east of UTC, or else at how many offsets the two coincide.
-fn only_offset(log: Stretch, reference: Stretch) -> Result<i64, &'static str> {
+fn only_offset(log: Interval, reference: Interval) -> Result<i64, &'static str> {
     let shorter = (log.1 - log.0).min(reference.1 - reference.0) as f64;
     for coverage in COVERAGES {
         let mut fitting = QUARTERS.filter(|quarters| {

@@ -8,11 +8,11 @@ use tailsight_model::{
 use super::durations::is_beyond_rounding;
 use super::fields::FieldReader;
 use super::meaning::TTFT_KEY;
-use super::reader::{Place, RowResult};
+use super::place::Place;
 use super::request_layout::RequestLayout;
-use super::row::Row;
-use super::time_column::Fault;
+use super::time_column::{Fault, RowResult};
 use crate::ids::{span_id, trace_id};
+use crate::row::Row;
 
 pub(super) const UNNAMED_REQUEST: &str = "request";
 pub(super) static END_TO_END: Role = Role::new(None, Origin::Derived, "a logged duration");
@@ -148,7 +148,7 @@ impl<'a> RequestRows<'a> {
 
     fn place_intervals(&mut self, origin: Nanos, length: Nanos) {
         for (idx, interval) in self.layout.intervals.iter().enumerate() {
-            let column = |mark: usize| &self.layout.timeline.series[mark].column;
+            let column = |instant: usize| &self.layout.timeline.series[instant].column;
             let is_pair = self.layout.timeline.series[interval.from].partner.is_some();
             match (self.instants[interval.from], self.instants[interval.to]) {
                 (Some(from), Some(to)) if origin <= from && from <= to && to - origin <= length => {

@@ -7,17 +7,17 @@ use tailsight_model::{Clock, Nanos, NewSpan, Recording, SpanId, SpanKind, digits
 use super::durations;
 use super::fields::FieldReader;
 use super::header::Header;
-use super::marks::Hints;
+use super::instants::Hints;
 use super::meaning::{self, Edge, Meaning};
-use super::reader::{Place, RowResult};
+use super::place::Place;
 use super::request_layout::NO_TIMES;
 use super::request_rows::END_TO_END;
-use super::row::{Row, is_one_of};
 use super::statistics::nearly_all;
 use super::table::{Content, Table};
-use super::time_column::{Fault, TimeColumn, titles};
+use super::time_column::{Fault, RowResult, TimeColumn, titles};
 use super::timeline::Timeline;
 use crate::ids::{sixteen_hex_digits, span_id, trace_id};
+use crate::row::{Row, is_one_of};
 
 /// A `stage` column with these values tells deployments apart.
 const ENVIRONMENTS: &[&str] =
@@ -73,7 +73,7 @@ impl SpanLayout {
         let total = duration.as_ref().filter(|duration| !duration.lacks_unit());
         let hints = Hints { unit, total, has_durations: duration.is_some() };
         let timeline = Timeline::settle(table, &hints, notes)?;
-        let has_end = timeline.series.last().is_some_and(|mark| mark.edge != Edge::Event);
+        let has_end = timeline.series.last().is_some_and(|instant| instant.edge != Edge::Event);
         let settled =
             durations::settle_units(table, &timeline, unit, &mut duration, &mut Vec::new(), notes);
         match settled {

@@ -1,17 +1,22 @@
 //! Reads one column of instants or durations.
 
 use tailsight_model::Nanos;
+use tailsight_model::quantile::median;
 use tailsight_model::time::{MAX_DURATION, MAX_INSTANT, SECOND, Unit};
+use tailsight_report::Flag;
 
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
-use super::row::{Row, quoted};
-use super::statistics::{median, most};
+use super::statistics::most;
 use super::table::{Column, Content, Table, UNITS};
+use crate::row::{Row, quoted};
 use crate::timestamp::{DateOrder, parse_date_and_time};
 
 /// An epoch time before 2000 is in another unit than its column.
 const MIN_EPOCH: Nanos = 946_684_800 * SECOND;
+
+/// An error if the row was skipped; else the first value that was left out, if any was.
+pub(super) type RowResult<'a> = Result<Option<Fault<'a>>, Fault<'a>>;
 
 /// Why a row or one of its values cannot be used. It is put into words only if it is shown.
 #[derive(Clone, Copy, Debug)]
@@ -129,9 +134,10 @@ pub(super) fn unit_that_fits(pairs: &[(f64, Nanos)], low: f64, high: f64) -> Opt
 
 pub(super) fn ambiguous_unit<'a>(columns: impl Iterator<Item = &'a TimeColumn>) -> String {
     format!(
-        "the unit of {} is ambiguous. Give it with --unit ms|us|ns|s, or put it in the name, as in \
+        "the unit of {} is ambiguous. Give it with {} ms|us|ns|s, or put it in the name, as in \
          `latency_ms`",
-        titles(columns)
+        titles(columns),
+        Flag::Unit
     )
 }
 

@@ -1,10 +1,11 @@
 //! How far the recorded batches were from the fitted line, in classes of like cost.
 //!
 //! Noise is not proportional: a 20 ms hiccup is five times a small batch and a tenth of a large one.
-//! So a batch borrows its luck only from its own class, and in runs, since slow spells last.
+//! So a batch borrows its residual only from its own class, and in runs, since slow spells last.
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use tailsight_model::quantile::median;
 
 const MIN_CLASS: usize = 20;
 /// A class ends once costs have risen by this factor.
@@ -16,7 +17,7 @@ const MAX_PIECES: f64 = 16.0;
 struct Class {
     /// The line's cost for its dearest member.
     up_to: f64,
-    /// The median of recorded over line.
+    /// The median ratio of a member's recorded cost to the line's.
     level: f64,
     /// Around that level, in order of time.
     residuals: Vec<f32>,
@@ -46,8 +47,7 @@ impl Residuals {
             let up_to = costs[members[end - 1]].0;
             members.sort_unstable();
             let ratios = || members.iter().map(|&nth| costs[nth].1 / costs[nth].0);
-            let level =
-                Some(median(ratios().collect())).filter(|&level| level > 0.0).unwrap_or(1.0);
+            let level = median(ratios()).filter(|&level| level > 0.0).unwrap_or(1.0);
             let residuals = ratios().map(|ratio| (ratio / level) as f32).collect();
             classes.push(Class { up_to, level, residuals });
             rest = later;
@@ -64,7 +64,7 @@ impl Residuals {
         let Some(class) = self.classes.get(at) else { return 1.0 };
         cursor.0.resize(self.classes.len(), None);
         let (place, count) = (&mut cursor.0[at], class.residuals.len());
-        // Work beyond any that was seen meets the luck of several batches.
+        // Work beyond any that was seen meets the noise of several batches.
         let pieces = (line / class.up_to).round().clamp(1.0, MAX_PIECES);
         let next = |_| {
             let nth = match place.filter(|_| rng.random_range(0..MEAN_RUN) > 0) {
@@ -80,13 +80,5 @@ impl Residuals {
     fn class_of(&self, line: f64) -> usize {
         let at = self.classes.partition_point(|class| class.up_to < line);
         at.min(self.classes.len().saturating_sub(1))
-    }
-}
-
-/// Zero if there are none.
-pub(super) fn median(mut values: Vec<f64>) -> f64 {
-    match values.len() {
-        0 => 0.0,
-        count => *values.select_nth_unstable_by(count / 2, f64::total_cmp).1,
     }
 }

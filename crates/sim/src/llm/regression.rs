@@ -1,58 +1,30 @@
-//! The price of each term of a step, from the samples.
+//! The price of each term of a step, from the observations.
 //!
-//! Errors are relative, and a sample far from the rest counts for little. Weak priors settle what the
-//! samples leave open: the finer terms are taken to be absent, and a second sequence to cost as much
-//! as the first.
+//! Errors are relative, and an observation far from the rest counts for little. Weak priors settle
+//! what the observations leave open: the finer terms are taken to be absent, and a second sequence
+//! to cost as much as the first.
+
+use tailsight_model::quantile::quantile;
 
 use super::cost::{
     ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
 };
-use super::record::{mean, quantile};
-use super::samples::Sample;
-use crate::least_squares::eliminate;
+use super::observations::Observation;
+use super::record::mean;
+use crate::least_squares;
 
 /// The recorded times are never trusted further than this, however well they fit.
 const LEAST_NOISE: f64 = 0.01;
-/// In units of the noise: the error at which a sample counts for half.
+/// In units of the noise: the error at which an observation counts for half.
 const HALF_TRUST: f64 = 2.5;
 /// A normal distribution's standard deviation over its median absolute deviation.
 pub(super) const MAD_TO_SIGMA: f64 = 1.4826;
 
-/// The normal equations.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Equations {
-    left: [Terms; TERMS],
-    right: Terms,
-}
+pub(super) type Equations = least_squares::Equations<TERMS>;
 
-impl Equations {
-    pub(super) fn add(&mut self, terms: &Terms, took: f64, weight: f64) {
-        self.left.iter_mut().zip(terms.0).for_each(|(row, term)| *row += *terms * (weight * term));
-        self.right += *terms * (weight * took);
-    }
-
-    pub(super) fn absorb(&mut self, other: &Equations, weight: f64) {
-        self.left.iter_mut().zip(other.left).for_each(|(row, other)| *row += other * weight);
-        self.right += other.right * weight;
-    }
-
-    /// Leaves out the term that is most clearly negative, until none is.
-    pub(super) fn solve(&self) -> Terms {
-        let mut is_used = [true; TERMS];
-        loop {
-            let prices = self.solve_for(is_used);
-            let size = |term: usize| prices.0[term] * self.left[term].0[term].sqrt();
-            let negative = (0..TERMS).filter(|&term| term != PREFILL_STEP && size(term) < 0.0);
-            match negative.min_by(|&a, &b| size(a).total_cmp(&size(b))) {
-                Some(term) => is_used[term] = false,
-                None => return prices,
-            }
-        }
-    }
-
-    fn solve_for(&self, is_used: [bool; TERMS]) -> Terms {
-        Terms(eliminate(self.left.map(|row| row.0), self.right.0, is_used, 1e-13))
-    }
+/// The priors, and no price on a term, keep the finer terms small.
+pub(super) fn solve(equations: &Equations) -> Terms {
+    Terms(equations.solve(Some(PREFILL_STEP), 0.0))
 }
 
 /// The sizes against which a prior counts as weak.
@@ -69,13 +41,14 @@ pub(super) struct Scales {
 }
 
 impl Scales {
-    pub(super) fn of(samples: &[Sample], step: f64, is_one_size: bool) -> Scales {
-        let ratio = |is_prefill: bool, ratio: fn(&Sample) -> f64| {
-            let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
+    pub(super) fn of(observations: &[Observation], step: f64, is_one_size: bool) -> Scales {
+        let ratio = |is_prefill: bool, ratio: fn(&Observation) -> f64| {
+            let own =
+                observations.iter().filter(|observation| observation.is_prefill == is_prefill);
             quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
         };
-        let context = |at: &Sample| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
-        let before = |at: &Sample| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
+        let context = |at: &Observation| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
+        let before = |at: &Observation| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
         Scales {
             step,
             is_one_size,
@@ -87,11 +60,11 @@ impl Scales {
 
     /// `row_share` is what a further row is expected to cost, as a share of the first.
     pub(super) fn priors(&self, row_share: f64) -> Equations {
-        let mut priors = Equations::default();
+        let mut priors = Equations::EMPTY;
         let mut expect_zero = |weights: &[(usize, f64)], within: f64| {
             let mut terms = Terms::default();
             weights.iter().for_each(|&(term, weight)| terms.0[term] = weight);
-            priors.add(&terms, 0.0, within.powi(-2));
+            priors.add(&terms.0, 0.0, within.powi(-2));
         };
         let leeway = if self.is_one_size { 0.01 } else { 1.0 };
         expect_zero(&[(ROW, 1.0), (STEP, -row_share)], leeway * self.step);
@@ -104,43 +77,43 @@ impl Scales {
 }
 
 /// What it took over what `prices` give.
-pub(super) fn pace(sample: &Sample, prices: &Terms) -> f64 {
-    sample.took / prices.dot(&sample.terms).max(sample.took * 1e-3)
+pub(super) fn slowdown(observation: &Observation, prices: &Terms) -> f64 {
+    observation.took / prices.dot(&observation.terms).max(observation.took * 1e-3)
 }
 
 /// The usual relative error of the decodes and of the prefills.
-pub(super) fn noise(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+pub(super) fn noise(observations: &[Observation], prices: &Terms) -> [f64; 2] {
     [false, true].map(|is_prefill| {
-        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
-        let errors = own.map(|sample| pace(sample, prices).ln().abs());
+        let own = observations.iter().filter(|observation| observation.is_prefill == is_prefill);
+        let errors = own.map(|observation| slowdown(observation, prices).ln().abs());
         (MAD_TO_SIGMA * quantile(errors, 0.5).unwrap_or(0.0)).max(LEAST_NOISE)
     })
 }
 
 /// The mean relative error of the decodes and of the prefills, each counted up to a half.
-pub(super) fn misfit(samples: &[Sample], prices: &Terms) -> [f64; 2] {
+pub(super) fn mean_errors(observations: &[Observation], prices: &Terms) -> [f64; 2] {
     [false, true].map(|is_prefill| {
-        let own = samples.iter().filter(|sample| sample.is_prefill == is_prefill);
-        mean(own.map(|sample| pace(sample, prices).ln().abs().min(0.5)))
+        let own = observations.iter().filter(|observation| observation.is_prefill == is_prefill);
+        mean(own.map(|observation| slowdown(observation, prices).ln().abs().min(0.5)))
     })
 }
 
-/// For each sample, its weight given the last `prices`, if there are any yet.
-pub(super) fn weights(samples: &[Sample], prices: Option<&Terms>) -> Vec<f64> {
-    let noise = prices.map_or([0.1; 2], |prices| noise(samples, prices));
-    let weight = |sample: &Sample| {
-        let pace = prices.map_or(1.0, |prices| pace(sample, prices));
-        let noise = noise[usize::from(sample.is_prefill)];
-        let trust = 1.0 / (1.0 + (pace.ln() / (HALF_TRUST * noise)).powi(2));
-        trust / (noise * sample.took / pace.clamp(0.5, 2.0)).powi(2)
+/// For each observation, its weight given the last `prices`, if there are any yet.
+pub(super) fn weights(observations: &[Observation], prices: Option<&Terms>) -> Vec<f64> {
+    let noise = prices.map_or([0.1; 2], |prices| noise(observations, prices));
+    let weight = |observation: &Observation| {
+        let slowdown = prices.map_or(1.0, |prices| slowdown(observation, prices));
+        let noise = noise[usize::from(observation.is_prefill)];
+        let trust = 1.0 / (1.0 + (slowdown.ln() / (HALF_TRUST * noise)).powi(2));
+        trust / (noise * observation.took / slowdown.clamp(0.5, 2.0)).powi(2)
     };
-    samples.iter().map(weight).collect()
+    observations.iter().map(weight).collect()
 }
 
-pub(super) fn refit(samples: &[Sample], scales: &Scales, last: Option<&Terms>) -> Terms {
+pub(super) fn refit(observations: &[Observation], scales: &Scales, last: Option<&Terms>) -> Terms {
     let mut equations = scales.priors(1.0);
-    for (sample, weight) in samples.iter().zip(weights(samples, last)) {
-        equations.add(&sample.terms, sample.took, weight);
+    for (observation, weight) in observations.iter().zip(weights(observations, last)) {
+        equations.add(&observation.terms.0, observation.took, weight);
     }
-    equations.solve()
+    solve(&equations)
 }
