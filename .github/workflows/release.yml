@@ -32,7 +32,7 @@ jobs:
         with:
           target: ${{ matrix.target }}
           manylinux: "2_28"
-          args: --release --out dist
+          args: --profile dist --out dist
       - run: .ci/check-wheel dist/*.whl
       - name: Pack the wheel's binary on its own
         run: |

@@ -3,11 +3,9 @@
 use std::cmp::Ordering;
 
 use tailsight_model::Nanos;
+use tailsight_model::quantile::{self, nearest_rank, rank_among};
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_report::Percentiles;
-
-/// `0.99 * 700` is a hair above 693 in floating point, which must not move the rank to 694.
-pub const RANK_TOLERANCE: f64 = 1e-11;
 
 pub fn mean_to_ms(nanos: f64) -> f64 {
     nanos / MILLISECOND as f64
@@ -31,34 +29,9 @@ pub fn sort_nearly_sorted<T: Copy>(items: &mut [T], compare: impl Fn(&T, &T) -> 
     }
 }
 
-/// The first of `sorted` at which the running weight reaches `share` of `total`.
-pub fn nearest_rank<T>(
-    sorted: impl IntoIterator<Item = (T, f64)>,
-    total: f64,
-    share: f64,
-) -> Option<T> {
-    let wanted = total * (share - RANK_TOLERANCE);
-    let (mut seen, mut last) = (0.0, None);
-    for (value, weight) in sorted {
-        seen += weight;
-        last = Some(value);
-        if seen >= wanted {
-            break;
-        }
-    }
-    last
-}
-
-/// Unweighted nearest rank; zero if there are no values.
+/// Zero if there are no values.
 pub fn quantile_of(values: impl Iterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.collect();
-    let rank = rank_among(values.len(), share);
-    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
-}
-
-/// From zero.
-fn rank_among(count: usize, share: f64) -> usize {
-    ((count as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1)
+    quantile::quantile(values, share).unwrap_or(0.0)
 }
 
 /// As [`Distribution::summary`] of values that each weigh one, without sorting them.
@@ -81,10 +54,7 @@ pub fn median_among_equals(values: &mut [Nanos], total: usize) -> Nanos {
 
 /// Of (value, weight); zero if there are none.
 pub fn weighted_quantile(values: impl Iterator<Item = (f64, f64)>, share: f64) -> f64 {
-    let mut values: Vec<(f64, f64)> = values.collect();
-    values.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let total = values.iter().map(|&(_, weight)| weight).sum();
-    nearest_rank(values, total, share).unwrap_or(0.0)
+    quantile::weighted_quantile(values, share).unwrap_or(0.0)
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {

@@ -34,7 +34,7 @@ impl std::ops::Deref for Study {
 impl Study {
     pub fn new(recording: Recording, options: Options) -> Result<Study, Error> {
         let traces = Traces::new(recording, options);
-        let chosen = groups::select(&traces).map_err(|error| traces.doubt_absence(error))?;
+        let chosen = groups::select(&traces).map_err(|error| traces.qualify_absence(error))?;
         let (counters, activity) = (View::new(&traces.recording), Activity::default());
         Ok(Study { traces, counters, chosen, activity, comparisons: OnceLock::new() })
     }

@@ -4,6 +4,8 @@ use tailsight_model::{Change, What};
 
 use crate::Flag;
 
+/// For a message that points to it.
+pub const ANALYZE: &str = "tailsight analyze";
 /// A glob's many files are not spelled out.
 const MAX_WORDS: usize = 12;
 

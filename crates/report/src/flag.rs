@@ -68,6 +68,7 @@ flags! {
     Shape "shape",
     Since "since",
     Speedup "speedup",
+    Split "split",
     Store "store",
     Strict "strict",
     Table "table",

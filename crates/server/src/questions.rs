@@ -8,6 +8,7 @@ use tailsight_collect::now;
 use tailsight_compare::Unchecked;
 use tailsight_model::time::{SECOND, parse_duration};
 use tailsight_model::{Change, ChangeKind, Nanos, SampleReason, SourceCoverage, TraceId};
+use tailsight_pipeline::{ExtractError, open_extract};
 use tailsight_report::{
     AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
 };
@@ -120,16 +121,20 @@ impl App {
         let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
         let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
         let mut extract = extract(&query)?;
-        if extract.is_empty() {
-            return Err(Unanswered::NoData(extract.why_empty(SOURCE_NAME)));
-        }
-        let recording = extract.load(SOURCE_NAME);
-        let mut recording = recording.map_err(|it| Unanswered::Unavailable(it.to_string()))?;
-        let from = extract.ended.as_ref().map_or(range.start, |it| it.choose(&mut recording));
-        let options = Options { from: Some(Instant::Wall(from)), ..options };
-        let arguments = self.arguments(asked, range);
-        let study = Study::new(recording, options)?;
-        Ok(Window { study, coverage: extract.coverage, from, arguments })
+        let study =
+            open_extract(&mut extract, SOURCE_NAME, options).map_err(|error| match error {
+                ExtractError::Empty(reason) => Unanswered::NoData(reason),
+                ExtractError::Unreadable(error) => Unanswered::Unavailable(error.to_string()),
+                ExtractError::Unanswerable(error) => error.into(),
+            })?;
+        let from =
+            if let Some(Instant::Wall(time)) = study.options.from { time } else { range.start };
+        Ok(Window {
+            study,
+            coverage: extract.coverage,
+            from,
+            arguments: self.arguments(asked, range),
+        })
     }
 
     fn arguments(&self, asked: &Parameters, range: &Range<Nanos>) -> Arguments {
@@ -211,9 +216,7 @@ impl App {
 }
 
 pub(crate) fn analyze(window: &Window) -> Result<AnalyzeReport, Unanswered> {
-    let mut report = tailsight_causes::analyze(&window.study)?;
-    report.suggest_commands(&window.arguments);
-    Ok(report)
+    Ok(tailsight_pipeline::analyze(&window.study, &window.arguments)?)
 }
 
 pub(crate) fn whatif(asked: &Parameters, window: &Window) -> Result<WhatIf, Unanswered> {

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ColorChoice};
-use tailsight_analysis::{Instant, Metric};
+use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_model::time::{Unit, parse_duration};
 use tailsight_model::{Anchor, Condition, Nanos};
+use tailsight_pipeline::Inputs;
 
 use crate::network::{self, AccessArgs};
+use crate::reading::reading;
 
 #[derive(Args)]
 pub struct InputArgs {
@@ -41,11 +43,52 @@ pub struct InputArgs {
     pub max_memory: Option<u64>,
     #[command(flatten)]
     pub access: AccessArgs,
-    #[command(flatten)]
-    pub remote: crate::remote::RemoteArgs,
+
+    /// ClickHouse's table of spans [default: the Collector's otel_traces]
+    #[arg(long, value_name = "[DATABASE.]TABLE", help_heading = "Access to URLs")]
+    table: Option<String>,
+    /// With more spans than this in Jaeger, Tempo or ClickHouse, fetch a weighted sample
+    #[arg(long, value_name = "N", default_value = "500000", help_heading = "Access to URLs")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1000..=1_000_000_000))]
+    max_spans: u64,
 }
 
 impl InputArgs {
+    pub fn describe(&self) -> Inputs {
+        Inputs {
+            paths: self.inputs.clone(),
+            unit: self.unit,
+            anchor: self.anchor,
+            gpu_timezone: self.gpu_timezone.clone(),
+            max_memory: self.max_memory,
+            config: self.config.clone(),
+            watch: self.duration,
+            credentials: self.access.credentials(),
+            table: self.table.clone(),
+            max_spans: self.max_spans,
+            request: None,
+            needs_one_stretch: false,
+        }
+    }
+
+    pub fn open(&self, options: Options) -> anyhow::Result<Study> {
+        reading(|watchers| self.describe().open(options, watchers))
+    }
+
+    /// What the selection asks of these inputs.
+    pub fn options(&self, selection: &SelectionArgs) -> Options {
+        Options {
+            percentile: selection.percentile,
+            metric: selection.metric,
+            service: selection.service.clone(),
+            by: selection.by.clone(),
+            conditions: selection.conditions.clone(),
+            from: selection.from.or(self.since()),
+            to: selection.to,
+            ..Options::default()
+        }
+    }
+
     /// `--since`, as the `--from` that it stands for.
     pub fn since(&self) -> Option<Instant> {
         self.since.map(|length| Instant::BeforeLast(length.as_nanos() as Nanos))

@@ -19,8 +19,10 @@ impl Console {
     pub fn new() -> Console {
         Console { spinner: ProgressBar::new_spinner(), lines_logged: AtomicU64::new(0) }
     }
+}
 
-    pub fn progress(&self, state: &str) {
+impl Observer for Console {
+    fn progress(&self, state: &str) {
         let seconds = self.spinner.elapsed().as_secs();
         let line = format!("{seconds} s: {state}");
         let lines_due = seconds / SECONDS_PER_LOGGED_LINE;
@@ -32,12 +34,11 @@ impl Console {
         }
     }
 
-    pub fn clear(&self) {
+    fn clear(&self) {
         self.spinner.finish_and_clear();
+        self.spinner.reset();
     }
-}
 
-impl Observer for Console {
     fn note(&self, message: &str) {
         self.spinner.suspend(|| output::note(message));
     }

@@ -5,21 +5,14 @@ mod allocator;
 mod arguments;
 mod budget_file;
 mod commands;
-mod config;
 mod console;
 mod export;
 mod gate;
 mod invocation;
-mod loading;
-mod memory;
 mod network;
 mod output;
 mod page;
-mod remote;
-mod signals;
-mod stores;
-
-mod urls;
+mod reading;
 
 use std::process::ExitCode;
 

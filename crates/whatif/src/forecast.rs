@@ -3,13 +3,14 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
-use tailsight_analysis::stats::{median, nearest_rank, quantile_of};
+use tailsight_analysis::stats::{median, quantile_of};
 use tailsight_model::Change;
+use tailsight_model::quantile::nearest_rank;
 use tailsight_report::{
     Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, change_flags,
 };
 
-use super::model::{Cohort, Draw, Model, Objection, Outcome, Scenario};
+use super::model::{Cohort, Draw, Model, Outcome, Scenario, Unanswered};
 
 const SHARES: [f64; 3] = [0.5, 0.95, 0.99];
 /// Simulated requests to spend on one prediction, and the least and the most runs to make of them.
@@ -35,7 +36,7 @@ pub(super) struct Forecaster {
 }
 
 impl Forecaster {
-    pub(super) fn new(model: &dyn Model, seed: u64) -> Result<Forecaster, Objection> {
+    pub(super) fn new(model: &dyn Model, seed: u64) -> Result<Forecaster, Unanswered> {
         let (measured, scenario) = (model.measured(), model.scenario(&[])?);
         let (baseline, requests) = (Baseline::default(), measured.latency.len());
         let mut forecaster = Forecaster { baseline, unchanged: Vec::new(), seed, requests };

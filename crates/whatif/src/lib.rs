@@ -11,7 +11,7 @@ mod stages;
 
 use forecast::Forecaster;
 pub use llm::hold_out;
-use model::{Basis, Model, Objection, Outcome};
+use model::{Basis, Model, Outcome, Unanswered};
 pub use runs::separate_runs;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::Profile;
@@ -74,20 +74,20 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
     };
     match model_of(basis).and_then(|model| predict(model.as_ref(), study, question, &mut report)) {
         Ok(predictions) => report.predictions = predictions,
-        Err(Objection::Refused(reason)) => report.refused = Some(reason),
-        Err(Objection::Usage(error)) => return Err(error),
+        Err(Unanswered::Refused(reason)) => report.refused = Some(reason),
+        Err(Unanswered::Usage(error)) => return Err(error),
     }
     report.caveats.extend(scope(basis, &report));
     Ok(report)
 }
 
-fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Objection> {
+fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Unanswered> {
     if llm::generates_tokens(basis.study, basis.group) {
         return Ok(Box::new(llm::Engines::new(basis)?));
     }
     let requests = basis.group.requests.len();
     if requests < MIN_REQUESTS {
-        return Err(Objection::Refused(format!(
+        return Err(Unanswered::Refused(format!(
             "Too few requests: nothing can be fitted to {requests}. Record a few hundred."
         )));
     }
@@ -99,7 +99,7 @@ fn predict(
     study: &Study,
     question: &Question,
     report: &mut WhatIf,
-) -> Result<Vec<Prediction>, Objection> {
+) -> Result<Vec<Prediction>, Unanswered> {
     report.requests = model.measured().latency.len() as u64;
     (report.rate, report.queues, report.caveats) = (model.rate(), model.today(), model.caveats());
     let forecaster = Forecaster::new(model, question.seed)?;
@@ -107,7 +107,7 @@ fn predict(
     // A slip in the question is worth knowing of, even if there would be no answer.
     let asked = model.scenario(&question.changes)?;
     if let Some(reason) = misfit(&report.baseline, report.requests) {
-        return Err(Objection::Refused(reason));
+        return Err(Unanswered::Refused(reason));
     }
     Ok(match question.changes.is_empty() {
         true => search::best(model, &forecaster, study.options.metric),

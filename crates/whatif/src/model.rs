@@ -28,7 +28,7 @@ pub(super) trait Model: Sync {
     fn rate(&self) -> Option<f64>;
 
     /// With no changes, the unchanged run.
-    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Objection>;
+    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Unanswered>;
 
     /// Worth trying in a search. It keeps the best of each flag, and combines those.
     fn candidates(&self) -> Vec<Change>;
@@ -103,15 +103,15 @@ impl Cohort {
 }
 
 #[derive(Debug)]
-pub(super) enum Objection {
+pub(super) enum Unanswered {
     /// The question is wrong, as when it names a stage that does not exist.
     Usage(Error),
     /// The recording cannot answer it: the reason and the remedy, in whole sentences.
     Refused(String),
 }
 
-impl From<Error> for Objection {
-    fn from(error: Error) -> Objection {
-        Objection::Usage(error)
+impl From<Error> for Unanswered {
+    fn from(error: Error) -> Unanswered {
+        Unanswered::Usage(error)
     }
 }

@@ -91,7 +91,7 @@ fn find<'a>(
         caveats.push(format!("{} requests have this id; this is the slowest.", found.len()));
     }
     (found.into_iter().max_by_key(|&(group, at)| spans.duration(group.requests[at].root)))
-        .ok_or_else(|| study.doubt_absence(Error::UnknownRequest { id: id.to_owned() }))
+        .ok_or_else(|| study.qualify_absence(Error::UnknownRequest { id: id.to_owned() }))
 }
 
 /// The most ordinary of the typical requests: one that succeeded, if any did.

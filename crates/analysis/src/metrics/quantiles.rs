@@ -1,10 +1,10 @@
 //! What a histogram can say about a quantile: a range, never a point.
 
+use tailsight_model::quantile::RANK_TOLERANCE;
 use tailsight_model::signals::{Detail, Signal, Timer};
 use tailsight_report::Quantile;
 
 use crate::counters::{Totals, Track};
-use crate::stats::RANK_TOLERANCE;
 
 const PERCENTILES: [f64; 3] = [50.0, 95.0, 99.0];
 /// A sum is added up in floating point, and may be scraped a moment apart from its buckets.

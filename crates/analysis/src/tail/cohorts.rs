@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use tailsight_model::Nanos;
+use tailsight_model::quantile::nearest_rank;
 
 use crate::path::Profile;
-use crate::stats::nearest_rank;
 
 const TYPICAL_BAND: (f64, f64) = (0.4, 0.6);
 /// The tail holds this many requests, or a fifth of all if that is fewer.

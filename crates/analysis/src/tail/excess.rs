@@ -1,8 +1,9 @@
 //! Tail excess. Percentiles of stages do not add up, and describe different requests; differences
 //! of mean critical-path time between two sets of requests do add up.
 
+use tailsight_model::quantile::nearest_rank;
+
 use crate::path::Profile;
-use crate::stats::nearest_rank;
 
 /// One freak must not own the answer: a request counts for at most this many times the tail's
 /// median excess.

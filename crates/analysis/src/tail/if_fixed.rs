@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use tailsight_model::Nanos;
+use tailsight_model::quantile::RANK_TOLERANCE;
 
 use super::Cohorts;
 use crate::path::{Profile, Retimer, StageId};
-use crate::stats::RANK_TOLERANCE;
 use crate::traces::{Request, Traces};
 
 #[derive(Clone, Copy)]

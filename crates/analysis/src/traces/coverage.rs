@@ -33,7 +33,7 @@ impl Traces {
     }
 
     /// What is not in the sample may yet be in the input.
-    pub(crate) fn doubt_absence(&self, error: Error) -> Error {
+    pub(crate) fn qualify_absence(&self, error: Error) -> Error {
         use Error::{NoSuchValue, NothingSelected, UnknownAttribute, UnknownRequest};
         match error {
             NoSuchValue { .. }

@@ -45,7 +45,7 @@ impl Judged {
     }
 
     /// For data that can show a limit to be broken, but not that it holds.
-    pub(super) fn doubt_a_pass(&mut self, reason: &str) {
+    pub(super) fn withhold_a_pass(&mut self, reason: &str) {
         if self.limit.outcome == LimitOutcome::Passed {
             (self.limit.outcome, self.limit.headroom) = (LimitOutcome::NotChecked, None);
             self.limit.message = reason.to_owned();

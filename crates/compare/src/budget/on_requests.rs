@@ -42,7 +42,7 @@ pub(super) fn check(measured: &mut Measured, rules: &Rules) -> (CheckedGroup, Ve
         || requests.iter().filter_map(|request| study.partial_selection_of(request.root));
     if selections().any(|selection| selection.drawn.is_none()) {
         judged.iter_mut().for_each(|limit| {
-            limit.doubt_a_pass(&format!(
+            limit.withhold_a_pass(&format!(
                 "It holds in the slices of time that were read, but may be broken between \
                  them. Raise {MaxSpans}, or take a shorter range."
             ))
@@ -56,7 +56,7 @@ pub(super) fn check(measured: &mut Measured, rules: &Rules) -> (CheckedGroup, Ve
     if measured.group.is_thinned {
         let close = judged.iter_mut().filter(|limit| limit.needs_every_request());
         close.for_each(|limit| {
-            limit.doubt_a_pass(&format!(
+            limit.withhold_a_pass(&format!(
                 "It holds in the sample that fitted in memory, but the requests left out \
                  could break it. Raise {MaxMemory}."
             ))

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use tailsight_analysis::Study;
 use tailsight_analysis::groups::Group;
-use tailsight_analysis::stats::{RANK_TOLERANCE, mean_to_ms, nearest_rank};
+use tailsight_analysis::stats::mean_to_ms;
 use tailsight_analysis::tail::{Attribution, Excess};
 use tailsight_analysis::traces::{Request, Seen};
+use tailsight_model::quantile::{RANK_TOLERANCE, nearest_rank};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
 

@@ -1,5 +1,6 @@
 //! `tailsight analyze`.
 
+use tailsight_analysis::Options;
 use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
 use tailsight_report::html;
@@ -7,8 +8,8 @@ use tailsight_report::html;
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::export::TableFile;
 use crate::invocation::Invocation;
+use crate::output;
 use crate::page::PageArgs;
-use crate::{loading, output};
 
 /// Find the stage that makes the slow requests slow
 #[derive(clap::Args)]
@@ -36,12 +37,12 @@ pub struct Analyze {
 
 impl Analyze {
     pub fn run(self, invocation: &Invocation) -> anyhow::Result<()> {
-        let study = loading::study(&self.input, &self.selection, self.slo)?;
+        let study =
+            self.input.open(Options { slo: self.slo, ..self.input.options(&self.selection) })?;
         if let Some(file) = &self.export {
             file.save(&study, &self.input.inputs)?;
         }
-        let mut report = tailsight_causes::analyze(&study)?;
-        report.suggest_commands(&invocation.arguments);
+        let report = tailsight_pipeline::analyze(&study, &invocation.arguments)?;
         self.page.write(invocation, |invocation| {
             html::analysis_page(&report, &tailsight_charts::charts(&study, &report), invocation)
         })?;

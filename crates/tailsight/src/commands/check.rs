@@ -11,7 +11,7 @@ use tailsight_report::LimitOutcome;
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
 use crate::gate::GateFailed;
 use crate::invocation::Invocation;
-use crate::{budget_file, export, loading, output};
+use crate::{budget_file, export, output};
 
 /// Hold a run to a latency budget; exits with 1 if it is over
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ impl Check {
 
     fn check(&self, path: &Path, invocation: &Invocation) -> Result<()> {
         let budget = budget_file::read(path)?;
-        let study = loading::study(&self.input, &self.selection, None)?;
+        let study = self.input.open(self.input.options(&self.selection))?;
         let unchecked = if self.strict { Unchecked::Fails } else { Unchecked::IsListed };
         let report = tailsight_compare::check(&study, &budget, unchecked)?;
         if let Some(junit) = &self.junit {
@@ -73,7 +73,7 @@ impl Check {
         if let Some(path) = self.budget.as_ref().filter(|path| path.exists()) {
             bail!("{} exists. Remove it, or leave out --budget to print", path.display());
         }
-        let study = loading::study(&self.input, &self.selection, None)?;
+        let study = self.input.open(self.input.options(&self.selection))?;
         let text = budget_file::to_toml(&tailsight_compare::propose_budget(&study)?.groups);
         let Some(path) = &self.budget else {
             return std::io::stdout().write_all(text.as_bytes()).context("cannot write the budget");

@@ -1,14 +1,15 @@
 //! `tailsight diff`.
 
-use anyhow::{Context, Result, bail};
-use tailsight_analysis::{Instant, Options, Study};
+use anyhow::Result;
+use tailsight_analysis::Instant;
 use tailsight_report::{DiffVerdict, html};
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs, instant};
 use crate::gate::GateFailed;
 use crate::invocation::Invocation;
+use crate::output;
 use crate::page::PageArgs;
-use crate::{loading, output, urls};
+use crate::reading::reading;
 
 /// Compare two runs: did it get better, or did the waiting only move?
 #[derive(clap::Args)]
@@ -42,17 +43,13 @@ pub struct Diff {
     page: PageArgs,
 }
 
-/// The names and the studies, before and after.
-type Sides = ([String; 2], [Study; 2]);
-
 impl Diff {
-    pub fn run(mut self, invocation: &Invocation) -> Result<()> {
-        let typed =
-            urls::without_secrets(self.input.inputs.iter().map(|it| it.display().to_string()));
-        let (names, studies) = match self.split {
-            Some(time) => self.two_windows(time, &typed.join(" "))?,
-            None => self.two_inputs(typed)?,
-        };
+    pub fn run(self, invocation: &Invocation) -> Result<()> {
+        let (inputs, options) = (self.input.describe(), self.input.options(&self.selection));
+        let (names, studies) = reading(|watchers| match self.split {
+            Some(time) => inputs.open_around(time, options, watchers),
+            None => inputs.open_pair(options, watchers),
+        })?;
         let report = tailsight_compare::diff(studies.each_ref(), names, self.threshold)?;
         self.page.write(invocation, |invocation| {
             html::diff_page(
@@ -74,59 +71,6 @@ impl Diff {
             true => Err(GateFailed.into()),
             false => Ok(()),
         }
-    }
-
-    fn two_inputs(&mut self, names: Vec<String>) -> Result<Sides> {
-        let Ok(names) = <[String; 2]>::try_from(names) else {
-            bail!(
-                "diff takes two inputs, BEFORE and AFTER, or one source and --split TIME. Put the files of each run in a folder of its own"
-            );
-        };
-        if names == ["-", "-"] {
-            bail!("standard input can be only one of the two runs. Save the other to a file");
-        }
-        let paths = std::mem::take(&mut self.input.inputs);
-        let mut study = |side: usize, when: &str| {
-            self.input.inputs = vec![paths[side].clone()];
-            loading::study(&self.input, &self.selection, None).context(format!("in the run {when}"))
-        };
-        Ok((names, [study(0, "before")?, study(1, "after")?]))
-    }
-
-    fn two_windows(&mut self, time: Instant, name: &str) -> Result<Sides> {
-        let (recording, whole) = loading::recording(&self.input, &self.selection, None)?;
-        let is_sample = recording.coverage().selections().any(|it| it.is_partial());
-        let range = urls::wall_range(whole.from, whole.to, tailsight_collect::now());
-        // A store's first and last requests may not have been fetched, so its range stands in.
-        let time =
-            match (time, range.filter(|_| recording.coverage().selections().next().is_some())) {
-                (Instant::AfterFirst(offset), Some(range)) => {
-                    Instant::Wall(range.start.saturating_add(offset))
-                }
-                (Instant::BeforeLast(offset), Some(range)) => {
-                    Instant::Wall(range.end.saturating_sub(offset))
-                }
-                _ => time,
-            };
-        if is_sample && !matches!(time, Instant::Wall(_)) {
-            bail!("{name} gave a sample, which has no first or last request. Give --split a date");
-        }
-        let [before, after] = if is_sample {
-            // A store's sample agrees with its counts only as a whole, so each side gets its own.
-            drop(recording);
-            [(whole.from, Some(time)), (Some(time), whole.to)].map(|range| {
-                (self.selection.from, self.selection.to) = range;
-                loading::study(&self.input, &self.selection, None)
-            })
-        } else {
-            let before = Study::new(recording.clone(), Options { to: Some(time), ..whole.clone() });
-            let after = Study::new(recording, Options { from: Some(time), ..whole });
-            [before, after].map(|study| Ok(study?))
-        };
-        Ok((
-            ["up to", "from"].map(|side| format!("{name} {side} the split")),
-            [before.context("before --split")?, after.context("after --split")?],
-        ))
     }
 }
 

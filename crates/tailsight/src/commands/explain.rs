@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use tailsight_pipeline::Inputs;
+
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
-use crate::{export, loading, output};
+use crate::reading::reading;
+use crate::{export, output};
 
 /// Show one request's timeline beside a typical one
 #[derive(clap::Args)]
@@ -26,9 +29,9 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(mut self) -> anyhow::Result<()> {
-        self.input.remote.request.clone_from(&self.request);
-        let study = loading::study(&self.input, &self.selection, None)?;
+    pub fn run(self) -> anyhow::Result<()> {
+        let inputs = Inputs { request: self.request.clone(), ..self.input.describe() };
+        let study = reading(|watchers| inputs.open(self.input.options(&self.selection), watchers))?;
         let report = tailsight_analysis::explain::explain(&study, self.request.as_deref())?;
         if let Some(path) = &self.perfetto {
             let trace = report.to_perfetto();

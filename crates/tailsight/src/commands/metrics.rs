@@ -6,7 +6,8 @@ use tailsight_model::Nanos;
 use tailsight_model::time::parse_duration;
 
 use crate::arguments::{InputArgs, OutputArgs, instant};
-use crate::{loading, output};
+use crate::output;
+use crate::reading::reading;
 
 /// Read a server's counters and histograms, each with its right denominator
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ impl Metrics {
     pub fn run(self) -> anyhow::Result<()> {
         let Metrics { input, by, interval, from, to, output } = self;
         let options = MetricsOptions { by, interval, from: from.or(input.since()), to };
-        let study = loading::study_of_metrics(&input, &options)?;
+        let study = reading(|watchers| input.describe().open_metrics(&options, watchers))?;
         let report = tailsight_causes::analyze_metrics(&study, &options)?;
         output::print(&report, &report.input, &output)
     }

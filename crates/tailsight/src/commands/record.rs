@@ -7,17 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tailsight_collect::Observer;
-use tailsight_collect::gpu::{Gpus, Nvml};
-use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
-use tailsight_collect::recorder::{Plan, Recorder, Summary, Tally};
+use tailsight_collect::recorder::{Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
+use tailsight_pipeline::{Sources, Stops};
 use tailsight_report::number::{self, counted};
 use tailsight_report::text::printable;
 
 use crate::console::Console;
 use crate::network::{self, AccessArgs};
 use crate::output;
-use crate::signals::Stops;
 
 /// Capture traces, metrics and GPU telemetry into a folder
 #[derive(clap::Args)]
@@ -59,14 +57,15 @@ pub struct SourceArgs {
 impl Record {
     pub fn run(self) -> Result<()> {
         let console = Arc::new(Console::new());
-        let summary = network::block_on(self.record(console.clone()));
+        let summary = tailsight_pipeline::block_on(self.record(console.clone()));
         console.clear();
         conclude(&self.out, summary?)
     }
 
-    async fn record(&self, console: Arc<Console>) -> Result<Summary> {
+    async fn record(&self, console: Arc<dyn Observer>) -> Result<Summary> {
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
-        let mut recorder = self.sources.start(&self.out, &self.access, true, &console).await?;
+        let mut recorder =
+            self.sources.describe(&self.access, true).start(&self.out, &console).await?;
         let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
@@ -81,62 +80,15 @@ impl Record {
 }
 
 impl SourceArgs {
-    pub fn asks_for_traces(&self) -> bool {
-        self.listen.is_some() || self.traces_triton()
-    }
-
-    pub fn asks_for_scrapes(&self) -> bool {
-        !self.scrape.is_empty()
-    }
-
-    pub fn traces_triton(&self) -> bool {
-        !self.trace_triton.is_empty()
-    }
-
-    /// Unless it `receives` traces, no port is opened.
-    pub async fn start(
-        &self,
-        out: &Path,
-        access: &AccessArgs,
-        receives: bool,
-        console: &Arc<Console>,
-    ) -> Result<Recorder> {
-        let targets = access.endpoints(&self.scrape)?;
-        let tritons = access.endpoints(&self.trace_triton)?;
-        let listeners = if receives { self.listen(console).await? } else { Vec::new() };
-        let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
-        let (gpus, no_gpus) = match Nvml::open() {
-            Ok(nvml) => (Some(Box::new(nvml) as Box<dyn Gpus>), None),
-            Err(reason) => (None, Some(reason)),
-        };
-        let (out, interval) = (out.to_owned(), self.interval);
-        let plan = Plan { out, listeners, targets, gpus, tritons, interval };
-        let recorder = Recorder::start(plan, console.clone()).await?;
-
-        if let Some(reason) = no_gpus {
-            console.note(&format!("No GPU is sampled: {reason}."));
+    pub fn describe(&self, access: &AccessArgs, always_receives: bool) -> Sources {
+        Sources {
+            receives: always_receives || self.listen.is_some() || !self.trace_triton.is_empty(),
+            listen: self.listen.clone(),
+            scrape: self.scrape.clone(),
+            interval: self.interval,
+            trace_triton: self.trace_triton.clone(),
+            credentials: access.credentials(),
         }
-        if !addresses.is_empty() {
-            console
-                .note(&format!("Receiving OTLP (HTTP and gRPC) on {}", number::list(&addresses)));
-        }
-        Ok(recorder)
-    }
-
-    /// A collector often holds the usual ports, which need not stop a user who only scrapes.
-    async fn listen(&self, console: &Console) -> Result<Vec<Listener>> {
-        if let Some(address) = &self.listen {
-            return Ok(vec![Listener::bind(address).await?]);
-        }
-        let mut listeners = Vec::new();
-        for address in USUAL_ADDRESSES {
-            match Listener::bind(address).await {
-                Ok(listener) => listeners.push(listener),
-                Err(error) if self.scrape.is_empty() => return Err(error.into()),
-                Err(error) => console.warn(&format!("{error}. No traces are received there")),
-            }
-        }
-        Ok(listeners)
     }
 }
 

@@ -11,14 +11,14 @@ use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_net::{Access, Address};
+use tailsight_pipeline::Stops;
 use tailsight_report::number::list;
 use tailsight_server::{Alerting, Backing, Feeds, Plan, Server, Table, Tls, Token};
 use tailsight_store::Retention;
 
+use crate::budget_file;
 use crate::console::Console;
 use crate::network::{self, AccessArgs};
-use crate::signals::Stops;
-use crate::{budget_file, config, remote};
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7099";
 const TOKEN_VARIABLE: &str = "TAILSIGHT_TOKEN";
@@ -142,7 +142,12 @@ impl Serve {
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = tls.map(|(certificate, key)| Tls::read(certificate, key)).transpose()?;
         let (token, alerting) = (self.token()?, self.alerting()?);
-        let kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        let kinds = self
+            .config
+            .as_deref()
+            .map(tailsight_pipeline::config::read)
+            .transpose()?
+            .unwrap_or_default();
         let (backing, source) = self.backing(&console)?;
         let listeners = self.listen(token.as_ref(), &console).await?;
         let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
@@ -167,9 +172,12 @@ impl Serve {
     /// With a sentence about it.
     fn backing(&self, console: &Console) -> Result<(Backing, String)> {
         let StoreArgs { store, keep_whole, keep, max_size, clickhouse, table } = &self.store;
-        if let Some(server) = self.access.input_endpoints(clickhouse.as_slice())?.pop() {
+        if let Some(server) =
+            self.access.credentials().input_endpoints(clickhouse.as_slice())?.pop()
+        {
             let note = format!("Reading ClickHouse at {}", server.name());
-            let setup = remote::clickhouse_setup(table.clone(), self.config.as_deref())?;
+            let setup =
+                tailsight_pipeline::clickhouse_setup(table.clone(), self.config.as_deref())?;
             return Ok((Backing::ClickHouse(Box::new(Table { server, setup })), note));
         }
         let retention = Retention { whole: *keep_whole, thinned: *keep, max_bytes: *max_size };
@@ -209,7 +217,7 @@ impl Serve {
         let text = match &self.token_file {
             Some(path) => {
                 let failed = || format!("cannot read the token file {}", path.display());
-                Some(network::read_secret(path).with_context(failed)?)
+                Some(tailsight_pipeline::read_secret(path).with_context(failed)?)
             }
             None => std::env::var_os(TOKEN_VARIABLE).map(|text| text.to_string_lossy().into()),
         };
@@ -230,7 +238,7 @@ impl Serve {
             }
         }
         Ok(Feeds {
-            targets: self.access.endpoints(scrape)?,
+            targets: self.access.credentials().endpoints(scrape)?,
             gpus: Nvml::open().ok().map(|nvml| Box::new(nvml) as Box<dyn Gpus>),
             interval: *interval,
             trace_files: triton_traces.clone(),
@@ -248,8 +256,8 @@ impl Serve {
             window: *window,
             hold: *hold,
             min_requests: *min_requests,
-            alertmanagers: self.access.endpoints(alertmanager)?,
-            webhooks: AccessArgs { headers, ca_file }.endpoints(webhook)?,
+            alertmanagers: self.access.credentials().endpoints(alertmanager)?,
+            webhooks: tailsight_pipeline::Credentials { headers, ca_file }.endpoints(webhook)?,
         }))
     }
 }

@@ -1,18 +1,13 @@
 //! `tailsight whatif`.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, anyhow};
-use tailsight_analysis::{Options, Study};
-use tailsight_formats::ModelConfig;
-use tailsight_model::{Change, ChangeKind, Recording};
+use anyhow::Result;
+use tailsight_model::{Change, ChangeKind};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
-use crate::{loading, output};
-
-const MAX_CONFIG_BYTES: u64 = 1 << 20;
+use crate::output;
+use crate::reading::reading;
 
 /// Predict what a change would buy, or find the best ones
 #[derive(clap::Args)]
@@ -108,67 +103,17 @@ impl ChangeArgs {
 }
 
 impl WhatIf {
-    pub fn run(mut self) -> Result<()> {
-        self.input.remote.needs_one_stretch = true;
-        let (mut recording, mut options) = loading::recording(&self.input, &self.selection, None)?;
-        let mut other_runs = Vec::new();
-        let runs = separate_runs(&recording, &self.input.inputs);
-        for (nth, inputs) in runs.iter().enumerate().filter(|_| runs.len() > 1) {
-            self.input.inputs.clone_from(inputs);
-            let (its_own, its_options) = loading::recording(&self.input, &self.selection, None)?;
-            if nth == 0 {
-                (recording, options) = (its_own, its_options);
-            } else {
-                // The filters choose what is replayed, and would leave nothing of another run.
-                let Options { service, kinds, .. } = its_options;
-                other_runs
-                    .push(Study::new(its_own, Options { service, kinds, ..Options::default() })?);
-            }
-        }
-        let configured = read_model_configs(&mut recording)?;
+    pub fn run(self) -> Result<()> {
+        let (inputs, options) = (self.input.describe(), self.input.options(&self.selection));
+        let (study, other_runs, configured) =
+            reading(|watchers| inputs.open_to_replay(options, watchers))?;
         let question = Question {
             changes: self.changes.all(),
             configured,
             current: self.current,
             seed: self.seed,
         };
-        let report = whatif::whatif(&Study::new(recording, options)?, &other_runs, &question)?;
+        let report = whatif::whatif(&study, &other_runs, &question)?;
         output::print(&report, &report.input, &self.output)
     }
-}
-
-/// One run, unless all the inputs can be read again.
-fn separate_runs(recording: &Recording, inputs: &[PathBuf]) -> Vec<Vec<PathBuf>> {
-    if inputs.len() < 2 || !inputs.iter().all(|input| input.is_file() || input.is_dir()) {
-        return vec![inputs.to_vec()];
-    }
-    let input_of = |source| {
-        let file = Path::new(recording.source_name(source));
-        inputs.iter().position(|input| file.starts_with(input)).unwrap_or(0)
-    };
-    let runs = whatif::separate_runs(recording, inputs.len(), input_of);
-    runs.iter().map(|run| run.iter().map(|&input| inputs[input].clone()).collect()).collect()
-}
-
-/// Takes today's settings from the Triton configs among the files that were passed over.
-fn read_model_configs(recording: &mut Recording) -> Result<Vec<Change>> {
-    let mut settings = Vec::new();
-    for source in recording.sources.iter_mut().filter(|source| source.format.is_none()) {
-        let path = Path::new(&source.name);
-        let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_CONFIG_BYTES);
-        if !is_small || path.extension().is_none_or(|extension| extension != "pbtxt") {
-            continue;
-        }
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", source.name))?;
-        let config = ModelConfig::parse(&tailsight_formats::decode_text(&bytes))
-            .map_err(|error| anyhow!("{}, {error}", source.name))?;
-        let folder = || Some(path.canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
-        let Some(model) = config.name.or_else(folder) else { continue };
-        let parsed = |(kind, value): &(ChangeKind, String)| {
-            Change::parse(*kind, &format!("{model}={value}")).ok()
-        };
-        settings.extend(config.settings.iter().filter_map(parsed));
-        source.format = Some("Triton config");
-    }
-    Ok(settings)
 }

@@ -4,19 +4,7 @@
 use serde_json::Value;
 
 use crate::support::spans::{Span, otlp, pipeline, requests, span};
-use crate::support::*;
-
-/// As `cause in stage`.
-pub fn findings(group: &Value) -> Vec<String> {
-    let text = |finding: &Value| {
-        format!("{} in {}", finding["cause"].as_str().unwrap(), finding["stage"].as_str().unwrap())
-    };
-    items(&group["findings"]).iter().map(text).collect()
-}
-
-pub fn causes(list: &Value) -> Vec<&str> {
-    items(list).iter().map(|entry| entry["cause"].as_str().unwrap()).collect()
-}
+use crate::support::{causes, findings, *};
 
 fn group(spans: &[Span], flags: &[&str]) -> Value {
     analyze_text(&otlp(spans), flags)["groups"][0].clone()

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use crate::causes::{causes, findings};
-use crate::support::*;
+use crate::support::{causes, findings, *};
 
 /// Each request is (due, latency, members of `stages_ms`), in milliseconds.
 fn group(requests: impl IntoIterator<Item = (f64, f64, String)>) -> Value {

@@ -1,7 +1,6 @@
 //! Findings from metrics alone, for fleets with no tracing.
 
-use crate::causes::findings;
-use crate::support::*;
+use crate::support::{findings, *};
 
 /// What a vLLM server did in one ten-second interval. Times are seconds for a request.
 #[derive(Clone, Copy)]

@@ -4,9 +4,8 @@ use std::io::Read;
 
 use serde_json::Value;
 
-use crate::causes::findings;
 use crate::recordings::{trace_files, triton_runs};
-use crate::support::*;
+use crate::support::{findings, *};
 
 fn group(inputs: &[&str]) -> Value {
     let inputs: Vec<String> =

@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use crate::causes::findings;
 use crate::support::spans::{Span, otlp, pipeline, requests, span};
-use crate::support::*;
+use crate::support::{findings, *};
 
 const PAUSE_MS: f64 = 200.0;
 

@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use crate::output::check_schema;
 use crate::support::spans::{Span, otlp, pipeline, requests, span};
-use crate::support::*;
+use crate::support::{check_schema, *};
 
 /// Runs `check` with these lines as the budget, after its version.
 pub fn run(budget: &str, input: &str, flags: &[&str]) -> Run {

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::output::check_schema;
 use crate::support::spans::{EPOCH_US, Span, otlp, pipeline, requests};
-use crate::support::*;
+use crate::support::{check_schema, *};
 
 const COUNT: u64 = 200;
 

@@ -2,10 +2,8 @@
 
 use crate::support::scrapes::{every, run_on, triton};
 use crate::support::spans::{csv, otlp, pipeline, requests, span};
-use crate::support::{Folder, analyze, assert_contains, shared, tailsight};
+use crate::support::{EMBEDDING, Folder, SCRIPT, analyze, assert_contains, shared, tailsight};
 
-pub const EMBEDDING: &str = "examples/embedding-service.otlp.jsonl.gz";
-pub const SCRIPT: &str = r#""'></title></svg><script>document.title='ran'</script><img src=x>"#;
 const MAX_BYTES: usize = 3_000_000;
 
 /// Runs a command with `--html page.html` in `folder`, and reads the page.

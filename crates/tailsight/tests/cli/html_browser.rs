@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::html::{EMBEDDING, SCRIPT, named_like_a_script, page_in};
+use crate::html::{named_like_a_script, page_in};
 use crate::support::browser::Browser;
-use crate::support::{Folder, analyze, assert_contains};
+use crate::support::{EMBEDDING, Folder, SCRIPT, analyze, assert_contains};
 
 const WATERFALLS_IN_VIEW: &str = "[...document.querySelectorAll('.waterfall')].filter(it => {
     const box = it.getBoundingClientRect();

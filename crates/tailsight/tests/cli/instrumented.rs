@@ -7,8 +7,6 @@ use tailsight_instrument::{Span, Tracer, current};
 
 use crate::support::*;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
 pub fn ms(millis: f64) -> Duration {
     Duration::from_secs_f64(millis / 1e3)
 }

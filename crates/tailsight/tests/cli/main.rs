@@ -1,4 +1,4 @@
-//! Tests of the product as a whole. One binary, so that it is linked once.
+//! Tests of the product on files. One binary, so that it is linked once.
 
 mod bad_input;
 mod causes;
@@ -25,8 +25,7 @@ mod html_browser;
 mod instrumented;
 mod instrumented_sampling;
 mod limits;
-#[cfg(unix)]
-mod live;
+
 mod llm_clients;
 mod llm_recordings;
 mod llm_servers;
@@ -40,6 +39,8 @@ mod properties;
 mod public_traces;
 mod recordings;
 mod selection;
+#[allow(dead_code)]
+#[path = "../support/mod.rs"]
 mod support;
 mod triton;
 mod whatif;

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::output::check_schema;
 use crate::support::scrapes::*;
-use crate::support::*;
+use crate::support::{check_schema, *};
 
 /// `requests` that each waited 1 ms and ran for 10.
 fn steady(requests: u64) -> String {

@@ -1,7 +1,7 @@
 //! What people and programs read: text, the JSON Schemas, and the README's example.
 
 use crate::support::spans::{otlp, pipeline, requests};
-use crate::support::*;
+use crate::support::{check_schema, *};
 
 const EMBEDDING: &str = "examples/embedding-service.otlp.jsonl.gz";
 const ENSEMBLE: &str = "examples/triton-ensemble.json.gz";
@@ -39,26 +39,6 @@ fn any_name_fits_in_80_columns_and_stays_text() {
         assert!(text.contains("\\u{1b}[2J") && !text.contains(['\u{1b}', '\u{7}']));
         assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
     }
-}
-
-/// `UPDATE_SCHEMAS=1` rewrites the file. Keys may be added, never renamed or removed.
-pub fn check_schema<Report: schemars::JsonSchema>(name: &str, example: &serde_json::Value) {
-    let generator =
-        schemars::generate::SchemaSettings::draft2020_12().for_serialize().into_generator();
-    let schema = generator.into_root_schema_for::<Report>().to_value();
-    let path = repository().join(format!("docs/schemas/{name}.schema.json"));
-    if std::env::var_os("UPDATE_SCHEMAS").is_some() {
-        std::fs::write(&path, format!("{schema:#}\n")).unwrap();
-    }
-    assert!(
-        read_json(path.to_str().unwrap()) == schema,
-        "{name}: run the tests with UPDATE_SCHEMAS=1"
-    );
-    let keys = |object: &serde_json::Value| {
-        object.as_object().unwrap().keys().cloned().collect::<Vec<_>>()
-    };
-    let described = schema.get("properties").or(schema.pointer("/$defs/Analysis/properties"));
-    assert_eq!(keys(example), keys(described.unwrap()));
 }
 
 #[test]

@@ -224,7 +224,7 @@ fn the_same_seed_gives_the_same_answer() {
     };
     let first = answer("1");
     assert!(first == answer("1") && first != answer("2"));
-    crate::output::check_schema::<tailsight_report::WhatIf>("whatif", &first);
+    crate::support::check_schema::<tailsight_report::WhatIf>("whatif", &first);
 }
 
 #[test]

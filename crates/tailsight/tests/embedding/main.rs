@@ -6,13 +6,13 @@
 #![cfg(unix)]
 
 #[allow(dead_code)]
-#[path = "../cli/live/client.rs"]
+#[path = "../live/client.rs"]
 mod client;
 #[allow(dead_code)]
-#[path = "../cli/live/process.rs"]
+#[path = "../live/process.rs"]
 mod process;
 #[allow(dead_code)]
-#[path = "../cli/support/mod.rs"]
+#[path = "../support/mod.rs"]
 mod support;
 
 mod server;

@@ -8,9 +8,9 @@ use tailsight_report::SettingSource;
 use tailsight_sim::batched::{Graph, Point, Work, simulate};
 
 use super::lanes;
-use super::queue::Queue;
-use super::settings::{Habit, Settings};
-use super::stations::Batch;
+use super::queue::{Lags, Queue};
+use super::settings::{ClosingRule, Settings};
+use super::stations::{Batch, Recorded};
 use crate::model::Basis;
 
 /// A shorter wait before an idle worker is its waking up, and no window.
@@ -22,27 +22,24 @@ const BETTER: f64 = 0.9;
 /// So many jobs are replayed to judge a guess.
 const MAX_JOBS: usize = 20_000;
 
-/// Examples of the small delays that no setting explains.
-#[derive(Default)]
-pub(super) struct Lags {
-    pub wake_ups: Vec<Nanos>,
-    /// Without the lateness of the window's timer.
-    pub prompt_wake_ups: Vec<Nanos>,
-    pub turnarounds: Vec<Nanos>,
-}
-
-pub(super) fn first_guess(batches: &[Batch], workers: u32) -> Settings {
-    let max_batch = batches.iter().map(|batch| batch.sample.shape.size).max().unwrap_or(1);
-    let (buckets, habit) = (Vec::new(), Habit::AtStart);
-    Settings { workers, max_batch, window: 0, buckets, priority: None, admit: None, habit }
-}
-
 /// The most batches that ran at once.
 pub(super) fn peak(queue: &Queue) -> u32 {
     queue.batches.iter().map(|batch| batch.sample.beside + 1).max().unwrap_or(1)
 }
 
-pub(super) fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
+pub(super) fn queue(
+    basis: Basis,
+    recorded: Recorded,
+    elsewhere: &[Recorded],
+) -> Result<Queue, Error> {
+    let mut queue = Queue::new(recorded, elsewhere);
+    settings(&mut queue, basis)?;
+    queue.has_unlike_classes = lanes::has_unlike_classes(&queue, basis.study);
+    queue.seen_workers = queue.seen_workers.max(queue.today.workers.min(peak(&queue)));
+    Ok(queue)
+}
+
+fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
     let study = basis.study;
     let (usual, largest) = (queue.today.workers, queue.today.max_batch);
     queue.today.window = window(queue, largest);
@@ -65,11 +62,12 @@ pub(super) fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
     for lanes in lanes::guesses(queue, study) {
         adopt(queue, study, queue.today.with(&lanes), lanes::BETTER)?;
     }
-    for habit in [Habit::AheadWithWindow, Habit::Ahead] {
-        let guess = Settings { habit, ..queue.today.clone() };
+    for closing_rule in [ClosingRule::AheadWithWindow, ClosingRule::Ahead] {
+        let guess = Settings { closing_rule, ..queue.today.clone() };
         let is_ruled_out = error(queue, study, &guess)? * BETTER > queue.error;
         let is_adopted = queue.today.max_batch > 1 && adopt(queue, study, guess, BETTER)?;
-        queue.is_habit_shown |= is_adopted || (is_ruled_out && habit == Habit::AheadWithWindow);
+        queue.is_closing_shown |=
+            is_adopted || (is_ruled_out && closing_rule == ClosingRule::AheadWithWindow);
     }
     mark_lower_bounds(queue, study)?;
 

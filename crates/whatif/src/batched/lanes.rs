@@ -16,7 +16,7 @@ pub(super) const BETTER: f64 = 0.75;
 const PRIORITY: &str = "request.priority";
 const MAX_CLASSES: usize = 6;
 /// So many jobs must have been left behind at an edge.
-const MIN_WITNESSES: usize = 3;
+const MIN_LEFT_BEHIND: usize = 3;
 const MAX_EDGES: usize = 8;
 
 pub(super) fn guesses(queue: &Queue, study: &Study) -> Vec<What> {
@@ -98,10 +98,10 @@ fn edges(queue: &Queue) -> Vec<u32> {
     let separates = |cut: (u32, u32), pair: &(u32, u32)| pair.0 <= cut.0 && cut.1 <= pair.1;
     let mut edges = Vec::new();
     while edges.len() < MAX_EDGES {
-        let witnesses = |cut| apart.iter().filter(|pair| separates(cut, pair)).count();
+        let left_behind = |cut| apart.iter().filter(|pair| separates(cut, pair)).count();
         let best =
-            cuts.iter().map(|&cut| (witnesses(cut), roundest(cut).trailing_zeros(), cut)).max();
-        let Some((_, _, cut)) = best.filter(|best| best.0 >= MIN_WITNESSES) else { break };
+            cuts.iter().map(|&cut| (left_behind(cut), roundest(cut).trailing_zeros(), cut)).max();
+        let Some((_, _, cut)) = best.filter(|best| best.0 >= MIN_LEFT_BEHIND) else { break };
         apart.retain(|pair| !separates(cut, pair));
         edges.push(roundest(cut));
     }

@@ -33,7 +33,7 @@ use tailsight_sim::batched::Luck;
 
 use super::clients::ClosedLoop;
 use super::forecast::{LATENCY, typical};
-use super::model::{Basis, Draw, Model, Objection, Outcome, Scenario};
+use super::model::{Basis, Draw, Model, Outcome, Scenario, Unanswered};
 
 /// The least by which a machine's speed differs between two runs, as a standard deviation.
 const MIN_DRIFT: f64 = 0.04;
@@ -54,7 +54,7 @@ pub(super) struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Objection> {
+    pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Unanswered> {
         let Basis { study, group, .. } = basis;
         let requests = replayed(study, group, MAX_REQUESTS);
         let Network { outline, queues, held, crowded } = Network::new(basis, requests)?;
@@ -90,7 +90,7 @@ impl<'a> Pipeline<'a> {
 
     /// If shuffling the batches' luck changes the run, their slowness has reasons that we cannot
     /// see, and each request must keep its own.
-    fn is_luck_the_machines(&self) -> Result<bool, Objection> {
+    fn is_luck_the_machines(&self) -> Result<bool, Unanswered> {
         const ALLOWED: [f64; 3] = [0.1, 0.2, 0.4];
         let unchanged = Plan::new(self, &[])?;
         let runs = (0..5).map(|seed| unchanged.run(Draw { seed, is_central: true }));
@@ -131,7 +131,7 @@ impl Model for Pipeline<'_> {
         (length > 0).then(|| requests * SECOND as f64 / length as f64)
     }
 
-    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Objection> {
+    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Unanswered> {
         Ok(Box::new(Plan::new(self, changes)?))
     }
 

@@ -14,7 +14,7 @@ use super::infer;
 use super::outline::Outline;
 use super::queue::Queue;
 use super::stations::Recorded;
-use crate::model::{Basis, Objection};
+use crate::model::{Basis, Unanswered};
 
 /// More would make a search take minutes, and add nothing to its precision.
 pub(super) const MAX_REQUESTS: usize = 50_000;
@@ -38,7 +38,7 @@ pub(crate) fn replayed<'a>(study: &Study, group: &'a Group, most: usize) -> &'a 
 }
 
 impl Network {
-    pub(super) fn new(basis: Basis, requests: &[Request]) -> Result<Network, Objection> {
+    pub(super) fn new(basis: Basis, requests: &[Request]) -> Result<Network, Unanswered> {
         let whole = Network::reaching(basis, requests, Reach::Whole)?;
         let keys = &basis.study.keys;
         let is_in_doubt = !whole.queues.iter().all(Queue::is_reproduced) && !keys.model.is_empty();
@@ -54,13 +54,13 @@ impl Network {
     }
 
     /// A sample that does not say so shows in waits behind nobody.
-    fn unless_work_is_missing(self) -> Result<Network, Objection> {
+    fn unless_work_is_missing(self) -> Result<Network, Unanswered> {
         let requests = &self.outline.requests;
         let notable =
             0.05 * median(requests.iter().map(|it| it.latency as f64)) * requests.len() as f64;
         match self.queues.iter().find(|queue| infer::waits_behind_nobody(queue) > notable) {
             None => Ok(self),
-            Some(queue) => Err(Objection::Refused(format!(
+            Some(queue) => Err(Unanswered::Refused(format!(
                 "Requests waited for {} while no traced work kept it busy, so the traces seem to be \
                  sampled too thinly, or to lack other work of that server. Trace every request for \
                  a minute or two. If it has fewer workers than are shown, give {Current} instances=N.",
@@ -70,13 +70,13 @@ impl Network {
     }
 
     /// What proves to be no queue becomes ordinary stages again, and may show queues inside it.
-    fn reaching(basis: Basis, requests: &[Request], reach: Reach) -> Result<Network, Objection> {
+    fn reaching(basis: Basis, requests: &[Request], reach: Reach) -> Result<Network, Unanswered> {
         let elsewhere = in_other_runs(basis, reach);
         let (mut ignored, mut held, mut crowded) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         loop {
             let (outline, recorded) = Outline::new(basis.study, requests, reach, &ignored);
             require_whole_traces(basis, &outline, &recorded)?;
-            let queues = recorded.into_iter().map(|it| Queue::new(basis, it, &elsewhere));
+            let queues = recorded.into_iter().map(|it| infer::queue(basis, it, &elsewhere));
             let queues = queues.collect::<Result<Vec<_>, _>>()?;
             let is_whole = basis.group.is_timed && !basis.study.is_sampled(basis.group);
             let (queues, others): (Vec<_>, Vec<_>) =
@@ -111,7 +111,7 @@ fn require_whole_traces(
     basis: Basis,
     outline: &Outline,
     found: &[Recorded],
-) -> Result<(), Objection> {
+) -> Result<(), Unanswered> {
     let Basis { study, group, .. } = basis;
     // A stated batch size may count a client's rows, which the server's own counters settle.
     let lacks_members = found.iter().any(|it| it.station.has_missing_members)
@@ -128,5 +128,5 @@ fn require_whole_traces(
         return Ok(());
     };
     let has_waits = lacks_members || outline.kinds.contains(&StageKind::Queue);
-    if has_waits { Err(Objection::Refused(reason.to_owned())) } else { Ok(()) }
+    if has_waits { Err(Unanswered::Refused(reason.to_owned())) } else { Ok(()) }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tailsight_analysis::Error;
 use tailsight_analysis::activity::Station;
 use tailsight_analysis::stats::mean_to_ms;
 use tailsight_model::{Change, ChangeKind, Nanos, TimeClass};
@@ -12,11 +11,8 @@ use tailsight_report::number::{duration, list, percent};
 use tailsight_report::{QueueSettings, Setting, SettingSource};
 use tailsight_sim::batched::{Cost, Luck, Sample, Server};
 
-use super::infer::{self, Lags};
-use super::lanes;
-use super::settings::{Habit, Settings};
+use super::settings::{ClosingRule, Settings};
 use super::stations::{Batch, QueuedJob, Recorded};
-use crate::model::Basis;
 
 /// More batches add nothing to a fit of four numbers.
 const MAX_SAMPLES: usize = 8000;
@@ -43,11 +39,11 @@ pub(super) struct Queue {
     /// The most workers that were seen at work together, here or in another run.
     pub seen_workers: u32,
     pub today: Settings,
-    /// By flag, where it is not simply inferred.
+    /// For each setting, where it is not simply inferred.
     pub sources: Vec<(ChangeKind, SettingSource)>,
     pub lags: Lags,
     /// The trace shows when batches are closed: it has a window, and busy spells.
-    pub is_habit_shown: bool,
+    pub is_closing_shown: bool,
     /// Its jobs' costs differ by priority, for a reason that their lengths do not show.
     pub has_unlike_classes: bool,
     /// By how much a replay of this queue alone misses a job's end, on average.
@@ -56,11 +52,8 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(
-        basis: Basis,
-        recorded: Recorded,
-        elsewhere: &[Recorded],
-    ) -> Result<Queue, Error> {
+    /// With only a first guess at its settings.
+    pub(super) fn new(recorded: Recorded, elsewhere: &[Recorded]) -> Queue {
         let twins = || elsewhere.iter().filter(|other| other.names[0] == recorded.names[0]);
         let thinned = |run: &Recorded| {
             let every = run.batches.len().div_ceil(MAX_SAMPLES);
@@ -75,15 +68,15 @@ impl Queue {
             let residual = cost.residual(&batch.sample) as f32;
             jobs[batch.jobs.clone()].iter_mut().for_each(|job| job.work.residual = residual);
         }
-        let mut queue = Queue {
+        Queue {
             name: names[0].clone(),
             busy: batches.iter().map(|batch| batch.end - batch.start).sum(),
             refits: (0..REFITS).map(|seed| Cost::fit(&resampled(&samples, seed))).collect(),
-            today: infer::first_guess(&batches, station.workers as u32),
+            today: first_guess(&batches, station.workers as u32),
             is_model: station.kind.class() == TimeClass::Model,
             sources: Vec::new(),
             lags: Lags::default(),
-            is_habit_shown: false,
+            is_closing_shown: false,
             has_unlike_classes: false,
             error: 0.0,
             notes: Vec::new(),
@@ -94,11 +87,7 @@ impl Queue {
             batches,
             cost,
             seen_workers,
-        };
-        infer::settings(&mut queue, basis)?;
-        queue.has_unlike_classes = lanes::has_unlike_classes(&queue, basis.study);
-        queue.seen_workers = queue.seen_workers.max(queue.today.workers.min(infer::peak(&queue)));
-        Ok(queue)
+        }
     }
 
     /// A change that names no queue is for any.
@@ -210,9 +199,9 @@ impl Queue {
         };
         let crowding = (crowding > 0.0)
             .then(|| format!("each other busy instance adds {}", percent(crowding)));
-        let habit = (self.today.habit != Habit::AtStart)
+        let closing_rule = (self.today.closing_rule != ClosingRule::AtStart)
             .then(|| "a batch is closed while the one before it still runs".to_owned());
-        Vec::from_iter([Some(cost), crowding, habit].into_iter().flatten()).join("; ")
+        Vec::from_iter([Some(cost), crowding, closing_rule].into_iter().flatten()).join("; ")
     }
 }
 
@@ -221,4 +210,19 @@ fn resampled(samples: &[Sample], seed: u64) -> Vec<Sample> {
     let blocks: Vec<&[Sample]> = samples.chunks(samples.len().div_ceil(REFIT_BLOCKS)).collect();
     let drawn = blocks.iter().map(|_| blocks[rng.random_range(0..blocks.len() as u32) as usize]);
     drawn.flatten().copied().collect()
+}
+
+/// Examples of the small delays that no setting explains.
+#[derive(Default)]
+pub(super) struct Lags {
+    pub wake_ups: Vec<Nanos>,
+    /// Without the lateness of the window's timer.
+    pub prompt_wake_ups: Vec<Nanos>,
+    pub turnarounds: Vec<Nanos>,
+}
+
+fn first_guess(batches: &[Batch], workers: u32) -> Settings {
+    let max_batch = batches.iter().map(|batch| batch.sample.shape.size).max().unwrap_or(1);
+    let (buckets, closing_rule) = (Vec::new(), ClosingRule::AtStart);
+    Settings { workers, max_batch, window: 0, buckets, priority: None, admit: None, closing_rule }
 }

@@ -9,11 +9,11 @@ use tailsight_report::Flag;
 use tailsight_sim::batched::{Luck, Point, Server, Usage, simulate};
 
 use super::queue::Queue;
-use super::settings::{Habit, Settings};
+use super::settings::{ClosingRule, Settings};
 use super::stage_edits::{self, Edit, UNCHANGED};
 use super::wiring::{Conditions, Wiring};
 use super::{Pipeline, infer, lanes, remarks};
-use crate::model::{Draw, Objection, Outcome, Remarks, Scenario};
+use crate::model::{Draw, Outcome, Remarks, Scenario, Unanswered};
 
 #[derive(Clone)]
 pub(super) struct Plan<'a> {
@@ -32,7 +32,7 @@ impl<'a> Plan<'a> {
     pub(super) fn new(
         pipeline: &'a Pipeline<'a>,
         changes: &[Change],
-    ) -> Result<Plan<'a>, Objection> {
+    ) -> Result<Plan<'a>, Unanswered> {
         let queues = &pipeline.queues;
         let mut settings: Vec<Settings> = queues.iter().map(|queue| queue.today.clone()).collect();
         let (mut edits, mut traffic) = (vec![UNCHANGED; pipeline.outline.labels.len()], 1.0);
@@ -54,7 +54,7 @@ impl<'a> Plan<'a> {
         for first in changes.iter().filter(|it| matches!(it.what, What::Priority(Some(_)))) {
             if !priorities.iter().any(|levels| levels.contains(&0) && levels.contains(&1)) {
                 let condition = first.what.value();
-                return Err(Objection::Refused(format!(
+                return Err(Unanswered::Refused(format!(
                     "Every request has {condition}, or none has, so nobody would go first."
                 )));
             }
@@ -65,7 +65,8 @@ impl<'a> Plan<'a> {
     pub(super) fn simulate(&self, draw: Draw) -> (Outcome, Vec<Usage>) {
         let Pipeline { queues, measured, .. } = self.pipeline;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(draw.seed);
-        let [drift, doubt, crowding, refit, habit, room] = [(); 6].map(|()| rng.random::<f64>());
+        let [drift, doubt, crowding, refit, closing_rule, room] =
+            [(); 6].map(|()| rng.random::<f64>());
         let (slowness, doubt) = match draw.is_central {
             true => (1.0, 0.0),
             false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * doubt - 1.0),
@@ -85,9 +86,10 @@ impl<'a> Plan<'a> {
                 if server.luck == Luck::Drawn {
                     server.cost = &queue.refits[(refit * queue.refits.len() as f64) as usize];
                 }
-                if !queue.is_habit_shown && habit < 0.3 {
+                if !queue.is_closing_shown && closing_rule < 0.3 {
                     server.closing =
-                        Settings { habit: Habit::AheadWithWindow, ..settings.clone() }.closing();
+                        Settings { closing_rule: ClosingRule::AheadWithWindow, ..settings.clone() }
+                            .closing();
                 }
                 if queue.has_unseen_workers(settings) {
                     server.crowding += (1.0 - server.crowding) * crowding.powi(4);
@@ -157,10 +159,10 @@ impl Scenario for Plan<'_> {
 }
 
 /// The queues that a setting is for. Copies of a queue on several hosts count as one.
-pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>, Objection> {
+pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>, Unanswered> {
     let flag = Flag::Change(change.what.kind());
     if !infer::is_setting(&change.what) {
-        return Err(Objection::Refused(format!(
+        return Err(Unanswered::Refused(format!(
             "{flag} is for a server that generates tokens. That needs each request's input and \
              output tokens and its time to the first token, which this input does not give."
         )));
@@ -185,7 +187,7 @@ pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>
             Err(Error::SeveralQueues { flag, value: change.what.value(), known }.into())
         }
         _ if matches!(change.what, What::Buckets(_)) && !queues[meant[0]].has_lengths() => {
-            Err(Objection::Refused(
+            Err(Unanswered::Refused(
                 "Buckets go by length, and the requests state none. Put gen_ai.usage.input_tokens \
                  on the request's span."
                     .to_owned(),
@@ -195,11 +197,11 @@ pub(super) fn queues_for(queues: &[Queue], change: &Change) -> Result<Vec<usize>
     }
 }
 
-fn require_queue(queues: &[Queue], change: &Change) -> Result<(), Objection> {
+fn require_queue(queues: &[Queue], change: &Change) -> Result<(), Unanswered> {
     match &change.target {
         _ if !queues.is_empty() => Ok(()),
         Some(name) => Err(Error::UnknownQueue { name: name.clone(), known: Vec::new() }.into()),
-        None => Err(Objection::Refused(format!(
+        None => Err(Unanswered::Refused(format!(
             "{} acts on a queue, and the traces show none that can be replayed. Trace the wait \
              for the model as a span named queue, just before the model's own span.",
             Flag::Change(change.what.kind())

@@ -15,12 +15,12 @@ pub(super) struct Settings {
     /// Who goes first.
     pub priority: Option<Condition>,
     pub admit: Option<u32>,
-    pub habit: Habit,
+    pub closing_rule: ClosingRule,
 }
 
 /// When the server settles a batch while its workers are busy. No setting changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Habit {
+pub(super) enum ClosingRule {
     AtStart,
     Ahead,
     /// Ahead, but only if it has a window.
@@ -56,9 +56,9 @@ impl Settings {
     }
 
     pub(super) fn closing(&self) -> Closing {
-        match self.habit {
-            Habit::Ahead => Closing::Ahead,
-            Habit::AheadWithWindow if self.window > 0 && self.buckets.is_empty() => {
+        match self.closing_rule {
+            ClosingRule::Ahead => Closing::Ahead,
+            ClosingRule::AheadWithWindow if self.window > 0 && self.buckets.is_empty() => {
                 Closing::AheadAndToppedUp { max_batch: self.max_batch }
             }
             _ => Closing::AtStart,

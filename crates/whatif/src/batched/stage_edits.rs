@@ -7,7 +7,7 @@ use tailsight_report::Flag::{Admit, Instances, MaxBatch, Window};
 
 use super::Pipeline;
 use super::outline::Part;
-use crate::model::Objection;
+use crate::model::Unanswered;
 use crate::stages::named;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +27,7 @@ pub(super) fn apply(
     pipeline: &Pipeline,
     change: &Change,
     edits: &mut [Edit],
-) -> Result<(), Objection> {
+) -> Result<(), Unanswered> {
     let outline = &pipeline.outline;
     let typed = change.target.as_deref().unwrap_or_default();
     let stages = named(&outline.labels, typed)?;
@@ -35,14 +35,14 @@ pub(super) fn apply(
     let is_span = stages.iter().any(|stage| outline.is_span[stage.index()]);
     let is_wait = |stage: &StageId| outline.kinds[stage.index()] == StageKind::Queue;
     if stages.iter().all(is_wait) && !outline.parts.iter().any(is_meant) {
-        return Err(Objection::Refused(format!(
+        return Err(Unanswered::Refused(format!(
             "The wait in {typed} follows from the work in front of it. Change that work, or the \
              queue with {Instances}, {MaxBatch}, {Window} or {Admit}."
         )));
     }
     if !is_span && !matches!(change.what, What::Speedup(_) | What::Remove) {
         let flag = Flag::Change(change.what.kind());
-        return Err(Objection::Refused(format!(
+        return Err(Unanswered::Refused(format!(
             "{flag} needs a traced stage, and {typed} is a gap between spans."
         )));
     }
@@ -66,13 +66,13 @@ fn require_repeated_calls(
     pipeline: &Pipeline,
     typed: &str,
     is_meant: &impl Fn(&Part) -> bool,
-) -> Result<(), Objection> {
+) -> Result<(), Unanswered> {
     let outline = &pipeline.outline;
     let mut is_repeated = false;
     for parts in outline.requests.iter().map(|request| &outline.parts[request.parts.clone()]) {
         let queued = super::wiring::with_visits(parts, &pipeline.queues);
         if parts.iter().zip(queued).any(|(part, is_queued)| is_queued && is_meant(part)) {
-            return Err(Objection::Refused(format!(
+            return Err(Unanswered::Refused(format!(
                 "The calls of {typed} wait in a queue of their own. Try {MaxBatch} and {Window} there."
             )));
         }
@@ -82,7 +82,7 @@ fn require_repeated_calls(
     }
     match is_repeated {
         true => Ok(()),
-        false => Err(Objection::Refused(format!(
+        false => Err(Unanswered::Refused(format!(
             "No request calls {typed} twice from one place, so there is nothing to batch."
         ))),
     }

@@ -1,8 +1,8 @@
 //! The model of a server that generates tokens: requests as they were recorded, with their time in
 //! the engine left to the simulator.
 
+mod generation;
 mod holdout;
-mod passage;
 mod remarks;
 mod scenario;
 mod setup;
@@ -10,8 +10,8 @@ mod stage_edits;
 mod today;
 mod traffic;
 
+use generation::{Exclusion, Reader};
 pub use holdout::hold_out;
-use passage::{Obstacle, Reader};
 use scenario::Plan;
 use setup::Setup;
 use tailsight_analysis::Study;
@@ -25,7 +25,7 @@ use traffic::{Traffic, start_of};
 
 use super::batched::replayed;
 use super::clients::ClosedLoop;
-use super::model::{Basis, Model, Objection, Outcome, Scenario};
+use super::model::{Basis, Model, Outcome, Scenario, Unanswered};
 
 /// Each has hundreds of steps, so far fewer are enough than of requests to a batched model.
 const MIN_REQUESTS: usize = 3;
@@ -55,21 +55,21 @@ pub(super) fn generates_tokens(study: &Study, group: &Group) -> bool {
 }
 
 impl<'a> Engines<'a> {
-    pub(super) fn new(basis: Basis<'a>) -> Result<Engines<'a>, Objection> {
+    pub(super) fn new(basis: Basis<'a>) -> Result<Engines<'a>, Unanswered> {
         Engines::of(
             basis,
             Traffic::new(basis.study, replayed(basis.study, basis.group, MAX_REQUESTS)),
         )
     }
 
-    fn of(basis: Basis<'a>, mut traffic: Traffic) -> Result<Engines<'a>, Objection> {
+    fn of(basis: Basis<'a>, mut traffic: Traffic) -> Result<Engines<'a>, Unanswered> {
         let Basis { study, group, current, .. } = basis;
         require_whole_traffic(basis, &traffic)?;
         let mut today = Setup::of_run(&traffic.run);
         for change in current {
             today.change(change, &traffic.name)?;
         }
-        today.apply(study, &traffic.passages, &mut traffic.run.jobs)?;
+        today.apply(study, &traffic.generations, &mut traffic.run.jobs)?;
         let others: Vec<Run> =
             basis.other_runs.iter().filter_map(|it| other_run(it, group)).collect();
         let limits = today.limits;
@@ -82,18 +82,18 @@ impl<'a> Engines<'a> {
         let server = Server::fit(&traffic.run, &others, known).ok_or_else(|| {
             let reason = "No reply has more than one token, so the cost of a step is unknown. \
                           Record some longer replies.";
-            Objection::Refused(reason.to_owned())
+            Unanswered::Refused(reason.to_owned())
         })?;
         today.adopt(&server);
 
-        let times = traffic.passages.iter().map(|passage| {
-            let start = start_of(study, passage);
-            (start, start + passage.latency)
+        let times = traffic.generations.iter().map(|generation| {
+            let start = start_of(study, generation);
+            (start, start + generation.latency)
         });
         let closed_loop = ClosedLoop::detect(&Vec::from_iter(times));
         let times = |idx: usize| {
-            let passage = &traffic.passages[idx];
-            (to_ms(passage.latency), passage.ttft.map_or(f64::NAN, to_ms))
+            let generation = &traffic.generations[idx];
+            (to_ms(generation.latency), generation.ttft.map_or(f64::NAN, to_ms))
         };
         let measured = outcome(&traffic, times);
         Ok(Engines { study, group, current, traffic, server, today, closed_loop, measured })
@@ -104,9 +104,9 @@ impl<'a> Engines<'a> {
 fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64)) -> Outcome {
     let mut outcome = Outcome::default();
     for &idx in &traffic.own {
-        let (passage, (latency, ttft)) = (&traffic.passages[idx], times(idx));
-        let ttft = if passage.ttft.is_some() { ttft } else { f64::NAN };
-        let later_tokens = Some(passage.output - 1).filter(|&tokens| tokens > 0);
+        let (generation, (latency, ttft)) = (&traffic.generations[idx], times(idx));
+        let ttft = if generation.ttft.is_some() { ttft } else { f64::NAN };
+        let later_tokens = Some(generation.output - 1).filter(|&tokens| tokens > 0);
         outcome.latency.push(latency);
         outcome.ttft.push(ttft);
         (outcome.time_per_token)
@@ -123,15 +123,15 @@ fn other_run(study: &Study, like: &Group) -> Option<Run> {
 }
 
 /// Every step is shared, so an engine can be replayed only with everyone who was in it.
-fn require_whole_traffic(basis: Basis, traffic: &Traffic) -> Result<(), Objection> {
-    let is_common = |obstacle: Obstacle| {
-        let met = traffic.obstacles.iter().filter(|&&met| met == obstacle).count();
+fn require_whole_traffic(basis: Basis, traffic: &Traffic) -> Result<(), Unanswered> {
+    let is_common = |exclusion: Exclusion| {
+        let met = traffic.exclusions.iter().filter(|&&met| met == exclusion).count();
         met as f64 > MAX_LEFT_OUT * (met + traffic.own.len()) as f64
     };
-    let reason = if is_common(Obstacle::NoOutputCount) {
+    let reason = if is_common(Exclusion::NoOutputCount) {
         "The requests do not say how many tokens they generated, so their steps cannot be counted. \
          Log gen_ai.usage.output_tokens; in a stream, ask for stream_options.include_usage."
-    } else if is_common(Obstacle::SeveralGenerations) {
+    } else if is_common(Exclusion::SeveralGenerations) {
         &format!(
             "These requests each hold several generations, which cannot be replayed as one. Choose the \
          model's own requests with {Service}, or send one prompt a request."
@@ -149,7 +149,7 @@ fn require_whole_traffic(basis: Basis, traffic: &Traffic) -> Result<(), Objectio
     } else {
         return Ok(());
     };
-    Err(Objection::Refused(reason.to_owned()))
+    Err(Unanswered::Refused(reason.to_owned()))
 }
 
 impl Model for Engines<'_> {
@@ -167,7 +167,7 @@ impl Model for Engines<'_> {
         (length > 0.0).then(|| (own.len() - 1) as f64 / length)
     }
 
-    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Objection> {
+    fn scenario(&self, changes: &[Change]) -> Result<Box<dyn Scenario + '_>, Unanswered> {
         Ok(Box::new(Plan::new(self, changes)?))
     }
 

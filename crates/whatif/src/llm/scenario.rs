@@ -10,7 +10,7 @@ use super::setup::Setup;
 use super::stage_edits::StageEdits;
 use super::traffic::seconds;
 use super::{Engines, outcome, remarks};
-use crate::model::{Draw, Objection, Outcome, Remarks, Scenario};
+use crate::model::{Draw, Outcome, Remarks, Scenario, Unanswered};
 
 const MS_PER_SECOND: f64 = 1000.0;
 
@@ -24,7 +24,10 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(engines: &'a Engines<'a>, changes: &[Change]) -> Result<Plan<'a>, Objection> {
+    pub(super) fn new(
+        engines: &'a Engines<'a>,
+        changes: &[Change],
+    ) -> Result<Plan<'a>, Unanswered> {
         let (mut setup, mut jobs) = (engines.today.clone(), engines.server.jobs.clone());
         let (mut edits, mut traffic) = (StageEdits::default(), 1.0);
         for change in changes {
@@ -34,17 +37,17 @@ impl<'a> Plan<'a> {
                 _ => setup.change(change, &engines.traffic.name)?,
             }
         }
-        setup.apply(engines.study, &engines.traffic.passages, &mut jobs)?;
+        setup.apply(engines.study, &engines.traffic.generations, &mut jobs)?;
         send(engines, traffic, &mut jobs);
         let plan = Plan { engines, changes: changes.to_vec(), setup, jobs, traffic, edits };
         match changes.iter().find_map(|change| plan.objection_to(&change.what)) {
-            Some(reason) => Err(Objection::Refused(reason)),
+            Some(reason) => Err(Unanswered::Refused(reason)),
             None => Ok(plan),
         }
     }
 
     fn objection_to(&self, what: &What) -> Option<String> {
-        let has_prompts = || self.engines.traffic.passages.iter().any(|it| it.prompt.is_some());
+        let has_prompts = || self.engines.traffic.generations.iter().any(|it| it.prompt.is_some());
         let length = |job: &Job| u64::from(job.prompt) + u64::from(job.output);
         let urgent = self.jobs.iter().filter(|job| job.is_urgent).count();
         match what {

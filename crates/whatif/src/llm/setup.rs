@@ -7,8 +7,8 @@ use tailsight_report::Flag;
 use tailsight_report::Flag::{KvTokens, MaxBatch, Priority};
 use tailsight_sim::llm::{Job, Limits, Mode, Run, Server};
 
-use super::passage::Passage;
-use crate::model::Objection;
+use super::generation::Generation;
+use crate::model::Unanswered;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Setup {
@@ -38,7 +38,7 @@ impl Setup {
     }
 
     /// `name` is the engine's.
-    pub(super) fn change(&mut self, change: &Change, name: &str) -> Result<(), Objection> {
+    pub(super) fn change(&mut self, change: &Change, name: &str) -> Result<(), Unanswered> {
         if let Some(target) = change.target.as_ref().filter(|&target| target != name) {
             return Err(
                 Error::UnknownQueue { name: target.clone(), known: vec![name.to_owned()] }.into()
@@ -60,7 +60,7 @@ impl Setup {
                 (limits.draft_tokens, self.acceptance) = (draft_tokens, Some(acceptance));
             }
             other => {
-                return Err(Objection::Refused(format!(
+                return Err(Unanswered::Refused(format!(
                     "{} is for models that run one padded batch at a time. This server generates \
                      tokens, and a request joins the next step as it is. Try {MaxBatch}, \
                      {KvTokens} or {Priority}.",
@@ -75,7 +75,7 @@ impl Setup {
     pub(super) fn apply(
         &self,
         study: &Study,
-        passages: &[Passage],
+        generations: &[Generation],
         jobs: &mut [Job],
     ) -> Result<(), Error> {
         if self.instances != instances_of(jobs) {
@@ -86,9 +86,9 @@ impl Setup {
         }
         let resolve = |first: &Condition| Attribute::resolve(study, &first.key);
         let first = self.priority.as_ref().map(resolve).transpose()?.zip(self.priority.as_ref());
-        for (job, passage) in jobs.iter_mut().zip(passages) {
+        for (job, generation) in jobs.iter_mut().zip(generations) {
             let is_first = |(key, first): &(Attribute, &Condition)| {
-                key.satisfies(study, &passage.request, first)
+                key.satisfies(study, &generation.request, first)
             };
             job.is_urgent = first.as_ref().is_some_and(is_first);
         }

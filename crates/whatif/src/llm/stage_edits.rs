@@ -12,7 +12,7 @@ use tailsight_sim::llm::Job;
 
 use super::Engines;
 use super::traffic::{Traffic, seconds};
-use crate::model::Objection;
+use crate::model::Unanswered;
 use crate::stages::named;
 
 /// The changes to stages outside the engine, each with the stages that it covers.
@@ -32,7 +32,7 @@ impl StageEdits {
         engines: &Engines,
         change: &Change,
         jobs: &mut [Job],
-    ) -> Result<(), Objection> {
+    ) -> Result<(), Unanswered> {
         let (traffic, typed) = (&engines.traffic, change.target.as_deref().unwrap_or_default());
         let catalog = &traffic.catalog;
         // A client's log has no stages of these names, and its engine has them all the same.
@@ -48,14 +48,14 @@ impl StageEdits {
             }
         };
         let is_covered = |stage: &StageId| covered.get(stage.index()) == Some(&true);
-        let outside = || traffic.own.iter().flat_map(|&idx| &traffic.passages[idx].outside);
+        let outside = || traffic.own.iter().flat_map(|&idx| &traffic.generations[idx].outside);
         let is_outside = outside().any(|(stage, _)| is_covered(stage));
         if !traffic.run.has_starts && !is_outside && kinds == [StageKind::Unobserved] {
             kinds.push(StageKind::Prefill);
         }
         let [has_prefill, has_decode] =
             [StageKind::Prefill, StageKind::Decode].map(|kind| kinds.contains(&kind));
-        let refuse = |reason: String| Err(Objection::Refused(reason));
+        let refuse = |reason: String| Err(Unanswered::Refused(reason));
         match change.what {
             _ if !has_prefill && !has_decode && !is_outside => {
                 return refuse(format!(
@@ -102,14 +102,14 @@ impl StageEdits {
     ) -> f64 {
         let mut defaulted = 0;
         for &idx in traffic.own.iter().filter(|_| self.has_outer()) {
-            let (passage, job) = (&traffic.passages[idx], &mut jobs[idx]);
+            let (generation, job) = (&traffic.generations[idx], &mut jobs[idx]);
             let mut left: Vec<f64> =
-                passage.outside.iter().map(|(_, at)| seconds(at.end - at.start)).collect();
+                generation.outside.iter().map(|(_, at)| seconds(at.end - at.start)).collect();
             let mut got_default = false;
             for (covered, what) in &self.outer {
                 let meant = || {
-                    (0..passage.outside.len())
-                        .filter(|&nth| covered[passage.outside[nth].0.index()])
+                    (0..generation.outside.len())
+                        .filter(|&nth| covered[generation.outside[nth].0.index()])
                 };
                 let took: f64 = meant().map(|nth| left[nth]).sum();
                 let factor = match *what {
@@ -123,8 +123,8 @@ impl StageEdits {
                 meant().for_each(|nth| left[nth] *= factor);
             }
             defaulted += u32::from(got_default);
-            for ((_, at), left) in passage.outside.iter().zip(left) {
-                let is_before = passage.phases.is_some_and(|phases| at.end <= phases.ready);
+            for ((_, at), left) in generation.outside.iter().zip(left) {
+                let is_before = generation.phases.is_some_and(|phases| at.end <= phases.ready);
                 let side = if is_before { &mut job.before } else { &mut job.after };
                 *side = (*side + left - seconds(at.end - at.start)).max(0.0);
             }

@@ -8,7 +8,7 @@ use tailsight_report::{QueueSettings, Setting, SettingSource};
 use tailsight_sim::llm::{Job, Mode};
 
 use super::Engines;
-use super::passage::Obstacle;
+use super::generation::Exclusion;
 use super::stage_edits::prefix_hit_rate;
 
 /// A fit that is further off than this deserves a word.
@@ -17,7 +17,8 @@ const NOTABLE_MISFIT: f64 = 0.1;
 pub(super) fn describe(engines: &Engines) -> QueueSettings {
     let Engines { today, server, .. } = engines;
     let (limits, jobs) = (today.limits, &server.jobs);
-    let has_prompts = engines.traffic.passages.iter().any(|passage| passage.prompt.is_some());
+    let has_prompts =
+        engines.traffic.generations.iter().any(|generation| generation.prompt.is_some());
     let total = |tokens: fn(&Job) -> f64| jobs.iter().map(tokens).sum::<f64>();
     let acceptance = (100.0 * total(|job| job.accepted) / total(|job| job.drafted)).round() / 100.0;
     let speculative = What::Speculative { draft_tokens: limits.draft_tokens, acceptance };
@@ -73,10 +74,10 @@ fn cost_in_words(engines: &Engines) -> String {
 pub(super) fn caveats(engines: &Engines) -> Vec<String> {
     let Engines { traffic, server, .. } = engines;
     let requests = |number: usize| counted(number as u64, "request");
-    let failed = traffic.obstacles.iter().filter(|&&it| it == Obstacle::Failed).count();
-    let unreadable = traffic.obstacles.len() - failed;
-    let others = traffic.passages.len() - traffic.own.len();
-    let read = traffic.own.len() + traffic.obstacles.len() + traffic.elsewhere;
+    let failed = traffic.exclusions.iter().filter(|&&it| it == Exclusion::Failed).count();
+    let unreadable = traffic.exclusions.len() - failed;
+    let others = traffic.generations.len() - traffic.own.len();
+    let read = traffic.own.len() + traffic.exclusions.len() + traffic.elsewhere;
     let misfit = server.misfit[0];
     let notes = [
         (read < engines.group.requests.len()).then(|| {

@@ -10,17 +10,17 @@ use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, SpanIdx, Sym, vocabulary};
 use tailsight_sim::llm::{Job, Run, Timing};
 
-use super::passage::{Obstacle, Passage, Reader};
+use super::generation::{Exclusion, Generation, Reader};
 
 pub(super) struct Traffic {
     /// In order of their start, one for each job of `run`.
-    pub passages: Vec<Passage>,
+    pub generations: Vec<Generation>,
     pub run: Run,
     /// The places of the group's own requests. The others only keep them company.
     pub own: Vec<usize>,
     pub catalog: Catalog,
     /// One for each of the group's requests that was left out.
-    pub obstacles: Vec<Obstacle>,
+    pub exclusions: Vec<Exclusion>,
     /// Those left out because they ran on another model.
     pub elsewhere: usize,
     pub name: String,
@@ -32,41 +32,42 @@ pub(super) fn seconds(time: Nanos) -> f64 {
 
 impl Traffic {
     pub(super) fn new(study: &Study, requests: &[Request]) -> Traffic {
-        let (mut reader, mut obstacles) = (Reader::new(study), Vec::new());
-        let read = |request| reader.read(request).map_err(|it| obstacles.push(it)).ok();
-        let mut passages: Vec<Passage> = requests.iter().filter_map(read).collect();
-        let model = commonest(passages.iter().map(|passage| model_of(study, passage)));
-        let readable = passages.len();
-        passages.retain(|passage| model_of(study, passage) == model);
-        let elsewhere = readable - passages.len();
+        let (mut reader, mut exclusions) = (Reader::new(study), Vec::new());
+        let read = |request| reader.read(request).map_err(|it| exclusions.push(it)).ok();
+        let mut generations: Vec<Generation> = requests.iter().filter_map(read).collect();
+        let model = commonest(generations.iter().map(|generation| model_of(study, generation)));
+        let readable = generations.len();
+        generations.retain(|generation| model_of(study, generation) == model);
+        let elsewhere = readable - generations.len();
 
-        let own_roots: HashSet<SpanIdx> = passages.iter().map(|it| it.request.root).collect();
-        let company = company(study, requests, &passages);
-        passages.extend(company.into_iter().filter(|passage| model_of(study, passage) == model));
-        passages.sort_by_key(|passage| start_of(study, passage));
-        let is_own = |&idx: &usize| own_roots.contains(&passages[idx].request.root);
+        let own_roots: HashSet<SpanIdx> = generations.iter().map(|it| it.request.root).collect();
+        let company = company(study, requests, &generations);
+        generations
+            .extend(company.into_iter().filter(|generation| model_of(study, generation) == model));
+        generations.sort_by_key(|generation| start_of(study, generation));
+        let is_own = |&idx: &usize| own_roots.contains(&generations[idx].request.root);
         let (service, model) = model;
         let names = [model, study.recording.strings.get(service).to_owned()];
         Traffic {
-            own: (0..passages.len()).filter(is_own).collect(),
-            run: run(study, &passages),
-            passages,
+            own: (0..generations.len()).filter(is_own).collect(),
+            run: run(study, &generations),
+            generations,
             catalog: reader.tracer.catalog,
-            obstacles,
+            exclusions,
             elsewhere,
             name: names.into_iter().find(|name| !name.is_empty()).unwrap_or("engine".to_owned()),
         }
     }
 }
 
-pub(super) fn start_of(study: &Study, passage: &Passage) -> Nanos {
-    study.recording.spans.start[passage.request.root as usize]
+pub(super) fn start_of(study: &Study, generation: &Generation) -> Nanos {
+    study.recording.spans.start[generation.request.root as usize]
 }
 
-fn model_of(study: &Study, passage: &Passage) -> (Sym, String) {
-    let model = study.nearby_attribute(passage.span, &study.keys.model);
+fn model_of(study: &Study, generation: &Generation) -> (Sym, String) {
+    let model = study.nearby_attribute(generation.span, &study.keys.model);
     let name = model.map(|model| model.text(&study.recording.strings).into_owned());
-    (study.recording.resource_of(passage.span).service, name.unwrap_or_default())
+    (study.recording.resource_of(generation.span).service, name.unwrap_or_default())
 }
 
 fn commonest(models: impl Iterator<Item = (Sym, String)>) -> (Sym, String) {
@@ -78,10 +79,10 @@ fn commonest(models: impl Iterator<Item = (Sym, String)>) -> (Sym, String) {
 }
 
 /// Requests of other groups, and those that a filter took out, that ran meanwhile.
-fn company(study: &Study, requests: &[Request], own: &[Passage]) -> Vec<Passage> {
+fn company(study: &Study, requests: &[Request], own: &[Generation]) -> Vec<Generation> {
     let spans = &study.recording.spans;
-    let from = own.iter().map(|passage| start_of(study, passage)).min();
-    let to = own.iter().map(|passage| start_of(study, passage) + passage.latency).max();
+    let from = own.iter().map(|generation| start_of(study, generation)).min();
+    let to = own.iter().map(|generation| start_of(study, generation) + generation.latency).max();
     let taken: HashSet<SpanIdx> = requests.iter().map(|it| study.root_of(it.root)).collect();
     let is_other = |&root: &SpanIdx| {
         let is_meanwhile =
@@ -93,31 +94,32 @@ fn company(study: &Study, requests: &[Request], own: &[Passage]) -> Vec<Passage>
     others.filter_map(|root| reader.read(&Request::new(study, root)).ok()).collect()
 }
 
-fn run(study: &Study, passages: &[Passage]) -> Run {
-    let origin = passages.first().map_or(0, |first| start_of(study, first));
+fn run(study: &Study, generations: &[Generation]) -> Run {
+    let origin = generations.first().map_or(0, |first| start_of(study, first));
     let (mut instances, counted) = (HashMap::<Sym, u32>::default(), counted_drafts(study));
     let mut jobs = Vec::new();
-    for passage in passages {
+    for generation in generations {
         let known = instances.len() as u32;
-        let instance = study.recording.resource_of(passage.span).instance;
-        let (drafted, accepted) = own_drafts(passage).unwrap_or(counted);
-        let sent = seconds(start_of(study, passage) - origin);
-        let prompt = passage.prompt.unwrap_or(1).max(1);
+        let instance = study.recording.resource_of(generation.span).instance;
+        let (drafted, accepted) = own_drafts(generation).unwrap_or(counted);
+        let sent = seconds(start_of(study, generation) - origin);
+        let prompt = generation.prompt.unwrap_or(1).max(1);
         jobs.push(Job {
             instance: *instances.entry(instance).or_insert(known),
-            cached: passage.cached.unwrap_or(0).min(prompt - 1),
+            cached: generation.cached.unwrap_or(0).min(prompt - 1),
             drafted,
             accepted,
-            ..Job::new(sent, prompt, passage.output)
+            ..Job::new(sent, prompt, generation.output)
         });
     }
-    let ways_in = ways_in(passages, &jobs);
+    let ways_in = ways_in(generations, &jobs);
     let mut timings = Vec::new();
-    for ((passage, job), way_in) in passages.iter().zip(&mut jobs).zip(ways_in) {
-        timings.push(passage.phases.map(|phases| {
+    for ((generation, job), way_in) in generations.iter().zip(&mut jobs).zip(ways_in) {
+        timings.push(generation.phases.map(|phases| {
             job.before = seconds(phases.ready) + way_in;
-            job.after = seconds(passage.latency - phases.end);
-            job.after_first_token = passage.ttft.map_or(0.0, |at| seconds(at - phases.first_token));
+            job.after = seconds(generation.latency - phases.end);
+            job.after_first_token =
+                generation.ttft.map_or(0.0, |at| seconds(at - phases.first_token));
             let since_arrival = |time: Nanos| (seconds(time) - job.before).max(0.0);
             Timing {
                 start: phases.start.map_or(0.0, since_arrival),
@@ -127,31 +129,31 @@ fn run(study: &Study, passages: &[Passage]) -> Run {
         }));
     }
     let preemptions = study.recording.keys(&[vocabulary::PREEMPTIONS]);
-    let phases = || passages.iter().filter_map(|passage| passage.phases);
+    let phases = || generations.iter().filter_map(|generation| generation.phases);
     Run {
         jobs,
         timings,
         has_starts: 10 * phases().filter(|it| it.start.is_some()).count() >= 9 * phases().count(),
         has_preemptions: total(study, Counter::Preemptions) > 0.0
-            || passages
+            || generations
                 .iter()
-                .any(|passage| study.nearby_number(passage.span, &preemptions) > Some(0.0)),
-        has_cache_counts: passages.iter().any(|passage| passage.cached.is_some()),
+                .any(|generation| study.nearby_number(generation.span, &preemptions) > Some(0.0)),
+        has_cache_counts: generations.iter().any(|generation| generation.cached.is_some()),
     }
 }
 
 /// Of each request's untimed gap before the queue, the seconds that were no wait for the engine. A
 /// request that found the engine busy is taken to have needed what those did that found it idle.
-fn ways_in(passages: &[Passage], jobs: &[Job]) -> Vec<f64> {
+fn ways_in(generations: &[Generation], jobs: &[Job]) -> Vec<f64> {
     let mut busy_until = HashMap::<u32, f64>::default();
-    let gap = |(passage, job): (&Passage, &Job)| {
-        let Some(phases) = passage.phases else { return (0.0, false) };
+    let gap = |(generation, job): (&Generation, &Job)| {
+        let Some(phases) = generation.phases else { return (0.0, false) };
         let until = busy_until.entry(job.instance).or_insert(f64::MIN);
         let was_idle = *until <= job.sent + seconds(phases.ready);
         *until = until.max(job.sent + seconds(phases.end));
         (seconds(phases.queued - phases.ready), was_idle)
     };
-    let gaps: Vec<(f64, bool)> = passages.iter().zip(jobs).map(gap).collect();
+    let gaps: Vec<(f64, bool)> = generations.iter().zip(jobs).map(gap).collect();
     let idle = || gaps.iter().filter(|(_, was_idle)| *was_idle).map(|(gap, _)| *gap);
     // One or two idle moments may be the server's warming up.
     let usual = match idle().count() {
@@ -162,9 +164,9 @@ fn ways_in(passages: &[Passage], jobs: &[Job]) -> Vec<f64> {
 }
 
 /// Tokens drafted and accepted in a mean step.
-fn own_drafts(passage: &Passage) -> Option<(f64, f64)> {
-    let [drafted, accepted, steps_with_drafts] = passage.drafts;
-    let later_tokens = passage.output - 1;
+fn own_drafts(generation: &Generation) -> Option<(f64, f64)> {
+    let [drafted, accepted, steps_with_drafts] = generation.drafts;
+    let later_tokens = generation.output - 1;
     // The last step's drafts may be accepted beyond the end of the reply.
     let steps = later_tokens.saturating_sub(accepted?).max(steps_with_drafts.unwrap_or(0)).max(1);
     let per_step = |tokens: u32| f64::from(tokens) / f64::from(steps);

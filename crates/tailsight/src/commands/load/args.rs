@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::RangedU64ValueParser;
+use tailsight_analysis::{Metric, Options};
 use tailsight_load::{
     Arrivals, Bodies, Lengths, Plan, Priorities, Protocol, Shape, Target, TargetSpec, Workload,
 };
+use tailsight_model::Nanos;
+use tailsight_pipeline::Sources;
 
+use crate::commands::analyze::objective;
+use crate::commands::record::SourceArgs;
 use crate::network::{self, AccessArgs};
 
 #[derive(clap::Args)]
@@ -61,7 +66,7 @@ impl TargetArgs {
         })?;
         Ok(Target::discover(&TargetSpec {
             url: self.url.clone(),
-            headers: self.access.headers()?,
+            headers: self.access.credentials().headers()?,
             ca_file: self.access.ca_file.clone(),
             protocol: self.protocol,
             model: self.model.clone(),
@@ -121,4 +126,45 @@ impl WorkloadArgs {
 
 pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording alongside")]
+pub struct RecordingArgs {
+    /// Receive the server's traces and sample the GPUs meanwhile, as `record` does. --listen and
+    /// --trace-triton imply it
+    #[arg(long)]
+    record: bool,
+    #[command(flatten)]
+    sources: SourceArgs,
+}
+
+impl RecordingArgs {
+    pub fn describe(&self, access: &AccessArgs) -> Sources {
+        self.sources.describe(access, self.record)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Diagnosis")]
+pub struct DiagnosisArgs {
+    /// The latency to stay within, such as 200ms. If the typical request misses it, that is explained too
+    #[arg(long, value_name = "DURATION", value_parser = objective)]
+    pub slo: Option<Nanos>,
+    /// What to explain: latency, end to end, or ttft, the time to the first token
+    #[arg(long, default_value = "latency")]
+    pub metric: Metric,
+    /// Only send and save
+    #[arg(long, conflicts_with_all = ["slo", "metric"])]
+    pub no_diagnosis: bool,
+}
+
+impl DiagnosisArgs {
+    pub fn options(&self) -> Option<Options> {
+        (!self.no_diagnosis).then(|| Options {
+            metric: self.metric,
+            slo: self.slo,
+            ..Options::default()
+        })
+    }
 }

@@ -1,10 +1,7 @@
 //! `tailsight load`.
 
 pub(super) mod args;
-pub(super) mod diagnosis;
-pub(super) mod recording;
 mod replay;
-pub(super) mod watching;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,14 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::ArgGroup;
-use tailsight_load::{Arrivals, Control, Plan, Spacing, Target};
+use tailsight_collect::Observer;
+use tailsight_load::{Arrivals, Control, Plan, Spacing};
+use tailsight_pipeline::Runner;
 use tailsight_report::{SCHEMA_VERSION, number};
 
-use self::args::{TargetArgs, WorkloadArgs, up_to};
-use self::diagnosis::DiagnosisArgs;
-use self::recording::{RecordingArgs, Sent};
+use self::args::{DiagnosisArgs, RecordingArgs, TargetArgs, WorkloadArgs, up_to};
 use self::replay::ReplayArgs;
-use self::watching::Sender;
 use crate::arguments::OutputArgs;
 use crate::console::Console;
 use crate::{network, output};
@@ -79,16 +75,18 @@ impl Load {
         tailsight_load::check_unused(&plan.out)?;
         let target = self.target.discover()?;
         let console = Arc::new(Console::new());
-        let outcome = network::block_on(self.send(target, plan, console.clone()));
+        let outcome = tailsight_pipeline::block_on(async {
+            let sources = self.recording.describe(&self.target.access);
+            Runner::new(target, console.clone())?.run(plan, &sources, |_| Control::Continue).await
+        });
         console.clear();
-        let (summary, recorded) = outcome?;
-
-        let folder = summary.folder.display().to_string();
-        let mut diagnosis = self.diagnosis.of(&summary, recorded.as_ref());
+        let run = outcome?;
+        let mut diagnosis = run.diagnose(self.diagnosis.options(), &*console);
         diagnosis.analysis.iter_mut().for_each(|it| it.suggest_commands(&diagnosis.arguments));
+        let (summary, recorded) = (run.summary, run.recorded);
         let report = tailsight_report::Load {
             schema: SCHEMA_VERSION,
-            folder,
+            folder: summary.folder.display().to_string(),
             backlog: tailsight_sweep::backlog_of(&summary.run),
             run: summary.run,
             diagnosis: diagnosis.analysis,
@@ -122,11 +120,6 @@ impl Load {
             warm_up: self.warm_up.unwrap_or_default(),
             ..self.workload.plan(self.out.clone().unwrap_or_else(dated_folder), arrivals)
         })
-    }
-
-    async fn send(&self, target: Target, plan: Plan, console: Arc<Console>) -> Result<Sent> {
-        let mut sender = Sender::new(target, console)?;
-        self.recording.send(&self.target.access, &mut sender, plan, |_| Control::Continue).await
     }
 }
 

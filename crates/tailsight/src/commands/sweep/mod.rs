@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use tailsight_collect::Observer;
 use tailsight_load::{Spacing, Target};
+use tailsight_pipeline::Runner;
 use tailsight_report::{Input, SweepStep, SweepVerdict, html};
 use tailsight_sweep::{Bounds, Next, Objective, Objectives, Order, Search};
 
 use self::steps::{Steps, nanos};
-use super::load::args::{TargetArgs, WorkloadArgs};
-use super::load::recording::RecordingArgs;
-use super::load::watching::Sender;
+use super::load::args::{RecordingArgs, TargetArgs, WorkloadArgs};
 use super::load::{rate, warm_up};
 use crate::arguments::OutputArgs;
 use crate::console::Console;
@@ -75,7 +75,7 @@ impl Sweep {
         self.out.as_deref().map(tailsight_load::check_unused).transpose()?;
         let target = self.target.discover()?;
         let console = Arc::new(Console::new());
-        let outcome = network::block_on(self.sweep(target, console.clone()));
+        let outcome = tailsight_pipeline::block_on(self.sweep(target, console.clone()));
         console.clear();
         let (report, failure) = outcome?;
         // The figures come first: a page that cannot be written must not lose a long run.
@@ -91,7 +91,7 @@ impl Sweep {
         console: Arc<Console>,
     ) -> Result<(tailsight_report::Sweep, Option<anyhow::Error>)> {
         let (url, objectives) = (target.url().to_owned(), Objectives::new(self.slo.clone()));
-        let mut steps = Steps::new(self, &objectives, Sender::new(target, console)?);
+        let mut steps = Steps::new(self, &objectives, Runner::new(target, console)?);
         let outcome = self.search(&objectives, &mut steps).await;
         let (verdict, failure) = match outcome {
             Ok(verdict) => (verdict, None),

@@ -5,19 +5,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use tailsight_analysis::{Metric, RequestTable};
-use tailsight_collect::Observer;
+use tailsight_analysis::{Metric, Options, RequestTable};
 use tailsight_load::{Arrivals, Control, Ended, Plan, Progress};
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
+use tailsight_pipeline::{Run, Runner};
 use tailsight_report::{CauseId, Finding, StepOutcome, SweepStep, number};
 use tailsight_sweep::{Ending, Objectives, Order, Sample, Trial};
 use tempfile::TempDir;
 
 use super::Sweep;
-use crate::commands::load::diagnosis::DiagnosisArgs;
-use crate::commands::load::recording::Sent;
-use crate::commands::load::watching::Sender;
 
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
@@ -25,19 +22,19 @@ const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 pub(super) struct Steps<'a> {
     args: &'a Sweep,
     objectives: &'a Objectives,
-    sender: Sender,
+    runner: Runner,
     n_runs: u64,
     /// The baseline is the first.
     pub done: Vec<SweepStep>,
 }
 
 impl<'a> Steps<'a> {
-    pub(super) fn new(args: &'a Sweep, objectives: &'a Objectives, sender: Sender) -> Steps<'a> {
-        Steps { args, objectives, sender, n_runs: 0, done: Vec::new() }
+    pub(super) fn new(args: &'a Sweep, objectives: &'a Objectives, runner: Runner) -> Steps<'a> {
+        Steps { args, objectives, runner, n_runs: 0, done: Vec::new() }
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.sender.stops.has_come
+        self.runner.stops.has_come
     }
 
     pub(super) async fn run(&mut self, order: Order) -> Result<()> {
@@ -60,8 +57,9 @@ impl<'a> Steps<'a> {
                 steer(&mut trial.lock().unwrap_or_else(PoisonError::into_inner), progress)
             }
         };
-        let sent = args.recording.send(&args.target.access, &mut self.sender, plan, steer).await?;
-        let run = &sent.0.run;
+        let sent =
+            self.runner.run(plan, &args.recording.describe(&args.target.access), steer).await?;
+        let run = &sent.summary.run;
         let mut trial = trial.lock().unwrap_or_else(PoisonError::into_inner);
         trial.stop(order.warm_up + (run.duration_ms * MILLISECOND as f64) as Nanos);
         let mut step = trial.conclude(run.valid);
@@ -70,7 +68,7 @@ impl<'a> Steps<'a> {
         }
         step.folder = kept.map(|folder| folder.display().to_string());
         self.diagnose(&mut step, &sent);
-        let console = &self.sender.console;
+        let console = &self.runner.observer;
         console.note(&tailsight_report::Sweep::line_of(&self.objectives.describe(), &step));
         if step.outcome == StepOutcome::ClientLimited {
             run.invalid_because.iter().for_each(|reason| console.warn(reason));
@@ -78,7 +76,7 @@ impl<'a> Steps<'a> {
         if step.requests > 0 || !self.is_stopped() {
             self.done.push(step);
         }
-        match sent.1.as_ref().and_then(|recorded| recorded.failures.first()) {
+        match sent.recorded.as_ref().and_then(|recorded| recorded.failures.first()) {
             Some(failure) => bail!("{failure}"),
             None => Ok(()),
         }
@@ -91,14 +89,15 @@ impl<'a> Steps<'a> {
         Plan { seed: plan.seed.wrapping_mul(1000).wrapping_add(self.n_runs), ..plan }
     }
 
-    fn diagnose(&self, step: &mut SweepStep, (summary, recorded): &Sent) {
+    fn diagnose(&self, step: &mut SweepStep, run: &Run) {
         let is_ttft = self.objectives.end_at_first_token();
-        let args = DiagnosisArgs {
+        let options = Options {
             slo: self.objectives.tightest_limit(),
             metric: if is_ttft { Metric::Ttft } else { Metric::Latency },
-            no_diagnosis: step.failures == step.requests,
+            ..Options::default()
         };
-        let diagnosis = args.of(summary, recorded.as_ref());
+        let diagnosis = run
+            .diagnose((step.failures < step.requests).then_some(options), &*self.runner.observer);
         let Some((mut analysis, study)) = diagnosis.analysis.zip(diagnosis.study) else { return };
         // Otherwise a command would name files that are about to go.
         if step.folder.is_some() {
@@ -131,14 +130,14 @@ impl<'a> Steps<'a> {
             let scratch = scratch_folder()?;
             let plan = self.plan(scratch.path().to_owned(), Arrivals::Concurrency(1));
             let probe = Plan { requests: Some(1), ..plan };
-            let summary = self.sender.run(probe, |_| Control::Continue).await?;
+            let summary = self.runner.send(probe, |_| Control::Continue).await?;
             let latency_ms = summary.ok_latency.percentile_ms(100.0);
             if latency_ms.is_some_and(|ms| tailsight_sweep::has_recovered(&self.done[0], ms)) {
                 return Ok(true);
             }
             let waited = number::duration(began.elapsed().as_secs_f64() * 1e3);
-            self.sender.console.progress(&format!("waiting for the server to recover, {waited}"));
-            let _ = tokio::time::timeout(BETWEEN_PROBES, self.sender.stops.next()).await;
+            self.runner.observer.progress(&format!("waiting for the server to recover, {waited}"));
+            let _ = tokio::time::timeout(BETWEEN_PROBES, self.runner.stops.next()).await;
         }
         Ok(false)
     }

@@ -1,0 +1,5 @@
+//! The causes on small built timelines, with no binary to link.
+
+mod planted;
+mod services;
+mod timeline;

@@ -1,0 +1,251 @@
+//! For each cause, a small service that suffers from it.
+
+use tailsight_model::Status;
+use tailsight_model::signals::Counter;
+use tailsight_model::vocabulary::gpu;
+
+use crate::timeline::{Dice, Span, Timeline, Workers, in_turn, request, span};
+
+const REQUESTS: usize = 1500;
+const TOKENS: &str = "gen_ai.usage.input_tokens";
+
+/// Requests that come about every 50 ms and do not wait for each other.
+fn independent(dice: &mut Dice, mut each: impl FnMut(&mut Dice, f64) -> Span) -> Timeline {
+    dice.arrivals(REQUESTS, 50.0).into_iter().map(|at| each(dice, at)).collect()
+}
+
+/// A request whose model takes `factor` times as long as usual.
+fn scaled(dice: &mut Dice, at: f64, factor: f64) -> Span {
+    in_turn(at, &[("tokenize", dice.about(2.0)), ("forward", dice.about(10.0 * factor))])
+}
+
+/// About every 40 ms, and thirty at once after every three hundred.
+fn bursts(dice: &mut Dice) -> Vec<f64> {
+    let mut times = dice.arrivals(REQUESTS, 40.0);
+    for first in (150..REQUESTS - 30).step_by(300) {
+        (1..30).for_each(|nth| times[first + nth] = times[first] + 0.3 * nth as f64);
+    }
+    times
+}
+
+fn queued(arrival: f64, (start, end): (f64, f64)) -> Span {
+    request(arrival, [span("queue", arrival, start), span("forward", start, end)])
+}
+
+/// In which of the recording's seconds a device is held back.
+fn is_throttled(second: usize) -> bool {
+    (20..24).contains(&second) || (50..54).contains(&second)
+}
+
+fn throttled(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        scaled(dice, at, if is_throttled(at as usize / 1000) { 4.0 } else { 1.0 })
+    })
+}
+
+pub fn batch_window(dice: &mut Dice) -> Timeline {
+    let (times, mut requests, mut next) = (dice.arrivals(REQUESTS, 25.0), Vec::new(), 0);
+    while let Some(&first) = times.get(next) {
+        let members = times[next..].iter().take(4).take_while(|&&at| at < first + 200.0).count();
+        let start = if members == 4 { times[next + 3] } else { first + 200.0 };
+        let end = start + dice.about(2.0);
+        requests.extend(times[next..next + members].iter().map(|&at| queued(at, (start, end))));
+        next += members;
+    }
+    Timeline { slo_ms: Some(5.0), ..Timeline::from_iter(requests) }
+}
+
+pub fn cache_miss(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let is_miss = dice.chance(0.04);
+        scaled(dice, at, if is_miss { 6.0 } else { 1.0 }).with("cache.hit", !is_miss)
+    })
+}
+
+pub fn cold_start(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| scaled(dice, at, if at < 1500.0 { 8.0 } else { 1.0 }))
+}
+
+pub fn cpu_throttle(dice: &mut Dice) -> Timeline {
+    let total = |each: fn(usize) -> f64| (0..90).map(|now| (0..now).map(each).sum()).collect();
+    let stopped = total(|second| if is_throttled(second) { 7.0 } else { 0.0 });
+    let series = vec![
+        ("periods", Some(Counter::CpuPeriods), total(|_| 10.0)),
+        ("throttled", Some(Counter::CpuThrottledPeriods), stopped),
+    ];
+    Timeline { series, ..throttled(dice) }
+}
+
+pub fn fanout_straggler(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let calls = (0..8).map(|shard| {
+            let usual = if shard == 5 && dice.chance(0.03) { 90.0 } else { 8.0 };
+            span("search", at, at + dice.about(usual)).call().with("shard", shard)
+        });
+        request(at, Vec::from_iter(calls))
+    })
+}
+
+/// Every ten seconds the process stands still for 400 ms.
+pub fn global_pause(dice: &mut Dice) -> Timeline {
+    let resumed = |time: f64| {
+        if time % 10_000.0 > 9600.0 {
+            (time / 10_000.0).ceil() * 10_000.0 + time % 1.0
+        } else {
+            time
+        }
+    };
+    let each = |at: f64| {
+        let (start, mut stages) = (resumed(at), Vec::<Span>::new());
+        for (name, length) in [("parse", 12.0), ("rank", 15.0), ("render", 12.0)] {
+            let from = stages.last().map_or(start, |last| last.end);
+            stages.push(span(name, from, resumed(from + length * (0.9 + at.fract() / 5.0))));
+        }
+        request(start, stages)
+    };
+    dice.arrivals(2 * REQUESTS, 8.0).into_iter().map(each).collect()
+}
+
+pub fn gpu_throttle(dice: &mut Dice) -> Timeline {
+    let reading =
+        |slow, usual| (0..90).map(|now| if is_throttled(now) { slow } else { usual }).collect();
+    let series = vec![
+        (gpu::CLOCK, None, reading(600.0, 1980.0)),
+        (gpu::THROTTLE_REASONS, None, reading(32.0, 0.0)),
+    ];
+    Timeline { series, ..throttled(dice) }
+}
+
+pub fn head_of_line(dice: &mut Dice) -> Timeline {
+    let mut worker = Workers::new(1);
+    let each = |(at, nth): (f64, u32)| {
+        queued(at, worker.serve(at, if nth % 400 == 200 { 400.0 } else { 10.0 + at.fract() }))
+    };
+    dice.arrivals(REQUESTS, 30.0).into_iter().zip(0..).map(each).collect()
+}
+
+pub fn idle_wakeup(dice: &mut Dice) -> Timeline {
+    let each = |nth: u32| {
+        scaled(
+            dice,
+            f64::from(nth * 30 + nth / 50 * 5000),
+            if nth.is_multiple_of(50) { 2.5 } else { 1.0 },
+        )
+    };
+    (1..=REQUESTS as u32).map(each).collect()
+}
+
+pub fn kv_preemption(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let is_preempted = dice.chance(0.03);
+        let decode = dice.about(if is_preempted { 900.0 } else { 200.0 });
+        in_turn(at, &[("prefill", dice.about(20.0)), ("decode", decode)])
+            .with("tailsight.preemptions", u8::from(is_preempted))
+    })
+}
+
+pub fn long_input(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let tokens = dice.spread(100.0, 0.8).round();
+        scaled(dice, at, tokens / 100.0).with(TOKENS, tokens)
+    })
+}
+
+pub fn memory_pressure(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let retries = u8::from(dice.chance(0.03));
+        scaled(dice, at, 1.0 + 9.0 * f64::from(retries))
+            .edit(1, |it| it.with("gpu.memory.alloc_retries", retries))
+    })
+}
+
+pub fn overhead(dice: &mut Dice) -> Timeline {
+    let each = |dice: &mut Dice, at| {
+        in_turn(at, &[("tokenize", dice.spread(80.0, 0.02)), ("forward", 10.0)])
+    };
+    Timeline { slo_ms: Some(50.0), ..independent(dice, each) }
+}
+
+/// Batches of four that cost by their padded tokens; one in twenty-five holds a long input.
+pub fn padding(dice: &mut Dice) -> Timeline {
+    let batch = |nth: u32| {
+        let longest = if nth % 25 == 10 { 400.0 } else { 20.0 };
+        let start = f64::from(nth) * 100.0 + 4.0;
+        let end = start + dice.about(0.2 * longest);
+        (0..4).map(move |place| {
+            queued(start - 4.0 + f64::from(place), (start, end))
+                .with(TOKENS, if place == 1 { longest } else { 20.0 })
+        })
+    };
+    (0..400).flat_map(batch).collect()
+}
+
+pub fn pool_wait(dice: &mut Dice) -> Timeline {
+    let mut pool = Workers::new(2);
+    let each = |at: f64| {
+        let (start, end) = pool.serve(at, dice.about(15.0));
+        request(at, [span("acquire", at, start), span("SELECT", start, end).call()])
+    };
+    bursts(&mut Dice::new(7)).into_iter().map(each).collect()
+}
+
+pub fn retry(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let lost = if dice.chance(0.03) { 100.0 } else { 0.0 };
+        let failed = Span { status: Status::Failed, ..span("lookup", at, at + lost).call() };
+        let answered = span("lookup", at + lost, at + lost + dice.about(10.0)).call();
+        request(at, (lost > 0.0).then_some(failed).into_iter().chain([answered]))
+    })
+}
+
+pub fn saturation(dice: &mut Dice) -> Timeline {
+    let mut worker = Workers::new(1);
+    bursts(dice).into_iter().map(|at| queued(at, worker.serve(at, dice.about(10.0)))).collect()
+}
+
+pub fn serial_calls(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let calls = if dice.chance(0.03) { 60 } else { 3 };
+        let mut root =
+            in_turn(at, &Vec::from_iter((0..calls).map(|_| ("SELECT", dice.about(2.0)))));
+        root.children = root.children.into_iter().map(Span::call).collect();
+        root
+    })
+}
+
+pub fn slow_dependency(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let (median, sigma) = if dice.chance(0.03) { (300.0, 0.3) } else { (20.0, 0.1) };
+        in_turn(at, &[("vendor", dice.spread(median, sigma)), ("forward", 10.0)])
+            .edit(0, Span::call)
+    })
+}
+
+pub fn slow_input_class(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let is_slow = dice.chance(0.04);
+        scaled(dice, at, if is_slow { 6.0 } else { 1.0 })
+            .with("tenant", if is_slow { "b" } else { "a" })
+    })
+}
+
+pub fn slow_instance(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let host = at as u32 % 5;
+        scaled(dice, at, if host == 3 { 4.0 } else { 1.0 }).on("api", format!("api-{host}"))
+    })
+}
+
+pub fn unexplained(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let factor = if dice.chance(0.02) { dice.spread(9.0, 0.2) } else { 1.0 };
+        scaled(dice, at, factor)
+    })
+}
+
+pub fn untraced(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let root = scaled(dice, at, 1.0);
+        Span { end: root.end + if dice.chance(0.02) { dice.about(90.0) } else { 0.2 }, ..root }
+    })
+}

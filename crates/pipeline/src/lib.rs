@@ -1,0 +1,21 @@
+//! From inputs to a [`Study`](tailsight_analysis::Study) and its report, and from a target and a plan
+//! to a [`Run`]. The commands and the server both come through here, and so agree.
+//!
+//! This crate is internal to Tailsight: its API may change in any release.
+
+mod access;
+pub mod config;
+mod inputs;
+mod memory;
+mod questions;
+mod remote;
+mod run;
+mod stores;
+mod urls;
+
+pub use access::{Credentials, block_on, read_secret};
+pub use inputs::{Inputs, Watchers};
+pub use questions::analyze;
+pub use remote::clickhouse_setup;
+pub use run::{Diagnosis, Run, Runner, Sources, Stops};
+pub use stores::{ExtractError, open_extract};

@@ -1,0 +1,23 @@
+//! Every command that talks to a server: against mocks on loopback, and against real servers.
+
+#![cfg(unix)]
+
+#[allow(dead_code)]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod anchors;
+mod client;
+mod instrumented;
+mod load;
+mod mock;
+mod process;
+mod real_load;
+mod real_servers;
+mod receiver;
+mod recording;
+mod serve;
+mod servers;
+mod stores;
+mod sweep;
+mod urls;
