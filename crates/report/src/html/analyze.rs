@@ -1,6 +1,8 @@
 //! The page of `analyze`: for each group the verdict, the findings, and then their evidence.
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name, text};
 use super::{
     Html, Invocation, batches, card, document, findings, prose, repeat, stages, trends, waterfall,
 };
@@ -10,17 +12,17 @@ use crate::text::outline::{self, Block};
 use crate::{Analysis, AnalyzeReport, Group, Metrics};
 
 pub fn analysis_page(report: &AnalyzeReport, charts: &Charts, invocation: &Invocation) -> String {
-    let counters: Html = charts.counters.iter().map(repeat::counters).collect();
+    let counters = join(charts.counters.iter().map(repeat::counters));
     let (title, body, details) = match report {
         AnalyzeReport::OfRequests(report) => {
             let drawn = report.groups.iter().zip(&charts.groups);
-            let groups: Html = drawn
-                .map(|(group, charts)| repeat::of_group(group, charts, Some(&invocation.arguments)))
-                .collect();
+            let groups = drawn.map(|(group, charts)| {
+                repeat::of_group(group, charts, Some(&invocation.arguments))
+            });
             (
                 report.groups.first().map(|group| &group.name),
                 of_requests(report, charts),
-                html!("{}{}", prose::blocks(&outline::of_input(&report.input)), groups),
+                html! { (prose::blocks(&outline::of_input(&report.input))) (join(groups)) },
             )
         }
         AnalyzeReport::OfMetrics(report) => (
@@ -29,8 +31,8 @@ pub fn analysis_page(report: &AnalyzeReport, charts: &Charts, invocation: &Invoc
             Html::default(),
         ),
     };
-    let repeat = repeat::section(invocation, html!("{}{}", details, counters));
-    document(title.map_or("Report", String::as_str), html!("{}{}", body, repeat))
+    let repeat = repeat::section(invocation, html! { (details) (counters) });
+    document(title.map_or("Report", String::as_str), html! { (body) (repeat) })
 }
 
 fn of_requests(report: &Analysis, charts: &Charts) -> Html {
@@ -39,29 +41,25 @@ fn of_requests(report: &Analysis, charts: &Charts) -> Html {
     }
     let drawn = || report.groups.iter().zip(&charts.groups).enumerate();
     let others = report.groups.get(charts.groups.len()..).filter(|others| !others.is_empty());
-    let link = |(nth, (group, _)): (usize, (&Group, _))| {
-        html!(
-            r##"<a href="#g{}">{} <small>{}</small></a>"##,
-            nth,
-            name(&group.name),
-            count(group.requests)
-        )
-    };
-    let contents = (report.groups.len() > 1).then(|| {
-        let more = others.map(|others| html!(r##"<a href="#others">{} more</a>"##, others.len()));
-        html!(r#"<nav class="chips">{}{}</nav>"#, drawn().map(link).collect::<Html>(), more)
-    });
     let sections = drawn()
         .map(|(nth, (group, charts))| group_section(&format!("g{nth}"), report, group, charts));
-    html!("{}{}{}", contents, sections.collect::<Html>(), others.map(other_groups))
+    html! {
+        @if report.groups.len() > 1 {
+            nav.chips {
+                @for (nth, (group, _)) in drawn() {
+                    a href={ "#g" (nth) } { (name(&group.name)) " " small { (count(group.requests)) } }
+                }
+                @if let Some(others) = others { a href="#others" { (others.len()) " more" } }
+            }
+        }
+        (join(sections.chain(others.map(other_groups))))
+    }
 }
 
 /// Every id inside it starts with `id`.
 pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupCharts) -> Html {
     let part = |part: &str| format!("{id}-{part}");
     let words = outline::of_group(report, group);
-    let findings: Html =
-        group.findings.iter().map(|one| findings::finding(id, one, charts)).collect();
     let bands = stages::by_percentile(&part("percentiles"), &[("", charts)]);
     let table_caption = "Tail excess: a slow request's time in a stage, less a typical one's.";
     let table = card(
@@ -74,38 +72,39 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
         charts.by_length.as_ref().map(|points| trends::by_length(&part("length"), &[("", points)]));
     let batches = (!charts.batches.is_empty())
         .then(|| batches::composition(&part("batches"), "", &charts.batches));
-    let evidence = [
-        Some(html!(r#"<div class="pair">{}{}</div>"#, bands, table)),
-        stages::distributions(&part("distributions"), &[("", charts)]),
-        charts.over_time.as_ref().map(|chart| trends::over_time(&part("time"), &[("", chart)])),
-        Some(html!(r#"<div class="pair">{}{}</div>"#, by_length, batches)),
-        Some(waterfall::waterfalls(&part("requests"), "", charts)),
-    ];
-    let notes = html!("{}{}", prose::blocks(&words.notes), not_drawn(charts));
-    html!(
-        "<article id=\"{}\"><header>{}</header>\n{}{}{}</article>\n",
-        id,
-        header(&words.heading, &words.verdict),
-        findings,
-        evidence.into_iter().flatten().collect::<Html>(),
-        card(&part("notes"), "Notes", "", notes)
-    )
+    let notes = html! { (prose::blocks(&words.notes)) (join(not_drawn(charts))) };
+    html! {
+        article id=(id) {
+            header { (header(&words.heading, &words.verdict)) }
+            @for finding in &group.findings { (findings::finding(id, finding, charts)) }
+            div.pair { (join(bands)) (table) }
+            (join(stages::distributions(&part("distributions"), &[("", charts)])))
+            @if let Some(it) = &charts.over_time { (trends::over_time(&part("time"), &[("", it)])) }
+            div.pair { (join(by_length)) (join(batches)) }
+            (waterfall::waterfalls(&part("requests"), "", charts))
+            (card(&part("notes"), "Notes", "", notes))
+        }
+    }
 }
 
 /// The text's line of percentiles becomes a row of tiles under the verdict.
 fn header(heading: &[Block], verdict: &[Block]) -> Html {
     let [title @ .., Block::Paragraph { text: figures, .. }] = heading else {
-        return html!("{}{}", prose::blocks(heading), prose::blocks(verdict));
+        return html! { (prose::blocks(heading)) (prose::blocks(verdict)) };
     };
-    let tile = |figure: &str| {
-        let (label, value) = figure.split_once(' ').unwrap_or((figure, ""));
-        match label.starts_with(char::is_alphabetic) {
-            true => html!("<li>{} <b>{}</b></li>", label, value),
-            false => html!("<li><b>{}</b> {}</li>", label, value),
+    html! {
+        (prose::blocks(title)) (prose::blocks(verdict))
+        ul.tiles {
+            @for figure in figures.split("   ") {
+                @let (label, value) = figure.split_once(' ').unwrap_or((figure, ""));
+                @if label.starts_with(char::is_alphabetic) {
+                    li { (text(label)) " " b { (text(value)) } }
+                } @else {
+                    li { b { (text(label)) } " " (text(value)) }
+                }
+            }
         }
-    };
-    let tiles: Html = figures.split("   ").map(tile).collect();
-    html!(r#"{}{}<ul class="tiles">{}</ul>"#, prose::blocks(title), prose::blocks(verdict), tiles)
+    }
 }
 
 fn not_drawn(charts: &GroupCharts) -> Option<Html> {
@@ -116,12 +115,16 @@ fn not_drawn(charts: &GroupCharts) -> Option<Html> {
     ];
     let missing: Vec<String> =
         missing.iter().filter(|one| one.0).map(|one| one.1.to_owned()).collect();
-    (!missing.is_empty()).then(|| prose::note("", html!("Not drawn: {}.", list(&missing))))
+    (!missing.is_empty()).then(|| prose::note("", html! { "Not drawn: " (list(&missing)) "." }))
 }
 
 fn other_groups(groups: &[Group]) -> Html {
     let row = |group: &Group| {
-        let top = group.stages.first().filter(|_| group.tail_is_notable).map(|top| name(&top.name));
+        let top = group
+            .stages
+            .first()
+            .filter(|_| group.tail_is_notable)
+            .map(|top| name(&top.name).to_string());
         let cause = group.findings.first().map(|finding| finding.cause.to_string());
         let figures =
             [count(group.requests), figure(group.latency_ms.p50), figure(group.latency_ms.p99)];
@@ -140,6 +143,6 @@ fn of_metrics(report: &Metrics, charts: &Charts, invocation: &Invocation) -> Htm
             .series
             .get(nth)
             .map(|chart| trends::over_time(&format!("g{nth}-time"), &[("", chart)]));
-        html!("{}{}", chart, figures)
+        html! { (join(chart)) (figures) }
     })
 }

@@ -1,6 +1,8 @@
 //! The page of `diff`: each verdict, the changes behind it, and the two runs on common axes.
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name, pct};
 use super::scale::Scale;
 use super::{
     Html, Invocation, batches, card, document, plot, prose, repeat, stages, trends, waterfall,
@@ -21,7 +23,7 @@ pub fn diff_sections(report: &Diff, charts: &DiffCharts) -> Html {
         let changes =
             report.groups.get(nth).and_then(|group| changes(&format!("{id}-changes"), group));
         let runs = charts.groups.get(nth).map(|runs| evidence(&id, runs));
-        html!(r#"<div class="pair">{}{}</div>{}"#, changes, figures, runs)
+        html! { div.pair { (join(changes)) (figures) } (join(runs)) }
     })
 }
 
@@ -29,18 +31,18 @@ pub fn diff_page(report: &Diff, charts: &DiffCharts, invocation: &Invocation) ->
     let body = diff_sections(report, charts);
     let of_side = |(side, when): (usize, &str)| {
         let drawn = charts.groups.iter().filter_map(|runs| runs[side].requests.as_ref());
-        let groups: Html =
-            drawn.map(|(group, charts)| repeat::of_group(group, charts, None)).collect();
-        let counters: Html = charts.counters[side].iter().map(repeat::counters).collect();
-        html!(r#"<div><h2 class="side">{}</h2>{}{}</div>"#, when, groups, counters)
+        html! {
+            div {
+                h2.side { (when) }
+                @for (group, charts) in drawn { (repeat::of_group(group, charts, None)) }
+                @for series in &charts.counters[side] { (repeat::counters(series)) }
+            }
+        }
     };
-    let sides = html!(
-        r#"<div class="pair">{}</div>"#,
-        SIDES.into_iter().enumerate().map(of_side).collect::<Html>()
-    );
+    let sides = html! { div.pair { (join(SIDES.into_iter().enumerate().map(of_side))) } };
     let title =
         report.groups.first().map(|group| format!("{}: {}", group.name, group.verdict.name()));
-    document(&title.unwrap_or_default(), html!("{}{}", body, repeat::section(invocation, sides)))
+    document(&title.unwrap_or_default(), html! { (body) (repeat::section(invocation, sides)) })
 }
 
 struct Change {
@@ -64,18 +66,17 @@ pub fn changes(id: &str, group: &GroupDiff) -> Option<Html> {
     let stages: Vec<Change> = (group.stages.iter().take(MAX_STAGES))
         .filter(|it| it.mean_change_ms.abs() >= least)
         .map(|it| Change {
-            name: name(&it.name),
+            name: it.name.clone(),
             ms: it.mean_change_ms,
             interval_ms: it.mean_change_interval_ms,
             is_significant: it.is_significant,
         })
         .collect();
-    let content = html!(
-        "{}{}{}",
-        plot::legend([("c2", "faster"), ("c0", "slower"), ("rest", "could be noise")]),
-        around_zero("End to end", &figures)?,
-        around_zero("Mean time in each stage", &stages)
-    );
+    let content = html! {
+        (plot::legend([("c2", "faster"), ("c0", "slower"), ("rest", "could be noise")]))
+        (around_zero("End to end", &figures)?)
+        (join(around_zero("Mean time in each stage", &stages)))
+    };
     Some(card(id, "What changed", "The line through a bar is the range of that change.", content))
 }
 
@@ -95,21 +96,16 @@ fn around_zero(heading: &str, changes: &[Change]) -> Option<Html> {
             class,
             &duration(it.ms),
         );
-        let range = it.interval_ms.map(|[low, high]| {
-            html!(
-                r#"<line class="range" x1="{}%" x2="{}%" y1="50%" y2="50%"/>"#,
-                x.percent(reach + low),
-                x.percent(reach + high)
-            )
-        });
-        let marks = html!("{}{}{}", plot::upright("zero", 50.0), bar, range);
-        plot::row(html!("{}", it.name), marks, html!("{} ms", change(it.ms)))
+        let marks = html! {
+            (plot::upright("zero", 50.0)) (bar)
+            @if let Some([low, high]) = it.interval_ms {
+                @let [x1, x2] = [low, high].map(|end| pct(x.percent(reach + end)));
+                line.range x1=(x1) x2=(x2) y1="50%" y2="50%" {}
+            }
+        };
+        plot::row(html! { (name(&it.name)) }, marks, html! { (change(it.ms)) " ms" })
     };
-    Some(html!(
-        "<h3>{}</h3>{}",
-        heading,
-        plot::rows("changes", changes.iter().map(row).collect(), None)
-    ))
+    Some(html! { h3 { (heading) } (plot::rows("changes", changes.iter().map(row), None)) })
 }
 
 fn evidence(id: &str, runs: &[RunCharts; 2]) -> Html {
@@ -128,13 +124,14 @@ fn evidence(id: &str, runs: &[RunCharts; 2]) -> Html {
     let waterfalls = drawn
         .iter()
         .map(|(when, charts)| waterfall::waterfalls(&format!("{id}-requests{when}"), when, charts));
-    html!(
-        r#"<div class="pair">{}{}</div><div class="pair">{}</div><div class="pair">{}</div><div class="pair">{}</div>{}"#,
-        stages::by_percentile(&format!("{id}-percentiles"), &drawn),
-        stages::distributions(&format!("{id}-distributions"), &drawn),
-        trends::over_time(&format!("{id}-time"), &timed),
-        trends::by_length(&format!("{id}-length"), &by_length),
-        batches.collect::<Html>(),
-        waterfalls.collect::<Html>()
-    )
+    html! {
+        div.pair {
+            (join(stages::by_percentile(&format!("{id}-percentiles"), &drawn)))
+            (join(stages::distributions(&format!("{id}-distributions"), &drawn)))
+        }
+        div.pair { (trends::over_time(&format!("{id}-time"), &timed)) }
+        div.pair { (trends::by_length(&format!("{id}-length"), &by_length)) }
+        div.pair { (join(batches)) }
+        (join(waterfalls))
+    }
 }

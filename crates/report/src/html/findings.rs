@@ -1,5 +1,8 @@
 //! Findings, each linked to the requests and the chart that bear it out.
 
+use maud::html;
+
+use super::markup::text;
 use super::{Html, prose, waterfall};
 use crate::charts::GroupCharts;
 use crate::text::findings::size;
@@ -15,33 +18,31 @@ pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
         let nth = charts.examples.iter().position(|one| one.explanation.request.id == *id);
         drawn.extend(nth.filter(|nth| !drawn.contains(nth)));
     }
-    let link = |&nth: &usize| {
-        let label = waterfall::label(&charts.examples[nth].explanation.request);
-        html!(r##"<a href="#{}">{}</a>"##, waterfall::anchor(&requests, nth), label)
-    };
     let (chart, chart_name) = chart_for(finding.cause, charts);
-    let links: Html = drawn.iter().map(link).collect();
-    let evidence = html!(
-        r##"<nav class="chips">{}<a href="#{}-{}">{}</a></nav>"##,
-        links,
-        group,
-        chart,
-        chart_name
-    );
+    let evidence = html! {
+        nav.chips {
+            @for &nth in &drawn {
+                @let label = waterfall::label(&charts.examples[nth].explanation.request);
+                a href={ "#" (waterfall::anchor(&requests, nth)) } { (label) }
+            }
+            a href={ "#" (group) "-" (chart) } { (chart_name) }
+        }
+    };
 
     let notes = outline::of_finding(finding);
     let Some((_, advice)) = notes.split_first() else {
         return Html::default();
     };
-    html!(
-        r##"<section class="card finding"><h2><a href="#{}">{} <small>{}</small></a></h2><p>{}</p>{}{}</section>"##,
-        waterfall::anchor(&requests, drawn.first().copied().unwrap_or(0)),
-        finding.cause.name().replace('_', " "),
-        size(finding),
-        finding.summary(),
-        prose::blocks(advice),
-        prose::note("See", evidence)
-    )
+    let cause = finding.cause.name().replace('_', " ");
+    let example = waterfall::anchor(&requests, drawn.first().copied().unwrap_or(0));
+    html! {
+        section.card.finding {
+            h2 { a href={ "#" (example) } { (cause) " " small { (size(finding)) } } }
+            p { (text(&finding.summary())) }
+            (prose::blocks(advice))
+            (prose::note("See", evidence))
+        }
+    }
 }
 
 fn chart_for(cause: CauseId, charts: &GroupCharts) -> (&'static str, &'static str) {

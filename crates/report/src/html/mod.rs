@@ -3,13 +3,11 @@
 //! Each part is a function from report values to [`Html`], and [`document`] wraps any of them, so
 //! a live page can use the same parts with the same [`STYLE`].
 
-#[macro_use]
-pub mod markup;
-
 mod analyze;
 pub mod batches;
 mod diff;
 pub mod findings;
+pub mod markup;
 pub mod plot;
 pub mod prose;
 pub mod repeat;
@@ -21,7 +19,9 @@ pub mod waterfall;
 
 pub use analyze::{analysis_page, group_section};
 pub use diff::{changes, diff_page, diff_sections};
-pub use markup::Html;
+use markup::{name, text};
+pub use maud::Markup as Html;
+use maud::{DOCTYPE, PreEscaped, html};
 pub use sweep::sweep_page;
 
 pub const STYLE: &str = include_str!("style.css");
@@ -38,18 +38,21 @@ pub struct Invocation {
 }
 
 pub fn document(title: &str, body: Html) -> String {
-    html!(
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"{}\">\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <link rel=\"icon\" href=\"data:,\"><title>{} · Tailsight</title>\n<style>{}</style></head>\n\
-         <body><main><p class=\"brand\">Tailsight</p>\n{}</main></body></html>\n",
-        Html::fixed(POLICY),
-        markup::name(title),
-        Html::fixed(STYLE),
-        body
-    )
-    .into_string()
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { (name(title)) " · Tailsight" }
+                style { (PreEscaped(STYLE)) }
+            }
+            body { main { p.brand { "Tailsight" } (body) } }
+        }
+    };
+    page.into_string()
 }
 
 /// What one chart draws of each run, with a name such as `before`. A lone run's name is empty.
@@ -61,12 +64,11 @@ fn of_run(heading: &str, run: &str) -> String {
 
 /// One chart or table under its heading. `caption` says how to read it.
 pub fn card(id: &str, heading: &str, caption: &str, content: Html) -> Html {
-    let caption = (!caption.is_empty()).then(|| html!(r#"<p class="caption">{}</p>"#, caption));
-    html!(
-        "<section class=\"card\" id=\"{}\"><h2>{}</h2>{}{}</section>\n",
-        id,
-        heading,
-        caption,
-        content
-    )
+    html! {
+        section.card id=(id) {
+            h2 { (text(heading)) }
+            @if !caption.is_empty() { p.caption { (text(caption)) } }
+            (content)
+        }
+    }
 }

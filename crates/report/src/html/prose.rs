@@ -1,7 +1,9 @@
 //! The text reports' sentences and tables as markup.
 
+use maud::html;
+
 use super::Html;
-use super::markup::{name, with_whole_times};
+use super::markup::{join, name, text, with_whole_times};
 use crate::text::outline::{self, Block, Line, Tone};
 use crate::{Input, Report};
 
@@ -20,7 +22,7 @@ pub fn of_input(input: &Input) -> Html {
 }
 
 pub(super) fn blocks(all: &[Block]) -> Html {
-    all.iter().map(block).collect()
+    join(all.iter().map(block))
 }
 
 /// A whole text report: under each title its verdict, its findings, and then whatever `arrange`
@@ -30,13 +32,8 @@ pub(super) fn titled(all: &[Block], arrange: impl Fn(usize, Html) -> Html) -> Ht
     let is_lead = |block: &&Block| matches!(block, Block::Title { .. } | Block::Paragraph { .. });
     let is_labelled = |block: &Block, labels: &[&str]| matches!(block, Block::Note { label, .. } if labels.contains(&label.as_str()));
     let card = |class: &str, parts: &[&[Block]]| {
-        let content: Html = parts.iter().map(|part| blocks(part)).collect();
-        let is_empty = parts.iter().all(|part| part.is_empty());
-        if is_empty {
-            Html::default()
-        } else {
-            html!(r#"<section class="{}">{}</section>"#, class, content)
-        }
+        let has_content = parts.iter().any(|part| !part.is_empty());
+        html! { @if has_content { section.(class) { @for part in parts { (blocks(part)) } } } }
     };
     let mut titles = 0..;
     let section = |section: &[Block]| {
@@ -51,26 +48,21 @@ pub(super) fn titled(all: &[Block], arrange: impl Fn(usize, Html) -> Html) -> Ht
             Some(nth) => arrange(nth, figures),
             None => figures,
         };
-        html!(
-            "<article><header>{}</header>{}{}</article>\n",
-            blocks(lead),
-            card("card finding", &[findings]),
-            body
-        )
+        html! { article { header { (blocks(lead)) } (card("card finding", &[findings])) (body) } }
     };
-    all.chunk_by(|_, next| !is_title(next)).map(section).collect()
+    join(all.chunk_by(|_, next| !is_title(next)).map(section))
 }
 
 fn block(block: &Block) -> Html {
     match block {
         Block::Title { name: title, figures } => {
-            html!("<h1>{} <small>{}</small></h1>", name(title), figures)
+            html! { h1 { (name(title)) " " small { (text(figures)) } } }
         }
         Block::Paragraph { tone, text } => {
-            html!(r#"<p class="{}">{}</p>"#, class(*tone), sentences(text))
+            html! { p.(class(*tone)) { (sentences(text)) } }
         }
-        Block::Note { label, text, is_command: true } => {
-            note(label, html!("<code>{}</code>", text))
+        Block::Note { label, text: command, is_command: true } => {
+            note(label, html! { code { (text(command)) } })
         }
         // Set as close as it is here, "Not" before "Ruled out" would say the opposite.
         Block::Note { label, text, .. } if label == "Not" => note("Causes", sentences(text)),
@@ -87,7 +79,7 @@ fn sentences(text: &str) -> Html {
 }
 
 pub fn note(label: &str, content: Html) -> Html {
-    html!(r#"<div class="note"><b>{}</b><div>{}</div></div>"#, label, content)
+    html! { div.note { b { (text(label)) } div { (content) } } }
 }
 
 fn class(tone: Tone) -> &'static str {
@@ -123,21 +115,22 @@ fn table(lines: &[Line]) -> Html {
     let columns: Vec<usize> = (0..last_heading.cells.len())
         .filter(|&column| rows.iter().any(|row| !cell(row, column).is_empty()))
         .collect();
-    let heading = |&column: &usize| {
+    let heading = |column: usize| {
         let words: Vec<String> = headings.iter().map(|line| cell(line, column)).collect();
-        html!("<th>{}</th>", words.join(" ").trim())
-    };
-    let row = |row: &Line| {
-        let cells: Html = columns.iter().map(|&at| html!("<td>{}</td>", cell(row, at))).collect();
-        html!(r#"<tr class="{}"><th>{}</th>{}</tr>"#, class(row.tone), name(&row.name), cells)
+        text(words.join(" ").trim())
     };
     let more = rows.len().saturating_sub(MAX_TABLE_ROWS);
-    html!(
-        r#"<div class="scrolls"><table><thead><tr><th>{}</th>{}</tr></thead><tbody>{}</tbody></table></div>{}"#,
-        last_heading.name,
-        columns.iter().map(heading).collect::<Html>(),
-        rows.iter().take(MAX_TABLE_ROWS).map(row).collect::<Html>(),
-        (more > 0)
-            .then(|| html!(r#"<p class="quiet">{} more rows; --json has them all.</p>"#, more))
-    )
+    html! {
+        div.scrolls { table {
+            thead { tr {
+                th { (text(&last_heading.name)) }
+                @for &at in &columns { th { (heading(at)) } }
+            } }
+            tbody { @for row in rows.iter().take(MAX_TABLE_ROWS) { tr.(class(row.tone)) {
+                th { (name(&row.name)) }
+                @for &at in &columns { td { (text(&cell(row, at))) } }
+            } } }
+        } }
+        @if more > 0 { p.quiet { (more) " more rows; --json has them all." } }
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name, text};
 use super::prose::{note, table_of};
 use super::{Html, Invocation, card};
 use crate::charts::{GroupCharts, OverTime};
@@ -10,9 +12,9 @@ use crate::number::{count, duration, figure, timestamp};
 use crate::{Group, MetricSeries, Row, Timeline, Workers, shell_word};
 
 pub fn section(invocation: &Invocation, details: Html) -> Html {
-    let command = note("Command", html!("<code>{}</code>", invocation.command));
-    let version = note("Version", html!("tailsight {}", env!("CARGO_PKG_VERSION")));
-    let content = html!(r#"<div class="wide">{}{}{}</div>"#, command, version, details);
+    let command = note("Command", html! { code { (text(&invocation.command)) } });
+    let version = note("Version", html! { "tailsight " (env!("CARGO_PKG_VERSION")) });
+    let content = html! { div.wide { (command) (version) (details) } };
     card("repeat", "To repeat this", "", content)
 }
 
@@ -27,14 +29,13 @@ pub fn of_group(group: &Group, charts: &GroupCharts, arguments: Option<&str>) ->
         (_, Some(length)) => format!("{}, with no wall clock to date it", duration(length)),
         _ => "unknown".to_owned(),
     };
-    html!(
-        "<h3>{}</h3>{}{}{}{}",
-        name(&group.name),
-        note("Interval", html!("{}", interval)),
-        labels(group, sample.map_or(&[], |sample| &sample.rows)),
-        (!group.workers.is_empty()).then(|| note("Batching", settings(&group.workers))),
-        sample.map(|sample| note("Sample trace", trace(sample, arguments)))
-    )
+    html! {
+        h3 { (name(&group.name)) }
+        (note("Interval", html! { (interval) }))
+        (join(labels(group, sample.map_or(&[], |sample| &sample.rows))))
+        @if !group.workers.is_empty() { (note("Batching", settings(&group.workers))) }
+        @if let Some(sample) = sample { (note("Sample trace", trace(sample, arguments))) }
+    }
 }
 
 fn labels(group: &Group, rows: &[Row]) -> Option<Html> {
@@ -43,7 +44,7 @@ fn labels(group: &Group, rows: &[Row]) -> Option<Html> {
     let service = group.service.iter().map(|service| ("service", service));
     let models = rows.iter().filter_map(|row| Some(("model", row.model.as_ref()?)));
     let all: BTreeSet<_> = chosen.chain(service).chain(models).collect();
-    (!all.is_empty()).then(|| note("Labels", html!("{}", pairs(all.into_iter()))))
+    (!all.is_empty()).then(|| note("Labels", html! { (text(&pairs(all.into_iter()))) }))
 }
 
 fn pairs<'a>(labels: impl Iterator<Item = (&'a str, &'a String)>) -> String {
@@ -70,19 +71,20 @@ fn trace(sample: &Timeline, arguments: Option<&str>) -> Html {
     let line = |row: &Row| {
         let Row { name: span, depth, start_ms, end_ms, attributes, .. } = row;
         let fields = serde_json::json!({
-            "name": name(span), "depth": depth, "start_ms": start_ms, "end_ms": end_ms, "attributes": attributes,
+            "name": name(span).to_string(), "depth": depth, "start_ms": start_ms, "end_ms": end_ms, "attributes": attributes,
         });
-        html!("{}\n", fields.to_string())
+        text(&fields.to_string())
     };
-    let command = arguments.map(|arguments| {
-        html!("<code>tailsight explain {} --request {}</code>", arguments, shell_word(&sample.id))
-    });
-    html!(
-        "{}<details><summary>Its spans, from trace {}</summary><pre>{}</pre></details>",
-        command,
-        sample.trace_id,
-        sample.rows.iter().map(line).collect::<Html>()
-    )
+    html! {
+        @if let Some(arguments) = arguments {
+            @let id = shell_word(&sample.id);
+            code { "tailsight explain " (text(arguments)) " --request " (text(&id)) }
+        }
+        details {
+            summary { "Its spans, from trace " (text(&sample.trace_id)) }
+            pre { @for row in &sample.rows { (line(row)) "\n" } }
+        }
+    }
 }
 
 pub fn counters(series: &MetricSeries) -> Html {
@@ -110,11 +112,10 @@ pub fn counters(series: &MetricSeries) -> Html {
         ))
     });
     let labels = pairs(series.labels.iter().map(|(key, value)| (key.as_str(), value)));
-    html!(
-        "<h3>Counters of {}</h3>{}{}{}",
-        name(&series.name),
-        note("Interval", html!("{}", interval)),
-        (!labels.is_empty()).then(|| note("Labels", html!("{}", labels))),
-        note("Increases", table_of(&["counter", "increase", "over"], counts.chain(times)))
-    )
+    html! {
+        h3 { "Counters of " (name(&series.name)) }
+        (note("Interval", html! { (interval) }))
+        @if !labels.is_empty() { (note("Labels", html! { (text(&labels)) })) }
+        (note("Increases", table_of(&["counter", "increase", "over"], counts.chain(times))))
+    }
 }

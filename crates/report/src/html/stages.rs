@@ -1,6 +1,8 @@
 //! Stages across the percentiles, and each stage's distribution.
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name, num};
 use super::plot::{self, Plot};
 use super::scale::Scale;
 use super::{Html, Runs, card};
@@ -30,15 +32,15 @@ pub fn by_percentile(id: &str, runs: &Runs<GroupCharts>) -> Option<Html> {
     let x = Scale::linear(bands.iter().fold(0.0, |most, (_, band)| band.latency_ms.max(most)))
         .of_time();
     let rows = bands.iter().map(|(run, band)| {
-        band_row(&x, html!("p{} <small>{}</small>", band.percentile, run), coloured, band)
+        band_row(&x, html! { "p" (num(band.percentile)) " " small { (run) } }, coloured, band)
     });
-    let chart = plot::rows("bands", rows.collect(), Some(&x));
+    let chart = plot::rows("bands", rows, Some(&x));
     let is_drawn = |nth: usize| bands.iter().any(|(_, band)| band.parts_ms.get(nth) > Some(&0.0));
     let legend = plot::legend(
         parts(coloured).enumerate().filter(|(nth, _)| is_drawn(*nth)).map(|part| part.1),
     );
     let caption = "Time on the critical path, divided as in the requests around each percentile.";
-    Some(card(id, "Stages from p50 to p99.9", caption, html!("{}{}", chart, legend)))
+    Some(card(id, "Stages from p50 to p99.9", caption, html! { (chart) (legend) }))
 }
 
 fn parts(coloured: &[StageName]) -> impl Iterator<Item = (&str, &str)> {
@@ -58,8 +60,8 @@ fn band_row(x: &Scale, label: Html, coloured: &[StageName], band: &Band) -> Html
     );
     plot::row(
         label,
-        html!("{}{}", plot::grid(x), bars.collect::<Html>()),
-        html!("{}<small>{}</small>", duration(band.latency_ms), counted(band.requests, "request")),
+        html! { (plot::grid(x)) (join(bars)) },
+        html! { (duration(band.latency_ms)) small { (counted(band.requests, "request")) } },
     )
 }
 
@@ -77,23 +79,19 @@ pub fn distributions(id: &str, runs: &Runs<GroupCharts>) -> Option<Html> {
         .sort_by_key(|(.., row)| all().position(|(.., first)| first.stage.id == row.stage.id));
     let row = |(run, charts, histogram): (&str, &GroupCharts, &Histogram)| {
         let outline = steps(histogram, charts.histograms.range_ms);
-        let marks = html!(
-            "{}{}{}{}",
-            plot::grid(&plot.x),
-            plot::stretched(plot.area(colour(&charts.coloured, &histogram.stage.id), &outline)),
-            plot::upright("p50", plot.x.percent(histogram.p50_ms)),
-            plot::upright("p99", plot.x.percent(histogram.p99_ms))
-        );
-        let figures = html!(
-            "<small>p50 {}</small>p99 {}",
-            duration(histogram.p50_ms),
-            duration(histogram.p99_ms)
-        );
-        plot::row(html!("{} <small>{}</small>", name(&histogram.stage.name), run), marks, figures)
+        let marks = html! {
+            (plot::grid(&plot.x))
+            (plot::stretched(plot.area(colour(&charts.coloured, &histogram.stage.id), &outline)))
+            (plot::upright("p50", plot.x.percent(histogram.p50_ms)))
+            (plot::upright("p99", plot.x.percent(histogram.p99_ms)))
+        };
+        let figures = html! {
+            small { "p50 " (duration(histogram.p50_ms)) } "p99 " (duration(histogram.p99_ms))
+        };
+        plot::row(html! { (name(&histogram.stage.name)) " " small { (run) } }, marks, figures)
     };
     let caption = "Log axis; lines mark p50 and p99. Height is the square root of the count, so that rare times show.";
-    let rows =
-        plot::rows("named histograms", histograms.into_iter().map(row).collect(), Some(&plot.x));
+    let rows = plot::rows("named histograms", histograms.into_iter().map(row), Some(&plot.x));
     Some(card(id, "How long each stage takes", caption, rows))
 }
 

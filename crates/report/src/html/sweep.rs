@@ -1,6 +1,8 @@
 //! The page of `sweep`: latency against throughput, goodput against the load, and the stages.
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name};
 use super::plot::{self, Plot};
 use super::scale::Scale;
 use super::stages::{COLOURS, NO_COLOUR};
@@ -23,11 +25,11 @@ pub fn sweep_page(report: &Sweep, invocation: &Invocation) -> String {
         let timed = (0..report.objectives.len())
             .filter(|&nth| report.objectives[nth].unit == LimitUnit::Ms)
             .filter_map(|nth| latency(report, &loaded, nth));
-        let charts: Html = timed.chain(goodput(report, &loaded)).collect();
-        html!(r#"<div class="pair">{}</div>{}{}"#, charts, stages(&steps), table)
+        let charts = join(timed.chain(goodput(report, &loaded)));
+        html! { div.pair { (charts) } (join(stages(&steps))) (table) }
     });
     let title = format!("Sweep of {}", report.target);
-    document(&title, html!("{}{}", body, repeat::section(invocation, Html::default())))
+    document(&title, html! { (body) (repeat::section(invocation, Html::default())) })
 }
 
 /// The figure of the `nth` objective against throughput.
@@ -46,15 +48,14 @@ fn latency(report: &Sweep, steps: &[&SweepStep], nth: usize) -> Option<Html> {
     let heights = all.iter().chain(&medians).map(|point| point[1]).chain([objective.limit]);
     let plot = Plot { x: Scale::linear(most), y: Scale::log_around(heights).of_time() };
     let knee = steps.iter().find(|step| step.rate == report.knee_rate).map(|it| it.throughput);
-    let marks = html!(
-        "{}{}{}{}{}{}",
-        plot.line("c0 dashed", &[[0.0, objective.limit], [most, objective.limit]]),
-        knee.map(|at| plot.line("c3 dashed", &[[at, 0.0], [at, f64::MAX]])),
-        plot.line("rest", &medians),
-        plot.line("c1", &curve(steps, |step| point(&step))),
-        plot.dots("c1 few", &having(&|step| !step.outcome.is_miss())),
-        plot.dots("c0 few", &having(&|step| step.outcome.is_miss()))
-    );
+    let marks = html! {
+        (plot.line("c0 dashed", &[[0.0, objective.limit], [most, objective.limit]]))
+        @if let Some(at) = knee { (plot.line("c3 dashed", &[[at, 0.0], [at, f64::MAX]])) }
+        (plot.line("rest", &medians))
+        (plot.line("c1", &curve(steps, |step| point(&step))))
+        (plot.dots("c1 few", &having(&|step| !step.outcome.is_miss())))
+        (plot.dots("c0 few", &having(&|step| step.outcome.is_miss())))
+    };
     let limit = format!("limit, {}", duration(objective.limit));
     let legend = [
         Some(("c1", "met")),
@@ -76,15 +77,14 @@ fn goodput(report: &Sweep, steps: &[&SweepStep]) -> Option<Html> {
     let good: Vec<_> = steps.iter().copied().filter_map(goodput).collect();
     let most = ROOM * done.iter().flatten().copied().reduce(f64::max)?;
     let plot = Plot { x: Scale::linear(most), y: Scale::linear(most) };
-    let marks = html!(
-        "{}{}{}{}{}{}",
-        plot.line("rest", &[[0.0, 0.0], [most, most]]),
-        report.met_rate.map(|at| plot.line("median dashed", &[[at, 0.0], [at, most]])),
-        plot.line("c1", &curve(steps, throughput)),
-        plot.dots("c1 few", &done),
-        plot.line("c2", &curve(steps, goodput)),
-        plot.dots("c2 few", &good)
-    );
+    let marks = html! {
+        (plot.line("rest", &[[0.0, 0.0], [most, most]]))
+        (join(report.met_rate.map(|at| plot.line("median dashed", &[[at, 0.0], [at, most]]))))
+        (plot.line("c1", &curve(steps, throughput)))
+        (plot.dots("c1 few", &done))
+        (plot.line("c2", &curve(steps, goodput)))
+        (plot.dots("c2 few", &good))
+    };
     let met = report.met_rate.map(|at| format!("highest rate met, {}", rate(at)));
     let legend = [("rest stroke", "sent"), ("c1", "throughput"), ("c2", "goodput")];
     let legend = legend.into_iter().chain(met.as_deref().map(|met| ("median", met)));
@@ -109,12 +109,11 @@ fn chart<'a>(
     legend: impl Iterator<Item = (&'a str, &'a str)>,
     marks: Html,
 ) -> Html {
-    html!(
-        r#"{}{}<div class="plot">{}</div>"#,
-        plot::legend(legend),
-        plot.framed("tall", label, 6, marks),
-        plot::axis(&plot.x)
-    )
+    html! {
+        (plot::legend(legend))
+        (plot.framed("tall", label, 6, marks))
+        div.plot { (plot::axis(&plot.x)) }
+    }
 }
 
 fn stages(steps: &[&SweepStep]) -> Option<Html> {
@@ -140,16 +139,16 @@ fn stages(steps: &[&SweepStep]) -> Option<Html> {
         let all = own.into_iter().chain([("everything else", NO_COLOUR, rest)]).rev();
         let at_rate = step.rate.map_or("one at a time".to_owned(), |it| format!("{}/s", rate(it)));
         plot::row(
-            html!("{} <small>{}</small>", at_rate, step.outcome.describe()),
-            html!("{}{}", plot::grid(&x), all.filter_map(bar).collect::<Html>()),
-            html!("{}", duration(total(step))),
+            html! { (at_rate) " " small { (step.outcome.describe()) } },
+            html! { (plot::grid(&x)) (join(all.filter_map(bar))) },
+            html! { (duration(total(step))) },
         )
     };
     let legend = parts().map(|(name, class)| (class, name)).chain([(NO_COLOUR, "everything else")]);
-    let rows = plot::rows("", steps.iter().map(row).collect(), Some(&x));
+    let rows = plot::rows("", steps.iter().map(row), Some(&x));
     let cut = if longest > end { " Bars that reach the edge are cut." } else { "" };
     let caption = format!("Mean time on the critical path.{cut}");
-    Some(card("stages", "Stages at each step", &caption, html!("{}{}", rows, plot::legend(legend))))
+    Some(card("stages", "Stages at each step", &caption, html! { (rows) (plot::legend(legend)) }))
 }
 
 /// Those that are ever a visible part of a step, the longest first.

@@ -1,6 +1,8 @@
 //! Latency against time and against input length.
 
-use super::markup::name;
+use maud::html;
+
+use super::markup::{join, name};
 use super::plot::{self, Plot};
 use super::scale::Scale;
 use super::{Html, Runs, card, of_run};
@@ -27,15 +29,12 @@ pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
         let start = chart.began_at.map_or("the first request".to_owned(), timestamp);
         let latency = chart.latency.as_ref().map(|points| scatter(Plot { x, y }, points, &heading));
         let thinned = if latency.is_some() { THINNED } else { "" };
-        let strips: Html =
-            chart.strips.iter().map(|one| strip(x, one, highest(one.quantity))).collect();
-        let content = html!(r#"{}{}<div class="plot">{}</div>"#, latency, strips, plot::axis(&x));
+        let strips = chart.strips.iter().map(|one| strip(x, one, highest(one.quantity)));
+        let content = html! { (join(latency)) (join(strips)) div.plot { (plot::axis(&x)) } };
         card(&format!("{id}{run}"), &heading, &format!("From {start}. {thinned}"), content)
     };
-    runs.iter()
-        .filter(|(_, chart)| chart.latency.is_some() || !chart.strips.is_empty())
-        .map(one)
-        .collect()
+    let drawn = runs.iter().filter(|(_, it)| it.latency.is_some() || !it.strips.is_empty());
+    join(drawn.map(one))
 }
 
 /// A card for each run, all on the same axes.
@@ -49,10 +48,10 @@ pub fn by_length(id: &str, runs: &Runs<Scatter>) -> Html {
             &format!("{id}{run}"),
             &heading,
             caption,
-            html!(r#"{}<div class="plot">{}</div>"#, dots, plot::axis(&x)),
+            html! { (dots) div.plot { (plot::axis(&x)) } },
         )
     };
-    runs.iter().map(one).collect()
+    join(runs.iter().map(one))
 }
 
 fn axis_of<'a>(all: impl Iterator<Item = &'a Scatter> + Clone, coordinate: usize) -> Scale {
@@ -61,18 +60,15 @@ fn axis_of<'a>(all: impl Iterator<Item = &'a Scatter> + Clone, coordinate: usize
 }
 
 fn scatter(plot: Plot, points: &Scatter, label: &str) -> Html {
-    let marks = html!(
-        "{}{}{}",
-        plot.dots(
-            if points.ordinary.len() < FEW_DOTS { "ordinary few" } else { "ordinary" },
-            &points.ordinary
-        ),
-        plot.line("median", &points.median),
-        plot.dots("tail", &points.tail)
-    );
+    let class = if points.ordinary.len() < FEW_DOTS { "ordinary few" } else { "ordinary" };
+    let marks = html! {
+        (plot.dots(class, &points.ordinary))
+        (plot.line("median", &points.median))
+        (plot.dots("tail", &points.tail))
+    };
     let median = (points.median.len() > 1).then_some(("median", "median"));
     let legend = [("tail", "the tail"), ("ordinary", "other requests")].into_iter().chain(median);
-    html!("{}{}", plot::legend(legend), plot.framed("tall", label, 6, marks))
+    html! { (plot::legend(legend)) (plot.framed("tall", label, 6, marks)) }
 }
 
 fn strip(x: Scale, strip: &Strip, highest: f64) -> Html {
@@ -90,16 +86,13 @@ fn strip(x: Scale, strip: &Strip, highest: f64) -> Html {
     let y =
         Scale::linear(if strip.quantity == Quantity::KvPercent { 100.0 } else { highest.max(2.0) });
     let plot = Plot { x, y: if strip.quantity == Quantity::MeanLatency { y.of_time() } else { y } };
-    let marks = html!("{}{}", plot.area(class, &strip.points), plot.line(class, &strip.points));
+    let marks = html! { (plot.area(class, &strip.points)) (plot.line(class, &strip.points)) };
     let shown = |value: f64| figure(value).trim_end_matches(".0").to_owned();
-    let source = (!strip.source.is_empty()).then(|| format!("{}, ", name(&strip.source)));
-    html!(
-        "<h3 class=\"strip\">{} <small>{}{} to {}{}</small></h3>{}",
-        label,
-        source,
-        shown(least),
-        shown(most),
-        unit,
-        plot.framed("low", label, 3, marks)
-    )
+    html! {
+        h3.strip { (label) " " small {
+            @if !strip.source.is_empty() { (name(&strip.source)) ", " }
+            (shown(least)) " to " (shown(most)) (unit)
+        } }
+        (plot.framed("low", label, 3, marks))
+    }
 }

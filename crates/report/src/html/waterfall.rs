@@ -1,6 +1,8 @@
 //! Slow requests, each beside a control on one scale. The address's fragment picks which shows.
 
-use super::markup::{name, shortened};
+use maud::html;
+
+use super::markup::{name, num, shortened, text};
 use super::scale::Scale;
 use super::stages::colour;
 use super::{Html, card, of_run, plot, prose};
@@ -18,39 +20,27 @@ pub(super) fn anchor(id: &str, nth: usize) -> String {
 }
 
 pub(super) fn label(request: &Timeline) -> Html {
-    html!(
-        "{} <small>{}</small>",
-        shortened(&request.id, MAX_ID_CHARS),
-        duration(request.latency_ms)
-    )
+    html! {
+        (text(&shortened(&request.id, MAX_ID_CHARS))) " " small { (duration(request.latency_ms)) }
+    }
 }
 
 pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts) -> Html {
     let examples = || charts.examples.iter().enumerate();
-    let panel = |(nth, example): (usize, &Example)| {
-        let tab = |(other, example): (usize, &Example)| {
-            let request = label(&example.explanation.request);
-            html!(
-                r##"<a href="#{}" aria-current="{}">{}</a>"##,
-                anchor(id, other),
-                (other == nth).to_string(),
-                request
-            )
-        };
-        html!(
-            r#"<div class="waterfall" id="{}">{}{}</div>"#,
-            anchor(id, nth),
-            (charts.examples.len() > 1).then(|| html!(
-                r#"<nav class="chips">{}</nav>"#,
-                examples().map(tab).collect::<Html>()
-            )),
-            beside_control(example, &charts.coloured)
-        )
-    };
     let caption =
         "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
-    let panels =
-        html!(r#"<div class="waterfalls">{}</div>"#, examples().map(panel).collect::<Html>());
+    let panels = html! {
+        div.waterfalls { @for (nth, example) in examples() { div.waterfall id=(anchor(id, nth)) {
+            @if charts.examples.len() > 1 {
+                nav.chips { @for (other, example) in examples() {
+                    a href={ "#" (anchor(id, other)) } aria-current=(other == nth) {
+                        (label(&example.explanation.request))
+                    }
+                } }
+            }
+            (beside_control(example, &charts.coloured))
+        } } }
+    };
     card(id, &of_run("A slow request beside a typical one", run), caption, panels)
 }
 
@@ -58,30 +48,23 @@ pub fn beside_control(example: &Example, coloured: &[StageName]) -> Html {
     let explanation = &example.explanation;
     let timelines = || [&explanation.request].into_iter().chain(&explanation.control);
     let x = Scale::linear(timelines().fold(0.0, |most, one| one.latency_ms.max(most))).of_time();
-    let one = |((timeline, title), omitted): ((&Timeline, &str), u64)| {
-        let rows = timeline.rows.iter().map(|span| row(&x, span, coloured)).collect();
-        let omitted = (omitted > 0).then(|| {
-            html!(r#"<p class="quiet">{} left out.</p>"#, counted(omitted, "shorter row"))
-        });
-        let status =
-            (timeline.status != "ok").then(|| format!(", {}", timeline.status.replace('_', " ")));
-        html!(
-            "<div><h3>{} <small>{}, p{}{}</small></h3>{}{}</div>",
-            title,
-            name(&timeline.id),
-            (timeline.percentile * 10.0).floor() / 10.0,
-            status,
-            plot::rows("named spans", rows, Some(&x)),
-            omitted
-        )
+    let one = |timeline: &Timeline, title: &str, omitted: u64| {
+        let rows = timeline.rows.iter().map(|span| row(&x, span, coloured));
+        html! {
+            h3 { (title) " " small {
+                (name(&timeline.id)) ", p" (num((timeline.percentile * 10.0).floor() / 10.0))
+                @if timeline.status != "ok" { ", " (timeline.status.replace('_', " ")) }
+            } }
+            (plot::rows("named spans", rows, Some(&x)))
+            @if omitted > 0 { p.quiet { (counted(omitted, "shorter row")) " left out." } }
+        }
     };
     let both = timelines().zip(["Request", "Control"]).zip(example.omitted_rows);
-    html!(
-        r#"<p class="strong">{}</p><div class="pair">{}</div>{}"#,
-        explanation.verdict(),
-        both.map(one).collect::<Html>(),
-        prose::blocks(&outline::of_company(&explanation.request.company))
-    )
+    html! {
+        p.strong { (text(&explanation.verdict())) }
+        div.pair { @for ((it, title), omitted) in both { div { (one(it, title, omitted)) } } }
+        (prose::blocks(&outline::of_company(&explanation.request.company)))
+    }
 }
 
 fn row(x: &Scale, span: &Row, coloured: &[StageName]) -> Html {
@@ -101,6 +84,6 @@ fn row(x: &Scale, span: &Row, coloured: &[StageName]) -> Html {
     let phase =
         span.parent.as_ref().and_then(|parent| span.name.strip_prefix(&format!("{parent} ")));
     let indent = (span.depth as usize).min(MAX_INDENT);
-    let label = html!(r#"<span class="d{}">{}</span>"#, indent, name(phase.unwrap_or(&span.name)));
-    plot::row(label, bar, html!("{}", duration(length)))
+    let label = html! { span.{ "d" (indent) } { (name(phase.unwrap_or(&span.name))) } };
+    plot::row(label, bar, html! { (duration(length)) })
 }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use maud::html;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
 use tailsight_report::charts::StageName;
-use tailsight_report::html;
+use tailsight_report::html::markup::{join, num, pct, text};
 use tailsight_report::html::plot;
 use tailsight_report::html::scale::Scale;
 use tailsight_report::html::stages::colour;
@@ -54,15 +55,14 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
         chosen.map(|range| chart.band("chosen", is_comparison.then_some("after"), range)),
         baseline.map(|range| chart.band("baseline", Some("before"), &range)),
     ];
-    let overlay = html!(
-        r#"<svg class="drag" data-link="{}" data-keys="{}" data-from="{}" data-to="{}" data-step="{}">{}<rect class="dragged" height="100%"/></svg>"#,
-        view.link(&here),
-        keys.join(" "),
-        to_ms(chart.shown.start),
-        to_ms(chart.shown.end),
-        history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms) as usize,
-        bands.into_iter().flatten().collect::<Html>()
-    );
+    let step_ms = history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms);
+    let [from_ms, to_ms] = [chart.shown.start, chart.shown.end].map(|time| num(to_ms(time)));
+    let overlay = html! {
+        svg.drag data-link=(text(&view.link(&here))) data-keys=(keys.join(" "))
+            data-from=(from_ms) data-to=(to_ms) data-step=(step_ms) {
+            (join(bands.into_iter().flatten())) rect.dragged height="100%" {}
+        }
+    };
     let percentile = format!("p{}", history.percentile);
     let length = chart.shown.end - chart.shown.start;
     let wider = (chart.shown.start - length).max(0)
@@ -85,11 +85,7 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
     let is_narrowed = asked.only(&[&["where", "service", "metric"]]).pairs().next().is_some();
     let scope = if is_narrowed { ", over all requests, end to end" } else { "" };
     let caption = format!("{bar}{scope}. {caption} Times are UTC.");
-    let content = html!(
-        r#"<nav class="chips corner">{}</nav>{}"#,
-        chips.collect::<Html>(),
-        chart.draw(coloured, overlay)
-    );
+    let content = html! { nav.chips.corner { (join(chips)) } (chart.draw(coloured, overlay)) };
     Ok(parts::card("history", "Latency by stage", &caption, content))
 }
 
@@ -106,13 +102,10 @@ impl Chart<'_> {
 
     fn band(&self, class: &str, label: Option<&str>, range: &Range<Nanos>) -> Html {
         let [from, to] = [range.start, range.end].map(|time| self.x(time));
-        html!(
-            r#"<rect class="{}" x="{}%" width="{}%" height="100%"/>{}"#,
-            class,
-            from,
-            to - from,
-            label.map(|it| html!(r#"<text x="{}%" y="15">{}</text>"#, from.midpoint(to), it))
-        )
+        html! {
+            rect.(class) x=(pct(from)) width=(pct(to - from)) height="100%" {}
+            @if let Some(label) = label { text x=(pct(from.midpoint(to))) y="15" { (label) } }
+        }
     }
 
     fn draw(&self, coloured: &[StageName], overlay: Html) -> Html {
@@ -136,28 +129,24 @@ impl Chart<'_> {
             seen.iter().map(|&at| (at, colour(&coloured, &stages[at].id))).collect();
 
         let y = Scale::linear(1.05 * highest).of_time();
-        let bars: Html = steps.iter().map(|step| self.bar(step, &layers, y)).collect();
+        let bars = join(steps.iter().map(|step| self.bar(step, &layers, y)));
         let per_second = |step: &Step| 1e3 * step.requests / (step.to_ms - step.from_ms) as f64;
         let rate = Scale::linear(steps.iter().map(per_second).fold(0.0, f64::max));
         let rates =
             steps.iter().map(|it| self.rect(it, "c5 pale", [0.0, rate.percent(per_second(it))]));
+        let bars = html! { (plot::levels(&y, 6)) (bars) };
+        let rates = html! { (plot::levels(&rate, 3)) (join(rates)) };
         let legend = layers.iter().rev().map(|&(at, class)| (class, stages[at].name.as_str()));
-        html!(
-            r#"{}<div class="draggable">{}{}<h3 class="strip">Requests a second</h3>{}</div><div class="plot">{}</div>"#,
-            plot::legend(legend.chain([("rest", "other stages"), ("median", "p50")])),
-            plot::frame(
-                "tall",
-                "Latency by stage over time",
-                html!("{}{}", plot::levels(&y, 6), bars)
-            ),
-            overlay,
-            plot::frame(
-                "low",
-                "Requests a second",
-                html!("{}{}", plot::levels(&rate, 3), rates.collect::<Html>())
-            ),
-            self.axis()
-        )
+        html! {
+            (plot::legend(legend.chain([("rest", "other stages"), ("median", "p50")])))
+            div.draggable {
+                (plot::frame("tall", "Latency by stage over time", bars))
+                (overlay)
+                h3.strip { "Requests a second" }
+                (plot::frame("low", "Requests a second", rates))
+            }
+            div.plot { (self.axis()) }
+        }
     }
 
     fn bar(&self, step: &Step, layers: &[(usize, &str)], y: Scale) -> Html {
@@ -170,7 +159,7 @@ impl Chart<'_> {
         };
         let stacked =
             [("rest", rest)].into_iter().chain(layers.iter().map(|it| (it.1, parts[it.0])));
-        let rects: Html = stacked.filter_map(layer).collect();
+        let rects = join(stacked.filter_map(layer));
         let shares = layers
             .iter()
             .rev()
@@ -186,29 +175,25 @@ impl Chart<'_> {
         );
         let median = y.percent(step.p50_ms);
         let median = self.rect(step, "median", [median - 0.3, median + 0.3]);
-        html!("<g><title>{}</title>{}{}</g>", tip, rects, median)
+        html! { g { title { (text(&tip)) } (rects) (median) } }
     }
 
     /// Between two heights in percent.
     fn rect(&self, step: &Step, class: &str, [low, high]: [f64; 2]) -> Html {
         let [from, to] = [step.from_ms, step.to_ms].map(|ms| self.x(ms * MILLISECOND));
-        html!(
-            r#"<rect class="{}" x="{}%" width="{}%" y="{}%" height="{}%"/>"#,
-            class,
-            from,
-            0.9 * (to - from),
-            100.0 - high,
-            high - low
-        )
+        let [x, width, y, height] = [from, 0.9 * (to - from), 100.0 - high, high - low].map(pct);
+        html! { rect.(class) x=(x) width=(width) y=(y) height=(height) {} }
     }
 
     fn axis(&self) -> Html {
         let step = api::usual_step(&self.shown, MAX_TICKS);
         let times = (self.shown.start / step + 1..).map(|nth| nth * step);
-        let label =
-            |time| html!(r#"<text x="{}%" y="13">{}</text>"#, self.x(time), clock(time, step));
-        let labels: Html = times.take_while(|time| *time < self.shown.end).map(label).collect();
-        html!(r#"<svg class="axis" aria-hidden="true">{}</svg>"#, labels)
+        let times = times.take_while(|time| *time < self.shown.end);
+        html! {
+            svg.axis aria-hidden="true" {
+                @for time in times { text x=(pct(self.x(time))) y="13" { (clock(time, step)) } }
+            }
+        }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use maud::html;
 use tailsight_charts::diff_charts;
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
-use tailsight_report::html;
+use tailsight_report::html::markup::{join, text};
 use tailsight_report::html::{Html, diff_sections};
 use tailsight_store::Detail;
 
@@ -69,20 +70,17 @@ fn compared(view: &View, notice: Option<&str>) -> Result<Html, Unanswered> {
     let fields =
         [("baseline from", baseline.start), ("to", baseline.end)].into_iter().zip(BASELINE);
     let fields = fields.map(|((label, time), key)| field(label, key, &show_time(time), ""));
-    let sampled = [&report.before, &report.after].into_iter().flat_map(|side| {
-        side.input
-            .problems
-            .iter()
-            .map(|it| html!(r#"<p class="notice">{}: {}.</p>"#, side.name, it.message))
-    });
-    Ok(html!(
-        "{}{}{}{}{}{}{}",
-        view.tabs(),
-        notice.map(|text| html!(r#"<p class="notice">{}</p>"#, text)),
-        chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured))?,
-        view.form("times", &view.shared(), fields.collect(), "Compare"),
-        view.selection_form(),
-        sampled.collect::<Html>(),
-        diff_sections(&report, &charts)
-    ))
+    Ok(html! {
+        (view.tabs())
+        @if let Some(notice) = notice { p.notice { (notice) } }
+        (chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured))?)
+        (view.form("times", &view.shared(), join(fields), "Compare"))
+        (view.selection_form())
+        @for side in [&report.before, &report.after] {
+            @for it in &side.input.problems {
+                p.notice { (text(&side.name)) ": " (text(&it.message)) "." }
+            }
+        }
+        (diff_sections(&report, &charts))
+    })
 }

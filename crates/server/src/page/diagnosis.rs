@@ -1,12 +1,13 @@
 //! One endpoint in one range: its chart, and under it what `analyze --html` shows.
 
+use maud::html;
 use tailsight_analysis::{Timings, timings};
 use tailsight_charts::group_charts;
 use tailsight_model::time::{MILLISECOND, SECOND, to_ms};
-use tailsight_report::html::markup::{name, with_whole_times};
+use tailsight_report::html::markup::{join, name, text, with_whole_times};
 use tailsight_report::html::{Html, card, group_section, prose};
 use tailsight_report::number::{count, duration};
-use tailsight_report::{AnalyzeReport, Group, html};
+use tailsight_report::{AnalyzeReport, Group};
 
 use super::frame::chip;
 use super::{View, chart, is_named, request};
@@ -25,11 +26,10 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let mut report = match questions::analyze(&window)? {
         AnalyzeReport::OfRequests(report) => report,
         of_metrics => {
-            return Ok(html!(
-                "{}{}",
-                view.tabs(),
-                prose::of_report(&of_metrics, &window.arguments.selection())
-            ));
+            return Ok(html! {
+                (view.tabs())
+                (prose::of_report(&of_metrics, &window.arguments.selection()))
+            });
         }
     };
     view.hide_context(&mut report.input);
@@ -42,27 +42,27 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         .map(|(nth, group)| (nth, group, group_charts(&window.study, &report, nth)))
         .collect();
     let Some((first, _, charts)) = drawn.first() else {
-        let names = report.groups.iter().take(MAX_GROUPS_NAMED).map(|group| name(&group.name));
+        let names =
+            report.groups.iter().take(MAX_GROUPS_NAMED).map(|group| name(&group.name).to_string());
         let others = Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty());
         let others = others.map(|names| format!(". These had some: {names}")).unwrap_or_default();
         return Err(Unanswered::NoData(format!("this endpoint had no requests then{others}")));
     };
-    let sections = drawn
-        .iter()
-        .map(|(nth, it, charts)| group_section(&format!("g{nth}"), &report, it, charts));
-    let command =
-        html!("<code>tailsight analyze {}</code>", with_whole_times(&window.arguments.selection()));
-    let read = html!("{}{}", prose::note("Command", command), prose::of_input(&report.input));
-    Ok(html!(
-        "{}{}{}{}{}{}{}",
-        view.tabs(),
-        chart::card(view, &charts.coloured)?,
-        view.selection_form(),
-        thinning(view, &window)?,
-        sections.collect::<Html>(),
-        timings(&window.study).nth(*first).map(|group| slowest(view, &group)),
-        card("read", "To repeat this", "", html!(r#"<div class="wide">{}</div>"#, read))
-    ))
+    let command = html! {
+        code { "tailsight analyze " (with_whole_times(&window.arguments.selection())) }
+    };
+    let read = html! { (prose::note("Command", command)) (prose::of_input(&report.input)) };
+    Ok(html! {
+        (view.tabs())
+        (chart::card(view, &charts.coloured)?)
+        (view.selection_form())
+        (join(thinning(view, &window)?))
+        @for (nth, group, charts) in &drawn {
+            (group_section(&format!("g{nth}"), &report, group, charts))
+        }
+        @if let Some(group) = timings(&window.study).nth(*first) { (slowest(view, &group)) }
+        (card("read", "To repeat this", "", html! { div.wide { (read) } }))
+    })
 }
 
 /// Says that the range was sampled, and offers its worst seconds whole.
@@ -86,27 +86,32 @@ pub(super) fn thinning(view: &View, window: &Window) -> Result<Option<Html>, Una
             chip(&label, &view.link(&whole.with_range(chart::SHOWN, &shown)), false)
         });
     }
-    Ok(Some(html!(r#"<p class="sentence notice">{}. {}</p>"#, message, link)))
+    Ok(Some(html! { p.sentence.notice { (text(&message)) ". " (join(link)) } }))
 }
 
 fn slowest(view: &View, group: &Timings) -> Html {
     let mut requests: Vec<_> = group.requests().enumerate().collect();
     requests.sort_unstable_by_key(|(nth, request)| (-request.latency, *nth));
     let row = |(nth, request): &(usize, tailsight_analysis::TimedRequest)| {
+        let link = view.shared().with("request", request.trace).link(request::PATH);
         let longest = group.critical_path(*nth).max_by_key(|(_, time)| *time);
-        html!(
-            r#"<tr><th><a href="{}">{}</a></th><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>"#,
-            view.shared().with("request", request.trace).link(request::PATH),
-            request.trace.to_string(),
-            chart::clock(request.start, SECOND),
-            duration(to_ms(request.latency)),
-            longest.map(|(stage, _)| name(&group.stages[stage].name)),
-            longest.map(|(_, time)| duration(to_ms(time)))
-        )
+        html! {
+            tr {
+                th { a href=(text(&link)) { (request.trace) } }
+                td { (chart::clock(request.start, SECOND)) }
+                td { (duration(to_ms(request.latency))) }
+                td { @if let Some((stage, _)) = longest { (name(&group.stages[stage].name)) } }
+                td { @if let Some((_, time)) = longest { (duration(to_ms(time))) } }
+            }
+        }
     };
-    let table = html!(
-        r#"<div class="scrolls"><table><thead><tr><th>trace</th><th>start</th><th>took</th><th>longest stage</th><th>in it</th></tr></thead><tbody>{}</tbody></table></div>"#,
-        requests.iter().take(SLOWEST).map(row).collect::<Html>()
-    );
+    let table = html! {
+        div.scrolls { table {
+            thead { tr {
+                @for it in ["trace", "start", "took", "longest stage", "in it"] { th { (it) } }
+            } }
+            tbody { (join(requests.iter().take(SLOWEST).map(row))) }
+        } }
+    };
     card("slowest", "The slowest requests", "Open one for its waterfall.", table)
 }

@@ -1,8 +1,8 @@
 //! What surrounds every view: the document, the choice of a range, and the tabs.
 
-use tailsight_report::html;
+use maud::{DOCTYPE, html};
 use tailsight_report::html::Html;
-use tailsight_report::html::markup::{name, with_whole_times};
+use tailsight_report::html::markup::{join, name, text, with_whole_times};
 
 use super::{View, chart, compare, diagnosis, request, whatif};
 use crate::error::Unanswered;
@@ -18,19 +18,24 @@ const TABS: [(&str, &str); 4] = [
 
 /// `root` leads from the page to the overview.
 fn document(root: &str, title: &str, controls: Html, body: Html) -> String {
-    html!(
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <link rel=\"icon\" href=\"data:,\"><link rel=\"stylesheet\" href=\"{0}page.css\">\
-         <script src=\"{0}page.js\" defer></script><title>{1} · Tailsight</title></head>\n\
-         <body><main><div class=\"bar\"><a class=\"brand\" href=\"{0}\">Tailsight</a>{2}</div>\n\
-         {3}</main></body></html>\n",
-        root,
-        name(title),
-        controls,
-        body
-    )
-    .into_string()
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                link rel="stylesheet" href={ (text(root)) "page.css" };
+                script src={ (text(root)) "page.js" } defer {}
+                title { (name(title)) " · Tailsight" }
+            }
+            body { main {
+                div.bar { a.brand href=(text(root)) { "Tailsight" } (controls) }
+                (body)
+            } }
+        }
+    };
+    page.into_string()
 }
 
 /// For a question whose range is not known.
@@ -45,26 +50,24 @@ fn notice(error: &Unanswered) -> Html {
         Unanswered::Unavailable(_) => "The store cannot be read",
     };
     let message = error.to_string();
-    html!(
-        r#"<section class="card" role="alert"><h2>{}</h2><p class="sentence">{}{}</p></section>"#,
-        heading,
-        with_whole_times(&message),
-        (!message.ends_with(['.', '?'])).then_some(".")
-    )
+    html! {
+        section.card role="alert" {
+            h2 { (heading) }
+            p.sentence { (with_whole_times(&message)) @if !message.ends_with(['.', '?']) { "." } }
+        }
+    }
 }
 
 pub(super) fn chip(label: &str, link: &str, is_current: bool) -> Html {
-    html!(r#"<a href="{}" aria-current="{}">{}</a>"#, link, is_current.to_string(), name(label))
+    html! { a href=(text(link)) aria-current=(is_current) { (name(label)) } }
 }
 
 pub(super) fn field(label: &str, key: &str, value: &str, example: &str) -> Html {
-    html!(
-        r#"<label>{}<input name="{}" value="{}" placeholder="{}" spellcheck="false"></label>"#,
-        label,
-        key,
-        value,
-        example
-    )
+    html! {
+        label {
+            (label) input name=(key) value=(text(value)) placeholder=(example) spellcheck="false";
+        }
+    }
 }
 
 impl View<'_> {
@@ -76,11 +79,10 @@ impl View<'_> {
         };
         let times = [("from", self.range.start), ("to", self.range.end)];
         let fields = times.map(|(key, time)| field(key, key, &show_time(time), ""));
-        let controls = html!(
-            r#"<nav class="chips" aria-label="Recent">{}</nav>{}"#,
-            RECENT.iter().map(recent).collect::<Html>(),
-            self.form("times", &rangeless, fields.into_iter().collect(), "Show")
-        );
+        let controls = html! {
+            nav.chips aria-label="Recent" { (join(RECENT.iter().map(recent))) }
+            (self.form("times", &rangeless, join(fields), "Show"))
+        };
         document("./", self.asked.get("endpoint").unwrap_or("Services"), controls, body)
     }
 
@@ -88,11 +90,13 @@ impl View<'_> {
     pub(super) fn failure(&self, error: &Unanswered) -> Html {
         let controls = match self.path {
             "" => Html::default(),
-            request::PATH => html!("{}{}", self.tabs(), request::form(self)),
-            whatif::PATH => html!("{}{}", self.tabs(), whatif::form(self)),
-            _ => html!("{}{}{}", self.tabs(), chart::card(self, &[]).ok(), self.selection_form()),
+            request::PATH => html! { (self.tabs()) (request::form(self)) },
+            whatif::PATH => html! { (self.tabs()) (whatif::form(self)) },
+            _ => {
+                html! { (self.tabs()) (join(chart::card(self, &[]).ok())) (self.selection_form()) }
+            }
         };
-        html!("{}{}", controls, notice(error))
+        html! { (controls) (notice(error)) }
     }
 
     /// To this view.
@@ -109,43 +113,45 @@ impl View<'_> {
         let tab = |(path, label): &(&str, &str)| {
             chip(label, &self.shared().link(path), *path == self.path)
         };
-        html!(
-            r#"<div class="tabs"><b><a href="./{}">Services</a> › {}</b><nav>{}</nav></div>"#,
-            self.asked.only(&[RANGE]).link(""),
-            name(self.asked.get("endpoint").unwrap_or("all requests")),
-            TABS.iter().map(tab).collect::<Html>()
-        )
+        html! {
+            div.tabs {
+                b {
+                    a href={ "./" (text(&self.asked.only(&[RANGE]).link(""))) } { "Services" } " › "
+                    (name(self.asked.get("endpoint").unwrap_or("all requests")))
+                }
+                nav { (join(TABS.iter().map(tab))) }
+            }
+        }
     }
 
     /// Sends `fields` to this view, together with `kept`.
     pub(super) fn form(&self, class: &str, kept: &Parameters, fields: Html, button: &str) -> Html {
-        let hidden =
-            |(key, value)| html!(r#"<input type="hidden" name="{}" value="{}">"#, key, value);
-        html!(
-            r#"<form class="{}" action="./{}">{}{}<button>{}</button></form>"#,
-            class,
-            self.path,
-            kept.pairs().map(hidden).collect::<Html>(),
-            fields,
-            button
-        )
+        html! {
+            form.(class) action={ "./" (self.path) } {
+                @for (key, value) in kept.pairs() {
+                    input type="hidden" name=(text(key)) value=(text(value));
+                }
+                (fields) button { (button) }
+            }
+        }
     }
 
     /// One for each value that `key` has, or else an empty one.
     pub(super) fn fields(&self, key: &str, example: &str) -> Html {
         let values: Vec<_> = self.asked.all(key).collect();
         let values = if values.is_empty() { vec![""] } else { values };
-        values.into_iter().map(|value| field(key, key, value, example)).collect()
+        join(values.into_iter().map(|value| field(key, key, value, example)))
     }
 
     /// The flags that choose requests.
     pub(super) fn selection_form(&self) -> Html {
         let examples = ["99", "latency or ttft", "an inner one", "instance", "tenant=ads"];
-        let fields = SELECTION.iter().zip(examples).map(|(key, it)| self.fields(key, it)).collect();
-        html!(
-            "<details{}><summary>Choose requests</summary>{}</details>",
-            SELECTION.iter().any(|key| self.asked.get(key).is_some()).then_some(" open"),
-            self.form("fields", &self.asked.clone().without(SELECTION), fields, "Apply")
-        )
+        let fields = join(SELECTION.iter().zip(examples).map(|(key, it)| self.fields(key, it)));
+        html! {
+            details open[SELECTION.iter().any(|key| self.asked.get(key).is_some())] {
+                summary { "Choose requests" }
+                (self.form("fields", &self.asked.clone().without(SELECTION), fields, "Apply"))
+            }
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! The first view: alerts, and each service's endpoints with their budget state.
 
+use maud::html;
 use tailsight_model::time::{SECOND, to_ms};
-use tailsight_report::html::markup::name;
+use tailsight_report::html::markup::{join, name, pct, text};
 use tailsight_report::html::{Html, card, prose};
 use tailsight_report::number::{count, duration, figure, fine_percent};
-use tailsight_report::{AnalyzeReport, html, shell_word};
+use tailsight_report::{AnalyzeReport, shell_word};
 use tailsight_store::{Detail, Step};
 
 use super::{View, diagnosis, welcome};
@@ -25,23 +26,32 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             let step = api::usual_step(range, SPARKLINE_STEPS);
             let steps = app.source.history(range.clone(), step, Detail::Endpoints)?;
             let services = endpoints.chunk_by(|a, b| a.service == b.service);
-            let hint = app.budget.is_none().then(|| {
-                html!(
-                    r#"<p class="quiet">For alerts, propose a budget from a healthy time with <code>tailsight check --init --budget budget.toml {} --since 1h</code> and start the server with <code>--budget budget.toml</code>.</p>"#,
-                    shell_word(&app.url)
-                )
-            });
-            html!("{}{}", services.map(|it| service(view, it, &steps)).collect::<Html>(), hint)
+            html! {
+                @for endpoints in services { (service(view, endpoints, &steps)) }
+                @if app.budget.is_none() { p.quiet {
+                    "For alerts, propose a budget from a healthy time with "
+                    code {
+                        "tailsight check --init --budget budget.toml " (text(&shell_word(&app.url)))
+                        " --since 1h"
+                    }
+                    " and start the server with " code { "--budget budget.toml" } "."
+                } }
+            }
         }
     };
     let alerts = locked(&app.board).alerts.clone();
-    let alerts = (!alerts.is_empty()).then(|| {
-        let rows: Html = alerts.iter().map(|it| alert(it, &app.url)).collect();
-        html!(r#"<section class="card finding" id="alerts"><h2>Alerts</h2>{}</section>"#, rows)
-    });
     // Only a range that ends now has anything new to show.
     let class = if view.asked.get("to").is_none() { "live" } else { "past" };
-    Ok(html!(r#"<div class="{}">{}{}</div>"#, class, alerts, body))
+    Ok(html! {
+        div.(class) {
+            @if !alerts.is_empty() {
+                section.card.finding #alerts {
+                    h2 { "Alerts" } @for it in &alerts { (alert(it, &app.url)) }
+                }
+            }
+            (body)
+        }
+    })
 }
 
 fn without_requests(view: &View) -> Result<Html, Unanswered> {
@@ -51,29 +61,33 @@ fn without_requests(view: &View) -> Result<Html, Unanswered> {
             let is_of_metrics = matches!(report, AnalyzeReport::OfMetrics(_));
             Ok(is_of_metrics.then(|| prose::of_report(&report, &window.arguments.selection())))
         });
-        return Ok(html!("{}{}", scraped.ok().flatten(), welcome::render(view.app)));
+        return Ok(html! { (join(scraped.ok().flatten())) (welcome::render(view.app)) });
     };
     let all = extent.start..extent.end + SECOND;
-    let text = html!(
-        r#"<p>The store has spans from <time>{}</time> to <time>{}</time>. <a href="{}">Show all of them</a>. New ones take a few seconds to appear.</p>"#,
-        show_time(extent.start),
-        show_time(extent.end),
-        view.link(&view.asked.clone().during(&all))
-    );
-    Ok(card("nothing", "No requests in this range", "", text))
+    let link = view.link(&view.asked.clone().during(&all));
+    let content = html! {
+        p {
+            "The store has spans from " time { (show_time(extent.start)) }
+            " to " time { (show_time(extent.end)) } ". "
+            a href=(text(&link)) { "Show all of them" } ". New ones take a few seconds to appear."
+        }
+    };
+    Ok(card("nothing", "No requests in this range", "", content))
 }
 
 fn alert(alert: &Alert, url: &str) -> Html {
     let [summary, finding] = ["summary", "finding"].map(|key| alert.annotations.get(key));
     let link = alert.generator_url.strip_prefix(url).unwrap_or("/");
-    html!(
-        r#"<div class="alert"><span class="state {0}">{0}</span><div><a href=".{1}">{2}</a> <small>since {3}</small>{4}</div></div>"#,
-        alert.status,
-        link,
-        summary,
-        alert.starts_at.get(..19).map(|time| format!("{time}Z")),
-        finding.map(|finding| html!(r#"<p class="quiet">{}</p>"#, finding))
-    )
+    html! {
+        div.alert {
+            span.state.(alert.status) { (alert.status) }
+            div {
+                a href={ "." (text(link)) } { @if let Some(it) = summary { (text(it)) } } " "
+                small { "since " @if let Some(time) = alert.starts_at.get(..19) { (time) "Z" } }
+                @if let Some(finding) = finding { p.quiet { (text(finding)) } }
+            }
+        }
+    }
 }
 
 fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
@@ -85,6 +99,7 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
             "not_checked" => ("", "not checked"),
             _ => ("", "no budget"),
         };
+        let link = view.asked.only(&[RANGE]).with("endpoint", &endpoint.id).link(diagnosis::PATH);
         let cells = [
             count(endpoint.requests.round() as u64),
             figure(endpoint.requests / seconds),
@@ -92,16 +107,15 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
             duration(endpoint.p50_ms),
             duration(endpoint.p99_ms),
         ];
-        html!(
-            r#"<tr><th><a href="{}">{}</a></th><td><span class="state {}">{}</span></td>{}<td>{}</td><td>{}</td></tr>"#,
-            view.asked.only(&[RANGE]).with("endpoint", &endpoint.id).link(diagnosis::PATH),
-            name(&endpoint.name),
-            class,
-            state,
-            cells.iter().map(|cell| html!("<td>{}</td>", cell)).collect::<Html>(),
-            sparkline(view, endpoint, steps),
-            endpoint.tail_stage.as_deref().map(name)
-        )
+        html! {
+            tr {
+                th { a href=(text(&link)) { (name(&endpoint.name)) } }
+                td { span.state.(class) { (state) } }
+                @for cell in cells { td { (cell) } }
+                td { (sparkline(view, endpoint, steps)) }
+                td { @if let Some(stage) = &endpoint.tail_stage { (name(stage)) } }
+            }
+        }
     };
     let headings = [
         "endpoint",
@@ -114,12 +128,15 @@ fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
         "p99 over time",
         "longest at p99",
     ];
-    html!(
-        r#"<section class="card"><h2>{}</h2><div class="scrolls"><table class="endpoints"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div></section>"#,
-        name(endpoints[0].service.as_deref().unwrap_or("No service name")),
-        headings.iter().map(|heading| html!("<th>{}</th>", heading)).collect::<Html>(),
-        endpoints.iter().map(row).collect::<Html>()
-    )
+    html! {
+        section.card {
+            h2 { (name(endpoints[0].service.as_deref().unwrap_or("No service name"))) }
+            div.scrolls { table.endpoints {
+                thead { tr { @for heading in headings { th { (heading) } } } }
+                tbody { (join(endpoints.iter().map(row))) }
+            } }
+        }
+    }
 }
 
 fn sparkline(view: &View, endpoint: &Endpoint, steps: &[Step]) -> Html {
@@ -136,18 +153,12 @@ fn sparkline(view: &View, endpoint: &Endpoint, steps: &[Step]) -> Html {
     let bar = |step: &Step| {
         let (height, [from, to]) =
             (100.0 * p99(step)? / highest, [step.range.start, step.range.end].map(x));
-        let bar = html!(
-            r#"x="{}%" width="{}%" y="{}%" height="{}%""#,
-            from,
-            to - from,
-            100.0 - height,
-            height
-        );
-        Some(html!("<rect {}/>", bar))
+        let (y, width) = (100.0 - height, to - from);
+        Some(html! { rect x=(pct(from)) width=(pct(width)) y=(pct(y)) height=(pct(height)) {} })
     };
-    html!(
-        r#"<svg class="sparkline c1" role="img" aria-label="p99 over time, up to {}">{}</svg>"#,
-        duration(highest),
-        steps.iter().filter_map(bar).collect::<Html>()
-    )
+    html! {
+        svg.sparkline.c1 role="img" aria-label={ "p99 over time, up to " (duration(highest)) } {
+            (join(steps.iter().filter_map(bar)))
+        }
+    }
 }

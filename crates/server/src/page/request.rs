@@ -1,9 +1,9 @@
 //! One request's waterfall, beside a typical one's.
 
+use maud::html;
 use tailsight_charts::example;
 use tailsight_report::charts::StageName;
-use tailsight_report::html;
-use tailsight_report::html::markup::name;
+use tailsight_report::html::markup::{join, name, text};
 use tailsight_report::html::{Html, card, prose, waterfall};
 use tailsight_report::number::{change, duration, figure};
 
@@ -41,34 +41,28 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let request = &explanation.request;
     let attributes = request.rows.iter().filter(|row| !row.attributes.is_empty()).map(|row| {
         let pairs = row.attributes.iter().map(|(key, value)| format!("{key}={value}"));
-        prose::note(&name(&row.name), html!("{}", pairs.collect::<Vec<_>>().join(", ")))
-    });
-    let attributes: Vec<Html> = attributes.collect();
-    let attributes = (!attributes.is_empty()).then(|| {
-        card(
-            "attributes",
-            "Attributes",
-            "",
-            html!(r#"<div class="wide">{}</div>"#, Html::from_iter(attributes)),
+        prose::note(
+            &name(&row.name).to_string(),
+            html! { (text(&pairs.collect::<Vec<_>>().join(", "))) },
         )
     });
+    let attributes: Vec<Html> = attributes.collect();
+    let waterfall = waterfall::beside_control(&example, &coloured);
     let caption =
         "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
-    Ok(html!(
-        r#"{}{}<h1>{} <small>{} at {}, trace {}</small></h1>{}<div class="pair">{}{}</div>"#,
-        view.tabs(),
-        form(view),
-        name(&explanation.group),
-        duration(request.latency_ms),
-        request.started_at,
-        request.trace_id,
-        card(
-            "waterfall",
-            "Beside a typical request",
-            caption,
-            waterfall::beside_control(&example, &coloured)
-        ),
-        card("stages", "Time on the critical path", "", table),
-        attributes
-    ))
+    Ok(html! {
+        (view.tabs())
+        (form(view))
+        h1 { (name(&explanation.group)) " " small {
+            (duration(request.latency_ms)) " at " @if let Some(it) = &request.started_at { (it) }
+            ", trace " (text(&request.trace_id))
+        } }
+        (card("waterfall", "Beside a typical request", caption, waterfall))
+        div.pair {
+            (card("stages", "Time on the critical path", "", table))
+            @if !attributes.is_empty() {
+                (card("attributes", "Attributes", "", html! { div.wide { (join(attributes)) } }))
+            }
+        }
+    })
 }

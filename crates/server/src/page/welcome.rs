@@ -1,17 +1,20 @@
 //! What an empty server shows: how to send it data.
 
-use tailsight_report::html;
+use maud::html;
+use tailsight_report::html::markup::{join, text};
 use tailsight_report::html::{Html, card};
 
 use crate::app::App;
 
 pub(super) fn render(app: &App) -> Html {
     if let Some(server) = &app.table {
-        let text = html!(
-            "<p>The table at {} is empty. Point the OpenTelemetry Collector's ClickHouse exporter at it.</p>",
-            server
-        );
-        return card("welcome", "No traces yet", "The page renews itself.", text);
+        let content = html! {
+            p {
+                "The table at " (text(server)) " is empty. "
+                "Point the OpenTelemetry Collector's ClickHouse exporter at it."
+            }
+        };
+        return card("welcome", "No traces yet", "The page renews itself.", content);
     }
     let url = &app.url;
     let with_token = |line: &'static str| if app.needs_token { line } else { "" };
@@ -54,10 +57,9 @@ pub(super) fn render(app: &App) -> Html {
                 .to_owned(),
         ),
     ];
-    let way = |(title, text): &(&str, String)| {
-        let lines: Html = text.lines().map(|line| html!("{}\n", line)).collect();
-        html!("<div><h3>{}</h3><pre>{}</pre></div>", title, lines)
+    let way = |(title, lines): &(&str, String)| {
+        html! { div { h3 { (title) } pre { @for line in lines.lines() { (text(line)) "\n" } } } }
     };
     let caption = "It takes OTLP over HTTP and gRPC at this address. The page renews itself.";
-    card("welcome", "No traces yet. Send some", caption, ways.iter().map(way).collect())
+    card("welcome", "No traces yet. Send some", caption, join(ways.iter().map(way)))
 }

@@ -1,7 +1,8 @@
 //! What a change would buy one endpoint, from its requests in one range.
 
+use maud::html;
 use tailsight_model::ChangeKind;
-use tailsight_report::html;
+use tailsight_report::html::markup::join;
 use tailsight_report::html::{Html, card, prose};
 
 use super::{View, chart};
@@ -39,7 +40,7 @@ pub(super) fn form(view: &View) -> Html {
         "changes",
         "Changes to try",
         caption,
-        view.form("fields", &view.shared(), fields.collect(), "Predict"),
+        view.form("fields", &view.shared(), join(fields), "Predict"),
     )
 }
 
@@ -49,12 +50,11 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         .window_to_replay(&view.app.of_endpoint_alone(view.asked, &view.range)?, &view.range)?;
     let mut report = questions::whatif(view.asked, &window)?;
     view.hide_context(&mut report.input);
-    Ok(html!(
-        "{}{}{}{}{}",
-        view.tabs(),
-        super::diagnosis::thinning(view, &window)?,
-        prose::of_report(&report, &window.arguments.selection()),
-        form(view),
-        chart::card(view, &[])?
-    ))
+    Ok(html! {
+        (view.tabs())
+        (join(super::diagnosis::thinning(view, &window)?))
+        (prose::of_report(&report, &window.arguments.selection()))
+        (form(view))
+        (chart::card(view, &[])?)
+    })
 }
