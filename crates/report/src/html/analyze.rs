@@ -47,7 +47,9 @@ fn of_requests(report: &Analysis, charts: &Charts) -> Html {
         @if report.groups.len() > 1 {
             nav.chips {
                 @for (nth, (group, _)) in drawn() {
-                    a href={ "#g" (nth) } { (name(&group.name)) " " small { (count(group.requests)) } }
+                    a href={ "#g" (nth) } {
+                        (name(&group.name)) " " small { (count(group.requests)) }
+                    }
                 }
                 @if let Some(others) = others { a href="#others" { (others.len()) " more" } }
             }

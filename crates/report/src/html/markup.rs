@@ -10,7 +10,7 @@ use crate::text::printable;
 
 /// Longer text is cut, so that no attribute or name can swell a page.
 const MAX_TEXT_CHARS: usize = 2000;
-const MAX_NAME_CHARS: usize = 100;
+pub(super) const MAX_NAME_CHARS: usize = 100;
 
 /// Of a bounded length, and with its control characters spelled out.
 pub struct Text(String);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use maud::html;
 
-use super::markup::{join, name, text};
+use super::markup::{MAX_NAME_CHARS, join, name, shortened, text};
 use super::prose::{note, table_of};
 use super::{Html, Invocation, card};
 use crate::charts::{GroupCharts, OverTime};
@@ -71,7 +71,8 @@ fn trace(sample: &Timeline, arguments: Option<&str>) -> Html {
     let line = |row: &Row| {
         let Row { name: span, depth, start_ms, end_ms, attributes, .. } = row;
         let fields = serde_json::json!({
-            "name": name(span).to_string(), "depth": depth, "start_ms": start_ms, "end_ms": end_ms, "attributes": attributes,
+            "name": shortened(span, MAX_NAME_CHARS), "depth": depth, "start_ms": start_ms,
+            "end_ms": end_ms, "attributes": attributes,
         });
         text(&fields.to_string())
     };
