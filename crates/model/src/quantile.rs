@@ -25,14 +25,23 @@ impl Number for i64 {
 }
 
 pub fn quantile<T: Number>(values: impl IntoIterator<Item = T>, share: f64) -> Option<T> {
-    let mut values = Vec::from_iter(values);
-    let rank = rank_among(values.len(), share).min(values.len().checked_sub(1)?);
-    Some(*values.select_nth_unstable_by(rank, T::compare).1)
+    select(Vec::from_iter(values), |count| rank_among(count, share))
 }
 
 /// Of an even number of values, the lower of the two in the middle.
 pub fn median<T: Number>(values: impl IntoIterator<Item = T>) -> Option<T> {
     quantile(values, 0.5)
+}
+
+/// The value closest to `share` of the way from the first to the last, which treats both ends
+/// alike. It is for fitting models: a figure that is reported comes from [`quantile`].
+pub fn closest_quantile<T: Number>(values: impl IntoIterator<Item = T>, share: f64) -> Option<T> {
+    select(Vec::from_iter(values), |count| ((count - 1) as f64 * share).round() as usize)
+}
+
+/// Of an even number of values, the higher of the two in the middle.
+pub fn upper_median<T: Number>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    closest_quantile(values, 0.5)
 }
 
 /// Of values with their weights.
@@ -69,6 +78,11 @@ pub fn rank_among(count: usize, share: f64) -> usize {
     ((count as f64 * (share - RANK_TOLERANCE)).ceil() as usize).saturating_sub(1)
 }
 
+fn select<T: Number>(mut values: Vec<T>, rank: impl Fn(usize) -> usize) -> Option<T> {
+    let rank = values.len().checked_sub(1)?.min(rank(values.len()));
+    Some(*values.select_nth_unstable_by(rank, T::compare).1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,6 +100,11 @@ mod tests {
     fn a_weight_counts_as_that_many_values() {
         let at = |share| weighted_quantile([(900.0, 1.0), (10.0, 99.0)], share).unwrap();
         assert_eq!([0.0, 0.99, 0.995, 1.0].map(at), [10.0, 10.0, 900.0, 900.0]);
-        assert_eq!(median::<f64>([]), None);
+    }
+
+    #[test]
+    fn the_two_medians_are_the_two_in_the_middle() {
+        assert_eq!((median([4, 1, 3, 2]), upper_median([4, 1, 3, 2])), (Some(2), Some(3)));
+        assert_eq!((median::<f64>([]), upper_median::<f64>([])), (None, None));
     }
 }

@@ -1,6 +1,6 @@
 //! A row's durations: which is the total, which are stages, and in what unit.
 
-use tailsight_model::quantile::median;
+use tailsight_model::quantile::upper_median;
 use tailsight_model::stage_names::{kind_from_name, words};
 use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, StageKind, TimeClass};
@@ -32,8 +32,8 @@ pub(super) fn total(table: &Table) -> Option<TimeColumn> {
     let totals = table.all(Meaning::Total).filter(|column| column.content != Content::Text);
     totals.map(|column| TimeColumn::new(table, column)).max_by_key(|total| {
         let is_usual = 2 * table.values(total.idx).count() >= table.rows.len();
-        let bare = median(table.numbers(total.idx)).map(|number| number as i64);
-        let usual = if total.lacks_unit() { bare } else { median(total.times(table)) };
+        let bare = upper_median(table.numbers(total.idx)).map(|number| number as i64);
+        let usual = if total.lacks_unit() { bare } else { upper_median(total.times(table)) };
         (is_usual, !total.lacks_unit(), usual, std::cmp::Reverse(total.idx))
     })
 }
@@ -276,7 +276,7 @@ fn subtotal(table: &Table, stages: &[StageColumn], excess_percent: Nanos) -> Opt
     for idx in 0..stages.len() {
         // Without a total to exceed, a few steady values could add up by chance.
         let distinct: foldhash::HashSet<Nanos> = rows.iter().map(|row| row[idx]).collect();
-        let dwarfs_rounding = median(distinct.iter().copied()) > Some(10 * steps[idx]);
+        let dwarfs_rounding = upper_median(distinct.iter().copied()) > Some(10 * steps[idx]);
         if excess_percent == 0 && (distinct.len() < 3 || !dwarfs_rounding) {
             continue;
         }
@@ -286,7 +286,7 @@ fn subtotal(table: &Table, stages: &[StageColumn], excess_percent: Nanos) -> Opt
             let excess = |row: &[Nanos]| row[idx] - run.iter().map(|&at| row[at]).sum::<Nanos>();
             let allowed = |row: &[Nanos]| -rounding..=rounding + row[idx] / 100 * excess_percent;
             if nearly_all(rows.iter().map(|row| allowed(row).contains(&excess(row)))) {
-                candidates.push((median(rows.iter().map(|row| excess(row).abs())), idx));
+                candidates.push((upper_median(rows.iter().map(|row| excess(row).abs())), idx));
             }
         }
     }

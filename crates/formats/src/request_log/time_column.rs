@@ -1,7 +1,7 @@
 //! Reads one column of instants or durations.
 
 use tailsight_model::Nanos;
-use tailsight_model::quantile::median;
+use tailsight_model::quantile::upper_median;
 use tailsight_model::time::{MAX_DURATION, MAX_INSTANT, SECOND, Unit};
 use tailsight_report::Flag;
 
@@ -153,7 +153,7 @@ fn date_order(table: &Table, column: usize) -> (DateOrder, bool) {
     };
     let (month_first, day_first) = (read(DateOrder::MonthFirst), read(DateOrder::DayFirst));
     let badness = |times: &[Nanos]| {
-        let middle = median(times.iter().copied()).unwrap_or(0);
+        let middle = upper_median(times.iter().copied()).unwrap_or(0);
         (std::cmp::Reverse(times.len()), times.iter().map(|time| time.abs_diff(middle)).max())
     };
     let is_day_first = badness(&day_first) < badness(&month_first);

@@ -1,6 +1,6 @@
 //! A row's instants: which share a clock, which dates the row, and what a row says of them.
 
-use tailsight_model::quantile::median;
+use tailsight_model::quantile::upper_median;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos};
 
@@ -39,8 +39,9 @@ impl Timeline {
         let is_on_wall = !wall_series.is_empty() && wall_series.len() >= own_series.len();
         let mut series = if is_on_wall { wall_series } else { own_series };
         let earliest = |instants: &[InstantColumn]| {
-            let key =
-                |instant: &&InstantColumn| (instant.edge, median(instant.column.times(table)));
+            let key = |instant: &&InstantColumn| {
+                (instant.edge, upper_median(instant.column.times(table)))
+            };
             instants.iter().min_by_key(key).cloned()
         };
         own.retain(|instant| series.is_empty() && instant.edge <= Edge::End);
@@ -167,7 +168,7 @@ impl Timeline {
             matches!(instant.column.content, Content::Epoch(_))
                 && table.columns[instant.column.idx].header.unit.is_none()
         };
-        let usual = median(table.rows.iter().filter_map(|row| self.length(row)));
+        let usual = upper_median(table.rows.iter().filter_map(|row| self.length(row)));
         if hints.total.is_none()
             && usual > Some(MAX_USUAL_GAP)
             && self.series.iter().any(is_inferred)

@@ -2,7 +2,7 @@
 //! `T` is `n·L` if inputs are padded and their sum if they are packed.
 
 use rand::rngs::Xoshiro256PlusPlus;
-use tailsight_model::quantile::median;
+use tailsight_model::quantile::upper_median;
 
 use super::residuals::{Cursor, Residuals};
 use crate::least_squares;
@@ -72,7 +72,7 @@ impl Cost {
         }
         let undisturbed = Cost::fit_with(&alone, 0.0);
         let added = |sample| (undisturbed.residual(sample) - 1.0) / f64::from(sample.beside);
-        let crowding = median(crowded.iter().map(added)).unwrap_or(0.0).min(1.0);
+        let crowding = upper_median(crowded.iter().map(added)).unwrap_or(0.0).min(1.0);
         Cost::fit_with(samples, if crowding >= MIN_CROWDING { crowding } else { 0.0 })
     }
 

@@ -5,7 +5,7 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
-use tailsight_model::quantile::median;
+use tailsight_model::quantile::upper_median;
 
 const MIN_CLASS: usize = 20;
 /// A class ends once costs have risen by this factor.
@@ -47,7 +47,7 @@ impl Residuals {
             let up_to = costs[members[end - 1]].0;
             members.sort_unstable();
             let ratios = || members.iter().map(|&nth| costs[nth].1 / costs[nth].0);
-            let level = median(ratios()).filter(|&level| level > 0.0).unwrap_or(1.0);
+            let level = upper_median(ratios()).filter(|&level| level > 0.0).unwrap_or(1.0);
             let residuals = ratios().map(|ratio| (ratio / level) as f32).collect();
             classes.push(Class { up_to, level, residuals });
             rest = later;

@@ -1,6 +1,6 @@
 //! What a recording says of the requests that one engine served, on that engine's timeline.
 
-use tailsight_model::quantile::quantile;
+use tailsight_model::quantile::closest_quantile;
 
 use super::job::{Job, Timing};
 
@@ -77,7 +77,7 @@ impl Run {
         let steps = timed.filter_map(|(job, timing)| {
             timing.map(|timing| (timing.end - timing.first_token) / job.decode_steps())
         });
-        quantile(steps.filter(|&step| step > 0.0), 0.1)
+        closest_quantile(steps.filter(|&step| step > 0.0), 0.1)
     }
 }
 

@@ -4,7 +4,7 @@
 //! what the observations leave open: the finer terms are taken to be absent, and a second sequence
 //! to cost as much as the first.
 
-use tailsight_model::quantile::quantile;
+use tailsight_model::quantile::closest_quantile;
 
 use super::cost::{
     ATTENTION, CONTEXT, LOG_ROWS, PREFILL_STEP, PREFILL_TOKEN, ROW, STEP, TERMS, Terms,
@@ -45,7 +45,7 @@ impl Scales {
         let ratio = |is_prefill: bool, ratio: fn(&Observation) -> f64| {
             let own =
                 observations.iter().filter(|observation| observation.is_prefill == is_prefill);
-            quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
+            closest_quantile(own.map(ratio).filter(|ratio| ratio.is_finite() && *ratio > 0.0), 0.5)
         };
         let context = |at: &Observation| at.terms.0[CONTEXT] / (at.terms.0[STEP] + at.terms.0[ROW]);
         let before = |at: &Observation| at.terms.0[ATTENTION] / at.terms.0[PREFILL_TOKEN];
@@ -86,7 +86,7 @@ pub(super) fn noise(observations: &[Observation], prices: &Terms) -> [f64; 2] {
     [false, true].map(|is_prefill| {
         let own = observations.iter().filter(|observation| observation.is_prefill == is_prefill);
         let errors = own.map(|observation| slowdown(observation, prices).ln().abs());
-        (MAD_TO_SIGMA * quantile(errors, 0.5).unwrap_or(0.0)).max(LEAST_NOISE)
+        (MAD_TO_SIGMA * closest_quantile(errors, 0.5).unwrap_or(0.0)).max(LEAST_NOISE)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use tailsight_batching::continuous::{Limits, Mode};
-use tailsight_model::quantile::quantile;
+use tailsight_model::quantile::closest_quantile;
 
 use super::engine::Settings;
 use super::fit::Fit;
@@ -167,7 +167,7 @@ impl<'a> Search<'a> {
         });
         let prefix_room = match self.run.has_cache_counts {
             true => 0,
-            false => quantile(prompts(), 0.05).unwrap_or(0.0) as u32,
+            false => closest_quantile(prompts(), 0.05).unwrap_or(0.0) as u32,
         };
         let mut candidates = Vec::new();
         for step_tokens in budgets.map(Some).chain([None]) {

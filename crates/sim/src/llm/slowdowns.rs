@@ -3,7 +3,7 @@
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand_distr::StandardNormal;
-use tailsight_model::quantile::quantile;
+use tailsight_model::quantile::closest_quantile;
 
 use super::fit::{BLOCKS, Fit};
 use super::job::Job;
@@ -54,7 +54,7 @@ impl Slowdowns {
         let around = |nth: usize| {
             let near =
                 &recorded[nth.saturating_sub(NEIGHBOURS)..recorded.len().min(nth + NEIGHBOURS + 1)];
-            quantile(near.iter().copied(), 0.5).unwrap_or(1.0)
+            closest_quantile(near.iter().copied(), 0.5).unwrap_or(1.0)
         };
         let speeds: Vec<f64> = (0..recorded.len()).map(around).collect();
         let jitter = |(slowdown, speed): (&f64, &f64)| {

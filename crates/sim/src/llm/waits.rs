@@ -1,7 +1,7 @@
 //! What the waits show of an engine's limits: who ran while others were kept out.
 
 use tailsight_batching::continuous::Mode;
-use tailsight_model::quantile::quantile;
+use tailsight_model::quantile::closest_quantile;
 
 use super::record::{Run, Visit, mean, sorted};
 
@@ -40,7 +40,8 @@ impl Waits {
         let total: f64 = blocked.iter().map(|blocked| blocked.length).sum();
         // In a large batch, a few late timestamps make it seem that a few more ran.
         let is_near_peak = |running: &u32| *running >= peak_running - peak_running / 32;
-        let usual = quantile(blocked.iter().map(|blocked| f64::from(blocked.running)), 0.75);
+        let usual =
+            closest_quantile(blocked.iter().map(|blocked| f64::from(blocked.running)), 0.75);
         let peak_running = usual.map(|it| it as u32).filter(is_near_peak).unwrap_or(peak_running);
         blocked.retain(|blocked| blocked.running < peak_running);
         let with_room: f64 = blocked.iter().map(|blocked| blocked.length).sum();
@@ -52,7 +53,7 @@ impl Waits {
             Mode::Continuous => was_anybody_kept_out && !has_room,
             _ => engines.iter().any(|visits| is_batch_capped(visits, peak_running, step)),
         };
-        let kv_when_blocked = quantile(blocked.iter().map(|blocked| blocked.kv), 0.5)
+        let kv_when_blocked = closest_quantile(blocked.iter().map(|blocked| blocked.kv), 0.5)
             .filter(|_| has_room && mode == Mode::Continuous);
         Waits {
             mode,
@@ -76,7 +77,7 @@ fn are_arrivals_between_steps(engines: &[Vec<Visit>], step: f64) -> bool {
             busy_until = busy_until.max(visit.end);
         }
     }
-    waits.len() >= 5 && quantile(waits, 0.8) < Some(0.02 * step)
+    waits.len() >= 5 && closest_quantile(waits, 0.8) < Some(0.02 * step)
 }
 
 /// Each counts from the middle of its prefill, so that a slot's handover is never an overlap.
@@ -194,7 +195,7 @@ pub(super) fn estimate_starts(run: &mut Run, step: f64) {
         let tokens = |batch: &[Visit]| batch.iter().map(|visit| visit.uncached(0).0).sum::<f64>();
         let took = |batch: &[Visit]| batch[0].first_token - batch[0].start;
         let rates = estimated.iter().map(|batch| took(batch) / tokens(batch).max(1.0));
-        let rate = quantile(rates, 0.25).unwrap_or(0.0);
+        let rate = closest_quantile(rates, 0.25).unwrap_or(0.0);
         let usual_step = mean(visits.iter().map(|visit| visit.end - visit.first_token))
             / mean(visits.iter().map(|visit| visit.job.decode_steps())).max(1.0);
         for batch in &estimated {
