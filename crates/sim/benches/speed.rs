@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tailsight_batching::Policy;
 use tailsight_sim::batched::{
-    Closing, Cost, Graph, Luck, Point, Sample, Server, Shape, Work, simulate,
+    BatchTiming, Closing, Cost, Graph, Noise, Point, Server, Shape, Work, simulate,
 };
 
 const REQUESTS: usize = 2_000_000;
@@ -24,7 +24,7 @@ fn cost(rng: &mut Xoshiro256PlusPlus) -> Cost {
         let mut shape = Shape::default();
         (0..=nth % 8).for_each(|_| shape.add(length(rng)));
         let nanos = 2e6 + 1e5 * f64::from(shape.size * shape.longest);
-        Sample { shape, beside: 0, nanos: nanos * rng.random_range(0.9..1.2) }
+        BatchTiming { shape, beside: 0, nanos: nanos * rng.random_range(0.9..1.2) }
     };
     Cost::fit(&Vec::from_iter((0..2000).map(sample)))
 }
@@ -44,8 +44,8 @@ fn main() -> ExitCode {
         closing: Closing::AtStart,
         workers: 1,
         cost: &cost,
-        luck: Luck::Drawn,
-        doubt: 0.0,
+        noise: Noise::Resampled,
+        extrapolation: 0.0,
         crowding: 0.0,
         wake_ups: &[100_000, 200_000],
         turnarounds: &[50_000, 80_000],

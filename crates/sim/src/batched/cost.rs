@@ -42,7 +42,7 @@ impl Shape {
 
 /// One recorded batch.
 #[derive(Clone, Copy, Debug)]
-pub struct Sample {
+pub struct BatchTiming {
     pub shape: Shape,
     /// How many other batches were running as it began.
     pub beside: u32,
@@ -64,8 +64,8 @@ pub struct Cost {
 
 impl Cost {
     /// `samples` are in order of time.
-    pub fn fit(samples: &[Sample]) -> Cost {
-        let (alone, crowded): (Vec<Sample>, Vec<Sample>) =
+    pub fn fit(samples: &[BatchTiming]) -> Cost {
+        let (alone, crowded): (Vec<BatchTiming>, Vec<BatchTiming>) =
             samples.iter().partition(|sample| sample.beside == 0);
         if alone.len().min(crowded.len()) < MIN_CROWDED {
             return Cost::fit_with(samples, 0.0);
@@ -76,15 +76,16 @@ impl Cost {
         Cost::fit_with(samples, if crowding >= MIN_CROWDING { crowding } else { 0.0 })
     }
 
-    fn fit_with(samples: &[Sample], crowding: f64) -> Cost {
+    fn fit_with(samples: &[BatchTiming], crowding: f64) -> Cost {
         let mut sizes: Vec<u32> = samples.iter().map(|sample| sample.shape.size).collect();
         sizes.sort_unstable();
         let skipped = (MIN_EXAMPLES - 1).min(sizes.len().saturating_sub(1) / 2);
         let seen =
             sizes.get(skipped).map_or((1, 1), |&low| (low, sizes[sizes.len() - 1 - skipped]));
-        let alone = |sample: &Sample| sample.nanos / (1.0 + crowding * f64::from(sample.beside));
+        let alone =
+            |sample: &BatchTiming| sample.nanos / (1.0 + crowding * f64::from(sample.beside));
         let [padded, packed] = [false, true].map(|is_packed| {
-            let terms = |sample: &Sample| {
+            let terms = |sample: &BatchTiming| {
                 let mut terms = terms(sample.shape, is_packed);
                 // One size cannot tell a fixed cost from an input's: assume that nothing is shared.
                 terms[0] *= f64::from(u8::from(seen.0 < seen.1));
@@ -102,9 +103,9 @@ impl Cost {
         Cost { residuals: Residuals::new(&Vec::from_iter(costs)), ..cost }
     }
 
-    /// Nanoseconds. `doubt`, from -1 to 1, moves a shape that was never seen from the cheapest
-    /// that is plausible to the dearest.
-    pub fn of(&self, shape: Shape, doubt: f64) -> f64 {
+    /// Nanoseconds. `extrapolation`, from -1 to 1, moves a shape that was never seen from the
+    /// cheapest that is plausible to the dearest.
+    pub fn of(&self, shape: Shape, extrapolation: f64) -> f64 {
         let line = self.line(shape);
         let [size, smallest, largest] = [shape.size, self.sizes.0, self.sizes.1].map(f64::from);
         let at = |other: f64| {
@@ -121,14 +122,16 @@ impl Cost {
         } else {
             [line; 3]
         };
-        let cost = likely + doubt * if doubt > 0.0 { dearest - likely } else { likely - cheapest };
+        let cost = likely
+            + extrapolation
+                * if extrapolation > 0.0 { dearest - likely } else { likely - cheapest };
         let beyond = terms(shape, self.is_packed)[2] / self.most_tokens;
-        let stretch = if beyond > 1.0 { beyond.powf(0.25 * doubt) } else { 1.0 };
+        let stretch = if beyond > 1.0 { beyond.powf(0.25 * extrapolation) } else { 1.0 };
         cost * stretch * self.residuals.level(line)
     }
 
     /// What it took, over what it should have.
-    pub fn residual(&self, sample: &Sample) -> f64 {
+    pub fn residual(&self, sample: &BatchTiming) -> f64 {
         let fitted = self.of(sample.shape, 0.0) * (1.0 + self.crowding * f64::from(sample.beside));
         if fitted > 0.0 { sample.nanos / fitted } else { 1.0 }
     }
@@ -174,7 +177,7 @@ mod tests {
             let lengths =
                 (0..=nth % largest).map(|member| 10 + (nth * 37 + member * 61) as u32 % 90);
             let (shape, beside) = (shape(&Vec::from_iter(lengths)), (nth / 7 % 2) as u32);
-            Sample { shape, beside, nanos: nanos(shape, beside) }
+            BatchTiming { shape, beside, nanos: nanos(shape, beside) }
         };
         Cost::fit(&Vec::from_iter((0..400).map(sample)))
     }

@@ -11,7 +11,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-pub use cost::{Cost, Sample, Shape};
+pub use cost::{BatchTiming, Cost, Shape};
 pub use engine::{Run, simulate};
 pub use graph::{Graph, NodeId, Point};
-pub use server::{Closing, Luck, Server, Usage, Work};
+pub use server::{Closing, Noise, Server, Usage, Work};

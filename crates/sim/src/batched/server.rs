@@ -23,11 +23,11 @@ pub struct Work {
 
 /// Where a batch's departure from its fitted cost comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Luck {
+pub enum Noise {
     /// From its members, which were slow or quick for reasons of their own.
-    Own,
+    Recorded,
     /// From the machine: that of some recorded batch of a like cost.
-    Drawn,
+    Resampled,
 }
 
 /// When a batch's members are settled, if every worker is busy.
@@ -48,10 +48,10 @@ pub struct Server<'a> {
     pub closing: Closing,
     pub workers: u32,
     pub cost: &'a Cost,
-    pub luck: Luck,
+    pub noise: Noise,
 
     /// From -1 to 1: how dear the shapes that were never seen turn out to be.
-    pub doubt: f64,
+    pub extrapolation: f64,
     /// What each other running batch adds to a cost, as a share of it.
     pub crowding: f64,
     /// Examples of the time that an idle worker takes to start, and a busy one between two batches.
@@ -107,10 +107,12 @@ impl<'a> Workers<'a> {
             left += share * f64::from(work.scale);
             own += share * f64::from(work.scale * work.residual);
         }
-        let fitted = server.cost.of(shape, server.doubt);
-        let factor = match server.luck {
-            Luck::Own => own / whole,
-            Luck::Drawn => left / whole * server.cost.draw(shape, &mut self.cursor, &mut self.rng),
+        let fitted = server.cost.of(shape, server.extrapolation);
+        let factor = match server.noise {
+            Noise::Recorded => own / whole,
+            Noise::Resampled => {
+                left / whole * server.cost.draw(shape, &mut self.cursor, &mut self.rng)
+            }
         };
         let crowding = 1.0 + server.crowding * f64::from(self.running);
         let length = (fitted * factor * crowding) as Nanos;

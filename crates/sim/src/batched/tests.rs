@@ -17,7 +17,7 @@ const PLAIN: Work = Work { length: 0, priority: 0, residual: 1.0, scale: 1.0 };
 fn cost(nanos: impl Fn(u32, u32) -> Nanos) -> Cost {
     let sample = |nth: u32| {
         let size = nth % 4 + 1;
-        Sample {
+        BatchTiming {
             shape: Shape { size, ..Shape::default() },
             beside: 0,
             nanos: nanos(size, nth) as f64,
@@ -27,14 +27,14 @@ fn cost(nanos: impl Fn(u32, u32) -> Nanos) -> Cost {
 }
 
 fn server(cost: &Cost, workers: u32, policy: Policy) -> Server<'_> {
-    let (luck, wake_ups, turnarounds) = (Luck::Own, &[], &[]);
+    let (noise, wake_ups, turnarounds) = (Noise::Recorded, &[], &[]);
     Server {
         policy,
         closing: Closing::AtStart,
         workers,
         cost,
-        luck,
-        doubt: 0.0,
+        noise,
+        extrapolation: 0.0,
         crowding: 0.0,
         wake_ups,
         turnarounds,
@@ -162,7 +162,7 @@ fn the_seed_alone_decides_the_noise() {
     let ends: Vec<Point> = (0..200).map(|nth| graph.visit(Point::at(nth * MS), 0, PLAIN)).collect();
     let cost = cost(|size, nth| MS * Nanos::from(size) + Nanos::from(nth * nth % 13) * MS / 20);
     let servers =
-        [Server { luck: Luck::Drawn, ..server(&cost, 1, Policy::new(4, Duration::ZERO)) }];
+        [Server { noise: Noise::Resampled, ..server(&cost, 1, Policy::new(4, Duration::ZERO)) }];
     let times = |seed| {
         let run = simulate(&graph, &servers, seed);
         Vec::from_iter(ends.iter().map(|&end| run.time(end)))

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use tailsight_batching::continuous::{Limits, Scheduler, Sequence, Step, Work};
 
 use super::cost::{StepCost, attention};
-use super::job::{Fate, Job};
+use super::job::{Job, JobOutcome};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -20,7 +20,7 @@ pub struct Settings {
 /// What all the engines of one replay read and write.
 pub(super) struct Ledger<'a> {
     pub jobs: &'a [Job],
-    pub fates: Vec<Fate>,
+    pub outcomes: Vec<JobOutcome>,
     /// When each request that has ended got back to its client, in the order of their ending.
     pub replies: Vec<f64>,
     /// Seconds spent in steps, by their number of decoding rows.
@@ -33,11 +33,11 @@ pub(super) struct Ledger<'a> {
 
 impl Ledger<'_> {
     fn since_arrival(&self, key: usize, now: f64) -> f64 {
-        now - self.fates[key].sent - self.jobs[key].before - self.untimed[key]
+        now - self.outcomes[key].sent - self.jobs[key].before - self.untimed[key]
     }
 
     fn end(&mut self, key: usize, now: f64) {
-        self.fates[key].timing.end = self.since_arrival(key, now);
+        self.outcomes[key].timing.end = self.since_arrival(key, now);
         self.replies.push(now + self.jobs[key].after);
     }
 }
@@ -117,7 +117,7 @@ impl Engine {
             given as u32
         });
         for &key in &progress.first_tokens {
-            ledger.fates[key].timing.first_token = ledger.since_arrival(key, now);
+            ledger.outcomes[key].timing.first_token = ledger.since_arrival(key, now);
         }
         progress.finished.iter().for_each(|&key| ledger.end(key, now));
         let is_planned = self.settings.plans_ahead && !self.scheduler.is_empty();
@@ -130,7 +130,7 @@ impl Engine {
             let Job { prompt, cached, output, is_urgent, .. } = ledger.jobs[key];
             let offer = self.scheduler.offer(Sequence { key, prompt, cached, output, is_urgent });
             if let Err(refusal) = offer {
-                ledger.fates[key].refusal = Some(refusal);
+                ledger.outcomes[key].refusal = Some(refusal);
                 ledger.end(key, now);
             }
         }
@@ -140,11 +140,11 @@ impl Engine {
     fn begin(&mut self, planned: f64, now: f64, ledger: &mut Ledger) {
         self.take_in(planned, now, ledger);
         let Some(step) = self.scheduler.plan() else { return };
-        step.preempted.iter().for_each(|&key| ledger.fates[key].preemptions += 1);
+        step.preempted.iter().for_each(|&key| ledger.outcomes[key].preemptions += 1);
         for work in &step.prefilling {
-            let (job, fate) = (&ledger.jobs[work.key], &ledger.fates[work.key]);
-            if fate.preemptions == 0 && work.context <= job.cached {
-                ledger.fates[work.key].timing.start = ledger.since_arrival(work.key, planned);
+            let (job, outcome) = (&ledger.jobs[work.key], &ledger.outcomes[work.key]);
+            if outcome.preemptions == 0 && work.context <= job.cached {
+                ledger.outcomes[work.key].timing.start = ledger.since_arrival(work.key, planned);
             }
         }
         let (mut stride, gain) = time(step, &self.cost, ledger, now);
@@ -173,7 +173,7 @@ fn time(step: &Step, cost: &StepCost, ledger: &Ledger, start: f64) -> (Stride, f
         rows += 1.0 + job.drafted;
         context += f64::from(work.context);
         gain += 1.0 + job.accepted;
-        slowdowns += job.decode_pace;
+        slowdowns += job.decode_slowdown;
     }
     let slowdown = slowdowns / f64::max(sequences, 1.0);
     let decode = if sequences > 0.0 { cost.decode(rows, context) } else { 0.0 };
@@ -184,7 +184,7 @@ fn time(step: &Step, cost: &StepCost, ledger: &Ledger, start: f64) -> (Stride, f
         for work in &step.prefilling {
             tokens += f64::from(work.tokens);
             pairs += attention(work.tokens.into(), work.context.into());
-            slowdowns += f64::from(work.tokens) * ledger.jobs[work.key].prefill_pace;
+            slowdowns += f64::from(work.tokens) * ledger.jobs[work.key].prefill_slowdown;
         }
         let all_rows = rows + step.prefilling.len() as f64;
         let whole = cost.decode(all_rows, context) + cost.prefill(tokens, pairs);

@@ -21,8 +21,8 @@ pub struct Job {
     pub accepted: f64,
     pub is_urgent: bool,
     /// Factors on the cost of the steps that it has a part in.
-    pub prefill_pace: f64,
-    pub decode_pace: f64,
+    pub prefill_slowdown: f64,
+    pub decode_slowdown: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,8 +47,8 @@ impl Job {
             drafted: 0.0,
             accepted: 0.0,
             is_urgent: false,
-            prefill_pace: 1.0,
-            decode_pace: 1.0,
+            prefill_slowdown: 1.0,
+            decode_slowdown: 1.0,
         }
     }
 
@@ -72,7 +72,7 @@ pub struct Timing {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Fate {
+pub struct JobOutcome {
     /// When it was sent in the replay.
     pub sent: f64,
     pub timing: Timing,
@@ -80,7 +80,7 @@ pub struct Fate {
     pub preemptions: u32,
 }
 
-impl Fate {
+impl JobOutcome {
     pub fn latency(&self, job: &Job) -> f64 {
         job.before + self.timing.end + job.after
     }

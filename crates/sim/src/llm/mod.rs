@@ -18,7 +18,7 @@ mod waits;
 
 pub use cost::StepCost;
 pub use engine::Settings;
-pub use job::{Fate, Follows, Job, Timing};
+pub use job::{Follows, Job, JobOutcome, Timing};
 pub use record::Run;
 pub use replay::{Replay, capacity, replay};
 pub use search::Known;

@@ -5,11 +5,11 @@ use std::collections::BinaryHeap;
 
 use super::cost::StepCost;
 use super::engine::{Engine, Ledger, Settings};
-use super::job::{Fate, Follows, Job};
+use super::job::{Follows, Job, JobOutcome};
 
 pub struct Replay {
     /// One for each job.
-    pub fates: Vec<Fate>,
+    pub outcomes: Vec<JobOutcome>,
     /// Seconds spent in steps, by their number of decoding rows.
     pub time_by_rows: Vec<f64>,
 }
@@ -19,7 +19,7 @@ pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
     let mut engines: Vec<Engine> = (0..instances).map(|_| Engine::new(settings, *cost)).collect();
     let mut ledger = Ledger {
         jobs,
-        fates: vec![Fate::default(); jobs.len()],
+        outcomes: vec![JobOutcome::default(); jobs.len()],
         replies: Vec::new(),
         time_by_rows: Vec::new(),
         credit: vec![0.0; jobs.len()],
@@ -39,7 +39,7 @@ pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
             (None, None) => break,
         }
     }
-    Replay { fates: ledger.fates, time_by_rows: ledger.time_by_rows }
+    Replay { outcomes: ledger.outcomes, time_by_rows: ledger.time_by_rows }
 }
 
 #[derive(Default)]
@@ -58,13 +58,15 @@ impl Senders {
                     Some(reply) => reply + pause,
                     None => return,
                 },
-                (None, Some(last)) => ledger.fates[last].sent + job.sent - ledger.jobs[last].sent,
+                (None, Some(last)) => {
+                    ledger.outcomes[last].sent + job.sent - ledger.jobs[last].sent
+                }
                 (None, None) => 0.0,
             };
             if self.on_the_way.peek().is_some_and(|first| f64::from_bits(first.0.0) < sent) {
                 return;
             }
-            ledger.fates[self.next].sent = sent;
+            ledger.outcomes[self.next].sent = sent;
             self.on_the_way.push(Reverse(((sent + job.before).max(0.0).to_bits(), self.next)));
             self.next += 1;
         }
@@ -94,19 +96,24 @@ pub fn capacity(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Option<f6
     let backlog: Vec<Job> = (0..if jobs.is_empty() { 0 } else { count }).map(at_once).collect();
     let mut settings = Settings { is_timed_from_intake: false, ..*settings };
     settings.limits.max_queue = None;
-    let mut fates = replay(&backlog, &settings, cost).fates;
-    fates.retain(|fate| fate.refusal.is_none());
+    let mut outcomes = replay(&backlog, &settings, cost).outcomes;
+    outcomes.retain(|outcome| outcome.refusal.is_none());
     // From the first round's end until the last is admitted, a job starts whenever one ends.
-    let first_end = fates.iter().map(|fate| fate.timing.end).reduce(f64::min)?;
-    let later: Vec<f64> =
-        fates.iter().map(|fate| fate.timing.start).filter(|&start| start >= first_end).collect();
-    let (served, took) = match later.len() * 2 > fates.len() {
+    let first_end = outcomes.iter().map(|outcome| outcome.timing.end).reduce(f64::min)?;
+    let later: Vec<f64> = outcomes
+        .iter()
+        .map(|outcome| outcome.timing.start)
+        .filter(|&start| start >= first_end)
+        .collect();
+    let (served, took) = match later.len() * 2 > outcomes.len() {
         true => {
             let steady = &later[later.len() / TURNS..];
             let from = steady[0];
             (steady.iter().filter(|&&start| start > from).count(), steady[steady.len() - 1] - from)
         }
-        false => (fates.len(), fates.iter().map(|fate| fate.timing.end).fold(0.0, f64::max)),
+        false => {
+            (outcomes.len(), outcomes.iter().map(|outcome| outcome.timing.end).fold(0.0, f64::max))
+        }
     };
     (took > 0.0).then(|| served as f64 / took)
 }

@@ -133,10 +133,19 @@ impl<'a> Search<'a> {
     }
 
     fn replay(&self, guess: &Guess, fit: &Fit) -> Vec<Timing> {
-        let [decode_pace, prefill_pace] = Slowdowns::of(fit, self.run.jobs.len()).levels();
-        let job = |job: &Job| Job { decode_pace, prefill_pace, follows: None, ..guess.apply(job) };
+        let [decode_slowdown, prefill_slowdown] = Slowdowns::of(fit, self.run.jobs.len()).levels();
+        let job = |job: &Job| Job {
+            decode_slowdown,
+            prefill_slowdown,
+            follows: None,
+            ..guess.apply(job)
+        };
         let jobs: Vec<Job> = self.run.jobs.iter().map(job).collect();
-        replay(&jobs, &guess.settings, &fit.cost).fates.iter().map(|fate| fate.timing).collect()
+        replay(&jobs, &guess.settings, &fit.cost)
+            .outcomes
+            .iter()
+            .map(|outcome| outcome.timing)
+            .collect()
     }
 
     /// How far a replay is from the recorded decodes, and from the time before them that `early` gives.

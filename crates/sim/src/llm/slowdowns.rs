@@ -90,9 +90,10 @@ impl Slowdowns {
         let shift = rng.random::<u32>() as usize;
         for (idx, job) in jobs.iter_mut().enumerate() {
             let jitter = cycle(&self.jitter, idx + shift);
-            job.decode_pace *=
+            job.decode_slowdown *=
                 self.machine[idx].map_or(cycle(&self.decodes, idx + shift), |speed| speed * jitter);
-            job.prefill_pace *= self.own_prefill[idx].unwrap_or(cycle(&self.prefills, idx + shift));
+            job.prefill_slowdown *=
+                self.own_prefill[idx].unwrap_or(cycle(&self.prefills, idx + shift));
         }
     }
 
@@ -105,8 +106,9 @@ impl Slowdowns {
         let is_own = |slowdown: &f64| slowdown.max(1.0 / slowdown) > self.prefill_bound;
         for (idx, job) in jobs.iter_mut().enumerate() {
             let own = self.own_prefill[idx].filter(is_own);
-            job.decode_pace *= drift * cycle(&self.decodes, idx + shift);
-            job.prefill_pace *= prefill_drift * own.unwrap_or(cycle(&self.prefills, idx + shift));
+            job.decode_slowdown *= drift * cycle(&self.decodes, idx + shift);
+            job.prefill_slowdown *=
+                prefill_drift * own.unwrap_or(cycle(&self.prefills, idx + shift));
         }
     }
 }

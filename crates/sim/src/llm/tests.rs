@@ -36,13 +36,14 @@ fn chat(rate: f64) -> Vec<Job> {
 
 /// Each job's first token and end, in milliseconds from the first arrival.
 fn times(jobs: &[Job], settings: &Settings) -> Vec<[f64; 2]> {
-    let fates = replay(jobs, settings, &cost()).fates;
-    let ms = |fate: &Fate, time: f64| (1e4 * (fate.sent + time)).round() / 10.0;
-    fates.iter().map(|it| [ms(it, it.timing.first_token), ms(it, it.timing.end)]).collect()
+    let outcomes = replay(jobs, settings, &cost()).outcomes;
+    let ms = |outcome: &JobOutcome, time: f64| (1e4 * (outcome.sent + time)).round() / 10.0;
+    outcomes.iter().map(|it| [ms(it, it.timing.first_token), ms(it, it.timing.end)]).collect()
 }
 
 fn recorded(jobs: Vec<Job>, settings: &Settings) -> Run {
-    let timings = replay(&jobs, settings, &cost()).fates.iter().map(|it| Some(it.timing)).collect();
+    let timings =
+        replay(&jobs, settings, &cost()).outcomes.iter().map(|it| Some(it.timing)).collect();
     Run { jobs, timings, has_starts: true, has_cache_counts: true, has_preemptions: false }
 }
 
@@ -83,8 +84,8 @@ fn a_client_in_a_closed_loop_waits_for_its_reply() {
 fn one_slot_and_like_requests_make_an_m_d_1_queue() {
     let (service, load) = (0.1, 0.7);
     let jobs = poisson(100_000, load / service, |_| Job::new(0.0, 100, 9));
-    let fates = replay(&jobs, &settings(slots(1)), &cost()).fates;
-    let wait = fates.iter().map(|fate| fate.timing.start).sum::<f64>() / jobs.len() as f64;
+    let outcomes = replay(&jobs, &settings(slots(1)), &cost()).outcomes;
+    let wait = outcomes.iter().map(|outcome| outcome.timing.start).sum::<f64>() / jobs.len() as f64;
     assert_near(wait, load * service / (2.0 * (1.0 - load)), 0.04);
     assert_near(capacity(&jobs, &settings(slots(1)), &cost()).unwrap(), 1.0 / service, 0.001);
 }

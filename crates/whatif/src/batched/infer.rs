@@ -211,7 +211,7 @@ fn lags(queue: &Queue, settings: &Settings) -> Lags {
     Lags { wake_ups, prompt_wake_ups, turnarounds }
 }
 
-/// By how much a replay of this queue alone misses a job's end, on average. It leaves out the luck
+/// By how much a replay of this queue alone misses a job's end, on average. It leaves out the noise
 /// of the lags, which would drown the difference between two guesses.
 fn error(queue: &Queue, study: &Study, settings: &Settings) -> Result<f64, Error> {
     let jobs = &queue.jobs[..queue.jobs.len().min(MAX_JOBS)];

@@ -29,7 +29,7 @@ use tailsight_model::time::{SECOND, to_ms};
 use tailsight_model::{Change, Nanos, Status};
 use tailsight_report::QueueSettings;
 use tailsight_report::number::{count, counted, fine_percent, list};
-use tailsight_sim::batched::Luck;
+use tailsight_sim::batched::Noise;
 
 use super::clients::ClosedLoop;
 use super::forecast::{LATENCY, typical};
@@ -49,7 +49,7 @@ pub(super) struct Pipeline<'a> {
     crowded: BTreeSet<String>,
     measured: Outcome,
     closed_loop: Option<ClosedLoop>,
-    luck: Luck,
+    noise: Noise,
     drift: f64,
 }
 
@@ -72,7 +72,7 @@ impl<'a> Pipeline<'a> {
         let mut pipeline = Pipeline {
             closed_loop: is_whole.then(|| ClosedLoop::detect(&Vec::from_iter(times))).flatten(),
             drift: drift(&queues, &measured),
-            luck: Luck::Drawn,
+            noise: Noise::Resampled,
             study,
             group,
             requests,
@@ -82,15 +82,15 @@ impl<'a> Pipeline<'a> {
             crowded,
             measured,
         };
-        if !pipeline.is_luck_the_machines()? {
-            pipeline.luck = Luck::Own;
+        if !pipeline.is_noise_the_machines()? {
+            pipeline.noise = Noise::Recorded;
         }
         Ok(pipeline)
     }
 
-    /// If shuffling the batches' luck changes the run, their slowness has reasons that we cannot
+    /// If shuffling the batches' noise changes the run, their slowness has reasons that we cannot
     /// see, and each request must keep its own.
-    fn is_luck_the_machines(&self) -> Result<bool, Unanswered> {
+    fn is_noise_the_machines(&self) -> Result<bool, Unanswered> {
         const ALLOWED: [f64; 3] = [0.1, 0.2, 0.4];
         let unchanged = Plan::new(self, &[])?;
         let runs = (0..5).map(|seed| unchanged.run(Draw { seed, is_central: true }));

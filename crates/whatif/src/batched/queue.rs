@@ -9,7 +9,7 @@ use tailsight_analysis::stats::mean_to_ms;
 use tailsight_model::{Change, ChangeKind, Nanos, TimeClass};
 use tailsight_report::number::{duration, list, percent};
 use tailsight_report::{QueueSettings, Setting, SettingSource};
-use tailsight_sim::batched::{Cost, Luck, Sample, Server};
+use tailsight_sim::batched::{BatchTiming, Cost, Noise, Server};
 
 use super::settings::{ClosingRule, Settings};
 use super::stations::{Batch, QueuedJob, Recorded};
@@ -59,7 +59,7 @@ impl Queue {
             let every = run.batches.len().div_ceil(MAX_SAMPLES);
             Vec::from_iter(run.batches.iter().step_by(every).map(|batch| batch.sample))
         };
-        let samples: Vec<Sample> =
+        let samples: Vec<BatchTiming> =
             [&recorded].into_iter().chain(twins()).flat_map(thinned).collect();
         let seen_workers = twins().map(|other| other.station.workers as u32).max().unwrap_or(1);
         let Recorded { names, station, is_wait_stated, mut jobs, batches } = recorded;
@@ -150,15 +150,15 @@ impl Queue {
         stated.map_or(SettingSource::Inferred, |&(_, source)| source)
     }
 
-    /// As fitted, with each job's own luck.
+    /// As fitted, with each job's own noise.
     pub(super) fn server<'a>(&'a self, settings: &Settings, lags: &'a Lags) -> Server<'a> {
         Server {
             policy: settings.policy(),
             closing: settings.closing(),
             workers: settings.workers,
             cost: &self.cost,
-            luck: Luck::Own,
-            doubt: 0.0,
+            noise: Noise::Recorded,
+            extrapolation: 0.0,
             crowding: self.cost.crowding,
             wake_ups: if settings.window > 0 { &lags.wake_ups } else { &lags.prompt_wake_ups },
             turnarounds: &lags.turnarounds,
@@ -205,9 +205,10 @@ impl Queue {
     }
 }
 
-fn resampled(samples: &[Sample], seed: u64) -> Vec<Sample> {
+fn resampled(samples: &[BatchTiming], seed: u64) -> Vec<BatchTiming> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-    let blocks: Vec<&[Sample]> = samples.chunks(samples.len().div_ceil(REFIT_BLOCKS)).collect();
+    let blocks: Vec<&[BatchTiming]> =
+        samples.chunks(samples.len().div_ceil(REFIT_BLOCKS)).collect();
     let drawn = blocks.iter().map(|_| blocks[rng.random_range(0..blocks.len() as u32) as usize]);
     drawn.flatten().copied().collect()
 }

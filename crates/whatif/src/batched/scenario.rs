@@ -6,7 +6,7 @@ use tailsight_analysis::Error;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Change, Nanos, What};
 use tailsight_report::Flag;
-use tailsight_sim::batched::{Luck, Point, Server, Usage, simulate};
+use tailsight_sim::batched::{Noise, Point, Server, Usage, simulate};
 
 use super::queue::Queue;
 use super::settings::{ClosingRule, Settings};
@@ -65,25 +65,27 @@ impl<'a> Plan<'a> {
     pub(super) fn simulate(&self, draw: Draw) -> (Outcome, Vec<Usage>) {
         let Pipeline { queues, measured, .. } = self.pipeline;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(draw.seed);
-        let [drift, doubt, crowding, refit, closing_rule, room] =
+        let [drift, extrapolation, crowding, refit, closing_rule, room] =
             [(); 6].map(|()| rng.random::<f64>());
-        let (slowness, doubt) = match draw.is_central {
+        let (slowness, extrapolation) = match draw.is_central {
             true => (1.0, 0.0),
-            false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * doubt - 1.0),
+            false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * extrapolation - 1.0),
         };
         let (priorities, edits) = (&self.priorities[..], &self.edits[..]);
-        let mut wiring =
-            Wiring::new(Conditions { queues, priorities, edits, slowness, doubt }, rng.random());
+        let mut wiring = Wiring::new(
+            Conditions { queues, priorities, edits, slowness, extrapolation },
+            rng.random(),
+        );
         let times = self.send(&mut wiring);
         let server = |(queue, settings): (&'a Queue, &Settings)| {
             let roomier = queue.if_roomier(settings).filter(|_| !draw.is_central && room < 0.5);
             let settings = roomier.as_ref().unwrap_or(settings);
             let mut server =
-                Server { luck: self.luck_at(queue), ..queue.server(settings, &queue.lags) };
+                Server { noise: self.noise_at(queue), ..queue.server(settings, &queue.lags) };
             if !draw.is_central {
-                server.doubt = doubt;
-                // A request's own luck is measured against the one fit.
-                if server.luck == Luck::Drawn {
+                server.extrapolation = extrapolation;
+                // A request's own noise is measured against the one fit.
+                if server.noise == Noise::Resampled {
                     server.cost = &queue.refits[(refit * queue.refits.len() as f64) as usize];
                 }
                 if !queue.is_closing_shown && closing_rule < 0.3 {
@@ -142,9 +144,9 @@ impl<'a> Plan<'a> {
     }
 
     /// A job that ran alone shows its own cost, which no fit can better.
-    fn luck_at(&self, queue: &Queue) -> Luck {
+    fn noise_at(&self, queue: &Queue) -> Noise {
         let is_telling = !queue.is_batched() || queue.has_unlike_classes;
-        if is_telling { Luck::Own } else { self.pipeline.luck }
+        if is_telling { Noise::Recorded } else { self.pipeline.noise }
     }
 }
 

@@ -8,7 +8,7 @@ use tailsight_analysis::activity::{Job, Reach, Station};
 use tailsight_analysis::path::{Node, StageId, span_kind};
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, ResourceId, SpanIdx, StageKind, Sym, TimeClass};
-use tailsight_sim::batched::{Sample, Shape, Work};
+use tailsight_sim::batched::{BatchTiming, Shape, Work};
 
 const MAX_QUEUES: usize = 256;
 const MAX_SIBLINGS: usize = 256;
@@ -43,7 +43,7 @@ pub(super) struct Batch {
     pub start: Nanos,
     pub end: Nanos,
     pub jobs: std::ops::Range<usize>,
-    pub sample: Sample,
+    pub sample: BatchTiming,
 }
 
 pub(super) struct Stations<'a> {
@@ -149,7 +149,8 @@ fn record(study: &Study, station: &Arc<Station>, shift: Nanos, length: Nanos) ->
         // A worker may start a hair before the last batch's end is stamped, or rounded.
         let tick = if (end - start) % MILLISECOND == 0 { MILLISECOND } else { 0 };
         running.retain(|&other| other > start + tick.max((end - start) / 20));
-        let sample = Sample { shape, beside: running.len() as u32, nanos: (end - start) as f64 };
+        let sample =
+            BatchTiming { shape, beside: running.len() as u32, nanos: (end - start) as f64 };
         running.push(end);
         batches.push(Batch { start, end, jobs: first..jobs.len(), sample });
     }

@@ -25,7 +25,7 @@ pub(super) struct Conditions<'a> {
     /// Of the machine; one is as recorded.
     pub slowness: f64,
     /// From -1 to 1: how dear what was never seen turns out to be.
-    pub doubt: f64,
+    pub extrapolation: f64,
 }
 
 pub(super) struct Wiring<'a> {
@@ -163,7 +163,7 @@ impl<'a> Wiring<'a> {
             // Calls that ran side by side have shown already what they cost together.
             let follows = || calls.clone().map(|call| parts[call].follows);
             let in_turn = follows().zip(follows().skip(1)).filter(|(a, b)| a < b).count();
-            let room = match self.conditions.doubt > 0.0 {
+            let room = match self.conditions.extrapolation > 0.0 {
                 true => DEAREST_KEY * mean * in_turn as f64,
                 false => slowest - mean,
             };
@@ -171,7 +171,7 @@ impl<'a> Wiring<'a> {
                 self.states[other] =
                     State { is_queued: false, length: 0, is_merged: true, ..self.states[other] };
             }
-            self.states[first].length = (slowest + self.conditions.doubt * room) as Nanos;
+            self.states[first].length = (slowest + self.conditions.extrapolation * room) as Nanos;
         }
     }
 

@@ -104,10 +104,12 @@ fn send(engines: &Engines, traffic: f64, jobs: &mut [Job]) {
 
 impl Scenario for Plan<'_> {
     fn run(&self, draw: Draw) -> Outcome {
-        let (Replay { fates, .. }, jobs, defaulted) = self.simulate(draw);
-        let times = |idx: usize| match (&fates[idx], &jobs[idx]) {
-            (fate, _) if fate.refusal.is_some() => (f64::NAN, f64::NAN),
-            (fate, job) => (MS_PER_SECOND * fate.latency(job), MS_PER_SECOND * fate.ttft(job)),
+        let (Replay { outcomes, .. }, jobs, defaulted) = self.simulate(draw);
+        let times = |idx: usize| match (&outcomes[idx], &jobs[idx]) {
+            (outcome, _) if outcome.refusal.is_some() => (f64::NAN, f64::NAN),
+            (outcome, job) => {
+                (MS_PER_SECOND * outcome.latency(job), MS_PER_SECOND * outcome.ttft(job))
+            }
         };
         Outcome { defaulted, ..outcome(&self.engines.traffic, times) }
     }

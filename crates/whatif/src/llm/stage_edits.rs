@@ -72,8 +72,8 @@ impl StageEdits {
             What::Speedup(_) | What::Remove => {
                 let factor = |is_meant: bool| if is_meant { left_of(&change.what) } else { 1.0 };
                 for job in jobs {
-                    job.prefill_pace *= factor(has_prefill);
-                    job.decode_pace *= factor(has_decode);
+                    job.prefill_slowdown *= factor(has_prefill);
+                    job.decode_slowdown *= factor(has_decode);
                 }
             }
             What::Cache(hit_rate) if has_prefill && !has_decode => set_prefix_hits(jobs, hit_rate),
