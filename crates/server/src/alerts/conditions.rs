@@ -212,14 +212,14 @@ impl Evaluator<'_> {
     }
 }
 
-/// By group, without the request itself.
+/// By group.
 fn stages<'a>(check: &BudgetCheck, window: &'a Window) -> BTreeMap<&'a str, Vec<StageLabel>> {
     let mut limits = check.groups.iter().flat_map(|group| &group.limits);
     if !limits.any(|limit| limit.rule.contains("stage")) {
         return BTreeMap::new();
     }
     let groups = timings(&window.study);
-    groups.map(|it| (it.endpoint.group, it.stages.into_iter().skip(1).collect())).collect()
+    groups.map(|it| (it.endpoint.group, it.stages)).collect()
 }
 
 /// A group's own name changes when another service starts to share it, so it is no label.
