@@ -129,6 +129,15 @@ impl Distribution {
     }
 }
 
+/// Pearson's; zero if either side does not vary.
+pub fn correlation(pairs: impl Iterator<Item = (f64, f64)> + Clone) -> f64 {
+    let sum = |figure: &dyn Fn((f64, f64)) -> f64| pairs.clone().map(figure).sum::<f64>();
+    let count = sum(&|_| 1.0);
+    let (x, y) = (sum(&|it| it.0) / count, sum(&|it| it.1) / count);
+    let scale = (sum(&|it| (it.0 - x).powi(2)) * sum(&|it| (it.1 - y).powi(2))).sqrt();
+    if scale > 0.0 { sum(&|it| (it.0 - x) * (it.1 - y)) / scale } else { 0.0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
 
-use crate::activity::{Activity, Reach, Visit};
+use crate::activity::{Activity, Reach, Site, Visit};
 use crate::counters::{Comparisons, View};
 use crate::groups::{self, Chosen, Group};
 use crate::traces::{Request, Seen, Traces, fetched_weight};
@@ -42,6 +42,11 @@ impl Study {
     /// The visit that `span` is part of: as the wait, or as the work or a piece of it.
     pub fn visit(&self, span: SpanIdx, reach: Reach) -> Option<Visit> {
         self.activity.visit(self, span, reach)
+    }
+
+    /// The visit to a queue that only the timing of the spans like the site shows.
+    pub fn inferred_visit(&self, site: Site) -> Option<Visit> {
+        self.activity.inferred_visit(self, site)
     }
 
     /// Those of its service with its name, itself included.

@@ -5,10 +5,11 @@ use tailsight_analysis::stats::{mean_to_ms as ms, median};
 use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Evidence, Need, Strength};
 
-use super::case::{Case, Part};
-use super::{BOTH, Cause, Claims, Verdict};
+use crate::case::{Case, Claims, Part};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::BatchWindow, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::BatchWindow, Rank::Waiting, examine).also_typical();
 
 /// Timers are late by up to this share.
 const TOLERANCE: f64 = 0.15;
@@ -18,7 +19,9 @@ const MAX_WINDOW: f64 = 5e9;
 fn examine(case: &Case) -> Verdict {
     let idle: Vec<(usize, &Visit)> = (case.open_items())
         .filter_map(|(idx, item)| match &item.part {
-            Part::Idle(visit) if case.kind(item.stage) != StageKind::Unobserved => {
+            Part::Idle(visit)
+                if case.kind(item.stage) != StageKind::Unobserved || visit.station.is_batched() =>
+            {
                 Some((idx, visit))
             }
             _ => None,
@@ -30,10 +33,10 @@ fn examine(case: &Case) -> Verdict {
     else {
         return match case.has_waits() {
             true if case.is_sampled => Verdict::NotChecked(Need::EveryRequest),
-            true if case.has_clock() => {
-                Verdict::ruled_out("the workers were busy while the slow requests waited")
-            }
-            _ => Verdict::Irrelevant,
+            _ => case.rule_out_if_most(
+                &case.claim(|it| !matches!(it.part, Part::Own)),
+                "the workers were busy while the slow requests waited",
+            ),
         };
     };
     let fill = |visit: &Visit| visit.station.fill_time(visit.execution()) as f64;
@@ -63,13 +66,17 @@ fn examine(case: &Case) -> Verdict {
     let [early, timed_out] = [true, false].map(sizes);
     let mean = |sizes: &[f64]| sizes.iter().sum::<f64>() / sizes.len() as f64;
     let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > 1.1 * mean(&timed_out);
-    if !is_consistent
-        || !(1.0..=MAX_WINDOW).contains(&window)
+    // A timer is exact, so its batches stand out even among as many that filled just before.
+    let near = |share: f64| {
+        fills.iter().filter(|&&fill| (fill - share * window).abs() <= 0.02 * window).count()
+    };
+    let is_spike = near(1.0) >= 5 && near(1.0) >= 3 * near(0.95).max(near(0.9));
+    if !(1.0..=MAX_WINDOW).contains(&window)
         || at_window < 3
         || 4 * later > at_window
-        || 2 * just_below > 3 * at_window
+        || !(is_spike || (is_consistent && 2 * just_below <= 3 * at_window))
     {
-        return Verdict::ruled_out("waits with a worker free do not end at a fixed time");
+        return Verdict::Silent;
     }
     let claims: Claims = idle
         .iter()

@@ -1,20 +1,59 @@
 //! The slow requests missed a cache that the typical request hits.
 
-use tailsight_analysis::traces::CACHED_TOKENS;
+use tailsight_analysis::counters::Sums;
+use tailsight_analysis::path::Node;
+use tailsight_analysis::traces::{CACHED_TOKENS, Store};
 use tailsight_model::{SpanIdx, StageKind, Sym};
-use tailsight_report::number::percent;
 use tailsight_report::{CauseId, Evidence, Strength};
 
-use super::case::{Case, Row, View};
-use super::contrast::Contrasts;
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Item, Row, View};
+use crate::contrast::Contrasts;
+use crate::counters::{Counted, Counters, MIN_REQUESTS, MIN_SLOWDOWN};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::CacheMiss, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::CacheMiss, Rank::Event, examine).counted(count);
 
 /// A prefix cache hit covers at least this share of the prompt.
 const MIN_CACHED_SHARE: f64 = 0.5;
 
 fn examine(case: &Case) -> Verdict {
+    match stated(case) {
+        stated @ Verdict::Explains(_) => stated,
+        otherwise => written_back(case).unwrap_or(otherwise),
+    }
+}
+
+/// Every request asks a key-value store. Only the slow ones then do more, and call it again.
+fn written_back(case: &Case) -> Option<Verdict> {
+    let is_cache = |node: &Node| case.study.store_of(node.span) == Some(Store::KeyValue);
+    let flanks = |item: &Item| {
+        let subject = case.subject(item);
+        let time = subject.longest(item.stage)?;
+        let calls = || subject.nodes.iter().enumerate().filter(|it| is_cache(it.1));
+        let lookup = calls()
+            .filter(|&(at, it)| it.whole.1 <= time.start && !case.is_extra(subject, at))
+            .max_by_key(|it| it.1.whole.1)?;
+        let write =
+            calls().find(|&(at, it)| it.whole.0 >= time.end && case.is_extra(subject, at))?;
+        Some((lookup.1.stage, write.1.stage))
+    };
+    let mut steps = crate::extra_step::steps(case);
+    steps.retain(|it| flanks(it.item).is_some());
+    let main = steps.iter().max_by(|a, b| a.worth().total_cmp(&b.worth()))?.item;
+    let (claims, (lookup, write)) =
+        (steps.iter().map(|it| (it.idx, it.share)).collect(), flanks(main)?);
+    let time = tailsight_analysis::stats::mean_to_ms(case.time_in(&claims, main.stage));
+    let evidence = Evidence::WrittenBack {
+        lookup: case.named(lookup),
+        work: case.called(main),
+        write: case.named(write),
+        time,
+    };
+    (!case.is_ordinary(&claims)).then(|| Verdict::explains(Strength::Direct, claims, evidence))
+}
+
+/// By an attribute that says whether the request hit.
+fn stated(case: &Case) -> Verdict {
     let study = case.study;
     let hit_keys = study.keys_where(|key| {
         key.contains("cache")
@@ -22,7 +61,7 @@ fn examine(case: &Case) -> Verdict {
     });
     let token_keys = study.keys_ending(CACHED_TOKENS);
     if case.open_views().next().is_none() || (hit_keys.is_empty() && token_keys.is_empty()) {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     let missed = |row: &Row| match hit_keys.is_empty() {
         true => Some(
@@ -41,14 +80,11 @@ fn examine(case: &Case) -> Verdict {
     };
     let contrasts = Contrasts::telling(case, case.open_views().filter(is_spared), missed);
     let Some(main) = contrasts.0.first() else {
-        return Verdict::ruled_out("misses are not what sets the slow requests apart");
+        return case.no_link(case.open_views(), "misses are not what sets the slow requests apart");
     };
     let miss_rate = main.met_share;
     if miss_rate > 0.6 {
-        return Verdict::RuledOut(format!(
-            "the typical request misses too: {} do",
-            percent(miss_rate)
-        ));
+        return Verdict::Silent;
     }
     let claims = contrasts.claims();
     let evidence = Evidence::CacheMiss { miss_rate, effect: main.effect(case) };
@@ -73,5 +109,35 @@ fn has_hit(case: &Case, row: &Row, keys: &[Sym]) -> bool {
             next += 1;
         }
         spans.into_iter().filter_map(says).reduce(|a, b| a && b).unwrap_or(false)
+    })
+}
+
+fn count(Counters { steps, work, .. }: &Counters) -> Option<Counted> {
+    const MIN_FALL_IN_HIT_RATE: f64 = 0.2;
+    const MAX_SPLITS: usize = 40;
+    let hit_rate = |sums: &Sums| sums.cache_hits / sums.cache_lookups.max(1.0);
+    let splits = (1..steps.len()).step_by(steps.len().div_ceil(MAX_SPLITS).max(1));
+    let sides = splits
+        .map(|at| (at, [&steps[..at], &steps[at..]].map(|side| Sums::of(side.iter().copied()))));
+    let sides = sides.filter(|(_, sides)| {
+        sides.iter().all(|side| side.requests >= MIN_REQUESTS && side.cache_lookups > 0.0)
+    });
+    let fall = |[before, after]: &[Sums; 2]| hit_rate(before) - hit_rate(after);
+    let clarity = |sides: &[Sums; 2]| fall(sides) * (sides[0].requests * sides[1].requests).sqrt();
+    let (at, sides) = sides.max_by(|a, b| clarity(&a.1).total_cmp(&clarity(&b.1)))?;
+    let is_prefix = sides[0].prefill_ms > 0.0;
+    let [before, after] =
+        sides.map(|side| side.each(if is_prefix { side.prefill_ms } else { side.work_ms }));
+    let evidence = Evidence::HitsFell {
+        rates: sides.each_ref().map(hit_rate),
+        at: steps[at - 1].to,
+        times: [before, after],
+        is_of_prompt: is_prefix,
+    };
+    let kind = if is_prefix { StageKind::Prefill } else { *work };
+    (fall(&sides) >= MIN_FALL_IN_HIT_RATE && after >= MIN_SLOWDOWN * before).then_some(Counted {
+        kind,
+        ms: after - before,
+        evidence,
     })
 }

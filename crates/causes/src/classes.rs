@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tailsight_analysis::stats::median;
 use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
 use tailsight_report::RequestClass;
 
-use super::case::{Case, Row, View};
-use super::contrast::{Contrast, Table, threshold};
-use super::key_words::{Keys, is_searched, is_size};
-use super::lengths::{self, Curve};
+use crate::case::{Case, Row, View};
+use crate::contrast::{Contrast, Table, threshold};
+use crate::key_words::{Keys, is_measure, is_searched};
+use crate::lengths::{self, Curve};
 
 /// A key with more values than this share of the requests is an id.
 const MAX_DISTINCT_SHARE: f64 = 0.2;
@@ -57,54 +57,72 @@ fn independent_share(view: &View) -> f64 {
     slow.len() as f64 / count as f64
 }
 
-/// For each key, its value in each request that has it.
-type Columns = BTreeMap<String, HashMap<usize, Value>>;
+/// For each key, its value in each request that can be compared on it. That may be none.
+type Columns = BTreeMap<String, HashMap<usize, Option<Value>>>;
 
 fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
     let strings = &case.study.recording.strings;
-    let mut by_key = HashMap::<Sym, Option<HashMap<usize, Value>>>::default();
-    for row in &view.rows {
-        for_each_attribute(case, row, |key, value| {
-            let column = by_key
-                .entry(key)
-                .or_insert_with(|| is_searched(strings.get(key), keys).then(HashMap::default));
-            if let Some(column) = column {
-                column.entry(row.request).or_insert(value);
+    // With whether the stage's own span, or one around it, has the key.
+    let mut by_key = HashMap::<Sym, Option<(HashMap<usize, Option<Value>>, bool)>>::default();
+    let rows = Vec::from_iter(
+        view.rows
+            .iter()
+            .filter(|row| case.attribution.profile.cell(row.request, view.stage).is_some()),
+    );
+    let is_length = |key| lengths::named(case, view).contains(&key);
+    for row in &rows {
+        for_each_attribute(case, row, |key, value, is_own| {
+            let is_searched = || is_searched(strings.get(key), keys) && !is_length(key);
+            if let Some(column) =
+                by_key.entry(key).or_insert_with(|| is_searched().then(Default::default))
+            {
+                column.0.entry(row.request).or_insert(Some(value));
+                column.1 |= is_own;
             }
         });
     }
-    let varies = |column: &HashMap<usize, Value>| {
-        column.len() < view.rows.len() || column.values().collect::<HashSet<_>>().len() > 1
+    let finish = |(key, column): (Sym, Option<(HashMap<usize, Option<Value>>, bool)>)| {
+        let (mut column, is_own) = column?;
+        // A host needs a peer, and a span that others lack says nothing about them.
+        if is_own && keys == Keys::Inputs {
+            rows.iter().for_each(|row| _ = column.entry(row.request).or_default());
+        }
+        let first = *column.values().next()?;
+        let values = rows.iter().filter_map(|&row| Some((column.get(&row.request)?, row)));
+        let is_kept = column.values().any(|&it| it != first)
+            && (keys == Keys::Places || !lengths::is_of_batch(values));
+        is_kept.then(|| {
+            (if key == INSTANCE { "instance" } else { strings.get(key) }.to_owned(), column)
+        })
     };
-    let name = |key: Sym| if key == INSTANCE { "instance" } else { strings.get(key) }.to_owned();
-    by_key
-        .into_iter()
-        .filter_map(|(key, column)| Some((name(key), column.filter(varies)?)))
-        .collect()
+    by_key.into_iter().filter_map(finish).collect()
 }
 
 /// Nearest first: the stage's own span, those around it, then the request's other spans.
-fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value)) {
+fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value, bool)) {
     let (recording, forest) = (&case.study.recording, &case.study.forest);
     let resource = recording.resource_of(row.span);
     if !resource.instance.is_empty() && resource.attributes.is_empty() {
-        visit(INSTANCE, Value::Text(resource.instance));
+        visit(INSTANCE, Value::Text(resource.instance), true);
     }
+    // One of many like calls says nothing about the request.
+    let name = |span: SpanIdx| recording.spans.name[span as usize];
+    let is_single = |&span: &SpanIdx| {
+        let siblings = forest.parent(span).map_or(&[][..], |it| forest.children(it));
+        siblings.iter().take(MAX_SPANS_SEARCHED).filter(|&&it| name(it) == name(span)).count() <= 1
+    };
     let lineage =
         std::iter::successors(Some(row.span), |&span| forest.parent(span)).take(MAX_SPANS_SEARCHED);
-    lineage
-        .flat_map(|span| recording.spans.attributes(span))
-        .for_each(|(key, value)| visit(key, value));
-    resource.attributes.iter().for_each(|&(key, value)| visit(key, value));
-    // One of many like calls says nothing about the request.
-    let others = &forest.children(case.root(row));
-    let name = |span: SpanIdx| recording.spans.name[span as usize];
-    let is_single =
-        |&&span: &&SpanIdx| others.iter().filter(|&&other| name(other) == name(span)).count() == 1;
-    let others = others.iter().filter(|_| others.len() <= MAX_SPANS_SEARCHED).filter(is_single);
+    let own = lineage
+        .filter(|it| !case.study.is_call(*it) || is_single(it))
+        .flat_map(|span| recording.spans.attributes(span));
+    own.chain(resource.attributes.iter().copied()).for_each(|(key, value)| visit(key, value, true));
+    let others = forest.children(case.root(row));
+    let others =
+        others.iter().copied().filter(|_| others.len() <= MAX_SPANS_SEARCHED).filter(is_single);
     others
-        .flat_map(|&span| recording.spans.attributes(span))
-        .for_each(|(key, value)| visit(key, value));
+        .flat_map(|span| recording.spans.attributes(span))
+        .for_each(|(key, value)| visit(key, value, false));
 }
 
 #[derive(Clone)]
@@ -115,21 +133,27 @@ enum Test {
 
 fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Class<'a>> {
     let strings = &case.study.recording.strings;
-    let (slow, all) =
-        (view.rows.iter().filter(|row| view.is_slow(row)).count() as f64, view.rows.len() as f64);
     let mut candidates: Vec<(f64, &String, Test)> = Vec::new();
     for (key, column) in columns {
+        let known = Vec::from_iter(
+            view.rows.iter().filter_map(|row| Some((row, *column.get(&row.request)?))),
+        );
+        let (slow, all) =
+            (known.iter().filter(|it| view.is_slow(it.0)).count() as f64, known.len() as f64);
         let mut tables = HashMap::<Value, Table>::default();
-        for (row, value) in
-            view.rows.iter().filter_map(|row| Some((row, column.get(&row.request)?)))
-        {
-            let table = tables.entry(*value).or_insert(Table { slow, all, ..Table::default() });
+        for (row, value) in known.iter().filter_map(|&(row, value)| Some((row, value?))) {
+            let table = tables.entry(value).or_insert(Table { slow, all, ..Table::default() });
             table.met += 1.0;
             table.met_slow += f64::from(u8::from(view.is_slow(row)));
         }
-        let number = |row: &Row| column.get(&row.request)?.number(strings);
+        let number = |row: &Row| (*column.get(&row.request)?)?.number(strings);
+        let points = Vec::from_iter(known.iter().filter_map(|it| Some((number(it.0)?, it.0))));
+        let is_size = tables.len() > 2
+            && is_measure(key)
+            && !points.is_empty()
+            && !lengths::is_outcome(&points);
         if let Some((least, table)) =
-            is_size(key).then(|| threshold(view, columns.len(), number)).flatten()
+            is_size.then(|| threshold(view, columns.len(), number)).flatten()
         {
             candidates.push((table.surprise(), key, Test::AtLeast(least)));
         }
@@ -151,14 +175,17 @@ fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Clas
     }
     candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
     candidates.into_iter().take(5).find_map(|(_, key, test)| {
-        let meets = |row: &Row| match (&test, columns[key].get(&row.request)) {
-            (Test::OneOf(values), Some(value)) => values.contains(value),
-            (Test::AtLeast(least), Some(value)) => {
-                value.number(strings).is_some_and(|number| number >= *least)
-            }
-            (_, None) => false,
-        };
-        let contrast = Contrast::new(case, view, |row| Some(meets(row)));
+        let meets =
+            |row: &Row| match (&test, columns[key].get(&row.request).and_then(Option::as_ref)) {
+                (Test::OneOf(values), Some(value)) => values.contains(value),
+                (Test::AtLeast(least), Some(value)) => {
+                    value.number(strings).is_some_and(|number| number >= *least)
+                }
+                (_, None) => false,
+            };
+        let contrast = Contrast::new(case, view, |row| {
+            columns[key].contains_key(&row.request).then(|| meets(row))
+        });
         let members = match &test {
             &Test::AtLeast(least) => RequestClass::AtLeast { key: key.clone(), least },
             Test::OneOf(values) => RequestClass::OneOf {

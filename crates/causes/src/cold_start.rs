@@ -3,24 +3,28 @@
 use std::collections::BTreeMap;
 
 use tailsight_analysis::stats::mean_to_ms as ms;
+use tailsight_analysis::traces::Process;
+use tailsight_model::Nanos;
 use tailsight_model::stage_names::words;
-use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::{CauseId, Evidence, Need, NextStep, Strength};
 
-use super::case::{Case, Item, Row, View};
-use super::contrast::{Contrasts, threshold};
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Item, Row, View};
+use crate::contrast::{Contrasts, threshold};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::ColdStart, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::ColdStart, Rank::Event, examine);
 
 /// A slow opening that lasts longer than this share of the requests is the service's normal state.
 const MAX_SHARE: f64 = 0.35;
 
 fn examine(case: &Case) -> Verdict {
-    let is_load = |(_, item): &(usize, &Item)| {
-        case.kind(item.stage) != StageKind::Unobserved && is_loading(case.name(item.stage))
+    // Of the steps that only slow requests take, this one's name says what it is.
+    let is_load = |item: &Item| {
+        !case.is_gap(item.stage)
+            && is_loading(case.name(item.stage))
+            && case.is_extra(case.subject(item), item.row.node)
     };
-    let loads: Vec<_> = case.slow_items().filter(is_load).map(|(idx, _)| (idx, 1.0)).collect();
+    let loads = case.claim_slow(is_load);
     if !loads.is_empty() {
         let evidence = Evidence::ModelLoad { stage: case.named(case.main_stage(&loads)) };
         return Verdict::explains(Strength::Direct, loads, evidence);
@@ -28,10 +32,10 @@ fn examine(case: &Case) -> Verdict {
     if !case.has_clock() {
         return Verdict::NotChecked(Need::Timestamps);
     }
-    let Some(first) = case.open_views().next() else { return Verdict::Irrelevant };
-    let starts = starts(case, first);
+
+    let starts = starts(case);
     let age = |row: &Row| {
-        let starts = starts.get(&case.study.recording.resource_of(row.span).instance)?;
+        let starts = starts.get(&case.study.process_of(row.span))?;
         Some(
             (row.start - starts[..starts.partition_point(|&start| start <= row.start)].last()?)
                 as f64,
@@ -45,14 +49,16 @@ fn examine(case: &Case) -> Verdict {
         .then_some(-least)
     };
     let Some(warm_after) = case.open_views().find_map(opening) else {
-        return case.open_views().find_map(|view| very_first(case, view, age)).unwrap_or_else(
-            || Verdict::ruled_out("the slow requests were not the first after a start"),
-        );
+        // A model may also be loaded, or compiled for a shape, at any later time.
+        return case
+            .open_views()
+            .find_map(|view| very_first(case, view, age))
+            .unwrap_or(Verdict::Silent);
     };
     // The slowness fades, so the requests just past the threshold still have some of it.
     let contrasts =
         Contrasts::telling(case, case.open_views(), |row| Some(age(row)? <= 1.25 * warm_after));
-    let Some(main) = contrasts.0.first() else { return Verdict::Irrelevant };
+    let Some(main) = contrasts.0.first() else { return Verdict::Silent };
     let claims = contrasts.claims();
     let evidence =
         Evidence::SoonAfterStart { within: ms(1.25 * warm_after), effect: main.effect(case) };
@@ -68,38 +74,23 @@ fn is_loading(name: &str) -> bool {
         || (has(&["load", "loading", "reload", "init"]) && has(&["model", "weights", "engine"]))
 }
 
-/// For each instance, when its first request came and when it had loaded a model.
-fn starts(case: &Case, view: &View) -> BTreeMap<Sym, Vec<Nanos>> {
-    let (recording, spans) = (&case.study.recording, &case.study.recording.spans);
-    let mut starts = BTreeMap::<Sym, Vec<Nanos>>::new();
+/// For each process, when its first request came and when it had loaded a model.
+fn starts(case: &Case) -> BTreeMap<Process, Vec<Nanos>> {
+    let (study, recording) = (case.study, &case.study.recording);
+    let mut starts = BTreeMap::from_iter(
+        study.lives().iter().map(|(&process, life)| (process, vec![life.first])),
+    );
     let mut is_load = vec![None; recording.strings.count()];
-    let mut firsts = BTreeMap::<Sym, Nanos>::new();
-    let mut by_resource = vec![Nanos::MAX; recording.resources().len()];
-    for span in spans.indices() {
-        let at = span as usize;
-        if *is_load[spans.name[at].index()]
+    for span in recording.spans.indices() {
+        if *is_load[recording.spans.name[span as usize].index()]
             .get_or_insert_with(|| is_loading(recording.name_of(span)))
         {
-            starts.entry(recording.resource_of(span).instance).or_default().push(spans.end[at]);
+            starts
+                .entry(study.process_of(span))
+                .or_default()
+                .push(recording.spans.end[span as usize]);
         }
-        let first = &mut by_resource[spans.resource[at].index()];
-        *first = spans.start[at].min(*first);
     }
-    let clock = view.rows.first().map(|row| case.clock(row));
-    for (resource, first) in recording
-        .resources()
-        .iter()
-        .zip(by_resource)
-        .filter(|(resource, _)| Some(resource.clock) == clock)
-    {
-        firsts
-            .entry(resource.instance)
-            .and_modify(|known| *known = first.min(*known))
-            .or_insert(first);
-    }
-    firsts
-        .into_iter()
-        .for_each(|(instance, first)| starts.entry(instance).or_default().push(first));
     starts.values_mut().for_each(|times| times.sort_unstable());
     starts
 }

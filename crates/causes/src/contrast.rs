@@ -4,8 +4,7 @@ use tailsight_analysis::stats::{mean_to_ms as ms, weighted_quantile};
 use tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS;
 use tailsight_report::Effect;
 
-use super::Claims;
-use super::case::{Case, Row, View};
+use crate::case::{Case, Claims, Row, View};
 
 /// The chance of a false discovery in one search, however many conditions it tries.
 const FALSE_DISCOVERY_CHANCE: f64 = 0.001;

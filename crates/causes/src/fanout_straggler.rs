@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use tailsight_analysis::stats::{mean_to_ms as ms, median, weighted_quantile};
-use tailsight_model::{SpanIdx, StageKind, vocabulary};
+use tailsight_model::{SpanIdx, vocabulary};
 use tailsight_report::{CauseId, Evidence, RequestClass, Strength};
 
-use super::case::{Case, Item};
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Item};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::FanoutStraggler, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::FanoutStraggler, Rank::Work, examine).everyday();
 
 const MIN_CALLS: usize = 3;
 /// The straggler takes at least this many times as long as the median of the others.
@@ -28,7 +29,7 @@ fn examine(case: &Case) -> Verdict {
         .filter_map(|(idx, item)| Some((idx, item, straggler(case, item)?)))
         .collect();
     if fanned.is_empty() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     let late: Vec<_> = fanned
         .iter()
@@ -39,13 +40,13 @@ fn examine(case: &Case) -> Verdict {
         .map(|(idx, item, call)| (*idx, (call.length - call.others_length) / item.excess))
         .collect();
     if claims.is_empty() {
-        return Verdict::ruled_out("the parallel calls were slow together");
+        return case.rule_out_if_most(
+            &fanned.iter().map(|it| (it.0, 1.0)).collect(),
+            "the parallel calls were slow together",
+        );
     }
     if case.is_ordinary_spread(&claims) {
-        return Verdict::Ordinary(
-            claims,
-            "the slowest call is no later than the slowest of many usually is".to_owned(),
-        );
+        return Verdict::Ordinary(claims);
     }
     let figure = |figure: fn(&Straggler) -> f64| {
         weighted_quantile(late.iter().map(|(_, item, call)| (figure(call), item.worth)), 0.5)
@@ -68,17 +69,13 @@ fn examine(case: &Case) -> Verdict {
 /// such as the steps of an ensemble, are no fan-out.
 fn straggler(case: &Case, item: &Item) -> Option<Straggler> {
     let nodes = &case.subject(item).nodes;
-    let is_call =
-        |stage| matches!(case.kind(stage), StageKind::Downstream | StageKind::FeatureFetch);
-    let lineage = std::iter::successors(Some(item.row.node), |&node| Some(nodes[node].parent))
-        .take_while(|&node| node > 0);
-    lineage.take(8).map(|node| &nodes[node]).find_map(|node| {
+    case.subject(item).lineage(item.row.node).take(8).map(|node| &nodes[node]).find_map(|node| {
         let length = node.whole.1 - node.whole.0;
         let siblings = nodes[node.parent].children.clone().map(|sibling| &nodes[sibling]);
         let beside: Vec<_> = siblings
             .filter(|other| other.span != node.span && other.fit.is_awaited())
             .filter(|other| {
-                other.stage == node.stage || (is_call(other.stage) && is_call(node.stage))
+                other.stage == node.stage || (case.is_remote(other) && case.is_remote(node))
             })
             .collect();
         let overlapping = beside

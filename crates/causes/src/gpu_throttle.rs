@@ -1,20 +1,22 @@
 //! Heat or a power cap held the GPU's clock down. A warm GPU whose clock holds is not throttling.
 
-use tailsight_analysis::counters::{Gpu, GpuSample};
+use tailsight_analysis::counters::{Gpu, GpuSample, Step};
 use tailsight_analysis::stats::median;
 use tailsight_model::Clock;
 use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
 
-use super::case::{Case, Row};
-use super::contrast::Contrasts;
-use super::series::on_host;
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Row};
+use crate::contrast::Contrasts;
+use crate::counters::{Counted, Counters};
+use crate::series::on_host;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::GpuThrottle, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::GpuThrottle, Rank::Event, examine).counted(count);
 
 fn examine(case: &Case) -> Verdict {
     let views = || case.open_views().filter(|view| case.is_model(view.stage));
-    let Some(first) = views().next() else { return Verdict::Irrelevant };
+    let Some(first) = views().next() else { return Verdict::Silent };
     let gpus = Gpu::all(&case.study.recording);
     if gpus.is_empty() {
         return Verdict::NotChecked(Need::GpuTelemetry);
@@ -36,13 +38,9 @@ fn examine(case: &Case) -> Verdict {
     }
     let contrasts = Contrasts::telling(case, views(), |row| Some(sample(row)?.is_throttled));
     let Some(main) = contrasts.0.first() else {
-        let was_throttled = case
-            .items_in(first)
-            .any(|(_, item)| sample(&item.row).is_some_and(|sample| sample.is_throttled));
-        return Verdict::ruled_out(match was_throttled {
-            true => "requests were no slower while the GPU was throttled",
-            false => "the GPU's clock held while the slow requests ran",
-        });
+        let held =
+            case.claim_slow(|item| sample(&item.row).is_some_and(|sample| !sample.is_throttled));
+        return case.rule_out_if_most(&held, "the GPU's clock held while the slow requests ran");
     };
     let claims = contrasts.claims();
     let samples: Vec<GpuSample> =
@@ -57,4 +55,12 @@ fn examine(case: &Case) -> Verdict {
     };
     Verdict::explains(Strength::Counters, claims, evidence)
         .then(NextStep::Measure(Measurement::GpuState))
+}
+
+fn count(counters: &Counters) -> Option<Counted> {
+    let gpus = Gpu::all(&counters.study.recording);
+    let is_throttled = |step: &Step| {
+        gpus.iter().any(|gpu| gpu.at(step.middle()).is_some_and(|sample| sample.is_throttled))
+    };
+    counters.slower_while(is_throttled, true)
 }

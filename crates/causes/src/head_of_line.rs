@@ -5,12 +5,12 @@ use tailsight_analysis::stats::{mean_to_ms as ms, median};
 use tailsight_model::{Nanos, StageKind};
 use tailsight_report::{CauseId, Evidence, Need, Strength};
 
-use super::case::{Case, Item, Part};
-use super::classes::{Class, search};
-use super::key_words::Keys;
-use super::{Cause, Claims, TAIL, Verdict};
+use crate::case::{Case, Claims, Item, Part};
+use crate::classes::{Class, search};
+use crate::key_words::Keys;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::HeadOfLine, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::HeadOfLine, Rank::Waiting, examine);
 
 /// A job blocks the line if it takes this many times the normal length.
 const MIN_FACTOR: f64 = 2.5;
@@ -21,7 +21,7 @@ fn examine(case: &Case) -> Verdict {
     let mut blocked: Vec<(usize, f64, Visit)> = Vec::new();
     for (idx, item) in case.open_items() {
         match &item.part {
-            Part::Behind { job, .. } if !case.is_behind_itself(item) && is_outlier(job) => {
+            Part::Behind { job, .. } if is_blocked(case, item) => {
                 blocked.push((idx, 1.0, job.clone()))
             }
             Part::Own => {
@@ -35,9 +35,12 @@ fn examine(case: &Case) -> Verdict {
             true if case.is_sampled || (case.has_clock() && case.has_unexplained_idle_waits()) => {
                 Verdict::NotChecked(Need::EveryRequest)
             }
-            true if case.has_clock() => Verdict::ruled_out("no unusually long job was in front"),
+            true if case.has_clock() => case.rule_out_if_most(
+                &case.claim(|it| matches!(it.part, Part::Backlog(..) | Part::Idle(_))),
+                "no unusually long job was in front",
+            ),
             true => Verdict::NotChecked(Need::Timestamps),
-            false => Verdict::Irrelevant,
+            false => Verdict::Silent,
         };
     }
     let claims: Claims = blocked.iter().map(|&(idx, share, _)| (idx, share)).collect();
@@ -60,7 +63,15 @@ fn examine(case: &Case) -> Verdict {
         tokens: (tokens >= 2.0 * usual && usual > 0.0).then_some((tokens, usual)),
         class,
     };
+    let also_fits = crate::queues::reading(case, case.item(claims[0].0)).and_then(|it| it.1);
     Verdict::explains(Strength::Direct, claims, evidence)
+        .or(also_fits.filter(|&it| it == CauseId::LockWait))
+}
+
+/// Whether it waited for a worker that another request kept for unusually long.
+pub(super) fn is_blocked(case: &Case, item: &Item) -> bool {
+    matches!(&item.part, Part::Behind { job, .. } if !case.is_behind_itself(item) && is_outlier(job))
+        && crate::queues::reading(case, item).is_some_and(|it| it.0 == CauseId::Saturation)
 }
 
 fn is_outlier(job: &Visit) -> bool {

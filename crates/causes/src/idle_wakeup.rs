@@ -6,11 +6,11 @@ use tailsight_analysis::stats::mean_to_ms as ms;
 use tailsight_model::{Nanos, StageKind, Sym};
 use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
 
-use super::case::{Case, Row, View};
-use super::contrast::{Contrasts, threshold};
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Row, View};
+use crate::contrast::{Contrasts, threshold};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::IdleWakeup, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::IdleWakeup, Rank::Work, examine);
 
 const MIN_GAPS: usize = 4;
 
@@ -23,7 +23,7 @@ fn examine(case: &Case) -> Verdict {
         })
         .peekable();
     if views.peek().is_none() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     if case.is_sampled || !case.has_clock() {
         return Verdict::NotChecked(if case.is_sampled {
@@ -40,13 +40,16 @@ fn examine(case: &Case) -> Verdict {
         // Many requests after one gap are a burst; the same must happen after several gaps.
         let slow_gaps = view.rows.iter().filter(|row| view.is_slow(row)).filter_map(&idle_before);
         let gaps: BTreeSet<u64> = slow_gaps.filter(|&gap| gap >= least).map(f64::to_bits).collect();
-        let is_repeated = gaps.len() >= MIN_GAPS && 4.0 * gaps.len() as f64 >= table.met_slow
+        let is_repeated = gaps.len() >= MIN_GAPS
+            && (4.0 * gaps.len() as f64 >= table.met_slow
+                || is_slow_at_once(view, &idle_before, least))
             || gaps.len() >= 2 * MIN_GAPS;
         (is_repeated && table.met_slow >= 0.3 * table.met)
             .then_some((least, contrasts.0.into_iter().next()?))
     });
     let Some((least, main)) = found else {
-        return Verdict::ruled_out("the slow requests did not follow idle gaps");
+        // One connection of many may have been idle while the service was not.
+        return Verdict::Silent;
     };
     let evidence = Evidence::IdleGap { least: ms(least), effect: main.effect(case) };
     Verdict::explains(Strength::Correlated, main.claims, evidence)
@@ -63,7 +66,14 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             .or_default()
             .push((spans.start[span as usize], spans.end[span as usize]));
     }
-    for stretches in busy.values_mut() {
+    let mut first_ends = BTreeMap::<(Sym, Nanos), Nanos>::new();
+    for (&instance, stretches) in &mut busy {
+        first_ends.extend(
+            stretches
+                .iter()
+                .filter(|it| (it.1 - it.0) as f64 >= view.slow_from)
+                .map(|it| ((instance, it.0), it.1)),
+        );
         tailsight_analysis::intervals::merge(stretches);
     }
     let usual = view.median as Nanos;
@@ -72,7 +82,10 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             busy.get(&recording.resource_of(row.span).instance).filter(|_| row.time > 0.0)?;
         let start = spans.start[row.span as usize];
         let own = stretches.partition_point(|stretch| stretch.0 <= start).checked_sub(1)?;
-        let is_first = start - stretches[own].0 <= usual / 2;
+        // Those that come while the first is still waking it wait as well.
+        let awake = first_ends.get(&(recording.resource_of(row.span).instance, stretches[own].0));
+        let is_first = start - stretches[own].0 <= usual / 2
+            || awake.is_some_and(|&end| start < end - 2 * usual);
         // Outside a store's slices, a gap may be only the requests that were not fetched.
         let watched_from = match case.study.partial_selection_of(row.span) {
             Some(_) => case.study.slice_of(row.span)?.whole.start,
@@ -84,4 +97,13 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             0.0
         })
     })
+}
+
+/// After most such gaps the very first is slow, which in a burst it is not.
+fn is_slow_at_once(view: &View, idle_before: impl Fn(&Row) -> Option<f64>, least: f64) -> bool {
+    let mut firsts = Vec::from_iter(
+        view.rows.iter().filter_map(|row| Some((idle_before(row).filter(|&it| it >= least)?, row))),
+    );
+    firsts.dedup_by_key(|it| it.0);
+    4 * firsts.iter().filter(|it| view.is_slow(it.1)).count() >= 3 * firsts.len()
 }

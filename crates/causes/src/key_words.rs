@@ -77,29 +77,8 @@ const OUTCOMES: &[&str] = &[
     "degraded",
     "timed",
 ];
-/// A number is split at a threshold only if it is the size of something.
-const SIZES: &[&str] = &[
-    "size",
-    "bytes",
-    "length",
-    "len",
-    "count",
-    "rows",
-    "items",
-    "pixels",
-    "width",
-    "height",
-    "chars",
-    "num",
-    "n",
-    "k",
-    "candidates",
-    "documents",
-    "images",
-    "frames",
-    "kb",
-    "mb",
-];
+/// Words of keys whose numbers are names.
+const IDS: &[&str] = &["id", "pid", "port", "code", "version"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keys {
@@ -110,15 +89,28 @@ pub(super) enum Keys {
 pub(super) fn is_searched(key: &str, keys: Keys) -> bool {
     let words = words(key);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
-    let is_length = [vocabulary::INPUT_TOKENS, vocabulary::INPUT_LENGTH, vocabulary::OUTPUT_LENGTH]
-        .iter()
-        .any(|keys| keys.contains(&key));
     let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
     let is_place =
         key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
-    !has(OUTCOMES) && !is_length && is_place == (keys == Keys::Places)
+    !has(OUTCOMES) && !is_length(key) && is_place == (keys == Keys::Places)
 }
 
-pub(super) fn is_size(key: &str) -> bool {
-    words(key).iter().any(|word| SIZES.contains(&word.as_str()))
+/// Whether its number may be the size of something, apart from the standard token counts.
+pub(super) fn is_measure(key: &str) -> bool {
+    let is_other = |word: &str| {
+        IDS.contains(&word)
+            || (OUTCOMES.contains(&word) && !["tokens", "toks", "response"].contains(&word))
+    };
+    !is_length(key) && !words(key).iter().any(|word| is_other(word))
+}
+
+fn is_length(key: &str) -> bool {
+    [
+        vocabulary::INPUT_TOKENS,
+        vocabulary::INPUT_LENGTH,
+        vocabulary::OUTPUT_LENGTH,
+        vocabulary::OUTPUT_TOKENS,
+    ]
+    .iter()
+    .any(|keys| keys.contains(&key))
 }

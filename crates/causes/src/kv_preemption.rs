@@ -1,17 +1,20 @@
 //! Requests were evicted from a full KV cache and recomputed. Servers book that time as decode or
 //! prefill, never as queue.
 
-use tailsight_analysis::counters::{Step, peak};
+use tailsight_analysis::counters::{Step, Sums, peak};
 use tailsight_model::StageKind;
 use tailsight_model::signals::{Counter, Gauge};
 use tailsight_report::{CauseId, Evidence, Need, NextStep, Strength};
 
-use super::case::{Case, Item, Part, Row, View};
-use super::contrast::Contrasts;
-use super::series::{steps_during, tracks_with};
-use super::{Cause, Claims, TAIL, Verdict, lengths};
+use crate::case::{Case, Claims, Item, Part, Row, View};
+use crate::contrast::Contrasts;
+use crate::counters::{Counted, Counters};
+use crate::lengths;
+use crate::series::{steps_during, tracks_with};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::KvPreemption, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::KvPreemption, Rank::Event, examine).counted(count);
 
 fn examine(case: &Case) -> Verdict {
     let views = || {
@@ -23,7 +26,7 @@ fn examine(case: &Case) -> Verdict {
         case.open_items().filter(move |(_, item)| is_for_engine(item))
     };
     if views().next().is_none() && queued().next().is_none() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     let keys = case.study.keys_where(|key| key.contains("preempt") || key.contains("retract"));
     let is_marked = |row: &Row| {
@@ -107,4 +110,19 @@ fn beyond_length(case: &Case, view: &View, met: impl Fn(&Item) -> bool) -> Claim
         .filter(|(_, item)| met(item))
         .filter_map(|(idx, item)| Some((idx, beyond(item)?)))
         .collect()
+}
+
+/// A preempted request is counted as waiting, but its wait is not booked as queue time.
+fn count(Counters { steps, .. }: &Counters) -> Option<Counted> {
+    const MIN_PREEMPTED_SHARE: f64 = 0.01;
+    let all = Sums::of(steps.iter().copied());
+    let recomputed = all.preemptions * all.each(all.prefill_ms);
+    let lost = (all.waiting_ms - all.queue_ms).max(0.0) + recomputed;
+    let evidence = Evidence::PreemptionsAlone {
+        preemptions: all.preemptions.round() as u64,
+        requests: all.requests.round() as u64,
+        kv_usage: peak(steps, Gauge::KvUsage),
+    };
+    let is_common = all.preemptions >= (MIN_PREEMPTED_SHARE * all.requests).max(1.0);
+    is_common.then(|| Counted { kind: StageKind::Decode, ms: all.each(lost), evidence })
 }

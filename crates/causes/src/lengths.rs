@@ -1,9 +1,11 @@
 //! What a stage should have cost, given the length of a request's input or output.
 
-use tailsight_analysis::stats::{median, weighted_quantile};
+use tailsight_analysis::stats::{correlation, median, quantile_of, weighted_quantile};
+use tailsight_model::Sym;
 
-use super::case::{Case, Row, View};
-use super::contrast::threshold;
+use crate::case::{Case, Row, View};
+use crate::contrast::threshold;
+use crate::key_words::is_measure;
 
 const NEIGHBOURS: usize = 7;
 
@@ -11,17 +13,33 @@ const NEIGHBOURS: usize = 7;
 pub(super) enum Side {
     Input,
     Output,
+    /// A number that behaves as a length.
+    Named(Sym),
 }
 
 impl Side {
-    pub(super) fn name(self) -> &'static str {
-        if self == Side::Input { "input" } else { "output" }
+    pub(super) fn unit(self, case: &Case) -> String {
+        match self {
+            Side::Input => "input tokens".to_owned(),
+            Side::Output => "output tokens".to_owned(),
+            Side::Named(key) => case.text(key),
+        }
+    }
+
+    /// What splits requests by it.
+    pub(super) fn class_key(self) -> Option<&'static str> {
+        match self {
+            Side::Input => Some("input_length"),
+            Side::Output => Some("output_length"),
+            Side::Named(_) => None,
+        }
     }
 
     pub(super) fn length(self, case: &Case, row: &Row) -> Option<f64> {
         match self {
             Side::Input => case.study.input_length(row.span),
             Side::Output => case.study.nearby_number(row.span, &case.study.keys.output_tokens),
+            Side::Named(key) => case.study.nearby_number(row.span, &[key]),
         }
         .filter(|&length| length > 0.0)
     }
@@ -91,10 +109,80 @@ impl Curve {
     }
 }
 
-/// Both curves of a stage, as far as lengths are stated.
+/// The keys of the numbers that the stage's time grows with, other than token counts.
+pub(super) fn named<'a>(case: &Case, view: &'a View) -> &'a [Sym] {
+    view.lengths.get_or_init(|| {
+        let slowest = view.rows.iter().max_by(|a, b| a.time.total_cmp(&b.time));
+        let mut keys =
+            slowest.map(|row| case.study.nearby_number_keys(row.span)).unwrap_or_default();
+        keys.retain(|&key| {
+            is_measure(case.study.recording.strings.get(key))
+                && is_length(case, view, Side::Named(key))
+        });
+        keys
+    })
+}
+
+fn is_length(case: &Case, view: &View, side: Side) -> bool {
+    let points = Vec::from_iter(
+        view.rows
+            .iter()
+            .filter(|row| row.time > 0.0)
+            .filter_map(|row| Some((side.length(case, row)?, row))),
+    );
+    let part = |is_slow: bool| points.iter().filter(move |it| view.is_slow(it.1) == is_slow);
+    let [(usual, usual_time), (long, long_time)] = [false, true].map(|is_slow| {
+        (median(part(is_slow).map(|it| it.0)), median(part(is_slow).map(|it| it.1.time)))
+    });
+    if usual <= 0.0 || long < 1.25 * usual || is_outcome(&points) {
+        return false;
+    }
+    // Beyond some size a request may take a slower path instead, whatever its size then is.
+    let grows = |is_slow: bool| {
+        let count = part(is_slow).count() as f64;
+        count >= 5.0
+            && correlation(part(is_slow).map(|it| (it.0.ln(), it.1.time.ln())))
+                >= (2.5 / count.sqrt()).clamp(0.3, 0.8)
+    };
+    let is_constant =
+        |is_slow: bool| part(is_slow).all(|it| it.0 == if is_slow { long } else { usual });
+    grows(false)
+        || grows(true)
+        || (is_constant(true)
+            && long >= 3.0 * usual
+            && long_time / usual_time <= 1.5 * long / usual)
+}
+
+/// Whether a number tells how the request went or when it came, and not what it asked for.
+pub(super) fn is_outcome(points: &[(f64, &Row)]) -> bool {
+    let counts_up =
+        points.windows(2).filter(|it| it[1].0 > it[0].0).count() * 10 > points.len() * 9;
+    let [low, high] = [0.1, 0.9].map(|it| {
+        quantile_of(points.iter().map(|(value, row)| (row.time / value).log(1000.0)), it)
+    });
+    let is_its_time = (low - low.round()).abs() < 0.015 && (high - low.round()).abs() < 0.015;
+    counts_up || is_its_time || is_of_batch(points.iter().map(|it| (it.0.to_bits(), it.1)))
+}
+
+/// Whether requests that ran together agree on a value, which others do not.
+pub(super) fn is_of_batch<'a, T: PartialEq>(values: impl Iterator<Item = (T, &'a Row)>) -> bool {
+    let mut values = Vec::from_iter(values);
+    values.sort_by_key(|it| (it.1.end, it.1.start));
+    let mut agreed = [[0.0; 2]; 2];
+    for pair in values.windows(2) {
+        let (a, b) = (pair[0].1, pair[1].1);
+        let are_mates = (a.start - b.start).abs().max(b.end - a.end) <= (a.end - a.start) / 100;
+        agreed[usize::from(are_mates)][usize::from(pair[0].0 == pair[1].0)] += 1.0;
+    }
+    let [others, mates] = agreed.map(|[no, yes]: [f64; 2]| no / (no + yes));
+    agreed[1][1] >= 10.0 && mates < 0.1 * others
+}
+
+/// The curves of a stage, as far as lengths are stated.
 pub(super) fn curves(case: &Case, view: &View, keep: impl Fn(&Row) -> bool) -> Vec<Curve> {
     [Side::Input, Side::Output]
         .into_iter()
+        .chain(named(case, view).iter().map(|&key| Side::Named(key)))
         .filter_map(|side| Curve::new(case, view, side, &keep))
         .collect()
 }

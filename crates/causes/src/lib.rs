@@ -1,78 +1,94 @@
 //! Why: the mechanism behind the time that the stages show.
 //!
-//! The time to be explained is a list of [`case::Item`]s, each one request's extra time in one
-//! stage. The causes are asked in turn, the most specific first, and each takes its share of what
-//! is still open. So no millisecond is explained twice.
+//! The time to be explained is a ledger of [`case::Item`]s, each one request's extra time in one
+//! stage. The causes bid for it, and each winner takes its share of what is still open. So no
+//! millisecond is explained twice, and the order of the causes does not matter.
 
 mod case;
 mod classes;
 mod contrast;
+mod counters;
 mod engine;
+mod findings;
 mod key_words;
 mod lengths;
-mod of_counters;
-mod recorded_pauses;
+mod queues;
 mod series;
-mod silences;
+mod stalls;
 mod trial;
 mod verdict;
 
 mod batch_window;
+mod blocked_process;
 mod cache_miss;
 mod cold_start;
+mod cpu_contention;
 mod cpu_throttle;
+mod extra_step;
 mod fanout_straggler;
 mod global_pause;
 mod gpu_throttle;
 mod head_of_line;
 mod idle_wakeup;
+mod imbalance;
 mod kv_preemption;
+mod lock_wait;
 mod long_input;
 mod memory_pressure;
+mod neighbours;
 mod overhead;
 mod padding;
 mod pool_wait;
+mod recorded_pauses;
 mod retry;
 mod saturation;
 mod serial_calls;
 mod slow_dependency;
 mod slow_input_class;
 mod slow_instance;
-
 mod unexplained;
 mod untraced;
+mod worker_restart;
 
-use case::Claims;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::{self, MetricsOptions};
 use tailsight_analysis::{Error, Study, summary};
 use tailsight_report::{self as report, AnalysisOfMetrics, AnalyzeReport};
-use verdict::{BOTH, Cause, Explanation, TAIL, Verdict};
+use verdict::Cause;
 
 const CAUSES: &[Cause] = &[
-    cpu_throttle::CAUSE,
-    global_pause::CAUSE,
-    retry::CAUSE,
-    memory_pressure::CAUSE,
-    padding::CAUSE,
-    gpu_throttle::CAUSE,
-    kv_preemption::CAUSE,
-    cold_start::CAUSE,
-    cache_miss::CAUSE,
-    slow_instance::CAUSE,
-    serial_calls::CAUSE,
-    fanout_straggler::CAUSE,
-    slow_input_class::CAUSE,
-    long_input::CAUSE,
-    idle_wakeup::CAUSE,
     batch_window::CAUSE,
-    pool_wait::CAUSE,
+    blocked_process::CAUSE,
+    blocked_process::OF_BLOCKERS,
+    cache_miss::CAUSE,
+    cold_start::CAUSE,
+    cpu_contention::CAUSE,
+    cpu_throttle::CAUSE,
+    extra_step::CAUSE,
+    fanout_straggler::CAUSE,
+    global_pause::CAUSE,
+    gpu_throttle::CAUSE,
     head_of_line::CAUSE,
-    saturation::CAUSE,
-    slow_dependency::CAUSE,
-    untraced::CAUSE,
+    idle_wakeup::CAUSE,
+    imbalance::CAUSE,
+    kv_preemption::CAUSE,
+    lock_wait::CAUSE,
+    long_input::CAUSE,
+    memory_pressure::CAUSE,
+    neighbours::CAUSE,
     overhead::CAUSE,
+    padding::CAUSE,
+    pool_wait::CAUSE,
+    recorded_pauses::CAUSE,
+    retry::CAUSE,
+    saturation::CAUSE,
+    serial_calls::CAUSE,
+    slow_dependency::CAUSE,
+    slow_input_class::CAUSE,
+    slow_instance::CAUSE,
     unexplained::CAUSE,
+    untraced::CAUSE,
+    worker_restart::CAUSE,
 ];
 
 /// Of the requests, or of the metrics if there are no requests.
@@ -86,15 +102,26 @@ pub fn analyze(study: &Study) -> Result<AnalyzeReport, Error> {
 }
 
 pub fn analyze_requests(study: &Study) -> report::Analysis {
-    summary::of_all(study, engine::diagnose)
+    summary::of_all(study, &|inquiry, report| engine::diagnose(CAUSES, inquiry, report))
 }
 
 pub fn analyze_group(study: &Study, group: &Group) -> report::Group {
-    summary::of_group(study, group, engine::diagnose).0
+    summary::of_group(study, group, &|inquiry, report| engine::diagnose(CAUSES, inquiry, report)).0
+}
+
+/// For tests: the largest group, with the causes asked in the order of `key`.
+#[doc(hidden)]
+pub fn analyze_in_order(study: &Study, mut key: impl FnMut() -> u64) -> report::Group {
+    let mut causes = CAUSES.to_vec();
+    causes.sort_by_cached_key(|_| key());
+    summary::of_group(study, &study.groups()[0], &|inquiry, report| {
+        engine::diagnose(&causes, inquiry, report)
+    })
+    .0
 }
 
 pub fn analyze_metrics(study: &Study, options: &MetricsOptions) -> Result<report::Metrics, Error> {
     metrics::report(study, options, |series, scope| {
-        series.findings = of_counters::findings(study, scope)
+        series.findings = counters::findings(CAUSES, study, scope)
     })
 }

@@ -4,11 +4,11 @@ use tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS;
 use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Evidence, Need, NextStep, Strength};
 
-use super::case::{Case, Item, Part, View};
-use super::lengths::{Curve, Side, curves};
-use super::{Cause, Claims, TAIL, Verdict};
+use crate::case::{Case, Claims, Item, Part, View};
+use crate::lengths::{Curve, Side, curves};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::LongInput, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::LongInput, Rank::Work, examine).everyday();
 
 const MIN_LENGTH_FACTOR: f64 = 1.25;
 /// The tail picks the unlucky among the long, so this much beyond the expected time is still theirs.
@@ -27,8 +27,9 @@ fn examine(case: &Case) -> Verdict {
             let by_side = curves(case, view, |_| true)
                 .into_iter()
                 .map(|curve| (claims(case, view, &curve), curve));
+            // Of two that fit alike, the last wins, and that should be a token count.
             let (claims, curve) =
-                by_side.max_by(|a, b| case.worth(&a.0).total_cmp(&case.worth(&b.0)))?;
+                by_side.rev().max_by(|a, b| case.worth(&a.0).total_cmp(&case.worth(&b.0)))?;
             Some((*view, curve, claims))
         })
         .collect();
@@ -36,21 +37,33 @@ fn examine(case: &Case) -> Verdict {
         explained.iter().max_by(|a, b| case.worth(&a.2).total_cmp(&case.worth(&b.2)))
     else {
         let is_work = views.iter().any(|view| case.is_work(view.stage));
-        return if is_work { Verdict::NotChecked(Need::InputLengths) } else { Verdict::Irrelevant };
+        return if is_work { Verdict::NotChecked(Need::InputLengths) } else { Verdict::Silent };
     };
     if main.is_empty() {
-        return Verdict::ruled_out("length does not explain the slow requests' time");
+        // Another size may matter more to any stage but the model.
+        let is_short = |item: &Item| {
+            case.is_model(item.stage)
+                && curve
+                    .side
+                    .length(case, &item.row)
+                    .is_some_and(|it| it < MIN_LENGTH_FACTOR * curve.usual_length)
+        };
+        return case.rule_out_if_most(
+            &case.claim_slow(is_short),
+            "the slow requests were no longer than others",
+        );
     }
     let claims: Claims =
         explained.iter().flat_map(|(_, _, claims)| claims.iter().copied()).collect();
     let evidence = Evidence::Length {
         stage: case.named(view.stage),
-        is_input: curve.side == Side::Input,
-        tokens: case.median_of(main, |item| curve.side.length(case, &item.row)),
+        unit: curve.side.unit(case),
+        length: case.median_of(main, |item| curve.side.length(case, &item.row)),
         usual: curve.usual_length,
     };
-    Verdict::explains(Strength::Direct, claims, evidence)
-        .then(NextStep::SplitBy(format!("{}_length", curve.side.name())))
+    Verdict::explains(Strength::Direct, claims, evidence).then(
+        curve.side.class_key().map_or(NextStep::Explain, |key| NextStep::SplitBy(key.to_owned())),
+    )
 }
 
 /// Those who waited behind a long request are left to `head_of_line`.

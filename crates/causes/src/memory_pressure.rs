@@ -2,11 +2,11 @@
 
 use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
 
-use super::case::{Case, Row};
-use super::contrast::Contrasts;
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Row};
+use crate::contrast::Contrasts;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::MemoryPressure, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::MemoryPressure, Rank::Event, examine);
 
 fn examine(case: &Case) -> Verdict {
     let views = || case.open_views().filter(|view| case.is_work(view.stage));
@@ -22,14 +22,14 @@ fn examine(case: &Case) -> Verdict {
         .filter(|series| is_retries(recording.strings.get(series.key.name)))
         .collect();
     if views().next().is_none() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     if keys.is_empty() && counters.is_empty() {
         let is_model = views().any(|view| case.is_model(view.stage));
         return if is_model {
             Verdict::NotChecked(Need::AllocatorRetries)
         } else {
-            Verdict::Irrelevant
+            Verdict::Silent
         };
     }
     let met_retries = |row: &Row| {
@@ -50,7 +50,7 @@ fn examine(case: &Case) -> Verdict {
     };
     let contrasts = Contrasts::telling(case, views(), met_retries);
     let Some(main) = contrasts.0.first() else {
-        return Verdict::ruled_out("allocator retries are no more common in the slow requests");
+        return case.no_link(views(), "allocator retries are no more common in the slow requests");
     };
     let claims = contrasts.claims();
     let evidence = Evidence::AllocatorRetries { effect: main.effect(case) };

@@ -2,12 +2,15 @@
 
 use tailsight_analysis::stats::mean_to_ms as ms;
 use tailsight_model::{StageKind, TimeClass};
-use tailsight_report::{CauseId, Evidence, Need, Scope, Strength};
+use tailsight_report::{CauseId, Evidence, Need, Strength};
 
-use super::case::Case;
-use super::{Cause, Claims, Verdict};
+use crate::case::{Case, Claims};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Overhead, scopes: &[Scope::Typical], examine };
+pub(super) const CAUSE: Cause = Cause {
+    explains_tail: false,
+    ..Cause::new(CauseId::Overhead, Rank::Leftover, examine).also_typical()
+};
 
 fn examine(case: &Case) -> Verdict {
     let outside = || {
@@ -17,7 +20,7 @@ fn examine(case: &Case) -> Verdict {
     let claims: Claims =
         outside().filter(|(_, item)| item.stage == stage).map(|(idx, _)| (idx, 1.0)).collect();
     if claims.is_empty() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     let has_model = case
         .attribution

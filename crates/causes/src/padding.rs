@@ -4,27 +4,29 @@ use tailsight_analysis::activity::{Execution, LONG_INPUT, Visit, are_packed};
 use tailsight_analysis::summary::executions_in_range;
 use tailsight_report::{CauseId, Evidence, Need, Scope, Strength};
 
-use super::case::{Case, Item, Part, Row};
-use super::contrast::Contrasts;
-use super::lengths::{Curve, Side};
-use super::{BOTH, Cause, Verdict};
+use crate::case::{Case, Item, Part, Row};
+use crate::contrast::Contrasts;
+use crate::lengths::{Curve, Side};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Padding, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::Padding, Rank::Event, examine).also_typical();
 
 /// A batch with less padding than this is slow for its longest member's sake alone.
 const MIN_PADDING_SHARE: f64 = 0.25;
 const PACKED: &str = "a batch costs by the sum of its tokens, not by its longest input";
 
 fn examine(case: &Case) -> Verdict {
-    let items = || {
-        case.open_items().filter(|(_, item)| {
-            matches!(item.part, Part::Behind { .. }) || case.is_model(item.stage)
-        })
+    // Batches show which stage is the model, whatever it is called.
+    let is_batch = |item: &Item| {
+        case.is_model(item.stage)
+            || (!case.is_call(item) && case.visit(item).is_some_and(|it| it.station.is_batched()))
     };
-    if !case.open_views().any(|view| case.is_model(view.stage))
-        && !items().any(|(_, item)| !matches!(item.part, Part::Own))
-    {
-        return Verdict::Irrelevant;
+    let items = || {
+        case.open_items()
+            .filter(|(_, item)| matches!(item.part, Part::Behind { .. }) || is_batch(item))
+    };
+    if case.worth(&items().map(|it| (it.0, 1.0)).collect()) < 0.03 * case.whole() {
+        return Verdict::Silent;
     }
     let visits: Vec<(usize, &Item, Visit)> =
         items().filter_map(|(idx, item)| Some((idx, item, case.visit(item)?))).collect();
@@ -38,7 +40,10 @@ fn examine(case: &Case) -> Verdict {
             .any(|(_, _, visit)| visit.station.workers > 1 && visit.station.wait.is_empty());
         return match may_hide_batches || !case.has_clock() {
             true => Verdict::NotChecked(Need::BatchId),
-            false => Verdict::ruled_out("no requests were seen to share a batch"),
+            false => case.rule_out_if_most(
+                &visits.iter().map(|it| (it.0, 1.0)).collect(),
+                "no requests were seen to share a batch",
+            ),
         };
     };
     let station = &batched.station;
@@ -55,7 +60,11 @@ fn examine(case: &Case) -> Verdict {
         })
         .collect();
     if claims.is_empty() {
-        return Verdict::ruled_out("the slow requests' batches held inputs of like length");
+        let alike = visits.iter().filter(|it| it.2.execution().padding_share() < MIN_PADDING_SHARE);
+        return case.rule_out_if_most(
+            &alike.map(|it| (it.0, 1.0)).collect(),
+            "the slow requests' batches held inputs of like length",
+        );
     }
     let longest = tailsight_analysis::stats::median(
         padded().map(|(_, _, visit)| f64::from(visit.execution().longest)),

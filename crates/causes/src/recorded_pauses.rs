@@ -12,13 +12,15 @@
 use std::collections::BTreeMap;
 
 use tailsight_analysis::stats::{mean_to_ms as ms, weighted_quantile};
-use tailsight_analysis::traces::Request;
+use tailsight_analysis::traces::{Process, Request};
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym, Value};
-use tailsight_report::{Evidence, Measurement, NextStep, PauseKind, Strength};
+use tailsight_report::{CauseId, Evidence, Measurement, NextStep, PauseKind, Strength};
 
-use super::case::{Case, Item, Part};
-use super::{Claims, Explanation};
+use crate::case::{Case, Claims, Item, Part};
+use crate::verdict::{Cause, Rank, Verdict};
+
+pub(super) const CAUSE: Cause = Cause::new(CauseId::GlobalPause, Rank::Stopped, examine);
 
 const PAUSE: &str = "tailsight.pause";
 /// The stage that ran on the event loop throughout a stall.
@@ -27,9 +29,6 @@ const BLOCKER: &str = "tailsight.pause.stage";
 const MIN_PILE: f64 = 2.0;
 /// A pile that lasts longer than this many times its pause has another cause.
 const MAX_PILE_LENGTH: Nanos = 3;
-
-/// Service, instance and process id: the workers of one pod pause apart.
-type Process = (Sym, Sym, Option<i64>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
@@ -50,9 +49,8 @@ struct Pause {
 /// The start, end and weight of a request, as its process saw it.
 type Stay = (Nanos, Nanos, f64);
 
-/// `None` if no pause was recorded.
-pub(super) fn explain(case: &Case) -> Option<Explanation> {
-    let pauses = pauses(case)?;
+fn examine(case: &Case) -> Verdict {
+    let Some(pauses) = pauses(case).filter(|_| case.has_clock()) else { return Verdict::Silent };
     let mut claims = Claims::new();
     let mut worths = BTreeMap::<(Reason, Nanos, Nanos), f64>::new();
     let candidates = case
@@ -69,7 +67,7 @@ pub(super) fn explain(case: &Case) -> Option<Explanation> {
         claims.extend((share > 0.0).then_some((idx, share)));
     }
     let (evidence, next_step) = describe(case, &worths);
-    Some(Explanation { strength: Strength::Direct, claims, evidence, next_step })
+    Verdict::explains(Strength::Direct, claims, evidence).then(next_step)
 }
 
 fn describe(case: &Case, worths: &BTreeMap<(Reason, Nanos, Nanos), f64>) -> (Evidence, NextStep) {
@@ -100,11 +98,12 @@ fn held<'a>(
     item: &Item,
     pauses: &'a BTreeMap<Process, Vec<Pause>>,
 ) -> Vec<(&'a Pause, f64)> {
-    let (span, intervals) = match case.wait_for_callee(item) {
-        Some((callee, wait)) => (callee, vec![wait]),
+    let (span, intervals) = match case.before_callee(&item.row).filter(|_| case.is_gap(item.stage))
+    {
+        Some(wait) => (wait.span, vec![(wait.from, wait.to)]),
         None => (item.row.span, case.intervals(item)),
     };
-    let Some(pauses) = pauses.get(&process_of(case, span)) else { return Vec::new() };
+    let Some(pauses) = pauses.get(&case.study.process_of(span)) else { return Vec::new() };
     let is_own_work = case.is_work(item.stage) && case.kind(item.stage) != StageKind::Unobserved;
     let usual = case.attribution.typical.stage(item.stage.index()) as Nanos;
     let mut held = Vec::new();
@@ -133,14 +132,6 @@ fn is_its_own_doing(case: &Case, item: &Item, pause: &Pause) -> bool {
     is_blocker && (case.is_model(item.stage) || !pause.is_shared)
 }
 
-fn process_of(case: &Case, span: SpanIdx) -> Process {
-    let recording = &case.study.recording;
-    let resource = recording.resource_of(span);
-    let pid = case.study.keys.process_id.iter().find_map(|&key| resource.attribute(key));
-    let pid = pid.and_then(|pid| pid.number(&recording.strings));
-    (resource.service, resource.instance, pid.map(|pid| pid as i64))
-}
-
 /// Each process's pauses, in order and apart.
 fn pauses(case: &Case) -> Option<BTreeMap<Process, Vec<Pause>>> {
     let (recording, spans) = (&case.study.recording, &case.study.recording.spans);
@@ -158,7 +149,7 @@ fn pauses(case: &Case) -> Option<BTreeMap<Process, Vec<Pause>>> {
         };
         let (start, end) = (spans.start[span as usize], spans.end[span as usize]);
         let pause = Pause { start, end, reach: end, is_shared: false, reason };
-        pauses.entry(process_of(case, span)).or_default().push(pause);
+        pauses.entry(case.study.process_of(span)).or_default().push(pause);
     }
     let mut stays = BTreeMap::<Process, Vec<Stay>>::new();
     let is_served = |&span: &SpanIdx| {
@@ -167,7 +158,7 @@ fn pauses(case: &Case) -> Option<BTreeMap<Process, Vec<Pause>>> {
     for span in spans.indices().filter(is_served) {
         let weight = Request::new(case.study, span).weight;
         let stay = (spans.start[span as usize], spans.end[span as usize], weight);
-        stays.entry(process_of(case, span)).or_default().push(stay);
+        stays.entry(case.study.process_of(span)).or_default().push(stay);
     }
     for (process, pauses) in &mut pauses {
         merge(pauses);

@@ -1,17 +1,23 @@
 //! A call failed and was made again.
 
-use tailsight_analysis::path::Place;
-use tailsight_model::stage_names::words;
-use tailsight_model::{StageKind, Status, Sym, Value};
+use tailsight_analysis::path::Node;
+use tailsight_model::{Status, Sym, Value};
 use tailsight_report::{CauseId, Evidence, Strength};
 
-use super::case::{Case, Item, Subject};
-use super::{Cause, TAIL, Verdict};
+use crate::case::{Case, Item, Subject};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Retry, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::Retry, Rank::Event, examine);
 
 /// Bounds the search for a later attempt.
-const MAX_SIBLINGS: usize = 256;
+const MAX_SIBLINGS: usize = 64;
+
+struct Keys {
+    /// Zero on a first attempt.
+    resends: Vec<Sym>,
+    /// Zero or one on a first attempt.
+    attempts: Vec<Sym>,
+}
 
 fn examine(case: &Case) -> Verdict {
     let keys = Keys {
@@ -22,114 +28,76 @@ fn examine(case: &Case) -> Verdict {
         }),
         attempts: case.study.keys_where(|key| key.ends_with("attempt")),
     };
-    let mut calls = Vec::new();
-    let mut claims = Vec::new();
-    for (idx, item) in case.slow_items() {
-        if let Some(call) = retried_call(case, item, &keys) {
-            calls.push(call);
-            claims.push((idx, 1.0));
-        }
+    if let Some((claims, call)) =
+        search(case, |subject, call| was_retried(case, subject, call, &keys))
+    {
+        return Verdict::explains(Strength::Direct, claims, Evidence::Retried { call });
     }
-    calls.sort_unstable();
-    let Some(call) = calls.chunk_by(|a, b| a == b).max_by_key(|same| same.len()) else {
-        return repeated_without_failure(case);
-    };
-    let evidence = Evidence::Retried { call: call[0].to_owned() };
-    Verdict::explains(Strength::Direct, claims, evidence)
-}
-
-/// A call that a typical request makes once and a slow one two or three times, with a pause between,
-/// looks like a retry even where no failure was recorded.
-fn repeated_without_failure(case: &Case) -> Verdict {
-    let is_call =
-        |stage| matches!(case.kind(stage), StageKind::Downstream | StageKind::FeatureFetch);
-    let catalog = case.attribution.profile.catalog();
-    let pauses = case.slow_items().filter_map(|(_, item)| match catalog[item.stage].place {
-        Place::Gap { after: Some(call), before } if before == Some(call) && is_call(call) => {
-            Some((item, call))
-        }
-        _ => None,
-    });
-    let repeated = pauses
-        .max_by(|a, b| a.0.worth.total_cmp(&b.0.worth))
-        .filter(|&(_, call)| case.usual_count(call) == 1.0);
-    let Some((pause, call)) = repeated else {
-        let has_calls = case.slow_items().any(|(_, item)| is_call(item.stage));
-        return if has_calls {
-            Verdict::ruled_out("no failed call was repeated")
-        } else {
-            Verdict::Irrelevant
+    // A call that a typical request makes once and a slow one two or three times, with a pause
+    // between, looks like a retry even where no failure was recorded.
+    let is_repeated = |subject: &Subject, call: &Node| {
+        let attempts = attempts(case, subject, call);
+        let is_pause = |it: &[&Node]| {
+            (it[1].whole.0 - it[0].whole.1) as f64 > 0.25 * case.usual_length(call.span)
         };
+        case.is_remote(call)
+            && (2..=4).contains(&attempts.len())
+            && attempts.windows(2).all(is_pause)
+            && case.usual_count(call) == 1.0
     };
-    let attempts =
-        |item: &Item| case.subject(item).nodes.iter().filter(|node| node.stage == call).count();
-    let items = case.slow_items().filter(|(_, item)| {
-        [call, pause.stage].contains(&item.stage) && (2..=4).contains(&attempts(item))
-    });
-    let claims: Vec<_> = items.map(|(idx, _)| (idx, 1.0)).collect();
-    let evidence = Evidence::Repeated { call: case.named(call) };
-    Verdict::explains(Strength::Hypothesis, claims, evidence)
+    // A library may retry inside one span, so a retry is never ruled out.
+    search(case, is_repeated).map_or(Verdict::Silent, |(claims, call)| {
+        Verdict::explains(Strength::Hypothesis, claims, Evidence::Repeated { call })
+    })
 }
 
-struct Keys {
-    /// Zero on a first attempt.
-    resends: Vec<Sym>,
-    /// Zero or one on a first attempt.
-    attempts: Vec<Sym>,
-}
-
-/// The name of the retried call that the item lies in, or between the attempts of.
-fn retried_call<'a>(case: &'a Case, item: &Item, keys: &Keys) -> Option<&'a str> {
-    let subject = case.subject(item);
-    let is_backoff = words(case.name(item.stage))
-        .iter()
-        .any(|word| ["backoff", "retry", "sleep"].contains(&word.as_str()));
-    let beside = match case.kind(item.stage) {
-        StageKind::Unobserved => {
-            let gaps = subject
-                .path
-                .iter()
-                .filter(|(stage, _)| *stage == item.stage)
-                .filter_map(|(_, segment)| segment.between);
-            gaps.filter_map(|(after, before)| {
-                after.filter(|&after| {
-                    before.is_some_and(|before| {
-                        subject.nodes[after].stage == subject.nodes[before].stage
-                    })
-                })
-            })
-            .collect()
-        }
-        _ if is_backoff => subject.nodes[subject.nodes[item.row.node].parent]
-            .children
-            .clone()
-            .take(MAX_SIBLINGS)
-            .collect(),
-        _ => Vec::new(),
+/// The items in or between the attempts of such a call, and the name of the largest one's.
+fn search(
+    case: &Case,
+    is_such: impl Fn(&Subject, &Node) -> bool,
+) -> Option<(crate::case::Claims, String)> {
+    let call_of = |item: &Item| {
+        let subject = case.subject(item);
+        let around = subject.lineage(item.row.node).map(|it| &subject.nodes[it]);
+        backed_off_from(case, item).into_iter().chain(around).find(|call| is_such(subject, call))
     };
-    let lineage =
-        std::iter::successors(Some(item.row.node), |&node| Some(subject.nodes[node].parent))
-            .take_while(|&node| node > 0);
-    let call =
-        beside.into_iter().chain(lineage).find(|&node| was_retried(case, subject, node, keys))?;
-    Some(case.name(subject.nodes[call].stage))
+    let found = Vec::from_iter(
+        case.slow_items().filter_map(|(idx, item)| Some((idx, item, call_of(item)?))),
+    );
+    let (.., call) = found.iter().max_by(|a, b| a.1.worth.total_cmp(&b.1.worth))?;
+    Some((found.iter().map(|it| (it.0, 1.0)).collect(), case.call_name(call.stage, call.span)))
 }
 
-fn was_retried(case: &Case, subject: &Subject, node: usize, keys: &Keys) -> bool {
-    let (study, nodes) = (case.study, &subject.nodes);
-    let spans = &study.recording.spans;
+/// The call that came both just before and just after a gap, or a span that calls nothing.
+fn backed_off_from<'a>(case: &'a Case, item: &Item) -> Option<&'a Node> {
+    let (subject, node) = (case.subject(item), item.row.node);
+    let (after, before) = match subject.longest(item.stage)?.between {
+        Some((after, before)) => (after?, before?),
+        None if case.is_remote(&subject.nodes[node]) => return None,
+        None => (node.checked_sub(1)?, node + 1),
+    };
+    let (after, before) = (&subject.nodes[after], subject.nodes.get(before)?);
+    (after.parent == before.parent && case.are_alike(after, before)).then_some(after)
+}
+
+/// In order of start.
+fn attempts<'a>(case: &Case, subject: &'a Subject, call: &Node) -> Vec<&'a Node> {
+    let siblings =
+        subject.nodes[subject.nodes[call.parent].children.clone()].iter().take(MAX_SIBLINGS);
+    // A retry may go to another replica, but asks for the same.
+    siblings.filter(|it| case.are_alike(it, call)).collect()
+}
+
+fn was_retried(case: &Case, subject: &Subject, call: &Node, keys: &Keys) -> bool {
+    let (study, spans) = (case.study, &case.study.recording.spans);
     let number = |span, keys: &[Sym]| match spans.first_attribute(span, keys) {
         Some(Value::Bool(is_set)) => f64::from(u8::from(is_set)),
         value => value.and_then(|value| value.number(&study.recording.strings)).unwrap_or(0.0),
     };
-    let siblings = nodes[nodes[node].parent].children.clone().take(MAX_SIBLINGS);
-    let attempts: Vec<_> = siblings
-        .map(|sibling| &nodes[sibling])
-        .filter(|other| other.stage == nodes[node].stage)
-        .collect();
     let has_failed = |span| {
         spans.status[span as usize] != Status::Ok || number(span, &study.keys.http_status) >= 429.0
     };
+    let attempts = attempts(case, subject, call);
     attempts.iter().any(|attempt| {
         let is_repeated = || {
             attempts

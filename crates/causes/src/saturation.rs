@@ -1,21 +1,23 @@
 //! Ordinary work arrived faster than it could be served.
 
 use tailsight_analysis::activity::{Charge, Visit};
-use tailsight_analysis::counters::Congestion;
+use tailsight_analysis::counters::{Congestion, Sums, peak};
 use tailsight_analysis::stats::{mean_to_ms as ms, median};
 use tailsight_analysis::traces::Request;
 use tailsight_model::StageKind;
-use tailsight_report::number::percent;
+use tailsight_model::signals::Gauge;
 use tailsight_report::{CauseId, Evidence, Need, NextStep, Scope, Strength};
 
-use super::case::{Case, Item, Part, Row};
-use super::contrast::{Contrasts, threshold};
-use super::{BOTH, Cause, Claims, Verdict};
+use crate::case::{Case, Claims, Item, Part, Row};
+use crate::contrast::{Contrasts, threshold};
+use crate::counters::{Counted, Counters};
+use crate::head_of_line::is_blocked;
+use crate::queues::{MIN_AHEAD, Waits, waits};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Saturation, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::Saturation, Rank::Waiting, examine).also_typical().counted(count);
 
-/// Even a nearly idle server now and then has one or two executions in front of a request.
-const MIN_AHEAD: f64 = 3.0;
 const BUSY: f64 = 0.7;
 
 fn examine(case: &Case) -> Verdict {
@@ -25,20 +27,13 @@ fn examine(case: &Case) -> Verdict {
     if case.is_sampled || case.has_unexplained_idle_waits() {
         return from_counters(case);
     }
-    let backlog = case.open_items().filter_map(|(idx, item)| match &item.part {
-        Part::Backlog(visit, _) | Part::Behind { job: visit, .. } => Some((idx, visit)),
-        _ => None,
-    });
-    let mut claims: Claims = backlog.clone().map(|(idx, _)| (idx, 1.0)).collect();
-    let total: f64 = case.ledger.items.iter().map(|item| item.worth).sum();
-    let Some((main, visit)) = backlog
-        .max_by(|a, b| case.item(a.0).worth.total_cmp(&case.item(b.0).worth))
-        .filter(|_| case.worth(&claims) >= 0.05 * total)
+    let waits = waits(case, CauseId::Saturation, |item| !is_blocked(case, item));
+    let Some(Waits { mut claims, item, visit, also_fits }) =
+        waits.filter(|it| case.worth(&it.claims) >= 0.05 * case.whole())
     else {
         return from_arrivals(case);
     };
-    let station = &visit.station;
-    let stage = case.item(main).booked_to;
+    let (station, stage) = (&visit.station, item.booked_to);
 
     let of_waits = |figure: &dyn Fn(&Item, &Visit, &Charge) -> f64| {
         case.median_of(&claims, |item| match &item.part {
@@ -48,7 +43,7 @@ fn examine(case: &Case) -> Verdict {
             _ => None,
         })
     };
-    let waited = of_waits(&|item, _, _| item.row.time);
+    let waited = case.median_of(&claims, |item| Some(item.waited));
     let in_front = of_waits(&|_, visit, charge| {
         let earlier = charge.ahead.iter().map(|&other| visit.station.executions[other].size());
         (earlier.sum::<usize>() + visit.execution().size() - 1) as f64
@@ -66,11 +61,7 @@ fn examine(case: &Case) -> Verdict {
     claims.extend(fuller);
     let is_long = waited >= MIN_AHEAD * visit.execution().normal as f64;
     if backlog < MIN_AHEAD && busy < BUSY && !is_long && !station.is_continuous() {
-        let reason = format!(
-            "waits were behind one or two ordinary jobs, with the workers {} busy",
-            percent(busy)
-        );
-        return Verdict::Ordinary(claims, reason);
+        return Verdict::Ordinary(claims);
     }
     let evidence = Evidence::Backlog {
         waited: ms(waited),
@@ -80,7 +71,7 @@ fn examine(case: &Case) -> Verdict {
         ahead: in_front.max(1.0) as u64,
         fuller_batches,
     };
-    Verdict::explains(Strength::Direct, claims, evidence)
+    Verdict::explains(Strength::Direct, claims, evidence).or(also_fits)
 }
 
 /// Under load batches are fuller, and so take longer.
@@ -95,11 +86,10 @@ fn larger_batch(case: &Case, item: &Item) -> Option<f64> {
 /// Requests in flight would not do: any slowness raises those.
 fn from_arrivals(case: &Case) -> Verdict {
     let otherwise = || {
-        if case.has_waits() {
-            Verdict::ruled_out("the waits were not behind ordinary work")
-        } else {
-            Verdict::Irrelevant
-        }
+        case.rule_out_if_most(
+            &case.claim(|item| is_blocked(case, item)),
+            "the waits were not behind ordinary work",
+        )
     };
     if case.scope != Scope::Tail || !case.has_clock() || case.group.timelines > 1 {
         return otherwise();
@@ -145,7 +135,7 @@ fn from_counters(case: &Case) -> Verdict {
     let waits = case.open_items().filter(|(_, item)| case.kind(item.booked_to) == StageKind::Queue);
     let claims: Claims = waits.clone().map(|(idx, _)| (idx, 1.0)).collect();
     let Some((_, main)) = waits.max_by(|a, b| a.1.worth.total_cmp(&b.1.worth)) else {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     };
     let strings = &case.study.recording.strings;
     let model = case
@@ -165,4 +155,20 @@ fn from_counters(case: &Case) -> Verdict {
         _ if tracks.is_empty() => Verdict::NotChecked(Need::EveryRequestOrMetrics),
         _ => Verdict::NotChecked(Need::EveryRequest),
     }
+}
+
+fn count(Counters { steps, .. }: &Counters) -> Option<Counted> {
+    let found = |ms, evidence| Counted { kind: StageKind::Queue, ms, evidence };
+    if let Some(congestion) = Congestion::find(steps) {
+        let evidence = Evidence::Congested(congestion.describe());
+        return congestion.is_saturation().then(|| found(congestion.queue_ms(), evidence));
+    }
+    // Some servers time no queue, and only say how many are in it.
+    let all = Sums::of(steps.iter().copied());
+    let (waiting, running) = (all.waiting_ms / 1000.0 / all.seconds, peak(steps, Gauge::Running)?);
+    let served =
+        if all.requests > 0.0 { all.requests } else { peak(steps, Gauge::Waiting)? + running };
+    let evidence = Evidence::Waiting { mean: waiting, most_running: running };
+    (all.queue_ms == 0.0 && all.preemptions == 0.0 && waiting >= running.max(1.0))
+        .then(|| found(all.waiting_ms / served, evidence))
 }

@@ -1,86 +1,99 @@
 //! Many like calls were made one after another.
 
 use tailsight_analysis::intervals::union_length;
-use tailsight_analysis::path::{Place, StageId};
+use tailsight_analysis::path::Node;
 use tailsight_analysis::stats::{mean_to_ms as ms, median};
-use tailsight_model::{Nanos, StageKind};
-use tailsight_report::{CauseId, Evidence, Scope, Strength};
+use tailsight_model::StageKind;
+use tailsight_report::{CauseId, Evidence, Strength};
 
-use super::case::{Case, Item, Part};
-use super::{BOTH, Cause, Verdict};
+use crate::case::{Case, Item, Part};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::SerialCalls, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::SerialCalls, Rank::Work, examine).also_typical().everyday();
 
-const MIN_CALLS: f64 = 4.0;
+const MIN_CALLS: usize = 4;
 /// Calls overlap if their lengths add up to more than this many times their union.
 const MAX_OVERLAP: f64 = 1.3;
 
-struct Calls {
-    stage: StageId,
-    count: f64,
-    median_length: f64,
+struct Calls<'a> {
+    nodes: Vec<&'a Node>,
+    usual_count: f64,
 }
 
 fn examine(case: &Case) -> Verdict {
     let own = case.slow_items().filter(|(_, item)| matches!(item.part, Part::Own));
-    let repeated: Vec<(usize, &Item, Calls)> =
-        own.filter_map(|(idx, item)| Some((idx, item, calls(case, item)?))).collect();
-    let Some((_, _, main)) = repeated.iter().max_by(|a, b| a.1.worth.total_cmp(&b.1.worth)) else {
-        return Verdict::Irrelevant;
-    };
-    let usual = if case.scope == Scope::Tail { case.usual_count(main.stage) } else { 1.0 };
-    let of_stage = || {
-        repeated
-            .iter()
-            .filter(|(_, _, calls)| calls.stage == main.stage && calls.count >= 1.3 * usual)
+    let mut repeated =
+        Vec::from_iter(own.filter_map(|(idx, item)| Some((idx, item, calls(case, item)?))));
+    let all = repeated.iter().map(|it| (it.0, 1.0)).collect();
+    repeated.retain(|(.., calls)| calls.count() >= 1.3 * calls.usual_count);
+    let Some((_, item, main)) = repeated.iter().max_by(|a, b| a.1.worth.total_cmp(&b.1.worth))
+    else {
+        return case
+            .rule_out_if_most(&all, "the slow requests made no more calls than the typical one");
     };
     // What the extra calls account for, even if each was also slower than usual.
     let share = |item: &Item, calls: &Calls| {
-        let by_count = item.row.time * (1.0 - usual / calls.count) / item.excess;
-        if item.stage == calls.stage {
-            by_count.min(1.3 * (calls.count - usual) * calls.median_length / item.excess)
-        } else {
-            by_count
-        }
+        item.row.time * calls.even_share() * (1.0 - calls.usual_count / calls.count()) / item.excess
     };
-    let claims: Vec<_> = of_stage().map(|(idx, item, calls)| (*idx, share(item, calls))).collect();
-    if claims.is_empty() {
-        return Verdict::ruled_out("the slow requests made no more calls than the typical one");
-    }
+    let claims = repeated.iter().map(|(idx, item, calls)| (*idx, share(item, calls))).collect();
+    let first = main.nodes[0];
+    let of_main = || repeated.iter().map(|it| &it.2).filter(|it| it.nodes[0].stage == first.stage);
+    let (from, to) = (first.whole.1, main.nodes[main.nodes.len() - 1].whole.0);
+    let siblings =
+        &case.subject(item).nodes[case.subject(item).nodes[first.parent].children.clone()];
+    let between =
+        siblings.iter().filter(|it| it.stage != first.stage && (from..to).contains(&it.whole.0));
     let evidence = Evidence::SerialCalls {
-        call: case.named(main.stage),
-        calls: median(of_stage().map(|(_, _, calls)| calls.count)),
-        usual_calls: (case.scope == Scope::Tail).then_some(usual),
-        each: ms(median(of_stage().map(|(_, _, calls)| calls.median_length))),
+        call: case.call_name(first.stage, first.span),
+        calls: median(of_main().map(Calls::count)),
+        usual_calls: case.is_tail().then_some(main.usual_count),
+        each: ms(median(of_main().map(|it| median(it.lengths())))),
+        is_loop: 2 * between
+            .filter(|it| case.study.is_call(it.span) || !it.children.is_empty())
+            .count()
+            >= main.nodes.len() - 1,
     };
     Verdict::explains(Strength::Direct, claims, evidence)
 }
 
-/// The repeated stage that the item lies in, or between the calls of. A decode step for each token
-/// is no call that could be batched.
-fn calls(case: &Case, item: &Item) -> Option<Calls> {
-    let (catalog, nodes) = (case.attribution.profile.catalog(), &case.subject(item).nodes);
-    let innermost = match catalog[item.stage].place {
-        Place::Gap { after: Some(after), before: Some(before) } if after == before => after,
-        _ => item.stage,
-    };
-    let lineage = std::iter::successors(Some(innermost), |&stage| Some(catalog[stage].parent))
-        .take_while(|&stage| stage != StageId::ROOT);
-    let in_turn = lineage
-        .take(8)
-        .filter(|&stage| !matches!(case.kind(stage), StageKind::Decode | StageKind::Prefill))
-        .filter_map(|stage| {
-            let mut spans: Vec<(Nanos, Nanos)> =
-                nodes.iter().filter(|node| node.stage == stage).map(|node| node.whole).collect();
-            spans.sort_unstable();
-            let lengths = || spans.iter().map(|(start, end)| (end - start) as f64);
-            let is_in_turn =
-                lengths().sum::<f64>() <= MAX_OVERLAP * union_length(spans.iter().copied()) as f64;
-            (is_in_turn && spans.len() as f64 >= MIN_CALLS).then(|| Calls {
-                stage,
-                count: spans.len() as f64,
-                median_length: median(lengths()),
-            })
-        });
-    in_turn.max_by(|a, b| a.count.total_cmp(&b.count))
+impl Calls<'_> {
+    fn count(&self) -> f64 {
+        self.nodes.len() as f64
+    }
+
+    fn lengths(&self) -> impl Iterator<Item = f64> {
+        self.nodes.iter().map(|it| (it.whole.1 - it.whole.0) as f64)
+    }
+
+    /// Of their time, the part that is not down to one or two slow calls.
+    fn even_share(&self) -> f64 {
+        let (all, usual) = (self.lengths().sum::<f64>(), median(self.lengths()));
+        let is_freak = |&length: &f64| length > (0.2 * all).max(3.0 * usual);
+        1.0 - self.lengths().filter(is_freak).map(|it| it - usual).sum::<f64>() / all.max(1.0)
+    }
+}
+
+/// The repeated step that the item lies in or follows. A decode step for each token is no call that
+/// could be batched.
+fn calls<'a>(case: &'a Case, item: &Item) -> Option<Calls<'a>> {
+    let subject = case.subject(item);
+    let after = subject
+        .longest(item.stage)
+        .and_then(|it| it.between)
+        .and_then(|(after, before)| before.and(after));
+    let lineage = after.into_iter().chain(subject.lineage(item.row.node)).take(8);
+    let steps = lineage.filter(|&it| {
+        !matches!(case.kind(subject.nodes[it].stage), StageKind::Decode | StageKind::Prefill)
+    });
+    let in_turn = steps.filter_map(|node| {
+        let mut nodes = case.like(subject, &subject.nodes[node]);
+        nodes.sort_by_key(|it| it.whole);
+        let usual_count = if case.is_tail() { case.usual_count(&subject.nodes[node]) } else { 1.0 };
+        let calls = Calls { nodes, usual_count };
+        let union = union_length(calls.nodes.iter().map(|it| it.whole)) as f64;
+        (calls.nodes.len() >= MIN_CALLS && calls.lengths().sum::<f64>() <= MAX_OVERLAP * union)
+            .then_some(calls)
+    });
+    in_turn.max_by_key(|it| it.nodes.len())
 }

@@ -4,7 +4,7 @@ use tailsight_analysis::counters::{Step, Track};
 use tailsight_model::signals::{Counter, Detail, Signal};
 use tailsight_model::{Clock, Nanos, Value};
 
-use super::case::{Case, Row};
+use crate::case::{Case, Row};
 
 /// The labels by which an exporter says where it runs.
 const PLACE_LABELS: &[&str] = &["pod", "host", "hostname", "instance", "node", "target"];

@@ -1,38 +1,38 @@
 //! The request waited on one synchronous call to another service.
 
 use tailsight_analysis::stats::mean_to_ms as ms;
-use tailsight_report::{CauseId, Evidence, NextStep, Scope, Strength};
+use tailsight_report::{CauseId, Evidence, NextStep, Strength};
 
-use super::case::{Case, Part};
-use super::{BOTH, Cause, Claims, Verdict};
+use crate::case::{Case, Item, Part};
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::SlowDependency, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::SlowDependency, Rank::Leftover, examine).also_typical().everyday();
 
 fn examine(case: &Case) -> Verdict {
-    let calls =
-        case.slow_items().filter(|(_, item)| matches!(item.part, Part::Own) && case.is_call(item));
-    let claims: Claims = calls.map(|(idx, _)| (idx, 1.0)).collect();
-    if claims.is_empty() {
-        return Verdict::Irrelevant;
-    }
-    let stage = case.main_stage(&claims);
-    let slow = case.median_of(&claims, |item| (item.stage == stage).then_some(item.row.time));
-    let usual = case.usual_time(stage);
+    let is_call = |item: &Item| matches!(item.part, Part::Own) && case.is_call(item);
+    let stage = case.main_stage(&case.claim(is_call));
+    let items = case.open_items().map(|it| it.1).filter(|it| is_call(it) && it.stage == stage);
+    let Some(main) = items.max_by(|a, b| a.worth.total_cmp(&b.worth)) else {
+        return Verdict::Silent;
+    };
+    let service = |item: &Item| case.attribution.labels[item.stage.index()].service.as_ref();
+    let callee = service(main).filter(|&it| Some(it) != case.group.service.as_ref());
+    let claims = case.claim(|it| {
+        is_call(it) && (it.stage == stage || (callee.is_some() && service(it) == callee))
+    });
     if case.is_ordinary_spread(&claims) {
-        return Verdict::Ordinary(
-            claims,
-            format!("{} varies no more than calls usually do", case.name(stage)),
-        );
+        return Verdict::Ordinary(claims);
     }
-    let usual = (case.scope == Scope::Tail).then_some(ms(usual));
-    let evidence = Evidence::SlowCall { call: case.named(stage), time: ms(slow), usual };
-    let callee = case.attribution.labels[stage.index()]
-        .service
-        .as_ref()
-        .filter(|service| Some(*service) != case.group.service.as_ref());
+    let evidence = Evidence::SlowCall {
+        call: case.called(main),
+        is_write: case.study.is_write(main.row.span),
+        time: ms(case.time_in(&claims, stage)),
+        usual: case.is_tail().then(|| ms(case.usual_time(stage))),
+    };
     let next_step = match callee.filter(|_| case.study.options.service.is_none()) {
         Some(service) => NextStep::Service(service.clone()),
         None => NextStep::Explain,
     };
-    Verdict::explains(Strength::Direct, claims, evidence).then(next_step)
+    Verdict::explains(Strength::Located, claims, evidence).then(next_step)
 }

@@ -1,15 +1,14 @@
 //! The slow requests share an attribute that makes one stage slow, beyond what their length does.
 
 use tailsight_model::stage_names::words;
-use tailsight_report::number::counted;
 use tailsight_report::{CauseId, Evidence, Need, NextStep, RequestClass, Strength};
 
-use super::case::{Case, Part};
-use super::classes::search;
-use super::key_words::Keys;
-use super::{Cause, Claims, TAIL, Verdict};
+use crate::case::{Case, Claims, Part};
+use crate::classes::search;
+use crate::key_words::Keys;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::SlowInputClass, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause = Cause::new(CauseId::SlowInputClass, Rank::Work, examine);
 
 const BACKGROUND_WORDS: &[&str] = &["priority", "background", "bulk", "offline", "backfill"];
 const MIN_OWN_SHARE: f64 = 0.2;
@@ -18,12 +17,10 @@ fn examine(case: &Case) -> Verdict {
     let search = search(case, Keys::Inputs);
     let Some(main) = search.found.first() else {
         return match search.keys_tried {
-            _ if case.open_views().next().is_none() => Verdict::Irrelevant,
+            _ if case.open_views().next().is_none() => Verdict::Silent,
             0 => Verdict::NotChecked(Need::Attributes),
-            tried => Verdict::RuledOut(format!(
-                "of {}, none sets the slow requests apart",
-                counted(tried as u64, "attribute")
-            )),
+            // What sets them apart may be in the content, which no attribute shows.
+            _ => Verdict::Silent,
         };
     };
     let same = search.found.iter().filter(|class| class.members.key() == main.members.key());

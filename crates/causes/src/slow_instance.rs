@@ -2,19 +2,22 @@
 
 use tailsight_report::{CauseId, Evidence, NextStep, Strength};
 
-use super::case::Case;
-use super::classes::search;
-use super::key_words::Keys;
-use super::{Cause, Claims, TAIL, Verdict};
+use crate::case::{Case, Claims};
+use crate::classes::search;
+use crate::counters::{Counted, Counters};
+use crate::key_words::Keys;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::SlowInstance, scopes: TAIL, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::SlowInstance, Rank::Work, examine).counted(count);
 
 fn examine(case: &Case) -> Verdict {
     let search = search(case, Keys::Places);
     let Some(main) = search.found.first() else {
         return match search.keys_tried {
-            0 => Verdict::Irrelevant,
-            _ => Verdict::ruled_out(
+            0 => Verdict::Silent,
+            _ => case.no_link(
+                case.open_views(),
                 "the slow requests are spread over hosts and versions as the others are",
             ),
         };
@@ -28,4 +31,18 @@ fn examine(case: &Case) -> Verdict {
     };
     Verdict::explains(Strength::Correlated, claims, evidence)
         .then(NextStep::SplitBy(main.members.key().to_owned()))
+}
+
+fn count(counters: &Counters) -> Option<Counted> {
+    const MIN_SLOWDOWN: f64 = 1.3;
+    counters.worst_replica(|name, own, rest| {
+        let [(ran, queued), (others_ran, others_queued)] =
+            [own, rest].map(|it| (it.each(it.work_ms), it.each(it.queue_ms)));
+        let evidence =
+            Evidence::SlowReplica { replica: name.to_owned(), time: ran, usual: others_ran };
+        let ms = ran - others_ran + (queued - others_queued).max(0.0);
+        (own.slowdown_from(rest) >= MIN_SLOWDOWN
+            && own.rate() < crate::imbalance::BUSIER * rest.rate())
+        .then_some(Counted { kind: counters.work, ms, evidence })
+    })
 }

@@ -7,11 +7,15 @@ use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Change, Nanos, StageKind, What};
 use tailsight_report::{CauseId, Trial};
 
-use super::Claims;
-use super::case::{Case, Part};
+use crate::case::{Case, Claims, Part};
 
 /// `None` where no change that can be simulated answers the cause.
-pub(super) fn of(case: &Case, cause: CauseId, claims: &Claims) -> Option<Trial> {
+pub(super) fn of(
+    case: &Case,
+    cause: CauseId,
+    evidence: &tailsight_report::Evidence,
+    claims: &Claims,
+) -> Option<Trial> {
     use CauseId::*;
     if case.is_sampled || !case.has_clock() {
         return None;
@@ -20,7 +24,20 @@ pub(super) fn of(case: &Case, cause: CauseId, claims: &Claims) -> Option<Trial> 
     let is_work = case.kind(stage) != StageKind::Queue
         && matches!(case.attribution.profile.catalog()[stage].place, Place::Span { .. });
     let of_stage = |what| is_work.then(|| Change::of(case.name(stage), what));
+    let is_write = claims.iter().any(|&(idx, _)| {
+        case.item(idx).stage == stage && case.study.is_write(case.item(idx).row.span)
+    });
     let change = match cause {
+        SerialCalls
+            if matches!(
+                evidence,
+                tailsight_report::Evidence::SerialCalls { is_loop: true, .. }
+            ) =>
+        {
+            return None;
+        }
+        // No default can stand in for a write.
+        FanoutStraggler | SlowDependency if is_write => return None,
         Padding => buckets(case, claims),
         // The best setting depends on the rest: the search finds it.
         Saturation | BatchWindow | HeadOfLine | PoolWait | KvPreemption => None,

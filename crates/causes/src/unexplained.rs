@@ -4,28 +4,25 @@ use tailsight_analysis::stats::mean_to_ms as ms;
 use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Evidence, Scope, Strength};
 
-use super::case::Case;
-use super::{BOTH, Cause, Claims, Verdict};
+use crate::case::Case;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Unexplained, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::Unexplained, Rank::Unknown, examine).also_typical().everyday();
 
 /// With no mechanism to point to, a tail must be this share of the typical request to be more than
 /// ordinary jitter.
 const MIN_SHARE_OF_TYPICAL: f64 = 0.75;
 
 fn examine(case: &Case) -> Verdict {
-    let stage = case.main_stage(&case.open_items().map(|(idx, _)| (idx, 1.0)).collect());
-    let claims: Claims = case
-        .open_items()
-        .filter(|(_, item)| item.stage == stage)
-        .map(|(idx, _)| (idx, 1.0))
-        .collect();
+    let stage = case.main_stage(&case.claim(|_| true));
+    let claims = case.claim(|item| item.stage == stage);
     let (name, usual) = (case.named(stage), case.attribution.typical.stage(stage.index()));
     if claims.is_empty()
         || (case.scope == Scope::Tail
             && case.worth(&claims) < MIN_SHARE_OF_TYPICAL * case.attribution.typical.latency())
     {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     let spent = case.median_of(&claims, |item| Some(item.row.time));
     let is_idle_queue =

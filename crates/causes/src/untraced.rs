@@ -6,31 +6,30 @@ use tailsight_analysis::traces::Seen;
 use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
 
-use super::case::Case;
-use super::{BOTH, Cause, Claims, Verdict};
+use crate::case::Case;
+use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause { id: CauseId::Untraced, scopes: BOTH, examine };
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::Untraced, Rank::Leftover, examine).also_typical().everyday();
 
 fn examine(case: &Case) -> Verdict {
-    let gaps = case.slow_items().filter(|(_, item)| {
+    let gaps = case.claim_slow(|item| {
         case.kind(item.stage) == StageKind::Unobserved && item.stage == item.booked_to
     });
-    let claims: Claims = gaps.map(|(idx, _)| (idx, 1.0)).collect();
+    let stage = case.main_stage(&gaps);
+    let claims = case.in_stage(&gaps, stage);
     if claims.is_empty() {
-        return Verdict::Irrelevant;
+        return Verdict::Silent;
     }
     if case.group.seen == Seen::ClientOnly {
         return Verdict::NotChecked(Need::ServerTracesOfThese);
     }
     if case.is_ordinary_spread(&claims) {
-        return Verdict::Ordinary(
-            claims,
-            "the unobserved time varies no more than any stage does".to_owned(),
-        );
+        return Verdict::Ordinary(claims);
     }
-    let stage = case.main_stage(&claims);
+
     let described = &case.attribution.profile.catalog()[stage];
-    let spent = case.median_of(&claims, |item| (item.stage == stage).then_some(item.row.time));
+    let spent = case.time_in(&claims, stage);
     let basis = described.role.map(|role| role.basis);
     let evidence = Evidence::Untraced { stage: case.named(stage), time: ms(spent), basis };
     let next_step = match described.place {
@@ -38,5 +37,5 @@ fn examine(case: &Case) -> Verdict {
         Place::Gap { .. } => Measurement::MissingSpan,
         Place::Span { .. } => Measurement::Profile,
     };
-    Verdict::explains(Strength::Direct, claims, evidence).then(NextStep::Measure(next_step))
+    Verdict::explains(Strength::Located, claims, evidence).then(NextStep::Measure(next_step))
 }

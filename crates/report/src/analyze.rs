@@ -44,12 +44,15 @@ pub struct Group {
     pub tail_requests: u64,
     /// The part of all requests that the tail stands for, 0 to 1.
     pub tail_share: f64,
-    /// The tail is wider than the percentile asks, since that would leave too few requests.
+    /// The tail does not begin at the percentile: that would leave too few requests, or take in
+    /// ordinary ones.
     pub tail_widened: bool,
     /// Mean latency of the tail less that of the typical requests (p40 to p60).
     pub tail_excess_ms: f64,
     /// Whether that is at least 1 ms and a quarter of p50.
     pub tail_is_notable: bool,
+    /// The tail is no more than the upper end of the spread that all requests have.
+    pub tail_is_ordinary: bool,
     /// The part of `tail_excess_ms` that the outlier cap kept out of the stages.
     pub outliers_ms: f64,
     /// The requests that were capped, slowest first; at most ten.
@@ -64,6 +67,8 @@ pub struct Group {
     pub in_flight: Option<Depth>,
     pub workers: Vec<Workers>,
     pub episodes: Vec<Episode>,
+    /// `null` unless the slow requests come at a fixed interval.
+    pub recurrence: Option<crate::Recurrence>,
     /// By time explained, largest first.
     pub findings: Vec<Finding>,
     pub ruled_out: Vec<RuledOut>,

@@ -8,7 +8,7 @@ use tailsight_model::time::{MICROSECOND, MILLISECOND};
 use tailsight_model::{Nanos, SpanIdx, Value};
 
 use super::jobs::Job;
-use crate::stats::sort_nearly_sorted;
+use crate::stats::{correlation, sort_nearly_sorted};
 use crate::traces::Traces;
 
 /// Spans opened one after another around one call differ by about this much.
@@ -45,6 +45,17 @@ impl Execution {
             longest: stated(&keys.batch_max_length)? as f32,
             tokens: stated(&keys.batch_total_length)? as f32,
         })
+    }
+
+    fn with_lengths(self, lengths: impl Iterator<Item = f32> + Clone) -> Execution {
+        match lengths.clone().all(|length| length > 0.0) {
+            true => Execution {
+                longest: lengths.clone().fold(0.0, f32::max),
+                tokens: lengths.sum(),
+                ..self
+            },
+            false => self,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -145,16 +156,15 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
     let execution = |members: &[Job]| {
         let range = first..first + members.len() as u32;
         first = range.end;
-        let lengths = || members.iter().map(|job| job.length);
-        let is_known = lengths().all(|length| length > 0.0);
         Execution {
             start: members[0].start,
             end: members.iter().map(|job| job.end).max().unwrap_or(0),
             jobs: range,
             normal: 0,
-            longest: if is_known { lengths().fold(0.0, f32::max) } else { 0.0 },
-            tokens: if is_known { lengths().sum() } else { 0.0 },
+            longest: 0.0,
+            tokens: 0.0,
         }
+        .with_lengths(members.iter().map(|job| job.length))
     };
     jobs.chunk_by(|a, b| a.leader == b.leader).map(execution).collect()
 }
@@ -181,4 +191,39 @@ fn stated_batch(traces: &Traces, job: &Job, is_model: bool) -> u64 {
     };
     id().or_else(|| (!spans.all_links().is_empty()).then(link).flatten())
         .map_or(0, |key| key.max(1))
+}
+
+/// Where no attribute is known for a length, takes for it the number that differs between the members
+/// of a batch, and that its time grows with.
+pub(super) fn learn_lengths(traces: &Traces, jobs: &mut [Job], executions: &mut [Execution]) {
+    const MAX_BATCHES: usize = 500;
+    const MIN_BATCHES: usize = 10;
+    const MIN_CORRELATION: f64 = 0.7;
+    let members = |run: &Execution| run.jobs.start as usize..run.jobs.end as usize;
+    let batches = Vec::from_iter(executions.iter().filter(|run| run.size() > 1).take(MAX_BATCHES));
+    if batches.len() < MIN_BATCHES || jobs.iter().any(|job| job.length > 0.0) {
+        return;
+    }
+    let length = |job: &Job, key| traces.nearby_number(job.main, &[key]).unwrap_or(0.0) as f32;
+    let fit = |key| {
+        let measured = |run: &&Execution| {
+            (*run).clone().with_lengths(jobs[members(run)].iter().map(move |job| length(job, key)))
+        };
+        let runs = Vec::from_iter(batches.iter().map(measured));
+        let is_mixed =
+            2 * runs.iter().filter(|run| run.padding_share() > 0.01).count() > runs.len();
+        let by = |tokens: fn(&Execution) -> f64| {
+            correlation(runs.iter().map(|run| (tokens(run), run.duration() as f64)))
+        };
+        // Any number adds up to more in a larger batch.
+        let best = by(Execution::padded_tokens).max(by(|run| run.tokens.into()));
+        (is_mixed && best >= MIN_CORRELATION.max(by(|run| run.size() as f64) + 0.1))
+            .then_some((best, key))
+    };
+    let keys = traces.nearby_number_keys(jobs[members(batches[0]).start].main).into_iter();
+    let Some((_, key)) = keys.filter_map(fit).max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+    jobs.iter_mut().for_each(|job| job.length = length(job, key));
+    for run in executions {
+        *run = run.clone().with_lengths(jobs[members(run)].iter().map(|job| job.length));
+    }
 }

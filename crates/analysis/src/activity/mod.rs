@@ -5,16 +5,19 @@
 //! recording, whatever group or filter a request falls under: all of them took its time.
 
 mod batches;
+mod ceiling;
+mod inferred;
 mod jobs;
 mod occupancy;
 mod station;
-
 mod waits;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use batches::{Execution, are_packed};
 use foldhash::HashMap;
+pub use inferred::Site;
+use inferred::SiteKey;
 pub use jobs::{Job, Reach};
 use jobs::{Siblings, StationKey};
 pub(crate) use occupancy::levels;
@@ -29,6 +32,34 @@ use crate::traces::{Buckets, Traces};
 pub struct Activity {
     spans_by_name: OnceLock<Buckets>,
     stations: Mutex<HashMap<StationKey, Arc<Station>>>,
+    inferred: Mutex<HashMap<SiteKey, Option<Arc<Station>>>>,
+}
+
+/// What behaviour alone showed of a station.
+#[derive(Clone, Copy, Debug)]
+pub struct Inferred {
+    pub place: WaitPlace,
+    /// `None` if it is known by its batches.
+    ceiling: Option<usize>,
+    /// A job keeps its place mostly while it waits for other services.
+    pub holds_calls: bool,
+    /// How many run its jobs.
+    pub processes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitPlace {
+    OwnSpan,
+    Gap,
+    BeforeCallee,
+    /// In the same span or gap as the work.
+    Inside,
+}
+
+impl Inferred {
+    fn may_batch(self) -> bool {
+        !self.holds_calls && matches!(self.place, WaitPlace::OwnSpan | WaitPlace::Gap)
+    }
 }
 
 /// One request's pass through a station.
@@ -52,6 +83,17 @@ impl Activity {
         let station =
             stations.entry(key).or_insert_with(|| Arc::new(Station::new(traces, &key, by_name)));
         Some(Visit { job: station.job_starting_with(first)?, station: station.clone() })
+    }
+
+    /// The first site of its kind that is asked about decides for all, so ask about a slow one.
+    pub(crate) fn inferred_visit(&self, traces: &Traces, site: Site) -> Option<Visit> {
+        let namesakes = |span| self.namesakes(traces, span);
+        let mut inferred = self.inferred.lock().unwrap_or_else(PoisonError::into_inner);
+        let station = inferred
+            .entry(site.key(traces))
+            .or_insert_with(|| inferred::infer(traces, site, namesakes).map(Arc::new))
+            .clone()?;
+        Some(Visit { job: station.job_starting_with(site.span)?, station })
     }
 
     /// In any service.

@@ -17,6 +17,7 @@ const TURNAROUND_SHARE: f64 = 0.3;
 /// worked out. Such jobs overlap by the jitter of their replies, which is no further worker.
 pub(super) fn occupancy(
     executions: &[Execution],
+    known: Option<usize>,
     derived_waits: impl FnOnce(Nanos) -> Vec<(Nanos, Nanos)>,
 ) -> (usize, Vec<(Nanos, Nanos)>) {
     let mut ends: Vec<Nanos> = executions.iter().map(|execution| execution.end).collect();
@@ -41,6 +42,7 @@ pub(super) fn occupancy(
         let ceiling = level_during(derived_waits(typical as Nanos), stretches(), typical);
         workers = workers.min(ceiling.unwrap_or(workers));
     }
+    let workers = known.unwrap_or(workers);
     let turnaround = (TURNAROUND_SHARE * typical / workers as f64) as Nanos;
     let mut full: Vec<(Nanos, Nanos)> = Vec::new();
     for (from, to, _) in stretches().filter(|&(_, _, level)| level >= workers) {

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use tailsight_model::{Nanos, Origin, Slice, SpanIdx, StageKind, Sym, TimeClass};
 
-use super::batches::{Execution, assemble, favours_packing, fit_errors};
+use super::Inferred;
+use super::batches::{Execution, assemble, favours_packing, fit_errors, learn_lengths};
 use super::jobs::{Job, Siblings, StationKey};
 use super::occupancy::occupancy;
 use super::waits::Replay;
@@ -23,6 +24,8 @@ pub struct Station {
     pub wait: Sym,
     /// Of the work.
     pub kind: StageKind,
+    /// `None` if the names of its spans gave it away.
+    pub inferred: Option<Inferred>,
     /// In order of execution.
     pub jobs: Vec<Job>,
     /// In order of start.
@@ -47,13 +50,42 @@ pub struct Station {
 impl Station {
     pub(super) fn new(traces: &Traces, key: &StationKey, by_name: &Buckets) -> Station {
         let mut siblings = Siblings::new(traces);
-        let mut jobs = siblings.jobs(key, by_name);
+        let jobs = siblings.jobs(key, by_name);
+        let has_decode = siblings.has_seen_decode;
+        let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
+        let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
+        let station =
+            Station::of_jobs(traces, jobs, kind, None, has_decode, |job| siblings.queued(job));
+        Station {
+            instance: key.instance,
+            wait: key.wait,
+            has_missing_members: has_missing_members(
+                traces,
+                key,
+                &station.jobs,
+                &station.executions,
+                kind,
+            ),
+            ..station
+        }
+    }
+
+    /// `queued` gives the time for which a span shows a job in a queue.
+    pub(super) fn of_jobs(
+        traces: &Traces,
+        mut jobs: Vec<Job>,
+        kind: StageKind,
+        inferred: Option<Inferred>,
+        is_generating: bool,
+        mut queued: impl FnMut(&Job) -> Option<(Nanos, Nanos)>,
+    ) -> Station {
         jobs.retain(|job| traces.has_neighbours_of(job.first));
         let selection = jobs.first().and_then(|job| traces.partial_selection_of(job.first));
         let slices = selection.map(|selection| selection.slices.clone());
-        let earliest = jobs.iter().min_by_key(|job| (job.start, job.end));
-        let kind = earliest.map_or(StageKind::Other, |job| siblings.kind_of(job.main));
-        let mut executions = assemble(traces, &mut jobs, kind.class() == TimeClass::Model);
+        let is_named = kind.class() == TimeClass::Model;
+        let may_batch = inferred.map_or(is_named || kind == StageKind::Other, |it| it.may_batch());
+        let mut executions = assemble(traces, &mut jobs, may_batch);
+        learn_lengths(traces, &mut jobs, &mut executions);
         let median_length =
             median(jobs.iter().map(|job| f64::from(job.length)).filter(|&length| length > 0.0))
                 as f32;
@@ -62,27 +94,29 @@ impl Station {
             traces.recording.spans.role(job.main).is_some_and(|role| role.origin == Origin::Derived)
         };
         // An engine that generates tokens has no ceiling to find.
-        let has_ceiling = !siblings.has_seen_decode;
-        let (workers, full) = occupancy(&executions, |longer_than| {
-            (jobs.iter().filter(|job| job.start - job.arrived > longer_than))
-                .filter(|job| has_ceiling && is_derived(job))
-                .filter_map(|job| siblings.queued(job).filter(|it| it.1 - it.0 > longer_than))
-                .collect()
-        });
+        let has_ceiling = !is_generating;
+        let (workers, full) =
+            occupancy(&executions, inferred.and_then(|it| it.ceiling), |longer_than| {
+                (jobs.iter().filter(|job| job.start - job.arrived > longer_than))
+                    .filter(|job| has_ceiling && is_derived(job))
+                    .filter_map(|job| queued(job).filter(|it| it.1 - it.0 > longer_than))
+                    .collect()
+            });
         let mut by_first_span: Vec<u32> = (0..jobs.len() as u32).collect();
         let first = |&job: &u32| jobs[job as usize].first;
         sort_nearly_sorted(&mut by_first_span, |a, b| first(a).cmp(&first(b)));
         Station {
-            instance: key.instance,
-            wait: key.wait,
+            instance: Sym::EMPTY,
+            wait: Sym::EMPTY,
             kind,
-            has_missing_members: has_missing_members(traces, key, &jobs, &executions, kind),
+            inferred,
+            has_missing_members: false,
             jobs,
             executions,
             workers,
             median_length,
             slow_factor,
-            is_generating: siblings.has_seen_decode,
+            is_generating,
             full,
             replay: OnceLock::new(),
             fit_errors: OnceLock::new(),

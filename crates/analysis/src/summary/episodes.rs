@@ -1,13 +1,15 @@
 //! Stretches of a recording in which the ordinary request was slower than in the rest.
 
+use std::collections::BTreeSet;
+
 use tailsight_model::time::to_ms;
 use tailsight_model::{Clock, Nanos};
 use tailsight_report::{self as report, number};
 
 use crate::Study;
 use crate::groups::Group;
-use crate::path::Profile;
 use crate::stats::{mean_to_ms, median, quantile_of};
+use crate::tail::Attribution;
 
 const MIN_BLOCK: usize = 20;
 const MAX_BLOCKS: usize = 60;
@@ -16,7 +18,8 @@ const MIN_FACTOR: f64 = 1.3;
 const MIN_BLOCKS: usize = 3;
 const MAX_EPISODES: usize = 3;
 
-pub fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<report::Episode> {
+pub fn episodes(study: &Study, group: &Group, attribution: &Attribution) -> Vec<report::Episode> {
+    let profile = &attribution.profile;
     let drawn = in_proportion(&profile.weight);
     let latency: Vec<Nanos> =
         drawn.iter().map(|&request| profile.latency[request as usize]).collect();
@@ -68,6 +71,7 @@ pub fn episodes(study: &Study, group: &Group, profile: &Profile) -> Vec<report::
             requests: u64::from(drawn[last] + 1 - drawn[first]),
             p50_ms: mean_to_ms(median_of(&latency[first..=last])),
             usual_p50_ms: mean_to_ms(usual),
+            stage: slowed_stage(attribution, &drawn, first..last + 1),
         });
     }
     episodes.sort_by_key(|episode| std::cmp::Reverse(episode.requests));
@@ -98,4 +102,39 @@ fn best_edge(
         Some((*sum, request))
     });
     running.max_by_key(|&(sum, _)| sum).map(|(_, request)| request)
+}
+
+/// The stage whose median rose most in those of `drawn`.
+fn slowed_stage(
+    attribution: &Attribution,
+    drawn: &[u32],
+    during: std::ops::Range<usize>,
+) -> Option<String> {
+    const MAX_REQUESTS: usize = 200;
+    let profile = &attribution.profile;
+    let sample = |requests: Vec<u32>| {
+        Vec::from_iter(
+            requests
+                .iter()
+                .step_by(requests.len().div_ceil(MAX_REQUESTS).max(1))
+                .map(|&it| it as usize),
+        )
+    };
+    let inside = sample(drawn[during.clone()].to_vec());
+    let outside = sample([&drawn[..during.start], &drawn[during.end..]].concat());
+    let stages =
+        BTreeSet::from_iter(inside.iter().flat_map(|&it| profile.cells(it)).map(|cell| cell.stage));
+    let rise = |stage| {
+        let level = |requests: &[usize]| {
+            median(
+                requests
+                    .iter()
+                    .map(|&it| profile.cell(it, stage).map_or(0.0, |cell| cell.critical as f64)),
+            )
+        };
+        (level(&inside) - level(&outside), stage)
+    };
+    let (_, stage) =
+        stages.into_iter().map(rise).filter(|it| it.0 > 0.0).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(attribution.labels[stage.index()].name.clone())
 }

@@ -2,6 +2,7 @@
 
 mod caveats;
 mod episodes;
+mod period;
 mod stage_table;
 mod workers;
 
@@ -40,10 +41,12 @@ pub struct Inquiry<'a> {
     pub attribution: &'a Attribution,
     /// Not every request was traced, so batch-mates and those in front are missing.
     pub is_sampled: bool,
+    /// The slow requests come at a fixed interval.
+    pub is_periodic: bool,
 }
 
 /// Fills in a group's findings, and says whether its workers were rebuilt well enough to be shown.
-pub type Diagnose = fn(Inquiry, &mut report::Group) -> bool;
+pub type Diagnose<'a> = &'a (dyn Fn(Inquiry, &mut report::Group) -> bool + Sync);
 
 pub fn of_all(study: &Study, diagnose: Diagnose) -> report::Analysis {
     let (groups, left_out) = study.groups().split_at(study.groups().len().min(MAX_GROUPS));
@@ -112,6 +115,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         tail_widened: cohorts.is_widened,
         tail_excess_ms,
         tail_is_notable: is_notable(tail_excess_ms, latency_ms.p50),
+        tail_is_ordinary: cohorts.is_ordinary,
         outliers_ms: mean_to_ms(excess.outliers),
         outliers: outliers(study, group, &attribution),
         typical_split: attribution.split(|stage| typical.stage(stage)),
@@ -124,22 +128,26 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         in_flight,
         workers: Vec::new(),
         episodes: Vec::new(),
+        recurrence: period::recurrence(study, group, &attribution),
         findings: Vec::new(),
         ruled_out: Vec::new(),
         not_checked: Vec::new(),
         counters: study.check_against_counters(group).cloned(),
         caveats: Vec::new(),
     };
+    let is_periodic = report.recurrence.is_some();
     let inquiry = match &sliced {
-        Some((group, attribution)) => Inquiry { study, group, attribution, is_sampled: false },
-        None => Inquiry { study, group, attribution: &attribution, is_sampled },
+        Some((group, attribution)) => {
+            Inquiry { study, group, attribution, is_sampled: false, is_periodic }
+        }
+        None => Inquiry { study, group, attribution: &attribution, is_sampled, is_periodic },
     };
     let (has_workers, described) = rayon::join(
         || is_diagnosed && diagnose(inquiry, &mut report),
         || {
             (
                 stage_table::stages(study, group, &attribution),
-                episodes::episodes(study, group, profile),
+                episodes::episodes(study, group, &attribution),
             )
         },
     );

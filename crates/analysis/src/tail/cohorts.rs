@@ -11,6 +11,15 @@ use crate::path::Profile;
 const TYPICAL_BAND: (f64, f64) = (0.4, 0.6);
 /// The tail holds this many requests, or a fifth of all if that is fewer.
 const MIN_TAIL: usize = 10;
+/// The median excess of the slowest 1% is 2 times that of p90 in a normal distribution, 3 in an
+/// exponential one, and 4 to 5 in a log-normal one whose p99 is 6 to 10 times its median.
+const ORDINARY_SPREAD: f64 = 5.0;
+/// A tail that is further out is worth a cause, however smoothly it follows from the rest.
+const ORDINARY_FACTOR: f64 = 3.6;
+/// Requests whose extra times differ by more than this factor are not of one tail.
+pub(super) const UNLIKE: f64 = 3.0;
+/// Fewer slow requests may be freaks.
+const MIN_PATTERN: usize = 3;
 
 pub struct Cohorts {
     /// All requests, fastest first.
@@ -18,8 +27,10 @@ pub struct Cohorts {
     pub total_weight: f64,
     /// The latency at the percentile.
     pub threshold: Nanos,
-    /// Whether the tail had to reach below the percentile.
+    /// Whether the tail begins elsewhere than at the percentile.
     pub is_widened: bool,
+    /// The tail is no more than the upper end of the spread that all requests have.
+    pub is_ordinary: bool,
     typical: Range<usize>,
     /// The same requests as they lie in the profile, which is much the quicker way through them.
     pub typical_by_start: Vec<u32>,
@@ -44,17 +55,36 @@ impl Cohorts {
 
         let count = keyed.len();
         let at_percentile = first_from(threshold);
-        let widened = widened(&keyed, at_percentile, &profile.weight).map_or(count, first_from);
+        let median = quantile(0.5);
+        let excess = |latency: Nanos| (latency - median) as f64;
+        let spread = (ORDINARY_SPREAD * excess(quantile(0.9))).max(median as f64 / 4.0);
+        let slow_from = median + spread.min(excess(threshold) / UNLIKE) as Nanos;
+        let widened = widened(&keyed, at_percentile, &profile.weight)
+            .map_or(count, |it| first_from(it.max(slow_from)));
         // One sampled request that stands for twice the tail is mostly not in it.
         let tail_weight = total_weight * (1.0 - percentile / 100.0);
-        let is_ordinary = profile.weight[keyed[at_percentile].1 as usize] > 2.0 * tail_weight;
-        let from = if is_ordinary { first_from(threshold + 1) } else { at_percentile };
+        let is_heavy = profile.weight[keyed[at_percentile].1 as usize] > 2.0 * tail_weight;
+        let from = if is_heavy { first_from(threshold + 1) } else { at_percentile };
         let mut tail_start = from.min(widened).min(count - 1);
         // Where coarse timestamps make most requests equal, a tie must not pull them all in.
         let is_tied = keyed[tail_start].0 == keyed[typical.end - 1].0;
         if is_tied && percentile / 100.0 > TYPICAL_BAND.1 && typical.end < count {
             tail_start = typical.end;
         }
+        // A few slow requests above an ordinary percentile are a tail of their own.
+        let middle = |of: Range<usize>| excess(keyed[of.start.midpoint(of.end - 1)].0);
+        let beyond = first_from(median + spread as Nanos + 1);
+        let is_pattern = count - beyond >= MIN_PATTERN || 2 * (count - beyond) > count - from;
+        if tail_start < beyond
+            && is_pattern
+            && middle(beyond..count) > UNLIKE * middle(tail_start..beyond)
+        {
+            tail_start = beyond;
+        }
+        // The further out the percentile, the further does ordinary spread reach.
+        let reach = ((100.0 - percentile) / 100.0).log(0.01).max(1.0);
+        let is_ordinary = middle(tail_start..count)
+            <= reach * spread.min((ORDINARY_FACTOR - 1.0) * median as f64);
         let ranked = keyed.iter().map(|&(_, request)| request).collect();
         let band = keyed[typical.start].0..=keyed[typical.end - 1].0;
         let is_typical = |&request: &u32| band.contains(&profile.latency[request as usize]);
@@ -63,6 +93,7 @@ impl Cohorts {
             total_weight,
             threshold,
             is_widened: tail_start != at_percentile,
+            is_ordinary,
             typical,
             typical_by_start: (0..count as u32).filter(is_typical).collect(),
             tail_start,

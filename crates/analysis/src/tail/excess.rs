@@ -3,11 +3,8 @@
 
 use tailsight_model::quantile::nearest_rank;
 
+use super::cohorts::UNLIKE;
 use crate::path::Profile;
-
-/// One freak must not own the answer: a request counts for at most this many times the tail's
-/// median excess.
-const OUTLIER_CAP: f64 = 3.0;
 
 /// Weighted sums over a set of requests, in nanoseconds.
 #[derive(Clone)]
@@ -76,7 +73,8 @@ impl Excess {
         let excess_of = |request: u32| profile.latency[request as usize] as f64 - typical.latency();
         let weight: f64 = tail.iter().map(|&(_, weight)| weight).sum();
         let median = nearest_rank(tail.iter().copied(), weight, 0.5).map_or(0.0, excess_of);
-        let cap = if median > 0.0 { OUTLIER_CAP * median } else { f64::INFINITY };
+        // One freak must not own the answer.
+        let cap = if median > 0.0 { UNLIKE * median } else { f64::INFINITY };
 
         let mut capped = Means::empty(profile);
         let (mut total, mut outliers) = (0.0, 0.0);

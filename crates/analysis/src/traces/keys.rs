@@ -38,7 +38,9 @@ pub struct Keys {
     pub cancelled: Vec<Sym>,
     pub model_version: Vec<Sym>,
     pub worker: Vec<Sym>,
-    pub process_id: Vec<Sym>,
+    pub url: Vec<Sym>,
+    pub database: Vec<Sym>,
+    pub operation: Vec<Sym>,
     pub(super) used: OnceLock<Vec<Sym>>,
 }
 
@@ -70,7 +72,16 @@ impl Keys {
             cancelled: recording.keys(&[vocabulary::CANCELLED]),
             model_version: recording.keys(&vocabulary::MODEL_VERSION[..1]),
             worker: recording.keys(vocabulary::WORKER),
-            process_id: recording.keys(&["process.pid"]),
+            url: recording.keys(&["url.full", "http.url"]),
+            database: recording.keys(&["db.system.name", "db.system"]),
+            operation: recording.keys(&[
+                "http.request.method",
+                "http.method",
+                "db.operation.name",
+                "db.operation",
+                "db.query.text",
+                "db.statement",
+            ]),
             used: OnceLock::new(),
         }
     }

@@ -8,6 +8,7 @@ mod keys;
 mod mending;
 mod names;
 mod nearby;
+mod places;
 mod plain_trace;
 mod request;
 
@@ -16,6 +17,7 @@ pub use forest::Forest;
 pub use join::{Seen, precedes_call};
 pub use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub use names::Names;
+pub use places::{Life, Process, Store};
 pub use request::{Request, fetched_weight, status_name};
 use tailsight_model::Recording;
 
@@ -30,6 +32,9 @@ pub struct Traces {
     /// For each trace, whether it passed through a service that lost any to the memory limit. Empty
     /// if none did.
     lacks_neighbours: Vec<bool>,
+    /// For each resource.
+    processes: Vec<Process>,
+    lives: std::sync::OnceLock<std::collections::BTreeMap<Process, Life>>,
 }
 
 impl Traces {
@@ -41,6 +46,16 @@ impl Traces {
         let names = Names::fold(names, &mut recording.strings);
         let (keys, lacks_neighbours) =
             (Keys::find(&recording), coverage::affected_traces(&recording));
-        Traces { recording, options, forest, names, keys, lacks_neighbours }
+        let processes = places::processes(&recording);
+        Traces {
+            recording,
+            options,
+            forest,
+            names,
+            keys,
+            lacks_neighbours,
+            processes,
+            lives: Default::default(),
+        }
     }
 }

@@ -13,12 +13,7 @@ impl Traces {
         if keys.is_empty() {
             return None;
         }
-        let lineage = || {
-            std::iter::successors(Some(span), |&span| self.forest.parent(span)).take(MAX_ANCESTORS)
-        };
-        let beside = lineage()
-            .flat_map(|span| self.forest.children(span).iter().copied().take(MAX_SIBLINGS));
-        lineage().chain(beside).find_map(|span| self.recording.spans.first_attribute(span, keys))
+        self.nearby(span).find_map(|span| self.recording.spans.first_attribute(span, keys))
     }
 
     pub fn nearby_number(&self, span: SpanIdx, keys: &[Sym]) -> Option<f64> {
@@ -57,5 +52,26 @@ impl Traces {
             used.sort_by_key(|&key| recording.strings.get(key));
             used
         })
+    }
+
+    /// The keys of the numbers that [`Traces::nearby_number`] would find for this span.
+    pub fn nearby_number_keys(&self, span: SpanIdx) -> Vec<Sym> {
+        let attributes = self.nearby(span).flat_map(|span| self.recording.spans.attributes(span));
+        let numbers =
+            attributes.filter(|(_, value)| value.number(&self.recording.strings).is_some());
+        let mut keys: Vec<Sym> = numbers.map(|(key, _)| key).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    fn nearby(&self, span: SpanIdx) -> impl Iterator<Item = SpanIdx> {
+        let lineage = move || {
+            std::iter::successors(Some(span), |&span| self.forest.parent(span)).take(MAX_ANCESTORS)
+        };
+        lineage().chain(
+            lineage()
+                .flat_map(|span| self.forest.children(span).iter().copied().take(MAX_SIBLINGS)),
+        )
     }
 }

@@ -1,19 +1,16 @@
-//! Breaks the time to be explained into items, and follows each wait to its end.
-
-use std::sync::Arc;
+//! Breaks the time to be explained into items.
 
 use foldhash::HashMap;
 use tailsight_analysis::Study;
-use tailsight_analysis::activity::{Charge, Reach, Visit};
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::{StageId, Tracer};
 use tailsight_analysis::stats::even_by_weight;
 use tailsight_analysis::tail::Attribution;
 use tailsight_analysis::tail::slices::in_slices;
-use tailsight_model::{Nanos, SpanIdx, StageKind, Status};
+use tailsight_model::SpanIdx;
 use tailsight_report::Scope;
 
-use super::views::{on_own_clock, row, views};
+use super::views::{row, views};
 use super::{Item, Ledger, Part, Subject};
 
 /// A larger cohort is thinned evenly to this many requests, or to fewer if they are large.
@@ -21,9 +18,7 @@ const MAX_SUBJECTS: usize = 200;
 const MAX_SUBJECT_SPANS: usize = 200_000;
 /// A stage with less of a request's extra time is not looked into.
 const MIN_ITEM_SHARE: f64 = 0.005;
-/// Unobserved time is a queue only if the workers were all busy for this share of it, and most
-/// such waits ended as a worker became free.
-const HIDDEN_QUEUE_BUSY_SHARE: f64 = 0.7;
+const CONTROLS: usize = 15;
 
 impl Ledger {
     pub(crate) fn gather(
@@ -46,19 +41,23 @@ impl Ledger {
         if sees_everyone {
             gatherer.follow_waits();
         }
-        let Gatherer { mut ledger, .. } = gatherer;
+        let Gatherer { mut ledger, mut tracer, .. } = gatherer;
+        let typical = attribution.cohorts.typical();
+        let controls = typical.iter().step_by(typical.len().div_ceil(CONTROLS));
+        ledger.controls =
+            controls.map(|&it| Subject::follow(study, group, &mut tracer, it as usize)).collect();
         ledger.views = views(study, group, attribution, &ledger);
         ledger
     }
 }
 
-struct Gatherer<'a> {
-    study: &'a Study,
-    group: &'a Group,
-    attribution: &'a Attribution,
+pub(super) struct Gatherer<'a> {
+    pub study: &'a Study,
+    pub group: &'a Group,
+    pub attribution: &'a Attribution,
     tracer: Tracer,
     scope: Scope,
-    ledger: Ledger,
+    pub ledger: Ledger,
     subject_of: HashMap<usize, usize>,
 }
 
@@ -110,6 +109,8 @@ impl Gatherer<'_> {
                     worth,
                     open: 1.0,
                     part: Part::Own,
+                    waited: 0.0,
+                    served: None,
                 });
             }
         }
@@ -124,7 +125,7 @@ impl Gatherer<'_> {
         }
     }
 
-    fn excess(&self, request: usize, stage: StageId) -> f64 {
+    pub fn excess(&self, request: usize, stage: StageId) -> f64 {
         let time =
             self.attribution.profile.cell(request, stage).map_or(0.0, |cell| cell.critical as f64);
         if self.scope == Scope::Tail {
@@ -134,7 +135,7 @@ impl Gatherer<'_> {
         }
     }
 
-    fn subject(&mut self, request: usize) -> usize {
+    pub fn subject(&mut self, request: usize) -> usize {
         *self.subject_of.entry(request).or_insert_with(|| {
             self.ledger.subjects.push(Subject::follow(
                 self.study,
@@ -144,167 +145,6 @@ impl Gatherer<'_> {
             ));
             self.ledger.subjects.len() - 1
         })
-    }
-
-    fn follow_waits(&mut self) {
-        let mut items = std::mem::take(&mut self.ledger.items);
-        items.sort_by_key(|item| item.stage);
-        let total: f64 = items.iter().map(|item| item.worth).sum();
-        for of_stage in items.chunk_by(|a, b| a.stage == b.stage) {
-            let is_notable = of_stage.iter().map(|item| item.worth).sum::<f64>() >= 0.03 * total;
-            let charges = match self.attribution.profile.catalog()[of_stage[0].stage].kind {
-                StageKind::Queue | StageKind::BatchAssembly if is_notable => {
-                    Some(self.queue_charges(of_stage))
-                }
-                StageKind::Unobserved if is_notable => [Reach::Whole, Reach::Step]
-                    .into_iter()
-                    .map(|reach| self.charges(of_stage, reach))
-                    .find(|charges| is_hidden_queue(of_stage, charges)),
-                _ => None,
-            };
-            for (nth, item) in of_stage.iter().enumerate() {
-                match charges.as_ref().and_then(|charges| charges[nth].clone()) {
-                    Some((visit, charge)) => self.split(item, visit, charge),
-                    None => self.ledger.items.push(item.clone()),
-                }
-            }
-        }
-    }
-
-    /// A wait beside a free worker may be for another one, with a queue of its own.
-    fn queue_charges(&self, items: &[Item]) -> Vec<Option<(Visit, Charge)>> {
-        let shared = self.charges(items, Reach::Whole);
-        let has_lanes = !(self.study.keys.worker.is_empty() && self.study.keys.model.is_empty());
-        let apart = (has_lanes && busy_share(items, &shared) < HIDDEN_QUEUE_BUSY_SHARE)
-            .then(|| self.charges(items, Reach::OwnLane));
-        apart
-            .filter(|apart| busy_share(items, apart) > busy_share(items, &shared) + 0.2)
-            .unwrap_or(shared)
-    }
-
-    fn charges(&self, items: &[Item], reach: Reach) -> Vec<Option<(Visit, Charge)>> {
-        let charge = |item: &Item| {
-            let subject = &self.ledger.subjects[item.subject];
-            let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
-            let (_, segment) = segments.max_by_key(|(_, segment)| segment.end - segment.start)?;
-            let (from, to) = on_own_clock(self.study, &subject.nodes, segment);
-            let span = match segment.between {
-                Some((_, next)) => subject.nodes[next?].span,
-                None => item.row.span,
-            };
-            let visit =
-                self.study.visit(span, reach).filter(|visit| visit.station.jobs.len() > 1)?;
-            // A gap before a call to another clock ends where that call begins.
-            let shift: Nanos = match segment.between {
-                Some(_) => self.study.recording.spans.start[span as usize] - to,
-                None => 0,
-            };
-            let charge = visit.charge(from + shift, to + shift);
-            Some((visit, charge))
-        };
-        let has_failed = |item: &Item| self.group.requests[item.victim].status != Status::Ok;
-        items
-            .iter()
-            .map(|item| {
-                has_failed(item).then(|| self.never_served(item)).flatten().or_else(|| charge(item))
-            })
-            .collect()
-    }
-
-    /// A request that timed out in the queue has no job, but waited for the same workers as the
-    /// next one that was served.
-    fn never_served(&self, item: &Item) -> Option<(Visit, Charge)> {
-        let requests = &self.group.requests;
-        let is_queue = self.attribution.profile.catalog()[item.stage].kind == StageKind::Queue;
-        let (recording, forest) = (&self.study.recording, &self.study.forest);
-        let nearby = requests
-            [item.victim.saturating_sub(50)..(item.victim + 200).min(requests.len())]
-            .iter();
-        let served = nearby.filter(|request| is_queue && request.status == Status::Ok);
-        let spans =
-            served.flat_map(|request| forest.children(forest.joins.innermost(request.root)));
-        let waits = spans.filter(|&&span| {
-            recording.spans.resource[span as usize]
-                == recording.spans.resource[item.row.span as usize]
-                && tailsight_analysis::path::span_kind(self.study, span, StageKind::Other)
-                    == StageKind::Queue
-        });
-        let visit = waits.take(1).find_map(|&span| self.study.visit(span, Reach::Whole))?;
-        let station = &visit.station;
-        let next = station
-            .executions
-            .partition_point(|run| run.start < item.row.end)
-            .min(station.executions.len() - 1);
-        let visit = Visit { job: station.largest_job(next), station: station.clone() };
-        let mut charge = visit.charge(item.row.start, item.row.end);
-        // The refusal may come long after the backlog that caused it has drained.
-        if charge.ordinary > 0.0 {
-            charge.ordinary += std::mem::take(&mut charge.idle);
-        }
-        Some((visit, charge))
-    }
-
-    /// The typical request's own wait is mostly the batch window, so that is taken off first.
-    fn split(&mut self, item: &Item, visit: Visit, mut charge: Charge) {
-        if visit.station.is_continuous() && !charge.ahead.is_empty() {
-            charge.ordinary += std::mem::take(&mut charge.idle);
-        }
-        let waited = charge.idle + charge.ordinary + charge.behind_culprits();
-        if waited <= 0.0 {
-            return self.ledger.items.push(item.clone());
-        }
-        let excess = waited * (item.excess / item.row.time.max(item.excess));
-        let behind = charge.behind_culprits().min(excess);
-        let backlog = charge.ordinary.min(excess - behind);
-        let part = |time: f64, part: Part| Item {
-            worth: item.worth * time / excess,
-            part,
-            ..item.clone()
-        };
-        for &(execution, time) in &charge.culprits {
-            let job =
-                Visit { job: visit.station.largest_job(execution), station: visit.station.clone() };
-            let time = time * behind / charge.behind_culprits();
-            let mut redirected = part(time, Part::Behind { job: job.clone(), is_subject: false });
-            if let Some((subject, stage)) = self.find_culprit(job.station.jobs[job.job].main) {
-                let request = self.ledger.subjects[subject].request;
-                let row = row(self.study, self.attribution, &self.ledger.subjects[subject], stage);
-                let excess = self
-                    .excess(request, stage)
-                    .max((job.execution().duration() - job.execution().normal) as f64 / 2.0);
-                redirected = Item {
-                    subject,
-                    stage,
-                    row,
-                    excess,
-                    part: Part::Behind { job, is_subject: true },
-                    ..redirected
-                };
-            }
-            self.ledger.items.push(redirected);
-        }
-        let idle = excess - behind - backlog;
-        let rest = [
-            part(backlog, Part::Backlog(visit.clone(), Arc::new(charge))),
-            part(idle, Part::Idle(visit)),
-        ];
-        self.ledger.items.extend(rest.into_iter().filter(|item| item.worth > 0.0));
-    }
-
-    /// The request of this group that `span` belongs to, and the span's stage.
-    fn find_culprit(&mut self, span: SpanIdx) -> Option<(usize, StageId)> {
-        let (study, requests) = (self.study, &self.group.requests);
-        let start = |span: SpanIdx| study.recording.spans.start[span as usize];
-        let request = std::iter::successors(Some(span), |&span| study.forest.parent(span))
-            .find_map(|root| {
-                let first = requests.partition_point(|request| start(request.root) < start(root));
-                let mut same_start = (first..requests.len())
-                    .take_while(|&at| start(requests[at].root) == start(root));
-                same_start.find(|&at| requests[at].root == root)
-            })?;
-        let subject = self.subject(request);
-        let node = self.ledger.subjects[subject].nodes.iter().find(|node| node.span == span)?;
-        Some((subject, node.stage))
     }
 }
 
@@ -317,27 +157,13 @@ fn thinned(requests: Vec<(u32, f64)>, most: usize) -> Vec<(u32, f64)> {
     drawn.chunk_by(|a, b| a == b).map(|same| (requests[same[0]].0, same.len() as f64)).collect()
 }
 
-/// The mean of a share over the items, by their worth; zero for one that has no charge.
-fn mean_share(
-    items: &[Item],
-    charges: &[Option<(Visit, Charge)>],
-    share: impl Fn(&Charge) -> f64,
-) -> f64 {
-    let shares = items
-        .iter()
-        .zip(charges)
-        .filter_map(|(item, charge)| Some(item.worth * share(&charge.as_ref()?.1)));
-    shares.sum::<f64>() / items.iter().map(|item| item.worth).sum::<f64>()
-}
-
-fn busy_share(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> f64 {
-    mean_share(items, charges, |charge| {
-        let held = charge.ordinary + charge.behind_culprits();
-        held / (held + charge.idle).max(1.0)
+pub(super) fn request_of(study: &Study, group: &Group, span: SpanIdx) -> Option<usize> {
+    let requests = &group.requests;
+    let start = |span: SpanIdx| study.recording.spans.start[span as usize];
+    std::iter::successors(Some(span), |&span| study.forest.parent(span)).find_map(|root| {
+        let first = requests.partition_point(|request| start(request.root) < start(root));
+        let mut same_start =
+            (first..requests.len()).take_while(|&at| start(requests[at].root) == start(root));
+        same_start.find(|&at| requests[at].root == root)
     })
-}
-
-fn is_hidden_queue(items: &[Item], charges: &[Option<(Visit, Charge)>]) -> bool {
-    let released = mean_share(items, charges, |charge| f64::from(u8::from(charge.ends_at_release)));
-    busy_share(items, charges).min(released) >= HIDDEN_QUEUE_BUSY_SHARE
 }

@@ -1,19 +1,25 @@
 //! What the causes are shown: the time to explain, and other requests to compare it with.
 
 mod claims;
+mod clock;
 mod items;
+mod steps;
 mod views;
+mod waits;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use clock::Stretch;
 use tailsight_analysis::Study;
 use tailsight_analysis::activity::{Charge, Reach, Visit};
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::{Node, Place, Segment, StageId};
-use tailsight_analysis::stats::median;
+use tailsight_analysis::summary::Inquiry;
 use tailsight_analysis::tail::Attribution;
-use tailsight_model::{Clock, Nanos, SpanIdx, StageKind, TimeClass};
+use tailsight_model::{Clock, Nanos, SpanIdx, StageKind, Sym, TimeClass};
 use tailsight_report::Scope;
+
+use crate::stalls::Stalls;
 
 pub(super) struct Case<'a> {
     pub study: &'a Study,
@@ -22,13 +28,20 @@ pub(super) struct Case<'a> {
     pub scope: Scope,
     /// Not every request was traced, so batch-mates and those in front are missing.
     pub is_sampled: bool,
+    pub is_periodic: bool,
     pub ledger: Ledger,
+    stalls: OnceLock<Stalls>,
+    whole_requests: OnceLock<View>,
+    /// By service and name.
+    usual_lengths: Mutex<foldhash::HashMap<(Sym, Sym), f64>>,
 }
 
 /// What is gathered from the requests before any cause looks.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub subjects: Vec<Subject>,
+    /// A few typical requests.
+    pub controls: Vec<Subject>,
     pub items: Vec<Item>,
     /// For the stages that hold most of the time.
     pub views: Vec<View>,
@@ -55,11 +68,15 @@ pub(super) struct Item {
     /// The request that lost the time, and the stage in which it did.
     pub victim: usize,
     pub booked_to: StageId,
+    /// The victim's whole wait, of which this is a part. Zero for its own time.
+    pub waited: f64,
     /// What it adds to the mean that is being explained.
     pub worth: f64,
     /// The share that no cause has taken yet.
     pub open: f64,
     pub part: Part,
+    /// The job that its own time is the work of, if only timing shows that.
+    pub served: Option<Visit>,
 }
 
 #[derive(Clone)]
@@ -101,6 +118,8 @@ pub(super) struct View {
     pub median: f64,
     /// Halfway from the median to the items' time.
     pub slow_from: f64,
+    /// The attributes that its time grows with.
+    pub lengths: OnceLock<Vec<Sym>>,
 }
 
 impl View {
@@ -109,7 +128,66 @@ impl View {
     }
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    pub(super) fn new(inquiry: Inquiry<'a>, scope: Scope) -> Case<'a> {
+        let Inquiry { study, group, attribution, is_sampled, is_periodic } = inquiry;
+        let ledger =
+            Ledger::gather(study, group, attribution, scope, !is_sampled && group.is_timed);
+        let (stalls, whole_requests, usual_lengths) = Default::default();
+        Case {
+            study,
+            group,
+            attribution,
+            scope,
+            is_sampled,
+            is_periodic,
+            ledger,
+            stalls,
+            whole_requests,
+            usual_lengths,
+        }
+    }
+
+    pub(super) fn stalls(&self) -> &Stalls {
+        self.stalls.get_or_init(|| crate::stalls::find(self))
+    }
+
+    /// A view whose rows are the requests from start to end.
+    pub(super) fn whole_requests(&self) -> &View {
+        self.whole_requests.get_or_init(|| views::of_whole_requests(self))
+    }
+
+    pub(super) fn is_tail(&self) -> bool {
+        self.scope == Scope::Tail
+    }
+
+    /// Too small for a coincidence to mean anything.
+    pub(super) fn is_small(&self) -> bool {
+        self.is_tail()
+            && self.group.requests.len() < tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS
+    }
+
+    pub(super) fn text(&self, text: Sym) -> String {
+        self.study.recording.strings.get(text).to_owned()
+    }
+
+    pub(super) fn service_of(&self, span: SpanIdx) -> Sym {
+        self.study.recording.resource_of(span).service
+    }
+
+    pub(super) fn endpoint_of(&self, span: SpanIdx) -> String {
+        self.text(self.study.folded_name(self.study.entry_of(span)))
+    }
+
+    pub(super) fn is_gap(&self, stage: StageId) -> bool {
+        !matches!(self.attribution.profile.catalog()[stage].place, Place::Span { .. })
+    }
+
+    /// The request of this group that the span belongs to.
+    pub(super) fn request_of(&self, span: SpanIdx) -> Option<usize> {
+        items::request_of(self.study, self.group, span)
+    }
+
     pub(super) fn open_items(&self) -> impl Iterator<Item = (usize, &Item)> + Clone {
         self.ledger.items.iter().enumerate().filter(|(_, item)| item.open > 0.0)
     }
@@ -186,41 +264,8 @@ impl Case<'_> {
         }
     }
 
-    /// Any stage's slowest 1% are a couple of times its median. With no more than that, and little
-    /// of the whole request, there is nothing to explain.
-    pub(super) fn is_ordinary_spread(&self, claims: &Claims) -> bool {
-        const ORDINARY_SPREAD: f64 = 2.5;
-        let stage = self.main_stage(claims);
-        let slow = self.median_of(claims, |item| (item.stage == stage).then_some(item.row.time));
-        let usual = self.usual_time(stage);
-        self.scope == Scope::Tail
-            && slow < ORDINARY_SPREAD * usual
-            && slow - usual < self.attribution.typical.latency()
-    }
-
     pub(super) fn usual_time(&self, stage: StageId) -> f64 {
         self.ledger.views.iter().find(|view| view.stage == stage).map_or(0.0, |view| view.median)
-    }
-
-    /// How many spans of the stage a typical request has.
-    pub(super) fn usual_count(&self, stage: StageId) -> f64 {
-        const CONTROLS: usize = 15;
-        let Place::Span { name, service, .. } = self.attribution.profile.catalog()[stage].place
-        else {
-            return 0.0;
-        };
-        let (study, typical) = (self.study, self.attribution.cohorts.typical());
-        let count = |&request: &u32| {
-            let (mut pending, mut count) = (vec![self.group.requests[request as usize].root], 0.0);
-            while let Some(span) = pending.pop() {
-                let is_call = study.names.folded(study.recording.spans.name[span as usize]) == name
-                    && study.recording.resource_of(span).service == service;
-                count += f64::from(u8::from(is_call));
-                pending.extend(study.forest.children(span));
-            }
-            count
-        };
-        median(typical.iter().step_by(typical.len().div_ceil(CONTROLS)).map(count))
     }
 
     /// One input of a request waited behind another of the same request.
@@ -257,6 +302,7 @@ impl Case<'_> {
         match &item.part {
             _ if self.is_sampled || !self.has_clock() => None,
             Part::Behind { job, .. } => Some(job.clone()),
+            Part::Own if item.served.is_some() => item.served.clone(),
             Part::Own
                 if self.kind(item.stage) != StageKind::Unobserved && self.is_work(item.stage) =>
             {
@@ -264,32 +310,6 @@ impl Case<'_> {
             }
             _ => None,
         }
-    }
-
-    /// When the subject was in the item's stage, on the clock of the spans concerned.
-    pub(super) fn intervals(&self, item: &Item) -> Vec<(Nanos, Nanos)> {
-        let subject = self.subject(item);
-        let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
-        segments
-            .map(|(_, segment)| views::on_own_clock(self.study, &subject.nodes, segment))
-            .collect()
-    }
-
-    /// For the gap before another process's span: that span, and the gap on its clock. A request
-    /// that reaches a stopped server waits there.
-    pub(super) fn wait_for_callee(&self, item: &Item) -> Option<(SpanIdx, (Nanos, Nanos))> {
-        let subject = self.subject(item);
-        let segments = subject.path.iter().filter(|(stage, _)| *stage == item.stage);
-        let (_, longest) = segments.max_by_key(|(_, segment)| segment.end - segment.start)?;
-        let (after, before) = longest.between?;
-        // Of the time around a callee, only the sum of the two sides is known.
-        let (callee, length) = match self.attribution.profile.catalog()[item.stage].place {
-            Place::Around(_) => (before.or(after)?, item.row.time as Nanos),
-            _ => (before?, longest.end - longest.start),
-        };
-        let callee = Some(&subject.nodes[callee]).filter(|callee| callee.is_remote)?.span;
-        let start = self.study.recording.spans.start[callee as usize];
-        Some((callee, (start.saturating_sub(length), start)))
     }
 }
 

@@ -9,7 +9,7 @@ use tailsight_analysis::stats::{even_by_weight, weighted_quantile};
 use tailsight_analysis::tail::Attribution;
 use tailsight_model::Nanos;
 
-use super::{Ledger, Part, Row, Subject, View};
+use super::{Case, Ledger, Part, Row, Subject, View};
 
 const MAX_VIEWS: usize = 6;
 /// Enough to tell a class of 1% from chance, whatever the size of the recording.
@@ -41,9 +41,7 @@ pub(super) fn row(
     subject: &Subject,
     stage: StageId,
 ) -> Row {
-    let segments =
-        subject.path.iter().filter(|(owner, _)| *owner == stage).map(|(_, segment)| *segment);
-    let segment = segments.max_by_key(|segment| segment.end - segment.start).unwrap_or_else(|| {
+    let segment = subject.longest(stage).copied().unwrap_or_else(|| {
         let node = subject.nodes.iter().position(|node| node.stage == stage).unwrap_or(0);
         Segment {
             node,
@@ -135,7 +133,53 @@ pub(super) fn views(
         // By worth, so that requests which were slow elsewhere do not pull it down.
         let items = slow_items().filter(|item| item.stage == stage);
         let slow = weighted_quantile(items.map(|item| (item.row.time, item.worth)), 0.3);
-        View { stage, rows, median: usual, slow_from: (usual + slow).max(2.0 * usual + 2.0) / 2.0 }
+        View {
+            stage,
+            rows,
+            median: usual,
+            slow_from: (usual + slow).max(2.0 * usual + 2.0) / 2.0,
+            lengths: Default::default(),
+        }
     };
     stages.into_iter().zip(rows).map(view).collect()
+}
+
+pub(super) fn of_whole_requests(case: &Case) -> View {
+    let Attribution { profile, cohorts, typical, .. } = case.attribution;
+    let step = case.group.requests.len().div_ceil(MAX_SAMPLE);
+    let subjects = case.ledger.subjects.iter().map(|it| it.request);
+    let sample = BTreeSet::from_iter((0..case.group.requests.len()).step_by(step).chain(subjects));
+    let row = |request: usize| {
+        let (span, time) = (case.group.requests[request].root, profile.latency[request]);
+        let start = case.study.recording.spans.start[span as usize];
+        Row {
+            request,
+            span,
+            node: 0,
+            start,
+            end: start + time,
+            time: time as f64,
+            weight: profile.weight[request],
+        }
+    };
+    let slow_from = typical.latency().midpoint(profile.latency[cohorts.tail()[0] as usize] as f64);
+    View {
+        stage: StageId::ROOT,
+        rows: sample.into_iter().map(row).collect(),
+        median: typical.latency(),
+        slow_from,
+        lengths: Default::default(),
+    }
+}
+
+impl View {
+    /// Whether a slow request is mostly followed by another, which chance would not bring about.
+    pub(crate) fn has_episodes(&self) -> bool {
+        let slow = self.rows.iter().filter(|row| self.is_slow(row)).count() as f64;
+        let again =
+            self.rows.windows(2).filter(|pair| pair.iter().all(|row| self.is_slow(row))).count()
+                as f64;
+        let by_chance = slow / self.rows.len() as f64;
+        again >= 5.0 && again / slow >= by_chance.midpoint(1.0)
+    }
 }

@@ -24,12 +24,18 @@ macro_rules! causes {
 causes! {
     BatchWindow "batch_window"
         "Shorten the batch window, or start a batch as soon as a worker is free.",
+        BlockedProcess "blocked_process"
+        "Move that work off the event loop or the interpreter: await it, or give it a thread or a process of its own.",
     CacheMiss "cache_miss"
         "The tail is the cost of a miss: make that cheaper, or raise the hit rate (size, lifetime, warming, routing by key).",
     ColdStart "cold_start"
         "Warm the model up, with every input shape, before it is marked ready; keep it loaded.",
+        CpuContention "cpu_contention"
+        "Find what else uses the cores at those times. Move it, limit it, or reserve cores for the service.",
     CpuThrottle "cpu_throttle"
         "Raise or remove the container's CPU limit, and size thread pools to the quota, not to the host's cores.",
+        ExtraStep "extra_step"
+        "Do that step ahead of time or in the background, or less often, so that no request waits for it.",
     FanoutStraggler "fanout_straggler"
         "Give each call a time-out with a default, or hedge it; if one key or shard is to blame, fix or cache that one.",
     GlobalPause "global_pause"
@@ -40,8 +46,12 @@ causes! {
         "Give long or background work a lane of its own, or cut it into pieces (chunked prefill, smaller batches).",
     IdleWakeup "idle_wakeup"
         "Keep it awake: send a request now and then, lock the GPU's clock, or keep connections alive.",
+        Imbalance "imbalance"
+        "Balance by requests in flight, and for each request rather than each connection. The capacity is there.",
     KvPreemption "kv_preemption"
         "Give the KV cache more room (memory share, a quantised cache), or run fewer sequences at once.",
+        LockWait "lock_wait"
+        "Hold the lock for less time: do slow work outside it, or split what it guards.",
     LongInput "long_input"
         "This is the work that was asked for: limit or split long requests, or set the budget per token.",
     MemoryPressure "memory_pressure"
@@ -68,6 +78,26 @@ causes! {
         "Add the telemetry under \"not checked\", or spans inside the stage, and record again.",
     Untraced "untraced"
         "Measure before changing anything: nothing in this data says what happens in that time.",
+    WorkerRestart "worker_restart"
+        "Have a new worker ready before the old one stops (preload, more workers, staggered restarts), or restart less often.",
+}
+
+impl CauseId {
+    /// The measurement that would confirm it, where another cause fits the same data.
+    pub(super) fn deciding_test(self) -> &'static str {
+        match self {
+            CauseId::GlobalPause => "log the garbage collector's pauses, and compare their times",
+            CauseId::BlockedProcess | CauseId::HeadOfLine | CauseId::LockWait => {
+                "take a stack dump of the process while a request waits"
+            }
+            CauseId::PoolWait | CauseId::Saturation => {
+                "raise the limit on threads or connections, which helps only a pool"
+            }
+            CauseId::CpuContention => "record the host's CPU pressure",
+            CauseId::SlowDependency => "see whether the other side logs lock waits",
+            _ => "send one such request on its own, changing one thing at a time",
+        }
+    }
 }
 
 impl fmt::Display for CauseId {

@@ -126,6 +126,59 @@ pub enum Evidence {
         pauses: u64,
         length: f64,
     },
+    /// A process that served nothing while it was idle, as its callers saw it.
+    Unreached {
+        service: String,
+        pauses: u64,
+        length: f64,
+    },
+    /// `stage` is `None` for code outside any span.
+    Blocked {
+        endpoint: String,
+        stage: Option<String>,
+        times: u64,
+        length: f64,
+    },
+    /// `is_held`: they went on only as it ended.
+    Beside {
+        endpoint: String,
+        length: f64,
+        is_held: bool,
+        effect: Effect,
+    },
+    Restarts {
+        service: String,
+        times: u64,
+        length: f64,
+    },
+    Contention {
+        episodes: u64,
+        effect: Effect,
+        other: String,
+        factor: f64,
+    },
+    /// `is_beside`: most of the time is in the untraced code next to the step.
+    ExtraStep {
+        step: String,
+        time: f64,
+        is_beside: bool,
+    },
+    WrittenBack {
+        lookup: String,
+        work: String,
+        write: String,
+        time: f64,
+    },
+    Lock {
+        stage: String,
+        waited: f64,
+    },
+    Released {
+        stage: String,
+        waited: f64,
+        usual: f64,
+        others_passed: bool,
+    },
     LongJobs {
         time: f64,
         usual: f64,
@@ -152,8 +205,9 @@ pub enum Evidence {
     },
     Length {
         stage: String,
-        is_input: bool,
-        tokens: f64,
+        /// Such as `input tokens`, or an attribute's key.
+        unit: String,
+        length: f64,
         usual: f64,
     },
     AllocatorRetries {
@@ -210,9 +264,12 @@ pub enum Evidence {
         calls: f64,
         usual_calls: Option<f64>,
         each: f64,
+        /// Other steps come between the calls, so each may need the one before.
+        is_loop: bool,
     },
     SlowCall {
         call: String,
+        is_write: bool,
         time: f64,
         usual: Option<f64>,
     },
@@ -335,6 +392,57 @@ impl Evidence {
                     maybe(blocker, |stage| format!(" while {stage} ran"))
                 )
             }
+            Unreached { service, pauses, length } => format!(
+                "{who} waited for {service}, which took in no request during {} of about {}. Either it or the network to it stood still.",
+                counted(*pauses, "pause"),
+                ms(length)
+            ),
+            Blocked { endpoint, stage, times, length } => format!(
+                "{who} were in the process while {endpoint} held it{}: {}, nothing else ran for about {}.",
+                maybe(stage, |it| format!(" in {it}")),
+                if *times == 1 { "once".to_owned() } else { counted(*times, "time") },
+                ms(length)
+            ),
+            Beside { endpoint, length, is_held, effect } => format!(
+                "{who} ran beside {endpoint}, which takes about {}{}: {}.",
+                ms(length),
+                if *is_held { ", and went on only as it ended" } else { "" },
+                effect.clause("then")
+            ),
+            Restarts { service, times, length } => format!(
+                "{who} met {} of {service}, with about {} from one process's last span to the next one's first.",
+                counted(*times, "restart"),
+                ms(length)
+            ),
+            Contention { episodes, effect, other, factor } => format!(
+                "{who} ran in {} in which unrelated work slowed together, with no more arrivals: {}, and {other} takes {} times as long.",
+                counted(*episodes, "episode"),
+                effect.clause("then"),
+                figure(*factor)
+            ),
+            ExtraStep { step, time, is_beside: false } => format!(
+                "{who} spent about {} on a step that a typical request does not take: {step}.",
+                ms(time)
+            ),
+            ExtraStep { step, time, is_beside: true } => format!(
+                "{who} spent about {} in untraced code next to {step}, a step that a typical request does not take.",
+                ms(time)
+            ),
+            WrittenBack { lookup, work, write, time } => format!(
+                "After {lookup}, {} spent about {} in {work} and then called {write}. A typical request makes only the lookup.",
+                who.to_string().to_lowercase(),
+                ms(time)
+            ),
+            Lock { stage, waited } => format!(
+                "{who} waited about {} ({stage}) while one request at a time went on.",
+                ms(waited)
+            ),
+            Released { stage, waited, usual, others_passed } => format!(
+                "{who} spent about {} in {stage}, against {} usually. Those that were there at one time ended together, whenever they had begun{}.",
+                ms(waited),
+                ms(usual),
+                if *others_passed { ", while others passed" } else { "" }
+            ),
             LongJobs { time, usual, tokens, class } => format!(
                 "{who} were held up by jobs that took about {} where {} is usual{}.{}",
                 ms(time),
@@ -370,10 +478,9 @@ impl Evidence {
                 counted(*requests, "request"),
                 kv(kv_usage)
             ),
-            Length { stage, is_input, tokens, usual } => format!(
-                "{who} had about {} {} tokens, against {} for a typical one, and {stage} grows with them.",
-                figure(*tokens),
-                if *is_input { "input" } else { "output" },
+            Length { stage, unit, length, usual } => format!(
+                "{who} had about {} {unit}, against {} for a typical one, and {stage} grows with them.",
+                figure(*length),
                 figure(*usual)
             ),
             AllocatorRetries { effect } => format!(
@@ -400,7 +507,9 @@ impl Evidence {
                 "{who} waited ({stage}) while the calls in progress stood at a ceiling of {}.",
                 count(*ceiling)
             ),
-            Pool { stage, ceiling: None } => format!("{who} waited in {stage}."),
+            Pool { stage, ceiling: None } => format!(
+                "{who} waited in {stage}. Only its name suggests a pool: the data lacks the other holders."
+            ),
             Retried { call } => format!("{who} repeated {call} after it had failed."),
             Repeated { call } => format!(
                 "{who} paused and called {call} again, which a typical request calls once. No failure was recorded."
@@ -447,12 +556,12 @@ impl Evidence {
                 ms(&queued[0]),
                 ms(&queued[1])
             ),
-            SerialCalls { call, calls, usual_calls, each } => format!(
+            SerialCalls { call, calls, usual_calls, each, .. } => format!(
                 "{who} called {call} about {calls} times in turn{}, at {} a call.",
                 maybe(usual_calls, |it| format!(", against {} in a typical request", whole(it))),
                 ms(each)
             ),
-            SlowCall { call, time, usual } => format!(
+            SlowCall { call, time, usual, .. } => format!(
                 "{who} waited about {} for {call}{}.",
                 ms(time),
                 maybe(usual, |it| format!(", against {} usually", ms(it)))

@@ -23,6 +23,8 @@ pub(super) struct Finding {
     /// `direct`, `correlated` or `hypothesis`.
     evidence: String,
     summary: String,
+    /// Another cause that the same data would fit. The summary says how to tell them apart.
+    also_fits: Option<String>,
     /// The ids of the requests that it hit hardest.
     examples: Vec<String>,
     /// Those that others waited behind.
@@ -42,6 +44,7 @@ impl From<super::Finding> for Finding {
             explains_ms: finding.explains_ms,
             evidence: finding.strength.name().to_owned(),
             summary: finding.summary(),
+            also_fits: finding.also_fits.map(|it| it.to_string()),
             remedy: finding.remedy().to_owned(),
             next_check: finding.next_check().map(|check| check.to_string()),
             whatif: finding.whatif(),

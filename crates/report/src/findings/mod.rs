@@ -30,6 +30,8 @@ pub struct Finding {
     pub strength: Strength,
     pub victims: Victims,
     pub evidence: Evidence,
+    /// Another cause that the same data would fit.
+    pub also_fits: Option<CauseId>,
     pub examples: Vec<String>,
     pub culprits: Vec<Culprit>,
     /// Nothing more could be said because the input was thinned to fit in memory.
@@ -60,6 +62,8 @@ pub enum Strength {
     Counters,
     /// It coincides with them, in time or by an attribute.
     Correlated,
+    /// The place of the time was seen, but no mechanism.
+    Located,
     Hypothesis,
 }
 
@@ -77,7 +81,7 @@ impl Strength {
     pub fn name(self) -> &'static str {
         match self {
             Strength::Direct => "direct",
-            Strength::Counters | Strength::Correlated => "correlated",
+            Strength::Counters | Strength::Correlated | Strength::Located => "correlated",
             Strength::Hypothesis => "hypothesis",
         }
     }
@@ -85,11 +89,26 @@ impl Strength {
 
 impl Finding {
     pub fn summary(&self) -> String {
-        self.evidence.sentence(self.victims)
+        let sentence = self.evidence.sentence(self.victims);
+        match self.also_fits {
+            Some(other) => {
+                format!("{sentence} {other} would look the same: {}.", other.deciding_test())
+            }
+            None => sentence,
+        }
     }
 
     pub fn remedy(&self) -> &'static str {
-        if self.lacks_memory { THINNED_FOR_MEMORY } else { self.cause.remedy() }
+        match self.evidence {
+            _ if self.lacks_memory => THINNED_FOR_MEMORY,
+            Evidence::SerialCalls { is_loop: true, .. } => {
+                "Each step needs the one before, so limit the steps or the time that a request may take, or make a step quicker."
+            }
+            Evidence::SlowCall { is_write: true, .. } => {
+                "Find out on its side why the call is slow. If the reply does not need its result, take it off the request's path."
+            }
+            _ => self.cause.remedy(),
+        }
     }
 }
 
@@ -102,7 +121,9 @@ pub struct StageTime {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Culprit {
     pub request: String,
-    /// How long its batch held a worker.
+    /// The name of its top span in the process in which it held the others up.
+    pub endpoint: String,
+    /// How long it, or its batch, held what the others waited for.
     pub held_ms: f64,
     pub input_length: Option<f64>,
     /// The requests that were waiting meanwhile.
@@ -145,4 +166,14 @@ pub struct Episode {
     pub requests: u64,
     pub p50_ms: f64,
     pub usual_p50_ms: f64,
+    /// The name of the stage whose median rose most.
+    pub stage: Option<String>,
+}
+
+/// One of the two intervals is given.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Recurrence {
+    pub times: u64,
+    pub every_requests: Option<u64>,
+    pub every_ms: Option<f64>,
 }

@@ -28,6 +28,7 @@ pub enum Measurement {
     PauseLog,
     BlockingCallback,
     Heap,
+    HostLoad,
     GpuState,
     KeepAwake,
     Allocator,
@@ -103,6 +104,9 @@ impl Measurement {
                 "find the callback that blocks the loop, or what takes its CPU away"
             }
             Measurement::Heap => "count the long-lived objects on the heap, by type",
+            Measurement::HostLoad => {
+                "compare the host's CPU pressure and the container's throttling with those times"
+            }
             Measurement::GpuState => {
                 return NextCheck::Command(
                     "nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER".to_owned(),

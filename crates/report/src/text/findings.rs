@@ -51,6 +51,7 @@ pub(crate) fn size(finding: &Finding) -> String {
     let strength = match finding.strength {
         _ if finding.cause == CauseId::Unexplained => String::new(),
         Strength::Hypothesis => ", a hypothesis".to_owned(),
+        Strength::Located => ", mechanism not seen".to_owned(),
         strength => format!(", {} evidence", strength.name()),
     };
     format!("({}{scope}{strength})", duration(finding.explains_ms))

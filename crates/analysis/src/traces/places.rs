@@ -1,0 +1,216 @@
+//! Which process ran a span, and where a call went.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use tailsight_model::{Nanos, Recording, Resource, SpanIdx, SpanKind, Sym, Value};
+
+use super::{Names, Traces};
+
+/// The workers of one pod stop apart, and one that has restarted is another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Process(u32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Store {
+    /// It serves one command at a time, and has no locks.
+    KeyValue,
+    Database,
+}
+
+/// Bounds a walk up a tree.
+const MAX_DEPTH: usize = 64;
+
+/// One for each resource.
+pub(super) fn processes(recording: &Recording) -> Vec<Process> {
+    let keys = recording.keys(&["process.pid", "service.instance.id"]);
+    let mut known = HashMap::default();
+    let process = |resource: &Resource| {
+        let ids = keys.iter().map(|&key| Some(resource.attribute(key)?.text(&recording.strings)));
+        let next = Process(known.len() as u32);
+        let identity = (resource.service, resource.instance, resource.clock, Vec::from_iter(ids));
+        *known.entry(identity).or_insert(next)
+    };
+    recording.resources().iter().map(process).collect()
+}
+
+/// What was seen of a process.
+#[derive(Clone, Copy)]
+pub struct Life {
+    pub service: Sym,
+    pub instance: Sym,
+    pub first: Nanos,
+    pub last: Nanos,
+    /// These two count only while all of its requests were recorded.
+    pub spans: u64,
+    pub entries: u64,
+}
+
+impl Traces {
+    pub fn lives(&self) -> &BTreeMap<Process, Life> {
+        self.lives.get_or_init(|| {
+            let spans = &self.recording.spans;
+            let unseen = |it: &Resource| Life {
+                service: it.service,
+                instance: it.instance,
+                first: Nanos::MAX,
+                last: Nanos::MIN,
+                spans: 0,
+                entries: 0,
+            };
+            let mut lives = vec![None; self.processes.len()];
+            for (resource, process) in self.recording.resources().iter().zip(&self.processes) {
+                lives[process.0 as usize] = Some(unseen(resource));
+            }
+            for span in spans.indices().filter(|&it| !spans.retired[it as usize]) {
+                let Some(life) = &mut lives[self.process_of(span).0 as usize] else { continue };
+                life.first = life.first.min(spans.start[span as usize]);
+                life.last = life.last.max(spans.end[span as usize]);
+                if self.has_neighbours_of(span) {
+                    life.spans += 1;
+                    life.entries += u64::from(self.is_entry(span));
+                }
+            }
+            let known =
+                lives.into_iter().zip(0..).filter_map(|(life, id)| Some((Process(id), life?)));
+            known.filter(|(_, life)| life.first <= life.last).collect()
+        })
+    }
+
+    #[inline]
+    pub fn process_of(&self, span: SpanIdx) -> Process {
+        self.processes[self.recording.spans.resource[span as usize].index()]
+    }
+
+    /// Whether a request, or a background job, came into its process with this span.
+    #[inline]
+    pub fn is_entry(&self, span: SpanIdx) -> bool {
+        match self.forest.parent(span) {
+            Some(parent) => self.process_of(parent) != self.process_of(span),
+            None => self.forest.is_root(span),
+        }
+    }
+
+    pub fn entry_of(&self, span: SpanIdx) -> SpanIdx {
+        let lineage = std::iter::successors(Some(span), |&it| self.forest.parent(it));
+        lineage.take(MAX_DEPTH).find(|&it| self.is_entry(it)).unwrap_or(span)
+    }
+
+    /// The other process's span of a call.
+    pub fn callee_of(&self, span: SpanIdx) -> Option<SpanIdx> {
+        let mut children = self.forest.children(span).iter().copied().take(MAX_DEPTH);
+        children
+            .find(|&it| self.is_entry(it) && self.recording.spans.kind[it as usize].is_awaited())
+    }
+
+    pub fn is_call(&self, span: SpanIdx) -> bool {
+        self.recording.spans.kind[span as usize] == SpanKind::Client
+            || self.callee_of(span).is_some()
+    }
+
+    /// The database, or the host and port, that a call went to.
+    pub fn peer_of(&self, span: SpanIdx) -> Option<String> {
+        let named = || Some(self.text(span, &self.keys.peer)?.to_owned());
+        let of_url = || Some(split_url(self.text(span, &self.keys.url)?).0.to_owned());
+        let of_callee = || {
+            let service = self.recording.resource_of(self.callee_of(span)?).service;
+            Some(self.recording.strings.get(service).to_owned())
+        };
+        let of_address = || Some(self.text(span, &self.keys.peer_address)?.to_owned());
+        named().or_else(of_callee).or_else(of_url).or_else(of_address)
+    }
+
+    /// The peer with the route, less its ids.
+    pub fn destination_of(&self, span: SpanIdx) -> Option<String> {
+        Some(self.peer_of(span)? + &self.route_of(span))
+    }
+
+    /// Whether two spans of one name have one route, or else one peer if neither has a route.
+    pub fn ask_the_same(&self, a: SpanIdx, b: SpanIdx) -> bool {
+        let (route, other) = (self.route_of(a), self.route_of(b));
+        // An attempt that failed may not have reached the callee, whose span would name the route.
+        let is_known = |span, route: &str| route.len() > 1 || self.peer_of(span).is_some();
+        !is_known(a, &route)
+            || !is_known(b, &other)
+            || (route == other && (route.len() > 1 || self.peer_of(a) == self.peer_of(b)))
+    }
+
+    fn route_of(&self, span: SpanIdx) -> String {
+        match (self.callee_of(span), self.text(span, &self.keys.url)) {
+            (_, Some(url)) => Names::pattern_of(split_url(url).1),
+            (Some(callee), _) => {
+                format!(" {}", self.recording.strings.get(self.folded_name(callee)))
+            }
+            _ => self.text(span, &self.keys.route).map(Names::pattern_of).unwrap_or_default(),
+        }
+    }
+
+    /// The part of a stretch of time for which the span, or one inside it, waited for a call.
+    pub fn share_in_calls(&self, span: SpanIdx, from: Nanos, to: Nanos) -> f64 {
+        const MAX_SPANS: usize = 256;
+        let (spans, mut pending, mut calls) = (&self.recording.spans, vec![span], Vec::new());
+        for _ in 0..MAX_SPANS {
+            let Some(span) = pending.pop() else { break };
+            match self.is_call(span) {
+                true => calls
+                    .push((spans.start[span as usize].max(from), spans.end[span as usize].min(to))),
+                false => pending.extend(self.forest.children(span).iter().take(MAX_SPANS)),
+            }
+        }
+        calls.retain(|(start, end)| start < end);
+        calls.sort_unstable();
+        crate::intervals::union_length(calls.into_iter()) as f64 / (to - from).max(1) as f64
+    }
+
+    /// What a call says that it went to.
+    pub fn store_of(&self, span: SpanIdx) -> Option<Store> {
+        let system = self.text(span, &self.keys.database)?;
+        Some(if ["redis", "valkey", "memcached"].contains(&system) {
+            Store::KeyValue
+        } else {
+            Store::Database
+        })
+    }
+
+    /// Whether a call changes something, by the verb that the conventions begin its name with.
+    pub fn is_write(&self, span: SpanIdx) -> bool {
+        const VERBS: [&str; 11] = [
+            "post", "put", "patch", "delete", "insert", "update", "commit", "set", "del", "incr",
+            "publish",
+        ];
+        let stated = self.text(span, &self.keys.operation).unwrap_or(self.recording.name_of(span));
+        let words = tailsight_model::stage_names::words(stated);
+        words.iter().take(2).any(|word| VERBS.contains(&word.as_str()))
+    }
+
+    /// Whether its runtime lets one thread at a time run its code.
+    pub fn has_one_interpreter(&self, span: SpanIdx) -> bool {
+        let (recording, resource) = (&self.recording, self.recording.resource_of(span));
+        let language = recording
+            .keys(&["telemetry.sdk.language"])
+            .first()
+            .and_then(|&key| resource.attribute(key));
+        language
+            .is_some_and(|it| ["python", "nodejs", "ruby"].contains(&&*it.text(&recording.strings)))
+    }
+
+    fn text(&self, span: SpanIdx, keys: &[Sym]) -> Option<&str> {
+        match self.recording.spans.first_attribute(span, keys)? {
+            Value::Text(text) => Some(self.recording.strings.get(text)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn folded_name(&self, span: SpanIdx) -> Sym {
+        self.names.folded(self.recording.spans.name[span as usize])
+    }
+}
+
+/// Its host and port, and its path. Credentials and the query may be secret, and are left out.
+fn split_url(url: &str) -> (&str, &str) {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let rest = rest.split(['?', '#']).next().unwrap_or(rest);
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    (authority.rsplit('@').next().unwrap_or(authority), path)
+}
