@@ -49,6 +49,14 @@ fn examine(case: &Case) -> Verdict {
     let unhindered = station.executions.iter().filter(|execution| !station.was_held(execution));
     let fills: Vec<f64> =
         unhindered.clone().map(|execution| station.fill_time(execution) as f64).collect();
+    // The tail picks the timers that were late, so the window is the commonest time near theirs.
+    let near =
+        |time: f64| fills.iter().filter(|&&fill| (fill - time).abs() <= 0.015 * window).count();
+    let window = (0..=15)
+        .map(|less| window * (1.0 - f64::from(less) / 100.0))
+        .rev()
+        .max_by_key(|&it| near(it))
+        .unwrap_or(window);
     let at_window =
         fills.iter().filter(|&&fill| (fill - window).abs() <= TOLERANCE * window).count();
     let later = fills.iter().filter(|&&fill| fill > (1.0 + TOLERANCE) * window).count();
@@ -67,10 +75,8 @@ fn examine(case: &Case) -> Verdict {
     let mean = |sizes: &[f64]| sizes.iter().sum::<f64>() / sizes.len() as f64;
     let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > 1.1 * mean(&timed_out);
     // A timer is exact, so its batches stand out even among as many that filled just before.
-    let near = |share: f64| {
-        fills.iter().filter(|&&fill| (fill - share * window).abs() <= 0.02 * window).count()
-    };
-    let is_spike = near(1.0) >= 5 && near(1.0) >= 3 * near(0.95).max(near(0.9));
+    let is_spike =
+        near(window) >= 5.max(near(0.92 * window) + near(0.88 * window) + near(0.84 * window));
     if !(1.0..=MAX_WINDOW).contains(&window)
         || at_window < 3
         || 4 * later > at_window

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tailsight_analysis::stats::median;
 use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
 use tailsight_report::RequestClass;
@@ -21,6 +21,7 @@ const MIN_FACTOR_BEYOND_LENGTH: f64 = 1.25;
 pub(super) struct Class<'a> {
     pub members: RequestClass,
     pub contrast: Contrast<'a>,
+    pub requests: HashSet<usize>,
 }
 
 pub(super) struct Search<'a> {
@@ -60,10 +61,17 @@ fn independent_share(view: &View) -> f64 {
 /// For each key, its value in each request that can be compared on it. That may be none.
 type Columns = BTreeMap<String, HashMap<usize, Option<Value>>>;
 
+/// One key's values by request; `None` where it is of one of many like calls, and so says nothing.
+#[derive(Default)]
+struct Found {
+    values: HashMap<usize, Option<Value>>,
+    /// The stage's own span, or one around it, has the key.
+    is_own: bool,
+}
+
 fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
     let strings = &case.study.recording.strings;
-    // With whether the stage's own span, or one around it, has the key.
-    let mut by_key = HashMap::<Sym, Option<(HashMap<usize, Option<Value>>, bool)>>::default();
+    let mut by_key = HashMap::<Sym, Option<Found>>::default();
     let rows = Vec::from_iter(
         view.rows
             .iter()
@@ -76,21 +84,24 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
             if let Some(column) =
                 by_key.entry(key).or_insert_with(|| is_searched().then(Default::default))
             {
-                column.0.entry(row.request).or_insert(Some(value));
-                column.1 |= is_own;
+                column.values.entry(row.request).or_insert(value);
+                column.is_own |= is_own;
             }
         });
     }
-    let finish = |(key, column): (Sym, Option<(HashMap<usize, Option<Value>>, bool)>)| {
-        let (mut column, is_own) = column?;
+    let finish = |(key, column): (Sym, Option<Found>)| {
+        let Found { values, is_own } = column?;
         // A host needs a peer, and a span that others lack says nothing about them.
-        if is_own && keys == Keys::Inputs {
-            rows.iter().for_each(|row| _ = column.entry(row.request).or_default());
-        }
+        let value = |row: &&Row| match values.get(&row.request) {
+            Some(&value) => Some((row.request, Some(value?))),
+            None => (is_own && keys == Keys::Inputs).then_some((row.request, None)),
+        };
+        let column = HashMap::from_iter(rows.iter().filter_map(value));
         let first = *column.values().next()?;
         let values = rows.iter().filter_map(|&row| Some((column.get(&row.request)?, row)));
         let is_kept = column.values().any(|&it| it != first)
-            && (keys == Keys::Places || !lengths::is_of_batch(values));
+            && (keys == Keys::Places
+                || !(lengths::is_of_batch(values.clone()) || is_of_process(case, values)));
         is_kept.then(|| {
             (if key == INSTANCE { "instance" } else { strings.get(key) }.to_owned(), column)
         })
@@ -98,12 +109,23 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
     by_key.into_iter().filter_map(finish).collect()
 }
 
+/// An address, say, that each process writes on all of its requests.
+fn is_of_process<'a>(
+    case: &Case,
+    mut values: impl Iterator<Item = (&'a Option<Value>, &'a Row)>,
+) -> bool {
+    let mut firsts = HashMap::default();
+    values.all(|(value, row)| {
+        *firsts.entry(case.study.process_of(row.span)).or_insert(value) == value
+    })
+}
+
 /// Nearest first: the stage's own span, those around it, then the request's other spans.
-fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value, bool)) {
+fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Option<Value>, bool)) {
     let (recording, forest) = (&case.study.recording, &case.study.forest);
     let resource = recording.resource_of(row.span);
     if !resource.instance.is_empty() && resource.attributes.is_empty() {
-        visit(INSTANCE, Value::Text(resource.instance), true);
+        visit(INSTANCE, Some(Value::Text(resource.instance)), true);
     }
     // One of many like calls says nothing about the request.
     let name = |span: SpanIdx| recording.spans.name[span as usize];
@@ -113,16 +135,20 @@ fn for_each_attribute(case: &Case, row: &Row, mut visit: impl FnMut(Sym, Value, 
     };
     let lineage =
         std::iter::successors(Some(row.span), |&span| forest.parent(span)).take(MAX_SPANS_SEARCHED);
-    let own = lineage
-        .filter(|it| !case.study.is_call(*it) || is_single(it))
-        .flat_map(|span| recording.spans.attributes(span));
-    own.chain(resource.attributes.iter().copied()).for_each(|(key, value)| visit(key, value, true));
+    for span in lineage {
+        let speaks = !case.study.is_call(span) || is_single(&span);
+        recording
+            .spans
+            .attributes(span)
+            .for_each(|(key, value)| visit(key, speaks.then_some(value), true));
+    }
+    resource.attributes.iter().for_each(|&(key, value)| visit(key, Some(value), true));
     let others = forest.children(case.root(row));
     let others =
         others.iter().copied().filter(|_| others.len() <= MAX_SPANS_SEARCHED).filter(is_single);
     others
         .flat_map(|span| recording.spans.attributes(span))
-        .for_each(|(key, value)| visit(key, value, false));
+        .for_each(|(key, value)| visit(key, Some(value), false));
 }
 
 #[derive(Clone)]
@@ -193,8 +219,11 @@ fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Clas
                 values: values.iter().map(|value| value.text(strings).into()).collect(),
             },
         };
-        (!contrast.claims.is_empty() && !is_down_to_length(case, view, meets))
-            .then_some(Class { members, contrast })
+        (!contrast.claims.is_empty() && !is_down_to_length(case, view, meets)).then(|| Class {
+            members,
+            contrast,
+            requests: view.rows.iter().filter(|it| meets(it)).map(|it| it.request).collect(),
+        })
     })
 }
 

@@ -18,12 +18,8 @@ pub(super) const CAUSE: Cause = Cause::new(CauseId::ColdStart, Rank::Event, exam
 const MAX_SHARE: f64 = 0.35;
 
 fn examine(case: &Case) -> Verdict {
-    // Of the steps that only slow requests take, this one's name says what it is.
-    let is_load = |item: &Item| {
-        !case.is_gap(item.stage)
-            && is_loading(case.name(item.stage))
-            && case.is_extra(case.subject(item), item.row.node)
-    };
+    // Timing shows only that a step is slow now and then. This one's name says what it is.
+    let is_load = |item: &Item| !case.is_gap(item.stage) && is_loading(case.name(item.stage));
     let loads = case.claim_slow(is_load);
     if !loads.is_empty() {
         let evidence = Evidence::ModelLoad { stage: case.named(case.main_stage(&loads)) };

@@ -8,6 +8,7 @@ use tailsight_report::{CauseId, Evidence, Measurement, NextStep, Strength};
 
 use crate::case::{Case, Row, View};
 use crate::contrast::Contrast;
+use crate::lengths;
 use crate::verdict::{Cause, Rank, Verdict};
 
 pub(super) const CAUSE: Cause = Cause::new(CauseId::CpuContention, Rank::Shape, examine).everyday();
@@ -25,7 +26,13 @@ fn examine(case: &Case) -> Verdict {
 fn is_own_work(case: &Case, stage: StageId) -> bool {
     let catalog = case.attribution.profile.catalog();
     let is_call = |stage| case.example_of(stage).is_some_and(|it| case.study.is_call(it));
+    let is_wait = case
+        .ledger
+        .items
+        .iter()
+        .any(|it| it.booked_to == stage && it.waited > 0.5 * case.attribution.excess.total);
     case.is_work(stage)
+        && !is_wait
         && !is_call(stage)
         && !(case.is_gap(stage) && is_call(catalog[stage].parent))
 }
@@ -51,6 +58,14 @@ fn in_episodes(case: &Case, view: &View) -> Option<Verdict> {
         || median(inside.iter().map(|it| it.time)) < MIN_FACTOR * view.median
         || arrived as f64 > 1.3 * usual + 2.0 * usual.sqrt()
     {
+        return None;
+    }
+    let curves = lengths::curves(case, view, |row| !is_inside(row));
+    let is_long = |row: &Row| {
+        curves.iter().any(|it| it.side.length(case, row) >= Some(MIN_FACTOR * it.usual_length))
+    };
+    let slow = || inside.iter().filter(|it| view.is_slow(it));
+    if 2 * slow().filter(|it| is_long(it)).count() > slow().count() {
         return None;
     }
     let (profile, catalog) = (&case.attribution.profile, case.attribution.profile.catalog());

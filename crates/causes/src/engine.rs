@@ -21,10 +21,15 @@ const ALIKE: f64 = 0.85;
 pub(crate) fn diagnose(causes: &[Cause], inquiry: Inquiry, report: &mut report::Group) -> bool {
     let misses_slo = report.slo.as_ref().is_some_and(|slo| report.latency_ms.p50 > slo.limit_ms);
     for (scope, is_asked) in [(Scope::Tail, report.tail_is_notable), (Scope::Typical, misses_slo)] {
-        let applies =
-            |it: &&Cause| if scope == Scope::Tail { it.explains_tail } else { it.explains_typical };
         if is_asked {
-            allocate(Case::new(inquiry, scope), causes.iter().filter(applies).collect(), report);
+            let mut case = Case::new(inquiry, scope, None);
+            let Allocation { won, ruled_out, not_checked } = allocate(&mut case, causes);
+            report
+                .findings
+                .extend(won.into_iter().map(|(cause, found)| finding(&case, cause, found)));
+            if scope == Scope::Tail || !report.tail_is_notable {
+                (report.ruled_out, report.not_checked) = (ruled_out, not_checked);
+            }
         }
     }
     report.findings.sort_by(|a, b| b.explains_ms.total_cmp(&a.explains_ms));
@@ -40,6 +45,13 @@ pub(crate) fn diagnose(causes: &[Cause], inquiry: Inquiry, report: &mut report::
     is_checked(CauseId::Saturation)
 }
 
+#[derive(Default)]
+pub(crate) struct Allocation {
+    pub won: Vec<(CauseId, Explanation)>,
+    ruled_out: Vec<report::RuledOut>,
+    not_checked: Vec<report::NotChecked>,
+}
+
 /// A cause's claim to time that is still open.
 struct Bid {
     cause: Cause,
@@ -50,15 +62,17 @@ struct Bid {
 }
 
 /// All causes see the same ledger. The best bid takes its time, and the others look again.
-fn allocate(mut case: Case, mut causes: Vec<&Cause>, report: &mut report::Group) {
-    let is_listed = case.scope == Scope::Tail || !report.tail_is_notable;
+pub(crate) fn allocate(case: &mut Case, causes: &[Cause]) -> Allocation {
+    let applies = |it: &&Cause| if case.is_tail() { it.explains_tail } else { it.explains_typical };
+    let mut causes = Vec::from_iter(causes.iter().filter(applies));
+    let Allocation { mut won, mut ruled_out, mut not_checked } = Allocation::default();
     let is_ordinary = case.scope == Scope::Tail && case.attribution.cohorts.is_ordinary;
-    let (p50, whole) = (report.latency_ms.p50, case.whole());
+    let (p50, whole) = (mean_to_ms(case.attribution.typical.latency()), case.whole());
     let least = whole * if is_ordinary { MIN_SHARE_OF_ORDINARY } else { MIN_SHARE };
     let matters = |worth: f64| worth >= least && is_notable(mean_to_ms(worth), p50);
-    let (mut won, mut suspects) = (Vec::<(CauseId, Explanation)>::new(), Vec::new());
+    let mut suspects = Vec::new();
     for round in 0.. {
-        let verdicts: Vec<Verdict> = causes.par_iter().map(|it| (it.examine)(&case)).collect();
+        let verdicts: Vec<Verdict> = causes.par_iter().map(|it| (it.examine)(case)).collect();
         let (mut bids, mut lacks) = (Vec::new(), Vec::new());
         for (&&cause, verdict) in causes.iter().zip(verdicts) {
             let (claims, found) = match verdict {
@@ -69,8 +83,8 @@ fn allocate(mut case: Case, mut causes: Vec<&Cause>, report: &mut report::Group)
                     continue;
                 }
                 // Later rounds see only what the others left.
-                Verdict::RuledOut(reason) if round == 0 && is_listed => {
-                    report.ruled_out.push(report::RuledOut { cause: cause.id, reason });
+                Verdict::RuledOut(reason) if round == 0 => {
+                    ruled_out.push(report::RuledOut { cause: cause.id, reason });
                     continue;
                 }
                 _ => continue,
@@ -79,6 +93,8 @@ fn allocate(mut case: Case, mut causes: Vec<&Cause>, report: &mut report::Group)
             suspects.push(found.as_ref().and_then(|it| it.cause).unwrap_or(cause.id));
             match found.as_ref().map(|it| it.strength) {
                 _ if !matters(worth) => {}
+                // Any mechanism leaves some time beside it.
+                _ if cause.rank >= Rank::Leftover && !won.is_empty() && !matters(worth / 2.0) => {}
                 Some(Strength::Correlated) if case.is_small() => {
                     lacks.push((cause, Need::MoreRequests))
                 }
@@ -89,11 +105,11 @@ fn allocate(mut case: Case, mut causes: Vec<&Cause>, report: &mut report::Group)
                 }
             }
         }
-        let winner = best(&case, bids);
+        let winner = best(case, bids);
         // Only a cause that could have taken the time is missed.
         let rank = winner.as_ref().map(|bid| bid.cause.rank);
-        lacks.retain(|(cause, _)| is_listed && rank.is_none_or(|rank| cause.rank < rank));
-        report.not_checked.extend(
+        lacks.retain(|(cause, _)| rank.is_none_or(|rank| cause.rank < rank));
+        not_checked.extend(
             lacks.into_iter().map(|(it, needs)| report::NotChecked { cause: it.id, needs }),
         );
         let Some(Bid { cause, claims, found, .. }) = winner else { break };
@@ -114,9 +130,9 @@ fn allocate(mut case: Case, mut causes: Vec<&Cause>, report: &mut report::Group)
             break;
         }
     }
-    report.ruled_out.retain(|entry| !suspects.contains(&entry.cause));
+    ruled_out.retain(|entry| !suspects.contains(&entry.cause));
     case.reopen();
-    report.findings.extend(won.into_iter().map(|(cause, found)| finding(&case, cause, found)));
+    Allocation { won, ruled_out, not_checked }
 }
 
 /// Of the earliest rank, the one that explains most. It names a rival for the same time.

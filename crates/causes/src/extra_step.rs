@@ -1,6 +1,6 @@
 //! The slow requests took a step that a typical one does not.
 
-use tailsight_analysis::stats::{mean_to_ms as ms, median};
+use tailsight_analysis::stats::{mean_to_ms as ms, quantile_of};
 use tailsight_report::{CauseId, Evidence, Strength};
 
 use crate::case::{Case, Claims, Item};
@@ -58,7 +58,8 @@ pub(super) fn steps<'a>(case: &'a Case) -> Vec<Step<'a>> {
                 ..step
             });
         }
-        let (after, before) = subject.longest(item.stage)?.between?;
+        let (after, before) =
+            subject.longest(item.stage)?.between.filter(|_| case.is_gap(item.stage))?;
         let node = [before, after].into_iter().flatten().find(is_extra)?;
         Some(Step { idx, item, node, share: 1.0, is_beside: true })
     };
@@ -79,6 +80,10 @@ impl Step<'_> {
         };
         let own = place(span);
         let like = study.spans_named_like(span).take(SAMPLE).filter(|&it| place(it) == own);
-        median(like.chain([span]).map(|it| study.recording.spans.duration(it) as f64))
+        let lengths =
+            Vec::from_iter(like.chain([span]).map(|it| study.recording.spans.duration(it) as f64));
+        // A fault may slow more than half of them.
+        let [quick, middle] = [0.15, 0.5].map(|it| quantile_of(lengths.iter().copied(), it));
+        if middle > 2.0 * MAX_FACTOR * quick { quick } else { middle }
     }
 }

@@ -13,7 +13,7 @@ use crate::verdict::{Cause, Rank, Verdict};
 pub(super) const CAUSE: Cause = Cause::new(CauseId::GlobalPause, Rank::Standstill, examine);
 
 fn examine(case: &Case) -> Verdict {
-    // Of the steps that only slow requests take, this one's name says what it is.
+    // Timing shows only that a step is slow now and then. This one's name says what it is.
     let is_collection =
         |stage| words(case.name(stage)).iter().any(|it| it == "gc" || it == "garbage");
     let named = case.claim_slow(|it| !case.is_gap(it.stage) && is_collection(it.stage));
@@ -37,7 +37,7 @@ fn examine(case: &Case) -> Verdict {
             (Strength::Correlated, Evidence::Unreached { service, pauses, length })
         }
     };
-    Verdict::explains(strength, stalls::claims(case, stalls, |_, _| true), evidence)
+    Verdict::explains(strength, stalls::claims(case, stalls, |_| true), evidence)
         .or(also_fits)
         .then(NextStep::Measure(Measurement::PauseLog))
 }

@@ -85,7 +85,7 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
         // Those that come while the first is still waking it wait as well.
         let awake = first_ends.get(&(recording.resource_of(row.span).instance, stretches[own].0));
         let is_first = start - stretches[own].0 <= usual / 2
-            || awake.is_some_and(|&end| start < end - 2 * usual);
+            || awake.is_some_and(|&end| start < end && end <= row.end + usual);
         // Outside a store's slices, a gap may be only the requests that were not fetched.
         let watched_from = match case.study.partial_selection_of(row.span) {
             Some(_) => case.study.slice_of(row.span)?.whole.start,

@@ -142,7 +142,7 @@ fn is_length(case: &Case, view: &View, side: Side) -> bool {
         let count = part(is_slow).count() as f64;
         count >= 5.0
             && correlation(part(is_slow).map(|it| (it.0.ln(), it.1.time.ln())))
-                >= (2.5 / count.sqrt()).clamp(0.3, 0.8)
+                >= (3.0 / count.sqrt()).clamp(0.2, 0.8)
     };
     let is_constant =
         |is_slow: bool| part(is_slow).all(|it| it.0 == if is_slow { long } else { usual });

@@ -10,6 +10,7 @@ mod contrast;
 mod counters;
 mod engine;
 mod findings;
+mod holders;
 mod key_words;
 mod lengths;
 mod queues;
@@ -50,6 +51,7 @@ mod unexplained;
 mod untraced;
 mod worker_restart;
 
+pub use holders::inferred_queue;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::{self, MetricsOptions};
 use tailsight_analysis::{Error, Study, summary};
@@ -118,6 +120,11 @@ pub fn analyze_in_order(study: &Study, mut key: impl FnMut() -> u64) -> report::
         engine::diagnose(&causes, inquiry, report)
     })
     .0
+}
+
+/// The request with this id, or else a representative slow one, with whoever held it up.
+pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, Error> {
+    tailsight_analysis::explain::explain(study, id, holders::holder_of)
 }
 
 pub fn analyze_metrics(study: &Study, options: &MetricsOptions) -> Result<report::Metrics, Error> {

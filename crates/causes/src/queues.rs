@@ -1,6 +1,8 @@
 //! What a wait behind others is a wait for. That follows from how many go on at once, and from what
 //! they do meanwhile. Where two readings remain, the name of the wait chooses.
 
+use std::sync::Arc;
+
 use tailsight_analysis::activity::{Visit, WaitPlace};
 use tailsight_analysis::traces::Store;
 use tailsight_model::stage_names::words;
@@ -9,8 +11,8 @@ use tailsight_report::CauseId::{self, LockWait, PoolWait, Saturation};
 
 use crate::case::{Case, Claims, Item, Part};
 
-/// Even a nearly idle server now and then has one or two executions in front of a request.
-pub(crate) const MIN_AHEAD: f64 = 3.0;
+/// The share of their time for which workers are busy.
+const MODERATE: f64 = 0.6;
 
 /// The open waits that are of one cause.
 pub(crate) struct Waits<'a> {
@@ -26,14 +28,21 @@ pub(crate) fn waits<'a>(
     cause: CauseId,
     counts: impl Fn(&Item) -> bool,
 ) -> Option<Waits<'a>> {
-    let claims =
+    let mut claims =
         case.claim(|item| reading(case, item).is_some_and(|it| it.0 == cause) && counts(item));
     let item =
         claims.iter().map(|it| case.item(it.0)).max_by(|a, b| a.worth.total_cmp(&b.worth))?;
+    // A worker that is free for a moment in a long queue is only slow to take the next job.
+    let station = &behind(item)?.station;
+    let is_hand_over = |it: &Item| matches!(&it.part, Part::Idle(visit) if Arc::ptr_eq(&visit.station, station) && !station.is_batched());
+    let idle = case.claim(is_hand_over);
+    if case.worth(&idle) < 0.4 * case.worth(&claims) {
+        claims.extend(idle);
+    }
     Some(Waits { item, visit: behind(item)?, also_fits: reading(case, item)?.1, claims })
 }
 
-fn behind(item: &Item) -> Option<&Visit> {
+pub(crate) fn behind(item: &Item) -> Option<&Visit> {
     match &item.part {
         Part::Backlog(visit, _) | Part::Behind { job: visit, .. } => Some(visit),
         _ => None,
@@ -104,12 +113,25 @@ pub(crate) fn named_like(name: &str) -> Option<CauseId> {
 }
 
 impl Waits<'_> {
-    /// Behind one or two ordinary jobs, in a tail that is no longer than any service's.
+    /// What random arrivals bring about at moderate load, in a tail no longer than any service's.
     pub(crate) fn is_ordinary(&self, case: &Case) -> bool {
+        case.is_ordinary(&self.claims) && self.busy() < MODERATE && !self.is_bursty(case)
+    }
+
+    pub(crate) fn busy(&self) -> f64 {
         let station = &self.visit.station;
-        self.waited(case) * (station.workers as f64)
-            < MIN_AHEAD * self.visit.execution().normal as f64
-            && case.is_ordinary(&self.claims)
+        station.busy_share(
+            station.jobs[0].arrived,
+            station.executions.last().map_or(0, |last| last.end),
+        )
+    }
+
+    /// Whether the queue was far longer than random arrivals would make it at this load: with those,
+    /// the chance of finding n in front falls as the load to the power of n.
+    pub(crate) fn is_bursty(&self, case: &Case) -> bool {
+        let ahead = self.waited(case) * self.visit.station.workers as f64
+            / self.visit.execution().normal.max(1) as f64;
+        ahead > 1.5 * 0.005_f64.log(self.busy().min(0.99))
     }
 
     pub(crate) fn waited(&self, case: &Case) -> f64 {

@@ -12,12 +12,14 @@ use crate::case::{Case, Claims, Item, Part, Row};
 use crate::contrast::{Contrasts, threshold};
 use crate::counters::{Counted, Counters};
 use crate::head_of_line::is_blocked;
-use crate::queues::{MIN_AHEAD, Waits, waits};
+use crate::queues::{Waits, waits};
 use crate::verdict::{Cause, Rank, Verdict};
 
 pub(super) const CAUSE: Cause =
     Cause::new(CauseId::Saturation, Rank::Waiting, examine).also_typical().counted(count);
 
+/// Even a nearly idle server now and then has one or two executions in front of a request.
+const MIN_AHEAD: f64 = 3.0;
 const BUSY: f64 = 0.7;
 
 fn examine(case: &Case) -> Verdict {
@@ -28,11 +30,12 @@ fn examine(case: &Case) -> Verdict {
         return from_counters(case);
     }
     let waits = waits(case, CauseId::Saturation, |item| !is_blocked(case, item));
-    let Some(Waits { mut claims, item, visit, also_fits }) =
-        waits.filter(|it| case.worth(&it.claims) >= 0.05 * case.whole())
-    else {
+    let Some(waits) = waits.filter(|it| case.worth(&it.claims) >= 0.05 * case.whole()) else {
         return from_arrivals(case);
     };
+    let (busy, is_bursty, is_ordinary) =
+        (waits.busy(), waits.is_bursty(case), waits.is_ordinary(case));
+    let Waits { mut claims, item, visit, also_fits } = waits;
     let (station, stage) = (&visit.station, item.booked_to);
 
     let of_waits = |figure: &dyn Fn(&Item, &Visit, &Charge) -> f64| {
@@ -50,8 +53,6 @@ fn examine(case: &Case) -> Verdict {
     });
     let usual_batch = station.jobs.len() as f64 / station.executions.len() as f64;
     let backlog = in_front / usual_batch - (station.workers - 1) as f64;
-    let busy = station
-        .busy_share(station.jobs[0].arrived, station.executions.last().map_or(0, |last| last.end));
     let fuller: Claims = case
         .open_items()
         .filter_map(|(idx, item)| Some((idx, larger_batch(case, item)?)))
@@ -60,14 +61,15 @@ fn examine(case: &Case) -> Verdict {
         Some(case.worth(&fuller)).filter(|&it| it >= 0.2 * case.worth(&claims)).map(ms);
     claims.extend(fuller);
     let is_long = waited >= MIN_AHEAD * visit.execution().normal as f64;
-    if backlog < MIN_AHEAD && busy < BUSY && !is_long && !station.is_continuous() {
+    if (is_ordinary || (backlog < MIN_AHEAD && busy < BUSY && !is_long)) && !station.is_continuous()
+    {
         return Verdict::Ordinary(claims);
     }
     let evidence = Evidence::Backlog {
         waited: ms(waited),
         workers: station.workers,
         busy: (station.workers == 1 || !station.is_continuous()).then_some(busy),
-        is_bursty: busy < BUSY,
+        is_bursty: is_bursty && busy < BUSY,
         ahead: in_front.max(1.0) as u64,
         fuller_batches,
     };

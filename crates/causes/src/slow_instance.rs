@@ -1,8 +1,9 @@
 //! One host, GPU or model version is slower than the others.
 
+use tailsight_analysis::activity::Visit;
 use tailsight_report::{CauseId, Evidence, NextStep, Strength};
 
-use crate::case::{Case, Claims};
+use crate::case::{Case, Claims, Part};
 use crate::classes::search;
 use crate::counters::{Counted, Counters};
 use crate::key_words::Keys;
@@ -23,7 +24,16 @@ fn examine(case: &Case) -> Verdict {
         };
     };
     let same = search.found.iter().filter(|class| class.members == main.members);
-    let claims: Claims = same.flat_map(|class| class.contrast.claims.iter().copied()).collect();
+    let mut claims: Claims = same.flat_map(|class| class.contrast.claims.iter().copied()).collect();
+    // Its slower work is why it has a queue.
+    let is_its_queue = |visit: &Visit| {
+        case.request_of(visit.station.jobs[visit.job].main)
+            .is_some_and(|it| main.requests.contains(&it))
+            && visit.station.jobs.len() < case.group.requests.len()
+    };
+    claims.extend(
+        case.claim(|item| matches!(&item.part, Part::Backlog(visit, _) if is_its_queue(visit))),
+    );
     let evidence = Evidence::Place {
         class: main.members.clone(),
         share: main.contrast.met_share,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tailsight_analysis::path::span_kind;
 use tailsight_analysis::stats::{median, quantile_of};
 use tailsight_analysis::traces::{Process, precedes_call};
-use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym};
+use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym, Value};
 
 use crate::case::{Case, Claims, Item, Part, Row, Stretch};
 
@@ -27,8 +27,8 @@ pub(crate) struct Stall {
     pub span: SpanIdx,
     pub start: Nanos,
     pub end: Nanos,
-    /// The span whose start or end came last before it, if its request also was the first to go on.
-    pub opener: Option<Opener>,
+    /// Of each request in flight, the innermost span that was running.
+    pub running: Vec<SpanIdx>,
     /// The requests inside the process that took clearly longer than usual.
     pub held: usize,
     /// Those that came in as it ended.
@@ -40,13 +40,6 @@ pub(crate) struct Stall {
     caught: Vec<Sym>,
     arrivals: usize,
     usual_arrivals: f64,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Opener {
-    pub span: SpanIdx,
-    /// The stall lies in the span, and not after it.
-    pub is_inside: bool,
 }
 
 #[derive(Default)]
@@ -75,10 +68,14 @@ impl Stall {
     }
 }
 
-/// The row's own process, and for the time around a callee that one's too.
+/// The row's own process and its caller's, and for the time around a callee that one's too.
 fn stretches(case: &Case, row: &Row, is_gap: bool) -> impl Iterator<Item = Stretch> {
     let own = Stretch { span: row.span, from: row.start, to: row.end };
-    [own].into_iter().chain(case.before_callee(row).filter(|_| is_gap))
+    let caller = case.study.forest.parent(case.study.entry_of(row.span));
+    [own]
+        .into_iter()
+        .chain(caller.map(|span| Stretch { span, ..own }))
+        .chain(case.before_callee(row).filter(|_| is_gap))
 }
 
 pub(crate) fn find(case: &Case) -> Stalls {
@@ -129,17 +126,13 @@ pub(crate) fn find(case: &Case) -> Stalls {
     let has_silences = !by_service.is_empty();
     let standstills =
         by_service.into_values().filter(|it| catches_unlike_work(it) || stops_arrivals(it));
-    let worth = |stalls: &Vec<Stall>| case.worth(&claims(case, stalls, |_, _| true));
+    let worth = |stalls: &Vec<Stall>| case.worth(&claims(case, stalls, |_| true));
     let found = standstills.max_by(|a, b| worth(a).total_cmp(&worth(b))).unwrap_or_default();
     Stalls { found, has_silences, lively: lively.into_iter().map(|idx| (idx, 1.0)).collect() }
 }
 
 /// The open time that was lost in the stalls, or in the piles after them.
-pub(crate) fn claims(
-    case: &Case,
-    stalls: &[Stall],
-    counts: impl Fn(&Item, &Stall) -> bool,
-) -> Claims {
+pub(crate) fn claims(case: &Case, stalls: &[Stall], counts: impl Fn(&Item) -> bool) -> Claims {
     let (study, spans) = (case.study, &case.study.recording.spans);
     let share = |item: &Item| {
         let own = case.intervals(item).into_iter().map(|(from, to)| Stretch {
@@ -149,21 +142,27 @@ pub(crate) fn claims(
         });
         let lost = |stretch: Stretch| -> Nanos {
             let arrived = stretch.from.min(spans.start[study.entry_of(stretch.span) as usize]);
+            // A callee may be waiting for the rest of what its caller has to send.
+            let lineage = std::iter::successors(Some(stretch.span), |&it| study.forest.parent(it));
+            let processes = Vec::from_iter(lineage.take(32).map(|it| study.process_of(it)));
             let is_met = |it: &&Stall| {
-                study.process_of(it.span) == study.process_of(stretch.span)
+                processes.contains(&study.process_of(it.span))
                     && arrived <= it.end + (it.end - it.start) / 4
-                    && counts(item, it)
             };
             let reach = |it: &Stall| if it.pile > 1 { 2 * it.end - it.start } else { it.end };
             stalls.iter().filter(is_met).map(|it| stretch.overlap(it.start, reach(it))).sum()
         };
         let in_callee = case.before_callee(&item.row).filter(|_| case.is_gap(item.stage));
-        own.chain(in_callee).map(lost).sum::<Nanos>() as f64 / item.excess
+        own.map(lost).sum::<Nanos>().max(in_callee.map_or(0, lost)) as f64 / item.excess
     };
     let items = case
         .open_items()
         .filter(|(_, it)| !matches!(it.part, Part::Behind { is_subject: false, .. }));
-    items.map(|(idx, item)| (idx, share(item))).filter(|claim| claim.1 > 0.0).collect()
+    items
+        .filter(|it| counts(it.1))
+        .map(|(idx, item)| (idx, share(item)))
+        .filter(|claim| claim.1 > 0.0)
+        .collect()
 }
 
 /// Within a fifth of their median, as the collections of one heap are.
@@ -185,7 +184,10 @@ fn catches_unlike_work(stalls: &[Stall]) -> bool {
         && most <= MAX_SHARE_OF_ONE_STAGE * by_stage.values().sum::<f64>().max(stalls.len() as f64);
     let is_shared = median(stalls.iter().map(|it| it.held as f64)) >= 2.0;
     let mixed = stalls.iter().filter(|it| it.caught.len() > 1).count();
-    is_shared && (2 * mixed > stalls.len() || is_scattered)
+    let [arrivals, usual] = [|it: &Stall| it.arrivals as f64, |it: &Stall| it.usual_arrivals]
+        .map(|it| stalls.iter().map(it).sum::<f64>());
+    let takes_requests_in = usual >= MIN_MISSING_ARRIVALS && arrivals >= 0.35 * usual;
+    is_shared && !takes_requests_in && (2 * mixed > stalls.len() || is_scattered)
 }
 
 /// A frozen process accepts nothing either, and then takes in all that had piled up: more than the
@@ -276,8 +278,6 @@ impl Timeline {
             2 * (it[1].0 - it[0].0.max(stretch.from)) >= end - start.max(stretch.from)
         });
         let start = quiet.map_or(start, |it| it[0].0);
-        let opener = quiet.filter(|it| study.entry_of(it[0].2) == study.entry_of(it[1].2));
-        let opener = opener.map(|it| Opener { span: it[0].2, is_inside: !it[0].1 });
 
         let runs = |span: SpanIdx| {
             (spans.start[span as usize]..spans.end[span as usize])
@@ -311,7 +311,16 @@ impl Timeline {
             StageKind::Queue | StageKind::BatchAssembly | StageKind::Unobserved => None,
             // One engine does both, and a long prefill stops every stream.
             StageKind::Prefill | StageKind::Decode => Some(Sym::EMPTY),
-            _ => Some(study.folded_name(span)),
+            // Calls of several names wait alike for a store that is stuck.
+            _ => Some(
+                spans
+                    .first_attribute(span, &study.keys.database)
+                    .and_then(|it| match it {
+                        Value::Text(store) => Some(store),
+                        _ => None,
+                    })
+                    .unwrap_or(study.folded_name(span)),
+            ),
         };
         let mut caught =
             Vec::from_iter(self.spans.iter().copied().filter(is_work).filter_map(name));
@@ -326,7 +335,20 @@ impl Timeline {
             span: stretch.span,
             start,
             end,
-            opener,
+            running: self
+                .spans
+                .iter()
+                .copied()
+                .filter(|&it| {
+                    runs(it)
+                        && !study
+                            .forest
+                            .children(it)
+                            .iter()
+                            .any(|&it| runs(it) && !study.is_entry(it))
+                })
+                .collect(),
+
             held: requests.iter().filter(|&&it| runs(it) && is_late(it)).count(),
             pile: begun(end - length / 10, end + length / 4),
             in_flight,

@@ -101,11 +101,13 @@ pub struct Role {
     pub owns_gaps: bool,
     /// The request moves on as soon as the next sibling starts, even if this one is still running.
     pub hands_over: bool,
+    /// The server whose settings govern it, where it is known.
+    pub server: Option<&'static str>,
 }
 
 impl Role {
     pub const fn new(kind: Option<StageKind>, origin: Origin, basis: &'static str) -> Role {
-        Role { kind, origin, basis, owns_gaps: false, hands_over: false }
+        Role { kind, origin, basis, owns_gaps: false, hands_over: false, server: None }
     }
 
     pub const fn owning_gaps(self) -> Role {

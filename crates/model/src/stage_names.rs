@@ -112,6 +112,15 @@ pub fn kind_from_name(name: &str) -> Option<StageKind> {
     })
 }
 
+/// By the verb that the conventions put at the start of a call's name or statement.
+pub fn names_a_write(text: &str) -> bool {
+    const VERBS: [&str; 11] = [
+        "post", "put", "patch", "delete", "insert", "update", "commit", "set", "del", "incr",
+        "publish",
+    ];
+    words(text).iter().take(3).any(|word| VERBS.contains(&word.as_str()))
+}
+
 /// Splits at punctuation and at the humps of camelCase.
 pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::with_capacity(name.len());

@@ -23,8 +23,24 @@ pub fn analyze(
     arguments: &Arguments,
 ) -> Result<AnalyzeReport, tailsight_analysis::Error> {
     let mut report = tailsight_causes::analyze(study)?;
+    if let AnalyzeReport::OfRequests(analysis) = &mut report {
+        drop_fruitless_trials(study, analysis);
+    }
     report.suggest_commands(arguments);
     Ok(report)
+}
+
+/// A suggested `whatif` is tried first, since one that refuses or gains nothing wastes a step.
+pub(crate) fn drop_fruitless_trials(study: &Study, analysis: &mut tailsight_report::Analysis) {
+    const MAX_TRIED: usize = 4;
+    let groups = analysis.groups.iter_mut().zip(study.groups());
+    let findings =
+        groups.flat_map(|(report, group)| report.findings.iter_mut().map(move |it| (it, group)));
+    for (nth, (finding, group)) in findings.filter(|it| it.0.trial.is_some()).enumerate() {
+        finding
+            .trial
+            .take_if(|it| nth >= MAX_TRIED || !whatif::helps(study, group, it.change.as_ref()));
+    }
 }
 
 impl Inputs {

@@ -18,6 +18,8 @@ pub struct Explanation {
     pub request: Timeline,
     /// A typical request of the same group; `null` if the group has no other.
     pub control: Option<Timeline>,
+    /// The request that held this one up, where one did.
+    pub holder: Option<Holder>,
     /// By difference, largest first. Each column sums to its request's latency.
     pub stages: Vec<StageComparison>,
     pub caveats: Vec<String>,
@@ -83,4 +85,21 @@ pub struct StageComparison {
     pub request_ms: f64,
     pub control_ms: Option<f64>,
     pub difference_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Holder {
+    #[schemars(with = "String")]
+    pub cause: crate::CauseId,
+    pub request: String,
+    /// Its top span in that process, and then the one in which it held the other up.
+    pub spans: Vec<HolderSpan>,
+}
+
+/// Times count from the start of the request that was held up.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct HolderSpan {
+    pub name: String,
+    pub start_ms: f64,
+    pub end_ms: f64,
 }

@@ -62,9 +62,11 @@ impl ServerSetting {
         spelled(FOR_TOKENS, what)
     }
 
-    /// For a service that runs whole batches.
-    pub fn for_batches(what: &What) -> Vec<ServerSetting> {
-        spelled(FOR_BATCHES, what)
+    /// For a service that runs whole batches. One that is no known server may use our library.
+    pub fn for_batches(what: &What, server: Option<&str>) -> Vec<ServerSetting> {
+        let mut settings = spelled(FOR_BATCHES, what);
+        settings.retain(|it| it.server == server.unwrap_or(LIBRARY));
+        settings
     }
 }
 

@@ -189,7 +189,7 @@ impl App {
         range: &Range<Nanos>,
     ) -> Result<Explanation, Unanswered> {
         let id = asked.get("request").map(str::trim);
-        Ok(tailsight_analysis::explain::explain(&self.window(asked, range)?.study, id)?)
+        Ok(tailsight_causes::explain(&self.window(asked, range)?.study, id)?)
     }
 
     /// The studies are of the baseline, and of `range`.

@@ -6,6 +6,8 @@ use rayon::prelude::*;
 use tailsight_analysis::stats::{median, quantile_of};
 use tailsight_model::Change;
 use tailsight_model::quantile::nearest_rank;
+use tailsight_report::Flag::{Current, From as FromTime, To};
+use tailsight_report::number::duration;
 use tailsight_report::{
     Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, change_flags,
 };
@@ -37,10 +39,19 @@ pub(super) struct Forecaster {
 
 impl Forecaster {
     pub(super) fn new(model: &dyn Model, seed: u64) -> Result<Forecaster, Unanswered> {
+        Forecaster::of_runs(model, seed, usize::MAX)
+    }
+
+    /// With no more than `most` runs of the unchanged service.
+    pub(super) fn of_runs(
+        model: &dyn Model,
+        seed: u64,
+        most: usize,
+    ) -> Result<Forecaster, Unanswered> {
         let (measured, scenario) = (model.measured(), model.scenario(&[])?);
         let (baseline, requests) = (Baseline::default(), measured.latency.len());
         let mut forecaster = Forecaster { baseline, unchanged: Vec::new(), seed, requests };
-        let unchanged = forecaster.central(scenario.as_ref(), usize::MAX);
+        let unchanged = forecaster.central(scenario.as_ref(), most);
         let [latency, ttft, time_per_token] =
             FIGURES.map(|figure| fidelity(measured, &unchanged, figure));
         let (latency, throughput_limit) =
@@ -191,4 +202,24 @@ fn forecast(point: [f64; 3], spread: &[[f64; 3]], fidelity: Option<&Fidelity>) -
         ]
     };
     Forecast { predicted_ms: point.into(), interval_ms: [0, 1, 2].map(interval).into() }
+}
+
+/// Why the unchanged run is not reproduced well enough to predict from.
+pub(super) fn misfit(baseline: &Baseline, requests: u64) -> Option<String> {
+    // Each with the error allowed, and the requests that make it more than a few freaks.
+    const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 400)];
+    let (measured, simulated) = (baseline.latency.measured_ms, baseline.latency.simulated_ms?);
+    let pairs = measured.all().into_iter().zip(simulated.all());
+    pairs.zip(LIMITS).find_map(|((measured, simulated), (rank, allowed, least))| {
+        (requests >= least && (simulated - measured).abs() > allowed * measured).then(|| {
+            format!(
+                "The model does not reproduce the unchanged run: its {rank} is {}, and the real one \
+                 {}. A setting may be wrong (correct it with {Current}), the settings may have \
+                 changed meanwhile (choose a stretch with {FromTime} and {To}), the traces may be a \
+                 sample, or a log may be stamped at each request's end.",
+                duration(simulated),
+                duration(measured)
+            )
+        })
+    })
 }

@@ -5,6 +5,7 @@ mod clients;
 mod forecast;
 mod llm;
 mod model;
+mod pool;
 mod runs;
 mod search;
 mod stages;
@@ -18,12 +19,16 @@ use tailsight_analysis::path::Profile;
 use tailsight_analysis::{Error, Study};
 use tailsight_model::Change;
 use tailsight_model::time::to_ms;
-use tailsight_report::Flag::{Current, From as FromTime, Percentile, To, Where};
-use tailsight_report::number::{count, counted, duration};
-use tailsight_report::{Baseline, Prediction, SCHEMA_VERSION, WhatIf};
+use tailsight_report::Flag::{Percentile, Where};
+use tailsight_report::number::{count, counted};
+use tailsight_report::{Prediction, SCHEMA_VERSION, WhatIf};
 
 /// Fewer cannot show a cost, a setting or a percentile.
 const MIN_REQUESTS: usize = 10;
+/// A token costs a step to simulate, so an engine replays a tenth as many.
+const MAX_REQUESTS: usize = 50_000;
+/// For trying a suggestion, which must not slow `analyze` down.
+const MAX_TRIED_REQUESTS: usize = 2000;
 /// Under this many, p99 is a single request.
 const FEW_REQUESTS: usize = 200;
 /// So many groups are tried for the stage or the model that a change names.
@@ -44,7 +49,10 @@ pub fn whatif(study: &Study, other_runs: &[Study], question: &Question) -> Resul
     let mut first_error = None;
     for group in study.groups().iter().take(MAX_GROUPS_TRIED) {
         let (configured, current) = (&question.configured[..], &question.current[..]);
-        match answer(Basis { study, group, other_runs, configured, current }, question) {
+        match answer(
+            Basis { study, group, other_runs, configured, current, most_requests: MAX_REQUESTS },
+            question,
+        ) {
             Err(error @ (Error::UnknownStage { .. } | Error::UnknownQueue { .. })) => {
                 first_error.get_or_insert(error);
             }
@@ -52,6 +60,22 @@ pub fn whatif(study: &Study, other_runs: &[Study], question: &Question) -> Resul
         }
     }
     Err(first_error.unwrap_or(Error::NothingToReplay))
+}
+
+/// Whether `whatif` would answer, and show a gain: for the change, or else for one that it tries.
+pub fn helps(study: &Study, group: &Group, change: Option<&Change>) -> bool {
+    let basis = Basis {
+        study,
+        group,
+        other_runs: &[],
+        configured: &[],
+        current: &[],
+        most_requests: MAX_TRIED_REQUESTS,
+    };
+    let named = Vec::from_iter(change.cloned());
+    let Ok(model) = model_of(basis, &named) else { return false };
+    let changes = if named.is_empty() { model.candidates() } else { named };
+    search::any_gains(model.as_ref(), &changes, study.options.metric)
 }
 
 fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
@@ -72,7 +96,9 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
         caveats: Vec::new(),
         input: study.input(&profile.repairs),
     };
-    match model_of(basis).and_then(|model| predict(model.as_ref(), study, question, &mut report)) {
+    match model_of(basis, &question.changes)
+        .and_then(|model| predict(model.as_ref(), study, question, &mut report))
+    {
         Ok(predictions) => report.predictions = predictions,
         Err(Unanswered::Refused(reason)) => report.refused = Some(reason),
         Err(Unanswered::Usage(error)) => return Err(error),
@@ -81,7 +107,7 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
     Ok(report)
 }
 
-fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Unanswered> {
+fn model_of<'a>(basis: Basis<'a>, changes: &[Change]) -> Result<Box<dyn Model + 'a>, Unanswered> {
     if llm::generates_tokens(basis.study, basis.group) {
         return Ok(Box::new(llm::Engines::new(basis)?));
     }
@@ -91,7 +117,12 @@ fn model_of(basis: Basis<'_>) -> Result<Box<dyn Model + '_>, Unanswered> {
             "Too few requests: nothing can be fitted to {requests}. Record a few hundred."
         )));
     }
-    Ok(Box::new(batched::Pipeline::new(basis)?))
+    let pool =
+        (basis.current.is_empty() && pool::Pool::answers(changes)).then(|| pool::Pool::new(basis));
+    Ok(match pool.flatten() {
+        Some(pool) => Box::new(pool),
+        None => Box::new(batched::Pipeline::new(basis)?),
+    })
 }
 
 fn predict(
@@ -106,32 +137,12 @@ fn predict(
     report.baseline = forecaster.baseline.clone();
     // A slip in the question is worth knowing of, even if there would be no answer.
     let asked = model.scenario(&question.changes)?;
-    if let Some(reason) = misfit(&report.baseline, report.requests) {
+    if let Some(reason) = forecast::misfit(&report.baseline, report.requests) {
         return Err(Unanswered::Refused(reason));
     }
     Ok(match question.changes.is_empty() {
         true => search::best(model, &forecaster, study.options.metric),
         false => vec![forecaster.predict(&question.changes, asked.as_ref())],
-    })
-}
-
-/// Why the unchanged run is not reproduced well enough to predict from.
-fn misfit(baseline: &Baseline, requests: u64) -> Option<String> {
-    // Each with the error allowed, and the requests that make it more than a few freaks.
-    const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 400)];
-    let (measured, simulated) = (baseline.latency.measured_ms, baseline.latency.simulated_ms?);
-    let pairs = measured.all().into_iter().zip(simulated.all());
-    pairs.zip(LIMITS).find_map(|((measured, simulated), (rank, allowed, least))| {
-        (requests >= least && (simulated - measured).abs() > allowed * measured).then(|| {
-            format!(
-                "The model does not reproduce the unchanged run: its {rank} is {}, and the real one \
-                 {}. A setting may be wrong (correct it with {Current}), the settings may have \
-                 changed meanwhile (choose a stretch with {FromTime} and {To}), the traces may be a \
-                 sample, or a log may be stamped at each request's end.",
-                duration(simulated),
-                duration(measured)
-            )
-        })
     })
 }
 

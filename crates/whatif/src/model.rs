@@ -16,6 +16,8 @@ pub(super) struct Basis<'a> {
     pub configured: &'a [Change],
     /// Today's settings as the user corrected them.
     pub current: &'a [Change],
+    /// Of more, a stretch is replayed.
+    pub most_requests: usize,
 }
 
 pub(super) trait Model: Sync {

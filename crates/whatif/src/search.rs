@@ -4,7 +4,7 @@ use tailsight_analysis::Metric;
 use tailsight_model::{Change, What};
 use tailsight_report::Prediction;
 
-use super::forecast::{Forecaster, LATENCY, TTFT, refused_share, typical};
+use super::forecast::{Forecaster, LATENCY, TTFT, misfit, refused_share, typical};
 use super::model::Model;
 
 const RUNS: usize = 7;
@@ -22,19 +22,7 @@ struct Scored {
 }
 
 pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -> Vec<Prediction> {
-    let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
-    let is_of_ttft = metric == Metric::Ttft && typical(unchanged, TTFT).is_some();
-    let figure = if is_of_ttft { TTFT } else { LATENCY };
-    let Some(before) = typical(unchanged, figure) else { return Vec::new() };
-    let score = |changes: Vec<Change>| {
-        let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), RUNS);
-        // Turning requests away is no way to win.
-        let after = typical(&runs, figure)
-            .filter(|_| refused_share(&runs[0]) <= refused_share(&unchanged[0]))?;
-        let score = (0..3).map(|rank| WEIGHTS[rank] * (after[rank] / before[rank]).ln()).sum();
-        Some(Scored { changes, score }).filter(|scored| scored.score.is_finite())
-    };
-
+    let score = |changes| score(model, forecaster, metric, changes);
     let candidates = model.candidates();
     let mut singles: Vec<Scored> = Vec::new();
     for scored in candidates.iter().filter_map(|change| score(vec![change.clone()])) {
@@ -62,6 +50,36 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -
         Some(forecaster.predict(&changes, model.scenario(&changes).ok()?.as_ref()))
     };
     singles.into_iter().chain(unjudged).filter_map(predict).collect()
+}
+
+/// A quick look, which stops at the first gain.
+pub(super) fn any_gains(model: &dyn Model, changes: &[Change], metric: Metric) -> bool {
+    let Ok(forecaster) = Forecaster::of_runs(model, 0, 3) else { return false };
+    // With a margin, since more runs will give a slightly different figure.
+    let gains = |change: &Change| {
+        score(model, &forecaster, metric, vec![change.clone()])
+            .is_some_and(|it| it.score <= -MIN_GAIN - MARGIN)
+    };
+    misfit(&forecaster.baseline, model.measured().latency.len() as u64).is_none()
+        && changes.iter().any(gains)
+}
+
+fn score(
+    model: &dyn Model,
+    forecaster: &Forecaster,
+    metric: Metric,
+    changes: Vec<Change>,
+) -> Option<Scored> {
+    let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
+    let is_of_ttft = metric == Metric::Ttft && typical(unchanged, TTFT).is_some();
+    let figure = if is_of_ttft { TTFT } else { LATENCY };
+    let before = typical(unchanged, figure)?;
+    let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), unchanged.len());
+    // Turning requests away is no way to win.
+    let after = typical(&runs, figure)
+        .filter(|_| refused_share(&runs[0]) <= refused_share(&unchanged[0]))?;
+    let score = (0..3).map(|rank| WEIGHTS[rank] * (after[rank] / before[rank]).ln()).sum();
+    Some(Scored { changes, score }).filter(|scored| scored.score.is_finite())
 }
 
 /// Adds to the best change that costs neither hardware nor answers, for as long as that gains.

@@ -70,6 +70,7 @@ impl Site {
         let own = nodes[segment.node].span;
         match (segment.between, traces.callee_of(own)) {
             (None, _) => Site { span: own, part: Part::Whole },
+            (_, None) if traces.is_call(own) => Site { span: own, part: Part::Whole },
             (Some(_), Some(callee)) if nodes[segment.node].children.len() <= 2 => {
                 Site { span: callee, part: Part::GapBefore }
             }

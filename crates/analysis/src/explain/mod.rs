@@ -1,17 +1,19 @@
 //! Builds the report of `tailsight explain`.
 
 mod company;
+mod holder;
 mod timeline;
 
 use std::collections::BTreeSet;
 
-use tailsight_model::Status;
 use tailsight_model::time::to_ms;
+use tailsight_model::{SpanIdx, Status};
 use tailsight_report as report;
 use tailsight_report::Flag::Where;
 
 use crate::groups::Group;
 use crate::path::StageId;
+use crate::summary::Inquiry;
 use crate::tail::Attribution;
 use crate::traces::Request;
 use crate::{Error, Study};
@@ -19,8 +21,15 @@ use crate::{Error, Study};
 /// A shorter start of a trace id would match by chance.
 const MIN_TRACE_ID_PREFIX: usize = 6;
 
+/// For a request of the group, the span of another that held it up, and how.
+pub type FindHolder = fn(Inquiry, usize) -> Option<(report::CauseId, SpanIdx)>;
+
 /// Explains the request with this id, or else a representative slow one of the largest group.
-pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, Error> {
+pub fn explain(
+    study: &Study,
+    id: Option<&str>,
+    holder_of: FindHolder,
+) -> Result<report::Explanation, Error> {
     let mut caveats = Vec::new();
     let (group, named) = match id {
         Some(id) => find(study, id, &mut caveats).map(|(group, request)| (group, Some(request)))?,
@@ -32,8 +41,21 @@ pub fn explain(study: &Study, id: Option<&str>) -> Result<report::Explanation, E
             study.groups().len()
         ));
     }
-    let explanation = explain_in(study, group, &mut Attribution::new(study, group), named)?;
-    Ok(report::Explanation { caveats, ..explanation })
+    let mut attribution = Attribution::new(study, group);
+    let request =
+        named.or_else(|| representative(study, group, &attribution)).ok_or(Error::NoRequests)?;
+    let explanation = explain_in(study, group, &mut attribution, Some(request))?;
+    let origin = study.recording.spans.start[group.requests[request].root as usize];
+    let holder = holder_of(Inquiry::new(study, group, &attribution), request)
+        .map(|(cause, span)| holder::describe(study, cause, span, origin));
+    Ok(report::Explanation { caveats, holder, ..explanation })
+}
+
+fn representative(study: &Study, group: &Group, attribution: &Attribution) -> Option<usize> {
+    let tail = attribution.cohorts.tail().iter().map(|&request| request as usize);
+    let in_slices = tail.clone().filter(|&at| study.slice_of(group.requests[at].root).is_some());
+    nearest(attribution, in_slices, |stage| attribution.tail_time(stage))
+        .or_else(|| nearest(attribution, tail, |stage| attribution.tail_time(stage)))
 }
 
 /// Explains the request at this place in the group, or else a representative slow one.
@@ -43,12 +65,8 @@ pub fn explain_in(
     attribution: &mut Attribution,
     named: Option<usize>,
 ) -> Result<report::Explanation, Error> {
-    let tail = attribution.cohorts.tail().iter().map(|&request| request as usize);
-    let in_slices = tail.clone().filter(|&at| study.slice_of(group.requests[at].root).is_some());
-    let request = named
-        .or_else(|| nearest(attribution, in_slices, |stage| attribution.tail_time(stage)))
-        .or_else(|| nearest(attribution, tail, |stage| attribution.tail_time(stage)))
-        .ok_or(Error::NoRequests)?;
+    let request =
+        named.or_else(|| representative(study, group, attribution)).ok_or(Error::NoRequests)?;
     let control = control(attribution, group, request);
     Ok(report::Explanation {
         schema: tailsight_report::SCHEMA_VERSION,
@@ -59,6 +77,7 @@ pub fn explain_in(
         stages: compare(attribution, request, control),
         request: timeline::build(study, group, attribution, request),
         control: control.map(|control| timeline::build(study, group, attribution, control)),
+        holder: None,
         caveats: Vec::new(),
     })
 }

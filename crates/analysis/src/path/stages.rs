@@ -46,7 +46,7 @@ pub struct Stage {
     pub has_children: bool,
     /// It is the server's view of a request that a client saw too.
     pub is_joined: bool,
-    /// It is a call whose only children were waits, as for a connection: the rest is the call.
+    /// It is a call whose only children were waits, as for a connection or its set-up: the rest is the call.
     is_call_with_waits: bool,
 }
 
@@ -152,7 +152,10 @@ impl Catalog {
     fn is_call_with_waits(&self, tree: &Tree, node: usize) -> bool {
         const MAX_WAITS: usize = 4;
         let (call, kind) = (&tree.nodes[node], |node: usize| self[tree.nodes[node].stage].kind);
-        let is_wait = |child| kind(child) == StageKind::Queue && !tree.nodes[child].is_remote;
+        let is_wait = |child| {
+            matches!(kind(child), StageKind::Queue | StageKind::Network)
+                && !tree.nodes[child].is_remote
+        };
         matches!(kind(node), StageKind::Downstream | StageKind::FeatureFetch)
             && call.children.len() <= MAX_WAITS
             && call.children.clone().all(is_wait)

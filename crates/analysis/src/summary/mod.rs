@@ -45,6 +45,13 @@ pub struct Inquiry<'a> {
     pub is_periodic: bool,
 }
 
+impl<'a> Inquiry<'a> {
+    pub fn new(study: &'a Study, group: &'a Group, attribution: &'a Attribution) -> Inquiry<'a> {
+        let is_periodic = period::recurrence(study, group, attribution).is_some();
+        Inquiry { study, group, attribution, is_sampled: study.is_sampled(group), is_periodic }
+    }
+}
+
 /// Fills in a group's findings, and says whether its workers were rebuilt well enough to be shown.
 pub type Diagnose<'a> = &'a (dyn Fn(Inquiry, &mut report::Group) -> bool + Sync);
 

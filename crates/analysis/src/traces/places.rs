@@ -125,14 +125,25 @@ impl Traces {
         Some(self.peer_of(span)? + &self.route_of(span))
     }
 
-    /// Whether two spans of one name have one route, or else one peer if neither has a route.
+    /// Whether nothing says that two spans of one name went to different places. Hosts that serve one
+    /// route may be replicas.
     pub fn ask_the_same(&self, a: SpanIdx, b: SpanIdx) -> bool {
-        let (route, other) = (self.route_of(a), self.route_of(b));
-        // An attempt that failed may not have reached the callee, whose span would name the route.
-        let is_known = |span, route: &str| route.len() > 1 || self.peer_of(span).is_some();
-        !is_known(a, &route)
-            || !is_known(b, &other)
-            || (route == other && (route.len() > 1 || self.peer_of(a) == self.peer_of(b)))
+        fn agree<T: PartialEq>(
+            of: impl Fn(SpanIdx) -> Option<T>,
+            a: SpanIdx,
+            b: SpanIdx,
+        ) -> Option<bool> {
+            Some(of(a)? == of(b)?)
+        }
+        let route = |it| Some(self.route_of(it)).filter(|route| route.len() > 1);
+        let callee = |it| Some(self.recording.resource_of(self.callee_of(it)?).service);
+        let host = |it| {
+            self.text(it, &self.keys.url)
+                .map(|url| split_url(url).0)
+                .or(self.text(it, &self.keys.peer_address))
+        };
+        agree(callee, a, b) != Some(false)
+            && agree(route, a, b).or_else(|| agree(host, a, b)) != Some(false)
     }
 
     fn route_of(&self, span: SpanIdx) -> String {
@@ -172,15 +183,11 @@ impl Traces {
         })
     }
 
-    /// Whether a call changes something, by the verb that the conventions begin its name with.
+    /// Whether a call changes something.
     pub fn is_write(&self, span: SpanIdx) -> bool {
-        const VERBS: [&str; 11] = [
-            "post", "put", "patch", "delete", "insert", "update", "commit", "set", "del", "incr",
-            "publish",
-        ];
-        let stated = self.text(span, &self.keys.operation).unwrap_or(self.recording.name_of(span));
-        let words = tailsight_model::stage_names::words(stated);
-        words.iter().take(2).any(|word| VERBS.contains(&word.as_str()))
+        tailsight_model::stage_names::names_a_write(
+            self.text(span, &self.keys.operation).unwrap_or(self.recording.name_of(span)),
+        )
     }
 
     /// Whether its runtime lets one thread at a time run its code.

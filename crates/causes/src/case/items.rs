@@ -27,6 +27,7 @@ impl Ledger {
         attribution: &Attribution,
         scope: Scope,
         sees_everyone: bool,
+        also: Option<usize>,
     ) -> Ledger {
         let mut gatherer = Gatherer {
             study,
@@ -37,7 +38,7 @@ impl Ledger {
             ledger: Ledger::default(),
             subject_of: HashMap::default(),
         };
-        gatherer.add_own_items();
+        gatherer.add_own_items(also);
         if sees_everyone {
             gatherer.follow_waits();
         }
@@ -62,7 +63,7 @@ pub(super) struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    fn add_own_items(&mut self) {
+    fn add_own_items(&mut self, also: Option<usize>) {
         let cohorts = &self.attribution.cohorts;
         let cohort = if self.scope == Scope::Tail { cohorts.tail() } else { cohorts.typical() };
         let spans_each = self.attribution.profile.spans.div_ceil(self.group.requests.len());
@@ -70,11 +71,14 @@ impl Gatherer<'_> {
         let step = cohort.len().div_ceil(most);
         let weighted =
             |&request: &u32| (request, self.attribution.profile.weight[request as usize]);
-        let requests: Vec<(u32, f64)> = match (self.group.is_sliced, self.group.is_selected) {
+        let mut requests: Vec<(u32, f64)> = match (self.group.is_sliced, self.group.is_selected) {
             (true, _) => thinned(in_slices(self.study, self.group, cohort), most),
             (false, true) => thinned(cohort.iter().map(weighted).collect(), most),
             (false, false) => cohort.iter().skip(step / 2).step_by(step).map(weighted).collect(),
         };
+        let also =
+            also.map(|it| it as u32).filter(|&it| requests.iter().all(|other| other.0 != it));
+        requests.extend(also.map(|it| (it, requests[0].1)));
         let is_part = requests.len() < cohort.len();
         let weight: f64 = requests.iter().map(|&(_, weight)| weight).sum();
         self.ledger.requests = requests.len();

@@ -129,10 +129,11 @@ impl View {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(inquiry: Inquiry<'a>, scope: Scope) -> Case<'a> {
+    /// `also` is a request to look into beside the cohort's.
+    pub(super) fn new(inquiry: Inquiry<'a>, scope: Scope, also: Option<usize>) -> Case<'a> {
         let Inquiry { study, group, attribution, is_sampled, is_periodic } = inquiry;
         let ledger =
-            Ledger::gather(study, group, attribution, scope, !is_sampled && group.is_timed);
+            Ledger::gather(study, group, attribution, scope, !is_sampled && group.is_timed, also);
         let (stalls, whole_requests, usual_lengths) = Default::default();
         Case {
             study,

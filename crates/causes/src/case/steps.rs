@@ -70,10 +70,14 @@ impl Case<'_> {
     /// The stage's name, with where the call went if the name is only a method.
     pub(crate) fn call_name(&self, stage: StageId, span: SpanIdx) -> String {
         let (name, study) = (self.named(stage), self.study);
-        let is_bare = study.is_call(span)
+        let is_method = |word: &String| {
+            ["http", "get", "post", "put", "patch", "delete"].contains(&word.as_str())
+        };
+        let is_bare = !self.is_gap(stage)
             && study.store_of(span).is_none()
-            && !name.contains('/')
-            && !self.is_gap(stage);
+            && tailsight_model::stage_names::words(study.recording.name_of(span))
+                .iter()
+                .all(is_method);
         match study.destination_of(span).filter(|it| is_bare && !name.contains(it)) {
             Some(destination) => format!("{name} to {destination}"),
             None => name,

@@ -30,7 +30,6 @@ pub(super) fn rewrite(recording: &mut Recording) {
     let pairs: Vec<[SpanIdx; 2]> = (spans.all_links().iter())
         .filter_map(|link| Some([link.span, *targets.get(&(link.to_trace, link.to_span))?]))
         .filter(|&[from, to]| trace(from) != trace(to) && !spans.retired[from as usize])
-        .filter(|&[from, to]| !stands_for(recording, from, to) && !stands_for(recording, to, from))
         .collect();
     let mut by_trace: HashMap<u32, Vec<SpanIdx>> =
         pairs.iter().flatten().map(|&span| (trace(span), Vec::new())).collect();
@@ -38,10 +37,32 @@ pub(super) fn rewrite(recording: &mut Recording) {
         by_trace.get_mut(&trace(span)).into_iter().for_each(|members| members.push(span));
     }
 
+    // A span that also holds the wait is nearly as short as a very long batch, so each name is judged
+    // by all of its spans.
+    let names = |span: SpanIdx, batch: SpanIdx| [span, batch].map(|it| spans.name[it as usize]);
+    let mut votes = HashMap::<_, i64>::default();
+    for [batch, member] in pairs.iter().flat_map(|&[from, to]| [[from, to], [to, from]]) {
+        let ((start, end), request) = (extent(recording, batch), &by_trace[&trace(member)]);
+        let overlaps =
+            |&&it: &&SpanIdx| spans.start[it as usize] < end && start < spans.end[it as usize];
+        for &span in request.iter().take(MAX_SPANS).filter(overlaps) {
+            *votes.entry(names(span, batch)).or_default() +=
+                if coincides(recording, span, batch) { 1 } else { -1 };
+        }
+    }
+    let stands_for = |span, batch| {
+        votes.get(&names(span, batch)) >= Some(&0) && coincides(recording, span, batch)
+    };
+
     let mut homes = BTreeMap::<SpanIdx, Vec<SpanIdx>>::new();
-    for [from, to] in pairs {
+    for &[from, to] in
+        pairs.iter().filter(|it| !stands_for(it[0], it[1]) && !stands_for(it[1], it[0]))
+    {
         let place = |batch: SpanIdx, member: SpanIdx| {
-            Some((batch, home(recording, batch, &by_trace[&trace(member)])?))
+            let request = Some(&by_trace[&trace(member)]).filter(|it| {
+                it.len() <= MAX_SPANS && !it.iter().any(|&span| stands_for(span, batch))
+            });
+            Some((batch, home(recording, batch, request?)?))
         };
         if let Some((batch, home)) = place(from, to).or_else(|| place(to, from)) {
             homes.entry(batch).or_default().push(home);
@@ -54,8 +75,8 @@ pub(super) fn rewrite(recording: &mut Recording) {
     }
 }
 
-/// Whether `span` is a request's own stage for the time of the batch.
-fn stands_for(recording: &Recording, span: SpanIdx, batch: SpanIdx) -> bool {
+/// Whether `span` could be a request's own stage for the time of the batch.
+fn coincides(recording: &Recording, span: SpanIdx, batch: SpanIdx) -> bool {
     let (spans, (start, end)) = (&recording.spans, extent(recording, batch));
     let ((own_start, own_end), slack) = (extent(recording, span), (end - start) / 5);
     let is_root =
@@ -69,11 +90,7 @@ fn home(recording: &Recording, batch: SpanIdx, request: &[SpanIdx]) -> Option<Sp
     let is_work = matches!(spans.kind[batch as usize], SpanKind::Internal | SpanKind::Consumer);
     let is_taken = spans.role(batch).is_some()
         || attribute(recording, batch, vocabulary::NOT_A_REQUEST).is_some();
-    if !is_work
-        || is_taken
-        || request.len() > MAX_SPANS
-        || request.iter().any(|&span| stands_for(recording, span, batch))
-    {
+    if !is_work || is_taken {
         return None;
     }
     let holds = |&&span: &&SpanIdx| {

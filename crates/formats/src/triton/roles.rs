@@ -10,7 +10,7 @@ pub(super) struct Phase {
 }
 
 const fn phase(name: &'static str, kind: StageKind, origin: Origin, basis: &'static str) -> Phase {
-    Phase { name, role: Role::new(Some(kind), origin, basis) }
+    Phase { name, role: Role { server: Some("Triton"), ..Role::new(Some(kind), origin, basis) } }
 }
 
 /// Time between two timestamps that nothing in the trace accounts for.

@@ -69,7 +69,11 @@ impl Run {
             observer.warn(&format!("there is no diagnosis: {error:#}"));
             None
         });
-        let analysis = study.as_ref().map(tailsight_causes::analyze_requests);
+        let analysis = study.as_ref().map(|study| {
+            let mut analysis = tailsight_causes::analyze_requests(study);
+            crate::questions::drop_fruitless_trials(study, &mut analysis);
+            analysis
+        });
         Diagnosis { analysis, study, only, arguments }
     }
 }

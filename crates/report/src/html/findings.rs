@@ -51,7 +51,8 @@ fn chart_for(cause: CauseId, charts: &GroupCharts) -> (&'static str, &'static st
         Padding | BatchWindow if !charts.batches.is_empty() => ("batches", "batch composition"),
         Padding | LongInput if charts.by_length.is_some() => ("length", "input lengths"),
         Saturation | HeadOfLine | KvPreemption | GpuThrottle | CpuThrottle | ColdStart
-        | IdleWakeup | GlobalPause | MemoryPressure | PoolWait
+        | IdleWakeup | GlobalPause | MemoryPressure | PoolWait | LockWait | BlockedProcess
+        | WorkerRestart | CpuContention
             if charts.over_time.is_some() =>
         {
             ("time", "latency over time")

@@ -63,6 +63,7 @@ pub fn beside_control(example: &Example, coloured: &[StageName]) -> Html {
     html! {
         p.strong { (text(&explanation.verdict())) }
         div.pair { @for ((it, title), omitted) in both { div { (one(it, title, omitted)) } } }
+        @if let Some(holder) = &explanation.holder { p { (text(&holder.in_words())) } }
         (prose::blocks(&outline::of_company(&explanation.request.company)))
     }
 }

@@ -4,11 +4,13 @@ use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use super::{activity, findings};
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
-use crate::{Analysis, Finding, Group, NextCheck, Report, Split, Stage, Streams};
+use crate::{Analysis, Finding, Group, NextCheck, Report, Split, Stage, Streams, Strength};
 
 const MAX_GROUPS_IN_FULL: usize = 3;
 const MAX_GROUPS_LISTED: usize = 12;
-const MAX_STAGE_ROWS: usize = 10;
+const MAX_STAGE_ROWS: usize = 5;
+/// A page has more room than a terminal's first screen.
+const MAX_STAGE_ROWS_ON_PAGE: usize = 10;
 /// A stage below this share of both the tail's excess and the typical request is a detail.
 const MINOR_SHARE: f64 = 0.01;
 
@@ -20,12 +22,21 @@ impl Report for Analysis {
                 "No requests to analyse: no span has a start, an end and a place in a request.",
             );
         }
-        let in_full = if page.shows_all { usize::MAX } else { MAX_GROUPS_IN_FULL };
-        let (first, rest) = self.groups.split_at(in_full.min(self.groups.len()));
-        for group in first {
-            write_group(page, group, self.percentile, self.metric == "ttft");
+        // A stray request, or a small endpoint with nothing wrong, gets a line.
+        let largest = self.groups.first().map_or(0, |group| group.requests);
+        let is_stray = |group: &Group| {
+            20 * group.requests < largest && (group.requests < 10 || group.findings.is_empty())
+        };
+        let (mut in_full, mut rest, shows_all) = (0, Vec::new(), page.shows_all);
+        for group in &self.groups {
+            if shows_all || (in_full < MAX_GROUPS_IN_FULL && !is_stray(group)) {
+                in_full += 1;
+                write_group(page, group, self.percentile, self.metric == "ttft");
+            } else {
+                rest.push(group);
+            }
         }
-        write_other_groups(page, rest);
+        write_other_groups(page, &rest);
         super::input::write(page, &self.input);
         let has_command = |group: &Group| {
             matches!(
@@ -68,17 +79,31 @@ pub(super) fn write_verdict(page: &mut Page, group: &Group, percentile: f64, is_
         );
         page.paragraph(BOLD, &format!("{over}{typical}."));
     }
-    page.paragraph(PLAIN, &splits(group));
+    // With no stage known to be the model, its share is not known either.
+    let has_model = group.typical_split.model_ms + group.tail_split.model_ms > 0.0;
+    if has_model && (page.has_room() || group.findings.is_empty()) {
+        page.paragraph(PLAIN, &splits(group));
+    }
 }
 
 pub(super) fn write_notes(page: &mut Page, group: &Group) {
     let were_sought = !(group.ruled_out.is_empty() && group.not_checked.is_empty());
-    if group.findings.is_empty() && group.tail_is_notable && were_sought {
+    if group.findings.is_empty() && group.tail_is_notable && were_sought && !is_healthy(group) {
         page.labelled("Why", "No cause stands out.");
     }
-    findings::write_episodes(page, &group.episodes);
-    activity::write_workers(page, &group.workers);
-    findings::write_the_rest(page, &group.ruled_out, &group.not_checked);
+    findings::write_when(page, group);
+    if page.has_room() || group.findings.is_empty() {
+        activity::write_workers(page, &group.workers);
+    }
+    // What was not checked could not overturn a mechanism that was seen.
+    let is_settled = is_healthy(group)
+        || group
+            .findings
+            .first()
+            .is_some_and(|it| matches!(it.strength, Strength::Direct | Strength::Counters));
+    let ruled_out = if page.has_room() { &group.ruled_out[..] } else { &[] };
+    let not_checked = if page.has_room() || !is_settled { &group.not_checked[..] } else { &[] };
+    findings::write_the_rest(page, ruled_out, not_checked);
     for (nth, caveat) in group.caveats.iter().enumerate() {
         page.labelled(if nth == 0 { "Note" } else { "" }, caveat);
     }
@@ -129,6 +154,19 @@ pub(super) fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {
     table.write(page);
 }
 
+/// An overloaded service has an even spread too, so its queues must be short.
+fn is_healthy(group: &Group) -> bool {
+    let queued: f64 =
+        group.stages.iter().filter(|it| it.kind == "queue").map(|it| it.typical_ms).sum();
+    group.tail_is_ordinary
+        && group.requests >= 100
+        && group.findings.is_empty()
+        && group.episodes.is_empty()
+        && group.failures.in_tail == 0
+        && queued < 0.3 * group.latency_ms.p50
+        && group.slo.as_ref().is_none_or(|slo| group.percentile_ms <= slo.limit_ms)
+}
+
 fn verdict(group: &Group, percentile: f64, is_ttft: bool) -> String {
     let slowest = match group.tail_requests {
         1 => format!("The slowest of {} takes", count(group.requests)),
@@ -144,7 +182,12 @@ fn verdict(group: &Group, percentile: f64, is_ttft: bool) -> String {
             "{slowest} only {gap} than a typical request: there is no tail to speak of."
         );
     }
-    let mut verdict = format!("{slowest} {gap} than a typical request.");
+    let mut verdict = match is_healthy(group) {
+        true => format!(
+            "The tail is healthy. {slowest} {gap} than a typical request, which is ordinary spread."
+        ),
+        false => format!("{slowest} {gap} than a typical request."),
+    };
     let Some((top, others)) = group.stages.split_first() else { return verdict };
     let of = match group.outliers_ms > 0.0 {
         true => "Outliers aside, ",
@@ -189,7 +232,11 @@ fn splits(group: &Group) -> String {
 }
 
 pub(super) fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
-    let (shown, folded) = choose_rows(group, page.shows_all);
+    let (shown, folded) = choose_rows(
+        group,
+        page.shows_all,
+        if page.has_room() { MAX_STAGE_ROWS_ON_PAGE } else { MAX_STAGE_ROWS },
+    );
     let if_fixed = format!("p{percentile} if");
     let mut table = Table::new(&["tail", "95%", "", "", "", "", &if_fixed, ""]).left_aligning(&[1]);
     let has_intervals = shown.iter().any(|stage| stage.tail_excess_interval_ms.is_some());
@@ -239,7 +286,7 @@ fn excess_cells(group: &Group, excess: f64, interval: Option<[f64; 2]>) -> Vec<S
 
 /// Keeps the stages that matter to the tail or to the typical request, then, while there is room,
 /// the other named ones.
-fn choose_rows(group: &Group, shows_all: bool) -> (Vec<&Stage>, Vec<&Stage>) {
+fn choose_rows(group: &Group, shows_all: bool, most: usize) -> (Vec<&Stage>, Vec<&Stage>) {
     let weight = |stage: &Stage| {
         let of_typical = stage.typical_ms / group.latency_ms.p50.max(f64::MIN_POSITIVE);
         share(group, stage).abs().max(of_typical / 2.0)
@@ -254,7 +301,7 @@ fn choose_rows(group: &Group, shows_all: bool) -> (Vec<&Stage>, Vec<&Stage>) {
     if !shows_all {
         ranked.retain(|idx| rank(idx).is_some());
         ranked.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
-        ranked.truncate(MAX_STAGE_ROWS);
+        ranked.truncate(most);
         ranked.sort_unstable();
     }
     let (shown, folded): (Vec<_>, Vec<_>) =
@@ -265,11 +312,15 @@ fn choose_rows(group: &Group, shows_all: bool) -> (Vec<&Stage>, Vec<&Stage>) {
     (shown, folded)
 }
 
-fn write_other_groups(page: &mut Page, groups: &[Group]) {
+fn write_other_groups(page: &mut Page, groups: &[&Group]) {
     if groups.is_empty() {
         return;
     }
     page.gap();
+    if let [only] = groups {
+        let (size, p50) = (counted(only.requests, "request"), duration(only.latency_ms.p50));
+        return page.labelled("More", &format!("{}: {size}, p50 {p50} (--all).", only.name));
+    }
     let heading = counted(groups.len() as u64, "more group");
     page.paragraph(BOLD, &format!("{heading}; --all shows each in full"));
     let mut table = Table::new(&["requests", "p50", "p99", "group: top stage (times in ms)"]);

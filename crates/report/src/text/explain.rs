@@ -1,10 +1,12 @@
 //! `explain` as text: the two requests stage by stage, then a waterfall of each on one scale.
 
+use std::collections::BTreeMap;
+
 use super::input::file_name;
 use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use crate::number::{change, count, counted, duration, figure};
-use crate::{Explanation, Report, Row, Timeline};
+use crate::{Explanation, Holder, Report, Row, Timeline};
 
 const BAR_WIDTH: usize = 14;
 const MAX_INDENT: usize = 6;
@@ -12,6 +14,9 @@ const MAX_ROWS: usize = 40;
 const MAX_ATTRIBUTES: usize = 4;
 /// Below this share of the latency a gap is left out, and a span's details are.
 const MINOR_SHARE: f64 = 0.01;
+/// From this share a span keeps a row of its own, however many there are like it.
+const MAJOR_SHARE: f64 = 0.2;
+const MIN_REPEATS: usize = 4;
 
 impl Report for Explanation {
     fn write_text(&self, page: &mut Page) {
@@ -24,9 +29,9 @@ impl Report for Explanation {
 
         let scale = self.control.iter().fold(self.request.latency_ms, |a, b| a.max(b.latency_ms));
         let mut sources = Vec::new();
-        write_waterfall(page, "Request", &self.request, scale, &mut sources);
+        write_waterfall(page, "Request", &self.request, self.holder.as_ref(), scale, &mut sources);
         if let Some(control) = &self.control {
-            write_waterfall(page, "Typical request", control, scale, &mut sources);
+            write_waterfall(page, "Typical request", control, None, scale, &mut sources);
         }
         page.gap();
         page.labelled("Key", "# holds the request up, - runs beside it, ? is unobserved. \"own\" is a row's own time on the critical path; these never overlap.");
@@ -37,6 +42,13 @@ impl Report for Explanation {
             page.labelled(if nth == 0 { "Note" } else { "" }, caveat);
         }
         super::input::write(page, &self.input);
+    }
+}
+
+impl Holder {
+    pub(crate) fn in_words(&self) -> String {
+        let names = Vec::from_iter(self.spans.iter().map(|it| it.name.as_str())).join(", in ");
+        format!("It was held up ({}) by request {}: {names}.", self.cause, self.request)
     }
 }
 
@@ -88,6 +100,7 @@ fn write_waterfall(
     page: &mut Page,
     title: &str,
     timeline: &Timeline,
+    holder: Option<&Holder>,
     scale: f64,
     sources: &mut Vec<String>,
 ) {
@@ -123,7 +136,13 @@ fn write_waterfall(
         });
         let own = if line.own_ms > 0.0 { figure(line.own_ms) } else { String::new() };
         let origin = format!("[{}] {}", number + 1, row.origin);
-        let cells = vec![figure(row.start_ms), figure(line.end_ms), own, bar(line, scale), origin];
+        let cells = vec![
+            figure(row.start_ms),
+            figure(line.end_ms),
+            own,
+            bar(row.start_ms, line.end_ms, mark(row), scale),
+            origin,
+        ];
         let indent = (row.depth as usize).min(MAX_INDENT);
         let name = match line.count {
             1 => row.name.clone(),
@@ -148,11 +167,24 @@ fn write_waterfall(
         let more = counted((lines.len() - shown) as u64, "shorter row");
         table.row(DIM, Vec::new(), &format!("{more} (--all)"));
     }
+    for (depth, span) in holder.iter().flat_map(|it| it.spans.iter().enumerate()) {
+        let cells = vec![
+            figure(span.start_ms),
+            figure(span.end_ms),
+            String::new(),
+            bar(span.start_ms, span.end_ms, "=", scale),
+            "its holder".to_owned(),
+        ];
+        table.indented_row(CULPRIT, cells, depth, &span.name);
+    }
     table.write(page);
+    if let Some(holder) = holder {
+        page.labelled("Held", &holder.in_words());
+    }
     timeline.company.iter().for_each(|company| super::activity::write_company(page, company));
 }
 
-/// A row, or a run of like calls that did not hold the request up much.
+/// A row, or the repeats of a stage, none of which held the request up much by itself.
 struct Line<'a> {
     row: &'a Row,
     count: u64,
@@ -169,38 +201,75 @@ impl Line<'_> {
 
 fn lines(timeline: &Timeline, shows_all: bool) -> Vec<Line<'_>> {
     let minor = MINOR_SHARE * timeline.latency_ms;
-    let mut lines: Vec<Line> = Vec::new();
+    let mut counts = BTreeMap::<&str, usize>::new();
+    timeline.rows.iter().for_each(|row| *counts.entry(&row.stage).or_default() += 1);
+    let (mut lines, mut folded) = (Vec::<Line>::new(), BTreeMap::<&str, usize>::new());
     for row in &timeline.rows {
-        if !shows_all && row.origin == "unobserved" && row.end_ms - row.start_ms < minor {
-            continue;
-        }
-        let is_minor = |row: &Row| !shows_all && row.critical_ms < minor;
-        match lines.last_mut() {
-            Some(last) if last.row.stage == row.stage && is_minor(last.row) && is_minor(row) => {
-                last.count += 1;
-                last.end_ms = last.end_ms.max(row.end_ms);
-                last.own_ms += row.critical_ms;
+        let is_repeat = counts[row.stage.as_str()] >= MIN_REPEATS
+            && row.critical_ms < MAJOR_SHARE * timeline.latency_ms;
+        let follows_its_like = |last: &Line| {
+            last.row.stage == row.stage && last.row.critical_ms.max(row.critical_ms) < minor
+        };
+        let into = match is_repeat {
+            _ if shows_all => lines.len(),
+            true => *folded.entry(&row.stage).or_insert(lines.len()),
+            false => lines.len() - usize::from(lines.last().is_some_and(follows_its_like)),
+        };
+        match lines.get_mut(into) {
+            Some(line) => {
+                line.count += 1;
+                line.end_ms = line.end_ms.max(row.end_ms);
+                line.own_ms += row.critical_ms;
             }
-            _ => lines.push(Line { row, count: 1, end_ms: row.end_ms, own_ms: row.critical_ms }),
+            None if !shows_all
+                && !is_repeat
+                && row.origin == "unobserved"
+                && row.end_ms - row.start_ms < minor => {}
+            None => lines.push(Line { row, count: 1, end_ms: row.end_ms, own_ms: row.critical_ms }),
         }
     }
+    lines.retain(|it| {
+        shows_all || it.row.origin != "unobserved" || it.count == 1 || it.own_ms >= minor
+    });
     lines
 }
 
-fn bar(line: &Line, scale: f64) -> String {
-    let cell = |ms: f64| (ms / scale.max(f64::MIN_POSITIVE) * BAR_WIDTH as f64).round() as usize;
-    let first = cell(line.row.start_ms).min(BAR_WIDTH - 1);
-    let length = cell(line.end_ms).min(BAR_WIDTH).saturating_sub(first).max(1);
-    let mark = match (line.row.origin.as_str(), line.row.is_blocking) {
+fn mark(row: &Row) -> &'static str {
+    match (row.origin.as_str(), row.is_blocking) {
         ("unobserved", _) => "?",
         (_, true) => "#",
         (_, false) => "-",
-    };
+    }
+}
+
+fn bar(start_ms: f64, end_ms: f64, mark: &str, scale: f64) -> String {
+    let cell = |ms: f64| (ms / scale.max(f64::MIN_POSITIVE) * BAR_WIDTH as f64).round() as usize;
+    let first = cell(start_ms).min(BAR_WIDTH - 1);
+    let length = cell(end_ms).min(BAR_WIDTH).saturating_sub(first).max(1);
     format!("{:<BAR_WIDTH$}", " ".repeat(first) + &mark.repeat(length))
 }
 
 fn attributes(row: &Row) -> Vec<String> {
-    let shown = row.attributes.iter().filter(|(_, value)| value.len() <= 40).take(MAX_ATTRIBUTES);
+    // Stock instrumentation puts these on every span, and they tell no request from another.
+    const TRANSPORT: [&str; 8] = [
+        "http.",
+        "net.",
+        "network.",
+        "url.",
+        "server.",
+        "client.address",
+        "client.port",
+        "user_agent.",
+    ];
+    let is_telling = |key: &str, value: &str| {
+        !TRANSPORT.iter().any(|it| key.starts_with(it))
+            || (key.ends_with("status_code") && value >= "300")
+    };
+    let shown = row
+        .attributes
+        .iter()
+        .filter(|(key, value)| value.len() <= 40 && is_telling(key, value))
+        .take(MAX_ATTRIBUTES);
     shown.map(|(key, value)| format!("{key}={value}")).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use super::page::Page;
 use crate::number::{counted, duration, figure, list};
-use crate::{CauseId, Episode, Finding, Need, NextCheck, NotChecked, RuledOut, Scope, Strength};
+use crate::{CauseId, Finding, Group, Need, NextCheck, NotChecked, RuledOut, Scope, Strength};
 
 const MAX_FINDINGS: usize = 3;
 
@@ -13,13 +13,13 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
             if nth == 0 { "Why" } else { "Also" },
             &format!("{} {}: {}", finding.cause, size(finding), finding.summary()),
         );
-        if let Some(worst) = finding.culprits.first() {
+        if let Some(worst) = finding.culprits.first().filter(|_| nth == 0 || page.has_room()) {
             let length = worst
                 .input_length
                 .map(|tokens| format!(" ({} tokens)", figure(tokens)))
                 .unwrap_or_default();
             let held = format!(
-                "kept a worker for {} while {} waited",
+                "ran for {} while {} waited",
                 duration(worst.held_ms),
                 counted(worst.victims, "request")
             );
@@ -91,8 +91,28 @@ pub(super) fn write_the_rest(page: &mut Page, ruled_out: &[RuledOut], not_checke
     }
 }
 
-pub(super) fn write_episodes(page: &mut Page, episodes: &[Episode]) {
-    for (nth, episode) in episodes.iter().enumerate() {
+pub(super) fn write_when(page: &mut Page, group: &Group) {
+    let mut sentences = Vec::from_iter(group.recurrence.iter().map(|it| {
+        let every = it
+            .every_requests
+            .map(|requests| counted(requests, "request"))
+            .or(it.every_ms.map(duration));
+        format!(
+            "The slow requests come about every {} ({} times).",
+            every.unwrap_or_default(),
+            it.times
+        )
+    }));
+    let mut episodes = Vec::from_iter(&group.episodes);
+    // The episodes of the first finding's stage are that finding over again.
+    if !page.has_room() && (episodes.len() > 1 || !sentences.is_empty()) {
+        let top = group.findings.first().map(|it| &it.stage);
+        episodes
+            .retain(|it| sentences.is_empty() || it.stage.as_ref() != top || it.kind != "passing");
+        episodes.sort_by_key(|it| std::cmp::Reverse(it.requests));
+        episodes.truncate(1);
+    }
+    for episode in episodes {
         let date = episode.began_at.as_ref().map(|time| format!(" ({time})")).unwrap_or_default();
         let when = match episode.kind.as_str() {
             "warm_up" => format!("For the first {}", duration(episode.to_ms)),
@@ -108,6 +128,14 @@ pub(super) fn write_episodes(page: &mut Page, episodes: &[Episode]) {
             duration(episode.p50_ms),
             duration(episode.usual_p50_ms)
         );
-        page.labelled(if nth == 0 { "When" } else { "" }, &format!("{when}, {medians}."));
+        let stage = episode
+            .stage
+            .as_ref()
+            .map(|it| format!(", most of the rise in {it}"))
+            .unwrap_or_default();
+        sentences.push(format!("{when}, {medians}{stage}."));
+    }
+    for (nth, sentence) in sentences.iter().enumerate() {
+        page.labelled(if nth == 0 { "When" } else { "" }, sentence);
     }
 }

@@ -1,5 +1,7 @@
 //! The closing lines of every report: what was read, mended and left out.
 
+use tailsight_model::Repair;
+
 use super::page::Page;
 use crate::Input;
 use crate::number::{count, counted, list};
@@ -50,9 +52,13 @@ pub(super) fn write_labelled(page: &mut Page, label: &str, opening: &str, input:
         sentences.push(format!("Passed over {}.", shortened(page, names.collect())));
     }
     page.labelled(label, &sentences.join(" "));
-    if !input.repairs.is_empty() {
-        let repairs =
-            input.repairs.iter().map(|r| format!("{}: {}", r.description, count(r.count)));
+    // Any two clocks differ a little, and mending that loses nothing.
+    let is_routine =
+        |kind: &str| [Repair::Shifted, Repair::Clipped].iter().any(|it| it.name() == kind);
+    let repairs =
+        Vec::from_iter(input.repairs.iter().filter(|it| page.has_room() || !is_routine(&it.kind)));
+    if !repairs.is_empty() {
+        let repairs = repairs.iter().map(|r| format!("{}: {}", r.description, count(r.count)));
         page.labelled("", &format!("Repairs: {}.", repairs.collect::<Vec<_>>().join("; ")));
     }
 }

@@ -27,6 +27,11 @@ pub struct Page {
 }
 
 impl Page {
+    /// Whether it is for more than a terminal's first screen.
+    pub(super) fn has_room(&self) -> bool {
+        self.shows_all || self.outline.is_some()
+    }
+
     pub fn new(width: usize) -> Page {
         Page {
             shows_all: false,

@@ -32,7 +32,7 @@ impl Explain {
     pub fn run(self) -> anyhow::Result<()> {
         let inputs = Inputs { request: self.request.clone(), ..self.input.describe() };
         let study = reading(|watchers| inputs.open(self.input.options(&self.selection), watchers))?;
-        let report = tailsight_analysis::explain::explain(&study, self.request.as_deref())?;
+        let report = tailsight_causes::explain(&study, self.request.as_deref())?;
         if let Some(path) = &self.perfetto {
             let trace = report.to_perfetto();
             export::save(path, &self.input.inputs, |out| Ok(serde_json::to_writer(out, &trace)?))?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use tailsight_analysis::path::StageId;
 use tailsight_analysis::stats::{quantile_of, weighted_quantile};
+use tailsight_model::stage_names::names_a_write;
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Change, Nanos, StageKind, What};
 
@@ -44,6 +45,7 @@ pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
     let outline = &pipeline.outline;
     // For each stage, its longest call in each request, with the request's weight.
     let mut longest = BTreeMap::<StageId, Vec<(f64, f64)>>::new();
+    let mut in_loops = std::collections::BTreeSet::new();
     for (request, &weight) in outline.requests.iter().zip(&pipeline.measured.weight) {
         let is_call = |part: &&Part| {
             let kind = outline.kinds[part.stage.index()];
@@ -51,6 +53,11 @@ pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
                 && matches!(kind, StageKind::Downstream | StageKind::FeatureFetch)
         };
         let calls = outline.parts[request.parts.clone()].iter().filter(is_call);
+        // Calls with others between them are steps that may each need the one before.
+        let mut runs = Vec::from_iter(calls.clone().map(|call| call.stage));
+        runs.dedup();
+        runs.sort_unstable();
+        in_loops.extend(runs.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]));
         let mut calls = Vec::from_iter(calls.map(|call| (call.stage, Reverse(call.rest.length))));
         calls.sort_unstable();
         calls.dedup_by_key(|call| call.0);
@@ -65,7 +72,13 @@ pub(super) fn for_calls(pipeline: &Pipeline) -> Vec<Change> {
     let changes = |(stage, lengths): &(StageId, Vec<(f64, f64)>)| {
         let limit = weighted_quantile(lengths.iter().copied(), 1.0 - MAX_DEFAULTED) as Nanos;
         let limit = What::Timeout((limit / MILLISECOND + 1) * MILLISECOND);
-        [What::BatchCalls, limit].map(|what| Change::of(&outline.labels[stage.index()].name, what))
+        let name = &outline.labels[stage.index()].name;
+        // No default can stand in for a write.
+        let safe = [
+            (!in_loops.contains(stage)).then_some(What::BatchCalls),
+            (!names_a_write(name)).then_some(limit),
+        ];
+        safe.into_iter().flatten().map(|what| Change::of(name, what))
     };
     stages.iter().take(MAX_QUEUES).flat_map(changes).collect()
 }

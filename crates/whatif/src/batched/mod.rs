@@ -16,8 +16,8 @@ mod wiring;
 
 use std::collections::BTreeSet;
 
+use network::Network;
 pub(super) use network::replayed;
-use network::{MAX_REQUESTS, Network};
 use outline::Outline;
 use queue::Queue;
 use scenario::Plan;
@@ -56,7 +56,7 @@ pub(super) struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub(super) fn new(basis: Basis<'a>) -> Result<Pipeline<'a>, Unanswered> {
         let Basis { study, group, .. } = basis;
-        let requests = replayed(study, group, MAX_REQUESTS);
+        let requests = replayed(study, group, basis.most_requests);
         let Network { outline, queues, held, crowded } = Network::new(basis, requests)?;
         for change in basis.current {
             scenario::queues_for(&queues, change)?;

@@ -16,9 +16,6 @@ use super::queue::Queue;
 use super::stations::Recorded;
 use crate::model::{Basis, Unanswered};
 
-/// More would make a search take minutes, and add nothing to its precision.
-pub(super) const MAX_REQUESTS: usize = 50_000;
-
 pub(super) struct Network {
     pub outline: Outline,
     pub queues: Vec<Queue>,
@@ -101,7 +98,9 @@ fn in_other_runs(basis: Basis, reach: Reach) -> Vec<Recorded> {
     let queues_of = |other: &Study| {
         let namesake = other.groups().iter().find(|group| group.name == basis.group.name);
         let group = namesake.or(other.groups().first()).filter(|group| !other.is_sampled(group));
-        group.map(|group| Outline::new(other, replayed(other, group, MAX_REQUESTS), reach, &[]).1)
+        group.map(|group| {
+            Outline::new(other, replayed(other, group, basis.most_requests), reach, &[]).1
+        })
     };
     basis.other_runs.iter().filter_map(queues_of).flatten().collect()
 }

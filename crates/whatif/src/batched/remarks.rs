@@ -26,6 +26,12 @@ pub(super) fn about(plan: &Plan) -> Remarks {
     let is_of_model = |change: &&Change| {
         plan.pipeline.queues.iter().any(|queue| queue.is_model && queue.is_meant_by(change))
     };
+    let spans = &plan.pipeline.study.recording.spans;
+    let server = plan
+        .pipeline
+        .queues
+        .iter()
+        .find_map(|queue| spans.role(queue.jobs.first()?.spans.main)?.server);
     let mut remarks = Remarks {
         throughput_limit,
         is_overloaded: offered
@@ -35,7 +41,7 @@ pub(super) fn about(plan: &Plan) -> Remarks {
         cohorts: cohorts(plan),
         assumptions: plan.changes.iter().filter_map(|it| assumption(plan, &it.what)).collect(),
         server_settings: (plan.changes.iter().filter(is_of_model))
-            .flat_map(|change| ServerSetting::for_batches(&change.what))
+            .flat_map(|change| ServerSetting::for_batches(&change.what, server))
             .collect(),
         ..Remarks::default()
     };

@@ -26,7 +26,14 @@ pub fn hold_out(study: &Study, current: &[Change]) -> Option<(Vec<QueueSettings>
     let after_first_token = usual(|job| job.after_first_token);
     held_out.iter_mut().for_each(|job| *job = Job { before, after_first_token, after, ..*job });
 
-    let basis = Basis { study, group, other_runs: &[], configured: &[], current };
+    let basis = Basis {
+        study,
+        group,
+        other_runs: &[],
+        configured: &[],
+        current,
+        most_requests: crate::MAX_REQUESTS,
+    };
     let engines = Engines { closed_loop: None, ..Engines::of(basis, traffic).ok()? };
     Some((engines.today(), Forecaster::new(&engines, 0).ok()?.baseline))
 }

@@ -58,7 +58,7 @@ impl<'a> Engines<'a> {
     pub(super) fn new(basis: Basis<'a>) -> Result<Engines<'a>, Unanswered> {
         Engines::of(
             basis,
-            Traffic::new(basis.study, replayed(basis.study, basis.group, MAX_REQUESTS)),
+            Traffic::new(basis.study, replayed(basis.study, basis.group, basis.most_requests / 10)),
         )
     }
 
