@@ -1,5 +1,7 @@
-//! How to make other programs record what Tailsight reads, in their own flags.
+//! How to make a program record what Tailsight reads, in its own flags.
 
+/// Also the name of the format that it writes.
+pub const LOAD_COMMAND: &str = "tailsight load";
 pub const TRITON_WHOLE_FILES: &str = "--trace-config triton,log-frequency=1000";
 pub const NVIDIA_SMI_FIELDS: &str = "--query-gpu";
 pub const VLLM_BENCH_RESULT: &str = "--save-result";

@@ -26,7 +26,7 @@ const VERSION_KEY: &str = "tailsight_load";
 const LAYOUT: Layout = Layout { envelope: &[], openings: &[&["id", "n"]], telltale_key: None };
 
 pub(crate) const LOAD: Format = Format {
-    name: "tailsight load",
+    name: tailsight_report::recording_help::LOAD_COMMAND,
     recognises: |head| first_key(head) == Some(VERSION_KEY.as_bytes()),
     read,
 };
