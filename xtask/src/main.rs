@@ -29,7 +29,7 @@ enum Job {
     /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
     #[cfg(target_os = "linux")]
     BenchLoad(bench_load::Args),
-    /// Plant faults in simulated services, and count how often `tailsight analyze` names them
+    /// Count how often `tailsight analyze` names the faults of real and simulated services
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
     Validate(validate::Args),

@@ -42,7 +42,7 @@ pub fn analyze(binary: &Path, inputs: &[PathBuf], slo_ms: Option<f64>) -> Result
     Ok(groups)
 }
 
-fn items(array: &Value) -> &[Value] {
+pub fn items(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
 }
 

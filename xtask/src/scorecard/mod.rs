@@ -1,10 +1,12 @@
 //! Examines `tailsight analyze` on services whose faults are known. See docs/figures.md.
 //!
-//! Nothing here links the analyser: the right answers come from the simulation alone.
+//! Nothing here links the analyser: the right answers come from the simulation, or from a real
+//! service's own log.
 
 mod case;
 mod cause;
 mod dice;
+mod exam;
 mod faults;
 mod judge;
 mod llm;
@@ -56,6 +58,15 @@ pub struct Args {
     /// Examine this binary, and build none
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Only the exam of real services, which is recorded into target/exam if it is not there
+    #[arg(long, conflicts_with_all = ["seed", "cases", "cause", "keep"])]
+    exam_only: bool,
+    /// Skip the exam, which takes about 15 minutes to record
+    #[arg(long, conflicts_with = "exam_only")]
+    no_exam: bool,
+    /// Record the exam anew
+    #[arg(long, conflicts_with_all = ["no_exam", "cause"])]
+    record_again: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -71,6 +82,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let binary = args.binary.clone().map_or_else(process::build_release, Ok)?;
     ensure!(binary.is_file(), "there is no binary at {}", binary.display());
+
+    if !args.no_exam && args.cause.is_none() {
+        exam::report(&binary, args.record_again)?;
+        if args.exam_only {
+            return Ok(ExitCode::SUCCESS);
+        }
+        println!();
+    }
 
     let mut is_met = true;
     if !kinds.is_empty() {
