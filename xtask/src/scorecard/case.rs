@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::cause::Cause;
+use super::conditions::{Condition, Conditions};
 use super::dice::Dice;
 use super::judge::{Answer, Place};
 use super::llm::{Engine, Snapshot};
@@ -38,6 +39,7 @@ pub enum Kind {
 
 pub struct Case {
     pub answers: Vec<Answer>,
+    pub conditions: Conditions,
     pub slo_ms: Option<f64>,
     pub is_largest_stage_right: bool,
     /// The tail's excess, as a part of the typical latency.
@@ -75,14 +77,20 @@ impl Case {
             | Kind::Healthy => dice.chance(LLM_SHARE),
             _ => false,
         };
+        let wanted = &Conditions::draw(&mut Dice::new(seed, &kind.name(), 1));
         let case = (0..MAX_DRAWS).find_map(|_| match kind {
-            Kind::Single(cause) if is_llm => with_llm_fault(cause, dice),
-            Kind::Single(cause) => with_faults(&[cause], dice),
-            Kind::TwoFaults => with_faults(&[dice.pick(&PAIRABLE), dice.pick(&PAIRABLE)], dice),
-            Kind::Healthy if is_llm => healthy(Run::of_engine(Engine::draw(dice))),
-            Kind::Healthy => healthy(Run::of_service(Service::draw(dice))),
+            Kind::Single(cause) if is_llm => with_llm_fault(cause, wanted, dice),
+            Kind::Single(cause) => with_faults(&[cause], wanted, dice),
+            Kind::TwoFaults => {
+                with_faults(&[dice.pick(&PAIRABLE), dice.pick(&PAIRABLE)], wanted, dice)
+            }
+            Kind::Healthy if is_llm => healthy(Run::of_engine(Engine::draw(dice)), wanted),
+            Kind::Healthy => healthy(Run::of_service(draw_service(wanted, dice)), wanted),
         });
-        case.with_context(|| format!("no fit {} case in {MAX_DRAWS} draws", kind.name()))
+        let mut case =
+            case.with_context(|| format!("no fit {} case in {MAX_DRAWS} draws", kind.name()))?;
+        case.conditions.degrade(&mut case.run.requests, &mut case.answers);
+        Ok(case)
     }
 
     pub fn write(&mut self, folder: &Path) -> Result<()> {
@@ -106,7 +114,8 @@ impl Case {
             System::Pipeline(service) => service,
             System::Llm(engine, _) => engine,
         };
-        format!("{:?}\n--slo, in ms: {:?}\n{system:#?}\n", self.answers, self.slo_ms)
+        let Self { answers, conditions, slo_ms, .. } = self;
+        format!("{answers:?}\n{conditions:?}\n--slo, in ms: {slo_ms:?}\n{system:#?}\n")
     }
 }
 
@@ -118,6 +127,18 @@ impl Run {
     fn of_engine(engine: Engine) -> Self {
         let (requests, snapshots) = engine.simulate();
         Self { requests, system: System::Llm(engine, snapshots) }
+    }
+
+    /// Samples the run now, so that the answer is verified on the requests that are written.
+    fn settle(&mut self, wanted: &Conditions, planted: &[Planted]) -> Conditions {
+        let service = match &self.system {
+            System::Pipeline(service) => Some(&**service),
+            System::Llm(..) => None,
+        };
+        let causes: Vec<_> = planted.iter().map(|fault| fault.cause).collect();
+        let conditions = wanted.fair_to(&causes, service);
+        conditions.sample(&mut self.requests);
+        conditions
     }
 
     fn places(&self, roles: &[Role]) -> Vec<Place> {
@@ -141,11 +162,17 @@ impl Run {
     }
 }
 
-fn healthy(run: Run) -> Option<Case> {
+fn draw_service(wanted: &Conditions, dice: &mut Dice) -> Service {
+    Service { has_heavy_tails: wanted.has(Condition::HeavyTails), ..Service::draw(dice) }
+}
+
+fn healthy(mut run: Run, wanted: &Conditions) -> Option<Case> {
+    let conditions = run.settle(wanted, &[]);
     let profile = Profile::of(&run.requests);
     let relative_excess = profile.relative_excess();
     profile.is_healthy().then_some(Case {
         answers: Vec::new(),
+        conditions,
         slo_ms: None,
         is_largest_stage_right: false,
         relative_excess,
@@ -153,14 +180,14 @@ fn healthy(run: Run) -> Option<Case> {
     })
 }
 
-fn with_llm_fault(cause: Cause, dice: &mut Dice) -> Option<Case> {
+fn with_llm_fault(cause: Cause, wanted: &Conditions, dice: &mut Dice) -> Option<Case> {
     let mut control = Engine::draw(dice);
     let (faulty, planted) = control.plant(cause, dice);
-    verified(Run::of_engine(faulty), &control.simulate().0, &[planted])
+    verified(Run::of_engine(faulty), &control.simulate().0, &[planted], wanted)
 }
 
-fn with_faults(causes: &[Cause], dice: &mut Dice) -> Option<Case> {
-    let mut control = Service::draw(dice);
+fn with_faults(causes: &[Cause], wanted: &Conditions, dice: &mut Dice) -> Option<Case> {
+    let mut control = draw_service(wanted, dice);
     let extra_ms = control.unloaded_ms() * dice.between(1.2, 7.0);
     let (mut faulty, first) = faults::plant(causes[0], &mut control, extra_ms, dice);
     let mut planted = vec![first];
@@ -175,10 +202,16 @@ fn with_faults(causes: &[Cause], dice: &mut Dice) -> Option<Case> {
         faulty = both;
         planted.push(second);
     }
-    verified(Run::of_service(faulty), &pipeline::simulate(&control), &planted)
+    verified(Run::of_service(faulty), &pipeline::simulate(&control), &planted, wanted)
 }
 
-fn verified(run: Run, control: &[Request], planted: &[Planted]) -> Option<Case> {
+fn verified(
+    mut run: Run,
+    control: &[Request],
+    planted: &[Planted],
+    wanted: &Conditions,
+) -> Option<Case> {
+    let conditions = run.settle(wanted, planted);
     let (faulty, control) = (Profile::of(&run.requests), Profile::of(control));
     let least_share = if planted.len() == 1 { OWNS_ALONE } else { OWNS_JOINTLY };
     if !planted.iter().all(|fault| fault.owns(least_share, &faulty, &control)) {
@@ -190,6 +223,7 @@ fn verified(run: Run, control: &[Request], planted: &[Planted]) -> Option<Case> 
     };
     Some(Case {
         answers: planted.iter().map(answer).collect(),
+        conditions,
         slo_ms: planted[0].is_typical.then(|| (1.5 * control.typical_ms()).ceil()),
         is_largest_stage_right: planted[0].right_stages(&faulty).contains(&faulty.largest_stage()),
         relative_excess: faulty.relative_excess(),

@@ -5,6 +5,7 @@
 
 mod case;
 mod cause;
+mod conditions;
 mod dice;
 mod exam;
 mod faults;
@@ -162,6 +163,7 @@ fn examine(kind: Kind, seed: u64, binary: &Path, keep: Option<&Path>) -> Result<
     Ok(Outcome {
         kind,
         seed,
+        conditions: case.conditions.drawn,
         miss,
         is_top_stage_right,
         is_largest_stage_right: case.is_largest_stage_right,

@@ -1,7 +1,6 @@
 //! The queue and the model of a pipeline service, on each of its hosts.
 
 use super::cause::Cause;
-use super::dice::Dice;
 use super::pipeline::{Pipeline, line_up};
 use super::request::{Request, Role, SpanKind};
 use super::service::{BatchMarking, Service};
@@ -23,7 +22,7 @@ pub fn serve(pipeline: &Pipeline, requests: &mut [Request]) -> Vec<Request> {
         service.policy.serve(&ready, &pipeline.stalls, |places, start| {
             let members = &order[places.clone()];
             let first = members[0];
-            let dice = &mut Dice::new(service.seed, "model", first);
+            let dice = &mut service.timing_dice("model", first);
             let longest = members.iter().map(|&at| requests[at].input_tokens).fold(0.0, f64::max);
             let mut ms = dice.around(service.batch_ms(members.len(), longest), service.noise);
 

@@ -30,8 +30,12 @@ pub fn write(folder: &Path, service: &str, requests: &[Request]) -> io::Result<(
             let trace = flush_idx * TRACES_PER_FLUSH + offset;
             // Children first, since a span is exported when it ends.
             for (place, span) in request.spans.iter().enumerate().rev() {
+                if request.is_unsampled || span.is_lost {
+                    continue;
+                }
                 let process = span.remote_service.map_or((service, request.host), |name| (name, 0));
-                by_process.entry(process).or_default().push(encode(span, trace, place));
+                let text = encode(span, trace, place, request.trace_state);
+                by_process.entry(process).or_default().push(text);
             }
         }
         for ((service, host), spans) in by_process {
@@ -51,8 +55,8 @@ pub fn write(folder: &Path, service: &str, requests: &[Request]) -> io::Result<(
     out.flush()
 }
 
-fn encode(span: &Span, trace: usize, place: usize) -> String {
-    let nanoseconds = |time: f64| START_UNIX_MS * 1_000_000 + (time * 1e6) as u64;
+fn encode(span: &Span, trace: usize, place: usize, trace_state: Option<&str>) -> String {
+    let nanoseconds = |time: f64| START_UNIX_MS as i64 * 1_000_000 + (time * 1e6) as i64;
     let mut text = format!(
         r#"{{{},"name":"{}","kind":{},"startTimeUnixNano":"{}","endTimeUnixNano":"{}","attributes":[{}]"#,
         ids(trace, place),
@@ -64,6 +68,9 @@ fn encode(span: &Span, trace: usize, place: usize) -> String {
     );
     if place > 0 {
         text += &format!(r#","parentSpanId":"{:016x}""#, span_id(trace, span.parent));
+    }
+    if let Some(state) = trace_state {
+        text += &format!(r#","traceState":"{state}""#);
     }
     if let Some(linked) = span.link {
         text += &format!(r#","links":[{{{}}}]"#, ids(linked, 0));

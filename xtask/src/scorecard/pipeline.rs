@@ -114,7 +114,7 @@ impl Pipeline<'_> {
 
     fn begin(&self, index: usize, arrival: f64) -> Request {
         let service = self.service;
-        let dice = &mut Dice::new(service.seed, "begin", index);
+        let dice = &mut service.timing_dice("begin", index);
         let mut request = self.arrive(index, arrival);
         self.gap(&mut request, 0.0, dice);
         self.compute(&mut request, Role::Parse, dice.around(0.03 * service.model_ms, 0.2));
@@ -230,7 +230,7 @@ impl Pipeline<'_> {
 
     fn call(&self, request: &mut Request, index: usize, call_ms: f64) {
         let (service, names) = (self.service, &self.service.names);
-        let dice = &mut Dice::new(service.seed, "call", index);
+        let dice = &mut service.timing_dice("call", index);
         let ms = dice.around(call_ms, service.noise) + self.delay(Cause::SlowDependency, index);
         if let Some(fault) = self.strike(Cause::Retry, index) {
             let failures = if fault.is_second_form { dice.count(2..=3) } else { 1 };
@@ -245,13 +245,13 @@ impl Pipeline<'_> {
         let (sent, parent) = (request.now(), request.spans.len());
         self.wait(request, Role::Call, ms).set("peer.service", names.dependency);
         if service.has_server_spans {
-            let one_way = 0.04 * call_ms.min(10.0);
+            let mut one_way = || dice.around(0.04 * call_ms.min(10.0), 0.2).min(0.4 * ms);
             request.add(Span {
                 name: names.handler,
                 kind: SpanKind::Server,
                 parent,
-                start: sent + dice.around(one_way, 0.2),
-                end: sent + ms - dice.around(one_way, 0.2),
+                start: sent + one_way(),
+                end: sent + ms - one_way(),
                 remote_service: Some(names.dependency),
                 ..Span::default()
             });
@@ -260,7 +260,7 @@ impl Pipeline<'_> {
 
     fn end(&self, request: &mut Request, index: usize) {
         let service = self.service;
-        let dice = &mut Dice::new(service.seed, "end", index);
+        let dice = &mut service.timing_dice("end", index);
         self.gap(request, 0.0, dice);
         let published = request.now();
         let ms = dice.around(0.06 * service.model_ms, service.noise);

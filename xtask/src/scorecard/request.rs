@@ -31,7 +31,7 @@ impl Role {
 }
 
 /// With OTLP's numbers.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum SpanKind {
     #[default]
     Internal = 1,
@@ -50,6 +50,7 @@ pub struct Span {
     pub end: f64,
     pub attributes: Vec<(&'static str, Value)>,
     pub has_failed: bool,
+    pub is_lost: bool,
     /// The service that wrote the span, if not the one under test.
     pub remote_service: Option<&'static str>,
     /// The place, among the requests, of the trace whose root this span links to.
@@ -64,6 +65,8 @@ pub struct Request {
     pub is_struck: bool,
     /// A trace outside the main endpoint, such as a background job or a batch.
     pub is_aside: bool,
+    pub is_unsampled: bool,
+    pub trace_state: Option<&'static str>,
     pub spans: Vec<Span>,
     spent: [f64; Role::Decode as usize + 1],
 }

@@ -18,6 +18,7 @@ pub struct Service {
     pub batch_marking: BatchMarking,
     /// The spread of every stage's time.
     pub noise: f64,
+    pub has_heavy_tails: bool,
     pub median_tokens: f64,
     pub token_spread: f64,
     /// The model's time for one median input. Other stages are sized from it.
@@ -91,6 +92,7 @@ impl Service {
                 BatchMarking::Timestamps,
             ]),
             noise: dice.between(0.03, 0.12),
+            has_heavy_tails: false,
             median_tokens: dice.between(20.0, 200.0),
             token_spread: dice.between(0.1, 0.3),
             model_ms,
@@ -116,6 +118,11 @@ impl Service {
         }
         service.set_load(dice.between(0.04, 0.25));
         service
+    }
+
+    /// The draws for the times of one request's stages.
+    pub fn timing_dice(&self, purpose: &str, index: usize) -> Dice {
+        Dice::new(self.seed, purpose, index).with_heavy_tails(self.has_heavy_tails)
     }
 
     /// Sets the rate at which, without batching, the workers would be busy for this part of the time.

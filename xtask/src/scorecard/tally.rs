@@ -1,6 +1,9 @@
 //! Adds up the generated cases, prints them, and holds them to the targets.
 
+use clap::ValueEnum;
+
 use super::case::Kind;
+use super::conditions::Condition;
 
 const LEAST_OVERALL: f64 = 0.95;
 const LEAST_PER_CAUSE: f64 = 0.85;
@@ -11,6 +14,7 @@ const NOTABLE_EXCESS: f64 = 0.25;
 pub struct Outcome {
     pub kind: Kind,
     pub seed: u64,
+    pub conditions: Vec<Condition>,
     /// What was planted and what was said, if they differ.
     pub miss: Option<String>,
     pub is_top_stage_right: bool,
@@ -22,7 +26,10 @@ pub struct Outcome {
 pub fn report(outcomes: &[Outcome]) -> bool {
     for outcome in outcomes {
         if let Some(miss) = &outcome.miss {
-            println!("miss  --cause {} --seed {}: {miss}", outcome.kind.name(), outcome.seed);
+            let (kind, seed) = (outcome.kind.name(), outcome.seed);
+            let conditions: String =
+                outcome.conditions.iter().map(|it| format!(" [{}]", it.name())).collect();
+            println!("miss  --cause {kind} --seed {seed}{conditions}: {miss}");
         }
     }
     let of = |keep: fn(Kind) -> bool| -> Vec<_> {
@@ -54,7 +61,23 @@ pub fn report(outcomes: &[Outcome]) -> bool {
         );
         is_met &= alarms <= MOST_FALSE_ALARMS;
     }
+    println!("\n  one fault  two faults     healthy  right, by condition");
+    let kinds = [single, pairs, healthy];
+    condition_row("none", &kinds, |conditions| conditions.is_empty());
+    for condition in Condition::value_variants() {
+        condition_row(&condition.name(), &kinds, |conditions| conditions.contains(condition));
+    }
     is_met
+}
+
+/// A case counts in the row of each of its conditions.
+fn condition_row(name: &str, kinds: &[Vec<&Outcome>], applies: impl Fn(&[Condition]) -> bool) {
+    for cases in kinds {
+        let cases = cases.iter().filter(|case| applies(&case.conditions));
+        let right = cases.clone().filter(|case| case.miss.is_none()).count();
+        print!("{:>11} ", format!("{right} of {}", cases.count()));
+    }
+    println!(" {name}");
 }
 
 fn row(name: &str, cases: &[&Outcome], least: f64) -> bool {
@@ -89,6 +112,7 @@ mod tests {
             (0..cases).map(move |seed| Outcome {
                 kind,
                 seed,
+                conditions: Vec::new(),
                 miss: (seed < misses).then(String::new),
                 is_top_stage_right: true,
                 is_largest_stage_right: false,

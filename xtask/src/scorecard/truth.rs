@@ -28,7 +28,7 @@ pub struct Planted {
     tail_struck: RangeInclusive<f64>,
 }
 
-/// The requests of the main endpoint, by latency.
+/// The sampled requests of the main endpoint, by latency.
 pub struct Profile<'a>(Vec<&'a Request>);
 
 impl Planted {
@@ -79,7 +79,8 @@ impl Planted {
 
 impl<'a> Profile<'a> {
     pub fn of(requests: &'a [Request]) -> Self {
-        let mut sorted: Vec<_> = requests.iter().filter(|request| !request.is_aside).collect();
+        let counts = |request: &&Request| !request.is_aside && !request.is_unsampled;
+        let mut sorted: Vec<_> = requests.iter().filter(counts).collect();
         sorted.sort_by_cached_key(|request| (request.latency() * 1e6) as u64);
         Self(sorted)
     }
