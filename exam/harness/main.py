@@ -35,8 +35,9 @@ def main() -> None:
     if not cases:
         return
 
-    # The servers are stopped on the way out, which the default action would skip.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Both must unwind, to stop the servers. These would also inherit a SIGINT that is ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     rejected = []
     with postgres() as database_url:
         for turn in turns(cases):

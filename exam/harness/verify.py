@@ -50,8 +50,10 @@ def verify(case: Case, spans: Iterable[Json], log_lines: Iterable[str]) -> Verdi
 
     low, high = HEALTHY_RATIOS
     is_in_range = low <= p99 / p50 <= high if case.is_healthy else p99 / p50 > high
+    # One stall by accident is enough to make a service not healthy.
+    least_explained = len(slowest) * (1 if case.is_healthy else LEAST_EXPLAINED)
     return Verdict(
-        is_in_range and len(explained) >= LEAST_EXPLAINED * len(slowest),
+        is_in_range and len(explained) >= least_explained,
         f"Own log: in {len(explained)} of the slowest {len(slowest)} of {len(ranked)} traced "
         f"requests, '{' with '.join(case.mechanisms)}' covers at least half of the time over the "
         f"median. p50 {p50 * 1000:.0f} ms, p99 {p99 * 1000:.0f} ms ({p99 / p50:.1f}x).",

@@ -1,5 +1,6 @@
 """What the Python services share: settings, CPU work, and the log that answers are checked by."""
 
+import gc
 import hashlib
 import json
 import os
@@ -13,6 +14,8 @@ VENDOR = os.environ["VENDOR_URL"]
 EVERYONE = "*"
 span = trace.get_tracer("app").start_as_current_span
 _log = os.open(os.environ["EXAM_LOG"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+# A full collection of the libraries' objects would be a pause that no case planned.
+gc.freeze()
 
 
 def setting(name, default=0):
@@ -38,7 +41,13 @@ def interpret(ms):
     return sum(i * 0.5 for i in range(int(ms * 16_000 * random.lognormvariate(0, 0.1))))
 
 
-def compute(ms):
+def native(ms):
     """The same in native code, which releases the GIL as a model's runtime does."""
-    rounds = int(ms * 3_900 * random.lognormvariate(0, 0.1))
-    return hashlib.pbkdf2_hmac("sha256", b"input", b"weights", max(rounds, 1))
+    hashlib.pbkdf2_hmac("sha256", b"input", b"weights", int(ms * 4000))
+
+
+def compute(ms):
+    """Native work by CPU time, so that a queue's load does not depend on the machine."""
+    until = time.thread_time() + ms / 1000 * random.lognormvariate(0, 0.1)
+    while time.thread_time() < until:
+        native(0.5)

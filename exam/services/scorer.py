@@ -10,7 +10,7 @@ from pathlib import Path
 
 import redis
 import requests
-from common import EVERYONE, VENDOR, compute, interpret, log, logged, setting, span
+from common import EVERYONE, VENDOR, compute, interpret, log, logged, native, setting, span
 from flask import Flask, g, request
 from opentelemetry import trace
 from psycopg2.pool import ThreadedConnectionPool
@@ -30,7 +30,7 @@ cache = redis.Redis.from_pool(
 database = ThreadedConnectionPool(4, 32, os.environ["DATABASE_URL"])
 vendor = requests.Session()
 ledger = json.dumps([random.random() for _ in range(setting("LEDGER_ROWS"))])
-model, model_lock = None, threading.Lock()
+is_model_loaded, model_lock = False, threading.Lock()
 compute(setting("BOOT_MS"))
 if setting("DEBUG_REPLICA", "") == os.environ["REPLICA"]:
     tracemalloc.start()
@@ -78,10 +78,10 @@ def score():
 @app.post("/v3/classify")
 def classify():
     with span("prep2"):
-        compute(3)
+        native(random.uniform(2.5, 3.5))
     cache.get("thresholds")
     with span("xgb_fwd"):
-        compute(8)
+        native(random.uniform(7, 9))
     return {}
 
 
@@ -119,11 +119,12 @@ def exposure():
 
 @app.post("/v3/translate")
 def translate():
-    global model
+    global is_model_loaded
     with logged("model load"), model_lock:
-        if model is None:
+        if not is_model_loaded:
             with span("materialise"):
-                model = compute(1200)
+                compute(1200)
+                is_model_loaded = True
     with span("nmt_step"):
         compute(8)
     return {}

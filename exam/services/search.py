@@ -22,8 +22,9 @@ routes = web.RouteTableDef()
 async def run_model(ms):
     def job():
         log("model queue", submitted)
-        with span("sess_run"), logged("model"):
+        with span("sess_run"):
             compute(ms)
+        log("model and its queue", submitted)
 
     submitted = time.time()
     await asyncio.get_running_loop().run_in_executor(model_thread, copy_context().run, job)

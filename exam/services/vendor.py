@@ -6,15 +6,17 @@ import random
 import time
 
 from aiohttp import web
-from common import logged, setting
+from common import log, setting
 
 STARTED = time.monotonic()
 
 
 async def spend(request, mechanism, median_ms, sigma):
     trace_id = request.headers.get("traceparent", "-none").split("-")[1]
-    with logged(mechanism, trace_id):
-        await asyncio.sleep(random.lognormvariate(0, sigma) * median_ms / 1000)
+    start, delay = time.time(), random.lognormvariate(0, sigma) * median_ms / 1000
+    # The delay that was drawn, so that a stall of this process does not pass for it.
+    log(mechanism, start, start + delay, trace_id)
+    await asyncio.sleep(delay)
 
 
 async def answer(request):
