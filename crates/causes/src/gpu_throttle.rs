@@ -15,11 +15,15 @@ pub(super) const CAUSE: Cause =
     Cause::new(CauseId::GpuThrottle, Rank::Event, examine).counted(count);
 
 fn examine(case: &Case) -> Verdict {
-    let views = || case.open_views().filter(|view| case.is_model(view.stage));
+    let views = || case.open_views().filter(|view| case.may_be_model(view.stage));
     let Some(first) = views().next() else { return Verdict::Silent };
     let gpus = Gpu::all(&case.study.recording);
     if gpus.is_empty() {
-        return Verdict::NotChecked(Need::GpuTelemetry);
+        return if case.is_model(first.stage) {
+            Verdict::NotChecked(Need::GpuTelemetry)
+        } else {
+            Verdict::Silent
+        };
     }
     if case.clock(&first.rows[0]) != Clock::Wall {
         return Verdict::NotChecked(Need::WallClock);

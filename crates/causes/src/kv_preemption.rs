@@ -25,9 +25,7 @@ fn examine(case: &Case) -> Verdict {
         let is_for_engine = |item: &Item| matches!(&item.part, Part::Backlog(visit, _) | Part::Behind { job: visit, .. } if visit.station.is_continuous());
         case.open_items().filter(move |(_, item)| is_for_engine(item))
     };
-    if views().next().is_none() && queued().next().is_none() {
-        return Verdict::Silent;
-    }
+
     let keys = case.study.keys_where(|key| key.contains("preempt") || key.contains("retract"));
     let is_marked = |row: &Row| {
         let value = case.study.nearby_attribute(row.span, &keys);
@@ -36,11 +34,18 @@ fn examine(case: &Case) -> Verdict {
             value.number(strings) > Some(0.0) || value.truth(strings) == Some(true)
         }))
     };
-    let marked = Contrasts::telling(case, views().filter(|_| !keys.is_empty()), is_marked);
+    let marked = Contrasts::telling(
+        case,
+        case.open_views().filter(|it| !keys.is_empty() && case.may_be_model(it.stage)),
+        is_marked,
+    );
     if let Some(main) = marked.0.first() {
         let claims = marked.claims();
         let evidence = Evidence::Preempted { effect: main.effect(case) };
         return Verdict::explains(Strength::Direct, claims, evidence);
+    }
+    if views().next().is_none() && queued().next().is_none() {
+        return Verdict::Silent;
     }
     let tracks = tracks_with(case, Counter::Preemptions);
     if tracks.is_empty() {

@@ -88,9 +88,9 @@ impl What {
             What::Speculative { .. } => ChangeKind::Speculative,
             What::Admit { .. } => ChangeKind::Admit,
             What::Speedup { .. } => ChangeKind::Speedup,
-            What::Remove { .. } => ChangeKind::Remove,
+            What::Remove => ChangeKind::Remove,
             What::Timeout { .. } => ChangeKind::Timeout,
-            What::BatchCalls { .. } => ChangeKind::BatchCalls,
+            What::BatchCalls => ChangeKind::BatchCalls,
             What::Cache { .. } => ChangeKind::Cache,
             What::Traffic { .. } => ChangeKind::Traffic,
         }

@@ -104,7 +104,9 @@ pub(super) fn fit_errors(executions: &[Execution]) -> Option<[f64; 2]> {
 /// Reorders `jobs` so that each execution's lie together. Executions are in order of start.
 pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Vec<Execution> {
     let spans = &traces.recording.spans;
-    let times = |job: &Job| (spans.start[job.main as usize], spans.end[job.main as usize]);
+    let times = |job: &Job| {
+        (spans.start[job.main as usize].max(job.start), spans.end[job.main as usize].min(job.end))
+    };
     let in_time = |a: &Job, b: &Job| {
         let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
         (a.start, a.arrived).cmp(&(b.start, b.arrived)).then_with(|| identity(a).cmp(&identity(b)))

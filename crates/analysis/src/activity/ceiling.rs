@@ -115,3 +115,46 @@ fn misfit(jobs: &[Job], starts: &[Nanos]) -> Option<f64> {
         && 2.0 * by_delay >= by_queue)
         .then(|| (served / usual).ln().abs() + 3.0 * overtaking)
 }
+
+/// The jobs, by their places, that ended at one moment. Their callers resume one after another.
+fn by_end(jobs: &[Job]) -> Vec<Vec<usize>> {
+    let slack =
+        (quantile_of(jobs.iter().map(|job| (job.end - job.arrived) as f64), 0.1) / 30.0) as Nanos;
+    let mut order = Vec::from_iter(0..jobs.len());
+    order.sort_by_key(|&at| jobs[at].end);
+    order.chunk_by(|&a, &b| jobs[b].end - jobs[a].end <= slack).map(<[usize]>::to_vec).collect()
+}
+
+/// As the spans around a batcher do, all through the recording, and far more often than by chance.
+pub(super) fn mostly_end_together(jobs: &[Job]) -> bool {
+    let batches = by_end(jobs);
+    let is_in_turn = |pair: &[Vec<usize>]| {
+        pair[0].iter().all(|&a| pair[1].iter().all(|&b| jobs[a].arrived <= jobs[b].arrived))
+    };
+    batches.len() >= 4 * MIN_WAITS
+        && 3 * batches.iter().filter(|it| it.len() > 1).count() >= batches.len()
+        && 10 * batches.windows(2).filter(|it| is_in_turn(it)).count() >= 9 * batches.len()
+}
+
+/// A batch began once its last member had come, the one before had ended, and its window had closed.
+pub(super) fn place_batches(jobs: &mut [Job]) {
+    let batches = by_end(jobs);
+    let times = |batch: &Vec<usize>| {
+        let arrivals = || batch.iter().map(|&at| jobs[at].arrived);
+        [arrivals().min(), arrivals().max(), Some(jobs[batch[0]].end)].map(|it| it.unwrap_or(0))
+    };
+    let times = Vec::from_iter(batches.iter().map(times));
+    let work = quantile_of(times.iter().map(|[_, last, end]| (end - last) as f64), 0.1) as Nanos;
+    // One that was not full, with the worker free, was closed by the timer.
+    let full = batches.iter().map(Vec::len).max();
+    let timed_out = (1..times.len())
+        .filter(|&it| times[it - 1][2] <= times[it][1] && Some(batches[it].len()) < full);
+    let window =
+        quantile_of(timed_out.map(|it| (times[it][2] - work - times[it][0]) as f64), 0.3) as Nanos;
+    let mut free = Nanos::MIN;
+    for (batch, [first, last, end]) in batches.iter().zip(times) {
+        let start = (end - work).min(first + window).max(last).max(free).min(end - 1);
+        batch.iter().for_each(|&at| (jobs[at].start, jobs[at].end) = (start, end));
+        free = end;
+    }
+}

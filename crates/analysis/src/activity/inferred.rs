@@ -233,6 +233,9 @@ pub(super) fn infer<'a>(
                 .filter(|(job, start)| *start < job.end)
                 .for_each(|(job, start)| job.start = start);
         }
+        if hold == Hold::Inside && ceiling.is_none() {
+            ceiling::place_batches(&mut jobs);
+        }
         jobs.iter_mut()
             .for_each(|job| job.length = traces.input_length(job.main).unwrap_or(0.0) as f32);
         let in_calls = |job: &Job| {
@@ -257,6 +260,11 @@ pub(super) fn infer<'a>(
         station
     };
 
+    // Spans that begin and end together are a batch at work, and no wait.
+    let inside = jobs(Sharing::Process, Hold::Inside, true);
+    if mostly_run_together(&inside) {
+        return None;
+    }
     let mut next = Vec::from_iter(later(traces, example, to).filter(|&it| it != example));
     next.sort_by_key(|&it| spans.start[it as usize]);
     let mut seen = HashSet::default();
@@ -284,6 +292,10 @@ pub(super) fn infer<'a>(
         first_hold.filter(|&hold| mostly_run_together(&jobs(Sharing::Process, hold, true)))
     {
         return Some(build(Sharing::Process, hold, None));
+    }
+
+    if !is_callee && ceiling::mostly_end_together(&inside) {
+        return Some(build(Sharing::Process, Hold::Inside, None));
     }
     let ceiling_of = |&sharing: &Sharing| {
         Some((sharing, ceiling::from_departures(&jobs(sharing, Hold::Inside, true))?))

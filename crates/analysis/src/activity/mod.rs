@@ -58,7 +58,8 @@ pub enum WaitPlace {
 
 impl Inferred {
     fn may_batch(self) -> bool {
-        !self.holds_calls && matches!(self.place, WaitPlace::OwnSpan | WaitPlace::Gap)
+        self.ceiling.is_none()
+            || (!self.holds_calls && matches!(self.place, WaitPlace::OwnSpan | WaitPlace::Gap))
     }
 }
 

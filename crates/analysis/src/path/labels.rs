@@ -26,6 +26,19 @@ pub fn labels(catalog: &Catalog, strings: &Strings) -> Vec<StageLabel> {
 
     let spans: Vec<StageId> =
         all().skip(1).filter(|&stage| matches!(catalog[stage].place, Place::Span { .. })).collect();
+    // A few lost spans must not rename the stage that their children belong to.
+    let is_placed = |stage: StageId| {
+        std::iter::successors(Some(stage), |&it| Some(catalog[it].parent))
+            .take_while(|&it| it != StageId::ROOT)
+            .take(MAX_ANCESTORS)
+            .all(|it| catalog[it].has_true_parent)
+    };
+    let placed = foldhash::HashSet::from_iter(
+        spans.iter().filter(|&&it| is_placed(it)).map(|&it| parts(it)),
+    );
+    for &stage in spans.iter().filter(|&&it| !is_placed(it) && placed.contains(&parts(it))) {
+        names[stage.index()] += " (parent lost)";
+    }
     qualify(
         &mut names,
         &spans,

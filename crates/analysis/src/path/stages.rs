@@ -46,6 +46,8 @@ pub struct Stage {
     pub has_children: bool,
     /// It is the server's view of a request that a client saw too.
     pub is_joined: bool,
+    /// Otherwise it holds only spans whose own parent was lost.
+    pub has_true_parent: bool,
     /// It is a call whose only children were waits, as for a connection or its set-up: the rest is the call.
     is_call_with_waits: bool,
 }
@@ -93,6 +95,7 @@ impl Catalog {
                 role,
                 has_children: true,
                 is_joined: false,
+                has_true_parent: false,
                 is_call_with_waits: false,
             });
         }
@@ -100,7 +103,9 @@ impl Catalog {
             let (span, parent) = (tree.nodes[node].span, tree.nodes[tree.nodes[node].parent].stage);
             self.stages[parent.index()].has_children |= tree.nodes[node].fit.is_awaited();
             let stage = self.span_under(traces, parent, span);
-            self.stages[stage.index()].is_joined |= traces.forest.joins.is_server(span);
+            let own = &mut self.stages[stage.index()];
+            own.is_joined |= traces.forest.joins.is_server(span);
+            own.has_true_parent = own.has_true_parent || !traces.forest.is_adopted(span);
             tree.nodes[node].stage = stage;
         }
     }
@@ -131,6 +136,7 @@ impl Catalog {
         for (ours, theirs) in self.stages.iter_mut().zip(&copy.stages) {
             ours.has_children |= theirs.has_children;
             ours.is_joined |= theirs.is_joined;
+            ours.has_true_parent |= theirs.has_true_parent;
             ours.is_call_with_waits |= theirs.is_call_with_waits;
         }
     }
@@ -194,6 +200,7 @@ impl Catalog {
                 role,
                 has_children: false,
                 is_joined: false,
+                has_true_parent: false,
                 is_call_with_waits: false,
             });
             StageId(self.stages.len() as u32 - 1)

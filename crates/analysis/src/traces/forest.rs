@@ -16,6 +16,8 @@ pub struct Forest {
     parent: Vec<SpanIdx>,
     children: Buckets,
     pub joins: Joins,
+    /// Those whose own parent was lost.
+    adopted: foldhash::HashSet<SpanIdx>,
 }
 
 impl Forest {
@@ -29,11 +31,18 @@ impl Forest {
         let parent_of =
             |span: SpanIdx| Some(parent[span as usize]).filter(|&parent| parent < DROPPED);
         let children = Buckets::new(parent.len(), parent.len(), parent_of);
-        (Forest { parent, children, joins }, mended)
+        (
+            Forest { parent, children, joins, adopted: mended.adopted.iter().copied().collect() },
+            mended,
+        )
     }
 
     pub fn parent(&self, span: SpanIdx) -> Option<SpanIdx> {
         Some(self.parent[span as usize]).filter(|&parent| parent < DROPPED)
+    }
+
+    pub fn is_adopted(&self, span: SpanIdx) -> bool {
+        self.adopted.contains(&span)
     }
 
     pub fn is_root(&self, span: SpanIdx) -> bool {

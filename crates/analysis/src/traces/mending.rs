@@ -21,6 +21,7 @@ const MAX_NAMESAKES: usize = 16;
 pub struct Mended {
     repairs: Repairs,
     duplicates: Vec<SpanIdx>,
+    pub(super) adopted: Vec<SpanIdx>,
     problems: Vec<Problem>,
 }
 
@@ -276,6 +277,7 @@ impl Linker<'_> {
                         None => (DROPPED, Repair::OrphanDropped),
                     };
                 self.parent[at] = parent;
+                self.mended.adopted.extend((parent < DROPPED).then_some(span));
                 self.mended.repairs.count(repair);
             }
             if self.parent[at] == ROOT {

@@ -229,6 +229,14 @@ impl<'a> Case<'a> {
         self.kind(stage).class() == TimeClass::Model
     }
 
+    /// Where no name says which stage is the model, any of the service's own spans may be.
+    pub(super) fn may_be_model(&self, stage: StageId) -> bool {
+        let stages = &self.attribution.profile.catalog().stages;
+        self.is_model(stage)
+            || (self.kind(stage) == StageKind::Other
+                && stages.iter().all(|it| it.kind.class() != TimeClass::Model))
+    }
+
     /// The service's own work, as opposed to a wait for a worker or for another service.
     pub(super) fn is_work(&self, stage: StageId) -> bool {
         self.kind(stage).class() != TimeClass::Waiting

@@ -21,15 +21,20 @@ macro_rules! planted {
 
 planted! {
     batch_window BatchWindow "queue",
+        blocked_process BlockedProcess "",
     cache_miss CacheMiss "forward",
     cold_start ColdStart "forward",
+        cpu_contention CpuContention "forward",
     cpu_throttle CpuThrottle "forward",
+        extra_step ExtraStep "refresh",
     fanout_straggler FanoutStraggler "search",
     global_pause GlobalPause "",
     gpu_throttle GpuThrottle "forward",
     head_of_line HeadOfLine "queue",
     idle_wakeup IdleWakeup "forward",
+        imbalance Imbalance "queue",
     kv_preemption KvPreemption "decode",
+        lock_wait LockWait "guard",
     long_input LongInput "forward",
     memory_pressure MemoryPressure "forward",
     overhead Overhead "tokenize",
@@ -43,6 +48,7 @@ planted! {
     slow_instance SlowInstance "forward",
     unexplained Unexplained "forward",
     untraced Untraced "after forward",
+    worker_restart WorkerRestart "around",
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ const REQUESTS: usize = 1500;
 const TOKENS: &str = "gen_ai.usage.input_tokens";
 
 /// Requests that come about every 50 ms and do not wait for each other.
-fn independent(dice: &mut Dice, mut each: impl FnMut(&mut Dice, f64) -> Span) -> Timeline {
+pub fn independent(dice: &mut Dice, mut each: impl FnMut(&mut Dice, f64) -> Span) -> Timeline {
     dice.arrivals(REQUESTS, 50.0).into_iter().map(|at| each(dice, at)).collect()
 }
 
@@ -20,7 +20,7 @@ fn scaled(dice: &mut Dice, at: f64, factor: f64) -> Span {
 }
 
 /// About every 40 ms, and thirty at once after every three hundred.
-fn bursts(dice: &mut Dice) -> Vec<f64> {
+pub fn bursts(dice: &mut Dice) -> Vec<f64> {
     let mut times = dice.arrivals(REQUESTS, 40.0);
     for first in (150..REQUESTS - 30).step_by(300) {
         (1..30).for_each(|nth| times[first + nth] = times[first] + 0.3 * nth as f64);
@@ -46,13 +46,13 @@ fn throttled(dice: &mut Dice) -> Timeline {
 pub fn batch_window(dice: &mut Dice) -> Timeline {
     let (times, mut requests, mut next) = (dice.arrivals(REQUESTS, 25.0), Vec::new(), 0);
     while let Some(&first) = times.get(next) {
-        let members = times[next..].iter().take(4).take_while(|&&at| at < first + 200.0).count();
-        let start = if members == 4 { times[next + 3] } else { first + 200.0 };
+        let members = times[next..].iter().take(4).take_while(|&&at| at < first + 150.0).count();
+        let start = if members == 4 { times[next + 3] } else { first + 150.0 };
         let end = start + dice.about(2.0);
         requests.extend(times[next..next + members].iter().map(|&at| queued(at, (start, end))));
         next += members;
     }
-    Timeline { slo_ms: Some(5.0), ..Timeline::from_iter(requests) }
+    Timeline::from_iter(requests)
 }
 
 pub fn cache_miss(dice: &mut Dice) -> Timeline {
@@ -86,14 +86,10 @@ pub fn fanout_straggler(dice: &mut Dice) -> Timeline {
     })
 }
 
-/// Every ten seconds the process stands still for 400 ms.
-pub fn global_pause(dice: &mut Dice) -> Timeline {
+/// An event loop that does nothing during the `stalls`, and then takes in what has piled up.
+fn stalled(dice: &mut Dice, stalls: &[(f64, f64)]) -> Vec<Span> {
     let resumed = |time: f64| {
-        if time % 10_000.0 > 9600.0 {
-            (time / 10_000.0).ceil() * 10_000.0 + time % 1.0
-        } else {
-            time
-        }
+        stalls.iter().find(|it| (it.0..it.1).contains(&time)).map_or(time, |it| it.1 + time % 3.0)
     };
     let each = |at: f64| {
         let (start, mut stages) = (resumed(at), Vec::<Span>::new());
@@ -103,7 +99,89 @@ pub fn global_pause(dice: &mut Dice) -> Timeline {
         }
         request(start, stages)
     };
-    dice.arrivals(2 * REQUESTS, 8.0).into_iter().map(each).collect()
+    dice.arrivals(REQUESTS, 15.0).into_iter().map(each).collect()
+}
+
+fn now_and_then(dice: &mut Dice, length: f64) -> Vec<(f64, f64)> {
+    let starts = (1..8).map(|nth| 2800.0 * f64::from(nth) + dice.spread(500.0, 0.5));
+    starts.map(|start| (start, start + length)).collect()
+}
+
+pub fn global_pause(dice: &mut Dice) -> Timeline {
+    let stalls = now_and_then(dice, 400.0);
+    stalled(dice, &stalls).into_iter().collect()
+}
+
+pub fn blocked_process(dice: &mut Dice) -> Timeline {
+    let stalls = now_and_then(dice, 400.0);
+    let blocker = |&(start, end): &(f64, f64)| Span {
+        name: "GET /usage".to_owned(),
+        ..request(start, [span("tally", start, end)])
+    };
+    stalled(dice, &stalls).into_iter().chain(stalls.iter().map(blocker)).collect()
+}
+
+/// A gateway's calls wait while the one worker is replaced, after every 400 requests.
+pub fn worker_restart(dice: &mut Dice) -> Timeline {
+    let (times, mut worker) = (dice.arrivals(REQUESTS, 40.0), Workers::new(1));
+    let each = |(nth, at): (usize, f64)| {
+        if nth % 400 == 0 && nth > 0 {
+            worker.serve(at, 1500.0);
+        }
+        let (start, end) = worker.serve(at + 0.3, dice.about(8.0));
+        let served =
+            Span { name: "POST /score".to_owned(), ..in_turn(start, &[("forward", end - start)]) };
+        let call = Span {
+            children: vec![served.on("scorer", nth / 400)],
+            ..span("POST", at, end + 0.3).call()
+        };
+        request(at, [call])
+    };
+    times.into_iter().enumerate().map(each).collect()
+}
+
+pub fn cpu_contention(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let factor = if is_throttled(at as usize / 1000) { 6.0 } else { 1.0 };
+        in_turn(
+            at,
+            &[("tokenize", dice.about(4.0 * factor)), ("forward", dice.about(10.0 * factor))],
+        )
+    })
+}
+
+pub fn extra_step(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let refresh = dice.chance(0.03).then(|| ("refresh", dice.about(120.0)));
+        in_turn(at, &Vec::from_iter(refresh.into_iter().chain([("forward", dice.about(10.0))])))
+    })
+}
+
+/// The lock is held across a call.
+pub fn lock_wait(dice: &mut Dice) -> Timeline {
+    let mut lock = Workers::new(1);
+    let each = |at: f64| {
+        let (start, end) = lock.serve(at, dice.about(8.0));
+        request(
+            at,
+            [
+                span("guard", at, start),
+                span("UPDATE", start, end).call(),
+                span("render", end, end + 3.0),
+            ],
+        )
+    };
+    bursts(&mut Dice::new(7)).into_iter().map(each).collect()
+}
+
+/// Of three replicas, one gets four requests in five.
+pub fn imbalance(dice: &mut Dice) -> Timeline {
+    let mut replicas = [(); 3].map(|()| Workers::new(1));
+    let each = |at: f64| {
+        let replica = if dice.chance(0.8) { 0 } else { 1 + at as usize % 2 };
+        queued(at, replicas[replica].serve(at, dice.about(10.0))).on("api", replica)
+    };
+    Dice::new(7).arrivals(REQUESTS, 9.0).into_iter().map(each).collect()
 }
 
 pub fn gpu_throttle(dice: &mut Dice) -> Timeline {
