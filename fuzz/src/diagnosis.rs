@@ -22,7 +22,7 @@ pub(crate) fn run(bytes: &[u8]) -> bool {
     print(&report);
     let invocation = Invocation { command: String::new(), arguments: String::new() };
     analysis_page(&report, &tailsight_charts::charts(&study, &report), &invocation);
-    if let Ok(explained) = tailsight_analysis::explain::explain(&study, None) {
+    if let Ok(explained) = tailsight_causes::explain(&study, None) {
         print(&explained);
     }
     if let Ok(diff) = tailsight_compare::diff([&study; 2], ["a", "b"].map(String::from), 0.1) {

@@ -37,10 +37,25 @@ fn is_own_work(case: &Case, stage: StageId) -> bool {
         && !(case.is_gap(stage) && is_call(catalog[stage].parent))
 }
 
-fn in_episodes(case: &Case, view: &View) -> Option<Verdict> {
+/// Runs of slowed requests that reach into the tail. One in a run may have had a core to itself.
+fn episodes(view: &View) -> Vec<(Nanos, Nanos)> {
+    const MAX_SPARED: usize = 2;
+    let slowed = Vec::from_iter(
+        view.rows.iter().enumerate().filter(|it| it.1.time >= MIN_FACTOR * view.median),
+    );
+    let runs = slowed
+        .chunk_by(|a, b| b.0 - a.0 <= MAX_SPARED + 1)
+        .filter(|run| run.len() >= 4 && run.iter().any(|it| view.is_slow(it.1)));
     let mut episodes =
-        Vec::from_iter(view.rows.iter().filter(|it| view.is_slow(it)).map(|it| (it.start, it.end)));
+        Vec::from_iter(runs.map(|run| {
+            (run[0].1.start, run.iter().fold(run[0].1.end, |end, it| end.max(it.1.end)))
+        }));
     merge(&mut episodes);
+    episodes
+}
+
+fn in_episodes(case: &Case, view: &View) -> Option<Verdict> {
+    let episodes = episodes(view);
     let episode_at = |from: Nanos, to: Nanos| {
         episodes.get(episodes.partition_point(|it| it.1 <= from)).filter(|it| it.0 <= to)
     };

@@ -62,7 +62,7 @@ proptest! {
 
     #[test]
     fn segments_sum_to_the_requests_duration(spans in request()) {
-        let report = tailsight_analysis::explain::explain(&study(&[spans::otlp(&spans)]), None).unwrap();
+        let report = tailsight_causes::explain(&study(&[spans::otlp(&spans)]), None).unwrap();
         let duration = (spans[0].end_us / 1000) as f64;
         prop_assert_eq!(report.request.rows.iter().map(|row| row.critical_ms).sum::<f64>(), duration);
         prop_assert_eq!(report.stages.iter().map(|stage| stage.request_ms).sum::<f64>(), duration);
