@@ -36,8 +36,10 @@ const FORMATS: &[&Format] = &[
     &zipkin::FORMAT,
     &console::FORMAT,
     &prometheus::TEXT,
-    &request_log::JSON_LINES,
 ];
+
+/// The loosest formats, and the only ones that are saved in legacy encodings.
+const LOGS: &[&Format] = &[&request_log::JSON_LINES, &request_log::DELIMITED];
 
 /// Told how much of the input, in bytes as stored, has been read.
 pub trait Progress: Sync {
@@ -185,11 +187,10 @@ fn read_stream(
     Ok(format.name)
 }
 
-/// Delimited text is the loosest format, and the only one that is saved in legacy encodings.
 fn recognise(input: &mut Input) -> Option<&'static Format> {
     FORMATS.iter().copied().find(|format| (format.recognises)(input.head())).or_else(|| {
         input.detect_encoding();
-        Some(&request_log::DELIMITED).filter(|format| (format.recognises)(input.head()))
+        LOGS.iter().copied().find(|format| (format.recognises)(input.head()))
     })
 }
 

@@ -93,7 +93,7 @@ fn one_replica_is_slow_or_overloaded() {
     assert_eq!(found(&fleet(Interval { decode: 2.5, ..HEALTHY })), ["slow_instance in decode"]);
     assert_eq!(
         found(&fleet(Interval { requests: 150.0, queue: 2.0, ..HEALTHY })),
-        ["saturation in queue"]
+        ["imbalance in queue"]
     );
 }
 
