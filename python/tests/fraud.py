@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import httpx
 ROOT = Path(__file__).parent.parent.parent
 EXAMPLE = ROOT / "examples/fraud-service"
 BINARY = os.environ.get("TAILSIGHT", ROOT / "target/debug/tailsight")
+STOCK_LAUNCHER = [Path(sys.executable).with_name("opentelemetry-instrument"), "--"]
 PAYMENT = {"card": 7, "amount": 25.0}
 
 
@@ -44,6 +46,20 @@ def started(command, environment=None, stderr=None):
         finally:
             process.terminate()
             process.wait(60)
+
+
+@contextlib.contextmanager
+def recorder(folder):
+    """Runs `tailsight record`, and yields the environment in which an SDK exports to it."""
+    command = [BINARY, "record", "--out", folder, "--listen", "127.0.0.1:0"]
+    with started(command, stderr=subprocess.PIPE) as process:
+        addresses = (re.search(r"127\.0\.0\.1:\d+", line) for line in process.stderr)
+        yield {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{next(filter(None, addresses))[0]}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+            "OTEL_METRICS_EXPORTER": "none",
+            "OTEL_LOGS_EXPORTER": "none",
+        }
 
 
 @contextlib.contextmanager

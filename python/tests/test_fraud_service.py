@@ -5,17 +5,11 @@ Needs the `tailsight` binary ($TAILSIGHT, or target/debug/tailsight) and Redis (
 
 import contextlib
 import json
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import fraud
 import httpx
 import pytest
 from fraud import analyze, causes
-
-STOCK_LAUNCHER = [Path(sys.executable).with_name("opentelemetry-instrument"), "--"]
 
 
 def both_views(folder):
@@ -26,18 +20,11 @@ def both_views(folder):
 @contextlib.contextmanager
 def under_the_sdk(recording, *switches, without=""):
     """The service under OpenTelemetry's own launcher, exporting to `tailsight record`."""
-    command = [fraud.BINARY, "record", "--out", recording, "--listen", "127.0.0.1:0"]
-    with fraud.started(command, stderr=subprocess.PIPE) as recorder:
-        addresses = (re.search(r"127\.0\.0\.1:\d+", line) for line in recorder.stderr)
-        environment = {
-            "OTEL_SERVICE_NAME": "fraud",
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{next(filter(None, addresses))[0]}",
-            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
-            "OTEL_METRICS_EXPORTER": "none",
-            "OTEL_LOGS_EXPORTER": "none",
-            "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": without,
-        }
-        with fraud.service(*switches, launcher=STOCK_LAUNCHER, environment=environment) as url:
+    with fraud.recorder(recording) as environment:
+        environment["OTEL_SERVICE_NAME"] = "fraud"
+        environment["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = without
+        launcher = fraud.STOCK_LAUNCHER
+        with fraud.service(*switches, launcher=launcher, environment=environment) as url:
             yield url
 
 

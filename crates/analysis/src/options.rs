@@ -38,8 +38,9 @@ impl Default for Options {
 }
 
 /// What the tail is a tail of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Metric {
+    #[default]
     Latency,
     Ttft,
 }

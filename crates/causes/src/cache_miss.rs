@@ -7,19 +7,28 @@ use tailsight_model::{SpanIdx, StageKind, Sym};
 use tailsight_report::{CauseId, Evidence, Strength};
 
 use crate::case::{Case, Item, Row, View};
-use crate::contrast::Contrasts;
+use crate::contrast::{Contrast, Contrasts};
 use crate::counters::{Counted, Counters, MIN_REQUESTS, MIN_SLOWDOWN};
+use crate::prefix_cache;
 use crate::verdict::{Cause, Rank, Verdict};
 
-pub(super) const CAUSE: Cause = Cause::new(CauseId::CacheMiss, Rank::Event, examine).counted(count);
+pub(super) const CAUSE: Cause =
+    Cause::new(CauseId::CacheMiss, Rank::Event, examine).also_typical().counted(count);
 
 /// A prefix cache hit covers at least this share of the prompt.
 const MIN_CACHED_SHARE: f64 = 0.5;
+/// With more, a miss is the typical request.
+const MAX_MISS_RATE: f64 = 0.6;
 
 fn examine(case: &Case) -> Verdict {
+    if !case.is_tail() {
+        return prefix_cache::never_hits(case).unwrap_or(Verdict::Silent);
+    }
     match stated(case) {
         stated @ Verdict::Explains(_) => stated,
-        otherwise => written_back(case).unwrap_or(otherwise),
+        otherwise => {
+            written_back(case).or_else(|| prefix_cache::hits_fell(case)).unwrap_or(otherwise)
+        }
     }
 }
 
@@ -80,10 +89,13 @@ fn stated(case: &Case) -> Verdict {
     };
     let contrasts = Contrasts::telling(case, case.open_views().filter(is_spared), missed);
     let Some(main) = contrasts.0.first() else {
-        return case.no_link(case.open_views(), "misses are not what sets the slow requests apart");
+        // Where nearly all miss, there are no hits to compare with.
+        let has_hits = |view: &&View| Contrast::new(case, view, missed).met_share <= MAX_MISS_RATE;
+        let tested = case.open_views().filter(has_hits);
+        return case.no_link(tested, "misses are not what sets the slow requests apart");
     };
     let miss_rate = main.met_share;
-    if miss_rate > 0.6 {
+    if miss_rate > MAX_MISS_RATE {
         return Verdict::Silent;
     }
     let claims = contrasts.claims();
@@ -112,7 +124,11 @@ fn has_hit(case: &Case, row: &Row, keys: &[Sym]) -> bool {
     })
 }
 
-fn count(Counters { steps, work, .. }: &Counters) -> Option<Counted> {
+fn count(counters: &Counters) -> Option<Counted> {
+    count_fall(counters).or_else(|| prefix_cache::count_never_hits(counters))
+}
+
+fn count_fall(Counters { steps, work, .. }: &Counters) -> Option<Counted> {
     const MIN_FALL_IN_HIT_RATE: f64 = 0.2;
     const MAX_SPLITS: usize = 40;
     let hit_rate = |sums: &Sums| sums.cache_hits / sums.cache_lookups.max(1.0);

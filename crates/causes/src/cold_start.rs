@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_analysis::stats::mean_to_ms as ms;
+use tailsight_analysis::stats::{mean_to_ms as ms, median};
 use tailsight_analysis::traces::Process;
 use tailsight_model::Nanos;
 use tailsight_model::stage_names::words;
@@ -16,6 +16,8 @@ pub(super) const CAUSE: Cause = Cause::new(CauseId::ColdStart, Rank::Event, exam
 
 /// A slow opening that lasts longer than this share of the requests is the service's normal state.
 const MAX_SHARE: f64 = 0.35;
+/// A shared machine's own speed drifts by less.
+const MIN_SLOWDOWN: f64 = 2.0;
 
 fn examine(case: &Case) -> Verdict {
     // Timing shows only that a step is slow now and then. This one's name says what it is.
@@ -41,8 +43,10 @@ fn examine(case: &Case) -> Verdict {
         let (least, table) = threshold(view, 1, |row| Some(-age(row)?))?;
         (table.met <= MAX_SHARE * table.all
             && table.met_slow >= 0.4 * table.met
-            && is_slow_at_once(view, age))
-        .then_some(-least)
+            && is_slow_at_once(view, age)
+            && median(view.rows.iter().filter(|it| age(it) <= Some(-least)).map(|it| it.time))
+                >= MIN_SLOWDOWN * view.median)
+            .then_some(-least)
     };
     let Some(warm_after) = case.open_views().find_map(opening) else {
         // A model may also be loaded, or compiled for a shape, at any later time.

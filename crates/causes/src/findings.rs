@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailsight_analysis::path::StageId;
 use tailsight_analysis::stats::mean_to_ms;
 use tailsight_analysis::traces::Request;
+use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Culprit, Finding, StageTime};
 
 use crate::case::{Case, Claims, Part};
@@ -35,11 +36,23 @@ pub(crate) fn finding(case: &Case, cause: CauseId, found: Explanation) -> Findin
         examples: victims.map(|victim| case.group.requests[victim].id(case.study)).collect(),
         culprits: culprits(case, found.holders.into_iter().chain(slow_jobs(case, &found.claims))),
         lacks_memory: cause == CauseId::Unexplained && case.group.is_thinned,
+        server: server(case, &found.claims),
         next_step: Some(found.next_step),
         trial: trial::of(case, cause, &found.evidence, &found.claims),
         evidence: found.evidence,
         arguments: None,
     }
+}
+
+/// The one that wrote the stages beside which the time lies, or else the only one that was scraped.
+fn server(case: &Case, claims: &Claims) -> Option<&'static str> {
+    let (catalog, main) = (case.attribution.profile.catalog(), case.main_stage(claims));
+    let is_engines = matches!(catalog[main].kind, StageKind::Prefill | StageKind::Decode);
+    let beside = catalog.stages.iter().filter(|it| it.parent == catalog[main].parent);
+    let scraped = BTreeSet::from_iter(case.study.counters.models().map(|it| it.server.name));
+    let is_derived = catalog[main].role.is_some();
+    (beside.filter_map(|it| it.role?.server).next())
+        .or(scraped.first().copied().filter(|_| scraped.len() == 1 && (is_engines || is_derived)))
 }
 
 /// Those that the claimed waits were behind.

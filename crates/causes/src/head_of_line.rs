@@ -57,10 +57,18 @@ fn examine(case: &Case) -> Verdict {
         .into_iter()
         .find(is_of_blockers)
         .map(|class| class.members);
+    let reply = |span| case.study.nearby_number(span, &case.study.keys.output_tokens);
+    let (jobs, blockers) = (&blocked[0].2.station.jobs, blocked.iter().map(|it| &it.2));
+    let replies = (
+        median(blockers.filter_map(|it| reply(it.station.jobs[it.job].main))),
+        median(jobs.iter().step_by(jobs.len().div_ceil(500)).filter_map(|it| reply(it.main))),
+    );
+    let is_long = |&(theirs, usual): &(f64, f64)| theirs >= 2.0 * usual && usual > 0.0;
     let evidence = Evidence::LongJobs {
         time: ms(of_jobs(|job| job.execution().duration() as f64)),
         usual: ms(of_jobs(|job| job.execution().normal as f64)),
-        tokens: (tokens >= 2.0 * usual && usual > 0.0).then_some((tokens, usual)),
+        tokens: Some((tokens, usual)).filter(is_long),
+        replies: Some(replies).filter(is_long),
         class,
     };
     let also_fits = crate::queues::reading(case, case.item(claims[0].0)).and_then(|it| it.1);

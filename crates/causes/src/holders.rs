@@ -1,9 +1,11 @@
 //! Who held one request up, and where a group's requests queued.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use tailsight_analysis::Study;
-use tailsight_analysis::activity::Station;
+use tailsight_analysis::activity::{Reach, Station};
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::summary::Inquiry;
 use tailsight_analysis::tail::Attribution;
@@ -68,4 +70,26 @@ pub fn inferred_queue(study: &Study, group: &Group) -> Option<(String, Vec<Arc<S
         }
     }
     (case.worth(&waits) >= 0.3 * case.whole()).then(|| (case.named(stage), stations))
+}
+
+/// The same, with the queue of every replica, where spans show it.
+pub fn replica_queues(study: &Study, group: &Group) -> Option<(String, Vec<Arc<Station>>)> {
+    let attribution = Attribution::new(study, group);
+    let case = Case::new(Inquiry::new(study, group, &attribution), Scope::Tail, None);
+    let waits = case.open_items().filter_map(|(_, it)| Some((it, crate::queues::behind(it)?)));
+    let (item, visit) = waits.max_by(|a, b| a.0.worth.total_cmp(&b.0.worth))?;
+    let namesakes = study.spans_named_like(visit.station.jobs[visit.job].first);
+    let mut stations = BTreeMap::new();
+    for span in namesakes {
+        if let Entry::Vacant(place) = stations.entry(study.recording.resource_of(span).instance)
+            && let Some(visit) = study.visit(span, Reach::Whole)
+        {
+            place.insert(visit.station);
+        }
+    }
+    let mut stations = Vec::from_iter(stations.into_values());
+    // The busiest shows best how many workers each has.
+    stations.sort_by_key(|it| std::cmp::Reverse(it.jobs.len()));
+    let is_plain = visit.station.inferred.is_none() && !visit.station.is_batched();
+    (is_plain && stations.len() > 1).then(|| (case.named(item.booked_to), stations))
 }

@@ -2,69 +2,174 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_analysis::stats::mean_to_ms as ms;
-use tailsight_model::{StageKind, Sym};
-use tailsight_report::{CauseId, Evidence, NextStep, Strength};
+use tailsight_analysis::stats::{correlation, median};
+use tailsight_analysis::summary::replica_names;
+use tailsight_analysis::traces::Tier;
+use tailsight_model::{Nanos, SpanIdx, StageKind};
+use tailsight_report::{CauseId, Evidence, Strength};
 
 use crate::case::{Case, Item, Part};
 use crate::counters::{Counted, Counters};
+use crate::head_of_line::is_blocked;
 use crate::verdict::{Cause, Rank, Verdict};
 
+/// From outside, a crowded replica looks like a slow one, so the two must compete.
 pub(super) const CAUSE: Cause =
-    Cause::new(CauseId::Imbalance, Rank::Shape, examine).also_typical().counted(count);
+    Cause::new(CauseId::Imbalance, Rank::Work, examine).also_typical().counted(count);
 
 /// Times the others' mean traffic.
 pub(super) const BUSIER: f64 = 1.5;
 
-fn examine(case: &Case) -> Verdict {
-    let (study, recording) = (case.study, &case.study.recording);
-    let place = |item: &Item| match &item.part {
-        Part::Backlog(visit, _) => Some(visit.station.jobs[visit.job].first),
-        _ => None,
-    };
-    let instance = |span| recording.resource_of(span).instance;
-    let waits = case.open_items().filter_map(|(_, it)| Some((it, place(it)?)));
-    let Some((main, span)) = waits.max_by(|a, b| a.0.worth.total_cmp(&b.0.worth)) else {
-        return Verdict::Silent;
-    };
-    let claims = case.claim(|it| place(it).is_some_and(|it| instance(it) == instance(span)));
+/// What one replica was sent, whichever endpoint it came from.
+#[derive(Default)]
+struct Traffic {
+    calls: Vec<(SpanIdx, Nanos, Nanos)>,
+    /// Both in order.
+    starts: Vec<Nanos>,
+    ends: Vec<Nanos>,
+}
 
+impl Traffic {
+    /// What a request that comes at this time finds.
+    fn in_flight(&self, at: Nanos) -> f64 {
+        let [begun, ended] =
+            [&self.starts, &self.ends].map(|it| it.partition_point(|&time| time < at));
+        begun.saturating_sub(ended) as f64
+    }
+
+    fn between(&self, from: Nanos, to: Nanos) -> f64 {
+        (self.starts.partition_point(|&it| it <= to) - self.starts.partition_point(|&it| it < from))
+            as f64
+    }
+}
+
+fn examine(case: &Case) -> Verdict {
+    (case.has_clock() && !case.is_sampled)
+        .then(|| crowded(case))
+        .flatten()
+        .unwrap_or(Verdict::Silent)
+}
+
+fn crowded(case: &Case) -> Option<Verdict> {
+    let study = case.study;
+    let waits = case.open_items().filter_map(|(_, it)| Some((it, visit(case, it)?)));
+    let (main, example) = waits.max_by(|a, b| a.0.worth.total_cmp(&b.0.worth))?;
+    let (tier, name) = study.replica_of(example)?;
+    let arrival = |visit| study.recording.spans.start[study.call_of(visit) as usize];
+    let mut all = traffic(case, example, &tier)?;
     // Only replicas that were there at the time could have taken the requests.
-    let at = recording.spans.start[span as usize];
-    let mut rates = BTreeMap::<Sym, f64>::new();
-    for life in study
-        .lives()
-        .values()
-        .filter(|it| it.service == case.service_of(span) && (it.first..it.last).contains(&at))
-    {
-        *rates.entry(life.instance).or_default() +=
-            life.entries as f64 * 1e9 / (life.last - life.first) as f64;
-    }
-    let own = rates.remove(&instance(span)).unwrap_or(0.0);
-    let rest = rates.values().sum::<f64>() / rates.len() as f64;
-    let is_elsewhere = |&other: &u32| instance(other) != instance(span);
-    let waits_elsewhere =
-        study.spans_named_like(span).filter(is_elsewhere).filter_map(|it| case.request_of(it));
-    let time = |request| {
-        case.attribution.profile.cell(request, main.booked_to).map_or(0.0, |it| it.critical as f64)
+    all.retain(|_, it| {
+        it.starts[0] <= arrival(example) && it.ends.last() >= Some(&arrival(example))
+    });
+    let (own, others) =
+        (all.get(&name)?, Vec::from_iter(all.iter().filter(|it| *it.0 != name).map(|it| it.1)));
+    let from = all.values().map(|it| it.starts[0]).max()?;
+    let to = all.values().filter_map(|it| it.ends.last().copied()).min()?;
+    let (sent, sent_elsewhere) =
+        (own.between(from, to), others.iter().map(|it| it.between(from, to)).sum::<f64>());
+    let emptiest = |at| others.iter().map(|it| it.in_flight(at)).fold(f64::INFINITY, f64::min);
+    let came = |item: &Item| {
+        let visit =
+            visit(case, item).filter(|&it| study.replica_of(it).is_some_and(|it| it.1 == name))?;
+        Some(arrival(visit))
     };
-    let elsewhere =
-        tailsight_analysis::stats::quantile_of(waits_elsewhere.take(2000).map(time), 0.9);
-    let waited = case.median_of(&claims, |it| Some(it.waited));
-    if rates.is_empty()
-        || own < BUSIER * rest
-        || waited < 4.0 * elsewhere
-        || case.is_ordinary_wait(&claims)
-    {
-        return Verdict::Silent;
+    let claims = case.claim(|it| came(it).is_some_and(|at| own.in_flight(at) > 2.0 * emptiest(at)));
+    let found = [
+        case.median_of(&claims, |it| Some(own.in_flight(came(it)?))),
+        case.median_of(&claims, |it| Some(emptiest(came(it)?))),
+    ];
+    // Chance alone gives one of several replicas more than the others.
+    let fair = sent_elsewhere / others.len() as f64;
+    let is_uneven = sent >= BUSIER * fair && sent - fair >= 3.0 * (sent + fair).sqrt();
+    let is_queue = !matches!(main.part, Part::Own) || is_slowed_by_crowd(own, &others);
+    if !is_uneven || !is_queue || found[0] < found[1] + 2.0 || case.is_ordinary_wait(&claims) {
+        return None;
     }
-    let evidence = Evidence::Uneven {
-        replica: case.text(instance(span)),
-        rates: [own, rest],
-        queued: [ms(waited), ms(elsewhere)],
+    let mut names = replica_names(study, all.iter().map(|(name, it)| (name, it.calls[0].0)));
+    let evidence = Evidence::Crowded {
+        replica: names.swap_remove(all.keys().position(|it| *it == name)?),
+        replicas: all.len() as u64,
+        share: sent / (sent + sent_elsewhere),
+        in_flight: found.map(|it| it as u64),
     };
-    Verdict::explains(Strength::Direct, claims, evidence)
-        .then(NextStep::SplitBy("instance".to_owned()))
+    Some(Verdict::explains(Strength::Direct, claims, evidence))
+}
+
+/// The visit to a replica in which the time was lost, if other requests can have taken that time.
+fn visit(case: &Case, item: &Item) -> Option<SpanIdx> {
+    let span = match &item.part {
+        Part::Backlog(visit, _) => visit.station.jobs[visit.job].first,
+        Part::Behind { job, .. } if !is_blocked(case, item) => {
+            case.ledger
+                .subjects
+                .iter()
+                .find(|it| it.request == item.victim)?
+                .nodes
+                .iter()
+                .find(|it| {
+                    case.study.folded_name(it.span)
+                        == case.study.folded_name(job.station.jobs[job.job].first)
+                })?
+                .span
+        }
+        // Nothing is seen inside a call, and an engine's steps are shared.
+        Part::Own if case.study.is_call(item.row.span) => {
+            return Some(case.study.visit_of(item.row.span));
+        }
+        Part::Own if matches!(case.kind(item.stage), StageKind::Prefill | StageKind::Decode) => {
+            item.row.span
+        }
+        _ => return None,
+    };
+    // A wait for the caller's own workers lies in the caller, even if they only make calls.
+    let is_inside = span == item.row.span || !matches!(item.part, Part::Backlog(..));
+    Some(if is_inside { case.study.visit_of(span) } else { case.study.entry_of(span) })
+}
+
+/// By replica; `None` if there is only one.
+fn traffic(case: &Case, example: SpanIdx, tier: &Tier) -> Option<BTreeMap<String, Traffic>> {
+    const SAMPLE: usize = 2000;
+    let (study, spans) = (case.study, &case.study.recording.spans);
+    let visits = || {
+        let named = study.spans_named_like(example).filter(|&it| study.visit_of(it) == it);
+        named.filter_map(|it| Some((it, study.replica_of(it).filter(|it| it.0 == *tier)?.1)))
+    };
+    let own = study.replica_of(example)?.1;
+    let has_peer = match tier {
+        Tier::Service(service) => study.lives().values().any(|it| {
+            it.service == *service && it.instance != study.recording.resource_of(example).instance
+        }),
+        Tier::Route(_) => visits().take(SAMPLE).any(|it| it.1 != own),
+    };
+    let mut all = BTreeMap::<String, Traffic>::new();
+    for (visit, name) in has_peer.then(visits)? {
+        let (call, request) = (study.call_of(visit), study.entry_of(study.call_of(visit)));
+        // A call that is not traced further ends at the headers, while its reply streams on.
+        let is_relayed =
+            call == visit && spans.first_attribute(request, &study.keys.stall).is_some();
+        let (start, end) = (
+            spans.start[call as usize],
+            spans.end[if is_relayed { request } else { call } as usize],
+        );
+        let traffic = all.entry(name).or_default();
+        traffic.calls.push((visit, start, spans.duration(call)));
+        traffic.starts.push(start);
+        traffic.ends.push(end);
+    }
+    all.values_mut().for_each(|it| {
+        it.starts.sort_unstable();
+        it.ends.sort_unstable();
+    });
+    Some(all)
+}
+
+/// Its time grows with the crowd, and without one it is as quick as the others.
+fn is_slowed_by_crowd(own: &Traffic, others: &[&Traffic]) -> bool {
+    let points = Vec::from_iter(own.calls.iter().map(|it| (own.in_flight(it.1), it.2 as f64)));
+    let least = tailsight_analysis::stats::quantile_of(points.iter().map(|it| it.0), 0.05);
+    let alone = median(points.iter().filter(|it| it.0 <= least).map(|it| it.1));
+    let elsewhere = median(others.iter().flat_map(|it| &it.calls).map(|it| it.2 as f64));
+    correlation(points.iter().copied()) >= 0.6 && alone <= 1.5 * elsewhere
 }
 
 fn count(counters: &Counters) -> Option<Counted> {

@@ -85,6 +85,11 @@ impl Curve {
         let distance = |other: f64| (other / length).ln().abs();
         nearest.sort_by(|a, b| distance(a.0).total_cmp(&distance(b.0)));
         nearest.truncate(NEIGHBOURS.max((above - below).saturating_sub(1)));
+        // A few of like length say more than many of quite another.
+        let alike = nearest.partition_point(|it| distance(it.0) <= std::f64::consts::LN_2);
+        if alike >= 2 {
+            nearest.truncate(alike);
+        }
         let [their_length, their_time] = [
             median(nearest.iter().map(|point| point.0)),
             median(nearest.iter().map(|point| point.1)),

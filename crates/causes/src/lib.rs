@@ -13,6 +13,7 @@ mod findings;
 mod holders;
 mod key_words;
 mod lengths;
+mod prefix_cache;
 mod queues;
 mod series;
 mod stalls;
@@ -51,7 +52,7 @@ mod unexplained;
 mod untraced;
 mod worker_restart;
 
-pub use holders::inferred_queue;
+pub use holders::{inferred_queue, replica_queues};
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::{self, MetricsOptions};
 use tailsight_analysis::{Error, Study, summary};

@@ -119,11 +119,7 @@ impl Waits<'_> {
     }
 
     pub(crate) fn busy(&self) -> f64 {
-        let station = &self.visit.station;
-        station.busy_share(
-            station.jobs[0].arrived,
-            station.executions.last().map_or(0, |last| last.end),
-        )
+        self.visit.station.overall_busy_share()
     }
 
     /// Whether the queue was far longer than random arrivals would make it at this load: with those,

@@ -68,12 +68,17 @@ fn examine(case: &Case) -> Verdict {
     let evidence = Evidence::Backlog {
         waited: ms(waited),
         workers: station.workers,
-        busy: (station.workers == 1 || !station.is_continuous()).then_some(busy),
+        busy: (!station.is_continuous()).then_some(busy),
         is_bursty: is_bursty && busy < BUSY,
         ahead: in_front.max(1.0) as u64,
         fuller_batches,
     };
     Verdict::explains(Strength::Direct, claims, evidence).or(also_fits)
+}
+
+/// Whatever was in front, workers that are this busy leave no room to catch up.
+pub(super) fn is_overloaded(item: &Item) -> bool {
+    crate::queues::behind(item).is_some_and(|it| it.station.overall_busy_share() >= BUSY)
 }
 
 /// Under load batches are fuller, and so take longer.
@@ -89,7 +94,7 @@ fn larger_batch(case: &Case, item: &Item) -> Option<f64> {
 fn from_arrivals(case: &Case) -> Verdict {
     let otherwise = || {
         case.rule_out_if_most(
-            &case.claim(|item| is_blocked(case, item)),
+            &case.claim(|it| is_blocked(case, it) && !is_overloaded(it)),
             "the waits were not behind ordinary work",
         )
     };

@@ -1,7 +1,7 @@
 //! The change that tries a finding's remedy.
 
 use tailsight_analysis::activity::usual_bucket_edges;
-use tailsight_analysis::path::Place;
+use tailsight_analysis::path::{Place, StageId};
 use tailsight_analysis::stats::weighted_quantile;
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Change, Nanos, StageKind, What};
@@ -42,7 +42,8 @@ pub(super) fn of(
         // The best setting depends on the rest: the search finds it.
         Saturation | BatchWindow | HeadOfLine | PoolWait | KvPreemption => None,
         SerialCalls => Some(of_stage(What::BatchCalls)?),
-        CacheMiss => Some(of_stage(What::Cache(0.5))?),
+        CacheMiss => Some(of_stage(What::Cache(half_the_misses(case, stage)))?),
+        Imbalance => Some(Change::new(What::Balance)),
         FanoutStraggler | SlowDependency => Some(of_stage(What::Timeout(timeout(case, claims)?))?),
         Overhead | SlowInputClass | LongInput => Some(of_stage(What::Speedup(2.0))?),
         _ => return None,
@@ -50,6 +51,14 @@ pub(super) fn of(
     let is_largest = case.study.groups().first().is_some_and(|it| std::ptr::eq(it, case.group));
     let group = (!is_largest).then(|| case.group.name.clone());
     (is_largest || case.group.labels.is_empty()).then_some(Trial { change, group })
+}
+
+/// A prefill's rate is that of all its tokens, today's hits included. Any other is of today's calls.
+fn half_the_misses(case: &Case, stage: StageId) -> f64 {
+    let view = case.ledger.views.iter().find(|it| it.stage == stage);
+    let prefill = view.filter(|_| case.kind(stage) == StageKind::Prefill);
+    let today = prefill.and_then(|it| crate::prefix_cache::hit_rate(case, it)).unwrap_or(0.0);
+    (100.0 * today.midpoint(1.0)).round() / 100.0
 }
 
 /// `None` leaves the edges to the search, as it must if the queue needs naming.

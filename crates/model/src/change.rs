@@ -25,6 +25,8 @@ pub enum What {
     MaxBatch(u32),
     Window(Nanos),
     Instances(u32),
+    /// Each request goes to the replica with the fewest in flight.
+    Balance,
     Continuous(bool),
     KvTokens(u64),
     Speculative {
@@ -63,6 +65,7 @@ change_kinds! {
     MaxBatch "max-batch",
     Window "window",
     Instances "instances",
+    Balance "balance",
     Admit "admit",
     Continuous "continuous",
     KvTokens "kv-tokens",
@@ -83,6 +86,7 @@ impl What {
             What::MaxBatch { .. } => ChangeKind::MaxBatch,
             What::Window { .. } => ChangeKind::Window,
             What::Instances { .. } => ChangeKind::Instances,
+            What::Balance => ChangeKind::Balance,
             What::Continuous { .. } => ChangeKind::Continuous,
             What::KvTokens { .. } => ChangeKind::KvTokens,
             What::Speculative { .. } => ChangeKind::Speculative,
@@ -117,7 +121,7 @@ impl What {
             What::Speedup(factor) | What::Cache(factor) | What::Traffic(factor) => {
                 factor.to_string()
             }
-            What::Remove | What::BatchCalls => String::new(),
+            What::Balance | What::Remove | What::BatchCalls => String::new(),
         }
     }
 
@@ -158,6 +162,8 @@ impl What {
             ChangeKind::Timeout => What::Timeout(wait(text)?),
             ChangeKind::Cache => What::Cache(share(text)?),
             ChangeKind::Traffic => What::Traffic(factor(text)?),
+            ChangeKind::Balance if text == "true" => What::Balance,
+            ChangeKind::Balance => return Err("give true, or leave it out".to_owned()),
             ChangeKind::Remove => What::Remove,
             ChangeKind::BatchCalls => What::BatchCalls,
         })
@@ -179,7 +185,8 @@ impl Change {
         if matches!(kind, ChangeKind::Remove | ChangeKind::BatchCalls) {
             return Ok(Change::of(text, What::parse(kind, "")?));
         }
-        let has_target = !matches!(kind, ChangeKind::Priority | ChangeKind::Traffic);
+        let has_target =
+            !matches!(kind, ChangeKind::Priority | ChangeKind::Traffic | ChangeKind::Balance);
         let (target, value) = match text.rsplit_once('=').filter(|_| has_target) {
             Some((target, value)) => (Some(target.trim().to_owned()), value.trim()),
             None => (None, text),
@@ -209,7 +216,7 @@ impl Change {
         let kind = ChangeKind::ALL.iter().find(|kind| kind.name() == wanted);
         let change =
             Change::parse(*kind.ok_or(format!("there is no setting named {wanted:?}"))?, value)?;
-        match change.what.is_of_stage() || matches!(change.what, What::Traffic(_)) {
+        match change.what.is_of_stage() || matches!(change.what, What::Traffic(_) | What::Balance) {
             true => Err(format!("{name} is a change, and not one of today's settings")),
             false => Ok(change),
         }

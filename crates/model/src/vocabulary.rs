@@ -33,8 +33,14 @@ pub const REQUEST_ID: &[&str] =
     &["request.id", "gen_ai.request.id", "gen_ai.response.id", "request_id", "guid:x-request-id"];
 pub const MODEL: &[&str] = &["model", "model.name", "gen_ai.request.model", "model_name"];
 pub const MODEL_VERSION: &[&str] = &["model.version", "version", "model_version"];
-pub const PEER: &[&str] =
-    &["peer.service", "db.system.name", "db.system", "rpc.service", "messaging.system"];
+pub const PEER: &[&str] = &[
+    "service.peer.name",
+    "peer.service",
+    "db.system.name",
+    "db.system",
+    "rpc.service",
+    "messaging.system",
+];
 pub const PEER_ADDRESS: &[&str] = &["server.address", "net.peer.name"];
 pub const ROUTE: &[&str] = &["http.route", "url.path", "http.target"];
 pub const HTTP_STATUS: &[&str] = &["http.response.status_code", "http.status_code"];

@@ -18,6 +18,36 @@ pub struct Workers {
     pub queue_depth: Option<Depth>,
     /// `null` if no requests ran together.
     pub batches: Option<Batches>,
+    /// `null` unless it generates tokens. Its `workers` are then sequences.
+    pub engine: Option<Engine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Engine {
+    pub running: Depth,
+    /// The most sequences that it runs. `null` if nobody was seen to wait for one of them to end.
+    pub limit: Option<u64>,
+    /// The highest in any scrape, 0 to 1. This and the next need the metrics of one server.
+    pub kv_usage: Option<f64>,
+    /// Prompt and output tokens, as a mean.
+    pub tokens_per_step: Option<f64>,
+}
+
+/// One of several copies of a service that the requests passed through. Of a large group, the
+/// figures are estimated from a sample.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Replica {
+    /// For one that is not traced, the route that was called.
+    pub service: String,
+    /// Its address, if callers reach it alone by that. Otherwise its instance.
+    pub name: String,
+    pub requests: u64,
+    /// Of that service's requests, 0 to 1.
+    pub share: f64,
+    /// The mean number of them that it held. `null` without a clock.
+    pub in_flight: Option<f64>,
+    /// As its caller saw it.
+    pub latency_ms: Percentiles,
 }
 
 /// A number of requests over time.

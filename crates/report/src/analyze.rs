@@ -66,6 +66,8 @@ pub struct Group {
     /// `null`, and `workers` empty, where the traces are sampled or have no common clock.
     pub in_flight: Option<Depth>,
     pub workers: Vec<Workers>,
+    /// By service, the busiest first. Empty where each service has one.
+    pub replicas: Vec<crate::Replica>,
     pub episodes: Vec<Episode>,
     /// `null` unless the slow requests come at a fixed interval.
     pub recurrence: Option<crate::Recurrence>,

@@ -66,7 +66,9 @@ pub fn change_flags(changes: &[Change]) -> String {
     let spell = |Change { target, what }: &Change| {
         let (flag, value) = (Flag::Change(what.kind()), what.value());
         let argument = match target {
-            None if *what == What::Continuous(true) => return flag.to_string(),
+            None if matches!(what, What::Continuous(true) | What::Balance) => {
+                return flag.to_string();
+            }
             None if *what == What::Continuous(false) => return format!("{flag}=false"),
             None => value,
             Some(target) if value.is_empty() => target.clone(),

@@ -17,8 +17,8 @@ pub use runs::separate_runs;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::Profile;
 use tailsight_analysis::{Error, Study};
-use tailsight_model::Change;
 use tailsight_model::time::to_ms;
+use tailsight_model::{Change, What};
 use tailsight_report::Flag::{Percentile, Where};
 use tailsight_report::number::{count, counted};
 use tailsight_report::{Prediction, SCHEMA_VERSION, WhatIf};
@@ -116,6 +116,18 @@ fn model_of<'a>(basis: Basis<'a>, changes: &[Change]) -> Result<Box<dyn Model + 
         return Err(Unanswered::Refused(format!(
             "Too few requests: nothing can be fitted to {requests}. Record a few hundred."
         )));
+    }
+    if changes.iter().any(|it| it.what == What::Balance) {
+        let pool = pool::Pool::answers(changes).then(|| pool::Pool::of_replicas(basis));
+        return match pool.flatten() {
+            Some(pool) => Ok(Box::new(pool)),
+            None => Err(Unanswered::Refused(format!(
+                "{} needs several replicas, each with a span for its queue, that generate tokens or \
+                 serve requests one by one. For the latter it combines with no change to batches, \
+                 calls or caches.",
+                tailsight_report::Flag::Change(What::Balance.kind())
+            ))),
+        };
     }
     let pool =
         (basis.current.is_empty() && pool::Pool::answers(changes)).then(|| pool::Pool::new(basis));

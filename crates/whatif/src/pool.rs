@@ -1,5 +1,5 @@
-//! The model of a pool, a lock or a set of workers that only timing shows. Each job keeps its place
-//! for as long as it did, and the rest of each request stays as it was.
+//! The model of a pool, a lock or a set of workers that only timing shows, and of balancing between
+//! replicas. Each job keeps its place for as long as it did, and the rest of a request stays as it was.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -57,6 +57,7 @@ struct Turn {
 struct Changed<'a> {
     pool: &'a Pool,
     places: usize,
+    is_balanced: bool,
     traffic: f64,
     /// By stage, the share of its time that goes.
     savings: Vec<f64>,
@@ -65,8 +66,16 @@ struct Changed<'a> {
 impl Pool {
     /// `None` if the slow requests waited at no such queue.
     pub(super) fn new(basis: Basis) -> Option<Pool> {
+        Pool::of(basis, tailsight_causes::inferred_queue(basis.study, basis.group)?)
+    }
+
+    /// For balancing, which needs the queue of every replica.
+    pub(super) fn of_replicas(basis: Basis) -> Option<Pool> {
+        Pool::of(basis, tailsight_causes::replica_queues(basis.study, basis.group)?)
+    }
+
+    fn of(basis: Basis, (stage, stations): (String, Vec<Arc<Station>>)) -> Option<Pool> {
         let Basis { study, group, .. } = basis;
-        let (stage, stations) = tailsight_causes::inferred_queue(study, group)?;
         let (spans, requests) =
             (&study.recording.spans, replayed(study, group, basis.most_requests));
         let origin = spans.start[requests[0].root as usize];
@@ -133,7 +142,7 @@ impl Pool {
         let work = strings.get(study.folded_name(first.jobs[0].main)).to_owned();
         Some(Pool {
             names: if first.wait.is_empty() { vec![work, stage] } else { vec![stage, work] },
-            holds_calls: first.inferred?.holds_calls,
+            holds_calls: first.inferred.is_some_and(|it| it.holds_calls),
             hand_over: hand_over(first),
             labels: labels(&tracer.catalog, strings),
             requests: replayed,
@@ -147,7 +156,11 @@ impl Pool {
         changes.iter().all(|it| {
             matches!(
                 it.what,
-                What::Instances(_) | What::Traffic(_) | What::Speedup(_) | What::Remove
+                What::Instances(_)
+                    | What::Balance
+                    | What::Traffic(_)
+                    | What::Speedup(_)
+                    | What::Remove
             )
         })
     }
@@ -199,6 +212,7 @@ impl Model for Pool {
         let mut changed = Changed {
             pool: self,
             places: self.places(),
+            is_balanced: false,
             traffic: 1.0,
             savings: vec![0.0; self.labels.len()],
         };
@@ -213,6 +227,10 @@ impl Model for Pool {
                 }
                 (&What::Instances(places), _) => {
                     changed.places = places as usize;
+                    continue;
+                }
+                (What::Balance, _) => {
+                    changed.is_balanced = true;
                     continue;
                 }
                 (&What::Traffic(factor), _) => {
@@ -241,10 +259,10 @@ impl Model for Pool {
     }
 
     fn caveats(&self) -> Vec<String> {
-        vec![format!(
+        Vec::from_iter(self.stations[0].inferred.map(|_| format!(
             "No span is known to be a queue. That of {} was inferred from when requests went on.",
             self.names[0]
-        )]
+        )))
     }
 }
 
@@ -278,9 +296,12 @@ impl Scenario for Changed<'_> {
             BinaryHeap::from_iter((0..pool.requests.len()).filter_map(|it| due(it, 0, 0.0)));
         while let Some(Reverse((arrived, request, nth))) = pending.pop() {
             let turn = &pool.requests[request].turns[nth];
-            let start = free[turn.station].pop().map_or(arrived, |Reverse(free)| free.max(arrived));
+            let soonest =
+                self.is_balanced.then(|| (0..free.len()).max_by_key(|&it| free[it].peek()));
+            let station = soonest.flatten().unwrap_or(turn.station);
+            let start = free[station].pop().map_or(arrived, |Reverse(free)| free.max(arrived));
             let held = (turn.held - saved(&turn.stages)) * slowness;
-            free[turn.station].push(Reverse(start + (held + pool.hand_over).max(0.0) as Nanos));
+            free[station].push(Reverse(start + (held + pool.hand_over).max(0.0) as Nanos));
             delays[request] += (start - arrived) as f64 - turn.waited + held - turn.held;
             pending.extend(due(request, nth + 1, delays[request]));
         }
@@ -314,9 +335,16 @@ impl Scenario for Changed<'_> {
         Remarks {
             throughput_limit: Some(limit).filter(|it| it.is_finite()),
             is_overloaded: pool.rate().is_some_and(|rate| rate * self.traffic > limit),
-            assumptions: Vec::from_iter(
-                (self.places > pool.places()).then(|| assumption.to_owned()),
-            ),
+            assumptions: [
+                (self.places > pool.places()).then_some(assumption),
+                self.is_balanced.then_some(
+                    "The replicas are alike, and each request goes to the one that is free first.",
+                ),
+            ]
+            .into_iter()
+            .flatten()
+            .map(str::to_owned)
+            .collect(),
             ..Remarks::default()
         }
     }

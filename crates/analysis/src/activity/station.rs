@@ -38,6 +38,7 @@ pub struct Station {
     /// An execution is slow from this many times its normal length.
     slow_factor: f64,
     is_generating: bool,
+    overall_busy_share: OnceLock<f64>,
     /// When all workers were busy, in order.
     pub(super) full: Vec<(Nanos, Nanos)>,
     pub(super) replay: OnceLock<Replay>,
@@ -118,6 +119,7 @@ impl Station {
             slow_factor,
             is_generating,
             full,
+            overall_busy_share: OnceLock::new(),
             replay: OnceLock::new(),
             fit_errors: OnceLock::new(),
             by_first_span,
@@ -206,6 +208,12 @@ impl Station {
 
     fn fit_errors(&self) -> Option<[f64; 2]> {
         *self.fit_errors.get_or_init(|| fit_errors(&self.executions))
+    }
+
+    /// From its first job to its last.
+    pub fn overall_busy_share(&self) -> f64 {
+        let end = self.executions.last().map_or(0, |last| last.end);
+        *self.overall_busy_share.get_or_init(|| self.busy_share(self.jobs[0].arrived, end))
     }
 
     /// The share of the workers' time that was used between two instants.

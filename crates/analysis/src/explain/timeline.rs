@@ -169,6 +169,13 @@ impl Rows<'_> {
     fn note(&self, idx: usize) -> Option<String> {
         let nodes = &self.tracer.tree.nodes;
         let (node, parent) = (&nodes[idx], &nodes[nodes[idx].parent]);
+        if let Some(end) = self.study.recorded_end(node.span) {
+            let length = to_ms(end - self.study.recording.spans.start[node.span as usize]);
+            return Some(format!(
+                "recorded as {}, and its reply streamed on",
+                number::duration(length)
+            ));
+        }
         Some(match node.fit {
             Fit::Inside | Fit::Later => return None,
             Fit::Joined => "placed by its length; its clock is another".to_owned(),

@@ -78,14 +78,52 @@ impl Walker {
                 is_slight.then_some((overlap, at))
             });
             let Some((_, at)) = clear.into_iter().chain(overlapping).min() else { break };
-            let child = self.by_end[at];
-            self.by_end.truncate(at);
+            let work = self.awaited_by(nodes, at, cursor, parent.end - parent.start);
+            let child = self.by_end[work.unwrap_or(at)];
+            self.by_end.truncate(work.unwrap_or(at));
+            if work.is_some() {
+                self.by_end.retain(|&it| nodes[it].start < nodes[it].until);
+            }
             nodes[child].until = nodes[child].until.min(cursor);
             self.gap(nodes, node, (Some(child), later), nodes[child].until, cursor);
             self.is_blocking[child] = self.is_blocking[node];
             (cursor, later) = (nodes[child].start, Some(child));
         }
         self.gap(nodes, node, (None, later), parent.start, cursor);
+    }
+
+    /// A loop that only waits for the request's own work ends just as that work does. Of the two,
+    /// the work is what holds the request up, and the loop's steps then count for nothing.
+    fn awaited_by(
+        &self,
+        nodes: &mut [Node],
+        at: usize,
+        cursor: Nanos,
+        whole: Nanos,
+    ) -> Option<usize> {
+        let last = nodes[self.by_end[at]].clone();
+        let length = |node: &Node| node.until - node.start;
+        let ties = |&other: &usize| {
+            let work = &nodes[self.by_end[other]];
+            other != at
+                && !work.children.is_empty()
+                && work.start <= last.start
+                && (last.children.is_empty() || 10 * length(&last) <= length(work))
+                && (work.until - last.until).abs() <= whole / 100
+                && (last.until - length(&last) / 10..=cursor + length(work) / 10)
+                    .contains(&work.until)
+        };
+        let nearby =
+            at.saturating_sub(MAX_OVERLAPPING)..self.by_end.len().min(at + MAX_OVERLAPPING);
+        let found = nearby.rev().find(ties)?;
+        let work = nodes[self.by_end[found]].clone();
+        for &other in &self.by_end {
+            let step = &mut nodes[other];
+            if step.children.is_empty() && work.start <= step.start && step.until <= cursor {
+                step.until = step.start;
+            }
+        }
+        Some(found)
     }
 
     /// In a fan-out the blocking call may be the last to start. The time until then is not

@@ -35,6 +35,10 @@ impl Tree {
         let mut limits = vec![first_token];
         for (idx, node) in self.nodes.iter_mut().enumerate() {
             let own = stated_ttft(traces, node.span).map(|ttft| node.whole.0.saturating_add(ttft));
+            // A reply that was read whole before the first token held the request up to its end.
+            let own = own.filter(|_| {
+                node.whole.1 >= first_token || traces.forest.joins.is_server(node.span)
+            });
             let limit = own.unwrap_or(Nanos::MAX).min(limits[node.parent]);
             if idx > 0 {
                 limits.push(limit);

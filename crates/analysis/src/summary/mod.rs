@@ -3,10 +3,12 @@
 mod caveats;
 mod episodes;
 mod period;
+mod replicas;
 mod stage_table;
 mod workers;
 
 use rayon::prelude::*;
+pub use replicas::replica_names;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Repairs, Status};
 use tailsight_report as report;
@@ -134,6 +136,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         }),
         in_flight,
         workers: Vec::new(),
+        replicas: Vec::new(),
         episodes: Vec::new(),
         recurrence: period::recurrence(study, group, &attribution),
         findings: Vec::new(),
@@ -155,10 +158,11 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
             (
                 stage_table::stages(study, group, &attribution),
                 episodes::episodes(study, group, &attribution),
+                if is_diagnosed { replicas::replicas(study, group) } else { Vec::new() },
             )
         },
     );
-    (report.stages, report.episodes) = described;
+    (report.stages, report.episodes, report.replicas) = described;
     if has_workers {
         report.workers = load.workers(study, &mut attribution);
     }

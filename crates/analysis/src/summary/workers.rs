@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailsight_model::signals::{Counter, Gauge};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, SpanIdx, TimeClass};
 use tailsight_report as report;
 
 use crate::Study;
 use crate::activity::{Execution, Job, Reach, Station, Visit, levels};
+use crate::counters::{Sums, peak};
 use crate::groups::Group;
 use crate::path::Tracer;
 use crate::stats::{Distribution, quantile_of, sort_nearly_sorted};
@@ -126,6 +128,28 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
         busy_share: station.busy_share(from, to),
         queue_depth: waits,
         batches,
+        engine: station.is_continuous().then(|| engine(study, station, executions)),
+    }
+}
+
+fn engine(study: &Study, station: &Station, executions: &[Execution]) -> report::Engine {
+    const MIN_HELD: usize = 3;
+    let running = depth(executions.iter().map(|it| (it.start, it.end)));
+    let was_held = |it: &&Execution| station.fill_time(it) > it.normal / 4 && station.was_held(it);
+    let is_at_limit = executions.iter().filter(was_held).count() >= MIN_HELD;
+    let steps = match Vec::from_iter(study.counters.models())[..] {
+        [only] => Vec::from_iter(&only.steps),
+        _ => Vec::new(),
+    };
+    let [tokens, passes] = [Counter::BatchTokens, Counter::Batches]
+        .map(|counter| steps.iter().map(|it| it.count(counter)).sum::<f64>());
+    report::Engine {
+        running,
+        // A full KV cache also makes requests wait, at whatever number of them.
+        limit: (is_at_limit && Sums::of(steps.iter().copied()).preemptions == 0.0)
+            .then_some(station.workers as u64),
+        kv_usage: peak(&steps, Gauge::KvUsage),
+        tokens_per_step: (tokens > 0.0 && passes > 0.0).then(|| tokens / passes),
     }
 }
 

@@ -10,7 +10,9 @@ mod names;
 mod nearby;
 mod places;
 mod plain_trace;
+mod replicas;
 mod request;
+mod streamed_calls;
 
 pub use buckets::Buckets;
 pub use forest::Forest;
@@ -18,8 +20,9 @@ pub use join::{Seen, precedes_call};
 pub use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub use names::Names;
 pub use places::{Life, Process, Store};
+pub use replicas::Tier;
 pub use request::{Request, fetched_weight, status_name};
-use tailsight_model::Recording;
+use tailsight_model::{Nanos, Recording, SpanIdx};
 
 use crate::Options;
 
@@ -35,6 +38,8 @@ pub struct Traces {
     /// For each resource.
     processes: Vec<Process>,
     lives: std::sync::OnceLock<std::collections::BTreeMap<Process, Life>>,
+    /// Of the spans that were lengthened to the end of a stream.
+    recorded_ends: foldhash::HashMap<SpanIdx, Nanos>,
 }
 
 impl Traces {
@@ -47,7 +52,7 @@ impl Traces {
         let (keys, lacks_neighbours) =
             (Keys::find(&recording), coverage::affected_traces(&recording));
         let processes = places::processes(&recording);
-        Traces {
+        let mut traces = Traces {
             recording,
             options,
             forest,
@@ -56,6 +61,10 @@ impl Traces {
             lacks_neighbours,
             processes,
             lives: Default::default(),
-        }
+            recorded_ends: Default::default(),
+        };
+        traces.separate_replicas();
+        traces.follow_streams();
+        traces
     }
 }

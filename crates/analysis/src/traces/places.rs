@@ -1,5 +1,6 @@
 //! Which process ran a span, and where a call went.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -120,6 +121,18 @@ impl Traces {
         named().or_else(of_callee).or_else(of_url).or_else(of_address)
     }
 
+    /// The host and port that a call went to.
+    pub fn address_of(&self, call: SpanIdx) -> Option<Cow<'_, str>> {
+        if let Some(url) = self.text(call, &self.keys.url) {
+            return Some(split_url(url).0).filter(|it| !it.is_empty()).map(Cow::from);
+        }
+        let host = self.text(call, &self.keys.peer_address)?;
+        Some(match self.recording.spans.first_attribute(call, &self.keys.peer_port) {
+            Some(port) => format!("{host}:{}", port.text(&self.recording.strings)).into(),
+            None => host.into(),
+        })
+    }
+
     /// The peer with the route, less its ids.
     pub fn destination_of(&self, span: SpanIdx) -> Option<String> {
         Some(self.peer_of(span)? + &self.route_of(span))
@@ -146,7 +159,7 @@ impl Traces {
             && agree(route, a, b).or_else(|| agree(host, a, b)) != Some(false)
     }
 
-    fn route_of(&self, span: SpanIdx) -> String {
+    pub(super) fn route_of(&self, span: SpanIdx) -> String {
         match (self.callee_of(span), self.text(span, &self.keys.url)) {
             (_, Some(url)) => Names::pattern_of(split_url(url).1),
             (Some(callee), _) => {

@@ -48,8 +48,13 @@ impl Scheduler {
         Ok(())
     }
 
+    /// The sequences that run or wait.
+    pub fn len(&self) -> usize {
+        self.running.len() + self.line.len()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.running.is_empty() && self.line.len() == 0
+        self.len() == 0
     }
 
     /// How many more tokens the KV cache takes before somebody is evicted.

@@ -1,5 +1,6 @@
 //! The causes on small built timelines, with no binary to link.
 
+mod gateways;
 mod planted;
 mod properties;
 mod services;

@@ -3,7 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Exp1, StandardNormal};
-use tailsight_analysis::{Options, Study};
+use tailsight_analysis::{Metric, Options, Study};
 use tailsight_model::signals::{Counter, Detail, Meaning, Server, Signal};
 use tailsight_model::time::MILLISECOND;
 use tailsight_model::{
@@ -133,6 +133,7 @@ pub struct Timeline {
     pub requests: Vec<Span>,
     pub series: Vec<Series>,
     pub slo_ms: Option<f64>,
+    pub metric: Metric,
 }
 
 impl FromIterator<Span> for Timeline {
@@ -164,8 +165,11 @@ impl Timeline {
                 )
             }));
         }
-        Study::new(recording, Options { slo: self.slo_ms.map(nanos), ..Options::default() })
-            .unwrap()
+        Study::new(
+            recording,
+            Options { slo: self.slo_ms.map(nanos), metric: self.metric, ..Options::default() },
+        )
+        .unwrap()
     }
 
     /// Of the largest group.
@@ -185,7 +189,8 @@ fn add(
         [("service.name", process.0), ("service.instance.id", &process.1)].map(|(key, text)| {
             (recording.strings.intern(key), Value::Text(recording.strings.intern(text)))
         });
-    let resource = recording.add_described_resource(SourceId(0), described.to_vec());
+    let described = described[..if process.1.is_empty() { 1 } else { 2 }].to_vec();
+    let resource = recording.add_described_resource(SourceId(0), described);
     for (key, text) in &span.attributes {
         let value =
             text.parse().map_or_else(|_| Value::Text(recording.strings.intern(text)), Value::Int);

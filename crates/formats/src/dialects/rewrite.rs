@@ -21,6 +21,11 @@ impl Stage {
         Stage { name, role: Role::new(Some(kind), Origin::Derived, basis) }
     }
 
+    /// The settings of this server govern it.
+    pub(super) const fn of(self, server: &'static str) -> Self {
+        Stage { role: Role { server: Some(server), ..self.role }, ..self }
+    }
+
     pub(super) const fn unobserved(name: &'static str, basis: &'static str) -> Self {
         Stage { name, role: Role::new(Some(StageKind::Unobserved), Origin::Unobserved, basis) }
     }

@@ -27,7 +27,7 @@ const RANKS: [&str; 3] = ["tp_rank", "pp_rank", "dp_rank"];
 const TOKEN_STEPS: [&str; 2] = ["prefill_forward", "decode_loop"];
 
 const fn slice(kind: StageKind) -> Role {
-    Role::new(Some(kind), Origin::Observed, "SGLang's own span")
+    Role { server: Some("SGLang"), ..Role::new(Some(kind), Origin::Observed, "SGLang's own span") }
 }
 
 static ROLES: [(&[&str], Role); 10] = [

@@ -26,7 +26,8 @@ const START_UP: &[&str] = &["warmup", "info", "service_discovery", "clear_cache"
 
 static VALIDATE: Stage = Stage::observed("validate", Tokenize, "the span validate");
 static QUEUE: Stage = Stage::observed("queue", Queue, "the span queued");
-static PREFILL: Stage = Stage::observed("prefill", Prefill, "infer spans up to the first token");
+static PREFILL: Stage =
+    Stage::observed("prefill", Prefill, "infer spans up to the first token").of("TGI");
 static DECODE: Stage = Stage::observed("decode", Decode, "infer spans after the first token");
 static PAUSED: Stage = Stage::observed("paused for a prefill", Queue, "the span waiting");
 static STATED: [(&str, Stage); 3] = [

@@ -40,11 +40,11 @@ static BEFORE_QUEUE: Stage = Stage::unobserved(
     "time_to_first_token less time_in_queue and time_in_model_prefill",
 );
 static QUEUE: Stage = Stage::derived("queue", Queue, IN_QUEUE);
-static PREFILL: Stage = Stage::derived("prefill", Prefill, IN_PREFILL);
+static PREFILL: Stage = Stage::derived("prefill", Prefill, IN_PREFILL).of("vLLM");
 static FORWARD: Stage = Stage::derived("forward", Compute, IN_PREFILL);
 static DECODE: Stage = Stage::derived("decode", Decode, IN_DECODE);
 static V0_PREFILL: Stage =
-    Stage::derived("prefill", Prefill, "time_to_first_token less time_in_queue");
+    Stage::derived("prefill", Prefill, "time_to_first_token less time_in_queue").of("vLLM");
 static V0_DECODE: Stage = Stage::derived("decode", Decode, "the first token to the span's end");
 static UNTIL_FIRST_TOKEN: Stage = Stage::unobserved("until first token", TTFT);
 

@@ -79,6 +79,10 @@ pub enum Evidence {
         times: [f64; 2],
         is_of_prompt: bool,
     },
+    NeverHits {
+        hit_rate: f64,
+        prompt: f64,
+    },
     ModelLoad {
         stage: String,
     },
@@ -182,7 +186,9 @@ pub enum Evidence {
     LongJobs {
         time: f64,
         usual: f64,
+        /// Theirs and the usual, for the input and then for the output.
         tokens: Option<(f64, f64)>,
+        replies: Option<(f64, f64)>,
         class: Option<RequestClass>,
     },
     IdleGap {
@@ -259,6 +265,13 @@ pub enum Evidence {
         rates: [f64; 2],
         queued: [f64; 2],
     },
+    /// `in_flight` is what they found there, and at the emptiest of the others.
+    Crowded {
+        replica: String,
+        replicas: u64,
+        share: f64,
+        in_flight: [u64; 2],
+    },
     SerialCalls {
         call: String,
         calls: f64,
@@ -332,6 +345,11 @@ impl Evidence {
                 if *is_of_prompt { "on the prompt" } else { "for a request" },
                 ms(&times[0]),
                 ms(&times[1])
+            ),
+            NeverHits { hit_rate, prompt } => format!(
+                "{who} compute their whole prompt of about {} tokens: only {} of all prompt tokens came from the prefix cache. That is a fault if the prompts are meant to begin alike.",
+                figure(*prompt),
+                fine_percent(*hit_rate)
             ),
             ModelLoad { stage } => format!("{who} waited for {stage}."),
             SoonAfterStart { within, effect } => format!(
@@ -443,12 +461,17 @@ impl Evidence {
                 ms(usual),
                 if *others_passed { ", while others passed" } else { "" }
             ),
-            LongJobs { time, usual, tokens, class } => format!(
-                "{who} were held up by jobs that took about {} where {} is usual{}.{}",
+            LongJobs { time, usual, tokens, replies, class } => format!(
+                "{who} were held up by jobs that took about {} where {} is usual{}{}.{}",
                 ms(time),
                 ms(usual),
                 maybe(tokens, |it| format!(
                     ", with inputs of {} tokens against {}",
+                    figure(it.0),
+                    figure(it.1)
+                )),
+                maybe(replies, |it| format!(
+                    ", with replies of {} tokens against {}",
                     figure(it.0),
                     figure(it.1)
                 )),
@@ -516,8 +539,10 @@ impl Evidence {
             ),
             Backlog { waited, workers, busy, is_bursty, ahead, fuller_batches } => {
                 let (state, they_were) = match (workers, busy) {
+                    (many, None) => {
+                        (format!("at most {} running", counted(*many as u64, "sequence")), "")
+                    }
                     (1, _) => ("the one worker busy".to_owned(), "it was"),
-                    (many, None) => (format!("up to {many} requests running"), ""),
                     (many, _) => (format!("all {many} workers busy"), "they were"),
                 };
                 let overall =
@@ -555,6 +580,12 @@ impl Evidence {
                 figure(rates[1]),
                 ms(&queued[0]),
                 ms(&queued[1])
+            ),
+            Crowded { replica, replicas, share, in_flight } => format!(
+                "{who} went to {replica}, which gets {} of the traffic of {replicas} replicas. They found about {} there, while another replica had {}.",
+                percent(*share),
+                counted(in_flight[0], "request"),
+                count(in_flight[1])
             ),
             SerialCalls { call, calls, usual_calls, each, .. } => format!(
                 "{who} called {call} about {calls} times in turn{}, at {} a call.",

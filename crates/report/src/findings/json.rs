@@ -45,7 +45,7 @@ impl From<super::Finding> for Finding {
             evidence: finding.strength.name().to_owned(),
             summary: finding.summary(),
             also_fits: finding.also_fits.map(|it| it.to_string()),
-            remedy: finding.remedy().to_owned(),
+            remedy: finding.remedy(),
             next_check: finding.next_check().map(|check| check.to_string()),
             whatif: finding.whatif(),
             stage: finding.stage,

@@ -5,6 +5,7 @@ mod evidence;
 mod json;
 mod needs;
 mod next_step;
+mod server_advice;
 
 use std::sync::Arc;
 
@@ -36,6 +37,8 @@ pub struct Finding {
     pub culprits: Vec<Culprit>,
     /// Nothing more could be said because the input was thinned to fit in memory.
     pub lacks_memory: bool,
+    /// The model server whose settings govern the time, where it is known.
+    pub server: Option<&'static str>,
     pub next_step: Option<NextStep>,
     /// `None` where no change that can be simulated answers the cause.
     pub trial: Option<Trial>,
@@ -98,7 +101,12 @@ impl Finding {
         }
     }
 
-    pub fn remedy(&self) -> &'static str {
+    pub fn remedy(&self) -> String {
+        let own = self.server.and_then(|it| server_advice::advice(it, self.cause, &self.evidence));
+        own.unwrap_or_else(|| self.general_remedy().to_owned())
+    }
+
+    fn general_remedy(&self) -> &'static str {
         match self.evidence {
             _ if self.lacks_memory => THINNED_FOR_MEMORY,
             Evidence::SerialCalls { is_loop: true, .. } => {
@@ -106,6 +114,9 @@ impl Finding {
             }
             Evidence::SlowCall { is_write: true, .. } => {
                 "Find out on its side why the call is slow. If the reply does not need its result, take it off the request's path."
+            }
+            Evidence::NeverHits { .. } => {
+                "Check that the prefix cache is on. Put what the prompts share first, and what varies (a time, an id) last."
             }
             _ => self.cause.remedy(),
         }

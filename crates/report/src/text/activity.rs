@@ -1,10 +1,12 @@
 //! Workers, batches and a request's neighbours as text.
 
-use super::page::Page;
+use super::page::{DIM, PLAIN, Page};
+use super::table::Table;
 use crate::number::{count, counted, duration, figure, list, percent};
-use crate::{Company, Workers};
+use crate::{Company, Engine, Replica, Workers};
 
 const MAX_WORKERS: usize = 2;
+const MAX_REPLICAS: usize = 6;
 const MAX_NEIGHBOURS: usize = 4;
 
 /// The busiest first.
@@ -13,23 +15,37 @@ pub(super) fn write_workers(page: &mut Page, all: &[Workers]) {
     ranked.sort_by(|a, b| b.busy_share.total_cmp(&a.busy_share));
     ranked.truncate(if page.shows_all { usize::MAX } else { MAX_WORKERS });
     for (nth, workers) in ranked.into_iter().enumerate() {
-        let has_twin = all
-            .iter()
-            .any(|other| other.stage == workers.stage && other.instance != workers.instance);
+        let has_twin = all.iter().any(|other| {
+            (other.stage == workers.stage || other.engine.is_some())
+                && other.instance != workers.instance
+        });
         let place = workers
             .instance
             .as_deref()
             .filter(|_| has_twin)
             .map(|name| format!(" on {}", super::input::file_name(name)));
-        let mut words = format!(
-            "{}{}: {} at once, {} busy",
-            workers.stage,
-            place.unwrap_or_default(),
-            count(workers.workers),
-            percent(workers.busy_share)
-        );
+        let (place, busy) = (place.unwrap_or_default(), percent(workers.busy_share));
+        let mut words = match &workers.engine {
+            Some(Engine { limit: Some(limit), .. }) => {
+                format!("Engine{place}: a limit of {}, {busy} used", counted(*limit, "sequence"))
+            }
+            Some(Engine { running, .. }) => format!(
+                "Engine{place}: {} running on average, {} at most",
+                figure(running.mean),
+                counted(running.peak, "sequence")
+            ),
+            None => {
+                format!("{}{place}: {} at once, {busy} busy", workers.stage, count(workers.workers))
+            }
+        };
         if let Some(depth) = &workers.queue_depth {
             words += &format!(", up to {} waiting", count(depth.peak));
+        }
+        if let Some(engine) = &workers.engine {
+            words
+                .extend(engine.kv_usage.map(|it| format!(", KV cache up to {} full", percent(it))));
+            words
+                .extend(engine.tokens_per_step.map(|it| format!(", {} tokens a step", figure(it))));
         }
         if let Some(batches) = &workers.batches {
             let largest = batches.sizes.last().map_or(0, |size| size.size);
@@ -46,6 +62,31 @@ pub(super) fn write_workers(page: &mut Page, all: &[Workers]) {
                 .extend(batches.padding_share.map(|share| format!("; {} padding", percent(share))));
         }
         page.labelled(if nth == 0 { "Load" } else { "" }, &(words + "."));
+    }
+}
+
+pub(super) fn write_replicas(page: &mut Page, all: &[Replica]) {
+    for replicas in all.chunk_by(|a, b| a.service == b.service) {
+        let heading = format!("replica of {} (times in ms)", replicas[0].service);
+        let mut table = Table::new(&["requests", "share", "in flight", "p50", "p99", &heading]);
+        let shown = if page.shows_all { replicas.len() } else { replicas.len().min(MAX_REPLICAS) };
+        for Replica { name, requests, share, in_flight, latency_ms, .. } in &replicas[..shown] {
+            let load = in_flight.map(figure).unwrap_or_default();
+            let cells = [
+                count(*requests),
+                percent(*share),
+                load,
+                figure(latency_ms.p50),
+                figure(latency_ms.p99),
+            ];
+            table.row(PLAIN, cells.into(), super::input::file_name(name));
+        }
+        if let rest @ [_, ..] = &replicas[shown..] {
+            let requests = count(rest.iter().map(|it| it.requests).sum());
+            table.row(DIM, vec![requests], &counted(rest.len() as u64, "more replica"));
+        }
+        table.write(page);
+        page.gap();
     }
 }
 

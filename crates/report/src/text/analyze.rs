@@ -4,7 +4,9 @@ use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use super::{activity, findings};
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
-use crate::{Analysis, Finding, Group, NextCheck, Report, Split, Stage, Streams, Strength};
+use crate::{
+    Analysis, CauseId, Finding, Group, NextCheck, Report, Split, Stage, Streams, Strength,
+};
 
 const MAX_GROUPS_IN_FULL: usize = 3;
 const MAX_GROUPS_LISTED: usize = 12;
@@ -61,6 +63,11 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     page.gap();
     write_stages(page, group, percentile);
     page.gap();
+    let is_of_replica =
+        |it: &Finding| matches!(it.cause, CauseId::Imbalance | CauseId::SlowInstance);
+    if page.shows_all || group.findings.first().is_some_and(is_of_replica) {
+        activity::write_replicas(page, &group.replicas);
+    }
     findings::write(page, &group.findings);
     write_notes(page, group);
 }
@@ -92,7 +99,12 @@ pub(super) fn write_notes(page: &mut Page, group: &Group) {
         page.labelled("Why", "No cause stands out.");
     }
     findings::write_when(page, group);
-    if page.has_room() || group.findings.is_empty() {
+    // An engine's limits are what the remedy for a wait in it turns on.
+    let is_of_engine = |it: &Finding| {
+        matches!(it.cause, CauseId::Saturation | CauseId::HeadOfLine | CauseId::KvPreemption)
+            && group.workers.iter().any(|it| it.engine.is_some())
+    };
+    if page.has_room() || group.findings.first().is_none_or(is_of_engine) {
         activity::write_workers(page, &group.workers);
     }
     // What was not checked could not overturn a mechanism that was seen.
@@ -232,11 +244,7 @@ fn splits(group: &Group) -> String {
 }
 
 pub(super) fn write_stages(page: &mut Page, group: &Group, percentile: f64) {
-    let (shown, folded) = choose_rows(
-        group,
-        page.shows_all,
-        if page.has_room() { MAX_STAGE_ROWS_ON_PAGE } else { MAX_STAGE_ROWS },
-    );
+    let (shown, folded) = choose_rows(group, page);
     let if_fixed = format!("p{percentile} if");
     let mut table = Table::new(&["tail", "95%", "", "", "", "", &if_fixed, ""]).left_aligning(&[1]);
     let has_intervals = shown.iter().any(|stage| stage.tail_excess_interval_ms.is_some());
@@ -284,9 +292,10 @@ fn excess_cells(group: &Group, excess: f64, interval: Option<[f64; 2]>) -> Vec<S
     vec![change(excess), range.unwrap_or_default(), percent(share)]
 }
 
-/// Keeps the stages that matter to the tail or to the typical request, then, while there is room,
-/// the other named ones.
-fn choose_rows(group: &Group, shows_all: bool, most: usize) -> (Vec<&Stage>, Vec<&Stage>) {
+/// Keeps the stages that matter to the tail or to the typical request, then, on a page with
+/// room, the other named ones.
+fn choose_rows<'a>(group: &'a Group, page: &Page) -> (Vec<&'a Stage>, Vec<&'a Stage>) {
+    let most = if page.has_room() { MAX_STAGE_ROWS_ON_PAGE } else { MAX_STAGE_ROWS };
     let weight = |stage: &Stage| {
         let of_typical = stage.typical_ms / group.latency_ms.p50.max(f64::MIN_POSITIVE);
         share(group, stage).abs().max(of_typical / 2.0)
@@ -294,11 +303,11 @@ fn choose_rows(group: &Group, shows_all: bool, most: usize) -> (Vec<&Stage>, Vec
     let mut ranked: Vec<usize> = (0..group.stages.len()).collect();
     let rank = |&idx: &usize| match (&group.stages[idx], weight(&group.stages[idx])) {
         (_, weight) if weight >= MINOR_SHARE || idx == 0 => Some(1.0 + weight),
-        (stage, _) if stage.kind == "unobserved" => None,
+        (stage, _) if stage.kind == "unobserved" || !page.has_room() => None,
         (stage, _) if stage.is_container && stage.basis.is_some() => None,
         (stage, _) => Some(stage.duration_ms.p99 / (1.0 + stage.duration_ms.p99)),
     };
-    if !shows_all {
+    if !page.shows_all {
         ranked.retain(|idx| rank(idx).is_some());
         ranked.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
         ranked.truncate(most);

@@ -16,7 +16,7 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
         if let Some(worst) = finding.culprits.first().filter(|_| nth == 0 || page.has_room()) {
             let length = worst
                 .input_length
-                .map(|tokens| format!(" ({} tokens)", figure(tokens)))
+                .map(|tokens| format!(" ({} input tokens)", figure(tokens)))
                 .unwrap_or_default();
             let held = format!(
                 "ran for {} while {} waited",
@@ -26,7 +26,7 @@ pub(super) fn write(page: &mut Page, findings: &[Finding]) {
             page.labelled("", &format!("The worst, {}{length}, {held}.", worst.request));
         }
         if nth == 0 || page.shows_all {
-            page.labelled("Fix", finding.remedy());
+            page.labelled("Fix", &finding.remedy());
             if let Some(command) = finding.whatif() {
                 page.command("Try", &command);
             }

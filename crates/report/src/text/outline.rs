@@ -103,6 +103,7 @@ pub(crate) fn of_group(report: &Analysis, group: &Group) -> GroupOutline {
             if let Some(streams) = &group.streams {
                 analyze::write_streams(page, streams, is_ttft);
             }
+            activity::write_replicas(page, &group.replicas);
         }),
         notes: outline(|page| {
             page.shows_all = true;

@@ -20,7 +20,7 @@ fn example(kind: ChangeKind) -> &'static str {
         Window => "5ms",
         Instances => "2",
         Admit => "100",
-        Continuous => "true",
+        Balance | Continuous => "true",
         KvTokens => "65536",
         Speculative => "4,0.7",
         Speedup => "STAGE=2",

@@ -15,6 +15,8 @@ pub struct Settings {
     pub plans_ahead: bool,
     /// The server starts a request's clock only between two steps, when it takes the request in.
     pub is_timed_from_intake: bool,
+    /// Each job goes to the engine that holds the fewest, and not to its own.
+    pub is_balanced: bool,
 }
 
 /// What all the engines of one replay read and write.
@@ -82,6 +84,10 @@ impl Engine {
     pub(super) fn new(settings: &Settings, cost: StepCost) -> Engine {
         let scheduler = Scheduler::new(settings.limits);
         Engine { scheduler, cost, settings: *settings, inbox: VecDeque::new(), stride: None }
+    }
+
+    pub(super) fn load(&self) -> usize {
+        self.inbox.len() + self.scheduler.len()
     }
 
     pub(super) fn busy_until(&self) -> Option<f64> {

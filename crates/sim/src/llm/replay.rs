@@ -33,7 +33,15 @@ pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
             .min_by(|a, b| a.0.total_cmp(&b.0));
         match (senders.arrival_by(next_end.map_or(f64::INFINITY, |end| end.0)), next_end) {
             (Some((time, key)), _) => {
-                engines[jobs[key].instance as usize].receive(key, time, &mut ledger);
+                // Of equals, they take turns.
+                let in_turn = (0..engines.len()).map(|nth| (key + nth) % engines.len());
+                let emptiest =
+                    settings.is_balanced.then(|| in_turn.min_by_key(|&it| engines[it].load()));
+                engines[emptiest.flatten().unwrap_or(jobs[key].instance as usize)].receive(
+                    key,
+                    time,
+                    &mut ledger,
+                );
             }
             (None, Some((_, idx))) => engines[idx].finish_stride(&mut ledger),
             (None, None) => break,

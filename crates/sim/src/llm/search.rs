@@ -103,7 +103,12 @@ impl<'a> Search<'a> {
             ..Limits::NONE
         };
         Guess {
-            settings: Settings { limits, plans_ahead: false, is_timed_from_intake },
+            settings: Settings {
+                limits,
+                plans_ahead: false,
+                is_timed_from_intake,
+                is_balanced: false,
+            },
             shared_prefix: 0,
         }
     }

@@ -5,7 +5,7 @@ use rand_distr::Exp1;
 use super::*;
 
 fn settings(limits: Limits) -> Settings {
-    Settings { limits, plans_ahead: false, is_timed_from_intake: false }
+    Settings { limits, plans_ahead: false, is_timed_from_intake: false, is_balanced: false }
 }
 
 fn slots(count: u32) -> Limits {

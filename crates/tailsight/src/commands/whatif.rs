@@ -51,6 +51,9 @@ struct ChangeArgs {
     /// The workers behind each queue, or the size of a pool
     #[arg(long, value_name = "N", value_parser = change(ChangeKind::Instances))]
     instances: Vec<Change>,
+    /// Send each request to the replica with the fewest in flight
+    #[arg(long)]
+    balance: bool,
     /// Let requests join and leave a batch at each step; =false for static batching
     #[arg(long, value_name = "BOOL", value_parser = change(ChangeKind::Continuous))]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -94,7 +97,9 @@ impl ChangeArgs {
             [self.priority, self.continuous, self.traffic].map(Vec::from_iter);
         let of_queues =
             [self.buckets, priority, self.max_batch, self.window, self.instances, self.admit];
-        let of_engines = [continuous, self.kv_tokens, self.speculative];
+        let balance =
+            Vec::from_iter(self.balance.then(|| Change::new(tailsight_model::What::Balance)));
+        let of_engines = [balance, continuous, self.kv_tokens, self.speculative];
         let of_stages = [self.speedup, self.remove, self.timeout, self.batch_calls, self.cache];
         Change::latest(
             [of_queues.concat(), of_engines.concat(), of_stages.concat(), traffic].concat(),

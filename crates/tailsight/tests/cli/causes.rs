@@ -205,7 +205,8 @@ fn an_attribute_is_blamed_only_beyond_what_length_explains() {
 
     let long_tenant = group(&tenants(true, |_, tokens| tokens / 10.0), &[]);
     assert_eq!(findings(&long_tenant), ["long_input in tokenize"]);
-    assert!(causes(&long_tenant["ruled_out"]).contains(&"slow_input_class"));
+    // A class that no attribute names would look the same.
+    assert!(!causes(&long_tenant["ruled_out"]).contains(&"slow_input_class"));
 }
 
 #[test]

@@ -99,15 +99,19 @@ fn the_wait_outside_a_stalled_server_and_the_pile_after_it_are_the_stalls() {
 
 #[test]
 fn an_unrecorded_stall_is_told_from_the_networks_by_the_requests_inside() {
-    let is_found = |holds_one_inside: bool| {
+    let finding = |holds_one_inside: bool| {
         let mut spans = stalled_server(true);
         spans.retain(|span| span.name != "event_loop");
         for span in spans.iter_mut().filter(|span| holds_one_inside && span.trace % 250 == 100) {
             span.end_us += if span.name == "send" { 0 } else { 216_000 };
         }
-        findings(&group(&spans)).iter().any(|finding| finding.starts_with("global_pause"))
+        let finding = group(&spans)["findings"][0].take();
+        assert_eq!(finding["cause"], "global_pause");
+        finding
     };
-    assert_eq!([is_found(true), is_found(false)], [true, false]);
+    assert_eq!(finding(true)["evidence"], "direct");
+    assert_eq!(finding(false)["evidence"], "correlated");
+    assert_contains(&finding(false)["summary"].to_string(), "Either it or the network to it");
 }
 
 #[test]

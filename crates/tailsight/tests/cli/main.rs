@@ -19,6 +19,7 @@ mod diff_recordings;
 mod explain;
 mod export;
 mod first_run;
+mod gateways;
 mod html;
 #[cfg(unix)]
 mod html_browser;

@@ -182,7 +182,8 @@ impl Model for Engines<'_> {
             .into_iter()
             .filter(|&it| (1..batch).contains(&it));
         let kv = limits.kv_tokens.into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
-        let mut settings: Vec<What> = (more.chain(fewer).map(What::MaxBatch))
+        let mut settings: Vec<What> = ((instances > 1).then_some(What::Balance).into_iter())
+            .chain(more.chain(fewer).map(What::MaxBatch))
             .chain((limits.mode != Mode::Continuous).then_some(What::Continuous(true)))
             .chain(kv.map(What::KvTokens))
             .chain([What::Instances(instances + instances.div_ceil(2))])

@@ -129,7 +129,10 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
             "There are that many times the clients."
         }
         What::Traffic(_) => "The same requests arrive faster or slower.",
-        What::Instances(_) if setup.instances > engines.today.instances => {
+        What::Balance => {
+            "The replicas are alike, each has hardware of its own, and a prompt finds as much of itself cached on any of them."
+        }
+        What::Instances(_) if setup.instances > engines.today.instances && !setup.is_balanced => {
             "Each instance has hardware of its own, and requests go to them in turn."
         }
         What::Speculative { draft_tokens: 1.., .. } => {

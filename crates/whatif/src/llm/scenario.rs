@@ -60,6 +60,10 @@ impl<'a> Plan<'a> {
             What::KvTokens(tokens) if self.jobs.iter().all(|job| length(job) > *tokens) => {
                 Some(format!("No request would fit into a KV cache of {tokens} tokens."))
             }
+            What::Balance if self.setup.instances == 1 => Some(format!(
+                "The input shows one replica, so there is nothing to balance. Add some with {}.",
+                Flag::Instances
+            )),
             What::Priority(Some(first)) if urgent == 0 || urgent == self.jobs.len() => {
                 Some(format!("Every request has {first}, or none has, so nobody would go first."))
             }
@@ -68,7 +72,11 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn settings(&self) -> Settings {
-        Settings { limits: self.setup.limits, ..self.engines.server.settings }
+        Settings {
+            limits: self.setup.limits,
+            is_balanced: self.setup.is_balanced,
+            ..self.engines.server.settings
+        }
     }
 
     /// With the jobs as this draw has them, and the share that got a default.

@@ -14,6 +14,7 @@ use crate::model::Unanswered;
 pub(super) struct Setup {
     pub limits: Limits,
     pub instances: u32,
+    pub is_balanced: bool,
     /// Who goes first.
     pub priority: Option<Condition>,
     /// The share of draft tokens accepted. `None` leaves each job its own.
@@ -26,6 +27,7 @@ impl Setup {
         Setup {
             limits: Limits { draft_tokens: (most_drafted - 0.1).ceil() as u32, ..Limits::NONE },
             instances: instances_of(&run.jobs),
+            is_balanced: false,
             priority: None,
             acceptance: None,
         }
@@ -50,6 +52,7 @@ impl Setup {
             What::KvTokens(tokens) => limits.kv_tokens = Some(tokens),
             What::Admit(waiting) => limits.max_queue = Some(waiting),
             What::Instances(count) => self.instances = count,
+            What::Balance => self.is_balanced = true,
             What::Priority(first) => self.priority = first,
             What::Continuous(true) => limits.mode = Mode::Continuous,
             What::Continuous(false) if limits.mode == Mode::Continuous => {
