@@ -22,7 +22,10 @@ pub fn summary(traces: &Traces, requests: &[Request]) -> Option<report::Streams>
         let weighted = |time: Nanos| (time, request.weight);
         whole.push(weighted(tree.nodes[0].end));
         first.push(weighted(first_token));
-        per_token.extend(time_per_output_token(traces, request, span).map(weighted));
+        // A gateway knows when its chunks went, but only the model behind it counts their tokens.
+        let streaming = tree.nodes.iter().filter(|it| it.whole.1 >= first_token);
+        let each = streaming.filter_map(|it| time_per_output_token(traces, request, it.span));
+        per_token.extend(each.take(1).map(weighted));
         let stall = stated(traces, request, span, &traces.keys.stall)
             .and_then(|ms| Unit::Milliseconds.times(ms));
         stalls.extend(stall.map(weighted));

@@ -75,8 +75,8 @@ fn examine(case: &Case) -> Verdict {
     let mean = |sizes: &[f64]| sizes.iter().sum::<f64>() / sizes.len() as f64;
     let is_consistent = 2 * early.len() < timed_out.len() || mean(&early) > 1.1 * mean(&timed_out);
     // A timer is exact, so its batches stand out even among as many that filled just before.
-    let is_spike =
-        near(window) >= 5.max(near(0.92 * window) + near(0.88 * window) + near(0.84 * window));
+    let is_spike = station.is_batched()
+        && near(window) >= 5.max(near(0.92 * window) + near(0.88 * window) + near(0.84 * window));
     if !(1.0..=MAX_WINDOW).contains(&window)
         || at_window < 3
         || 4 * later > at_window

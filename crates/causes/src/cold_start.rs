@@ -42,7 +42,7 @@ fn examine(case: &Case) -> Verdict {
     let opening = |view: &View| {
         let (least, table) = threshold(view, 1, |row| Some(-age(row)?))?;
         (table.met <= MAX_SHARE * table.all
-            && table.met_slow >= 0.4 * table.met
+            && table.met_slow >= 0.6 * table.met
             && is_slow_at_once(view, age)
             && median(view.rows.iter().filter(|it| age(it) <= Some(-least)).map(|it| it.time))
                 >= MIN_SLOWDOWN * view.median)

@@ -91,11 +91,13 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             Some(_) => case.study.slice_of(row.span)?.whole.start,
             None => Nanos::MIN,
         };
-        Some(if is_first {
-            (stretches[own].0 - stretches[own.checked_sub(1)?].1.max(watched_from)) as f64
-        } else {
-            0.0
-        })
+        if !is_first {
+            return Some(0.0);
+        }
+        let since = stretches[own.checked_sub(1)?].1.max(watched_from);
+        // One that was there already made the gap itself, with its earlier stages.
+        let was_there = spans.start[case.study.entry_of(row.span) as usize] < since;
+        Some(if was_there { 0.0 } else { (stretches[own].0 - since) as f64 })
     })
 }
 

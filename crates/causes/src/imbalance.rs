@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailsight_analysis::stats::{correlation, median};
+use tailsight_analysis::stats::{correlation, median, quantile_of};
 use tailsight_analysis::summary::replica_names;
 use tailsight_analysis::traces::Tier;
 use tailsight_model::{Nanos, SpanIdx, StageKind};
@@ -10,7 +10,7 @@ use tailsight_report::{CauseId, Evidence, Strength};
 
 use crate::case::{Case, Item, Part};
 use crate::counters::{Counted, Counters};
-use crate::head_of_line::is_blocked;
+
 use crate::verdict::{Cause, Rank, Verdict};
 
 /// From outside, a crowded replica looks like a slow one, so the two must compete.
@@ -23,6 +23,7 @@ pub(super) const BUSIER: f64 = 1.5;
 /// What one replica was sent, whichever endpoint it came from.
 #[derive(Default)]
 struct Traffic {
+    /// Each visit, with its start and length.
     calls: Vec<(SpanIdx, Nanos, Nanos)>,
     /// Both in order.
     starts: Vec<Nanos>,
@@ -81,7 +82,9 @@ fn crowded(case: &Case) -> Option<Verdict> {
     // Chance alone gives one of several replicas more than the others.
     let fair = sent_elsewhere / others.len() as f64;
     let is_uneven = sent >= BUSIER * fair && sent - fair >= 3.0 * (sent + fair).sqrt();
-    let is_queue = !matches!(main.part, Part::Own) || is_slowed_by_crowd(own, &others);
+    let crowds = Vec::from_iter(own.calls.iter().map(|it| (own.in_flight(it.1), it.2 as f64)));
+    let is_queue = (!matches!(main.part, Part::Own) || correlation(crowds.iter().copied()) >= 0.6)
+        && is_as_quick_alone(&crowds, &others);
     if !is_uneven || !is_queue || found[0] < found[1] + 2.0 || case.is_ordinary_wait(&claims) {
         return None;
     }
@@ -99,7 +102,8 @@ fn crowded(case: &Case) -> Option<Verdict> {
 fn visit(case: &Case, item: &Item) -> Option<SpanIdx> {
     let span = match &item.part {
         Part::Backlog(visit, _) => visit.station.jobs[visit.job].first,
-        Part::Behind { job, .. } if !is_blocked(case, item) => {
+        // Whatever was in front, another replica would have spared the wait.
+        Part::Behind { job, .. } => {
             case.ledger
                 .subjects
                 .iter()
@@ -163,13 +167,13 @@ fn traffic(case: &Case, example: SpanIdx, tier: &Tier) -> Option<BTreeMap<String
     Some(all)
 }
 
-/// Its time grows with the crowd, and without one it is as quick as the others.
-fn is_slowed_by_crowd(own: &Traffic, others: &[&Traffic]) -> bool {
-    let points = Vec::from_iter(own.calls.iter().map(|it| (own.in_flight(it.1), it.2 as f64)));
-    let least = tailsight_analysis::stats::quantile_of(points.iter().map(|it| it.0), 0.05);
-    let alone = median(points.iter().filter(|it| it.0 <= least).map(|it| it.1));
+/// Given the crowd that each of its requests found, and how long that request took.
+fn is_as_quick_alone(crowds: &[(f64, f64)], others: &[&Traffic]) -> bool {
+    let least = quantile_of(crowds.iter().map(|it| it.0), 0.05);
+    let alone = median(crowds.iter().filter(|it| it.0 <= least).map(|it| it.1));
     let elsewhere = median(others.iter().flat_map(|it| &it.calls).map(|it| it.2 as f64));
-    correlation(points.iter().copied()) >= 0.6 && alone <= 1.5 * elsewhere
+    // One that is never without a crowd is allowed the time of those in front.
+    alone <= 1.5 * (1.0 + least) * elsewhere
 }
 
 fn count(counters: &Counters) -> Option<Counted> {

@@ -35,9 +35,11 @@ fn beside(case: &Case, view: &View) -> Option<Verdict> {
         items.iter().flat_map(|it| &case.subject(it).nodes).map(|it| study.folded_name(it.span)),
     );
     let near = case.spans_during(items.iter().map(|it| (it.row.start, it.row.end)));
-    let others = Vec::from_iter(
-        near.filter(|&it| study.is_entry(it) && !own.contains(&study.folded_name(it))),
-    );
+    let others = Vec::from_iter(near.filter(|&it| {
+        study.is_entry(it)
+            && !own.contains(&study.folded_name(it))
+            && spans.first_attribute(it, &study.keys.not_a_request).is_none()
+    }));
     let mut by_name = BTreeMap::<Sym, (f64, Vec<SpanIdx>)>::new();
     for item in &items {
         let length = (item.row.end - item.row.start) as f64;

@@ -110,8 +110,12 @@ impl Site {
 }
 
 fn family(traces: &Traces, parent: SpanIdx) -> impl Iterator<Item = SpanIdx> {
-    let is_awaited = |&span: &SpanIdx| traces.recording.spans.kind[span as usize].is_awaited();
-    traces.forest.children(parent).iter().copied().take(MAX_SIBLINGS).filter(is_awaited)
+    let spans = &traces.recording.spans;
+    let children = traces.forest.children(parent).iter().copied().take(MAX_SIBLINGS);
+    let mut family = Vec::from_iter(children.filter(|&it| spans.kind[it as usize].is_awaited()));
+    // Ties must not go by the order in which they were read.
+    family.sort_unstable_by_key(|&it| (spans.start[it as usize], spans.id[it as usize]));
+    family.into_iter()
 }
 
 /// The siblings of the span and of its parent that end after `time`, in its own process.
@@ -209,7 +213,7 @@ pub(super) fn infer<'a>(
         let own = all.filter(|&span| shares(sharing, span));
         let mut jobs =
             Vec::from_iter(own.filter_map(|span| job(traces, Site { span, ..site }, hold)));
-        jobs.sort_by_key(|job| (job.arrived, job.end));
+        jobs.sort_by_key(|job| (job.arrived, job.end, spans.id[job.first as usize]));
         jobs
     };
     let sharings: &[Sharing] = match () {

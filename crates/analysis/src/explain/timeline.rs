@@ -172,7 +172,7 @@ impl Rows<'_> {
         if let Some(end) = self.study.recorded_end(node.span) {
             let length = to_ms(end - self.study.recording.spans.start[node.span as usize]);
             return Some(format!(
-                "recorded as {}, and its reply streamed on",
+                "recorded as {}, and lengthened to what was awaited",
                 number::duration(length)
             ));
         }

@@ -101,6 +101,14 @@ impl Walker {
         cursor: Nanos,
         whole: Nanos,
     ) -> Option<usize> {
+        let is_tied = |&it: &usize| nodes[self.by_end[it]].until == nodes[self.by_end[at]].until;
+        let is_leaf = |&it: &usize| nodes[self.by_end[it]].children.is_empty();
+        let at = at
+            .checked_sub(1)
+            .filter(is_tied)
+            .filter(is_leaf)
+            .filter(|_| !is_leaf(&at))
+            .unwrap_or(at);
         let last = nodes[self.by_end[at]].clone();
         let length = |node: &Node| node.until - node.start;
         let ties = |&other: &usize| {

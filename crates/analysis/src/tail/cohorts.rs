@@ -58,7 +58,8 @@ impl Cohorts {
         let median = quantile(0.5);
         let excess = |latency: Nanos| (latency - median) as f64;
         let spread = (ORDINARY_SPREAD * excess(quantile(0.9))).max(median as f64 / 4.0);
-        let slow_from = median + spread.min(excess(threshold) / UNLIKE) as Nanos;
+        let ordinary = spread.min((ORDINARY_FACTOR - 1.0) * median as f64);
+        let slow_from = median + ordinary.min(excess(threshold) / UNLIKE) as Nanos;
         let widened = widened(&keyed, at_percentile, &profile.weight)
             .map_or(count, |it| first_from(it.max(slow_from)));
         // One sampled request that stands for twice the tail is mostly not in it.
@@ -74,17 +75,19 @@ impl Cohorts {
         // A few slow requests above an ordinary percentile are a tail of their own.
         let middle = |of: Range<usize>| excess(keyed[of.start.midpoint(of.end - 1)].0);
         let beyond = first_from(median + spread as Nanos + 1);
-        let is_pattern = count - beyond >= MIN_PATTERN || 2 * (count - beyond) > count - from;
+        let is_pattern = || {
+            count - beyond >= MIN_PATTERN
+                || (2 * (count - beyond) > count - from && middle(tail_start..beyond) <= ordinary)
+        };
         if tail_start < beyond
-            && is_pattern
+            && is_pattern()
             && middle(beyond..count) > UNLIKE * middle(tail_start..beyond)
         {
             tail_start = beyond;
         }
         // The further out the percentile, the further does ordinary spread reach.
         let reach = ((100.0 - percentile) / 100.0).log(0.01).max(1.0);
-        let is_ordinary = middle(tail_start..count)
-            <= reach * spread.min((ORDINARY_FACTOR - 1.0) * median as f64);
+        let is_ordinary = middle(tail_start..count) <= reach * ordinary;
         let ranked = keyed.iter().map(|&(_, request)| request).collect();
         let band = keyed[typical.start].0..=keyed[typical.end - 1].0;
         let is_typical = |&request: &u32| band.contains(&profile.latency[request as usize]);

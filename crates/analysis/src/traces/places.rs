@@ -99,9 +99,10 @@ impl Traces {
 
     /// The other process's span of a call.
     pub fn callee_of(&self, span: SpanIdx) -> Option<SpanIdx> {
-        let mut children = self.forest.children(span).iter().copied().take(MAX_DEPTH);
-        children
-            .find(|&it| self.is_entry(it) && self.recording.spans.kind[it as usize].is_awaited())
+        let (spans, children) = (&self.recording.spans, self.forest.children(span).iter().copied());
+        let is_callee = |&it: &SpanIdx| self.is_entry(it) && spans.kind[it as usize].is_awaited();
+        (children.take(MAX_DEPTH).filter(is_callee))
+            .min_by_key(|&it| (spans.start[it as usize], spans.id[it as usize]))
     }
 
     pub fn is_call(&self, span: SpanIdx) -> bool {

@@ -1,5 +1,6 @@
 //! A stock HTTP client ends its span at the reply's headers. If the request then reads the body as
-//! it comes, the call really lasts until the callee has finished.
+//! it comes, the call really lasts until the callee has finished. So does a step that only starts a
+//! task, if the request ends with that task.
 //!
 //! ```text
 //! request  |----------------------------|
@@ -33,7 +34,17 @@ struct Overhang {
 impl Traces {
     /// One request may wait by chance, or be late to go on, so an endpoint is judged by all of them.
     pub(super) fn follow_streams(&mut self) {
-        let found = Vec::from_iter(self.callees().filter_map(|it| self.overhang(it)));
+        let spans = &self.recording.spans;
+        let tasks = spans.indices().filter(|&it| !self.forest.children(it).is_empty());
+        let tasks = tasks.filter_map(|task| {
+            let starter = self.forest.parent(task)?;
+            (spans.end[task as usize] > spans.end[starter as usize]
+                && spans.kind[task as usize].is_awaited()
+                && spans.role(task).is_none()
+                && !self.is_entry(task))
+            .then_some((starter, task))
+        });
+        let found = Vec::from_iter(self.callees().chain(tasks).filter_map(|it| self.overhang(it)));
         let mut votes = HashMap::<_, f64>::default();
         for overhang in &found {
             *votes.entry(overhang.endpoint).or_default() +=
@@ -76,7 +87,13 @@ impl Traces {
             below = above;
         };
         let finished = start(reader).checked_add(reach)?;
-        let went_on = self.went_on(below, finished);
+        let went_on = match self.is_entry(callee) {
+            true => self.went_on(below, finished),
+            // Meanwhile the request may poll for the task's results, so only its end tells.
+            false => {
+                Some(finished).filter(|it| (spans.end[reader as usize] - it).abs() <= slack / 10)
+            }
+        };
         let last = went_on.unwrap_or(finished).min(spans.end[reader as usize]);
         for (span, end) in &mut ends {
             let is_readers = self.process_of(*span) == self.process_of(reader);

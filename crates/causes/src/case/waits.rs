@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tailsight_analysis::activity::{Charge, Reach, Site, Visit, WaitPlace};
-use tailsight_analysis::path::StageId;
+use tailsight_analysis::path::{Stage, StageId};
 use tailsight_model::{Nanos, SpanIdx, StageKind, Status};
 
 use super::items::{Gatherer, request_of};
 use super::views::{on_own_clock, row};
-use super::{Item, Part};
+use super::{Item, Part, Subject};
 
 /// Unobserved time is a queue only if the workers were all busy for this share of it, and most
 /// such waits ended as a worker became free.
@@ -38,10 +38,18 @@ impl Gatherer<'_> {
 
     /// A name may say that a stage is a queue, but not which work it is a queue for.
     fn best_charges(&self, items: &[Item]) -> Option<Charges> {
-        let stage = &self.attribution.profile.catalog()[items[0].stage];
+        let catalog = self.attribution.profile.catalog();
+        let stage = &catalog[items[0].stage];
+        // A server that times its queue leaves out only the wait for the step in flight.
+        let is_queue = |it: &Stage| it.kind == StageKind::Queue && it.role.is_some();
+        let reaches =
+            match catalog.stages.iter().any(|it| it.parent == stage.parent && is_queue(it)) {
+                true => [Reach::Step, Reach::Whole],
+                false => [Reach::Whole, Reach::Step],
+            };
         let stated = match stage.kind {
             StageKind::Queue | StageKind::BatchAssembly => Some(self.queue_charges(items)),
-            StageKind::Unobserved => [Reach::Whole, Reach::Step]
+            StageKind::Unobserved => reaches
                 .into_iter()
                 .map(|reach| self.charges(items, reach))
                 .find(|it| is_hidden_queue(items, it)),
@@ -215,12 +223,20 @@ impl Gatherer<'_> {
         self.ledger.items.extend(rest.into_iter().filter(|item| item.worth > 0.0));
     }
 
-    /// The request of this group that `span` belongs to, and the span's stage.
+    /// The request of this group that `span` belongs to, and the stage in that span that was slow.
     fn find_culprit(&mut self, span: SpanIdx) -> Option<(usize, StageId)> {
         let request = request_of(self.study, self.group, span)?;
         let subject = self.subject(request);
-        let node = self.ledger.subjects[subject].nodes.iter().find(|node| node.span == span)?;
-        Some((subject, node.stage))
+        let Subject { nodes, path, .. } = &self.ledger.subjects[subject];
+        let job = nodes.iter().position(|node| node.span == span)?;
+        let is_within = |node| {
+            std::iter::successors(Some(node), |&it| (it > job).then(|| nodes[it].parent))
+                .any(|it| it == job)
+        };
+        let inside = path.iter().filter(|it| is_within(it.1.node)).map(|it| it.0);
+        let slowest =
+            inside.max_by(|&a, &b| self.excess(request, a).total_cmp(&self.excess(request, b)));
+        Some((subject, slowest.unwrap_or(nodes[job].stage)))
     }
 }
 

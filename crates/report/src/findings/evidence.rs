@@ -472,8 +472,8 @@ impl Evidence {
                 )),
                 maybe(replies, |it| format!(
                     ", with replies of {} tokens against {}",
-                    figure(it.0),
-                    figure(it.1)
+                    whole(&it.0),
+                    whole(&it.1)
                 )),
                 maybe(class, |class| format!(" They have {class}."))
             ),

@@ -32,7 +32,7 @@ fn an_asgi_streams_sends_are_its_chunk_times() {
     let relayed = streams(vec![call, model.with("tailsight.ttft_ms", 295)]);
     assert_eq!(relayed["streams"]["ttft_ms"]["p50"], 300.0);
     assert_eq!(relayed["streams"]["longest_stall_ms"]["p50"], 100.0);
-    assert!(!names(&relayed["stages"]).contains(&"streaming"));
+    assert!(items(&relayed["stages"]).iter().all(|it| it["id"] != "streaming"));
 }
 
 #[test]
