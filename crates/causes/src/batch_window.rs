@@ -77,7 +77,11 @@ fn examine(case: &Case) -> Verdict {
     // A timer is exact, so its batches stand out even among as many that filled just before.
     let is_spike = station.is_batched()
         && near(window) >= 5.max(near(0.92 * window) + near(0.88 * window) + near(0.84 * window));
+    // Without batches to show for it, a window is at least one that most requests pass.
+    let is_usual = station.is_batched()
+        || 2 * station.jobs.len() >= case.group.requests.len() / case.study.lives().len().max(1);
     if !(1.0..=MAX_WINDOW).contains(&window)
+        || !is_usual
         || at_window < 3
         || 4 * later > at_window
         || !(is_spike || (is_consistent && 2 * just_below <= 3 * at_window))

@@ -78,9 +78,11 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
             .filter(|row| case.attribution.profile.cell(row.request, view.stage).is_some()),
     );
     let is_length = |key| lengths::named(case, view).contains(&key);
+    let is_url = |key| case.study.keys.url.contains(&key);
     for row in &rows {
         for_each_attribute(case, row, |key, value, is_own| {
-            let is_searched = || is_searched(strings.get(key), keys) && !is_length(key);
+            let is_searched =
+                || is_url(key) || (is_searched(strings.get(key), keys) && !is_length(key));
             if let Some(column) =
                 by_key.entry(key).or_insert_with(|| is_searched().then(Default::default))
             {
@@ -99,7 +101,16 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
         let column = HashMap::from_iter(rows.iter().filter_map(value));
         let first = *column.values().next()?;
         let values = rows.iter().filter_map(|&row| Some((column.get(&row.request)?, row)));
+        // The URLs of one route differ in where they went, and others in what they asked.
+        let is_of_place = || {
+            rows.iter().all(|it| {
+                case.study.is_call(it.span) && case.study.ask_the_same(it.span, rows[0].span)
+            }) && rows
+                .iter()
+                .any(|it| case.study.address_of(it.span) != case.study.address_of(rows[0].span))
+        };
         let is_kept = column.values().any(|&it| it != first)
+            && (!is_url(key) || is_of_place() == (keys == Keys::Places))
             && (keys == Keys::Places
                 || !(lengths::is_of_batch(values.clone()) || is_of_process(case, values)));
         is_kept.then(|| {

@@ -90,9 +90,13 @@ pub(super) fn is_searched(key: &str, keys: Keys) -> bool {
     let words = words(key);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
     let is_clients = has(&["client", "agent", "app", "api", "sdk", "schema", "protocol", "http"]);
-    let is_place =
-        key.is_empty() || vocabulary::PEER_ADDRESS.contains(&key) || (has(PLACES) && !is_clients);
-    !has(OUTCOMES) && !is_length(key) && is_place == (keys == Keys::Places)
+    let is_peer = vocabulary::PEER_ADDRESS.contains(&key) || key == "server.port";
+    let is_place = key.is_empty() || is_peer || (has(PLACES) && !is_clients);
+    // Any other port is that of one connection, which leads to one replica.
+    (is_peer || !has(&["port"]))
+        && !has(OUTCOMES)
+        && !is_length(key)
+        && is_place == (keys == Keys::Places)
 }
 
 /// Whether its number may be the size of something, apart from the standard token counts.

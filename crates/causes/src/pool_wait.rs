@@ -25,14 +25,16 @@ fn examine(case: &Case) -> Verdict {
     Verdict::explains(Strength::Direct, waits.claims, evidence).or(waits.also_fits)
 }
 
-/// Without every request, or a clock, no timing can speak for a pool or against it.
+/// Without every request, a clock or the holders, no timing can speak for a pool or against it.
 fn unseen(case: &Case) -> Verdict {
     let is_named = |stage| {
         !case.is_gap(stage)
             && !case.is_model(stage)
             && named_like(case.name(stage)) == Some(CauseId::PoolWait)
     };
-    let claims = case.claim(|it| (case.is_sampled || !case.has_clock()) && is_named(it.stage));
+    let is_blind = case.is_sampled || !case.has_clock();
+    let claims =
+        case.claim(|it| (is_blind || matches!(it.part, Part::Idle(_))) && is_named(it.stage));
     let evidence = Evidence::Pool { stage: case.named(case.main_stage(&claims)), ceiling: None };
     Verdict::explains(Strength::Hypothesis, claims, evidence)
 }

@@ -7,7 +7,7 @@
 //! ```
 
 use foldhash::HashMap;
-use tailsight_model::{Nanos, SpanIdx, StageKind, Sym, TimeClass, Value};
+use tailsight_model::{Nanos, SpanIdx, SpanKind, StageKind, Sym, TimeClass, Value};
 
 use crate::path::span_kind;
 use crate::traces::{Buckets, Traces};
@@ -69,9 +69,10 @@ impl Job {
 
 pub(super) struct Siblings<'a> {
     traces: &'a Traces,
-    kinds: HashMap<Sym, StageKind>,
+    /// By name, and by whether it is a call.
+    kinds: HashMap<(Sym, bool), StageKind>,
     /// The same for a few names, found without hashing.
-    recent_kinds: [Option<(Sym, StageKind)>; 32],
+    recent_kinds: [Option<((Sym, bool), StageKind)>; 32],
     pub has_seen_decode: bool,
     parent: SpanIdx,
     /// In order of start.
@@ -161,8 +162,9 @@ impl<'a> Siblings<'a> {
 
     #[inline]
     pub(super) fn kind_of(&mut self, span: SpanIdx) -> StageKind {
-        let name = self.traces.recording.spans.name[span as usize];
-        let slot = name.index() % self.recent_kinds.len();
+        let spans = &self.traces.recording.spans;
+        let name = (spans.name[span as usize], spans.kind[span as usize] == SpanKind::Client);
+        let slot = name.0.index() % self.recent_kinds.len();
         match self.recent_kinds[slot] {
             Some((known, kind)) if known == name => kind,
             _ => {
@@ -172,7 +174,7 @@ impl<'a> Siblings<'a> {
         }
     }
 
-    fn look_up_kind(&mut self, span: SpanIdx, name: Sym) -> StageKind {
+    fn look_up_kind(&mut self, span: SpanIdx, name: (Sym, bool)) -> StageKind {
         let traces = self.traces;
         *self.kinds.entry(name).or_insert_with(|| span_kind(traces, span, StageKind::Other))
     }

@@ -229,8 +229,8 @@ impl Gatherer<'_> {
         let subject = self.subject(request);
         let Subject { nodes, path, .. } = &self.ledger.subjects[subject];
         let job = nodes.iter().position(|node| node.span == span)?;
-        let is_within = |node| {
-            std::iter::successors(Some(node), |&it| (it > job).then(|| nodes[it].parent))
+        let is_within = |node: usize| {
+            std::iter::successors(Some(node), |&it: &usize| (it > job).then(|| nodes[it].parent))
                 .any(|it| it == job)
         };
         let inside = path.iter().filter(|it| is_within(it.1.node)).map(|it| it.0);

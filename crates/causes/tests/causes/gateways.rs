@@ -181,3 +181,24 @@ fn a_suggested_hit_rate_starts_from_todays() {
     assert_eq!(finding.cause, CauseId::CacheMiss);
     assert_eq!(finding.trial.unwrap().change.unwrap().what.value(), "0.93");
 }
+
+#[test]
+fn a_slow_replica_is_known_by_its_address_and_not_by_a_connections_port() {
+    for is_traced in [true, false] {
+        let timeline = independent(&mut Dice::new(1), |dice, at| {
+            let nth = if dice.chance(0.06) { 0 } else { 1 + at as usize % 3 };
+            let work = in_turn(at, &[("score", dice.about(if nth == 0 { 120.0 } else { 20.0 }))]);
+            let call =
+                span("POST", at, work.end).call().with("url.full", format!("http://m{nth}/score"));
+            let port = 40_000 + 2 * nth + usize::from(dice.chance(0.5));
+            let callee = is_traced.then(|| work.on("model", nth).with("network.peer.port", port));
+            request(at, [Span { children: Vec::from_iter(callee), ..call }])
+        });
+        let finding = timeline.diagnose().findings.swap_remove(0);
+        assert_eq!(
+            (finding.cause, finding.also_fits),
+            (CauseId::SlowInstance, None),
+            "{finding:?}"
+        );
+    }
+}

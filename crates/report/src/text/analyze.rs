@@ -27,7 +27,7 @@ impl Report for Analysis {
         // A stray request, or a small endpoint with nothing wrong, gets a line.
         let largest = self.groups.first().map_or(0, |group| group.requests);
         let is_stray = |group: &Group| {
-            20 * group.requests < largest && (group.requests < 10 || group.findings.is_empty())
+            20 * group.requests < largest && (group.requests < 30 || group.findings.is_empty())
         };
         let (mut in_full, mut rest, shows_all) = (0, Vec::new(), page.shows_all);
         for group in &self.groups {
