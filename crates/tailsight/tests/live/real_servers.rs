@@ -17,8 +17,8 @@ fn assert_blames_preprocess(report: &Value) {
     let stage = &group["stages"][0];
     assert_contains(stage["name"].as_str().unwrap(), "preprocess");
     assert_eq!(stage["kind"], "compute");
-    // The tail is the ten slowest requests, of which six were made slow.
-    assert_close(&stage["tail_excess_ms"], 0.6 * SLOW_MS, 0.2 * SLOW_MS);
+    // The tail is the six requests that were made slow, and no ordinary one.
+    assert_close(&stage["tail_excess_ms"], SLOW_MS, 0.2 * SLOW_MS);
 }
 
 /// The requests that a model served, and their mean time in it.
