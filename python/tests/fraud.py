@@ -75,6 +75,8 @@ def service(*switches, launcher=(), environment=None):
 
 def load(url, folder, rate, requests):
     flags = ["--rate", rate, "--requests", requests, "--seed", 1, "--no-diagnosis"]
+    # The faults are far larger than the lag of a client on a busy machine.
+    flags.append("--allow-invalid")
     return tailsight("load", url, "--body", json.dumps(PAYMENT), "--out", folder, *flags)
 
 

@@ -13,6 +13,8 @@ pub(crate) struct File {
     pub name: String,
     /// `None` for a pipe.
     pub size: Option<u64>,
+    /// An export of ours that lies in a folder with other files.
+    pub is_passed_over: bool,
 }
 
 /// Folders are walked whole, in natural order, leaving out hidden entries. A file that is reached
@@ -27,7 +29,12 @@ pub(crate) fn list(inputs: &[PathBuf]) -> Result<Vec<File>, ReadError> {
             continue;
         }
         if path == Path::new("-") {
-            files.push(File { path: None, name: "standard input".to_owned(), size: None });
+            files.push(File {
+                path: None,
+                name: "standard input".to_owned(),
+                size: None,
+                is_passed_over: false,
+            });
             continue;
         }
         let name = path.display().to_string();
@@ -36,18 +43,29 @@ pub(crate) fn list(inputs: &[PathBuf]) -> Result<Vec<File>, ReadError> {
             Ok(metadata) if metadata.is_dir() => match entries(&path) {
                 Ok(entries) => pending.extend(entries.into_iter().rev().map(|path| (path, false))),
                 Err(cause) if was_named => return Err(io_error(cause)),
-                Err(_) => files.push(File { path: Some(path), name, size: Some(0) }),
+                Err(_) => files.push(File {
+                    path: Some(path),
+                    name,
+                    size: Some(0),
+                    is_passed_over: false,
+                }),
             },
             // A pipe that happens to lie in a folder would block for ever.
             Ok(metadata) if !metadata.is_file() && !was_named => {}
             Ok(metadata) => {
                 let size = metadata.is_file().then_some(metadata.len());
-                files.push(File { path: Some(path), name, size });
+                let is_passed_over = !was_named && crate::is_export(&path);
+                files.push(File { path: Some(path), name, size, is_passed_over });
             }
             Err(cause) if was_named => return Err(io_error(cause)),
             // Opening it will fail, and be reported with the other problems.
-            Err(_) => files.push(File { path: Some(path), name, size: Some(0) }),
+            Err(_) => {
+                files.push(File { path: Some(path), name, size: Some(0), is_passed_over: false })
+            }
         }
+    }
+    if files.iter().all(|it| it.is_passed_over) {
+        files.iter_mut().for_each(|it| it.is_passed_over = false);
     }
     Ok(files)
 }

@@ -76,6 +76,9 @@ pub fn load_with(
     let files = files::list(inputs)?;
     progress.begin(files.iter().map(|file| file.size).sum());
     let read = |(idx, file): &(usize, &File), recording: &mut Recording| {
+        if file.is_passed_over {
+            return Err(ReadError::Unrecognised { file: file.name.clone() }.into());
+        }
         let stream =
             open(file).map_err(|cause| ReadError::Io { file: file.name.clone(), cause })?;
         let stream = Box::new(Counted { stream, progress });

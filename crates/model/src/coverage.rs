@@ -87,10 +87,6 @@ impl Coverage {
         self.sources.iter().map(|(&source, coverage)| (source, coverage))
     }
 
-    pub fn refused_files(&self) -> u64 {
-        self.sources.values().filter(|source| source.is_refused).count() as u64
-    }
-
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
         self.sources.values().filter_map(|source| source.selection.as_ref())
     }

@@ -78,6 +78,9 @@ pub struct CheckedLimit {
     /// How many requests the figure rests on.
     pub requests: Option<u64>,
     pub message: String,
+    /// No amount of this kind of input could decide it.
+    #[serde(skip)]
+    pub needs_other_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -1,9 +1,9 @@
 //! What the data lacks, in words.
 
-use tailsight_model::{Recording, SampleReason, SourceCoverage};
+use tailsight_model::{Recording, Repair, SampleReason, SourceCoverage};
 
 use crate::Problem;
-use crate::number::count;
+use crate::number::{count, counted};
 
 pub const THINNED_FOR_MEMORY: &str = "The input was thinned to fit in memory, and queues and batches \
     need every request. Raise --max-memory, or pass fewer files.";
@@ -29,16 +29,41 @@ impl Problem {
             );
             problems.push(problem(source, message));
         }
+        // A run's log and its summary both give its reasons.
+        let mut told = std::collections::BTreeSet::new();
         for (source, own) in coverage.sources() {
-            problems.extend(own.invalid_because.iter().map(|reason| {
-                let message = format!("the run is invalid. {}", reason.trim_end_matches('.'));
-                Problem { is_of_invalid_run: true, ..problem(source, message) }
-            }));
+            let folder = std::path::Path::new(recording.source_name(source)).parent();
+            problems.extend(
+                own.invalid_because.iter().filter(|&it| told.insert((folder, it))).map(|reason| {
+                    let message = format!("the run is invalid. {}", reason.trim_end_matches('.'));
+                    Problem { is_of_invalid_run: true, ..problem(source, message) }
+                }),
+            );
             problems.extend(describe_stored_sample(own).map(|message| problem(source, message)));
         }
         problems.extend(recording.log.problems().map(|it| problem(it.source, it.message)));
         problems
     }
+}
+
+/// Why a gate cannot rely on the recording, each as a clause. Empty if it can.
+pub fn doubts(recording: &Recording) -> Vec<String> {
+    /// Fewer cannot move a p99, even if all of them were slow.
+    const MIN_LOST_SHARE: f64 = 0.001;
+    let (coverage, log) = (recording.coverage(), &recording.log);
+    let files =
+        |has: fn(&SourceCoverage) -> bool| coverage.sources().filter(|it| has(it.1)).count() as u64;
+    let [refused, cut] = [files(|it| it.is_refused), files(|it| it.is_cut_short)];
+    let lost: u64 = [Repair::BadRecord, Repair::Untimed].map(|it| log.repairs.get(it)).iter().sum();
+    let is_lossy = lost as f64 > MIN_LOST_SHARE * recording.spans.trace_ids().len() as f64;
+    let doubts = [
+        (refused > 0).then(|| format!("{} could not be read", counted(refused, "file"))),
+        (cut > 0).then(|| format!("{} ended early", counted(cut, "file"))),
+        is_lossy.then(|| format!("{} could not be used", counted(lost, "record"))),
+        (files(|it| !it.invalid_because.is_empty()) > 0)
+            .then(|| "the load run is invalid".to_owned()),
+    ];
+    doubts.into_iter().flatten().collect()
 }
 
 /// For the spans of a store of ours. `None` if nothing is missing, as with a quiet service.

@@ -24,6 +24,9 @@ pub struct Diff {
     pub groups: Vec<GroupDiff>,
     /// Those that only one run has, largest first. They get no verdict.
     pub unmatched_groups: Vec<UnmatchedGroup>,
+    /// Why a gate cannot pass on these runs, whatever the verdicts: partial, invalid or too little
+    /// data, or an endpoint that vanished.
+    pub doubts: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

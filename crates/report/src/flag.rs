@@ -33,6 +33,7 @@ impl fmt::Display for Flag {
 
 flags! {
     Admit "admit",
+    AllowPartial "allow-partial",
     Anchor "anchor",
     BatchCalls "batch-calls",
     Bodies "bodies",

@@ -42,6 +42,8 @@ impl Clients {
         let folder = tempfile::tempdir_in(process::target_dir())?;
         let mut command = Command::new(&self.tailsight);
         command.args(["load", &server.url(), "--model", MODEL, "--json", "--no-diagnosis"]);
+        // A client at its limit is what is being measured.
+        command.arg("--allow-invalid");
         command.args(["--input-tokens", &INPUT_TOKENS.to_string()]).args(flags);
         command.args(["--duration", &format!("{}s", self.seconds())]);
         command.arg("--out").arg(folder.path().join("run"));

@@ -58,7 +58,9 @@ pub(super) fn run(bench: &Bench, suite: Suite, setup: &Setup, round: u32) -> Res
         sleep(Duration::from_millis(50));
     }
     let mut load = Command::new(&bench.tailsight);
-    load.arg("load").args(suite.workload(&address, &partial)?).arg("--no-diagnosis");
+    load.arg("load")
+        .args(suite.workload(&address, &partial)?)
+        .args(["--no-diagnosis", "--allow-invalid"]);
     load.arg("--out").arg(partial.join("load")).stderr(File::create(partial.join("load.log"))?);
     process::run(&mut load).with_context(|| format!("see {}/load.log", partial.display()))?;
     drop(server);

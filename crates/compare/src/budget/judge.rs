@@ -5,7 +5,7 @@ use tailsight_model::time::to_ms;
 use tailsight_report::number::{count, counted};
 use tailsight_report::{CheckedLimit, LimitOutcome, LimitUnit};
 
-use super::rules::requests_to_see;
+use super::rules::{IMPLIED, requests_to_see};
 use super::{Limit, Rate, Setting, StageRule, Statistic, Timed};
 
 /// One part in a hundred is not quite 1% in floating point.
@@ -99,7 +99,7 @@ impl Question {
             rule: rule.to_owned(),
             name: name.to_owned(),
             statistic,
-            line: Some(most.line),
+            line: Some(most.line).filter(|&it| it != IMPLIED),
             unit,
             limit: Some(most.value),
             ..CheckedLimit::default()
@@ -109,6 +109,7 @@ impl Question {
 
     pub(super) fn judge(mut self, reading: Reading) -> Judged {
         let is_missing = matches!(reading, Reading::Missing(_));
+        self.limit.needs_other_input = matches!(reading, Reading::Unknown(_));
         (self.limit.outcome, self.limit.message) = match reading {
             Reading::Exact { value, requests } => {
                 self.limit.measured = Some(value);
@@ -163,13 +164,15 @@ impl Question {
     }
 
     fn line(&self) -> String {
-        self.limit.line.map(|line| format!(" (line {line})")).unwrap_or_default()
+        self.limit.line.map_or(" (the default)".to_owned(), |line| format!(" (line {line})"))
     }
 }
 
 /// The outcome of a rule that has no figure to compare.
 pub(super) fn stated(rule: &str, name: &str, outcome: LimitOutcome, message: String) -> Judged {
     let (rule, name) = (rule.to_owned(), name.to_owned());
-    let limit = CheckedLimit { rule, name, outcome, message, ..CheckedLimit::default() };
+    let needs_other_input = outcome == LimitOutcome::NotChecked;
+    let limit =
+        CheckedLimit { rule, name, outcome, message, needs_other_input, ..CheckedLimit::default() };
     Judged { limit, is_missing: false }
 }

@@ -105,6 +105,15 @@ impl<'a> Measured<'a> {
     }
 
     pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
+        self.times_of(timed, network, |_| true)
+    }
+
+    pub(super) fn times_of(
+        &self,
+        timed: Timed,
+        network: Nanos,
+        counts: impl Fn(&Call) -> bool,
+    ) -> Distribution {
         let time = |call: &Call| match timed {
             Timed::Latency => Some(call.latency),
             // A request that failed before its first token waited at least this long for one.
@@ -121,7 +130,7 @@ impl<'a> Measured<'a> {
         });
         let weight = |call: &Call| if is_logged { call.weight } else { call.traced_weight };
         let weighted = |call: &Call| Some((time(call)?.saturating_add(network), weight(call)));
-        Distribution::new(self.calls.iter().filter_map(weighted).collect())
+        Distribution::new(self.calls.iter().filter(|it| counts(it)).filter_map(weighted).collect())
     }
 
     pub(super) fn share_of_calls(&self, counts: impl Fn(&Call) -> bool) -> f64 {

@@ -53,6 +53,15 @@ pub(super) fn check(measured: &mut Measured, rules: &Rules) -> (CheckedGroup, Ve
                  stages are estimates: for exact ones, raise {MaxSpans}."
         ));
     }
+    if measured
+        .study
+        .check_against_counters(measured.group)
+        .is_some_and(|it| it.verdict == "lost_slow")
+    {
+        let reason =
+            "It holds in these traces, but the counters show that slow requests are missing.";
+        judged.iter_mut().for_each(|limit| limit.withhold_a_pass(reason));
+    }
     if measured.group.is_thinned {
         let close = judged.iter_mut().filter(|limit| limit.needs_every_request());
         close.for_each(|limit| {
@@ -82,13 +91,21 @@ fn end_to_end(measured: &Measured, rules: &Rules, network: Nanos) -> Vec<Judged>
     let mut judged = Vec::new();
     for (&timed, limits) in &rules.times {
         let times = measured.times(timed, network);
+        let served = measured.times_of(timed, network, |it| it.status == Status::Ok);
         let absent = Reading::Missing(match timed {
             Timed::TimePerToken => "no request states a first token and its output tokens.".into(),
             _ => "no request says when its first token came.".into(),
         });
         judged.extend(limits.iter().map(|limit| {
-            let reading = read(&times, limit.statistic).unwrap_or_else(|| absent.clone());
-            Question::of_time(timed, limit).judge(reading)
+            // A slow failure counts against the limit, but a quick one must not help to keep it.
+            let is_worse = value(&served, limit.statistic) > value(&times, limit.statistic);
+            let reading = read(if is_worse { &served } else { &times }, limit.statistic);
+            let mut judged =
+                Question::of_time(timed, limit).judge(reading.unwrap_or_else(|| absent.clone()));
+            if served.count() == 0 {
+                judged.withhold_a_pass("No request succeeded.");
+            }
+            judged
         }));
     }
     judged
@@ -128,11 +145,14 @@ fn stage(
 }
 
 fn read(times: &Distribution, statistic: Statistic) -> Option<Reading> {
-    let value = match statistic {
+    Some(Reading::Exact { value: value(times, statistic)?, requests: times.count() })
+}
+
+fn value(times: &Distribution, statistic: Statistic) -> Option<f64> {
+    (times.count() > 0).then(|| match statistic {
         Statistic::Mean => times.summary().mean,
         Statistic::Percentile(at) => to_ms(times.quantile(at / 100.0)),
-    };
-    (times.count() > 0).then_some(Reading::Exact { value, requests: times.count() })
+    })
 }
 
 fn past_timeout(measured: &Measured, deadline: Nanos) -> PastTimeout {

@@ -75,8 +75,10 @@ pub enum Rate {
     Fallback,
 }
 
-/// A timeout with no rate beside it would otherwise pass whatever happened.
-const DEFAULT_TIMEOUT_RATE: f64 = 0.01;
+/// Without one, a service that fails every request at once would keep to any budget.
+const DEFAULT_RATE: f64 = 0.01;
+/// The line of a limit that the file does not state.
+pub(super) const IMPLIED: usize = 0;
 
 impl Budget {
     /// Whether it sets anything for a group with these names.
@@ -91,9 +93,11 @@ impl Budget {
         entries.sort_by_key(|entry| (!entry.name.value.contains('*'), entry.name.value.len()));
         let mut rules = self.for_all.clone();
         entries.into_iter().for_each(|entry| rules.override_with(&entry.rules));
-        if let Some(Setting { line, .. }) = rules.timeout {
-            let default = Setting { value: DEFAULT_TIMEOUT_RATE, line };
-            rules.rates.entry(Rate::Timeout).or_insert(default);
+        if !rules.is_empty() {
+            let of_timeout = rules.timeout.map_or(IMPLIED, |it| it.line);
+            for (rate, line) in [(Rate::Timeout, of_timeout), (Rate::Error, IMPLIED)] {
+                rules.rates.entry(rate).or_insert(Setting { value: DEFAULT_RATE, line });
+            }
         }
         rules
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tailsight_analysis::{Error, Study, choices};
 use tailsight_model::Repairs;
-use tailsight_report::Flag::Strict;
+use tailsight_report::Flag::{AllowPartial, Strict};
 use tailsight_report::LimitOutcome::{self, Failed, NotChecked, Passed};
 use tailsight_report::number::{count, counted, list};
 use tailsight_report::{BudgetCheck, CheckedGroup, CheckedLimit};
@@ -14,10 +14,12 @@ use super::{Budget, Rules, measured, on_metrics, on_requests, unknown_stages};
 
 const MAX_FAILURES_NAMED: usize = 3;
 
-/// What a limit that the data cannot decide, or a file that was refused, does to the verdict.
+/// What a limit that the data cannot decide, or data that is not whole, does to the verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unchecked {
     IsListed,
+    /// Unless no amount of this kind of input could decide it.
+    FailsForLackOfData,
     Fails,
 }
 
@@ -42,7 +44,7 @@ pub fn check(study: &Study, budget: &Budget, unchecked: Unchecked) -> Result<Bud
     let mut groups = without_misses_found_elsewhere(tally.checked);
     groups.extend(absent_groups(budget, &tally.names));
     let (verdict, summary) =
-        conclude(&groups, study.recording.coverage().refused_files(), unchecked);
+        conclude(&groups, tailsight_report::doubts(&study.recording), unchecked);
     Ok(BudgetCheck {
         schema: tailsight_report::SCHEMA_VERSION,
         verdict,
@@ -68,7 +70,13 @@ impl Tally {
         }
         match budget.rules_for(&names) {
             rules if rules.is_empty() => self.uncovered.push(names[0].to_owned()),
-            rules => self.checked.push(check(&rules)),
+            rules => {
+                let (group, mut judged) = check(&rules);
+                // A limit that nobody wrote is worth a line only once it is broken.
+                let is_implied = |it: &CheckedLimit| it.limit.is_some() && it.line.is_none();
+                judged.retain(|it| !is_implied(&it.limit) || it.limit.outcome == Failed);
+                self.checked.push((group, judged));
+            }
         }
     }
 }
@@ -106,7 +114,7 @@ fn absent_groups(budget: &Budget, names: &[String]) -> Vec<CheckedGroup> {
 
 fn conclude(
     groups: &[CheckedGroup],
-    refused_files: u64,
+    doubts: Vec<String>,
     unchecked: Unchecked,
 ) -> (LimitOutcome, String) {
     let with = |outcome| {
@@ -136,21 +144,24 @@ fn conclude(
     let held = with(Passed).filter(|(_, own)| own.rule != unknown_stages::RULE).count() as u64;
     let open = with(NotChecked).count() as u64;
     let kept = format!("{} {}", counted(held, "limit"), if held == 1 { "holds" } else { "hold" });
-    let gaps = [
-        (open > 0).then(|| format!("{} could not be checked", count(open))),
-        (refused_files > 0)
-            .then(|| format!("{} could not be read", counted(refused_files, "file"))),
-    ];
-    let left = list(&gaps.into_iter().flatten().collect::<Vec<_>>());
-    match open + refused_files {
+    let lacks_data = !doubts.is_empty() || with(NotChecked).any(|(_, it)| !it.needs_other_input);
+    let unjudged = (open > 0).then(|| format!("{} could not be checked", count(open)));
+    let left = list(&Vec::from_iter(unjudged.into_iter().chain(doubts)));
+    match unchecked {
         _ if !named.is_empty() => (Failed, format!("FAILED: {}.", list(&named))),
         _ if held == 0 => {
             (Failed, "FAILED: no limit of the budget could be checked on this data.".to_owned())
         }
-        0 => (Passed, format!("PASSED: {kept}.")),
-        _ if unchecked == Unchecked::Fails => {
+        _ if left.is_empty() => (Passed, format!("PASSED: {kept}.")),
+        Unchecked::Fails => {
             (Failed, format!("FAILED: {kept}, but {left}, which {Strict} does not allow."))
         }
+        Unchecked::FailsForLackOfData if lacks_data => (
+            Failed,
+            format!(
+                "FAILED: {kept}, but {left}. Record a whole, longer run, or give {AllowPartial}."
+            ),
+        ),
         _ => (Passed, format!("PASSED in part: {kept}, and {left}.")),
     }
 }

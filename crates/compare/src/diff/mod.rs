@@ -12,11 +12,14 @@ mod verdict;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
+use tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS;
 use tailsight_analysis::{Error, Study};
 use tailsight_model::Repairs;
 use tailsight_report::Flag::MaxMemory;
 use tailsight_report::number::{duration, list};
-use tailsight_report::{Diff, DiffSide, GroupDiff, LatencyChange, Quantile, UnmatchedGroup};
+use tailsight_report::{
+    Diff, DiffSide, DiffVerdict, GroupDiff, LatencyChange, Quantile, UnmatchedGroup,
+};
 
 use self::pair::{Pair, presence};
 use self::run::{MEAN, Run};
@@ -45,8 +48,15 @@ pub fn diff(studies: [&Study; 2], names: [String; 2], threshold: f64) -> Result<
     }
     let (pairs, unmatched_groups) = match_groups(&runs)?;
     let n_tested = pairs.iter().filter(|runs| runs.iter().all(|run| run.n_blocks > 0)).count();
-    let mut groups: Vec<GroupDiff> =
-        pairs.into_iter().map(|runs| describe(Pair::new(runs, threshold, n_tested))).collect();
+    let of_side = |(study, when): (&Study, &str)| {
+        Vec::from_iter(
+            tailsight_report::doubts(&study.recording).iter().map(|it| format!("{it} {when}")),
+        )
+    };
+    let mut doubts = Vec::from_iter(studies.into_iter().zip(["before", "after"]).flat_map(of_side));
+    let described = |runs| describe(Pair::new(runs, threshold, n_tested), &doubts);
+    let mut groups: Vec<GroupDiff> = pairs.into_iter().map(described).collect();
+    doubts.extend(lack_of_requests(&groups, &unmatched_groups));
     groups.sort_by_key(|group| group.verdict);
     let side = |side: usize| DiffSide {
         name: names[side].clone(),
@@ -62,7 +72,28 @@ pub fn diff(studies: [&Study; 2], names: [String; 2], threshold: f64) -> Result<
         after: side(1),
         groups,
         unmatched_groups,
+        doubts,
     })
+}
+
+fn lack_of_requests(groups: &[GroupDiff], unmatched: &[UnmatchedGroup]) -> Vec<String> {
+    /// A group is missing by chance from a run that should have had fewer of its requests.
+    const MIN_EXPECTED: f64 = 5.0;
+    let [before, after] =
+        [0, 1].map(|side| groups.iter().map(|it| it.requests[side] as f64).sum::<f64>());
+    let is_gone = |it: &&UnmatchedGroup| {
+        // Requests that only one side saw are no endpoint.
+        it.presence == presence([true, false])
+            && !it.name.ends_with(" only)")
+            && it.requests as f64 * after / before >= MIN_EXPECTED
+    };
+    let gone = unmatched.iter().filter(is_gone).take(MAX_GROUPS_NAMED);
+    let is_short = |it: &GroupDiff| {
+        it.verdict == DiffVerdict::Inconclusive
+            && it.requests.iter().any(|&count| count < MIN_REQUESTS_FOR_INTERVALS as u64)
+    };
+    let too_few = groups.iter().all(is_short).then(|| "there are too few requests".to_owned());
+    gone.map(|it| format!("{} has vanished", it.name)).chain(too_few).collect()
 }
 
 fn runs_of_requests(study: &Study, repairs: &mut Repairs) -> Vec<Run> {
@@ -97,8 +128,8 @@ fn match_groups(runs: &[Vec<Run>; 2]) -> Result<(Vec<[&Run; 2]>, Vec<UnmatchedGr
     Ok((pairs, unmatched))
 }
 
-fn describe(pair: Pair) -> GroupDiff {
-    let judgement = verdict::judge(&pair);
+fn describe(pair: Pair, doubts: &[String]) -> GroupDiff {
+    let judgement = verdict::judge(&pair).unless(doubts);
     let [p50, p95, p99, mean] =
         ["p50", "p95", "p99", MEAN].map(|name| pair.figure(name).map(|change| change.amount()));
     GroupDiff {

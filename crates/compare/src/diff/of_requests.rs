@@ -18,6 +18,8 @@ use super::run::{MEAN, Run, RunStage, Share, Tracing, Workload};
 pub(super) const MIN_REQUESTS: usize = 2 * BLOCKS;
 /// With fewer requests beyond a percentile, resampling cannot show how far it might move.
 const MIN_BEYOND: f64 = 5.0;
+/// A service whose last so many requests all failed has not recovered.
+const LAST_REQUESTS: usize = 5;
 /// Requests between two running totals of the blocks' weights.
 const STRIDE: usize = 16;
 /// Lengths within a factor of about 1.2 are alike.
@@ -44,6 +46,12 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
         figures: blocks.figures(study.options.percentile),
         stages: blocks.stages(),
         failures: failures(study, group, &untraced).estimate(&blocks.resamples),
+        ends_in_failure: group
+            .requests
+            .iter()
+            .rev()
+            .take(LAST_REQUESTS)
+            .all(|it| it.status != Status::Ok),
         tracing: Some(Tracing {
             traced_share,
             is_biased: counters.is_some_and(|check| {

@@ -23,6 +23,7 @@ pub(super) struct Run {
     pub workload: Workload,
     /// The share of requests that failed.
     pub failures: Option<Estimate>,
+    pub ends_in_failure: bool,
     pub fallbacks: Option<Share>,
     pub versions: BTreeSet<String>,
     /// `None` for metrics.

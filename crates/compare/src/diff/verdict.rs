@@ -30,6 +30,18 @@ impl Judgement {
         Judgement { verdict, summary, attribution: None, more_requests: None, moved: None }
     }
 
+    /// What is missing from a run may be its slowest part. A regression in the rest still stands.
+    pub(super) fn unless(self, doubts: &[String]) -> Judgement {
+        if doubts.is_empty()
+            || matches!(self.verdict, DiffVerdict::Regressed | DiffVerdict::Inconclusive)
+        {
+            return self;
+        }
+        let reason =
+            format!("it would be {}, but {}. Record it again.", self.verdict.name(), list(doubts));
+        Judgement::new(DiffVerdict::Inconclusive, &reason)
+    }
+
     fn and(mut self, sentence: Option<String>) -> Judgement {
         self.summary.extend(sentence.map(|sentence| format!(" {sentence}")));
         self
@@ -82,9 +94,12 @@ pub(super) fn judge(pair: &Pair) -> Judgement {
     judgement.and(bought)
 }
 
-/// Failures come in bursts, as slow requests do, so a rise must show beyond one stretch of time.
+/// Failures come in bursts, as slow requests do, so a small rise must show beyond one stretch of
+/// time, or last to the end.
 fn failing(pair: &Pair, better: &[(&str, Change)]) -> Option<Judgement> {
     const ERRORS: f64 = 2.5;
+    /// No chance burst takes this share of a run.
+    const OUTAGE: f64 = 0.1;
     pair.conditions.with(Effect::Price).find(|it| it.name == "failures")?;
     let [before, after] = [pair.runs[0].failures?, pair.runs[1].failures?];
     let rise = Some(after.value - before.value).filter(|rise| *rise >= GRAVE_FAILURE_RISE)?;
@@ -94,7 +109,8 @@ fn failing(pair: &Pair, better: &[(&str, Change)]) -> Option<Judgement> {
         false => format!("{}, but the gain was bought with {price}.", changes(better)),
     };
     let needed = ERRORS * before.standard_error().hypot(after.standard_error());
-    let judgement = match rise >= needed {
+    let has_died = pair.runs[1].ends_in_failure && !pair.runs[0].ends_in_failure;
+    let judgement = match rise >= needed.min(OUTAGE) || has_died {
         true => Judgement::new(DiffVerdict::Regressed, &reason),
         false => {
             let reason = reason + " The failures came in bursts, which may be chance.";

@@ -1,6 +1,8 @@
 //! The files of `tailsight load`: its logs of requests, and its summary.
 //! docs/stored-formats.md describes them.
 
+use std::path::Path;
+
 use tailsight_model::time::{MAX_DURATION, Unit, to_ms};
 use tailsight_model::{
     Nanos, NewSpan, Recording, Repair, Resource, SpanId, SpanKind, Status, Value, vocabulary,
@@ -22,6 +24,7 @@ use crate::{ReadError, ReadOptions};
 pub const LOAD_VERSION: u64 = 1;
 /// From the start of a request to the end of its sending, where the server's part begins.
 pub(crate) const SENT_MS: &str = "tailsight.sent_ms";
+pub const LOAD_SUMMARY: &str = "load.json";
 const VERSION_KEY: &str = "tailsight_load";
 const LAYOUT: Layout = Layout { envelope: &[], openings: &[&["id", "n"]], telltale_key: None };
 
@@ -48,14 +51,33 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         }
         Some(_) => {}
     }
-    if let Some(reasons) = first["run"]["invalid_because"].as_array() {
-        let reasons = reasons.iter().filter_map(|reason| Some(reason.as_str()?.to_owned()));
-        recording.log.coverage.of_mut(input.source).invalid_because.extend(reasons);
+    let stated = invalid_because(&first);
+    let is_summary = stated.is_some();
+    let reasons = stated.or_else(|| faults_of_run(Path::new(&input.name))).unwrap_or_default();
+    recording.log.coverage.of_mut(input.source).invalid_because.extend(reasons);
+    if is_summary {
         return Ok(());
     }
     let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));
     let header = Header { name: name.unwrap_or_default(), model, totals: totals(input.head()) };
     LAYOUT.read(input, recording, |cursor, chunk, piece| read_line(cursor, chunk, piece, &header))
+}
+
+fn invalid_because(summary: &serde_json::Value) -> Option<Vec<String>> {
+    let reasons = summary["run"]["invalid_because"].as_array()?.iter();
+    Some(reasons.filter_map(|reason| Some(reason.as_str()?.to_owned())).collect())
+}
+
+/// From the summary beside a log that still has the name that `load` gave it. That is written last.
+fn faults_of_run(log: &Path) -> Option<Vec<String>> {
+    const UNFINISHED: &str = "It has no load.json beside it, so it did not finish, and the requests \
+                              that were in flight are missing. Run it again.";
+    let name = log.file_name()?.to_str()?;
+    (name.starts_with("requests.") && name.ends_with(".jsonl") && log.is_file()).then(|| {
+        let summary = std::fs::read(log.with_file_name(LOAD_SUMMARY)).unwrap_or_default();
+        let summary = serde_json::from_slice(&summary).unwrap_or_default();
+        invalid_because(&summary).unwrap_or_else(|| vec![UNFINISHED.to_owned()])
+    })
 }
 
 fn totals(head: &[u8]) -> Totals {

@@ -10,7 +10,7 @@ mod vllm_bench;
 
 pub(crate) use aiperf::AIPERF;
 pub(crate) use guidellm::GUIDELLM;
-pub use load::{ASKED_TOKENS, LOAD_VERSION};
+pub use load::{ASKED_TOKENS, LOAD_SUMMARY, LOAD_VERSION};
 pub(crate) use load::{LOAD, SENT_MS};
 use tailsight_model::{Recording, Repair};
 pub(crate) use vllm_bench::VLLM_BENCH;

@@ -10,7 +10,6 @@ use tailsight_report::LoadRun;
 
 use crate::Error;
 
-const SUMMARY: &str = "load.json";
 /// A long run's log comes in parts that can each be read alone.
 const PART_BYTES: usize = 32 << 20;
 
@@ -63,7 +62,7 @@ impl Folder {
     }
 
     pub(super) fn write_summary(&self, run: &LoadRun) -> Result<(), Error> {
-        let path = self.root.join(SUMMARY);
+        let path = self.root.join(tailsight_formats::LOAD_SUMMARY);
         let run = serde_json::to_string(run).map_err(|error| at(&path)(error.into()))?;
         let json = format!("{{\"tailsight_load\":{LOAD_VERSION},\"run\":{run}}}\n");
         fs::write(&path, json).map_err(at(&path))

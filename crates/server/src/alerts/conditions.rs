@@ -121,6 +121,7 @@ impl Evaluator<'_> {
                 .limits
                 .iter()
                 .for_each(|it| self.judge_limit(group, &subject, it, &mut diagnoses));
+            self.note_default_rates(group, &subject);
             self.judge_drift(&subject);
         }
         let limits = || check.groups.iter().flat_map(|group| &group.limits);
@@ -166,6 +167,19 @@ impl Evaluator<'_> {
             && most - headroom <= SOUND_SHARE * most
         {
             self.evaluation.conditions.known.insert(labels, Condition::Sound);
+        }
+    }
+
+    /// A rate that the budget does not limit is listed only while it is over its default.
+    fn note_default_rates(&mut self, group: &CheckedGroup, subject: &Subject) {
+        for (rule, name) in NAMES.iter().filter(|it| ["error_rate", "timeout_rate"].contains(&it.0))
+        {
+            if group.requests >= Some(self.min_requests)
+                && group.limits.iter().all(|it| it.rule != *rule)
+            {
+                let labels = self.labels(name, Some(subject), None);
+                self.evaluation.conditions.known.insert(labels, Condition::Sound);
+            }
         }
     }
 

@@ -83,7 +83,9 @@ impl Exposition {
 
 fn labels(pairs: &[(&str, &str)]) -> String {
     let pair = |(name, value): &(&str, &str)| {
-        let escaped = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        let line =
+            |it| tailsight_report::text::printable(it).replace('\\', "\\\\").replace('"', "\\\"");
+        let escaped = Vec::from_iter(value.split('\n').map(line)).join("\\n");
         format!("{name}=\"{escaped}\"")
     };
     pairs.iter().map(pair).collect::<Vec<_>>().join(",")

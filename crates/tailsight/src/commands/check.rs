@@ -9,6 +9,7 @@ use tailsight_compare::Unchecked;
 use tailsight_report::LimitOutcome;
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs};
+use crate::export::Kind;
 use crate::gate::GateFailed;
 use crate::invocation::Invocation;
 use crate::{budget_file, export, output};
@@ -18,7 +19,7 @@ use crate::{budget_file, export, output};
 #[command(after_help = "Examples:
   tailsight check --init --budget budget.toml healthy-run/
   tailsight check --budget budget.toml traces.jsonl.gz
-  tailsight check --budget budget.toml run/ --from 30s --strict --junit budget.xml")]
+  tailsight check --budget budget.toml run/  --from 30s --junit budget.xml")]
 #[command(mut_arg("percentile", |arg| arg.hide(true)), mut_arg("metric", |arg| arg.hide(true)))]
 #[command(mut_arg("all", |arg| arg.hide(true)))]
 pub struct Check {
@@ -28,9 +29,12 @@ pub struct Check {
     /// Propose a budget from a healthy run: into a new --budget file, or to standard output
     #[arg(long, conflicts_with_all = ["strict", "junit", "json"])]
     init: bool,
-    /// Fail also if a limit could not be checked, as with too few requests, or a file not be read
+    /// Fail also on a limit that this kind of input cannot show, such as fallbacks from metrics
     #[arg(long)]
     strict: bool,
+    /// Pass on what could be checked, even with too few requests or input that is not whole
+    #[arg(long, conflicts_with_all = ["strict", "init"])]
+    allow_partial: bool,
     /// Also write the result as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -56,11 +60,17 @@ impl Check {
     fn check(&self, path: &Path, invocation: &Invocation) -> Result<()> {
         let budget = budget_file::read(path)?;
         let study = self.input.open(self.input.options(&self.selection))?;
-        let unchecked = if self.strict { Unchecked::Fails } else { Unchecked::IsListed };
+        let unchecked = match (self.strict, self.allow_partial) {
+            (true, _) => Unchecked::Fails,
+            (_, true) => Unchecked::IsListed,
+            _ => Unchecked::FailsForLackOfData,
+        };
         let report = tailsight_compare::check(&study, &budget, unchecked)?;
         if let Some(junit) = &self.junit {
             let read = [&self.input.inputs[..], &[path.to_owned()]].concat();
-            export::save(junit, &read, |out| Ok(out.write_all(report.to_junit().as_bytes())?))?;
+            export::save(junit, Kind::Junit, &read, |out| {
+                Ok(out.write_all(report.to_junit().as_bytes())?)
+            })?;
         }
         output::print_suggesting(&report, &report.input, &self.output, &invocation.arguments)?;
         match report.verdict {
@@ -78,7 +88,7 @@ impl Check {
         let Some(path) = &self.budget else {
             return std::io::stdout().write_all(text.as_bytes()).context("cannot write the budget");
         };
-        export::save(path, &[], |out| Ok(out.write_all(text.as_bytes())?))?;
+        export::write(path, |out| Ok(out.write_all(text.as_bytes())?))?;
         output::note(&format!("Wrote {}. Add the caller's timeout to it.", path.display()));
         Ok(())
     }

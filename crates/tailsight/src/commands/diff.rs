@@ -27,9 +27,12 @@ pub struct Diff {
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = threshold)]
     threshold: f64,
     /// Exit with 1 if any group gets one of these verdicts: regressed, moved, improved,
-    /// inconclusive or unchanged
+    /// inconclusive or unchanged. Partial, invalid or too little data then fails too
     #[arg(long, value_name = "VERDICT", value_delimiter = ',')]
     fail_on: Vec<DiffVerdict>,
+    /// Let --fail-on go by the verdicts alone
+    #[arg(long, requires = "fail_on")]
+    allow_partial: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -67,7 +70,10 @@ impl Diff {
         } else {
             output::print(&report, &report.after.input, &self.output)?;
         }
-        match report.groups.iter().any(|group| self.fail_on.contains(&group.verdict)) {
+        let is_unproven =
+            !(self.fail_on.is_empty() || self.allow_partial || report.doubts.is_empty());
+        match is_unproven || report.groups.iter().any(|group| self.fail_on.contains(&group.verdict))
+        {
             true => Err(GateFailed.into()),
             false => Ok(()),
         }

@@ -35,7 +35,9 @@ impl Explain {
         let report = tailsight_causes::explain(&study, self.request.as_deref())?;
         if let Some(path) = &self.perfetto {
             let trace = report.to_perfetto();
-            export::save(path, &self.input.inputs, |out| Ok(serde_json::to_writer(out, &trace)?))?;
+            export::save(path, export::Kind::Perfetto, &self.input.inputs, |out| {
+                Ok(serde_json::to_writer(out, &trace)?)
+            })?;
         }
         output::print(&report, &report.input, &self.output)
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use tailsight_analysis::RequestTable;
 use tailsight_report::number::timestamp;
+use tailsight_report::text::printable;
 
 pub(super) fn write(table: &RequestTable, out: &mut super::Out) -> Result<()> {
     let mut writer = csv::Writer::from_writer(out);
@@ -26,5 +27,10 @@ pub(super) fn write(table: &RequestTable, out: &mut super::Out) -> Result<()> {
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 fn as_text(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
+    // A cell may hold tabs and lines, but no escape for the terminal that shows the file.
+    let cell = text.split_inclusive(['\t', '\r', '\n']).map(|piece| {
+        let line = piece.trim_end_matches(['\t', '\r', '\n']);
+        printable(line) + &piece[line.len()..]
+    });
+    format!("{}{}", if is_formula { "'" } else { "" }, String::from_iter(cell))
 }

@@ -4,7 +4,7 @@ mod csv;
 mod parquet;
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -31,24 +31,58 @@ impl TableFile {
 
     pub fn save(&self, study: &Study, inputs: &[PathBuf]) -> Result<()> {
         let table = RequestTable::new(study)?;
-        save(&self.path, inputs, |out| (self.write)(&table, out))
+        save(&self.path, Kind::Table, inputs, |out| (self.write)(&table, out))
     }
 }
 
-/// Replaces any file at `path`, unless it is one of `inputs`.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Table,
+    Perfetto,
+    Junit,
+}
+
+impl Kind {
+    fn is_in(self, path: &Path) -> bool {
+        let begins_with = |text: &str| {
+            let mut start = vec![0; text.len()];
+            File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
+                && start == text.as_bytes()
+        };
+        match self {
+            Kind::Table => tailsight_formats::is_export(path),
+            Kind::Perfetto => begins_with("{\"displayTimeUnit\":"),
+            Kind::Junit => begins_with("<?xml"),
+        }
+    }
+}
+
+/// Replaces only an earlier output of the same kind. With the output's name forgotten before a
+/// glob, `path` is the first input.
 pub fn save(
     path: &Path,
+    kind: Kind,
     inputs: &[PathBuf],
-    write: impl FnOnce(&mut Out) -> Result<()>,
+    content: impl FnOnce(&mut Out) -> Result<()>,
 ) -> Result<()> {
     if let Ok(target) = path.canonicalize()
         && inputs.iter().filter_map(|input| input.canonicalize().ok()).any(|own| own == target)
     {
         bail!("{} is an input, and would be overwritten. Choose another name", path.display());
     }
+    if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && !kind.is_in(path) {
+        bail!(
+            "{} holds other data, and would be overwritten. Choose another name, or remove it",
+            path.display()
+        );
+    }
+    write(path, content)
+}
+
+pub fn write(path: &Path, content: impl FnOnce(&mut Out) -> Result<()>) -> Result<()> {
     let written = || -> Result<()> {
         let mut out = BufWriter::new(File::create(path)?);
-        write(&mut out)?;
+        content(&mut out)?;
         Ok(out.flush()?)
     };
     written().with_context(|| format!("cannot write {}", path.display()))

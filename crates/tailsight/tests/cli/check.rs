@@ -108,7 +108,8 @@ fn rates_count_by_weight_and_late_requests_have_fates() {
 #[test]
 fn too_few_requests_are_said_and_never_enough_to_pass() {
     let both = "latency = { p50 = '1s', p99 = '1s' }";
-    let text = run(both, &otlp(&ramp(99)), &[]).text();
+    assert_eq!(run(both, &otlp(&ramp(99)), &[]).code, Some(1));
+    let text = run(both, &otlp(&ramp(99)), &["--allow-partial"]).text();
     assert_contains(&text, "PASSED in part: 1 limit holds, and 1 could not be checked.");
     assert_contains(&text, "latency p99. Too few requests: 99, where it takes 100.");
     assert_eq!(run(both, &otlp(&ramp(99)), &["--strict"]).code, Some(1));

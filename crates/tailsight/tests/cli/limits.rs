@@ -48,8 +48,9 @@ fn a_gate_does_not_wholly_pass_without_a_refused_file() {
         tailsight(&[&["check", "--budget", &budget.path("budget"), &run.path("")], flags].concat())
     };
     let past = (0..5).fold(OPEN_RECORD.to_vec(), |bytes, _| gzip(&bytes));
-    assert_contains(&check(&past, &[]).stdout, "in part: 1 limit holds, and 1 file could not be");
-    assert_eq!(check(&past, &["--strict"]).code, Some(1));
+    let lenient = check(&past, &["--allow-partial"]).text();
+    assert_contains(&lenient, "in part: 1 limit holds, and 1 file could not be");
+    assert_eq!(check(&past, &[]).code, Some(1));
     for harmless in ["", "Notes on the run"] {
         assert_eq!(check(harmless.as_bytes(), &["--strict"]).code, Some(0));
     }

@@ -19,6 +19,7 @@ mod diff_recordings;
 mod explain;
 mod export;
 mod first_run;
+mod gates;
 mod gateways;
 mod html;
 #[cfg(unix)]

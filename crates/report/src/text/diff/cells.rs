@@ -125,5 +125,11 @@ pub(super) fn unmatched(diff: &Diff, shows_all: bool) -> Vec<String> {
         }
         (!names.is_empty()).then(|| format!("{opening}, and so not compared: {}.", list(&names)))
     };
-    [("new", "New"), ("vanished", "Vanished")].into_iter().filter_map(sentence).collect()
+    let doubts = (!diff.doubts.is_empty())
+        .then(|| format!("No gate can pass on this: {}.", list(&diff.doubts)));
+    [("new", "New"), ("vanished", "Vanished")]
+        .into_iter()
+        .filter_map(sentence)
+        .chain(doubts)
+        .collect()
 }

@@ -56,6 +56,9 @@ pub struct Load {
     out: Option<PathBuf>,
     #[command(flatten)]
     replay: ReplayArgs,
+    /// Exit with 0 even if the client held the run up, which makes it invalid
+    #[arg(long)]
+    allow_invalid: bool,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -102,8 +105,9 @@ impl Load {
         output::print(&report, &input, &self.output)?;
         let failures = recorded.into_iter().flat_map(|it| it.failures);
         match failures.map(|failure| failure.to_string()).collect::<Vec<_>>() {
-            none if none.is_empty() => Ok(()),
-            failures => bail!(failures.join(". ")),
+            failures if !failures.is_empty() => bail!(failures.join(". ")),
+            _ if report.run.valid || self.allow_invalid => Ok(()),
+            _ => Err(crate::gate::GateFailed.into()),
         }
     }
 

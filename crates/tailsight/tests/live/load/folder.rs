@@ -131,3 +131,25 @@ fn two_runs_can_be_compared_and_the_report_has_its_schema() {
     assert_close(&model["mean_change_ms"], -299.0, 0.01);
     crate::support::check_schema::<tailsight_report::Load>("load", &before.0);
 }
+
+#[test]
+fn an_invalid_or_unfinished_run_passes_no_gate() {
+    // It accepts connections and never answers.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let folder = Folder::with(&[]);
+    let (url, out) = (format!("http://{}/x", silent.local_addr().unwrap()), folder.path("run"));
+    let flags = "--protocol http --rate 200 --requests 40 --max-in-flight 1 --timeout 100ms";
+    let args = ["load", &url, "--out", &out].into_iter().chain(flags.split(' '));
+    let run = tailsight(&Vec::from_iter(args));
+    assert_eq!(run.code, Some(1), "{}", run.stderr);
+    assert_contains(&run.stdout, "INVALID RUN");
+
+    let log = format!("{out}/requests.jsonl");
+    for reason in ["--max-in-flight", "did not finish"] {
+        let gate = tailsight(&["diff", &log, &log, "--fail-on", "regressed", "--json"]);
+        assert_eq!(gate.code, Some(1));
+        assert_contains(&gate.stdout, "the load run is invalid after");
+        assert_contains(&gate.stderr, reason);
+        let _ = std::fs::remove_file(format!("{out}/load.json"));
+    }
+}

@@ -1,0 +1,121 @@
+//! A gate passes only on evidence, and an output destroys no data.
+
+use crate::check::{report, run, with_outcome};
+use crate::support::spans::{Span, otlp, pipeline, requests};
+use crate::support::*;
+
+const BUDGET: &str = "latency = { p50 = '80ms', p99 = '200ms' }";
+
+/// Requests of about 50 ms, of which those from `dies` on fail in 1 ms.
+fn service(name: &str, count: u64, dies: u64) -> Vec<Span> {
+    requests(count, |nth| {
+        let (ms, status) = if nth < dies { (50.0 + (nth % 7) as f64, 200) } else { (1.0, 500) };
+        let mut spans = pipeline(name, &[("forward", ms)]);
+        spans[0] = spans[0].clone().with("http.response.status_code", status);
+        spans
+    })
+}
+
+fn lines(spans: &[Span]) -> Vec<String> {
+    spans.chunks(2).map(|it| otlp(it).trim_end().to_owned() + "\n").collect()
+}
+
+#[test]
+fn a_run_that_is_not_whole_passes_no_check() {
+    let whole = lines(&service("a", 400, 400));
+    run(BUDGET, &whole.concat(), &[]).text();
+    let cut = whole[..200].concat() + &whole[200][..60];
+    let damaged = whole.iter().enumerate().map(|(nth, it)| match nth % 10 {
+        5 => it[..60].to_owned() + "\n",
+        _ => it.clone(),
+    });
+    for (input, reason) in [(cut, "1 file ended early"), (damaged.collect(), "could not be used")] {
+        let folder = Folder::with(&[]);
+        let checked = run(BUDGET, &input, &["--junit", &folder.path("junit.xml")]);
+        assert_eq!(checked.code, Some(1), "{reason}");
+        let junit = std::fs::read_to_string(folder.path("junit.xml")).unwrap();
+        assert!(junit.lines().any(|it| it.contains("<failure") && it.contains(reason)), "{junit}");
+        run(BUDGET, &input, &["--allow-partial"]).text();
+    }
+}
+
+#[test]
+fn failures_are_limited_by_default_and_improve_no_latency() {
+    let check =
+        |budget: &str, dies| report(run(budget, &otlp(&service("a", 400, dies)), &["--json"]));
+    assert_eq!(with_outcome(&check(BUDGET, 398), "passed"), ["latency p50", "latency p99"]);
+    assert_eq!(with_outcome(&check(BUDGET, 380), "failed"), ["error rate"]);
+
+    let tolerant = "latency = { p50 = '20ms' }\nmax_error_rate = '100%'";
+    assert_eq!(with_outcome(&check(tolerant, 100), "failed"), ["latency p50"]);
+    let dead = check(tolerant, 0);
+    assert_eq!(with_outcome(&dead, "not_checked"), ["latency p50"]);
+    assert_eq!(dead["verdict"], "failed");
+}
+
+#[test]
+fn a_diff_gate_fails_on_a_dead_service_and_on_what_it_cannot_see() {
+    let gate = |before: &str, after: &str, flags: &[&str]| {
+        let folder = Folder::with(&[("before", before.as_bytes()), ("after", after.as_bytes())]);
+        let files = [folder.path("before"), folder.path("after")];
+        tailsight(&[&["diff", &files[0], &files[1], "--fail-on", "regressed"], flags].concat())
+    };
+    let sound = lines(&service("a", 400, 400)).concat();
+    gate(&sound, &sound, &[]).text();
+    for dies in [280, 388] {
+        let died = gate(&sound, &otlp(&service("a", 400, dies)), &["--allow-partial"]);
+        assert_eq!(died.code, Some(1), "{}", died.stdout);
+    }
+    let other = service("b", 400, 400).into_iter().map(|it| Span { trace: it.trace + 1000, ..it });
+    let both = sound.clone() + &otlp(&Vec::from_iter(other));
+    for (before, after, reason) in [
+        (&both, &sound[..], "b has vanished"),
+        (&sound, &sound[..sound.len() - 60], "1 file ended early after"),
+        (&sound, &otlp(&service("a", 15, 15)), "too few requests"),
+    ] {
+        let refused = gate(before, after, &["--json"]);
+        assert_eq!(refused.code, Some(1), "{reason}");
+        assert_contains(&refused.stdout, reason);
+        gate(before, after, &["--allow-partial"]).text();
+    }
+}
+
+const LOG: &[u8] = b"request_id,total_ms,queue_ms\na,10,4\nb,12,5\n";
+
+#[test]
+fn an_output_replaces_only_an_earlier_one() {
+    let budget = b"version = 1\nlatency = { mean = '1s' }";
+    let folder = Folder::with(&[("a.csv", LOG), ("b.csv", LOG), ("budget", budget)]);
+    let [first, second, budget] = ["a.csv", "b.csv", "budget"].map(|it| folder.path(it));
+    for (command, name) in [
+        (&["analyze", "--export"][..], "out.csv"),
+        (&["analyze", "--export"], "out.parquet"),
+        (&["explain", "--perfetto"], "out.json"),
+        (&["check", "--budget", &budget, "--junit"], "out.xml"),
+    ] {
+        let write = |path: &str| tailsight(&[command, &[path, &second]].concat());
+        assert_contains(&write(&first).error(), "a.csv holds other data");
+        assert_eq!(std::fs::read(&first).unwrap(), LOG);
+        write(&folder.path(name)).text();
+        write(&folder.path(name)).text();
+    }
+}
+
+#[test]
+fn an_export_beside_its_input_is_not_counted_again() {
+    let folder = Folder::with(&[("log.csv", LOG)]);
+    for name in ["out.csv", "out.parquet"] {
+        let report = analyze(&[folder.path(""), "--export".to_owned(), folder.path(name)]);
+        assert_eq!(report["input"]["requests"], 2);
+    }
+    let input = &analyze(&[folder.path("")])["input"];
+    assert_eq!((number(&input["requests"]), items(&input["passed_over"]).len()), (2.0, 2));
+    assert_eq!(analyze(&[folder.path("out.csv")])["input"]["requests"], 2);
+}
+
+#[test]
+fn an_export_holds_no_terminal_escape() {
+    let folder = Folder::with(&[]);
+    analyze_text(&otlp(&service("a\u{1b}[2J", 3, 3)), &["--export", &folder.path("out.csv")]);
+    assert_contains(&std::fs::read_to_string(folder.path("out.csv")).unwrap(), "a\\u{1b}[2J");
+}
