@@ -1,4 +1,4 @@
-"""A gateway with no telemetry of its own, which streams from the replica of the request's tenant.
+"""A gateway with no spans of its own, which streams from the replica of the request's tenant.
 
 Usage: gateway.py REPLICA_URL... It prints its own URL.
 """
@@ -11,14 +11,19 @@ import aiohttp
 import fastapi
 import uvicorn
 from fastapi.responses import StreamingResponse
+from opentelemetry import trace
 
 REPLICAS = sys.argv[1:]
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app):
-    async with aiohttp.ClientSession() as app.state.session:
+    # llama.cpp closes a connection after a stream, without saying so.
+    connector = aiohttp.TCPConnector(force_close=True)
+    async with aiohttp.ClientSession(connector=connector) as app.state.session:
         yield
+    # uvicorn ends by its signal, before the SDK's own last export.
+    trace.get_tracer_provider().shutdown()
 
 
 app = fastapi.FastAPI(lifespan=lifespan)

@@ -91,6 +91,7 @@ fn run(model: ModelBlocks, metric: Metric) -> Run {
         }),
         fallbacks: None,
         versions,
+        ends_in_failure: false,
         tracing: None,
     }
 }
