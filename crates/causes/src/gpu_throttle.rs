@@ -1,18 +1,33 @@
 //! Heat or a power cap held the GPU's clock down. A warm GPU whose clock holds is not throttling.
 
-use tailsight_analysis::counters::{Gpu, GpuSample, Step};
+use tailsight_analysis::counters::{Gpu, GpuSample};
 use tailsight_analysis::stats::median;
-use tailsight_model::Clock;
-use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep, Strength};
+use tailsight_model::{Clock, Nanos};
+use tailsight_report::{CauseId, Evidence, Measurement, Need, NextStep};
 
 use crate::case::{Case, Row};
 use crate::contrast::Contrasts;
 use crate::counters::{Counted, Counters};
-use crate::series::on_host;
+use crate::hardware::{Device, Devices};
+use crate::series::{names_of, observations};
 use crate::verdict::{Cause, Rank, Verdict};
 
 pub(super) const CAUSE: Cause =
     Cause::new(CauseId::GpuThrottle, Rank::Event, examine).counted(count);
+
+impl Device for Gpu {
+    fn places(&self) -> [Vec<&str>; 2] {
+        [self.pods.iter().map(String::as_str).collect(), vec![&self.host]]
+    }
+
+    fn unit(&self) -> &str {
+        &self.host
+    }
+}
+
+fn throttling(gpu: &Gpu, time: Nanos) -> f64 {
+    f64::from(gpu.at(time).is_some_and(|sample| sample.is_throttled))
+}
 
 fn examine(case: &Case) -> Verdict {
     let views = || case.open_views().filter(|view| case.may_be_model(view.stage));
@@ -28,10 +43,12 @@ fn examine(case: &Case) -> Verdict {
     if case.clock(&first.rows[0]) != Clock::Wall {
         return Verdict::NotChecked(Need::WallClock);
     }
+    let gpus = Devices::find(gpus.iter().collect(), &observations(case, first), |gpu, row| {
+        throttling(gpu, row.start.midpoint(row.end))
+    });
     // The trace does not say which of a host's GPUs ran a request, so a throttled one speaks for all.
     let sample = |row: &Row| -> Option<GpuSample> {
-        let own = on_host(case, row, &gpus, |gpu| vec![&gpu.host]);
-        own.iter()
+        gpus.of(&names_of(case, row)).iter()
             .filter_map(|gpu| gpu.at(row.start.midpoint(row.end)))
             .max_by_key(|sample| sample.is_throttled)
     };
@@ -46,7 +63,8 @@ fn examine(case: &Case) -> Verdict {
             case.claim_slow(|item| sample(&item.row).is_some_and(|sample| !sample.is_throttled));
         return case.rule_out_if_most(&held, "the GPU's clock held while the slow requests ran");
     };
-    let claims = contrasts.claims();
+    let Some(strength) = gpus.strength() else { return Verdict::NotChecked(Need::HostNames) };
+ let claims = contrasts.claims();
     let samples: Vec<GpuSample> =
         claims.iter().filter_map(|&(idx, _)| sample(&case.item(idx).row)).collect();
     let typical = |reading: fn(&GpuSample) -> Option<f64>| {
@@ -57,14 +75,11 @@ fn examine(case: &Case) -> Verdict {
         celsius: typical(|sample| sample.temperature),
         effect: main.effect(case),
     };
-    Verdict::explains(Strength::Counters, claims, evidence)
+    Verdict::explains(strength, claims, evidence)
         .then(NextStep::Measure(Measurement::GpuState))
 }
 
 fn count(counters: &Counters) -> Option<Counted> {
     let gpus = Gpu::all(&counters.study.recording);
-    let is_throttled = |step: &Step| {
-        gpus.iter().any(|gpu| gpu.at(step.middle()).is_some_and(|sample| sample.is_throttled))
-    };
-    counters.slower_while(is_throttled, true)
+    counters.slower_while(gpus.iter().collect(), throttling, true)
 }

@@ -30,6 +30,7 @@ mod extra_step;
 mod fanout_straggler;
 mod global_pause;
 mod gpu_throttle;
+mod hardware;
 mod head_of_line;
 mod idle_wakeup;
 mod imbalance;

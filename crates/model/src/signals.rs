@@ -45,6 +45,13 @@ pub enum Gauge {
     AcceptedLength,
 }
 
+impl Gauge {
+    /// Whether those of several engines add up, as ratios do not.
+    pub fn counts_requests(self) -> bool {
+        matches!(self, Gauge::Waiting | Gauge::Running)
+    }
+}
+
 /// A length of time that a server adds up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Timing {
@@ -123,6 +130,8 @@ pub struct Server {
     pub timers: &'static [Timer],
     /// What a request's time holds besides its stages, and how to see into that.
     pub remainder: &'static str,
+    /// The remainder is mostly the model's work, which the server does not time.
+    pub remainder_is_work: bool,
     /// True of all its figures, and easily overlooked.
     pub caveat: Option<&'static str>,
     /// Which failures its counters miss.
@@ -143,7 +152,7 @@ impl Server {
     pub const UNDESCRIBED: Server = Server {
         name: "",
         timers: &[],
-        remainder: "",
+        remainder: "", remainder_is_work: false,
         caveat: None,
         uncounted_failures: None,
         pipelines: None,

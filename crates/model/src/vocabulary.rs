@@ -1,5 +1,7 @@
 //! Attribute keys with a meaning. Each list holds the preferred spelling first, then its aliases.
 
+use crate::Status;
+
 pub const SERVICE: &str = "service.name";
 pub const STAGE_KIND: &str = "tailsight.stage";
 /// The weight that a reader worked out from a W3C `tracestate`.
@@ -44,6 +46,19 @@ pub const PEER: &[&str] = &[
 pub const PEER_ADDRESS: &[&str] = &["server.address", "net.peer.name"];
 pub const ROUTE: &[&str] = &["http.route", "url.path", "http.target"];
 pub const HTTP_STATUS: &[&str] = &["http.response.status_code", "http.status_code"];
+/// The first holds a number, and the others a name.
+pub const GRPC_STATUS: &[&str] =
+    &["rpc.grpc.status_code", "rpc.response.status_code", "rpc.status_code"];
+/// The gRPC statuses that are no fault of the caller's.
+pub const GRPC_FAILURES: &[(i64, &str, Status)] = &[
+    (2, "UNKNOWN", Status::Failed),
+    (4, "DEADLINE_EXCEEDED", Status::TimedOut),
+    (8, "RESOURCE_EXHAUSTED", Status::Rejected),
+    (12, "UNIMPLEMENTED", Status::Failed),
+    (13, "INTERNAL", Status::Failed),
+    (14, "UNAVAILABLE", Status::Rejected),
+    (15, "DATA_LOSS", Status::Failed),
+];
 pub const INPUT_TOKENS: &[&str] = &[
     "gen_ai.usage.input_tokens",
     "gen_ai.usage.prompt_tokens",
@@ -145,7 +160,10 @@ pub fn may_hold_content(key: &str) -> bool {
 pub mod gpu {
     pub const INDEX: &str = "gpu";
     pub const HOST: &str = "host";
+    pub const POD: &str = "pod";
 
+    /// One while the GPU belongs to the pod that its label [`POD`] names.
+    pub const USED_BY: &str = "tailsight_gpu_used_by";
     pub const TEMPERATURE: &str = "tailsight_gpu_temperature_celsius";
     pub const CLOCK: &str = "tailsight_gpu_sm_clock_mhz";
     pub const MAX_CLOCK: &str = "tailsight_gpu_max_sm_clock_mhz";

@@ -31,7 +31,9 @@ pub(super) fn by_model<'a>(
 ) -> Vec<(Vec<&'a Track>, Vec<Call>)> {
     let mut models = BTreeMap::<_, (Vec<&Track>, Vec<Call>)>::new();
     for track in counters.models() {
-        models.entry((track.server.name, track.label("model"))).or_default().0.push(track);
+        // Where a server names no model, each job may serve another.
+        let name = track.label("model").or(track.label("job"));
+        models.entry((track.server.name, name)).or_default().0.push(track);
     }
     let mut models: Vec<_> = models.into_values().collect();
     let (recording, spans) = (&traces.recording, &traces.recording.spans);

@@ -19,6 +19,18 @@ impl Step {
         }
     }
 
+    fn work_ms(&self) -> f64 {
+        let in_stages = |is_model: bool| {
+            self.increase(|signal| match signal {
+                Signal::Sum(Timing::Stage(kind)) => (kind.class() == TimeClass::Model) == is_model,
+                _ => false,
+            })
+        };
+        let whole = self.increase(|signal| signal == Signal::Sum(Timing::Request));
+        // A wait is counted when it ends and its request later, so the difference can fall short.
+        in_stages(true).max(if self.remainder_is_work { whole - in_stages(false) } else { 0.0 })
+    }
+
     fn increase(&self, wanted: impl Fn(Signal) -> bool) -> f64 {
         self.increases
             .iter()
@@ -35,7 +47,10 @@ impl Step {
 }
 
 pub fn peak(steps: &[&Step], gauge: Gauge) -> Option<f64> {
-    steps.iter().flat_map(|step| step.ends(gauge)).flatten().reduce(f64::max)
+    // One server may have several engines.
+    let join = |a: f64, b: f64| if gauge.counts_requests() { a + b } else { a.max(b) };
+    let whole = |step: &&Step| step.ends(gauge).reduce(|a, b| [join(a[0], b[0]), join(a[1], b[1])]);
+    steps.iter().filter_map(whole).flatten().reduce(f64::max)
 }
 
 /// Times are milliseconds summed over requests. Intervals of several replicas each count.
@@ -67,7 +82,7 @@ impl Sums {
                 .count(Counter::Requests)
                 .max(step.increase(|signal| signal == Signal::Count(Timing::Request)));
             sums.queue_ms += in_stage(StageKind::Queue);
-            sums.work_ms += step.increase(|signal| matches!(signal, Signal::Sum(Timing::Stage(kind)) if kind.class() == TimeClass::Model));
+            sums.work_ms += step.work_ms();
             sums.prefill_ms += in_stage(StageKind::Prefill);
             sums.waiting_ms += step
                 .ends(Gauge::Waiting)

@@ -17,10 +17,15 @@ const HOLDS: f64 = 0.92;
 /// Without reasons, a low clock is taken for throttling from this heat or share of the power limit.
 const HOT_CELSIUS: f64 = 75.0;
 const AT_POWER_LIMIT: f64 = 0.95;
+/// DCGM's default counters have no power limit either. A GPU this busy does not lower its clock by
+/// itself, but any heavy load takes a little off it, so the fall must be a deep one.
+const BUSY: f64 = 0.8;
+const DEEP_FALL: f64 = 0.8;
 
 pub struct Gpu {
     pub host: String,
-
+    /// Those that have used it, if its exporter says.
+    pub pods: Vec<String>,
     /// In order of time.
     pub samples: Vec<GpuSample>,
     interval: Nanos,
@@ -39,7 +44,7 @@ impl Gpu {
     /// Those whose clock or throttling was recorded.
     pub fn all(recording: &Recording) -> Vec<Gpu> {
         let strings = &recording.strings;
-        let mut by_gpu = BTreeMap::<_, BTreeMap<&str, &[Point]>>::new();
+        let mut by_gpu = BTreeMap::<_, (BTreeMap<&str, &[Point]>, Vec<String>)>::new();
         for series in recording
             .series
             .all()
@@ -53,15 +58,14 @@ impl Gpu {
                     .map_or("", |value| strings.get(value))
             };
             let identity = (label(gpu::HOST), label(gpu::INDEX), strings.get(series.key.target));
-            by_gpu
-                .entry(identity)
-                .or_default()
-                .insert(strings.get(series.key.name), &series.points);
+            let (readings, pods) = by_gpu.entry(identity).or_default();
+            readings.insert(strings.get(series.key.name), &series.points);
+            pods.extend(Some(label(gpu::POD).to_owned()).filter(|pod| !pod.is_empty()));
         }
-        by_gpu.into_iter().filter_map(|((host, ..), readings)| Gpu::new(host, &readings)).collect()
+        by_gpu.into_iter().filter_map(|((host, ..), (readings, pods))| Gpu::new(host, pods, &readings)).collect()
     }
 
-    fn new(host: &str, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
+    fn new(host: &str, pods: Vec<String>, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
         let telling = [gpu::CLOCK, gpu::THROTTLE_REASONS, gpu::THERMAL_THROTTLED];
         let ticks = telling.iter().find_map(|name| readings.get(name))?;
         let position = |name, time| {
@@ -89,9 +93,11 @@ impl Gpu {
             let power = at(gpu::POWER, time)
                 .zip(at(gpu::POWER_LIMIT, time))
                 .map(|(drawn, limit)| drawn / limit);
+            let is_slow_though_busy = at(gpu::UTILIZATION, time) >= Some(BUSY)
+                && clock.zip(usual_clock).is_some_and(|(clock, usual)| clock < DEEP_FALL * usual);
             // An idle GPU lowers its clock too, but is neither hot nor at its limit.
             let may_be_either = reasons.is_none()
-                && (temperature >= Some(HOT_CELSIUS) || power >= Some(AT_POWER_LIMIT));
+                && (temperature >= Some(HOT_CELSIUS) || power >= Some(AT_POWER_LIMIT) || is_slow_though_busy);
             // One that was throttled throughout has only its rated clock to fall from.
             let best = at(gpu::MAX_CLOCK, time)
                 .map(|rated| rated * 0.8)
@@ -106,7 +112,7 @@ impl Gpu {
         };
         Some(Gpu {
             host: host.to_owned(),
-
+ pods,
             samples: ticks.iter().map(sample).collect(),
             interval: median(ticks.windows(2).map(|pair| (pair[1].time - pair[0].time) as f64))
                 as Nanos,

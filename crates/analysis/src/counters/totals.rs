@@ -29,6 +29,7 @@ pub struct Level {
     pub sum: f64,
     /// How many tracks that is, counting each by the share of the time that it was there.
     presence: f64,
+    /// Of a number of requests, the most in all tracks at once; otherwise the most in any.
     pub max: f64,
     pub last: f64,
 }
@@ -63,10 +64,16 @@ impl Totals {
             ..Totals::default()
         };
         let mut resets = Vec::new();
-        for (track, steps) in chosen {
+        for &(track, steps) in &chosen {
             totals.add(track, steps, covered);
             let process = ["target", "instance", "pod"].map(|key| track.label(key));
             resets.extend(steps.iter().filter(|step| step.is_reset).map(|step| (process, step.to)));
+        }
+        for (&key, level) in &mut totals.levels {
+            if matches!(key.0, Signal::Gauge(gauge) if gauge.counts_requests()) {
+                let steps = chosen.iter().map(|&(_, steps)| steps);
+                level.max = level.max.max(highest_sum(steps, key));
+            }
         }
         resets.sort_unstable();
         resets.dedup();
@@ -165,4 +172,32 @@ impl Totals {
     pub fn mean_ms(&self, timer: &Timer) -> Option<f64> {
         self.time(timer).filter(|(_, count)| *count > 0.0).map(|(sum, count)| sum / count)
     }
+}
+
+/// Tracks are scraped at different instants, so each keeps its level until its next scrape.
+fn highest_sum<'a>(tracks: impl Iterator<Item = &'a [Step]>, key: Key) -> f64 {
+    let mut changes = BTreeMap::<Nanos, f64>::new();
+    let mut hold = |level: f64, from: Nanos, to: Nanos| {
+        *changes.entry(from).or_default() += level;
+        *changes.entry(to).or_default() -= level;
+    };
+    for steps in tracks {
+        for (nth, step) in steps.iter().enumerate() {
+            for &(_, [start, end]) in step.levels.iter().filter(|level| level.0 == key) {
+                let Some(from) = step.from else {
+                    hold(end, Nanos::MIN, Nanos::MAX);
+                    continue;
+                };
+                hold(start, from, step.to);
+                if nth + 1 == steps.len() {
+                    hold(end, step.to, step.to.saturating_add(1));
+                }
+            }
+        }
+    }
+    let sums = changes.values().scan(0.0, |sum, change| {
+        *sum += change;
+        Some(*sum)
+    });
+    sums.fold(0.0, f64::max)
 }

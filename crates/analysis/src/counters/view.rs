@@ -11,6 +11,10 @@ use super::increases::{self, Column};
 /// The labels by which Prometheus tells apart the processes that it scrapes.
 const PROCESS_LABELS: &[&str] = &["instance", "pod"];
 
+/// The labels that tell apart deployments of one model, or of models that have no name. Their
+/// figures must not be blended: a prefill and a decode server each count the same request.
+const POOL_LABELS: &[&str] = &["engine_type", "job"];
+
 pub type Key = (Signal, Detail);
 
 #[derive(Default)]
@@ -24,7 +28,9 @@ pub struct Track {
     pub server: &'static Server,
     /// `model`, `version`, `pod` and whatever else its series carry, and `target`.
     pub labels: BTreeMap<String, String>,
-    pub time_source: TimeSource,
+    /// Those of its labels that tell it from other deployments of its model.
+    pub pool_labels: Vec<&'static str>,
+ pub time_source: TimeSource,
     /// Files with unrelated names were taken for scrapes of this one process.
     pub is_assumed: bool,
     /// Another track counts the same requests. Only what that one lacks may be used.
@@ -45,6 +51,8 @@ pub struct Step {
     pub is_reset: bool,
     /// The series were missing from a scrape in between.
     pub had_vanished: bool,
+    /// What its requests spent outside the timed waits is the model's work.
+    pub remainder_is_work: bool,
     /// Those that are not zero; times in milliseconds.
     pub increases: Vec<(Key, f64)>,
     /// Gauges and quantiles at `from` and at `to`.
@@ -114,22 +122,25 @@ impl View {
             };
             let mut labels: BTreeMap<_, _> = meaning.owner.iter().map(text).collect();
             labels.entry("target".to_owned()).or_insert_with(|| strings.get(*name).to_owned());
+            let mut steps = match is_one_scrape {
+                true => vec![increases::since_start(columns)],
+                false => increases::steps(columns, target, restarts),
+            };
+            steps.iter_mut().for_each(|it| it.remainder_is_work = meaning.server.remainder_is_work);
             tracks.push(Track {
                 server: meaning.server,
                 labels,
-                time_source: target.time_source,
+                pool_labels: Vec::new(), time_source: target.time_source,
                 is_assumed: target.is_assumed,
                 is_duplicate: target.is_second_view,
                 keys: columns.iter().map(|column| column.key).collect(),
-                steps: match is_one_scrape {
-                    true => vec![increases::since_start(columns)],
-                    false => increases::steps(columns, target, restarts),
-                },
+                steps,
             });
         }
         keep_only_views(&mut tracks);
         tracks.retain(|track| !track.steps.is_empty());
-        tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
+        tell_pools_apart(&mut tracks);
+ tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
         View { tracks }
     }
 
@@ -151,5 +162,18 @@ fn keep_only_views(tracks: &mut [Track]) {
         tracks.iter().filter(|track| !track.is_duplicate).map(model).collect();
     for track in tracks {
         track.is_duplicate &= scraped.contains(&model(track));
+    }
+}
+
+fn tell_pools_apart(tracks: &mut [Track]) {
+    let model = |track: &Track| (track.server.name, track.labels.get("model").cloned());
+    for &key in POOL_LABELS {
+        let mut values = BTreeMap::<_, BTreeSet<String>>::new();
+        for track in tracks.iter() {
+            values.entry(model(track)).or_default().extend(track.labels.get(key).cloned());
+        }
+        for track in tracks.iter_mut().filter(|track| values[&model(track)].len() > 1) {
+            track.pool_labels.push(key);
+        }
     }
 }

@@ -120,6 +120,7 @@ pub fn options_if_alone(study: &Study) -> Result<Option<MetricsOptions>, Error> 
     }))
 }
 
+/// Those named by `keys`, and those that tell its pool from others.
 pub(super) fn labels<'a>(
     track: &Track,
     keys: impl Iterator<Item = &'a str>,
@@ -128,7 +129,8 @@ pub(super) fn labels<'a>(
         let stand_in = || PROCESS_LABELS.iter().find_map(|key| track.label(key));
         track.label(key).or_else(|| stand_in().filter(|_| PROCESS_LABELS.contains(&key)))
     };
-    keys.filter_map(|key| Some((key.to_owned(), value(key)?.to_owned()))).collect()
+    let label = |key: &str| Some((key.to_owned(), value(key)?.to_owned()));
+    keys.filter_map(label).chain(track.pool_labels.iter().copied().filter_map(label)).collect()
 }
 
 /// Totals since a start are kept apart from increases, since they cover another time.

@@ -52,7 +52,7 @@ impl Keys {
             sampler_type: recording.keys(&["sampler.type"]),
             sampler_param: recording.keys(&["sampler.param"]),
             http_status: recording.keys(vocabulary::HTTP_STATUS),
-            grpc_status: recording.keys(&["rpc.grpc.status_code"]),
+            grpc_status: recording.keys(vocabulary::GRPC_STATUS),
             route: recording.keys(vocabulary::ROUTE),
             request_id: recording.keys(vocabulary::REQUEST_ID),
             model: recording.keys(vocabulary::MODEL),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use tailsight_model::vocabulary::GRPC_FAILURES;
 use tailsight_model::{SpanIdx, Status, Sym, Value};
 
 use super::Traces;
@@ -98,14 +99,20 @@ fn stated_weight(traces: &Traces, span: SpanIdx) -> Option<f64> {
 
 fn status(traces: &Traces, root: SpanIdx) -> Status {
     let recording = &traces.recording;
-    let code = |keys: &[Sym]| {
-        Some(recording.spans.first_attribute(root, keys)?.number(&recording.strings)? as i64)
-    };
-    let from_codes = match (code(&traces.keys.http_status), code(&traces.keys.grpc_status)) {
-        (Some(408 | 504), _) | (_, Some(4)) => Status::TimedOut,
-        (Some(429 | 503), _) | (_, Some(8 | 14)) => Status::Rejected,
-        (Some(500..600), _) | (_, Some(2 | 12 | 13 | 15)) => Status::Failed,
+    let stated = |keys: &[Sym]| recording.spans.first_attribute(root, keys);
+    let code = |value: Value| Some(value.number(&recording.strings)? as i64);
+    let from_http = match stated(&traces.keys.http_status).and_then(code) {
+        Some(408 | 504) => Status::TimedOut,
+        Some(429 | 503) => Status::Rejected,
+        Some(500..600) => Status::Failed,
         _ => Status::Ok,
     };
-    from_codes.max(recording.spans.status[root as usize])
+    let from_grpc = stated(&traces.keys.grpc_status).and_then(|value| {
+        let is_it = |(number, name, _): &&(i64, &str, Status)| match code(value) {
+            Some(code) => code == *number,
+            None => value.text(&recording.strings).eq_ignore_ascii_case(name),
+        };
+        GRPC_FAILURES.iter().find(is_it).map(|failure| failure.2)
+    });
+    from_http.max(from_grpc.unwrap_or_default()).max(recording.spans.status[root as usize])
 }

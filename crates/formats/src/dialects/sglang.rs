@@ -15,7 +15,7 @@ use foldhash::HashSet;
 use tailsight_model::StageKind::{self, *};
 use tailsight_model::time::Unit;
 use tailsight_model::{
-    Nanos, NewSpan, Origin, Recording, Role, SpanIdx, SpanKind, Sym, Value, vocabulary,
+    Nanos, NewSpan, Origin, Recording, Role, SpanIdx, SpanKind, Status, Sym, Value, vocabulary,
 };
 
 use super::forest::SpanForest;
@@ -91,8 +91,14 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, root: SpanIdx, 
     let generates = count(recording, root, vocabulary::OUTPUT_TOKENS).is_some_and(|n| n > 0);
     let ttft =
         rewrite::duration(recording, root, "gen_ai.latency.time_to_first_token", Unit::Seconds);
-    let is_probe =
-        text(recording, root, REQUEST_ID).is_some_and(|id| id.starts_with("HEALTH_CHECK"));
+    // Some versions cut the prefix off `rid`.
+    let is_probe = [REQUEST_ID, "gen_ai.request.id"]
+        .iter()
+        .any(|key| text(recording, root, key).is_some_and(|id| id.starts_with("HEALTH_CHECK")));
+    // An aborted request has no error status. The reasons are a JSON list in a string.
+    let is_aborted = text(recording, root, "gen_ai.response.finish_reasons")
+        .is_some_and(|reasons| reasons.contains("\"abort\""));
+    let finish = if is_aborted { Status::Failed } else { Status::Ok };
     let (name, reason) =
         if is_probe { ("health check", Some("health check")) } else { (name, None) };
     let changes = [
@@ -106,7 +112,7 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, root: SpanIdx, 
     let row = NewSpan {
         name: recording.strings.intern(name),
         kind: SpanKind::Server,
-        status: rewrite::outcome(recording, root, &processes),
+        status: rewrite::outcome(recording, root, &processes).max(finish),
         ..recording.spans.row(root)
     };
     restate(recording, root, &row, &changes);

@@ -84,7 +84,7 @@ impl Batches {
     }
 }
 
-/// The steps of one prompt, in order.
+/// The steps of one prompt from one turn in the queue, in order.
 struct Steps {
     spans: Vec<SpanIdx>,
     /// When each step sent a token. A chunk of a long prefill sends none.
@@ -133,15 +133,19 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, batches: &Batch
     let root = NewSpan { status: rewrite::outcome(recording, top, &below), ..root };
     let was_served = timed.is_some() || root.status == Status::Ok;
     let first_token = prompts.iter().flat_map(Steps::token_times).min().filter(|_| was_served);
-    let stall = prompts.iter().filter_map(|steps| longest_gap(steps.token_times())).max();
+    let inputs = count_prompts(recording, &prompts, &named("queued"));
+    let stall = match inputs {
+        1 => longest_gap(prompts.iter().flat_map(Steps::token_times).collect()),
+        _ => prompts.iter().filter_map(|steps| longest_gap(steps.token_times())).max(),
+    };
     // With several prompts, the handler's attributes are those of whichever finished last.
-    let tokens = timed.filter(|_| prompts.len() <= 1).and_then(|span| generated(recording, span));
+    let tokens = timed.filter(|_| inputs <= 1).and_then(|span| generated(recording, span));
     let (start, end) = extent(recording, top);
     let changes = [
         (vocabulary::TTFT_MS, first_token.map(|at| millis(at.clamp(start, end) - start))),
         (vocabulary::STALL_MS, stall.map(millis)),
         (vocabulary::OUTPUT_TOKENS[0], tokens.map(Value::Int)),
-        (vocabulary::INPUTS, (prompts.len() > 1).then_some(Value::Int(prompts.len() as i64))),
+        (vocabulary::INPUTS, (inputs > 1).then_some(Value::Int(inputs as i64))),
     ];
     rewrite::restate(recording, top, &root, &changes);
     rewrite::retire(recording, &below);
@@ -160,6 +164,14 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, batches: &Batch
             stages.in_place_of(recording, if nth <= prefills { &PREFILL } else { &DECODE }, step);
         }
     }
+}
+
+/// A reply without a limit of its own is queued again after every 1,024 tokens. The prompts of one
+/// request are all queued at its start, so a turn that begins after another has ended is none.
+fn count_prompts(recording: &Recording, turns: &[Steps], queued: &[SpanIdx]) -> usize {
+    let first_end = turns.iter().filter_map(|steps| steps.token_times().pop()).min();
+    let is_again = |span: &&SpanIdx| first_end.is_some_and(|end| extent(recording, **span).0 >= end);
+    turns.len().saturating_sub(queued.iter().filter(is_again).count()).max(1)
 }
 
 fn write_stated_phases(recording: &mut Recording, handler: SpanIdx, stages: &mut StageWriter) {

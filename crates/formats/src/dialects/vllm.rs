@@ -27,7 +27,7 @@ const IN_DECODE: &str = "gen_ai.latency.time_in_model_decode";
 
 /// How ids start on the routes that generate nothing. These, and `/v1/completions`, append the
 /// prompt's index.
-const POOLING_IDS: &[&str] = &["embd-", "pool-", "classify-", "score-", "rerank-"];
+const POOLING_IDS: &[&str] = &["embd-", "pool-", "pooling-", "classify-", "score-", "rerank-"];
 const COMPLETION_ID: &str = "cmpl-";
 const CHAT_ID: &str = "chatcmpl-";
 /// Prompts of one request are rendered in turn, so one may finish before the next begins.

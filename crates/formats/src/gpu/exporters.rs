@@ -21,6 +21,15 @@ const SERIES: &[(&str, &str, f64)] = &[
     ("DCGM_FI_DEV_CLOCK_THROTTLE_REASONS", gpu::THROTTLE_REASONS, 1.0),
     ("DCGM_FI_DEV_THERMAL_VIOLATION", gpu::THERMAL_THROTTLED, NANOSECOND),
     ("DCGM_FI_DEV_POWER_VIOLATION", gpu::POWER_THROTTLED, NANOSECOND),
+    // Since dcgm-exporter 4.9.
+    ("DCGM_FI_DEV_GPU_TEMP_CELSIUS", gpu::TEMPERATURE, 1.0),
+    ("DCGM_FI_DEV_SM_CLOCK_HERTZ", gpu::CLOCK, 1e-6),
+    ("DCGM_FI_DEV_BOARD_POWER_WATTS", gpu::POWER, 1.0),
+    ("DCGM_FI_DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS", gpu::POWER_LIMIT, 1.0),
+    ("DCGM_FI_DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS", gpu::POWER_LIMIT, 1.0),
+    ("DCGM_FI_DEV_GPU_UTIL_RATIO", gpu::UTILIZATION, 1.0),
+    ("DCGM_FI_DEV_FB_USED_BYTES", gpu::MEMORY_USED, 1.0),
+    ("DCGM_FI_DEV_FB_CAPACITY_BYTES", gpu::MEMORY_TOTAL, 1.0),
     ("nv_gpu_utilization", gpu::UTILIZATION, 1.0),
     ("nv_gpu_memory_used_bytes", gpu::MEMORY_USED, 1.0),
     ("nv_gpu_memory_total_bytes", gpu::MEMORY_TOTAL, 1.0),
@@ -30,6 +39,8 @@ const SERIES: &[(&str, &str, f64)] = &[
 /// Triton names a GPU only by its UUID.
 const INDEX_LABELS: &[&str] = &["gpu", "gpu_uuid", "UUID"];
 const HOST_LABELS: &[&str] = &["Hostname", "hostname", "instance"];
+/// Prometheus renames the pod that uses a GPU if the exporter has a pod of its own.
+const POD_LABELS: &[&str] = &["exported_pod", "pod"];
 /// Set where a GPU is split. Its parts each report their own memory.
 const PART_LABEL: &str = "GPU_I_ID";
 
@@ -55,10 +66,18 @@ pub(super) fn rename(recording: &mut Recording) {
         let readings = series.points.iter().filter(|point| is_dcgm_reading(point.value));
         let points: Vec<Point> =
             readings.map(|point| Point { value: point.value * scale, ..*point }).collect();
-        if !points.is_empty() {
-            let id = renamed.id(canonical_key(recording, &series.key, name));
-            renamed.points_mut(id).extend(points);
+        if points.is_empty() {
+            continue;
         }
+        let pod = recording.keys(POD_LABELS).into_iter().find_map(|key| series.key.label(key));
+        if let Some(pod) = pod.filter(|_| name == gpu::CLOCK) {
+            let mut key = canonical_key(recording, &series.key, gpu::USED_BY);
+            key.labels.push((recording.strings.intern(gpu::POD), pod));
+            let id = renamed.id(key);
+            renamed.points_mut(id).extend(points.iter().map(|point| Point { value: 1.0, ..*point }));
+        }
+        let id = renamed.id(canonical_key(recording, &series.key, name));
+        renamed.points_mut(id).extend(points);
     }
     renamed.sort();
     recording.series = renamed;

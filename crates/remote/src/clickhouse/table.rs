@@ -146,13 +146,15 @@ impl Table {
     /// Whether the analysis would count a request as failed, by its status or its reply's code. It
     /// reads the attributes, which is too slow for all rows of a large range.
     pub(super) fn is_failure(&self) -> String {
+        let values = |keys: &'static [&'static str]| {
+            keys.iter().flat_map(|key| self.attributes.iter().filter_map(|it| it.value_of(key)))
+        };
         let http = list([408, 429].into_iter().chain(500..600));
-        let http = vocabulary::HTTP_STATUS.iter().map(|&key| (key, http.as_str()));
+        let grpc = vocabulary::GRPC_FAILURES.iter().map(|(code, name, _)| format!("'{code}','{name}'"));
+        let grpc = grpc.collect::<Vec<_>>().join(",");
         let mut signs = vec![self.has_failed.clone()];
-        for (key, codes) in http.chain([("rpc.grpc.status_code", "2,4,8,12,13,14,15")]) {
-            let values = self.attributes.iter().filter_map(|it| it.value_of(key));
-            signs.extend(values.map(|it| format!("toUInt32OrZero(ifNull({it}, '')) IN ({codes})")));
-        }
+        signs.extend(values(vocabulary::HTTP_STATUS).map(|it| format!("toUInt32OrZero(ifNull({it}, '')) IN ({http})")));
+        signs.extend(values(vocabulary::GRPC_STATUS).map(|it| format!("upper(ifNull({it}, '')) IN ({grpc})")));
         format!("({})", signs.join(" OR "))
     }
 

@@ -14,6 +14,8 @@ pub enum Need {
     GpuTelemetry,
     GpuTelemetryAtThatTime,
     ServerTraces,
+    HostNames,
+
     ServerTracesOfThese,
     ServerMetrics,
     InputLengths,
@@ -35,7 +37,8 @@ impl fmt::Display for Need {
             Need::CpuMetricsAtThatTime => "CPU metrics for the time of the slow requests",
             Need::GpuTelemetry => "GPU clocks or throttle reasons (nvidia-smi, DCGM or `record`)",
             Need::GpuTelemetryAtThatTime => "GPU telemetry for the time of the slow requests",
-            Need::ServerTraces => "the server's own traces",
+            Need::HostNames => "k8s.pod.name or host.name on the spans, as the metrics spell it",
+ Need::ServerTraces => "the server's own traces",
             Need::ServerTracesOfThese => "the server's trace of these requests",
             Need::ServerMetrics => "the server's /metrics, scraped during the traces",
             Need::InputLengths => "input lengths (gen_ai.usage.input_tokens)",

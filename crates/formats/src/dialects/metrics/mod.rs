@@ -10,10 +10,10 @@ mod triton;
 mod vllm;
 
 use foldhash::HashMap;
-use tailsight_model::signals::{Counter, Detail, Meaning, Signal};
+use tailsight_model::signals::{Counter, Detail, Meaning, Signal, Timing};
 use tailsight_model::{Recording, SeriesKey, Strings, Sym};
 
-use rules::{Dialect, Entry};
+use rules::{ANY_STAGE, Dialect, Entry};
 
 const DIALECTS: &[&Dialect] = &[
     &triton::DIALECT,
@@ -75,6 +75,7 @@ pub(crate) fn interpret(recording: &mut Recording) {
         let meaning = meaning(&entry, &series.key, model_key, &recording.strings);
         found.extend(meaning.map(|meaning| (idx, series.key.target, entry, meaning)));
     }
+    drop_repeats(recording, &mut found);
     // An old name and its successor can stand in one scrape, and count the same events.
     let mut best = HashMap::default();
     for (_, target, entry, meaning) in &found {
@@ -90,17 +91,56 @@ pub(crate) fn interpret(recording: &mut Recording) {
         .collect();
 }
 
+/// Keeps the first of the ranks that report the same figure, and a gauge without its parts.
+fn drop_repeats(recording: &Recording, found: &mut Vec<(usize, Sym, Entry, Meaning)>) {
+    let strings = &recording.strings;
+    // Which figure it is, and its place among the series that give that figure.
+    let identify = |idx: usize, entry: &Entry| {
+        let (key, dialect) = (&recording.series.all()[idx].key, entry.dialect);
+        let part = dialect.gauge_part_label.filter(|_| matches!(entry.signal, Signal::Gauge(_)));
+        if part.is_none() && dialect.rank_labels.is_empty() {
+            return None;
+        }
+        let label = |name: &str| key.label(strings.find(name)?);
+        let rank = |name: &&str| strings.get(label(name)?).parse::<u32>().ok();
+        let mut figure = key.clone();
+        figure.labels.retain(|&(name, _)| {
+            Some(strings.get(name)) != part && !dialect.rank_labels.contains(&strings.get(name))
+        });
+        let is_part = part.and_then(label).is_some();
+        Some((figure, (is_part, Vec::from_iter(dialect.rank_labels.iter().map(rank)))))
+    };
+    let mut firsts = HashMap::default();
+    for (figure, place) in found.iter().filter_map(|(idx, _, entry, _)| identify(*idx, entry)) {
+        let first = firsts.entry(figure).or_insert_with(|| place.clone());
+        *first = place.min(first.clone());
+    }
+    found.retain(|(idx, _, entry, _)| {
+        identify(*idx, entry).is_none_or(|(figure, place)| firsts[&figure] == place)
+    });
+}
+
 fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) -> Option<Meaning> {
     let dialect = entry.dialect;
     let label = |name: &str| key.label(strings.find(name)?);
     let number = |name: &str| strings.get(label(name)?).parse::<f64>().ok();
     let reason = dialect.detail_labels.iter().find_map(|name| label(name));
     let has_failed = reason.is_some_and(|reason| dialect.failures.contains(&strings.get(reason)));
-    let (signal, detail) = match entry.signal {
-        Signal::Bucket(_) => (entry.signal, Detail::of_number(number("le")? * entry.unit_ms)?),
-        Signal::Quantile(_) => (entry.signal, Detail::of_number(number("quantile")?)?),
+    let stage = || {
+        let name = strings.get(label("stage")?);
+        dialect.stages.iter().find(|stage| stage.0 == name).map(|stage| Timing::Stage(stage.1))
+    };
+    let signal = match entry.signal {
+        Signal::Sum(ANY_STAGE) => Signal::Sum(stage()?),
+        Signal::Count(ANY_STAGE) => Signal::Count(stage()?),
+        Signal::Bucket(ANY_STAGE) => Signal::Bucket(stage()?),
+        signal => signal,
+    };
+    let (signal, detail) = match signal {
+        Signal::Bucket(_) => (signal, Detail::of_number(number("le")? * entry.unit_ms)?),
+        Signal::Quantile(_) => (signal, Detail::of_number(number("quantile")?)?),
         Signal::Counter(Counter::BatchesOfSize | Counter::BatchTimeOfSize) => {
-            (entry.signal, Detail::of_number(number("batch_size")?)?)
+            (signal, Detail::of_number(number("batch_size")?)?)
         }
         Signal::Counter(counter)
             if counter == Counter::Failures || (counter == Counter::Requests && has_failed) =>
@@ -110,7 +150,7 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         signal => (signal, Detail::None),
     };
     let is_detail = |name: &str| {
-        ["le", "quantile", "batch_size"].contains(&name) || dialect.detail_labels.contains(&name)
+        [&["le", "quantile", "batch_size"], dialect.detail_labels, dialect.rank_labels].iter().any(|names| names.contains(&name))
     };
     let model = dialect.model_labels.iter().find_map(|name| label(name));
     let mut owner: Vec<(Sym, Sym)> = (key.labels.iter().copied())

@@ -1,11 +1,15 @@
 //! The terms in which a dialect is written.
 
+use tailsight_model::StageKind;
 use tailsight_model::signals::{Counter, Gauge, Per, Server, Signal, Timer, Timing};
 
 /// Units of time, in milliseconds.
 pub(super) const MICROSECONDS: f64 = 1e-3;
 pub(super) const MILLISECONDS: f64 = 1.0;
 pub(super) const SECONDS: f64 = 1e3;
+
+/// For a histogram whose label `stage` says which of [`Dialect::stages`] it times.
+pub(super) const ANY_STAGE: Timing = Timing::Stage(StageKind::Other);
 
 pub(crate) struct Dialect {
     pub server: Server,
@@ -15,6 +19,11 @@ pub(crate) struct Dialect {
     pub(super) detail_labels: &'static [&'static str],
     /// The values of those labels that make a finished request a failure.
     pub(super) failures: &'static [&'static str],
+    /// Labels that number the processes which serve the same requests, and each report them.
+    pub(super) rank_labels: &'static [&'static str],
+    /// A gauge with this label is a part of the one without it.
+    pub(super) gauge_part_label: Option<&'static str>,
+    pub(super) stages: &'static [(&'static str, StageKind)],
     pub(super) rules: &'static [Rule],
 }
 
@@ -81,7 +90,7 @@ impl Dialect {
         model_labels: &[],
         detail_labels: &[],
         failures: &[],
-        rules: &[],
+        rank_labels: &[], gauge_part_label: None, stages: &[], rules: &[],
     };
 
     pub(super) fn look_up(&'static self, name: &str) -> Option<Entry> {

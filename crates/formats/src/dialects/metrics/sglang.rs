@@ -1,6 +1,6 @@
 //! SGLang, started with `--enable-metrics`.
 
-use tailsight_model::StageKind::Queue;
+use tailsight_model::StageKind::{Downstream, Network, Prefill, Queue};
 use tailsight_model::signals::Counter::*;
 use tailsight_model::signals::Timing::*;
 use tailsight_model::signals::{Gauge, Per, Server};
@@ -16,9 +16,13 @@ pub(super) const DIALECT: Dialect = Dialect {
             per_request(FirstToken, "time to first token"),
             timer(OutputGap, "gap between outputs", Per::Observation, "outputs"),
             per_request(TimePerToken, "time per output token"),
+            per_request(Stage(Downstream), "bootstrap"),
             per_request(Stage(Queue), "queue"),
+            per_request(Stage(Prefill), "prefill"),
+            per_request(Stage(Network), "KV transfer"),
         ],
-        remainder: "It holds tokenising, prefill and decode, which traces tell apart.",
+        remainder: "It holds tokenising and decode, and prefill where that has no row. Traces tell them apart.",
+        remainder_is_work: true,
         request_spans: &["request"],
         request_attribute: Some("rid"),
         tracing: SGLANG_TRACING,
@@ -26,10 +30,21 @@ pub(super) const DIALECT: Dialect = Dialect {
     },
     prefixes: &["sglang:", "sglang_"],
     model_labels: &["model_name"],
-    detail_labels: &["cache_source"],
-    failures: &[],
+    // The tokenizer and the schedulers label the same requests differently.
+    detail_labels: &["cache_source", "is_streaming", "priority", "dp_rank", "stage"],
+    rank_labels: &["tp_rank", "pp_rank", "moe_ep_rank"],
+    gauge_part_label: Some("priority"),
+    // The other stages repeat the queue, lie inside these, or are brief.
+    stages: &[
+        ("prefill_bootstrap", Downstream),
+        ("decode_bootstrap", Downstream),
+        ("prefill_forward", Prefill),
+        ("prefill_transfer_kv_cache", Network),
+        ("decode_transferred", Network),
+    ],
     rules: &[
-        counter(InputTokens, &["prompt_tokens"]),
+        counter(Failures, &["num_aborted_requests"]),
+ counter(InputTokens, &["prompt_tokens"]),
         counter(OutputTokens, &["generation_tokens"]),
         counter(PrefixHits, &["cached_tokens"]),
         counter(Preemptions, &["num_retracted_requests"]),
@@ -48,5 +63,7 @@ pub(super) const DIALECT: Dialect = Dialect {
             &["request_time_per_output_token_seconds", "time_per_output_token_seconds"],
         ),
         distribution(Stage(Queue), SECONDS, &["queue_time_seconds"]),
+ distribution(ANY_STAGE, SECONDS, &["per_stage_req_latency_seconds"]),
     ],
+    ..Dialect::EMPTY
 };

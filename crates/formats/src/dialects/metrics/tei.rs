@@ -1,6 +1,7 @@
 //! Hugging Face Text Embeddings Inference.
 //!
-//! `te_embed_*` and `te_predict_*` time each input of the same requests, and are left out.
+//! `te_embed_*` and `te_predict_*` time each input of the same requests, and are left out. So is
+//! `te_request_success`, which misses some routes: the histogram counts the requests.
 
 use tailsight_model::StageKind::{Compute, Queue, Tokenize};
 use tailsight_model::signals::Counter::*;
@@ -22,14 +23,16 @@ pub(super) const DIALECT: Dialect = Dialect {
         remainder: "For a request with several inputs TEI reports each stage's mean over the \
                     inputs, while the request waits for the last of them. So this need not be \
                     overhead.",
-        request_spans: &["embed", "openai_embed", "predict", "rerank"],
+        request_spans: &["embed", "embed_all", "embed_sparse", "openai_embed", "predict", "rerank",
+            // Over gRPC.
+            "embed_all_inner", "embed_pooled_inner", "embed_sparse_inner", "predict_inner"],
         tracing: TEI_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["te_"],
     detail_labels: &["err", "method"],
     rules: &[
-        counter(Requests, &["request_success"]),
+        
         counter(Failures, &["request_failure"]),
         counter(InputTokens, &["request_input_length_sum"]),
         counter(Batches, &["batch_next_size_count"]),

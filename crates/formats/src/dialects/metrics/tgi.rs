@@ -1,4 +1,6 @@
 //! Hugging Face Text Generation Inference. Its times are seconds, though no name says so.
+//!
+//! `tgi_batch_next_size` is left out: it counts the requests that join the running batch.
 
 use tailsight_model::StageKind::{Compute, Queue, Tokenize};
 use tailsight_model::signals::Counter::*;
@@ -32,8 +34,7 @@ pub(super) const DIALECT: Dialect = Dialect {
         counter(Failures, &["request_failure"]),
         counter(InputTokens, &["request_input_length_sum"]),
         counter(OutputTokens, &["request_generated_tokens_sum"]),
-        counter(Batches, &["batch_next_size_count"]),
-        counter(BatchRows, &["batch_next_size_sum"]),
+        
         gauge(Gauge::Waiting, &["queue_size"]),
         gauge(Gauge::Running, &["batch_current_size"]),
         distribution(Request, SECONDS, &["request_duration"]),

@@ -60,7 +60,6 @@ pub(super) const DIALECT: Dialect = Dialect {
     prefixes: &["nv_inference_", "nv_cache_", "nv_statistics_"],
     model_labels: &["model"],
     detail_labels: &["reason"],
-    failures: &[],
     rules: &[
         counter(Requests, &["request_success"]),
         counter(Failures, &["request_failure"]),
@@ -86,4 +85,5 @@ pub(super) const DIALECT: Dialect = Dialect {
         quantiles(Stage(ComputeOutput), &["compute_output_summary_us"]),
         distribution(Timing::FirstToken, MILLISECONDS, &["first_response_histogram_ms"]),
     ],
+    ..Dialect::EMPTY
 };

@@ -65,4 +65,5 @@ pub(super) const DIALECT: Dialect = Dialect {
         distribution(Stage(Prefill), SECONDS, &["request_prefill_time_seconds"]),
         distribution(Stage(Decode), SECONDS, &["request_decode_time_seconds"]),
     ],
+    ..Dialect::EMPTY
 };
