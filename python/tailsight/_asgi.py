@@ -5,9 +5,9 @@ import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from . import _w3c
+from . import _recorder, _w3c
 from ._clock import MILLISECOND, now
-from ._setup import flush
+from ._setup import flush, warn_of_late_sdk
 from ._spans import Span
 from ._stages import Request, checked_budget
 from ._vocabulary import HTTP_STATUS, STALL_MS, TTFT_MS
@@ -21,6 +21,8 @@ METHODS = frozenset(
 )
 # In the scope, so that a mounted application with the middleware does not count the request again.
 SEEN = "tailsight.seen"
+# In the scope once FastAPI has begun its own span.
+FASTAPI_TRACES = "fastapi.telemetry"
 
 
 class Middleware:
@@ -54,13 +56,25 @@ class Middleware:
         scope[SEEN] = True
         exchange = _Exchange(scope, receive, send, self._budget, self._adds_timing)
         with exchange:
+            if FASTAPI_TRACES not in scope:
+                _hand_trace_on(scope)
             await self._app(scope, exchange.receive, exchange.send)
+
+
+def _hand_trace_on(scope: Message) -> None:
+    """FastAPI takes its span's parent from the headers alone, and would begin a second request."""
+    if _recorder.active and _recorder.active.sdk:
+        ours = {key.encode(): text.encode() for key, text in _recorder.active.sdk.headers().items()}
+        others = [pair for pair in scope.get("headers", ()) if pair[0].lower() not in ours]
+        scope["headers"] = [*others, *ours.items()]
 
 
 def _flushing_at_shutdown(send: Send) -> Send:
     """Uvicorn ends by raising the signal that stopped it, so `atexit` never runs."""
 
     async def flushing(message: Message) -> None:
+        if message["type"] == "lifespan.startup.complete":
+            warn_of_late_sdk()
         if message["type"].startswith("lifespan.shutdown."):
             await asyncio.to_thread(flush)
         await send(message)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ._clock import wall_offset
 from ._environment import log, of_this_process
-from ._outputs import Output, Refused
+from ._outputs import Busy, Output, PartlyRefused, Refused
 from ._sampling import Sampler
 from ._spans import Span
 from ._vocabulary import CANCELLED, HTTP_STATUS, OLD_HTTP_STATUS, SET_ASIDE, WEIGHT
@@ -138,17 +138,18 @@ class Exporter:
             while waiting and len(spans) < SPANS_PER_EXPORT:
                 spans += requests.popleft()
                 waiting -= 1
-            is_sent = False
+            lost = len(spans)
             try:
-                is_sent = self._send(self._settings.output, spans)
+                lost = self._send(self._settings.output, spans)
             finally:
-                self._lost_exports += not is_sent
+                self._lost_exports += lost > 0
                 with self._lock:
                     if not self._closed.is_set():
                         self._buffered -= len(spans)
-                        self.dropped += 0 if is_sent else len(spans)
+                        self.dropped += lost
 
-    def _send(self, output: Output, spans: list[Span]) -> bool:
+    def _send(self, output: Output, spans: list[Span]) -> int:
+        """Returns how many of them did not arrive."""
         offset, encoded = wall_offset(), []
         for count, span in enumerate(spans, 1):
             try:
@@ -158,24 +159,30 @@ class Exporter:
             if count % SPANS_PER_TURN == 0:
                 time.sleep(0)
         request = output.encoding.request(self._resource, encoded)
-        backoff = FIRST_BACKOFF
+        backoff, lost = FIRST_BACKOFF, len(spans)
         while not self._closed.is_set():
             try:
                 output.write(request)
                 self._is_failing = False
-                return True
+                return 0
             except Refused as error:
                 self._warn("%s refused spans: %s", output.name, error)
+                if isinstance(error, PartlyRefused):
+                    lost = min(error.spans, lost)
                 break
             except OSError as error:
                 self._is_failing = True
                 self._warn("cannot export to %s, and will try again: %s", output.name, error)
+                if isinstance(error, Busy) and error.seconds >= backoff:
+                    # Not even a flush cuts short what the collector asked for.
+                    self._closed.wait(error.seconds)
+                    continue
             # Only a flush or the close ends this wait early.
             self._wake.wait(backoff)
             self._wake.clear()
             backoff = min(2 * backoff, MAX_BACKOFF)
         self._is_failing = False
-        return False
+        return lost
 
     def _warn(self, message: str, *values: object) -> None:
         last = self._warned.get(message)

@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import re
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Protocol
@@ -21,6 +22,15 @@ class Encoding(Protocol):
 
     def span(self, span: Span, offset: int) -> bytes: ...
     def request(self, resource: Mapping[str, object], spans: Iterable[bytes]) -> bytes: ...
+
+
+def rejected_spans(reply: bytes) -> int:
+    """From a collector's `partial_success`, in either encoding."""
+    # In protobuf the count is the first field of the first field, after that one's length.
+    if found := re.match(rb"\n[\x80-\xff]*[\0-\x7f]\x08([\x80-\xff]{0,8}[\0-\x7f])", reply):
+        return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+    found = re.search(rb'"rejected(?:S|_s)pans"\s*:\s*"?(\d{1,18})', reply)
+    return int(found[1]) if found else 0
 
 
 def plain(value: object) -> Plain:

@@ -11,14 +11,28 @@ from typing import Protocol
 from urllib.parse import urlsplit, urlunsplit
 
 from . import _environment as environment
-from ._otlp import Encoding, Json, Protobuf
+from ._otlp import Encoding, Json, Protobuf, rejected_spans
 
 RETRIED_STATUSES = (429, 502, 503, 504)
 MAX_REPLY = 65_536
+MAX_RETRY_AFTER = 30
 
 
 class Refused(Exception):
     """Sending the same again would not help, unlike after an `OSError`."""
+
+
+class PartlyRefused(Refused):
+    def __init__(self, spans: int) -> None:
+        super().__init__(f"{spans} of them; see its log")
+        self.spans = spans
+
+
+class Busy(OSError):
+    def __init__(self, status: int, retry_after: str) -> None:
+        super().__init__(f"HTTP {status}")
+        is_seconds = re.fullmatch(r"[0-9]{1,9}", retry_after)
+        self.seconds = min(int(retry_after), MAX_RETRY_AFTER) if is_seconds else 0
 
 
 class Output(Protocol):
@@ -111,13 +125,15 @@ class Collector:
             with contextlib.closing(self._connect()) as connection:
                 connection.request("POST", self._target, body, self._headers)
                 reply = connection.getresponse()
-                reply.read(MAX_REPLY)
+                answer = reply.read(MAX_REPLY)
         except http.client.HTTPException as error:
             raise OSError("no HTTP reply; OTLP over HTTP is usually on port 4318") from error
         if reply.status in RETRIED_STATUSES:
-            raise OSError(f"HTTP {reply.status}")
+            raise Busy(reply.status, reply.getheader("Retry-After", "").strip())
         if reply.status >= 300:
             raise Refused(f"HTTP {reply.status}")
+        if rejected := rejected_spans(answer):
+            raise PartlyRefused(rejected)
 
     def _connect(self) -> http.client.HTTPConnection:
         if self._tls is None:

@@ -42,8 +42,9 @@ class Sdk:
         if trace.get_current_span(parent) is self._disowned:
             parent = trace.set_span_in_context(trace.INVALID_SPAN, parent)
         # Under the SDK's own middleware, the request has its server span already.
-        is_inner = trace.get_current_span(parent).is_recording()
-        if headers and not is_inner:
+        outer = trace.get_current_span(parent)
+        is_inner = outer.is_recording() and not _is_foreign(outer, self._tracer)
+        if headers and not outer.is_recording():
             parent = propagate.extract(headers, parent)
         kind = trace.SpanKind.INTERNAL if is_inner else trace.SpanKind.SERVER
         if is_inner:
@@ -84,6 +85,12 @@ class Sdk:
         return span
 
 
+def _is_foreign(span: trace.Span, tracer: trace.Tracer) -> bool:
+    """Whether it is exported by another provider, and so would be a missing parent in ours."""
+    theirs, ours = getattr(span, "_span_processor", None), getattr(tracer, "span_processor", None)
+    return theirs is not None and ours is not None and theirs is not ours
+
+
 class SdkSpan(Span):
     __slots__ = ("context", "offset", "theirs", "tracer")
 
@@ -114,7 +121,9 @@ class SdkSpan(Span):
 
     def _innermost(self) -> Context:
         """The application may have opened spans of its own inside this one."""
-        return context.get_current() if current.get() is self else self.context
+        if current.get() is not self or _is_foreign(trace.get_current_span(), self.tracer):
+            return self.context
+        return context.get_current()
 
     def activate(self) -> Callable[[], object]:
         # Not `detach`, which logs an error if a generator ends in another context than it began in.

@@ -10,7 +10,7 @@ from . import _environment as environment
 from . import _pauses, _recorder
 from ._clock import SECOND
 from ._export import Settings
-from ._outputs import open_output
+from ._outputs import Collector, open_output
 from ._recorder import EXIT_TIMEOUT, Recorder
 
 DEFAULT_MAX_SPANS = 16_384
@@ -118,6 +118,16 @@ def shutdown() -> None:
 def dropped_spans() -> int:
     """How many spans this process lost since `configure`, to a full buffer or a refusal."""
     return _recorder.active.exporter.dropped if _recorder.active else _dropped_before
+
+
+def warn_of_late_sdk() -> None:
+    recorder = _recorder.active
+    is_alone = recorder and not recorder.sdk and isinstance(recorder.settings.output, Collector)
+    if is_alone and _sdk_provider(None):
+        environment.log.warning(
+            "the OpenTelemetry SDK was set up after configure(), so a collector may get each "
+            "request twice. Call configure() after it, or give FastAPI telemetry={'tracing': False}"
+        )
 
 
 def _sdk_provider(given: object) -> Any:

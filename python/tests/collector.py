@@ -19,6 +19,8 @@ class Collector(ThreadingHTTPServer):
         self.documents = []
         # The statuses of the next replies, before 200.
         self.statuses = []
+        self.retry_after = "0"
+        self.reply = b""
         self._may_answer = threading.Event()
         self.release()
 
@@ -53,8 +55,10 @@ class _Handler(BaseHTTPRequestHandler):
             is_json = self.headers["Content-Type"] == "application/json"
             self.server.documents.append(json.loads(body) if is_json else _as_json(body))
         self.send_response(status)
-        self.send_header("Content-Length", "0")
+        self.send_header("Retry-After", self.server.retry_after)
+        self.send_header("Content-Length", str(len(self.server.reply)))
         self.end_headers()
+        self.wfile.write(self.server.reply)
 
     def log_message(self, *_):
         pass

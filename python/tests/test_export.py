@@ -1,11 +1,13 @@
 import logging
 import ssl
 import subprocess
+import time
 import tracemalloc
 
 import numpy as np
 import pytest
 from collector import Collector
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import tailsight
 from tailsight import configure, request, stage
@@ -161,6 +163,35 @@ def test_a_busy_collector_is_tried_again_and_a_refusal_is_counted(collector, mon
     assert not tailsight.flush(30) and len(collector.spans()) == 2
     assert tailsight.dropped_spans() >= 2
     assert "HTTP 401" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_a_collector_is_left_alone_for_as_long_as_it_asks(collector):
+    collector.statuses, collector.retry_after = [429], "2"
+    configure(to=collector.url)
+    serve()
+    start = time.monotonic()
+    while not tailsight.flush(0.1):
+        assert time.monotonic() - start < 30
+    assert time.monotonic() - start >= 1.9 and len(collector.spans()) == 2
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b'{"partialSuccess": {"rejectedSpans": "130"}}',
+        ExportTraceServiceResponse(partial_success={"rejected_spans": 130}).SerializeToString(),
+    ],
+)
+def test_spans_that_a_collector_rejects_are_counted_and_not_sent_again(
+    collector, monkeypatch, caplog, reply
+):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "60000")
+    collector.reply = reply
+    configure(to=collector.url)
+    serve(100)
+    assert not tailsight.flush(30)
+    assert (tailsight.dropped_spans(), len(collector.posts)) == (130, 1)
+    assert "refused spans: 130 of them" in caplog.text
 
 
 def test_a_hung_collector_costs_whole_requests_and_no_memory(collector, monkeypatch, caplog):

@@ -80,9 +80,9 @@ pub(crate) fn findings(causes: &[Cause], study: &Study, scope: &Scope) -> Vec<Fi
 
 fn main_stage(scope: &Scope) -> StageKind {
     if scope.server().remainder_is_work {
- return StageKind::Unobserved;
- }
- let totals = scope.totals();
+        return StageKind::Unobserved;
+    }
+    let totals = scope.totals();
     let time = |kind: &StageKind| totals.increase(Signal::Sum(Timing::Stage(*kind))).unwrap_or(0.0);
     let kinds = StageKind::ALL.iter().copied().filter(|kind| kind.class() == TimeClass::Model);
     kinds.max_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(StageKind::Compute)
@@ -103,18 +103,26 @@ impl Counters<'_> {
         for track in &scope.tracks {
             let hosts = places_of(track).into_iter().filter_map(|it| it.split(':').next());
             let names = Vec::from_iter(hosts.map(str::to_owned));
-            for step in track.steps.iter().filter(|it| (scope.from..scope.to).contains(&it.middle())) {
+            for step in
+                track.steps.iter().filter(|it| (scope.from..scope.to).contains(&it.middle()))
+            {
                 let sums = Sums::of([step]);
-                seen.push(Observation { at: step, names: names.clone(), slowness: sums.each(sums.work_ms) });
+                seen.push(Observation {
+                    at: step,
+                    names: names.clone(),
+                    slowness: sums.each(sums.work_ms),
+                });
             }
         }
         seen.sort_by_key(|it| it.at.to);
-        let devices = Devices::find(devices, &seen, |device, step| throttling(device, step.middle()));
+        let devices =
+            Devices::find(devices, &seen, |device, step| throttling(device, step.middle()));
         devices.strength()?;
         let (during, otherwise): (Vec<_>, Vec<_>) = seen.iter().partition(|it| {
             devices.of(&it.names).iter().any(|device| throttling(device, it.at.middle()) > 0.0)
         });
-        let [during, otherwise] = [during, otherwise].map(|part| Sums::of(part.iter().map(|it| it.at)));
+        let [during, otherwise] =
+            [during, otherwise].map(|part| Sums::of(part.iter().map(|it| it.at)));
         let [time, usual] = [during, otherwise].map(|sums| sums.each(sums.work_ms));
         let share = during.seconds / (during.seconds + otherwise.seconds);
         let evidence = Evidence::SlowerWhileThrottled { is_gpu, share, time, usual };

@@ -1,8 +1,8 @@
 //! The container had spent its CPU quota, and was stopped until the next period.
 
 use tailsight_analysis::counters::{Step, Track};
-use tailsight_model::{Clock, Nanos, Value};
 use tailsight_model::signals::{Counter, Signal};
+use tailsight_model::{Clock, Nanos, Value};
 use tailsight_report::{CauseId, Evidence, Need, NextStep};
 
 use crate::case::{Case, Row};
@@ -24,7 +24,10 @@ impl Device for Track {
     }
 
     fn unit(&self) -> &str {
-        ["pod", "name", "id", "instance", "target"].iter().find_map(|key| self.label(key)).unwrap_or_default()
+        ["pod", "name", "id", "instance", "target"]
+            .iter()
+            .find_map(|key| self.label(key))
+            .unwrap_or_default()
     }
 }
 
@@ -53,7 +56,9 @@ fn examine(case: &Case) -> Verdict {
         let pod = pod_key.and_then(|key| resource.attribute(key));
         let is_ours = |theirs: &str, pod: Value| pod.text(&case.study.recording.strings) == theirs;
         (containers.of(&names_of(case, row)).into_iter())
-            .filter(|track| track.label("pod").zip(pod).is_none_or(|(theirs, pod)| is_ours(theirs, pod)))
+            .filter(|track| {
+                track.label("pod").zip(pod).is_none_or(|(theirs, pod)| is_ours(theirs, pod))
+            })
             .filter_map(|track| throttled_share(track, row.start, row.end))
             .reduce(f64::max)
     };
@@ -75,7 +80,7 @@ fn examine(case: &Case) -> Verdict {
         );
     };
     let Some(strength) = containers.strength() else { return Verdict::NotChecked(Need::HostNames) };
- let claims = contrasts.claims();
+    let claims = contrasts.claims();
     let share = case.median_of(&claims, |item| throttled(&item.row));
     let evidence = Evidence::CpuThrottled { share, effect: main.effect(case) };
     Verdict::explains(strength, claims, evidence).then(NextStep::Metrics)

@@ -48,7 +48,8 @@ fn examine(case: &Case) -> Verdict {
     });
     // The trace does not say which of a host's GPUs ran a request, so a throttled one speaks for all.
     let sample = |row: &Row| -> Option<GpuSample> {
-        gpus.of(&names_of(case, row)).iter()
+        gpus.of(&names_of(case, row))
+            .iter()
             .filter_map(|gpu| gpu.at(row.start.midpoint(row.end)))
             .max_by_key(|sample| sample.is_throttled)
     };
@@ -64,7 +65,7 @@ fn examine(case: &Case) -> Verdict {
         return case.rule_out_if_most(&held, "the GPU's clock held while the slow requests ran");
     };
     let Some(strength) = gpus.strength() else { return Verdict::NotChecked(Need::HostNames) };
- let claims = contrasts.claims();
+    let claims = contrasts.claims();
     let samples: Vec<GpuSample> =
         claims.iter().filter_map(|&(idx, _)| sample(&case.item(idx).row)).collect();
     let typical = |reading: fn(&GpuSample) -> Option<f64>| {
@@ -75,8 +76,7 @@ fn examine(case: &Case) -> Verdict {
         celsius: typical(|sample| sample.temperature),
         effect: main.effect(case),
     };
-    Verdict::explains(strength, claims, evidence)
-        .then(NextStep::Measure(Measurement::GpuState))
+    Verdict::explains(strength, claims, evidence).then(NextStep::Measure(Measurement::GpuState))
 }
 
 fn count(counters: &Counters) -> Option<Counted> {

@@ -53,7 +53,8 @@ impl<'a, T: Device> Devices<'a, T> {
         let mut names = Vec::from_iter(seen.iter().flat_map(|it| &it.names).cloned());
         names.sort_unstable();
         names.dedup();
-        let has_match = |&nth: &usize| devices.iter().any(|it| is_named_in(&names, &it.places()[nth]));
+        let has_match =
+            |&nth: &usize| devices.iter().any(|it| is_named_in(&names, &it.places()[nth]));
         if let Some(nth) = (0..2).find(has_match) {
             return Devices { devices, matched: Match::Name(nth) };
         }
@@ -73,7 +74,9 @@ impl<'a, T: Device> Devices<'a, T> {
         let tried = fits.len();
         match fits.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| tried > 1) {
             None => Devices { devices, matched: Match::Only },
-            Some((_, best)) if chance(&levels(&best), &slowness) * tried as f64 <= FALSE_MATCH_CHANCE => {
+            Some((_, best))
+                if chance(&levels(&best), &slowness) * tried as f64 <= FALSE_MATCH_CHANCE =>
+            {
                 Devices { devices: best, matched: Match::Timing }
             }
             Some(_) => Devices { devices, matched: Match::None },

@@ -30,7 +30,11 @@ pub(super) fn is_named_in(names: &[String], places: &[&str]) -> bool {
 }
 
 pub(super) fn observations<'a>(case: &Case, view: &'a View) -> Vec<Observation<&'a Row>> {
-    let observe = |row| Observation { at: row, names: names_of(case, row), slowness: f64::from(view.is_slow(row)) };
+    let observe = |row| Observation {
+        at: row,
+        names: names_of(case, row),
+        slowness: f64::from(view.is_slow(row)),
+    };
     view.rows.iter().map(observe).collect()
 }
 

@@ -132,12 +132,10 @@ impl Buffer {
         (!records.is_empty() || !state.is_closed).then_some(records)
     }
 
-    pub(crate) fn settle(&self, requests: usize, is_delivered: bool) {
+    pub(crate) fn settle(&self, requests: usize, lost: usize) {
         let mut state = lock(&self.state);
-        match is_delivered {
-            true => state.stats.exported += requests as u64,
-            false => state.failed += requests as u64,
-        }
+        state.stats.exported += (requests - lost) as u64;
+        state.failed += lost as u64;
         self.has_settled.notify_all();
     }
 

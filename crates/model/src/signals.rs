@@ -136,6 +136,8 @@ pub struct Server {
     pub caveat: Option<&'static str>,
     /// Which failures its counters miss.
     pub uncounted_failures: Option<&'static str>,
+    /// It neither traces nor counts a request whose client gave up.
+    pub omits_aborted: bool,
     pub pipelines: Option<Pipelines>,
     /// A word in the name of each of the spans that last as long as [`Timing::Request`]. Without
     /// any, a request's span is named after its model.
@@ -152,9 +154,11 @@ impl Server {
     pub const UNDESCRIBED: Server = Server {
         name: "",
         timers: &[],
-        remainder: "", remainder_is_work: false,
+        remainder: "",
+        remainder_is_work: false,
         caveat: None,
         uncounted_failures: None,
+        omits_aborted: false,
         pipelines: None,
         request_spans: &[],
         request_attribute: None,

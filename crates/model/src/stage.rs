@@ -101,17 +101,31 @@ pub struct Role {
     pub owns_gaps: bool,
     /// The request moves on as soon as the next sibling starts, even if this one is still running.
     pub hands_over: bool,
+    /// Another service does the work, whatever its kind.
+    pub is_call: bool,
     /// The server whose settings govern it, where it is known.
     pub server: Option<&'static str>,
 }
 
 impl Role {
     pub const fn new(kind: Option<StageKind>, origin: Origin, basis: &'static str) -> Role {
-        Role { kind, origin, basis, owns_gaps: false, hands_over: false, server: None }
+        Role {
+            kind,
+            origin,
+            basis,
+            owns_gaps: false,
+            hands_over: false,
+            is_call: false,
+            server: None,
+        }
     }
 
     pub const fn owning_gaps(self) -> Role {
         Role { owns_gaps: true, ..self }
+    }
+
+    pub const fn of_call(self) -> Role {
+        Role { is_call: true, ..self }
     }
 
     pub const fn handing_over(self) -> Role {

@@ -33,7 +33,8 @@ pub const INSTANCE: &[&str] =
     &["k8s.pod.name", "service.instance.id", "host.name", "hostname", "host.id", "host.ip", "ip"];
 pub const REQUEST_ID: &[&str] =
     &["request.id", "gen_ai.request.id", "gen_ai.response.id", "request_id", "guid:x-request-id"];
-pub const MODEL: &[&str] = &["model", "model.name", "gen_ai.request.model", "model_name"];
+pub const MODEL: &[&str] =
+    &["model", "model.name", "gen_ai.request.model", "model_name", "llm.model_name"];
 pub const MODEL_VERSION: &[&str] = &["model.version", "version", "model_version"];
 pub const PEER: &[&str] = &[
     "service.peer.name",

@@ -69,10 +69,11 @@ impl Caller {
             Response { status: 300..=399 | 401 | 403 | 407, refusal: Some(refusal), .. } => {
                 Err(refusal.into())
             }
-            Response { status, body, .. } => Err(self.error(format!(
-                "answered {status}: {}. Check its log, and try a shorter range",
-                self.quote(&String::from_utf8_lossy(&body))
-            ))),
+            Response { status, body, .. } => Err(Error::Refused {
+                url: self.server.name().to_owned(),
+                status,
+                words: self.quote(&String::from_utf8_lossy(&body)),
+            }),
         }
     }
 

@@ -208,7 +208,7 @@ pub struct CounterCheck {
     pub counted: u64,
     /// The estimated sampling rate, 0 to 1; `null` if the two cannot be lined up.
     pub traced_share: Option<f64>,
-    /// `complete`, `representative`, `lost_slow`, `favoured_slow` or `cannot_tell`.
+    /// `complete`, `finished_only`, `representative`, `lost_slow`, `favoured_slow` or `cannot_tell`.
     pub verdict: String,
     pub means: Vec<ComparedMean>,
     pub summary: String,

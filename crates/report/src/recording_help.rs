@@ -11,8 +11,7 @@ pub const VLLM_BENCH_DETAILS: &str = "--save-detailed";
 
 pub const LLAMA_CPP_TRACING: &str =
     "which has no tracing, log the timings of each response in the client.";
-pub const SGLANG_TRACING: &str =
-    "start it with --enable-trace --otlp-traces-endpoint COLLECTOR:4317";
+pub const SGLANG_TRACING: &str = "install sglang[tracing], and start it with --enable-trace --otlp-traces-endpoint COLLECTOR:4317";
 pub const TEI_TRACING: &str = "start it with --otlp-endpoint http://COLLECTOR:4317";
 pub const TGI_TRACING: &str = TEI_TRACING;
 pub const TRITON_TRACING: &str = "start it with --trace-config level=TIMESTAMPS --trace-config \

@@ -62,8 +62,13 @@ fn compare(traces: &Traces, tracks: &[&Track], calls: &[Call]) -> Option<Counter
         summary: String::new(),
     };
     let (verdict, judgement) = judge(&check, &aligned, biased.as_ref());
-    check.verdict = verdict.to_owned();
+    let may_lack_aborted = verdict == "complete" && server.omits_aborted;
+    check.verdict = if may_lack_aborted { "finished_only" } else { verdict }.to_owned();
     check.summary = sampling_rate(&check, aligned.fit) + &judgement;
+    if may_lack_aborted {
+        check.summary +=
+            " Neither has a request whose client gave up, so the worst may be missing.";
+    }
     let counted_failures = Totals::of(tracks).count(Counter::Failures).map(figures::rounded);
     if let (Some(seen), Some(why)) = (counted_failures, server.uncounted_failures)
         && failed.len() as u64 > seen

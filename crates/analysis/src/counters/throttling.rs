@@ -62,7 +62,10 @@ impl Gpu {
             readings.insert(strings.get(series.key.name), &series.points);
             pods.extend(Some(label(gpu::POD).to_owned()).filter(|pod| !pod.is_empty()));
         }
-        by_gpu.into_iter().filter_map(|((host, ..), (readings, pods))| Gpu::new(host, pods, &readings)).collect()
+        by_gpu
+            .into_iter()
+            .filter_map(|((host, ..), (readings, pods))| Gpu::new(host, pods, &readings))
+            .collect()
     }
 
     fn new(host: &str, pods: Vec<String>, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
@@ -97,7 +100,9 @@ impl Gpu {
                 && clock.zip(usual_clock).is_some_and(|(clock, usual)| clock < DEEP_FALL * usual);
             // An idle GPU lowers its clock too, but is neither hot nor at its limit.
             let may_be_either = reasons.is_none()
-                && (temperature >= Some(HOT_CELSIUS) || power >= Some(AT_POWER_LIMIT) || is_slow_though_busy);
+                && (temperature >= Some(HOT_CELSIUS)
+                    || power >= Some(AT_POWER_LIMIT)
+                    || is_slow_though_busy);
             // One that was throttled throughout has only its rated clock to fall from.
             let best = at(gpu::MAX_CLOCK, time)
                 .map(|rated| rated * 0.8)
@@ -112,7 +117,7 @@ impl Gpu {
         };
         Some(Gpu {
             host: host.to_owned(),
- pods,
+            pods,
             samples: ticks.iter().map(sample).collect(),
             interval: median(ticks.windows(2).map(|pair| (pair[1].time - pair[0].time) as f64))
                 as Nanos,

@@ -30,7 +30,7 @@ pub struct Track {
     pub labels: BTreeMap<String, String>,
     /// Those of its labels that tell it from other deployments of its model.
     pub pool_labels: Vec<&'static str>,
- pub time_source: TimeSource,
+    pub time_source: TimeSource,
     /// Files with unrelated names were taken for scrapes of this one process.
     pub is_assumed: bool,
     /// Another track counts the same requests. Only what that one lacks may be used.
@@ -130,7 +130,8 @@ impl View {
             tracks.push(Track {
                 server: meaning.server,
                 labels,
-                pool_labels: Vec::new(), time_source: target.time_source,
+                pool_labels: Vec::new(),
+                time_source: target.time_source,
                 is_assumed: target.is_assumed,
                 is_duplicate: target.is_second_view,
                 keys: columns.iter().map(|column| column.key).collect(),
@@ -140,7 +141,7 @@ impl View {
         keep_only_views(&mut tracks);
         tracks.retain(|track| !track.steps.is_empty());
         tell_pools_apart(&mut tracks);
- tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
+        tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
         View { tracks }
     }
 

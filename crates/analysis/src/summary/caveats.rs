@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailsight_model::time::to_ms;
+use tailsight_model::{StageKind, Status};
 use tailsight_report::Flag::Where;
 use tailsight_report::number::{count, counted, duration, list};
 use tailsight_report::{self as report, Stage};
 
 use crate::Study;
 use crate::groups::Group;
-use crate::path::StageId;
+use crate::path::{self, StageId};
 use crate::tail::{Attribution, MIN_REQUESTS_FOR_INTERVALS};
 use crate::traces::Seen;
 
@@ -67,6 +69,50 @@ pub fn lower_bounds(study: &Study, group: &Group, attribution: &mut Attribution)
         .then(|| format!("Cancelled, so these times are lower bounds: {}.", list(&stages)))
 }
 
+/// An engine may write no span for a request whose client gave up, and those are often the slowest.
+/// Only a caller's view shows them: a client's log, or a call with nothing below it.
+pub fn missing_at_engine(
+    study: &Study,
+    group: &Group,
+    attribution: &Attribution,
+) -> Option<String> {
+    const WHY: &str = "An engine may write no span for an aborted request";
+    let Attribution { profile, cohorts, labels, .. } = attribution;
+    let stages = &profile.catalog().stages;
+    let is_engines = |it: &&path::Stage| it.kind == StageKind::Prefill && it.role.is_some();
+    let engines = BTreeSet::from_iter(stages.iter().filter(is_engines).map(|it| it.parent));
+    let &engine = engines.first()?;
+    if group.seen == Seen::Both {
+        let name = |group: &Group| study.folded_name(group.requests[0].root);
+        let others = (study.groups().iter())
+            .filter(|it| it.seen == Seen::ClientOnly && name(it) == name(group))
+            .flat_map(|it| &it.requests);
+        let failed = others.filter(|request| request.status != Status::Ok);
+        let latencies = failed.map(|request| study.recording.spans.duration(request.root));
+        let (number, longest) = (latencies.clone().count() as u64, latencies.max()?);
+        return Some(format!(
+            "These figures leave out {} that failed after up to {}, of which only the client knows. {WHY}.",
+            counted(number, "request"),
+            duration(to_ms(longest))
+        ));
+    }
+    let call = Some(stages[engine.index()].parent).filter(|&call| call != StageId::ROOT)?;
+    let has = |request: usize, stage| profile.cell(request, stage).is_some();
+    let is_missing =
+        |&request: &usize| has(request, call) && !engines.iter().any(|&it| has(request, it));
+    let in_tail = cohorts.tail().iter().map(|&request| request as usize).filter(is_missing).count();
+    let in_all = (0..profile.len()).filter(is_missing).count();
+    // Where most lack it, the engine's traces are only a sample.
+    (in_tail > 0 && 2 * in_all < profile.len()).then(|| {
+        format!(
+            "In {} ({} in the tail), {} has no span of the engine below it, so its queue and stages are unseen. {WHY}.",
+            counted(in_all as u64, "request"),
+            count(in_tail as u64),
+            labels[call.index()].name
+        )
+    })
+}
+
 fn sample_size(report: &report::Group, percentile: f64) -> Option<String> {
     let tail = count(report.tail_requests);
     let needed = (100.0 / (100.0 - percentile)).round();
@@ -93,7 +139,7 @@ fn one_view(group: &Group) -> Option<String> {
             "The server's traces are a sample without these requests, and its weights count those that arrived. Their tail may be missing, so no cause is sought: read the joined group."
         }
         Seen::ClientOnly => {
-            "The server's traces do not have these requests: they were not sampled, were lost, or never arrived."
+            "The server's traces do not have these requests: they were not sampled, were lost, never arrived, or were aborted."
         }
         Seen::ServerOnly => {
             "The client's results do not have these requests, so their time outside the server is unknown."

@@ -5,7 +5,13 @@ use std::sync::OnceLock;
 use tailsight_model::{Recording, Sym, vocabulary};
 
 /// How the keys end that count a prompt's cached tokens. A log may nest them anywhere.
-pub const CACHED_TOKENS: &[&str] = &["cached_tokens", "cache_n", "cache_read.input_tokens"];
+pub const CACHED_TOKENS: &[&str] = &[
+    "cached_tokens",
+    "cache_n",
+    "cache_read.input_tokens",
+    "cache_read_input_tokens",
+    "prompt_details.cache_read",
+];
 /// The same for the tokens drafted, those accepted, and the steps that had drafts.
 pub const DRAFTS: [&[&str]; 3] = [
     &["draft_n", "num_draft_tokens"],

@@ -107,6 +107,7 @@ impl Traces {
 
     pub fn is_call(&self, span: SpanIdx) -> bool {
         self.recording.spans.kind[span as usize] == SpanKind::Client
+            || self.recording.spans.role(span).is_some_and(|role| role.is_call)
             || self.callee_of(span).is_some()
     }
 

@@ -239,7 +239,12 @@ impl<'a> Case<'a> {
 
     /// The service's own work, as opposed to a wait for a worker or for another service.
     pub(super) fn is_work(&self, stage: StageId) -> bool {
-        self.kind(stage).class() != TimeClass::Waiting
+        self.kind(stage).class() != TimeClass::Waiting && !self.is_stated_call(stage)
+    }
+
+    /// Such as a hosted model, whose time is the model's and yet not this service's.
+    fn is_stated_call(&self, stage: StageId) -> bool {
+        self.attribution.profile.catalog()[stage].role.is_some_and(|role| role.is_call)
     }
 
     pub(super) fn name(&self, stage: StageId) -> &str {
@@ -267,6 +272,7 @@ impl<'a> Case<'a> {
         let service = |span| self.study.recording.resource_of(span).service;
         let own = service(self.study.forest.joins.innermost(self.root(&item.row)));
         match self.kind(item.stage) {
+            _ if self.is_stated_call(item.stage) => true,
             StageKind::Downstream | StageKind::FeatureFetch => true,
             StageKind::Unobserved | StageKind::Queue => false,
             _ => service(item.row.span) != own && !service(item.row.span).is_empty(),

@@ -1,6 +1,7 @@
 //! What each server means by its spans. A dialect turns events and duration attributes into
 //! ordinary stages, so that nothing after this crate needs to know the server.
 
+mod agents;
 mod asgi;
 mod client_view;
 mod forest;
@@ -16,7 +17,7 @@ use tailsight_model::Recording;
 
 use crate::triton;
 
-/// The client's view comes last: it is for the requests that still have no stages.
+/// The last two are for the spans that still have no stages.
 const DIALECTS: &[fn(&mut Recording)] = &[
     triton::rewrite_otel_spans,
     vllm::rewrite,
@@ -26,6 +27,7 @@ const DIALECTS: &[fn(&mut Recording)] = &[
     asgi::rewrite,
     linked_batches::rewrite,
     client_view::rewrite,
+    agents::rewrite,
 ];
 
 pub(crate) fn apply(recording: &mut Recording) {

@@ -170,7 +170,8 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, batches: &Batch
 /// request are all queued at its start, so a turn that begins after another has ended is none.
 fn count_prompts(recording: &Recording, turns: &[Steps], queued: &[SpanIdx]) -> usize {
     let first_end = turns.iter().filter_map(|steps| steps.token_times().pop()).min();
-    let is_again = |span: &&SpanIdx| first_end.is_some_and(|end| extent(recording, **span).0 >= end);
+    let is_again =
+        |span: &&SpanIdx| first_end.is_some_and(|end| extent(recording, **span).0 >= end);
     turns.len().saturating_sub(queued.iter().filter(is_again).count()).max(1)
 }
 

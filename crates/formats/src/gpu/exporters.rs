@@ -74,7 +74,9 @@ pub(super) fn rename(recording: &mut Recording) {
             let mut key = canonical_key(recording, &series.key, gpu::USED_BY);
             key.labels.push((recording.strings.intern(gpu::POD), pod));
             let id = renamed.id(key);
-            renamed.points_mut(id).extend(points.iter().map(|point| Point { value: 1.0, ..*point }));
+            renamed
+                .points_mut(id)
+                .extend(points.iter().map(|point| Point { value: 1.0, ..*point }));
         }
         let id = renamed.id(canonical_key(recording, &series.key, name));
         renamed.points_mut(id).extend(points);

@@ -10,6 +10,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::Agent;
 
+use super::reply::rejected_spans;
 use super::wire::Export;
 use super::{Failure, Sink, json, protobuf};
 use crate::Error;
@@ -63,7 +64,8 @@ impl Collector {
     fn failure(&self, what: String, retry_after: Option<Duration>) -> Failure {
         let authority = self.url.authority().map_or("", |authority| authority.as_str());
         let address = authority.rsplit('@').next().unwrap_or("");
-        Failure { error: Error::new(format!("the collector at {address} {what}")), retry_after }
+        let error = Error::new(format!("the collector at {address} {what}"));
+        Failure { retry_after, ..Failure::of_all(error) }
     }
 }
 
@@ -94,12 +96,18 @@ impl Sink for Collector {
             self.failure(what, Some(Duration::ZERO))
         })?;
         // A connection is used again only once its reply has been read.
-        let _ = reply.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
+        let answer = reply.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
+        let rejected = rejected_spans(&answer.unwrap_or_default());
         let asked = (reply.headers().get(RETRY_AFTER))
             .and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok())
             .map_or(0, |seconds| seconds.min(MAX_RETRY_AFTER_SECONDS));
         let (remedy, retry_after) = match reply.status().as_u16() {
-            200..300 => return Ok(()),
+            200..300 if rejected == 0 => return Ok(()),
+            200..300 => {
+                let failure =
+                    self.failure(format!("rejected {rejected} of them. See its log"), None);
+                return Err(Failure { rejected_spans: Some(rejected), ..failure });
+            }
             429 | 502..=504 => ("It is overloaded or starting", Some(Duration::from_secs(asked))),
             401 | 403 => ("Check OTEL_EXPORTER_OTLP_HEADERS", None),
             413 => ("Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE", None),

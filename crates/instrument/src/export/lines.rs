@@ -51,9 +51,8 @@ impl Sink for Lines {
         self.is_torn = true;
         let outcome = self.writer.write_all(body).and_then(|()| self.writer.flush());
         self.is_torn = outcome.is_err();
-        outcome.map_err(|error| Failure {
-            error: Error::new(format!("cannot write to {}: {error}", self.name)),
-            retry_after: None,
+        outcome.map_err(|error| {
+            Failure::of_all(Error::new(format!("cannot write to {}: {error}", self.name)))
         })
     }
 }

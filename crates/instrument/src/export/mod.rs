@@ -6,6 +6,8 @@ mod json;
 mod lines;
 #[cfg(feature = "http")]
 mod protobuf;
+#[cfg(feature = "http")]
+mod reply;
 #[cfg(feature = "https")]
 mod tls;
 mod wire;
@@ -38,6 +40,14 @@ pub(crate) struct Failure {
     pub error: Error,
     /// `None` if another attempt would fail too.
     pub retry_after: Option<Duration>,
+    /// `None` if none of the spans arrived.
+    pub rejected_spans: Option<usize>,
+}
+
+impl Failure {
+    fn of_all(error: Error) -> Failure {
+        Failure { error, retry_after: None, rejected_spans: None }
+    }
 }
 
 pub(crate) struct Exporter {
@@ -81,14 +91,16 @@ impl Exporter {
             let export = || if records.is_empty() { Ok(()) } else { self.export(&records) };
             // The writer and `on_error` are the user's code, and this thread must outlive them.
             let outcome = catch_unwind(AssertUnwindSafe(export))
-                .unwrap_or_else(|_| Err(Error::new("the writer panicked")));
+                .unwrap_or_else(|_| Err(Failure::of_all(Error::new("the writer panicked"))));
             // Before settling, which lets a process that is ending go.
-            self.report(outcome.as_ref().err());
-            self.buffer.settle(records.len(), outcome.is_ok());
+            self.report(outcome.as_ref().err().map(|failure| &failure.error));
+            // Nothing says whose spans were rejected, so each is taken to spoil a request.
+            let lost = outcome.err().map_or(0, |it| it.rejected_spans.unwrap_or(usize::MAX));
+            self.buffer.settle(records.len(), lost.min(records.len()));
         }
     }
 
-    fn export(&mut self, records: &[Record]) -> Result<(), Error> {
+    fn export(&mut self, records: &[Record]) -> Result<(), Failure> {
         self.clock.follow_steps();
         self.body.clear();
         let export = Export { resource: &self.resource, records, clock: self.clock };
@@ -98,7 +110,7 @@ impl Exporter {
             let Err(failure) = self.sink.send(&self.body) else { return Ok(()) };
             let pause = pauses.next().zip(failure.retry_after).map(|(own, asked)| own.max(asked));
             if !pause.is_some_and(|pause| self.buffer.pause(pause)) {
-                return Err(failure.error);
+                return Err(failure);
             }
         }
     }

@@ -36,7 +36,11 @@ pub(super) async fn template(
         _ => json!({"inputs": TEXT}),
     };
     if matches!(route.protocol, Protocol::Chat | Protocol::Completions) {
-        (body["max_tokens"], body["stream"]) = (OUTPUT_TOKENS.into(), stream.into());
+        let is_openais = route.protocol == Protocol::Chat
+            && model.as_deref().is_some_and(is_openai_model)
+            && !spec.extra.contains_key("max_tokens");
+        let limit = if is_openais { "max_completion_tokens" } else { "max_tokens" };
+        (body[limit], body["stream"]) = (OUTPUT_TOKENS.into(), stream.into());
         if stream {
             body["stream_options"] = json!({"include_usage": true});
         }
@@ -51,6 +55,14 @@ pub(super) async fn template(
         merge(members, &spec.extra);
     }
     Ok((Template::of_object(&body, owner == "vllm"), model))
+}
+
+/// Such as `gpt-5` or `openai/o3`. The newer ones refuse `max_tokens`, and some other servers
+/// ignore its successor, which would leave their replies unbounded.
+fn is_openai_model(name: &str) -> bool {
+    let name = name.rsplit('/').next().unwrap_or(name);
+    let version = name.strip_prefix("gpt-").or(name.strip_prefix('o'));
+    version.is_some_and(|version| version.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 async fn model_and_owner(

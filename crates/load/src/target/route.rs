@@ -136,9 +136,12 @@ async fn ask(spec: &TargetSpec, probe: &Probe, root: &str) -> Result<Route, Erro
         if let Some((protocol, end)) = tei_route(probe, bare).await {
             return Ok(Route { path: format!("{bare}{end}"), ..under(protocol) });
         }
-        // llama.cpp has answered here as well, though without digests.
+        // llama.cpp has answered here as well, though without digests, and SGLang makes one up.
+        let is_sglang = listed.as_ref().is_some_and(|models| models[0]["owned_by"] == "sglang");
         let tags = probe.get::<Value>(&format!("{bare}/api/tags")).await.unwrap_or_default();
-        if tags["models"][0]["digest"].as_str().is_some_and(|digest| !digest.is_empty()) {
+        if !is_sglang
+            && tags["models"][0]["digest"].as_str().is_some_and(|digest| !digest.is_empty())
+        {
             let is_embedding = is_for_embeddings(&tags["models"], "name");
             return Ok(under(if is_embedding {
                 Protocol::OllamaEmbed

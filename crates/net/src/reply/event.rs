@@ -72,6 +72,8 @@ pub(super) struct Event {
     /// Whether it says that generation is over.
     pub is_last: bool,
     pub error: Option<String>,
+    /// Its type says that it is an error, with or without a member that describes one.
+    is_error: bool,
 }
 
 impl Event {
@@ -82,6 +84,9 @@ impl Event {
         let mut event = Event::default();
         let walk = Walk { place: Place::Top, event: &mut event, numbers };
         let _ = walk.deserialize(&mut serde_json::Deserializer::from_str(&json));
+        if event.is_error {
+            event.error.get_or_insert_with(|| json.into_owned());
+        }
         event
     }
 }
@@ -96,6 +101,7 @@ enum Place {
     ToolCalls,
     Error,
     FinishReason,
+    Type,
     /// Text or `true` here marks the last event.
     End,
     /// The start of some field's name, up to a dot or the end.
@@ -105,8 +111,11 @@ enum Place {
 impl Place {
     fn of_member(self, key: &str) -> Option<Place> {
         match (self, key) {
-            (Place::Top, "id" | "object" | "created" | "model") => None,
-            (Place::Top, "error") | (Place::Error, "message") => Some(Place::Error),
+            (Place::Top, "id" | "created" | "model") => None,
+            (Place::Top, "object" | "type") => Some(Place::Type),
+            (Place::Top | Place::Content, "error") | (Place::Error, "message") => {
+                Some(Place::Error)
+            }
             (Place::Top, "choices" | "response" | "token" | "text_output")
             | (Place::Top | Place::Content, "delta" | "message" | "content" | "text")
             | (Place::Content, "refusal" | "partial_json") => Some(Place::Content),
@@ -176,8 +185,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
             }
             match self.place.of_member(&key) {
                 Some(place) => {
-                    // Any stream may have a `done`, beside content of no known shape.
-                    self.event.is_known |= place != Place::End;
+                    // Any stream may have a `done` or a `type`, beside content of no known shape.
+                    self.event.is_known |= !matches!(place, Place::End | Place::Type);
                     members.next_value_seed(self.at(place))?;
                 }
                 None => drop(members.next_value::<IgnoredAny>()?),
@@ -199,6 +208,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 self.event.error.get_or_insert_with(|| format!("its finish_reason is {text}"));
             }
             Place::FinishReason => self.event.is_last = true,
+            Place::Type => self.event.is_error |= matches!(text, "error" | "response.failed"),
             Place::Content => self.event.has_answer = true,
             Place::Reasoning => self.event.has_reasoning = true,
             Place::Error => self.event.error = Some(text.to_owned()),

@@ -127,6 +127,21 @@ fn an_error_after_the_status_200_fails_the_request_and_keeps_its_tokens() {
 }
 
 #[test]
+fn an_event_may_be_an_error_by_its_type() {
+    for error in [
+        r#"{"object":"error","message":"no memory","type":"InternalServerError"}"#,
+        r#"{"type":"response.failed","response":{"error":{"message":"no memory"}}}"#,
+    ] {
+        for reading in [Reading::Tokens, Reading::Anything] {
+            let seen = read_events(&[&format!("data: {error}\n\n"), "data: [DONE]\n\n"], reading);
+            assert!(seen.chunks.is_empty() && seen.failure.unwrap().detail.contains("no memory"));
+        }
+    }
+    let fine = "data: {\"type\":\"response.completed\",\"response\":{\"error\":null}}\n\n";
+    assert_eq!(read_events(&[fine], Reading::Anything).failure, None);
+}
+
+#[test]
 fn a_stream_succeeds_only_if_it_says_that_it_is_over() {
     const TOKEN: &str = r#"{"choices":[{"text":"a","finish_reason":null}],"done":false}"#;
     let failure = |data: &[&str], reading| {

@@ -150,11 +150,18 @@ impl Table {
             keys.iter().flat_map(|key| self.attributes.iter().filter_map(|it| it.value_of(key)))
         };
         let http = list([408, 429].into_iter().chain(500..600));
-        let grpc = vocabulary::GRPC_FAILURES.iter().map(|(code, name, _)| format!("'{code}','{name}'"));
+        let grpc =
+            vocabulary::GRPC_FAILURES.iter().map(|(code, name, _)| format!("'{code}','{name}'"));
         let grpc = grpc.collect::<Vec<_>>().join(",");
         let mut signs = vec![self.has_failed.clone()];
-        signs.extend(values(vocabulary::HTTP_STATUS).map(|it| format!("toUInt32OrZero(ifNull({it}, '')) IN ({http})")));
-        signs.extend(values(vocabulary::GRPC_STATUS).map(|it| format!("upper(ifNull({it}, '')) IN ({grpc})")));
+        signs.extend(
+            values(vocabulary::HTTP_STATUS)
+                .map(|it| format!("toUInt32OrZero(ifNull({it}, '')) IN ({http})")),
+        );
+        signs.extend(
+            values(vocabulary::GRPC_STATUS)
+                .map(|it| format!("upper(ifNull({it}, '')) IN ({grpc})")),
+        );
         format!("({})", signs.join(" OR "))
     }
 

@@ -50,6 +50,9 @@ impl Api {
         }
 
         let (bytes, lost) = scan.finish();
+        if let Some(why) = lost.last().filter(|_| bytes.is_empty()) {
+            return Err(self.caller.error(format!("gave no trace: {why}")));
+        }
         if bytes.is_empty() {
             let of_service = service.map(|name| format!(" of {name:?}")).unwrap_or_default();
             let known = match &self.backend {
@@ -64,10 +67,7 @@ impl Api {
         if slices.iter().any(|slice| slice.weight != 1.0) {
             notes.push(slices_note(&slices, &ask.range));
         }
-        if lost > 0 {
-            let traces = counted(lost, "trace");
-            notes.push(format!("{traces} that a search listed could not be found afterwards"));
-        }
+        notes.extend(lost);
         if ask.needs_one_stretch && slices[0].core != ask.range {
             notes.push(one_stretch_note(&slices[0].core));
         }

@@ -78,7 +78,11 @@ async fn probe(scan: &Scan<'_>, range: &Range<Nanos>) -> Result<Traffic, Error> 
     let needs_calls = sizes.is_empty();
     let weighed = found.iter().step_by(found.len().div_ceil(TRACES_WEIGHED).max(1));
     for &(_, id, _) in weighed.filter(|_| needs_calls) {
-        sizes.extend(scan.api.trace(id, range).await?.and_then(|hit| Some(hit.trace?.spans)));
+        match scan.api.trace(id, range).await {
+            // The fetch itself says so, if it meets the trace.
+            Err(error) if error.is_oversized_trace() => {}
+            hit => sizes.extend(hit?.and_then(|hit| Some(hit.trace?.spans))),
+        }
     }
     let mean = sizes.iter().sum::<u64>() as f64 / sizes.len().max(1) as f64;
     found.sort_unstable();

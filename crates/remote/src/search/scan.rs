@@ -6,9 +6,9 @@ use std::ops::Range;
 use foldhash::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tailsight_model::Nanos;
-use tailsight_model::time::SECOND;
+use tailsight_model::time::{SECOND, to_ms};
 use tailsight_report::Flag;
-use tailsight_report::number::{count, counted, timestamp};
+use tailsight_report::number::{count, counted, duration, timestamp};
 
 use super::api::Api;
 use super::hit::Hit;
@@ -40,13 +40,15 @@ pub(super) struct Scan<'a> {
     /// For single traces.
     calls: Cell<u64>,
     lost: Cell<u64>,
+    /// The lengths of the traces that were too large to fetch.
+    oversized: RefCell<Vec<Nanos>>,
     /// Lines of JSON, compressed.
     kept: RefCell<Vec<u8>>,
 }
 
 impl<'a> Scan<'a> {
     pub(super) fn new(api: &'a Api, service: Option<&'a str>, ask: &'a Ask<'a>) -> Scan<'a> {
-        let (seen, kept) = Default::default();
+        let (seen, kept, oversized) = Default::default();
         let (largest, spans, calls, lost) = Default::default();
         Scan {
             api,
@@ -58,6 +60,7 @@ impl<'a> Scan<'a> {
             spans,
             calls,
             lost,
+            oversized,
             kept,
         }
     }
@@ -68,9 +71,21 @@ impl<'a> Scan<'a> {
         (self.spans.get() as f64).max(calls * SPANS_PER_CALL)
     }
 
-    /// The traces, and how many were listed and then not found.
-    pub(super) fn finish(self) -> (Vec<u8>, u64) {
-        (self.kept.into_inner(), self.lost.get())
+    /// The traces, and notes on those that were listed and then could not be had.
+    pub(super) fn finish(self) -> (Vec<u8>, Vec<String>) {
+        let oversized = self.oversized.into_inner();
+        let lost = (self.lost.get() > 0).then(|| {
+            let traces = counted(self.lost.get(), "trace");
+            format!("{traces} that a search listed could not be found afterwards")
+        });
+        let too_large = oversized.iter().max().map(|&longest| {
+            format!(
+                "{} of up to {} could not be fetched for being too large, so the slowest requests may be missing. Raise the store's limit on a trace's size",
+                counted(oversized.len() as u64, "trace"),
+                duration(to_ms(longest))
+            )
+        });
+        (self.kept.into_inner(), lost.into_iter().chain(too_large).collect())
     }
 
     pub(super) async fn take_all(&self, mut rest: Range<Nanos>) -> Result<(), Error> {
@@ -165,17 +180,26 @@ impl<'a> Scan<'a> {
         hits.retain(|hit| self.seen.borrow_mut().insert(hit.id));
         let summaries = hits.iter().filter(|hit| hit.trace.is_none()).count();
         self.calls.set(self.calls.get() + summaries as u64);
-        let whole = async |hit: Hit| match hit.trace {
-            None => Ok::<_, Error>(self.api.trace(hit.id, window).await?.and_then(|it| it.trace)),
-            trace => Ok(trace),
+        let whole = async |hit: Hit| {
+            if hit.trace.is_some() {
+                return Ok(hit.trace);
+            }
+            match self.api.trace(hit.id, window).await.map(|it| it?.trace) {
+                Err(error) if error.is_oversized_trace() => {
+                    self.oversized.borrow_mut().push(hit.duration);
+                    Ok(None)
+                }
+                Ok(None) => {
+                    self.lost.set(self.lost.get() + 1);
+                    Ok(None)
+                }
+                outcome => outcome,
+            }
         };
         let mut traces = std::pin::pin!(stream::iter(hits).map(whole).buffered(TRACES_AT_ONCE));
         let mut lines = Vec::new();
         while let Some(trace) = traces.try_next().await? {
-            let Some(trace) = trace else {
-                self.lost.set(self.lost.get() + 1);
-                continue;
-            };
+            let Some(trace) = trace else { continue };
             self.spans.set(self.spans.get() + trace.spans);
             lines.extend(trace.json);
             lines.push(b'\n');

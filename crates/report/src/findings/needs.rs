@@ -38,7 +38,7 @@ impl fmt::Display for Need {
             Need::GpuTelemetry => "GPU clocks or throttle reasons (nvidia-smi, DCGM or `record`)",
             Need::GpuTelemetryAtThatTime => "GPU telemetry for the time of the slow requests",
             Need::HostNames => "k8s.pod.name or host.name on the spans, as the metrics spell it",
- Need::ServerTraces => "the server's own traces",
+            Need::ServerTraces => "the server's own traces",
             Need::ServerTracesOfThese => "the server's trace of these requests",
             Need::ServerMetrics => "the server's /metrics, scraped during the traces",
             Need::InputLengths => "input lengths (gen_ai.usage.input_tokens)",

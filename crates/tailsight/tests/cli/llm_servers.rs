@@ -173,3 +173,59 @@ fn a_cycle_among_a_servers_spans_does_not_hang() {
     spans[0].parent = 3;
     assert_eq!(analyze_text(&otlp(&spans), &[])["input"]["requests"], 1);
 }
+
+#[test]
+fn sglangs_aborts_fail_and_its_health_checks_are_no_requests() {
+    let input = otlp(&requests(3, |nth| {
+        let mut spans = sglang_request(nth);
+        let (id, reason) =
+            [("a", "stop"), ("b", "abort"), ("HEALTH_CHECK_c", "length")][nth as usize];
+        spans[0] = (spans[0].clone().with("gen_ai.request.id", id))
+            .with("gen_ai.response.finish_reasons", json!([reason]).to_string());
+        spans
+    }));
+    let report = analyze_text(&input, &[]);
+    assert_eq!(sizes(&report), ["request=2"]);
+    assert_eq!(report["groups"][0]["failures"]["total"], 1);
+}
+
+#[test]
+fn tgi_queues_a_long_reply_again_and_it_is_still_one_prompt() {
+    let request = |second_queued: f64| {
+        otlp(&[
+            tgi_handler(),
+            span(2, 1, "schedule", 2.0, 40.0),
+            span(3, 2, "queued", 2.0, 10.0),
+            span(4, 2, "infer", 10.0, 40.0),
+            span(5, 1, "schedule", second_queued, 100.0),
+            span(6, 5, "queued", second_queued, 70.0),
+            span(7, 5, "infer", 70.0, 100.0),
+        ])
+    };
+    let figures = |input: String| {
+        [INPUTS, OUTPUT_TOKENS[0], STALL_MS]
+            .map(|key| values(&input, "generate_stream", key).concat())
+    };
+    assert_eq!(figures(request(41.0)), ["-", "3", "60"]);
+    assert_eq!(figures(request(2.0)), ["2", "-", "-"]);
+}
+
+#[test]
+fn a_grpc_status_may_be_a_name() {
+    let statuses = [
+        ("rpc.status_code", "RESOURCE_EXHAUSTED"),
+        ("rpc.response.status_code", "DEADLINE_EXCEEDED"),
+        ("rpc.response.status_code", "internal"),
+        ("rpc.response.status_code", "NOT_FOUND"),
+        ("rpc.status_code", "OK"),
+    ];
+    let input = otlp(&requests(5, |nth| {
+        let (key, status) = statuses[nth as usize];
+        vec![span(1, 0, "Infer", 0.0, 5.0).with(key, status)]
+    }));
+    let failures = &analyze_text(&input, &[])["groups"][0]["failures"];
+    assert_eq!(
+        ["rejected", "timed_out", "errors", "total"].map(|key| &failures[key]),
+        [1, 1, 1, 3]
+    );
+}

@@ -115,3 +115,60 @@ fn start_up_is_set_aside_even_when_its_root_is_missing() {
     let input = otlp(&[loading(1, "Load model"), loading(2, "Load model"), request]);
     assert_eq!(sizes(&analyze_text(&input, &[])), ["llm_request=1"]);
 }
+
+#[test]
+fn the_inputs_of_a_pooling_request_become_one() {
+    let input = |nth: u64| Span {
+        trace: nth,
+        ..prompt(1, &format!("pooling-ab-{nth}"), 0.0, [4.0, 1.0, 15.0, 0.0])
+    };
+    assert_eq!(sizes(&analyze_text(&otlp(&[input(1), input(2)]), &[])), ["llm_request=1"]);
+}
+
+/// A request of which one in twenty was aborted, and so has no span.
+fn unless_aborted(nth: u64) -> Option<Span> {
+    (nth % 20 != 7).then(|| prompt(3, &format!("chatcmpl-{nth}"), 1.0, [4.0, 1.0, 15.0, 70.0]))
+}
+
+#[test]
+fn traces_that_match_the_counters_may_still_lack_aborted_requests() {
+    let scrape = |count: u64| {
+        scrapes::histogram("vllm:e2e_request_latency_seconds", &[1.0], &[(count, 0.09)])
+    };
+    let traces = otlp(&requests(100, |nth| Vec::from_iter(unless_aborted(nth))));
+    let files = [
+        (format!("metrics/{}.prom", EPOCH_US / 1000), scrape(0)),
+        (format!("metrics/{}.prom", EPOCH_US / 1000 + 100_000), scrape(95)),
+        ("traces.jsonl".to_owned(), traces),
+    ];
+    let group = &scrapes::run_on("analyze", &files, &["--json"]).json()["groups"][0];
+    assert_eq!(group["counters"]["verdict"], "finished_only");
+    assert_contains(&scrapes::caveats(group), "whose client gave up");
+}
+
+#[test]
+fn a_caller_shows_the_requests_that_the_engine_left_out() {
+    let gateway = otlp(&requests(100, |nth| {
+        let served = unless_aborted(nth).map(|it| Span { parent: 2, ..it.service("engine") });
+        let end = if served.is_some() { 92.0 } else { 900.0 };
+        let own = [span(1, 0, "POST /chat", 0.0, end), span(2, 1, "POST", 0.0, end).kind("client")];
+        own.into_iter().chain(served).collect()
+    }));
+    assert_contains(
+        &scrapes::caveats(&analyze_text(&gateway, &[])["groups"][0]),
+        "In 5 requests (5 in the tail), POST has no span of the engine",
+    );
+
+    let row = |nth| match unless_aborted(nth) {
+        Some(_) => format!("chatcmpl-{nth},92,200\n"),
+        None => format!("chatcmpl-{nth},900,408\n"),
+    };
+    let log = "request_id,latency_ms,status\n".to_owned() + &(0..100).map(row).collect::<String>();
+    let traces = otlp(&requests(100, |nth| Vec::from_iter(unless_aborted(nth))));
+    let report =
+        scrapes::run_on("analyze", &[("client.csv", log), ("traces.jsonl", traces)], &["--json"]);
+    assert_contains(
+        &scrapes::caveats(&report.json()["groups"][0]),
+        "leave out 5 requests that failed after up to 900 ms",
+    );
+}

@@ -1,7 +1,9 @@
 //! Tests of the product on files. One binary, so that it is linked once.
 
+mod agents;
 mod bad_input;
 mod causes;
+mod causes_in_clusters;
 mod causes_in_load;
 mod causes_in_metrics;
 mod causes_in_recordings;
@@ -35,6 +37,7 @@ mod metrics;
 mod metrics_cases;
 mod metrics_recordings;
 mod metrics_sampling;
+mod metrics_servers;
 mod output;
 mod properties;
 mod public_traces;

@@ -110,7 +110,7 @@ fn vllms_spans_and_counters_agree() {
         let check = &analyze(&[run])["groups"][0]["counters"];
         assert_eq!(
             (&check["verdict"], &check["traced"]),
-            (&"complete".into(), &check["counted"]),
+            (&"finished_only".into(), &check["counted"]),
             "{run}"
         );
         for mean in items(&check["means"]) {

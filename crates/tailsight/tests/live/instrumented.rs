@@ -109,6 +109,18 @@ fn a_busy_collector_is_tried_again_and_a_refusal_is_reported_without_secrets() {
 }
 
 #[test]
+fn spans_that_a_collector_rejects_are_reported_and_not_sent_again() {
+    be_the_service_if_asked();
+    let collector = Mock::start(|_| ok(r#"{"partialSuccess": {"rejectedSpans": "7"}}"#));
+    let (once, whole) =
+        (("OTEL_BSP_SCHEDULE_DELAY", "60000"), ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1000"));
+    let run = service(&[(ENDPOINT, &collector.url), AS_JSON, once, whole]);
+    assert_contains(&run.stderr, "rejected 7 of them");
+    assert_contains(&run.text(), "exported: 193, pending: 0, sampled_out: 0, dropped: 7,");
+    assert_eq!(collector.requests().len(), 1);
+}
+
+#[test]
 fn settings_in_the_code_win() {
     be_the_service_if_asked();
     let collector = Mock::start(|_| ok("{}"));

@@ -20,6 +20,9 @@ pub struct Span {
     pub tracestate: String,
     /// (trace, span)
     pub links: Vec<(u64, u64)>,
+    /// Each with its milliseconds from the span's start.
+    pub events: Vec<(&'static str, f64)>,
+    pub resource: Vec<(&'static str, Value)>,
 }
 
 /// Span 1 is by custom the root. Times are milliseconds from the request's start.
@@ -36,6 +39,8 @@ pub fn span(id: u64, parent: u64, name: &str, start_ms: f64, end_ms: f64) -> Spa
         attributes: Vec::new(),
         tracestate: String::new(),
         links: Vec::new(),
+        events: Vec::new(),
+        resource: Vec::new(),
     }
 }
 
@@ -102,15 +107,20 @@ pub fn otlp(spans: &[Span]) -> String {
             .iter()
             .map(|&(trace, id)| json!({"traceId": hex(trace), "spanId": hex(id)}))
             .collect();
+        let events = Vec::from_iter(span.events.iter().map(|&(name, ms)| {
+            json!({"name": name, "timeUnixNano": (EPOCH_US + span.start_us + (ms * 1000.0) as i64) * 1000})
+        }));
         let written = json!({
-            "links": links, "traceId": format!("{:032x}", span.trace), "spanId": hex(span.id),
+            "events": events, "links": links, "traceId": format!("{:032x}", span.trace), "spanId": hex(span.id),
             "parentSpanId": if span.parent == 0 { String::new() } else { hex(span.parent) },
             "name": span.name, "kind": format!("SPAN_KIND_{}", span.kind.to_uppercase()),
             "startTimeUnixNano": format!("{}000", EPOCH_US + span.start_us),
             "endTimeUnixNano": format!("{}000", EPOCH_US + span.end_us),
             "attributes": attributes, "traceState": span.tracestate,
         });
-        let resource = json!({"attributes": [attribute("service.name", &json!(span.service))]});
+        let mut described = vec![attribute("service.name", &json!(span.service))];
+        described.extend(span.resource.iter().map(|(key, value)| attribute(key, value)));
+        let resource = json!({"attributes": described});
         format!(
             "{}\n",
             json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [written]}]}]})

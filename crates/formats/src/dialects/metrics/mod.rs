@@ -150,7 +150,9 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         signal => (signal, Detail::None),
     };
     let is_detail = |name: &str| {
-        [&["le", "quantile", "batch_size"], dialect.detail_labels, dialect.rank_labels].iter().any(|names| names.contains(&name))
+        [&["le", "quantile", "batch_size"], dialect.detail_labels, dialect.rank_labels]
+            .iter()
+            .any(|names| names.contains(&name))
     };
     let model = dialect.model_labels.iter().find_map(|name| label(name));
     let mut owner: Vec<(Sym, Sym)> = (key.labels.iter().copied())

@@ -90,7 +90,10 @@ impl Dialect {
         model_labels: &[],
         detail_labels: &[],
         failures: &[],
-        rank_labels: &[], gauge_part_label: None, stages: &[], rules: &[],
+        rank_labels: &[],
+        gauge_part_label: None,
+        stages: &[],
+        rules: &[],
     };
 
     pub(super) fn look_up(&'static self, name: &str) -> Option<Entry> {

@@ -44,7 +44,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     ],
     rules: &[
         counter(Failures, &["num_aborted_requests"]),
- counter(InputTokens, &["prompt_tokens"]),
+        counter(InputTokens, &["prompt_tokens"]),
         counter(OutputTokens, &["generation_tokens"]),
         counter(PrefixHits, &["cached_tokens"]),
         counter(Preemptions, &["num_retracted_requests"]),
@@ -63,7 +63,7 @@ pub(super) const DIALECT: Dialect = Dialect {
             &["request_time_per_output_token_seconds", "time_per_output_token_seconds"],
         ),
         distribution(Stage(Queue), SECONDS, &["queue_time_seconds"]),
- distribution(ANY_STAGE, SECONDS, &["per_stage_req_latency_seconds"]),
+        distribution(ANY_STAGE, SECONDS, &["per_stage_req_latency_seconds"]),
     ],
     ..Dialect::EMPTY
 };

@@ -23,16 +23,25 @@ pub(super) const DIALECT: Dialect = Dialect {
         remainder: "For a request with several inputs TEI reports each stage's mean over the \
                     inputs, while the request waits for the last of them. So this need not be \
                     overhead.",
-        request_spans: &["embed", "embed_all", "embed_sparse", "openai_embed", "predict", "rerank",
+        request_spans: &[
+            "embed",
+            "embed_all",
+            "embed_sparse",
+            "openai_embed",
+            "predict",
+            "rerank",
             // Over gRPC.
-            "embed_all_inner", "embed_pooled_inner", "embed_sparse_inner", "predict_inner"],
+            "embed_all_inner",
+            "embed_pooled_inner",
+            "embed_sparse_inner",
+            "predict_inner",
+        ],
         tracing: TEI_TRACING,
         ..Server::UNDESCRIBED
     },
     prefixes: &["te_"],
     detail_labels: &["err", "method"],
     rules: &[
-        
         counter(Failures, &["request_failure"]),
         counter(InputTokens, &["request_input_length_sum"]),
         counter(Batches, &["batch_next_size_count"]),

@@ -34,7 +34,6 @@ pub(super) const DIALECT: Dialect = Dialect {
         counter(Failures, &["request_failure"]),
         counter(InputTokens, &["request_input_length_sum"]),
         counter(OutputTokens, &["request_generated_tokens_sum"]),
-        
         gauge(Gauge::Waiting, &["queue_size"]),
         gauge(Gauge::Running, &["batch_current_size"]),
         distribution(Request, SECONDS, &["request_duration"]),

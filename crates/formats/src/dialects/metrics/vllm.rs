@@ -24,6 +24,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                     the wait for the engine's step in flight. The waiting gauge misses it too.",
         request_spans: &["llm_request"],
         counts_inputs: true,
+        omits_aborted: true,
         tracing: VLLM_TRACING,
         ..Server::UNDESCRIBED
     },

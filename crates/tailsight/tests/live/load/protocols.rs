@@ -120,6 +120,22 @@ fn ollama_is_spoken_to_in_its_own_protocol_which_has_timings() {
 }
 
 #[test]
+fn sglang_is_not_taken_for_ollama_and_openais_models_get_their_own_limit() {
+    let tags = ("/api/tags", json!({"models": [{"name": "m", "digest": "sha256:sglang00"}]}));
+    for (routes, limit) in [
+        (vec![models("sglang", &["m"]), tags], "max_tokens"),
+        (vec![models("system", &["gpt-5"])], "max_completion_tokens"),
+        (vec![models("library", &["gpt-oss"])], "max_tokens"),
+    ] {
+        let server = Server::start(&routes, |_, replier| replier.json("{}"));
+        load(&server.url, &format!("{FEW} --no-stream"));
+        let request = &server.requests()[0];
+        assert_eq!((request.path(), &request.json()[limit]), ("/v1/chat/completions", &5.into()));
+        assert_eq!(request.json().to_string().matches("max_").count(), 1);
+    }
+}
+
+#[test]
 fn tei_and_tgi_give_their_stages_in_headers() {
     let info = ("/info", json!({"model_type": {"embedding": {"pooling": "mean"}}}));
     let server = Server::start(&[info], |request, replier| {

@@ -94,3 +94,17 @@ fn slices_of_time_cannot_show_that_a_limit_holds() {
         assert_contains(&run.stdout, verdict);
     }
 }
+
+#[test]
+fn a_trace_over_tempos_size_limit_loses_no_other() {
+    let answer = tempo(&small_service(100));
+    let server = Mock::start(move |request| match request.path() {
+        path if [1, 50].iter().any(|id| path == format!("/api/traces/{id:032x}")) => {
+            status("422 Unprocessable Entity", "trace exceeds max size (max bytes: 5000000)")
+        }
+        _ => answer(request),
+    });
+    let report = super::analyze_day(&server.url, &["--service", "api"]);
+    assert_eq!(report["groups"][0]["requests"], 98);
+    assert_contains(&report["input"]["problems"].to_string(), "2 traces of up to");
+}
