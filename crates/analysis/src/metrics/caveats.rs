@@ -88,9 +88,9 @@ fn unobserved(series: &MetricSeries, server: &Server, totals: &Totals) -> Option
         .filter(|timer| matches!(timer.timing, Timing::Stage(_)) && totals.time(timer).is_none())
         .map(|timer| timer.name.to_owned())
         .collect();
-    let what = match &missing[..] {
-        [] => server.remainder.to_owned(),
-        _ => format!("It includes {}, for which the input has no metric.", list(&missing)),
+    let what = match missing.is_empty() || server.remainder_is_work {
+        true => server.remainder.to_owned(),
+        false => format!("It includes {}, for which the input has no metric.", list(&missing)),
     };
     Some(format!(
         "The unobserved {} is the request's time less its stages. {what}",

@@ -57,6 +57,11 @@ impl Stage {
         self.is_call_with_waits || self.role_owns_gaps()
     }
 
+    /// Such as a hosted model, whose time is the model's and yet not this service's.
+    pub fn is_stated_call(&self) -> bool {
+        self.role.is_some_and(|role| role.is_call)
+    }
+
     fn role_owns_gaps(&self) -> bool {
         self.role.is_some_and(|role| role.owns_gaps)
     }

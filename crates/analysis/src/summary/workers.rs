@@ -62,8 +62,10 @@ fn probe(study: &Study, group: &Group) -> Vec<(SpanIdx, usize, Arc<Station>)> {
     for request in watched().step_by(watched().count().div_ceil(PROBES).max(1)) {
         tracer.follow(study, request.root);
         let nodes = tracer.tree.nodes.iter().enumerate().skip(1);
-        let models =
-            nodes.filter(|(_, node)| tracer.catalog[node.stage].kind.class() == TimeClass::Model);
+        let models = nodes.filter(|(_, node)| {
+            let stage = &tracer.catalog[node.stage];
+            stage.kind.class() == TimeClass::Model && !stage.is_stated_call()
+        });
         for (idx, node) in models.take(4 * MAX_STATIONS) {
             let Some(Visit { station, job }) = study.visit(node.span, Reach::Whole) else {
                 continue;

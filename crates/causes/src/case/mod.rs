@@ -242,9 +242,8 @@ impl<'a> Case<'a> {
         self.kind(stage).class() != TimeClass::Waiting && !self.is_stated_call(stage)
     }
 
-    /// Such as a hosted model, whose time is the model's and yet not this service's.
     fn is_stated_call(&self, stage: StageId) -> bool {
-        self.attribution.profile.catalog()[stage].role.is_some_and(|role| role.is_call)
+        self.attribution.profile.catalog()[stage].is_stated_call()
     }
 
     pub(super) fn name(&self, stage: StageId) -> &str {

@@ -105,6 +105,17 @@ fn a_slow_call_is_a_long_reply_or_else_a_slow_dependency() {
 }
 
 #[test]
+fn whatif_takes_no_hosted_model_for_an_engine() {
+    let input = otlp(&requests(300, |nth| {
+        let call = span(2, 1, "chat", 0.0, 100.0 + (nth % 7) as f64).with(KIND, "LLM");
+        let call = call.with("llm.token_count.prompt", 50).with("llm.token_count.completion", 8);
+        around(Span { events: vec![(FIRST_TOKEN, 30.0)], ..call })
+    }));
+    let report = piped(&["whatif", "-", "--json"], input.as_bytes()).json();
+    assert!(items(&report["queues"]).is_empty(), "{report:#}");
+}
+
+#[test]
 #[ignore = "needs ../shared"]
 fn a_public_agent_spends_its_time_in_the_model() {
     let group = &analyze(&[shared("public/stacks/otel/agent-search.otlp.json.gz")])["groups"][0];

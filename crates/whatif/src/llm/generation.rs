@@ -72,7 +72,12 @@ impl<'a> Reader<'a> {
     pub(super) fn generates(&mut self, request: &Request) -> bool {
         self.tracer.follow_whole(self.study, request.root);
         let is_batched = self.of_kind(StageKind::Compute).next().is_some();
-        self.phases().is_some() && !(is_batched && self.study.keys.output_tokens.is_empty())
+        // A hosted model's engine serves others too, and is not the user's to set.
+        let Tracer { tree, catalog, .. } = &self.tracer;
+        let is_hosted = tree.nodes.iter().any(|node| catalog[node.stage].is_stated_call());
+        self.phases().is_some()
+            && !is_hosted
+            && !(is_batched && self.study.keys.output_tokens.is_empty())
     }
 
     pub(super) fn read(&mut self, request: &Request) -> Result<Generation, Exclusion> {
