@@ -229,3 +229,18 @@ fn a_grpc_status_may_be_a_name() {
         [1, 1, 1, 3]
     );
 }
+
+#[test]
+fn teis_other_routes_are_checked_against_its_counters() {
+    for route in ["embed_sparse", "embed_all"] {
+        let traces = requests(50, |_| vec![Span { name: route.to_owned(), ..tei_handler(60.0) }]);
+        let scrape = |count| scrapes::histogram("te_request_duration", &[1.0], &[(count, 0.06)]);
+        let files = [
+            (format!("metrics/{}.prom", EPOCH_US / 1000), scrape(0)),
+            (format!("metrics/{}.prom", EPOCH_US / 1000 + 50_000), scrape(50)),
+            ("traces.jsonl".to_owned(), otlp(&traces)),
+        ];
+        let report = scrapes::run_on("analyze", &files, &["--json"]).json();
+        assert_eq!(report["groups"][0]["counters"]["verdict"], "complete", "{route}");
+    }
+}
