@@ -45,6 +45,13 @@ pub enum Gauge {
     AcceptedLength,
 }
 
+impl Gauge {
+    /// Whether those of several engines add up, as ratios do not.
+    pub fn counts_requests(self) -> bool {
+        matches!(self, Gauge::Waiting | Gauge::Running)
+    }
+}
+
 /// A length of time that a server adds up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Timing {
@@ -123,10 +130,14 @@ pub struct Server {
     pub timers: &'static [Timer],
     /// What a request's time holds besides its stages, and how to see into that.
     pub remainder: &'static str,
+    /// The remainder is mostly the model's work, which the server does not time.
+    pub remainder_is_work: bool,
     /// True of all its figures, and easily overlooked.
     pub caveat: Option<&'static str>,
     /// Which failures its counters miss.
     pub uncounted_failures: Option<&'static str>,
+    /// It neither traces nor counts a request whose client gave up.
+    pub omits_aborted: bool,
     pub pipelines: Option<Pipelines>,
     /// A word in the name of each of the spans that last as long as [`Timing::Request`]. Without
     /// any, a request's span is named after its model.
@@ -144,8 +155,10 @@ impl Server {
         name: "",
         timers: &[],
         remainder: "",
+        remainder_is_work: false,
         caveat: None,
         uncounted_failures: None,
+        omits_aborted: false,
         pipelines: None,
         request_spans: &[],
         request_attribute: None,

@@ -24,6 +24,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                     the wait for the engine's step in flight. The waiting gauge misses it too.",
         request_spans: &["llm_request"],
         counts_inputs: true,
+        omits_aborted: true,
         tracing: VLLM_TRACING,
         ..Server::UNDESCRIBED
     },
@@ -65,4 +66,5 @@ pub(super) const DIALECT: Dialect = Dialect {
         distribution(Stage(Prefill), SECONDS, &["request_prefill_time_seconds"]),
         distribution(Stage(Decode), SECONDS, &["request_decode_time_seconds"]),
     ],
+    ..Dialect::EMPTY
 };
