@@ -1,8 +1,9 @@
 //! Ordinary requests waited behind a few long ones.
 
 use tailsight_analysis::activity::{Reach, Visit};
+use tailsight_analysis::intervals::union_length;
 use tailsight_analysis::stats::{mean_to_ms as ms, median};
-use tailsight_model::{Nanos, StageKind};
+use tailsight_model::StageKind;
 use tailsight_report::{CauseId, Evidence, Need, Strength};
 
 use crate::case::{Case, Claims, Item, Part};
@@ -16,17 +17,18 @@ pub(super) const CAUSE: Cause = Cause::new(CauseId::HeadOfLine, Rank::Waiting, e
 const MIN_FACTOR: f64 = 2.5;
 /// If more of the work is like that, it is the ordinary work.
 const MAX_SHARE: f64 = 0.2;
+const MAX_NEIGHBOURS: usize = 32;
 
 fn examine(case: &Case) -> Verdict {
     let mut blocked: Vec<(usize, f64, Visit)> = Vec::new();
     for (idx, item) in case.open_items() {
-        match &item.part {
-            Part::Behind { job, .. } if is_blocked(case, item) => {
-                blocked.push((idx, 1.0, job.clone()))
+        // The job in front may itself have been stalled by a long prompt.
+        let is_slow = matches!(item.part, Part::Own | Part::Behind { is_subject: true, .. });
+        match (&item.part, is_slow.then(|| held_in_step(case, item)).flatten()) {
+            (Part::Behind { job, .. }, stalled) if is_blocked(case, item) => {
+                blocked.push((idx, 1.0, stalled.map_or_else(|| job.clone(), |it| it.1)))
             }
-            Part::Own => {
-                blocked.extend(held_in_step(case, item).map(|(share, job)| (idx, share, job)))
-            }
+            (_, Some((share, job))) => blocked.push((idx, share, job)),
             _ => {}
         }
     }
@@ -111,22 +113,18 @@ fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
         return (is_short && station.has_long_input(visit.execution()) && is_outlier(&visit))
             .then(|| (1.0, job_in(own)));
     }
-    let during = (own + 1..station.executions.len())
-        .take_while(|&other| station.executions[other].start < item.row.end);
-    let long: Vec<Visit> = during
-        .filter(|&other| station.has_long_input(&station.executions[other]))
-        .map(job_in)
-        .filter(is_outlier)
-        .collect();
-    let stalled = |job: &Visit| {
-        (job.execution().end.min(item.row.end)
-            - job.execution().start.max(item.row.start)
-            - job.execution().normal)
-            .max(0)
-    };
-    let share = long.iter().map(stalled).sum::<Nanos>() as f64 / item.excess;
-    Some((
-        share,
-        long.into_iter().max_by_key(stalled).filter(|_| station.kind == StageKind::Prefill)?,
-    ))
+    // Those that piled up behind a long prompt stall it too, with their own prefills.
+    let (runs, arrived) = (&station.executions, station.jobs[visit.job].arrived);
+    let earlier = (0..own).rev().take(MAX_NEIGHBOURS).filter(|&it| runs[it].end > arrived);
+    let later = (own + 1..runs.len()).take_while(|&it| runs[it].start < item.row.end);
+    let others = Vec::from_iter(earlier.chain(later));
+    let long = others.iter().filter(|&&it| station.has_long_input(&runs[it])).map(|&it| job_in(it));
+    let culprit = long.filter(is_outlier).max_by_key(|it| it.execution().duration())?;
+    let within =
+        |it: &usize| (runs[*it].start.max(item.row.start), runs[*it].end.min(item.row.end));
+    let mut stalls = Vec::from_iter(others.iter().map(within).filter(|it| it.0 < it.1));
+    stalls.sort_unstable();
+    let stalled = union_length(stalls.into_iter()) - culprit.execution().normal;
+    (station.kind == StageKind::Prefill && stalled > 0)
+        .then(|| (stalled as f64 / item.excess, culprit))
 }

@@ -16,7 +16,7 @@ use crate::verdict::Verdict;
 /// A chat template alone gives about this.
 const NO_HITS: f64 = 0.1;
 /// Caches keep whole blocks, so a shorter prompt has little to gain.
-const MIN_PROMPT: f64 = 128.0;
+const MIN_PROMPT: f64 = 64.0;
 
 /// Of all prompt tokens.
 pub(crate) fn hit_rate(case: &Case, view: &View) -> Option<f64> {

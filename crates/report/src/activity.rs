@@ -39,7 +39,7 @@ pub struct Engine {
 pub struct Replica {
     /// For one that is not traced, the route that was called.
     pub service: String,
-    /// Its address, if callers reach it alone by that. Otherwise its instance.
+    /// Its instance. A random id is cut short, and put after its address.
     pub name: String,
     pub requests: u64,
     /// Of that service's requests, 0 to 1.

@@ -227,3 +227,14 @@ fn negative_excess(report: &report::Group) -> Option<String> {
         "{subject} a negative excess: in slow requests it is shorter, skipped, or displaced from the critical path by another branch."
     ))
 }
+
+pub(super) fn buffering(group: &report::Group) -> Option<String> {
+    let streams = group.streams.as_ref()?;
+    let whole = streams.end_to_end_ms.p50;
+    let decodes = |it: &report::Stage| it.kind == "decode" && it.duration_ms.p50 >= 0.25 * whole;
+    (streams.ttft_ms.p50 >= 0.9 * whole && group.stages.iter().any(decodes)).then(|| {
+        "The first token leaves only once the whole reply has been generated, so something on the way \
+         buffers the stream. Passing each chunk on would cut the time to the first token."
+            .to_owned()
+    })
+}

@@ -168,6 +168,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
     }
     report.caveats = caveats::of_group(&report, group, study.options.percentile);
     report.caveats.extend(caveats::missing_at_engine(study, group, &attribution));
+    report.caveats.extend(caveats::buffering(&report));
     report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
     if group.is_thinned && report.findings.iter().all(|it| !it.lacks_memory) {
         report.caveats.push(report::THINNED_FOR_MEMORY.to_owned());

@@ -74,11 +74,20 @@ pub fn replica_names<'a>(
     study: &Study,
     replicas: impl Iterator<Item = (&'a String, SpanIdx)> + Clone,
 ) -> Vec<String> {
+    const UUID_BYTES: usize = 32;
     let address = |(_, visit)| {
         let call = Some(study.call_of(visit)).filter(|&it| study.is_call(it))?;
         Some(study.address_of(call)?.into_owned())
     };
     let addresses: Option<Vec<String>> = replicas.clone().map(address).collect();
-    (addresses.filter(|all| BTreeSet::from_iter(all).len() == all.len()))
-        .unwrap_or_else(|| replicas.map(|it| it.0.clone()).collect())
+    let addresses = addresses.filter(|all| BTreeSet::from_iter(all).len() == all.len());
+    let name = |(nth, (name, _)): (usize, (&String, SpanIdx))| {
+        let is_random =
+            name.len() >= UUID_BYTES && name.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+        match addresses.as_ref().filter(|_| is_random) {
+            Some(addresses) => format!("{} ({})", addresses[nth], &name[..8]),
+            None => name.clone(),
+        }
+    };
+    replicas.enumerate().map(name).collect()
 }

@@ -112,8 +112,15 @@ fn workers(study: &Study, group: &Group, station: &Station) -> report::Workers {
     let jobs = || executions.iter().flat_map(|execution| station.members(execution));
     let from = jobs().map(|job| job.arrived).min().unwrap_or(0);
     let to = jobs().map(|job| job.end).max().unwrap_or(0);
+    // Every request takes a moment to enter an engine, which is no wait.
+    let wait = |job: &Job| match station.is_continuous()
+        && 20 * (job.start - job.arrived) < job.end - job.start
+    {
+        true => (job.start, job.start),
+        false => (job.arrived, job.start),
+    };
     let (mut waits, batches) = rayon::join(
-        || (!station.wait.is_empty()).then(|| depth(jobs().map(|job| (job.arrived, job.start)))),
+        || (!station.wait.is_empty()).then(|| depth(jobs().map(wait))),
         || station.is_batched().then(|| batches(station, executions)),
     );
     if let Some((waits, slices)) = waits.as_mut().zip(station.slices.as_ref()) {

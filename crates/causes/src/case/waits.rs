@@ -79,7 +79,16 @@ impl Gatherer<'_> {
             let charge = visit.charge(job.arrived, job.start);
             Some((visit, charge))
         };
-        Some(Vec::from_iter(items.iter().map(charge))).filter(|it| it.iter().any(Option::is_some))
+        let charges = Vec::from_iter(items.iter().map(charge));
+        // In a slow spell many calls are in flight, and some large pool then always fits a little.
+        let waited = |(item, charge): (&Item, &Option<(Visit, Charge)>)| {
+            let visit = &charge.as_ref()?.0;
+            let is_guess = visit.station.workers > 1 && !visit.station.is_batched();
+            Some(item.worth * if is_guess { waited_share(visit) } else { 1.0 })
+        };
+        let waited: f64 = items.iter().zip(&charges).filter_map(waited).sum();
+        let worth = items.iter().zip(&charges).filter(|it| it.1.is_some()).map(|it| it.0.worth);
+        (2.0 * waited > worth.sum::<f64>()).then_some(charges)
     }
 
     /// A wait beside a free worker may be for another one, with a queue of its own.
@@ -159,10 +168,7 @@ impl Gatherer<'_> {
         if visit.station.inferred.is_none_or(|it| it.place != WaitPlace::Inside) {
             return item.clone();
         }
-        let job = visit.station.jobs[visit.job];
-        let (waited, overran) =
-            (job.start - job.arrived, (job.end - job.start - visit.execution().normal).max(0));
-        let share = waited as f64 / (waited + overran).max(1) as f64;
+        let share = waited_share(visit);
         let part = |share: f64| Item {
             worth: item.worth * share,
             excess: item.excess * share,
@@ -238,6 +244,17 @@ impl Gatherer<'_> {
             inside.max_by(|&a, &b| self.excess(request, a).total_cmp(&self.excess(request, b)));
         Some((subject, slowest.unwrap_or(nodes[job].stage)))
     }
+}
+
+/// Of a job's extra time in the place where it waits. It may work there too.
+fn waited_share(visit: &Visit) -> f64 {
+    if visit.station.inferred.is_none_or(|it| it.place != WaitPlace::Inside) {
+        return 1.0;
+    }
+    let job = visit.station.jobs[visit.job];
+    let (waited, overran) =
+        (job.start - job.arrived, (job.end - job.start - visit.execution().normal).max(0));
+    waited as f64 / (waited + overran).max(1) as f64
 }
 
 /// The mean of a share over the items, by their worth; zero for one that has no charge.

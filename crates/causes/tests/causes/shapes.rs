@@ -185,3 +185,18 @@ fn explain_names_the_request_that_held_this_one_up() {
         assert_eq!((holder.cause, &*holder.spans[1].name), (cause, held_in));
     }
 }
+
+#[test]
+fn a_slow_spell_of_long_and_varied_calls_is_no_pool() {
+    for seed in 1..=5 {
+        let mut dice = Dice::new(seed);
+        let each = |at: f64| {
+            let slowness = if (100_000.0..130_000.0).contains(&at) { 3.0 } else { 1.0 };
+            request(at, [span("POST", at, at + slowness * dice.spread(1900.0, 0.25)).call()])
+        };
+        let timeline =
+            Timeline::from_iter(Dice::new(seed + 10).arrivals(1000, 400.0).into_iter().map(each));
+        let findings = timeline.diagnose().findings;
+        assert_eq!(Vec::from_iter(findings.iter().map(|it| it.cause)), [CauseId::SlowDependency]);
+    }
+}

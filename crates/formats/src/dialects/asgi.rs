@@ -16,6 +16,7 @@ const EVENT_TYPE: &str = "asgi.event.type";
 const BODY: &str = "http.request";
 /// Middleware may send even a whole reply as headers, a body and an empty end.
 const MIN_SENDS_OF_STREAM: usize = 5;
+const MAX_DEPTH: usize = 64;
 
 static STREAMING: Stage =
     Stage::observed("streaming", StageKind::Other, "the reply's first chunk to its last");
@@ -31,7 +32,14 @@ pub(super) fn rewrite(recording: &mut Recording) {
         SpanForest::of(recording, |it, span| traces.contains(&it.spans.trace[span as usize]));
     let mut requests = BTreeMap::<SpanIdx, Vec<SpanIdx>>::new();
     for &span in forest.members.iter().filter(|&&it| is_call(recording, it)) {
-        if let Some(request) = forest.parent(recording, span) {
+        // Its parent is whichever span was current, as in a generator that yields inside one.
+        let lineage = std::iter::successors(forest.parent(recording, span), |&it| {
+            forest.parent(recording, it)
+        });
+        let is_server = |&it: &SpanIdx| recording.spans.kind[it as usize] == SpanKind::Server;
+        if let Some(request) =
+            lineage.take(MAX_DEPTH).find(is_server).or(forest.parent(recording, span))
+        {
             requests.entry(request).or_default().push(span);
         }
     }
@@ -82,7 +90,8 @@ fn state_chunks(
     rewrite::retire(recording, calls);
     let (Some(&first), Some(&last)) = (chunks.first(), chunks.last()) else { return };
     let (row, start) = (recording.spans.row(request), extent(recording, request).0);
-    if inside.iter().all(|&it| extent(recording, it).1 <= first) {
+    // One with no spans inside gets the stages that a client's log would.
+    if !inside.is_empty() && inside.iter().all(|&it| extent(recording, it).1 <= first) {
         StageWriter::under(row).between(recording, &STREAMING, first, last);
     }
     if rewrite::attribute(recording, request, vocabulary::TTFT_MS).is_none() {
@@ -101,7 +110,6 @@ fn first_token(
     request: SpanIdx,
     span: SpanIdx,
 ) -> Option<Nanos> {
-    const MAX_DEPTH: usize = 64;
     let unit = tailsight_model::time::Unit::Milliseconds;
     let ttft = rewrite::duration(recording, span, vocabulary::TTFT_MS, unit)?;
     let lineage = std::iter::successors(Some(span), |&it| forest.parent(recording, it));

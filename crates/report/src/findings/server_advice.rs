@@ -79,6 +79,9 @@ pub(super) fn advice(server: &str, cause: CauseId, evidence: &Evidence) -> Optio
             "Check that {}. Put what the prompts share first, and what varies (a time, an id) last.",
             settings.prefix_cache?
         ),
+        (CauseId::CacheMiss, _) => {
+            "Put what the prompts share first, and what varies (a time, an id) last. Send prompts that begin alike to one replica, and give its KV cache room to keep them.".to_owned()
+        }
         (CauseId::ColdStart, Evidence::ModelLoad { .. }) => {
             format!("{}. The model then keeps its memory while it is idle.", settings.stay_loaded?)
         }

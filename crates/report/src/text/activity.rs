@@ -38,7 +38,7 @@ pub(super) fn write_workers(page: &mut Page, all: &[Workers]) {
                 format!("{}{place}: {} at once, {busy} busy", workers.stage, count(workers.workers))
             }
         };
-        if let Some(depth) = &workers.queue_depth {
+        if let Some(depth) = workers.queue_depth.as_ref().filter(|it| it.peak > 0) {
             words += &format!(", up to {} waiting", count(depth.peak));
         }
         if let Some(engine) = &workers.engine {
@@ -67,7 +67,7 @@ pub(super) fn write_workers(page: &mut Page, all: &[Workers]) {
 
 pub(super) fn write_replicas(page: &mut Page, all: &[Replica]) {
     for replicas in all.chunk_by(|a, b| a.service == b.service) {
-        let heading = format!("replica of {} (times in ms)", replicas[0].service);
+        let heading = format!("replica of {} (end to end, in ms)", replicas[0].service);
         let mut table = Table::new(&["requests", "share", "in flight", "p50", "p99", &heading]);
         let shown = if page.shows_all { replicas.len() } else { replicas.len().min(MAX_REPLICAS) };
         for Replica { name, requests, share, in_flight, latency_ms, .. } in &replicas[..shown] {

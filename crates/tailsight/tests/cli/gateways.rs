@@ -25,7 +25,7 @@ fn an_asgi_streams_sends_are_its_chunk_times() {
     };
     let alone = streams(Vec::new());
     assert_eq!(alone["streams"]["ttft_ms"]["p50"], 20.0);
-    assert_eq!(named(&alone["stages"], "streaming")["typical_ms"], 460.0);
+    assert_eq!(named(&alone["stages"], "streaming")["typical_ms"], 461.0);
 
     let model = span(3, 2, "generate", 3.0, 479.0).kind("server").service("model");
     let call = span(2, 1, "POST", 2.0, 8.0).kind("client");
@@ -33,6 +33,41 @@ fn an_asgi_streams_sends_are_its_chunk_times() {
     assert_eq!(relayed["streams"]["ttft_ms"]["p50"], 300.0);
     assert_eq!(relayed["streams"]["longest_stall_ms"]["p50"], 100.0);
     assert!(items(&relayed["stages"]).iter().all(|it| it["id"] != "streaming"));
+}
+
+#[test]
+fn chunks_that_are_sent_inside_a_span_are_still_the_requests() {
+    let spans = requests(20, |_| {
+        let mut spans = chat(vec![span(2, 1, "decode", 290.0, 480.5)]);
+        spans.iter_mut().filter(|it| it.id >= 12).for_each(|it| it.parent = 2);
+        spans.retain(|it| it.id != 11);
+        spans
+    });
+    let group = &analyze_text(&otlp(&spans), &[])["groups"][0];
+    assert_eq!(group["streams"]["ttft_ms"]["p50"], 300.0);
+    assert_eq!(named(&group["stages"], "decode")["typical_ms"], 190.5);
+}
+
+#[test]
+fn only_what_brings_the_first_token_delays_it() {
+    let ttft = |stated: f64| {
+        let spans = requests(20, |_| {
+            vec![
+                span(1, 0, "chat", 0.0, 500.0).with("tailsight.ttft_ms", stated),
+                span(2, 1, "audit", 0.0, 200.0).kind("client"),
+                span(3, 1, "generate", 1.0, 480.0).with("tailsight.ttft_ms", 99),
+                span(4, 3, "prefill", 1.0, 100.0),
+                span(5, 3, "decode", 100.0, 480.0),
+            ]
+        });
+        analyze_text(&otlp(&spans), &["--metric", "ttft"])["groups"][0].take()
+    };
+    let passed_on = ttft(101.0);
+    assert_eq!(named(&passed_on["stages"], "audit")["typical_ms"], 0.0);
+    assert!(!passed_on["caveats"].to_string().contains("buffers"));
+    let buffered = ttft(490.0);
+    assert_eq!(named(&buffered["stages"], "decode")["typical_ms"], 380.0);
+    assert_contains(&buffered["caveats"].to_string(), "buffers the stream");
 }
 
 #[test]
