@@ -146,10 +146,13 @@ impl Counters<'_> {
                 track.steps.iter().filter(|step| (scope.from..scope.to).contains(&step.middle())),
             );
         }
+        // A server that receives KV caches only decodes, and is no peer of one that prefills.
+        let decodes =
+            |steps: &[&Step]| steps.iter().any(|it| it.timed(Timing::KvTransfer)[1] > 0.0);
         let against_the_rest = |(&name, steps): (&&str, &Vec<&Step>)| {
             let others = replicas
                 .iter()
-                .filter(|(other, _)| **other != name)
+                .filter(|(other, theirs)| **other != name && decodes(theirs) == decodes(steps))
                 .flat_map(|(_, steps)| steps.iter().copied());
             let (own, rest) = (Sums::of(steps.iter().copied()), Sums::of(others));
             test(name, &own, &rest).filter(|_| own.requests.min(rest.requests) >= MIN_REQUESTS)

@@ -13,6 +13,7 @@ mod findings;
 mod holders;
 mod key_words;
 mod lengths;
+mod pools;
 mod prefix_cache;
 mod queues;
 mod series;
@@ -35,6 +36,7 @@ mod head_of_line;
 mod idle_wakeup;
 mod imbalance;
 mod kv_preemption;
+mod kv_transfer;
 mod lock_wait;
 mod long_input;
 mod memory_pressure;
@@ -46,6 +48,7 @@ mod recorded_pauses;
 mod retry;
 mod saturation;
 mod serial_calls;
+mod short_pool;
 mod slow_dependency;
 mod slow_input_class;
 mod slow_instance;
@@ -76,6 +79,8 @@ const CAUSES: &[Cause] = &[
     idle_wakeup::CAUSE,
     imbalance::CAUSE,
     kv_preemption::CAUSE,
+    kv_transfer::CAUSE,
+    kv_transfer::OR_QUEUE,
     lock_wait::CAUSE,
     long_input::CAUSE,
     memory_pressure::CAUSE,
@@ -87,6 +92,8 @@ const CAUSES: &[Cause] = &[
     retry::CAUSE,
     saturation::CAUSE,
     serial_calls::CAUSE,
+    short_pool::CAUSE,
+    short_pool::IN_HANDOVER,
     slow_dependency::CAUSE,
     slow_input_class::CAUSE,
     slow_instance::CAUSE,

@@ -9,7 +9,8 @@ pub enum ReadError {
     #[error(
         "{file} is not in a format that Tailsight reads. It reads OTLP (JSON and protobuf), \
          Jaeger, Zipkin, Parquet, the OpenTelemetry console exporter, Triton trace files, Prometheus \
-         metrics, the results of AIPerf, GuideLLM and vllm bench serve, nvidia-smi logs, and \
+         metrics, the request records of Dynamo, SGLang and TensorRT-LLM, \
+         the results of AIPerf, GuideLLM and vllm bench serve, nvidia-smi logs, and \
          request logs with a header row or as JSON lines"
     )]
     Unrecognised { file: String },

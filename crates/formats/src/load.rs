@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tailsight_model::{Recording, Repair, Source, SourceId};
 
+use crate::dialects::disaggregated;
 use crate::files::{self, File};
 use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
@@ -26,6 +27,8 @@ const FORMATS: &[&Format] = &[
     &clients::GUIDELLM,
     &clients::AIPERF,
     &clients::VLLM_BENCH,
+    &disaggregated::DYNAMO,
+    &disaggregated::TENSORRT_LLM,
     &gpu::AIPERF_TELEMETRY,
     &gpu::NVIDIA_SMI,
     &manifest::FORMAT,
@@ -35,6 +38,7 @@ const FORMATS: &[&Format] = &[
     &jaeger::FORMAT,
     &zipkin::FORMAT,
     &console::FORMAT,
+    &disaggregated::SGLANG,
     &prometheus::TEXT,
 ];
 

@@ -39,6 +39,6 @@ pub use resources::{Clock, Resource, ResourceId};
 pub use selector::{StageLabel, StageSelector, is_within, matches_pattern};
 pub use series::{Point, Series, SeriesId, SeriesKey, SeriesSet, Target, TimeSource};
 pub use spans::{Event, Link, NewSpan, SpanIdx, SpanKind, Spans, Status};
-pub use stage::{Origin, Role, StageKind, TimeClass};
+pub use stage::{Origin, Pool, Role, StageKind, TimeClass};
 pub use strings::{Strings, Sym};
 pub use time::Nanos;

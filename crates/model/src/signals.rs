@@ -62,6 +62,8 @@ pub enum Timing {
     /// One mean for each request.
     TimePerToken,
     FailedRequest,
+    /// Of a KV cache, by one rank of the server that receives it. It lies within the queue's time.
+    KvTransfer,
     Stage(StageKind),
     CacheHit,
     CacheMiss,

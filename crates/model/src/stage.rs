@@ -30,6 +30,7 @@ stage_kinds! {
     Compute "compute",
     ComputeOutput "compute_output",
     Prefill "prefill",
+    KvTransfer "kv_transfer",
     Decode "decode",
     Detokenize "detokenize",
     Postprocess "postprocess",
@@ -55,7 +56,7 @@ impl StageKind {
         use StageKind::*;
         match self {
             ComputeInput | Compute | ComputeOutput | Prefill | Decode => TimeClass::Model,
-            Queue | BatchAssembly | FeatureFetch | Downstream => TimeClass::Waiting,
+            Queue | BatchAssembly | FeatureFetch | Downstream | KvTransfer => TimeClass::Waiting,
             _ => TimeClass::Other,
         }
     }
@@ -88,6 +89,29 @@ impl Origin {
     }
 }
 
+/// The workers that do one half of each request, where prefill and decode are disaggregated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pool {
+    Prefill,
+    Decode,
+}
+
+impl Pool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Pool::Prefill => "prefill",
+            Pool::Decode => "decode",
+        }
+    }
+
+    pub fn other(self) -> Pool {
+        match self {
+            Pool::Prefill => Pool::Decode,
+            Pool::Decode => Pool::Prefill,
+        }
+    }
+}
+
 /// What a reader or dialect knows about a span that it made, so that analysis need not know the
 /// server. Such a span's name is never folded, and its overhang is by design, not a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +129,9 @@ pub struct Role {
     pub is_call: bool,
     /// The server whose settings govern it, where it is known.
     pub server: Option<&'static str>,
+    pub pool: Option<Pool>,
+    /// The wait for a place in its pool lies inside it, with no timestamp of its own.
+    pub holds_queue: bool,
 }
 
 impl Role {
@@ -117,7 +144,13 @@ impl Role {
             hands_over: false,
             is_call: false,
             server: None,
+            pool: None,
+            holds_queue: false,
         }
+    }
+
+    pub const fn in_pool(self, pool: Pool) -> Role {
+        Role { pool: Some(pool), ..self }
     }
 
     pub const fn owning_gaps(self) -> Role {

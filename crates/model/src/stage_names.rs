@@ -7,6 +7,7 @@ use crate::StageKind::{self, *};
 const RULES: &[(StageKind, &[&str])] = &[
     (Unobserved, &["unobserved", "untraced", "unaccounted"]),
     (Queue, &["queue*", "queuing", "backlog"]),
+    (KvTransfer, &["kv transfer*"]),
     (Detokenize, &["detok*", "de tokeni*"]),
     (Tokenize, &["tokeni*", "tok", "bpe"]),
     (
@@ -151,6 +152,7 @@ mod tests {
             ("json_decode", Some(Parse)),
             ("decode step", Some(Decode)),
             ("Compute Input", Some(ComputeInput)),
+            ("transfer_kv_cache", Some(KvTransfer)),
             ("POST", None),
             ("audit", None),
         ];

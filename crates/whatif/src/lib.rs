@@ -18,7 +18,7 @@ use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::Profile;
 use tailsight_analysis::{Error, Study};
 use tailsight_model::time::to_ms;
-use tailsight_model::{Change, What};
+use tailsight_model::{Change, StageKind, What};
 use tailsight_report::Flag::{Percentile, Where};
 use tailsight_report::number::{count, counted};
 use tailsight_report::{Prediction, SCHEMA_VERSION, WhatIf};
@@ -108,6 +108,13 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
 }
 
 fn model_of<'a>(basis: Basis<'a>, changes: &[Change]) -> Result<Box<dyn Model + 'a>, Unanswered> {
+    if is_disaggregated(basis) {
+        return Err(Unanswered::Refused(
+            "Prefill and decode run on separate pools here, and only an engine that does both can \
+             be simulated. Change one pool, record again and compare the runs."
+                .to_owned(),
+        ));
+    }
     if llm::generates_tokens(basis.study, basis.group) {
         return Ok(Box::new(llm::Engines::new(basis)?));
     }
@@ -134,6 +141,15 @@ fn model_of<'a>(basis: Basis<'a>, changes: &[Change]) -> Result<Box<dyn Model + 
     Ok(match pool.flatten() {
         Some(pool) => Box::new(pool),
         None => Box::new(batched::Pipeline::new(basis)?),
+    })
+}
+
+/// A router may send only some requests to both pools, so many are looked at.
+fn is_disaggregated(basis: Basis) -> bool {
+    let requests = &basis.group.requests;
+    let profile = Profile::new(basis.study, &requests[..requests.len().min(MAX_TRIED_REQUESTS)]);
+    profile.catalog().stages.iter().any(|stage| {
+        stage.kind == StageKind::KvTransfer || stage.role.is_some_and(|role| role.pool.is_some())
     })
 }
 

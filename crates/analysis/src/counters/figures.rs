@@ -71,6 +71,7 @@ fn kind(timing: Timing) -> (&'static str, bool) {
         Timing::OutputGap => ("output_gap", false),
         Timing::TimePerToken => ("time_per_token", false),
         Timing::FailedRequest => ("failed_request", false),
+        Timing::KvTransfer => (StageKind::KvTransfer.name(), false),
         Timing::Stage(kind) => (kind.name(), true),
         Timing::CacheHit | Timing::CacheMiss => (StageKind::Other.name(), true),
     }
@@ -96,8 +97,10 @@ fn timed<'a>(
     server.timers.iter().filter_map(move |timer| {
         let (kind, is_stage) = kind(timer.timing);
         let time = totals.time(timer).filter(|_| is_stage == are_stages)?;
-        let is_optional =
-            matches!(timer.timing, Timing::CacheHit | Timing::CacheMiss | Timing::FailedRequest);
+        let is_optional = matches!(
+            timer.timing,
+            Timing::CacheHit | Timing::CacheMiss | Timing::FailedRequest | Timing::KvTransfer
+        );
         (time.1 > 0.0 || !is_optional)
             .then(|| (timer, mean_time(timer.name, kind, timer.denominator, time)))
     })

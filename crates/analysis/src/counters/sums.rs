@@ -11,6 +11,11 @@ impl Step {
         self.increase(|signal| signal == Signal::Counter(counter))
     }
 
+    /// The milliseconds that a timer added up, and how many times it did.
+    pub fn timed(&self, timing: Timing) -> [f64; 2] {
+        [Signal::Sum(timing), Signal::Count(timing)].map(|it| self.increase(|signal| signal == it))
+    }
+
     /// The share of the time in which the container's CPU quota was spent.
     pub fn throttled_share(&self) -> f64 {
         match self.count(Counter::CpuPeriods) {

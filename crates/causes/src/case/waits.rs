@@ -55,6 +55,8 @@ impl Gatherer<'_> {
                 .find(|it| is_hidden_queue(items, it)),
             // Streams share an engine and wait for no turn.
             StageKind::Decode => return None,
+            // A wait inside it is for the stage that follows, which `pools` knows.
+            StageKind::KvTransfer => return None,
             _ => None,
         };
         let busy = stated.as_ref().map_or(0.0, |it| busy_share(items, it));

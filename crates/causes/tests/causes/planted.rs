@@ -34,6 +34,7 @@ planted! {
     idle_wakeup IdleWakeup "forward",
         imbalance Imbalance "queue",
     kv_preemption KvPreemption "decode",
+    kv_transfer KvTransfer "handover",
         lock_wait LockWait "guard",
     long_input LongInput "forward",
     memory_pressure MemoryPressure "forward",

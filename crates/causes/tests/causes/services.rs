@@ -281,6 +281,14 @@ pub fn saturation(dice: &mut Dice) -> Timeline {
     bursts(dice).into_iter().map(|at| queued(at, worker.serve(at, dice.about(10.0)))).collect()
 }
 
+pub fn kv_transfer(dice: &mut Dice) -> Timeline {
+    independent(dice, |dice, at| {
+        let transfer = if dice.chance(0.03) { dice.spread(200.0, 0.3) } else { dice.about(5.0) };
+        in_turn(at, &[("prefill", dice.about(10.0)), ("handover", transfer), ("decode", 20.0)])
+            .edit(1, |span| span.with("tailsight.stage", "kv_transfer"))
+    })
+}
+
 pub fn serial_calls(dice: &mut Dice) -> Timeline {
     independent(dice, |dice, at| {
         let calls = if dice.chance(0.03) { 60 } else { 3 };

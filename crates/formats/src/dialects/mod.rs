@@ -4,6 +4,7 @@
 mod agents;
 mod asgi;
 mod client_view;
+pub(crate) mod disaggregated;
 mod forest;
 mod linked_batches;
 pub(crate) mod metrics;
@@ -22,6 +23,7 @@ const DIALECTS: &[fn(&mut Recording)] = &[
     triton::rewrite_otel_spans,
     vllm::rewrite,
     sglang::rewrite,
+    disaggregated::rewrite,
     tgi::rewrite,
     tei::rewrite,
     asgi::rewrite,

@@ -15,7 +15,8 @@ use foldhash::HashSet;
 use tailsight_model::StageKind::{self, *};
 use tailsight_model::time::Unit;
 use tailsight_model::{
-    Nanos, NewSpan, Origin, Recording, Role, SpanIdx, SpanKind, Status, Sym, Value, vocabulary,
+    Nanos, NewSpan, Origin, Pool, Recording, Role, SpanIdx, SpanKind, Status, Sym, Value,
+    vocabulary,
 };
 
 use super::forest::SpanForest;
@@ -30,13 +31,16 @@ const fn slice(kind: StageKind) -> Role {
     Role { server: Some("SGLang"), ..Role::new(Some(kind), Origin::Observed, "SGLang's own span") }
 }
 
-static ROLES: [(&[&str], Role); 10] = [
+static ROLES: [(&[&str], Role); 12] = [
     (&["tokenize"], slice(Tokenize)),
     (&["api_server_dispatch", "dpc_dispatch", "fake_output"], slice(Other)),
     (&["request_process", "prefill_prepare", "decode_prepare"], slice(Preprocess)),
     (&["prefill_waiting", "decode_waiting"], slice(Queue)),
-    (&["prefill_bootstrap", "decode_bootstrap"], slice(Downstream)),
-    (&["prefill_transfer_kv_cache", "decode_transferred"], slice(Network)),
+    (&["prefill_bootstrap"], slice(Downstream).in_pool(Pool::Prefill)),
+    (&["decode_bootstrap"], slice(Downstream).in_pool(Pool::Decode)),
+    (&["prefill_transfer_kv_cache"], slice(KvTransfer)),
+    // It lasts from before the prefill until the cache has arrived.
+    (&["decode_transferred"], slice(Network).in_pool(Pool::Decode)),
     (&["mm_encode"], slice(Compute)),
     (&["prefill_forward", "chunked_prefill"], slice(Prefill).owning_gaps()),
     // Between its steps a retracted request waits, so its gaps are not decoding.

@@ -50,6 +50,8 @@ causes! {
         "Balance by requests in flight, and for each request rather than each connection. The capacity is there.",
     KvPreemption "kv_preemption"
         "Give the KV cache more room (memory share, a quantised cache), or run fewer sequences at once.",
+    KvTransfer "kv_transfer"
+        "Check that the cache moves over RDMA or NVLink and not TCP, put both pools on one fast network, or send less (a quantised cache).",
         LockWait "lock_wait"
         "Hold the lock for less time: do slow work outside it, or split what it guards.",
     LongInput "long_input"

@@ -4,6 +4,8 @@ use std::fmt;
 
 use tailsight_model::Nanos;
 
+use super::pools::{PoolQueue, Transfer};
+
 use crate::number::{count, counted, duration, figure, fine_percent, percent, timestamp};
 
 /// The requests that a finding is about.
@@ -302,6 +304,8 @@ pub enum Evidence {
         time: f64,
         usual: f64,
     },
+    PoolQueue(PoolQueue),
+    Transfer(Transfer),
     Untraced {
         stage: String,
         time: f64,
@@ -613,6 +617,8 @@ impl Evidence {
                 ms(time),
                 ms(usual)
             ),
+            PoolQueue(queue) => queue.sentence(who),
+            Transfer(transfer) => transfer.sentence(who),
             Untraced { stage, time, basis } => format!(
                 "{who} spent about {} where no span looks: {stage}{}.",
                 ms(time),

@@ -5,6 +5,7 @@ mod evidence;
 mod json;
 mod needs;
 mod next_step;
+mod pools;
 mod server_advice;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use evidence::*;
 pub use needs::Need;
 pub(crate) use next_step::NextCheck;
 pub use next_step::{Measurement, NextStep, Trial};
+pub use pools::{PoolQueue, Transfer};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -94,6 +96,10 @@ impl Finding {
     pub fn summary(&self) -> String {
         let sentence = self.evidence.sentence(self.victims);
         match self.also_fits {
+            // That sentence names both.
+            Some(_) if matches!(self.evidence, Evidence::Transfer(Transfer::OrQueue { .. })) => {
+                sentence
+            }
             Some(other) => {
                 format!("{sentence} {other} would look the same: {}.", other.deciding_test())
             }
@@ -115,6 +121,10 @@ impl Finding {
             Evidence::SlowCall { is_write: true, .. } => {
                 "Find out on its side why the call is slow. If the reply does not need its result, take it off the request's path."
             }
+            Evidence::PoolQueue(PoolQueue { pool, is_one_worker: false, .. }) => {
+                pools::remedy(pool)
+            }
+            Evidence::Transfer(Transfer::OrQueue { .. }) => pools::TELL_APART,
             Evidence::NeverHits { .. } => {
                 "Check that the prefix cache is on. Put what the prompts share first, and what varies (a time, an id) last."
             }

@@ -18,6 +18,7 @@ mod diff;
 mod diff_metrics;
 mod diff_queues;
 mod diff_recordings;
+mod disaggregated;
 mod explain;
 mod export;
 mod first_run;
