@@ -61,13 +61,12 @@ fn in_episodes(case: &Case, view: &View) -> Option<Verdict> {
     };
     let is_inside = |row: &Row| episode_at(row.start, row.end).is_some();
     let (inside, outside): (Vec<&Row>, Vec<&Row>) = view.rows.iter().partition(|it| is_inside(it));
-    let length: Nanos = episodes.iter().map(|it| it.1 - it.0).sum();
+    // A queue spreads the work of a burst out, so it is the arrivals that count.
+    let arrival = |row: &&Row| case.study.recording.spans.start[case.root(row) as usize];
+    let runs = inside.chunk_by(|a, b| episode_at(a.start, a.end) == episode_at(b.start, b.end));
+    let length: Nanos = runs.map(|run| arrival(&run[run.len() - 1]) - arrival(&run[0])).sum();
     let usual = view.rows.len() as f64 * length as f64 / case.group.watched(case.study)? as f64;
-    let arrived = inside
-        .iter()
-        .filter(|it| episode_at(it.start, it.start).is_some())
-        .count()
-        .saturating_sub(episodes.len());
+    let arrived = inside.len().saturating_sub(episodes.len());
     if inside.len() < MIN_REQUESTS.max(2 * episodes.len())
         || inside.len() > outside.len()
         || median(inside.iter().map(|it| it.time)) < MIN_FACTOR * view.median

@@ -38,6 +38,14 @@ impl Traffic {
         begun.saturating_sub(ended) as f64
     }
 
+    /// One that gets few requests is there for some time before its first, and after its last.
+    fn was_there(&self, at: Nanos) -> bool {
+        const GAPS: Nanos = 5;
+        let (first, last) = (self.starts[0], self.ends[self.ends.len() - 1]);
+        let slack = ((last - first) / self.starts.len() as Nanos).saturating_mul(GAPS);
+        (first.saturating_sub(slack)..=last.saturating_add(slack)).contains(&at)
+    }
+
     fn between(&self, from: Nanos, to: Nanos) -> f64 {
         (self.starts.partition_point(|&it| it <= to) - self.starts.partition_point(|&it| it < from))
             as f64
@@ -59,9 +67,7 @@ fn crowded(case: &Case) -> Option<Verdict> {
     let arrival = |visit| study.recording.spans.start[study.call_of(visit) as usize];
     let mut all = traffic(case, example, &tier)?;
     // Only replicas that were there at the time could have taken the requests.
-    all.retain(|_, it| {
-        it.starts[0] <= arrival(example) && it.ends.last() >= Some(&arrival(example))
-    });
+    all.retain(|_, it| it.was_there(arrival(example)));
     let (own, others) =
         (all.get(&name)?, Vec::from_iter(all.iter().filter(|it| *it.0 != name).map(|it| it.1)));
     let from = all.values().map(|it| it.starts[0]).max()?;
@@ -74,7 +80,7 @@ fn crowded(case: &Case) -> Option<Verdict> {
             visit(case, item).filter(|&it| study.replica_of(it).is_some_and(|it| it.1 == name))?;
         Some(arrival(visit))
     };
-    let claims = case.claim(|it| came(it).is_some_and(|at| own.in_flight(at) > 2.0 * emptiest(at)));
+    let claims = case.claim(|it| came(it).is_some_and(|at| own.in_flight(at) > emptiest(at)));
     let found = [
         case.median_of(&claims, |it| Some(own.in_flight(came(it)?))),
         case.median_of(&claims, |it| Some(emptiest(came(it)?))),
@@ -85,7 +91,11 @@ fn crowded(case: &Case) -> Option<Verdict> {
     let crowds = Vec::from_iter(own.calls.iter().map(|it| (own.in_flight(it.1), it.2 as f64)));
     let is_queue = (!matches!(main.part, Part::Own) || correlation(crowds.iter().copied()) >= 0.6)
         && is_as_quick_alone(&crowds, &others);
-    if !is_uneven || !is_queue || found[0] < found[1] + 2.0 || case.is_ordinary_wait(&claims) {
+    if !is_uneven
+        || !is_queue
+        || found[0] < (2.0 * found[1]).max(found[1] + 2.0)
+        || case.is_ordinary_wait(&claims)
+    {
         return None;
     }
     let mut names = replica_names(study, all.iter().map(|(name, it)| (name, it.calls[0].0)));

@@ -231,7 +231,9 @@ fn a_proposed_budget_passes_every_recording_and_an_honest_rerun() {
     let check = |healthy: &str, other: &str| {
         let folder =
             Folder::with(&[("b", tailsight(&["check", "--init", healthy]).text().as_bytes())]);
-        let report = report(tailsight(&["check", "--json", "--budget", &folder.path("b"), other]));
+        // Some of the recordings are of a server that was killed.
+        let flags = ["--json", "--allow-partial", "--budget", &folder.path("b")];
+        let report = report(tailsight(&[&["check", other], &flags[..]].concat()));
         assert_eq!(report["verdict"], "passed", "{other}: {}", report["summary"]);
     };
     check(

@@ -70,7 +70,7 @@ fn the_documented_budget_works_however_it_was_saved() {
     let page = std::fs::read_to_string(repository().join("docs/check.md")).unwrap();
     let example = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let stages = [("tokenize", 1.0), ("queue", 10.0), ("forward", 10.0)];
-    let spans = otlp(&requests(100, |_| pipeline("POST /embed", &stages)));
+    let spans = otlp(&requests(1000, |_| pipeline("POST /embed", &stages)));
     let windows = format!("\u{feff}{}", example.replace('\n', "\r\n"));
     for saved in [
         windows.clone().into_bytes(),
