@@ -31,10 +31,8 @@ fn is_own_work(case: &Case, stage: StageId) -> bool {
         .items
         .iter()
         .any(|it| it.booked_to == stage && it.waited > 0.5 * case.attribution.excess.total);
-    case.is_work(stage)
-        && !is_wait
-        && !is_call(stage)
-        && !(case.is_gap(stage) && is_call(catalog[stage].parent))
+    let is_in_call = is_call(stage) || (case.is_gap(stage) && is_call(catalog[stage].parent));
+    case.is_work(stage) && !is_wait && !is_in_call
 }
 
 /// Runs of slowed requests that reach into the tail. One in a run may have had a core to itself.

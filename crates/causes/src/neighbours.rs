@@ -105,7 +105,7 @@ fn beside(case: &Case, view: &View) -> Option<Verdict> {
     let strength = if is_held { Strength::Direct } else { Strength::Correlated };
     Some(
         Verdict::explains(strength, claims, evidence)
-            .as_cause(cause)
+            .for_cause(cause)
             .or(also_fits)
             .held_by(met.iter().map(holder).collect()),
     )

@@ -128,7 +128,7 @@ impl Verdict {
         self.with(|it| it.holders = holders)
     }
 
-    pub(crate) fn as_cause(self, cause: CauseId) -> Verdict {
+    pub(crate) fn for_cause(self, cause: CauseId) -> Verdict {
         self.with(|it| it.cause = Some(cause))
     }
 

@@ -274,7 +274,7 @@ pub(super) fn infer<'a>(
     let mut seen = HashSet::default();
     let names = next.iter().map(|&it| traces.folded_name(it)).filter(|&it| seen.insert(it));
     let mut holds = Vec::from_iter((site.part == Part::GapBefore).then_some(Hold::Own));
-    if !is_callee && !(traces.is_entry(example) && site.part != Part::GapBefore) {
+    if !traces.is_entry(example) {
         holds.extend(
             names.take(MAX_HOLDS_TRIED).map(Hold::Through).chain([Hold::Parent, Hold::Entry]),
         );

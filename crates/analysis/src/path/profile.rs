@@ -196,6 +196,7 @@ impl Profile {
         self.long_cells.extend(part.long_cells);
     }
 
+    #[expect(clippy::len_without_is_empty, reason = "a group always has a request")]
     pub fn len(&self) -> usize {
         self.latency.len()
     }

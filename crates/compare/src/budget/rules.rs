@@ -153,8 +153,7 @@ fn override_limits(limits: &mut Vec<Limit>, others: &[Limit]) {
 }
 
 impl StageRule {
-    /// Before a kind, where a stage's name could be mistaken for it.
-
+    /// With the prefix, since a stage's name could be mistaken for the kind.
     pub(super) fn of_kind(kind: &str) -> StageRule {
         StageRule {
             selector: format!("{}{kind}", StageSelector::KIND_PREFIX),

@@ -140,7 +140,7 @@ fn a_queue_at_one_prefill_worker_is_no_short_pool() {
         (1..=15)
             .map(move |nth| dynamo(0, [at + f64::from(nth), 49.0 * f64::from(nth), 10.0, 100.0]))
     };
-    let is_in_burst = |nth: usize| nth % 2 == 0 && [40, 42, 240, 242].contains(&nth);
+    let is_in_burst = |nth: usize| [40, 42, 240, 242].contains(&nth);
     let steady = steady.enumerate().filter(|it| !is_in_burst(it.0)).map(|it| it.1);
     let input: String = steady.chain(burst(9_700.0)).chain(burst(59_700.0)).collect();
     let report = analyze_text(&input, &[]);
