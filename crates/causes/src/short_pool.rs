@@ -49,7 +49,7 @@ fn explain(case: &Case, prefill: Claims, decode: Claims) -> Verdict {
     });
     let strength = if case.is_sampled { Strength::Located } else { Strength::Direct };
     match is_one_worker {
-        true => Verdict::explains(strength, main.clone(), evidence).as_cause(CauseId::Imbalance),
+        true => Verdict::explains(strength, main.clone(), evidence).for_cause(CauseId::Imbalance),
         false => Verdict::explains(strength, [prefill, decode].concat(), evidence),
     }
 }
