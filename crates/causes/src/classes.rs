@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use tailsight_analysis::stats::median;
-use tailsight_model::{SpanIdx, Sym, Value, vocabulary};
+use tailsight_model::{SpanIdx, Sym, Value, privacy};
 use tailsight_report::RequestClass;
 
 use crate::case::{Case, Row, View};
@@ -81,8 +81,9 @@ fn columns(case: &Case, view: &View, keys: Keys) -> Columns {
     let is_url = |key| case.study.keys.url.contains(&key);
     for row in &rows {
         for_each_attribute(case, row, |key, value, is_own| {
-            let is_searched =
-                || is_url(key) || (is_searched(strings.get(key), keys) && !is_length(key));
+            // A call's statement says which step it is, and nothing about the request.
+            let is_input = || !is_length(key) && !case.study.keys.operation.contains(&key);
+            let is_searched = || is_url(key) || (is_searched(strings.get(key), keys) && is_input());
             if let Some(column) =
                 by_key.entry(key).or_insert_with(|| is_searched().then(Default::default))
             {
@@ -194,9 +195,8 @@ fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Clas
         {
             candidates.push((table.surprise(), key, Test::AtLeast(least)));
         }
-        let is_content = vocabulary::may_hold_content(key)
-            && tables.keys().any(|value| matches!(value, Value::Text(_)));
-        if tables.len() as f64 <= (MAX_DISTINCT_SHARE * all).max(2.0) && !is_content {
+
+        if tables.len() as f64 <= (MAX_DISTINCT_SHARE * all).max(2.0) {
             let tried = columns.len() * tables.len();
             let mut tables: Vec<_> = tables.into_iter().collect();
             tables.sort_by(|a, b| {
@@ -227,7 +227,10 @@ fn best_class<'a>(case: &Case, view: &'a View, columns: &Columns) -> Option<Clas
             &Test::AtLeast(least) => RequestClass::AtLeast { key: key.clone(), least },
             Test::OneOf(values) => RequestClass::OneOf {
                 key: key.clone(),
-                values: values.iter().map(|value| value.text(strings).into()).collect(),
+                values: values
+                    .iter()
+                    .map(|&it| privacy::shown_or_stand_in(key, it, strings).into())
+                    .collect(),
             },
         };
         (!contrast.claims.is_empty() && !is_down_to_length(case, view, meets)).then(|| Class {

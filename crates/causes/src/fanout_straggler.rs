@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tailsight_analysis::stats::{mean_to_ms as ms, median, weighted_quantile};
-use tailsight_model::{SpanIdx, vocabulary};
+use tailsight_model::{SpanIdx, Value, privacy};
 use tailsight_report::{CauseId, Evidence, RequestClass, Strength};
 
 use crate::case::{Case, Item};
@@ -99,10 +99,8 @@ fn shared_trait(case: &Case, stragglers: &[(f64, &Straggler)]) -> Option<(Reques
         let attributes = recording
             .spans
             .attributes(span)
-            .map(|(key, value)| (recording.strings.get(key), value.text(&recording.strings)));
-        attributes
-            .filter(|(key, _)| !vocabulary::may_hold_content(key))
-            .chain([("", recording.name_of(span).into())])
+            .map(|(key, value)| (recording.strings.get(key), value));
+        attributes.chain([("", Value::Text(recording.spans.name[span as usize]))])
     };
     let mut counts = BTreeMap::<_, (f64, usize)>::new();
     for &(worth, call) in stragglers {
@@ -116,7 +114,11 @@ fn shared_trait(case: &Case, stragglers: &[(f64, &Straggler)]) -> Option<(Reques
             2 * alike < call.others.len().min(200)
         };
         for own in traits(call.span).filter(is_rare) {
-            let (total, count) = counts.entry(own).or_default();
+            let shown = match own {
+                ("", name) => name.text(&recording.strings),
+                (key, value) => privacy::shown_or_stand_in(key, value, &recording.strings),
+            };
+            let (total, count) = counts.entry((own.0, shown)).or_default();
             (*total, *count) = (*total + worth, *count + 1);
         }
     }

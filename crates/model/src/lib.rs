@@ -10,6 +10,7 @@ mod coverage;
 mod digits;
 mod ids;
 mod memory_limit;
+pub mod privacy;
 pub mod quantile;
 mod read_log;
 mod recording;

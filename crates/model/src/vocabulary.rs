@@ -116,46 +116,6 @@ pub fn aliases(key: &str) -> &'static [&'static str] {
     ALIAS_LISTS.iter().copied().find(|list| list.contains(&key)).unwrap_or(&[])
 }
 
-/// Whether a text attribute may hold a prompt, a reply or a secret, which no report shows.
-pub fn may_hold_content(key: &str) -> bool {
-    const LAST_WORDS: &[&str] = &[
-        "answer",
-        "arguments",
-        "authorization",
-        "body",
-        "completion",
-        "completions",
-        "content",
-        "cookie",
-        "data",
-        "input",
-        "inputs",
-        "instructions",
-        "message",
-        "messages",
-        "output",
-        "outputs",
-        "password",
-        "payload",
-        "prompt",
-        "prompts",
-        "query",
-        "question",
-        "response",
-        "result",
-        "secret",
-        "statement",
-        "text",
-        "texts",
-        "token",
-        "value",
-    ];
-    let key = key.to_ascii_lowercase();
-    let mut words = key.rsplit(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
-    words.next().is_some_and(|word| LAST_WORDS.contains(&word))
-        || key.replace(['_', '-', '.'], "").ends_with("apikey")
-}
-
 /// The names that GPU series have once read, whatever their source. Each carries the label
 /// [`gpu::INDEX`], and [`gpu::HOST`] if the source names one.
 pub mod gpu {

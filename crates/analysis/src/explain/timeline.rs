@@ -1,7 +1,7 @@
 //! One request as the rows of a waterfall.
 
 use tailsight_model::time::to_ms;
-use tailsight_model::{Clock, Nanos, Origin, StageLabel, Sym, Value, vocabulary};
+use tailsight_model::{Clock, Nanos, Origin, StageLabel, Sym, Value, privacy};
 use tailsight_report::{self as report, number};
 
 use super::company::company;
@@ -102,10 +102,10 @@ impl Rows<'_> {
         let resource = recording.resource_of(node.span);
         let text = |sym: Sym| (!sym.is_empty()).then(|| strings.get(sym).to_owned());
         let role = spans.role(node.span);
-        let is_safe = |&(key, value): &(Sym, Value)| {
-            let is_content =
-                matches!(value, Value::Text(_)) && vocabulary::may_hold_content(strings.get(key));
-            !is_content && !self.study.keys.request_id.contains(&key)
+        let shown = |(key, value): (Sym, Value)| {
+            let text = privacy::shown(strings.get(key), value, strings)?;
+            (!self.study.keys.request_id.contains(&key))
+                .then(|| (strings.get(key).to_owned(), text.into_owned()))
         };
         report::Row {
             name: if idx == 0 {
@@ -135,11 +135,7 @@ impl Rows<'_> {
                 (true, None) => Some(CANCELLED.to_owned()),
                 (true, Some(note)) => Some(format!("{CANCELLED}; {note}")),
             },
-            attributes: (spans.attributes(node.span).filter(is_safe))
-                .map(|(key, value)| {
-                    (strings.get(key).to_owned(), without_query(&value.text(strings)).to_owned())
-                })
-                .collect(),
+            attributes: spans.attributes(node.span).filter_map(shown).collect(),
         }
     }
 
@@ -191,9 +187,4 @@ impl Rows<'_> {
             Fit::Detached => "not waited for".to_owned(),
         })
     }
-}
-
-/// A URL's query string may hold a key or a prompt.
-fn without_query(value: &str) -> &str {
-    value.split_once('?').filter(|(path, _)| path.contains('/')).map_or(value, |(path, _)| path)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use tailsight_model::time::to_ms;
-use tailsight_model::{Clock, Nanos, Status, Sym, vocabulary};
+use tailsight_model::{Clock, Nanos, Status, Sym, privacy};
 use tailsight_report::number;
 
 use super::attributes::Attribute;
@@ -67,13 +67,14 @@ pub(super) fn apply(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Er
             let hint = format!("Some have {condition}, but fail another one");
             return Err(Error::NothingSelected { requests: all.len(), hint });
         }
-        let shown = all.iter().filter(|_| !vocabulary::may_hold_content(&condition.key));
-        let known: BTreeSet<_> =
-            shown.filter_map(|request| attribute.find(traces, request, |_| true)).collect();
+        let values = all.iter().filter_map(|request| attribute.find(traces, request, |_| true));
+        let known: BTreeSet<String> = values
+            .filter_map(|it| Some(privacy::shown_text(&condition.key, &it)?.into()))
+            .collect();
         return Err(Error::NoSuchValue {
             condition: condition.to_string(),
             value: condition.value.clone(),
-            known: known.into_iter().map(Into::into).collect(),
+            known: known.into_iter().collect(),
         });
     }
     Ok(kept)

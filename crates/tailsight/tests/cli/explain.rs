@@ -37,6 +37,21 @@ fn a_request_is_found_by_its_own_id_or_its_traces() {
 }
 
 #[test]
+fn a_withheld_value_still_explains_a_tail() {
+    let spans = crate::support::spans::requests(500, |nth| {
+        let (ms, user) = if nth % 25 == 7 { (300.0, "ZZalice") } else { (10.0, "bob") };
+        let mut spans = crate::support::spans::pipeline("request", &[("forward", ms)]);
+        spans[0] = spans[0].clone().with("owner", format!("{user}@example.com"));
+        spans
+    });
+    let input = crate::support::spans::otlp(&spans);
+    let report = analyze_text(&input, &[]).to_string();
+    assert_contains(&report, "had owner=(withheld ");
+    let explained = piped(&["explain", "-", "--json"], input.as_bytes()).text();
+    assert!(!(report + &explained).contains("ZZalice"));
+}
+
+#[test]
 fn prompts_are_not_shown() {
     let report = piped(&["explain", "-", "--json"], service().as_bytes()).text();
     assert!(report.contains("request") && !report.contains("secret"));
