@@ -10,6 +10,8 @@ use crate::case::{Case, Claims, Item};
 
 /// A level counts as a worker's ceiling unless it is above it for this share of its busy time.
 const ABOVE_CEILING: f64 = 0.01;
+/// This share of a ceiling below it still counts as at it.
+const BAND: f64 = 0.1;
 /// A worker has room at this share of its ceiling.
 const ROOM: f64 = 0.7;
 /// By chance a worker is sometimes at its ceiling, and a full one sometimes seems not to be. So
@@ -75,6 +77,8 @@ struct Worker {
     stays: Vec<Stay>,
     longest: Nanos,
     ceiling: Load,
+    /// More of its time lies at the ceiling than just below. Without a limit, the top is thin.
+    is_limited: bool,
 }
 
 impl Worker {
@@ -93,7 +97,16 @@ impl Worker {
         };
         let ceiling = Load { count: top(|it| it.count), tokens: top(|it| it.tokens) };
         let longest = stays.iter().map(|it| it.left - it.arrived).max().unwrap_or(0);
-        Worker { stays, longest, ceiling }
+        let piles_up = |figure: fn(&Load) -> f64, least_band: f64| {
+            let (top, band) = (figure(&ceiling), (BAND * figure(&ceiling)).max(least_band));
+            let time_above = |from: f64| {
+                levels.iter().filter(|it| figure(&it.0) > from).map(|it| it.1).sum::<f64>()
+            };
+            let at_top = time_above(top - band);
+            at_top >= time_above(top - 2.0 * band) - at_top
+        };
+        let is_limited = piles_up(|it| it.count, 1.0) || piles_up(|it| it.tokens, 0.0);
+        Worker { stays, longest, ceiling, is_limited }
     }
 
     /// All that may have been there while `own` waited.
@@ -166,7 +179,7 @@ impl<'a> Workers<'a> {
         let margin = self.quick as Nanos;
         let was_overtaken =
             others.iter().any(|it| it.arrived > own.arrived && it.admitted + margin < own.admitted);
-        (by_count || by_memory) && was_released && !was_overtaken
+        worker.is_limited && (by_count || by_memory) && was_released && !was_overtaken
     }
 
     pub(crate) fn had_room(&self, item: &Item) -> bool {

@@ -85,7 +85,7 @@ pub(super) fn is_overloaded(item: &Item) -> bool {
 fn larger_batch(case: &Case, item: &Item) -> Option<f64> {
     let is_own =
         matches!(item.part, Part::Own) && case.is_model(item.stage) && case.scope == Scope::Tail;
-    let visit: Visit = case.visit(item).filter(|visit| is_own && visit.execution().size() > 1)?;
+    let visit: Visit = is_own.then(|| case.visit(item))?.filter(|it| it.execution().size() > 1)?;
     (!visit.station.is_slow(visit.execution())).then_some(1.0)
 }
 

@@ -50,7 +50,9 @@ fn examine(case: &Case) -> Verdict {
         usual_calls: case.is_tail().then_some(main.usual_count),
         each: ms(median(of_main().map(|it| median(it.lengths())))),
         is_loop: 2 * between
-            .filter(|it| case.study.is_call(it.span) || !it.children.is_empty())
+            .filter(|it| {
+                case.is_model(first.stage) || case.study.is_call(it.span) || !it.children.is_empty()
+            })
             .count()
             >= main.nodes.len() - 1,
     };

@@ -50,13 +50,19 @@ impl Problem {
 pub fn doubts(recording: &Recording) -> Vec<String> {
     /// Fewer cannot move a p99, even if all of them were slow.
     const MIN_LOST_SHARE: f64 = 0.001;
+    const MIN_ORPHAN_SHARE: f64 = 0.02;
     let (coverage, log) = (recording.coverage(), &recording.log);
     let files =
         |has: fn(&SourceCoverage) -> bool| coverage.sources().filter(|it| has(it.1)).count() as u64;
     let [refused, cut] = [files(|it| it.is_refused), files(|it| it.is_cut_short)];
     let lost: u64 = [Repair::BadRecord, Repair::Untimed].map(|it| log.repairs.get(it)).iter().sum();
     let is_lossy = lost as f64 > MIN_LOST_SHARE * recording.spans.trace_ids().len() as f64;
+    // A few requests are in flight when any recording ends.
+    let orphans = log.repairs.get(Repair::OrphanDropped);
+    let has_hung = orphans as f64 > MIN_ORPHAN_SHARE * log.spans_read as f64;
     let doubts = [
+        has_hung
+            .then(|| format!("{} belong to requests that never ended", counted(orphans, "span"))),
         (refused > 0).then(|| format!("{} could not be read", counted(refused, "file"))),
         (cut > 0).then(|| format!("{} ended early", counted(cut, "file"))),
         is_lossy.then(|| format!("{} could not be used", counted(lost, "record"))),

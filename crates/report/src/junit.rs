@@ -3,6 +3,9 @@
 use crate::text::printable;
 use crate::{BudgetCheck, LimitOutcome};
 
+/// It tells our reports from those of other tools.
+pub const JUNIT_OPENING: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"tailsight check\"";
+
 struct Case<'a> {
     name: String,
     outcome: LimitOutcome,
@@ -14,7 +17,7 @@ impl BudgetCheck {
         // A check can fail with no limit broken, and CI must then show a failure all the same.
         let verdict =
             Case { name: "verdict".to_owned(), outcome: self.verdict, message: &self.summary };
-        let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n".to_owned();
+        let mut xml = JUNIT_OPENING.split_inclusive('\n').take(2).collect::<String>();
         xml += &suite("tailsight check", &[verdict], &[]);
         for group in &self.groups {
             let cases = group.limits.iter().map(|limit| Case {

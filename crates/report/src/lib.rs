@@ -41,6 +41,7 @@ pub use explain::*;
 pub use findings::*;
 pub use flag::Flag;
 pub use input::*;
+pub use junit::JUNIT_OPENING;
 pub use load::*;
 pub use metrics::*;
 pub use sweep::*;

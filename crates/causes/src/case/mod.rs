@@ -21,6 +21,9 @@ use tailsight_report::Scope;
 
 use crate::stalls::Stalls;
 
+/// A stage with less of the time to be explained is not looked into.
+const MIN_STAGE_SHARE: f64 = 0.03;
+
 pub(super) struct Case<'a> {
     pub study: &'a Study,
     pub group: &'a Group,
@@ -209,7 +212,8 @@ impl<'a> Case<'a> {
     pub(super) fn open_views(&self) -> impl Iterator<Item = &View> {
         let total: f64 = self.ledger.items.iter().map(|item| item.worth).sum();
         self.ledger.views.iter().filter(move |view| {
-            self.items_in(view).map(|(_, item)| item.worth * item.open).sum::<f64>() >= 0.03 * total
+            self.items_in(view).map(|(_, item)| item.worth * item.open).sum::<f64>()
+                >= MIN_STAGE_SHARE * total
         })
     }
 
@@ -273,7 +277,7 @@ impl<'a> Case<'a> {
         match self.kind(item.stage) {
             _ if self.is_stated_call(item.stage) => true,
             StageKind::Downstream | StageKind::FeatureFetch => true,
-            StageKind::Unobserved | StageKind::Queue => false,
+            StageKind::Unobserved | StageKind::Queue | StageKind::KvTransfer => false,
             _ => service(item.row.span) != own && !service(item.row.span).is_empty(),
         }
     }
@@ -311,12 +315,20 @@ impl<'a> Case<'a> {
             > 0.4 * self.ledger.items.iter().map(|item| item.worth).sum::<f64>()
     }
 
+    fn holds_time(&self, stage: StageId) -> bool {
+        self.attribution.excess.stages[stage.index()]
+            >= MIN_STAGE_SHARE * self.attribution.excess.total
+            || !self.is_tail()
+    }
+
     /// The job that a model stage's item belongs to.
     pub(super) fn visit(&self, item: &Item) -> Option<Visit> {
         match &item.part {
             _ if self.is_sampled || !self.has_clock() => None,
             Part::Behind { job, .. } => Some(job.clone()),
             Part::Own if item.served.is_some() => item.served.clone(),
+            // Rebuilding a stage's jobs reads all of its spans, which a minor one is not worth.
+            Part::Own if !self.is_model(item.stage) && !self.holds_time(item.stage) => None,
             Part::Own
                 if self.kind(item.stage) != StageKind::Unobserved && self.is_work(item.stage) =>
             {

@@ -93,7 +93,15 @@ fn lack_of_requests(groups: &[GroupDiff], unmatched: &[UnmatchedGroup]) -> Vec<S
             && it.requests.iter().any(|&count| count < MIN_REQUESTS_FOR_INTERVALS as u64)
     };
     let too_few = groups.iter().all(is_short).then(|| "there are too few requests".to_owned());
-    gone.map(|it| format!("{} has vanished", it.name)).chain(too_few).collect()
+    let has_dwindled = |it: &&GroupDiff| {
+        let expected = it.requests[0] as f64 * after / before;
+        is_short(it) && expected >= 10.0 * (it.requests[1] as f64).max(MIN_EXPECTED)
+    };
+    let dwindled = groups.iter().filter(has_dwindled).take(MAX_GROUPS_NAMED);
+    (gone.map(|it| format!("{} has vanished", it.name)))
+        .chain(dwindled.map(|it| format!("{} has nearly vanished", it.name)))
+        .chain(too_few)
+        .collect()
 }
 
 fn runs_of_requests(study: &Study, repairs: &mut Repairs) -> Vec<Run> {

@@ -5,7 +5,7 @@ use super::table::Table;
 use super::{activity, findings};
 use crate::number::{change, count, counted, duration, figure, fine_percent, percent};
 use crate::{
-    Analysis, CauseId, Finding, Group, NextCheck, Report, Split, Stage, Streams, Strength,
+    Analysis, CauseId, Finding, Group, NextCheck, Replica, Report, Split, Stage, Streams, Strength,
 };
 
 const MAX_GROUPS_IN_FULL: usize = 3;
@@ -65,8 +65,16 @@ fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     page.gap();
     let is_of_replica =
         |it: &Finding| matches!(it.cause, CauseId::Imbalance | CauseId::SlowInstance);
-    if page.shows_all || group.findings.first().is_some_and(is_of_replica) {
-        activity::write_replicas(page, &group.replicas);
+    let blamed = group.findings.first().filter(|it| is_of_replica(it)).map(Finding::summary);
+    // A random id is named by its address, with its start in brackets.
+    let is_named = |it: &Replica| {
+        let mut parts = it.name.split([' ', '(', ')']).filter(|it| !it.is_empty());
+        blamed.as_ref().is_some_and(|summary| parts.any(|part| summary.contains(part)))
+    };
+    for replicas in group.replicas.chunk_by(|a, b| a.service == b.service) {
+        if page.shows_all || replicas.iter().any(is_named) {
+            activity::write_replicas(page, replicas);
+        }
     }
     findings::write(page, &group.findings);
     write_notes(page, group);

@@ -58,6 +58,11 @@ impl Check {
     }
 
     fn check(&self, path: &Path, invocation: &Invocation) -> Result<()> {
+        // If this run cannot be read, an earlier one's report must not stand for it.
+        if let Some(junit) = self.junit.as_ref().filter(|it| Kind::Junit.is_in(it)) {
+            std::fs::remove_file(junit)
+                .with_context(|| format!("cannot replace {}", junit.display()))?;
+        }
         let budget = budget_file::read(path)?;
         let study = self.input.open(self.input.options(&self.selection))?;
         let unchecked = match (self.strict, self.allow_partial) {

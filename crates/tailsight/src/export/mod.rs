@@ -43,7 +43,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn is_in(self, path: &Path) -> bool {
+    pub fn is_in(self, path: &Path) -> bool {
+        // Reading a pipe or a terminal would wait for ever.
+        if !path.is_file() {
+            return false;
+        }
         let begins_with = |text: &str| {
             let mut start = vec![0; text.len()];
             File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
@@ -52,7 +56,7 @@ impl Kind {
         match self {
             Kind::Table => tailsight_formats::is_export(path),
             Kind::Perfetto => begins_with("{\"displayTimeUnit\":"),
-            Kind::Junit => begins_with("<?xml"),
+            Kind::Junit => begins_with(tailsight_report::JUNIT_OPENING),
         }
     }
 }

@@ -29,7 +29,13 @@ fn a_run_that_is_not_whole_passes_no_check() {
         5 => it[..60].to_owned() + "\n",
         _ => it.clone(),
     });
-    for (input, reason) in [(cut, "1 file ended early"), (damaged.collect(), "could not be used")] {
+    let mut hung = service("a", 400, 400);
+    hung.retain(|it| it.parent != 0 || it.trace % 10 != 5);
+    for (input, reason) in [
+        (cut, "1 file ended early"),
+        (damaged.collect(), "could not be used"),
+        (otlp(&hung), "never ended"),
+    ] {
         let folder = Folder::with(&[]);
         let checked = run(BUDGET, &input, &["--junit", &folder.path("junit.xml")]);
         assert_eq!(checked.code, Some(1), "{reason}");
@@ -67,9 +73,11 @@ fn a_diff_gate_fails_on_a_dead_service_and_on_what_it_cannot_see() {
         assert_eq!(died.code, Some(1), "{}", died.stdout);
     }
     let other = service("b", 400, 400).into_iter().map(|it| Span { trace: it.trace + 1000, ..it });
-    let both = sound.clone() + &otlp(&Vec::from_iter(other));
+    let other = Vec::from_iter(other);
+    let both = sound.clone() + &otlp(&other);
     for (before, after, reason) in [
         (&both, &sound[..], "b has vanished"),
+        (&both, &(sound.clone() + &otlp(&other[..4])), "b has nearly vanished"),
         (&sound, &sound[..sound.len() - 60], "1 file ended early after"),
         (&sound, &otlp(&service("a", 15, 15)), "too few requests"),
     ] {
@@ -99,6 +107,19 @@ fn an_output_replaces_only_an_earlier_one() {
         write(&folder.path(name)).text();
         write(&folder.path(name)).text();
     }
+}
+
+#[test]
+fn an_earlier_report_does_not_outlive_a_run_that_cannot_be_read() {
+    let folder = Folder::with(&[("other.xml", b"<?xml version=\"1.0\"?><testsuites/>")]);
+    let (sound, ours) = (otlp(&service("a", 100, 100)), folder.path("ours.xml"));
+    run(BUDGET, &sound, &["--junit", &ours]).text();
+    run(BUDGET, "", &["--junit", &ours]).error();
+    assert!(!std::path::Path::new(&ours).exists());
+    assert_contains(
+        &run(BUDGET, &sound, &["--junit", &folder.path("other.xml")]).error(),
+        "other data",
+    );
 }
 
 #[test]
