@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ._clock import SECOND, now
+from ._current import innermost
 from ._marks import _mark, fallback
-from ._spans import current
 from ._stages import stage
 from ._vocabulary import CANCELLED, Kind
 
@@ -32,8 +32,10 @@ def time_left() -> float | None:
     In a batch, those of its most pressed member. A budget ends with its request, so work that goes
     on in the background has none.
     """
-    span = current.get()
-    running = (one.deadline for one in (span.members() if span else ()) if one.trace.root)
+    entered = innermost()
+    running = (
+        one.deadline for one in (entered.span.members() if entered else ()) if one.trace.root
+    )
     deadline = min((one for one in running if one is not None), default=None)
     return None if deadline is None else max(deadline - now(), 0) / SECOND
 

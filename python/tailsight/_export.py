@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from ._clock import wall_offset
 from ._environment import log, of_this_process
-from ._outputs import Busy, Output, PartlyRefused, Refused
+from ._exit import dies_on_sigterm, is_pool_worker
+from ._outputs import Busy, File, Output, PartlyRefused, Refused
 from ._sampling import Sampler
 from ._spans import Span
 from ._vocabulary import CANCELLED, HTTP_STATUS, OLD_HTTP_STATUS, SET_ASIDE, WEIGHT
@@ -18,6 +19,7 @@ SPANS_PER_EXPORT = 512
 SPANS_PER_TURN = 8
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 8.0
 SECONDS_BETWEEN_WARNINGS = 60
+MAX_WAIT_IN_POOL = 1.0
 # No errors of this service, but not to be sampled away either.
 REFUSALS = (408, 429)
 
@@ -50,6 +52,13 @@ class Exporter:
         self._wake = threading.Event()
         self._closed = threading.Event()
         self._is_started = False
+        self._thread = threading.Thread(target=self._run, name="tailsight", daemon=True)
+        output = settings.output
+        # A pipe could hold up a request for any length of time.
+        self._file = output if isinstance(output, File) and output.is_regular else None
+        self._is_pool_worker = False
+        self._may_be_killed = False
+        self._is_behind = False
         self._is_failing = False
         self._warned: dict[str, float] = {}
 
@@ -58,7 +67,9 @@ class Exporter:
         with self._lock:
             was_started, self._is_started = self._is_started, True
         if not was_started:
-            threading.Thread(target=self._run, name="tailsight", daemon=True).start()
+            self._is_pool_worker = is_pool_worker()
+            self._may_be_killed = self._is_pool_worker or dies_on_sigterm()
+            self._thread.start()
         return not was_started
 
     def keeps(self, root: Span) -> bool:
@@ -72,7 +83,12 @@ class Exporter:
         return weight > 0
 
     def submit(self, spans: list[Span]) -> None:
-        """All or none of them: a request with holes would be misread."""
+        """All or none of them: a request with holes would be misread.
+
+        A process that may be killed without notice leaves nothing in the buffer, where it can.
+        """
+        if self._may_be_killed and self._file and self._write_at_once(self._file, spans):
+            return
         with self._lock:
             if self._buffered + len(spans) > self._settings.max_spans or self._closed.is_set():
                 self.dropped += len(spans)
@@ -82,6 +98,24 @@ class Exporter:
         is_due = self._buffered >= min(SPANS_PER_EXPORT, self._settings.max_spans // 2)
         if is_due and not self._is_failing and not self._wake.is_set():
             self._wake.set()
+        if self._is_pool_worker and threading.current_thread() is not self._thread:
+            self._wait_for_export()
+
+    def _write_at_once(self, file: File, spans: list[Span]) -> bool:
+        if self._closed.is_set() or self._is_failing:
+            return False
+        try:
+            offset = wall_offset()
+            encoded = [file.encoding.span(span, offset) for span in spans]
+            file.write_held(file.encoding.request(self._resource, encoded))
+        except Exception:  # noqa: BLE001 (the thread tries again, and reports it)
+            return False
+        return True
+
+    def _wait_for_export(self) -> None:
+        """A collector that is slow or down is left to the thread, until that has caught up."""
+        if not self._is_behind and not self._is_failing:
+            self._is_behind = not self.flush(MAX_WAIT_IN_POOL)
 
     def count_dropped(self, count: int) -> None:
         with self._lock:
@@ -103,6 +137,7 @@ class Exporter:
             self.dropped += self._buffered
             self._requests = deque()
         self._wake.set()
+        self._release_file()
         if self.dropped:
             log.warning("%d spans were dropped", self.dropped)
 
@@ -111,6 +146,11 @@ class Exporter:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._closed.set()
+        self._release_file()
+
+    def _release_file(self) -> None:
+        if self._file:
+            self._file.release()
 
     def _run(self) -> None:
         reported = 0
@@ -118,11 +158,15 @@ class Exporter:
             self._wake.wait(self._settings.interval)
             self._wake.clear()
             flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
+            # A server may install its handler late, and a rotator may have moved the file.
+            self._may_be_killed = self._is_pool_worker or dies_on_sigterm()
+            self._release_file()
             try:
                 self._each_round()
                 self._drain()
             except Exception as error:  # noqa: BLE001 (the thread must live on)
                 self._warn("export failed: %s", type(error).__name__)
+            self._is_behind &= self._buffered > 0
             for flush in flushes:
                 flush.set()
             if self.dropped > reported:

@@ -55,6 +55,10 @@ def _text(text: str) -> str:
 
 
 class Json:
+    def __init__(self) -> None:
+        # Kept, since a line may hold no more than one request.
+        self._head: tuple[object, bytes] = (None, b"")
+
     def span(self, span: Span, offset: int) -> bytes:
         fields: dict[str, object] = {
             "traceId": f"{span.trace.id:032x}",
@@ -82,11 +86,14 @@ class Json:
         return _dumps(fields).encode()
 
     def request(self, resource: Mapping[str, object], spans: Iterable[bytes]) -> bytes:
-        return b'{"resourceSpans":[{"resource":%b,"scopeSpans":[{"scope":%b,"spans":[%b]}]}]}\n' % (
-            _dumps({"attributes": _json_pairs(resource)}).encode(),
-            _dumps({"name": SCOPE}).encode(),
-            b",".join(spans),
-        )
+        known, head = self._head
+        if known is not resource:
+            head = b'{"resourceSpans":[{"resource":%b,"scopeSpans":[{"scope":%b,"spans":[' % (
+                _dumps({"attributes": _json_pairs(resource)}).encode(),
+                _dumps({"name": SCOPE}).encode(),
+            )
+            self._head = resource, head
+        return b"%b%b]}]}]}\n" % (head, b",".join(spans))
 
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

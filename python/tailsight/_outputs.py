@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import http.client
+import io
 import os
 import re
 import ssl
@@ -74,6 +75,12 @@ class Console:
         sys.stdout.flush()
 
 
+class _Held(io.FileIO):
+    def __del__(self) -> None:
+        """Closed by its last user, since any thread may be writing."""
+        self.close()
+
+
 class File:
     """Appends a line in one write, so processes can share the file and a rotator can move it."""
 
@@ -82,7 +89,9 @@ class File:
         self.encoding: Encoding = Json()
         os.makedirs(os.path.dirname(self.name), exist_ok=True)
         self._is_torn = False
+        self._held: _Held | None = None
         self.write(b"")
+        self.is_regular = os.path.isfile(self.name)
         # A pipe, such as /dev/stdout, has no size.
         if size := os.path.getsize(self.name):
             with open(self.name, "rb") as file:
@@ -90,10 +99,21 @@ class File:
                 self._is_torn = file.read(1) != b"\n"
 
     def write(self, request: bytes) -> None:
-        line = b"\n" + request if self._is_torn else request
         with open(self.name, "ab", buffering=0) as file:
-            self._is_torn = file.write(line) != len(line)
-        if self._is_torn:
+            self._append(file, request)
+
+    def write_held(self, request: bytes) -> None:
+        """Keeps the file open until `release`: each system call gives up the interpreter."""
+        file = self._held = self._held or _Held(self.name, "ab")
+        self._append(file, request)
+
+    def release(self) -> None:
+        self._held = None
+
+    def _append(self, file: io.FileIO, request: bytes) -> None:
+        line = b"\n" + request if self._is_torn else request
+        is_torn = self._is_torn = file.write(line) != len(line)
+        if is_torn:
             raise Refused("the disk is full")
 
 

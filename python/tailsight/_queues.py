@@ -1,13 +1,15 @@
 """Requests that wait in a queue, and go on in another thread or task, alone or in a batch."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 from ._clock import now
+from ._current import Entered, enter, innermost
 from ._recorder import current_span
 from ._spans import Attributes, Shared, Span, new_span_id
-from ._stages import Entered, Stage
+from ._stages import Stage
 from ._vocabulary import (
     BATCH_ID,
     BATCH_MAX_LENGTH,
@@ -43,7 +45,7 @@ class Ticket:
     def resume(self) -> Iterator[None]:
         """Ends the wait. Stages inside the `with` belong to the ticket's request."""
         self._end_wait(now())
-        entered = Entered(self._parent)
+        entered = enter(self._parent, innermost(), sys._getframe())
         try:
             yield
         finally:
@@ -73,7 +75,7 @@ class Batch(Stage):
     def _again(self) -> Stage:
         raise TypeError("a batch runs once: use it in `with`")
 
-    def _begin(self, start: int) -> Span:
+    def _begin(self, start: int, outer: Entered | None) -> Span:
         shared = {
             **self._attributes,
             BATCH_ID: f"{new_span_id():016x}",

@@ -1,13 +1,12 @@
 """What `configure` set up, and the one place where a span without a parent of ours begins."""
 
 import os
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from . import _pauses, _w3c
+from . import _current, _exit, _pauses, _w3c
 from ._export import Exporter, Settings
-from ._spans import Attributes, Span, Trace, current, ids
+from ._spans import Attributes, Span, Trace, ids
 from ._vocabulary import SERVER
 
 if TYPE_CHECKING:
@@ -37,6 +36,7 @@ class Recorder:
     def notice_fork(self) -> None:
         if self._pid != os.getpid():
             ids.seed()
+            _exit.unfinished.clear()
             self._exporter.abandon()
             self._begin_process()
 
@@ -44,10 +44,16 @@ class Recorder:
         exporter = self.exporter
         if not self._is_running:
             self._is_running = True
-            # The children of multiprocessing leave without running `atexit`.
-            if exporter.start() and (util := sys.modules.get("multiprocessing.util")):
-                util.Finalize(None, exporter.flush, (EXIT_TIMEOUT,), exitpriority=0)
+            if exporter.start():
+                _exit.at_exit_of_child(self._end_process)
         return exporter
+
+    def _end_process(self) -> None:
+        if self is active:
+            _exit.end_unfinished()
+            self.exporter.flush(EXIT_TIMEOUT)
+            if self.sdk:
+                self.sdk.provider.force_flush(int(EXIT_TIMEOUT * 1000))
 
     def _export_pauses(self) -> None:
         for name, start, end, attributes in _pauses.take():
@@ -64,7 +70,8 @@ active: Recorder | None = None
 
 def _after_fork() -> None:
     # The request that forked never ends in the child, which may go on to serve many others.
-    current.set(None)
+    _current.forget()
+    _exit.unfinished.clear()
     if active:
         active.notice_fork()
         if active.sdk:
@@ -76,11 +83,15 @@ if hasattr(os, "register_at_fork"):
 
 
 def current_span() -> Span | None:
+    return span_of(_current.innermost())
+
+
+def span_of(entered: _current.Entered | None) -> Span | None:
     """Ours, or else one that the application's OpenTelemetry SDK has open."""
-    span = current.get()
-    if span is None and active and active.sdk:
-        return active.sdk.adopt_current()
-    while span is not None and span.heir is not None:
+    if entered is None:
+        return active.sdk.adopt_current() if active and active.sdk else None
+    span = entered.span
+    while span.heir is not None:
         span = span.heir
     return span
 

@@ -13,10 +13,11 @@ from opentelemetry.sdk import trace as sdk
 
 from . import _pauses
 from ._clock import now, wall_offset
+from ._current import latest
 from ._export import Exporter
 from ._otlp import SCOPE, plain
 from ._sdk_waits import waits_of
-from ._spans import Attributes, Span, Trace, current
+from ._spans import Attributes, Span, Trace
 from ._vocabulary import STAGE_KIND
 
 _RECORD = "_tailsight_record"
@@ -121,7 +122,8 @@ class SdkSpan(Span):
 
     def _innermost(self) -> Context:
         """The application may have opened spans of its own inside this one."""
-        if current.get() is not self or _is_foreign(trace.get_current_span(), self.tracer):
+        is_latest = (entered := latest.get()) and entered.span is self
+        if not is_latest or _is_foreign(trace.get_current_span(), self.tracer):
             return self.context
         return context.get_current()
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from . import _environment as environment
-from . import _pauses, _recorder
+from . import _exit, _pauses, _recorder
 from ._clock import SECOND
 from ._export import Settings
 from ._outputs import Collector, open_output
@@ -75,7 +75,8 @@ def configure(
         max_spans=int(environment.number("OTEL_BSP_MAX_QUEUE_SIZE", DEFAULT_MAX_SPANS)),
         interval=max(environment.number("OTEL_BSP_SCHEDULE_DELAY", 500), 10) / 1000,
     )
-    shutdown()
+    replaced = _recorder.active and _recorder.active.exporter
+    _stop()
     recorder = Recorder(settings, None)
     if provider:
         from ._sdk import Sdk, Tap
@@ -85,6 +86,11 @@ def configure(
             _tap = Tap(recorder.running_exporter)
             provider.add_span_processor(_tap)
     _recorder.active, _dropped_before = recorder, 0
+    # Requests in flight have not failed, and go on with the new settings.
+    for span in _exit.unfinished.copy().values():
+        for member in span.members():
+            if replaced and member.trace.sink is replaced and settings.output:
+                member.trace.sink = recorder.running_exporter()
     # Registered after the SDK's own hook, so that it runs first.
     atexit.register(shutdown)
 
@@ -101,7 +107,17 @@ def flush(timeout: float = 5.0) -> bool:
 
 
 def shutdown() -> None:
-    """Exports what is left, for up to five seconds, and stops recording. Runs at exit by itself."""
+    """Exports what is left, for up to five seconds, and stops recording. Runs at exit by itself.
+
+    Requests that are still running are recorded as cancelled.
+    """
+    if _recorder.active:
+        _recorder.active.notice_fork()
+        _exit.end_unfinished()
+    _stop()
+
+
+def _stop() -> None:
     global _tap, _dropped_before
     recorder, _recorder.active = _recorder.active, None
     if recorder is None:

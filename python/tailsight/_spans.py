@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Protocol
 
 from ._vocabulary import CANCELLED, INTERNAL
@@ -97,7 +96,7 @@ class Span:
         self, trace: Trace, parent_id: int, name: str, start: int, attributes: Attributes
     ) -> None:
         self.trace = trace
-        self.id = new_span_id()
+        self.id = ids.getrandbits(64) or new_span_id()
         self.parent_id = parent_id
         self.name = name
         self.kind = INTERNAL
@@ -182,6 +181,3 @@ class Shared(Span):
         self.end = end
         for span in self.spans:
             span.finish(end)
-
-
-current: ContextVar[Span | None] = ContextVar("tailsight", default=None)

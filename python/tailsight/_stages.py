@@ -2,70 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
-from contextvars import Token
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from . import _gpu, _w3c
 from ._clock import SECOND, now
+from ._current import Entered, enter, innermost, leave_generators
+from ._exit import unfinished
 from ._pauses import this_thread
-from ._recorder import begin_request, current_span
-from ._spans import Attributes, Shared, Span, current
+from ._recorder import begin_request, span_of
+from ._spans import Attributes, Span
 from ._vocabulary import ERROR_TYPE, MODEL_KINDS, Kind, Tags, attributes_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_CANCELLATIONS = (
-    asyncio.CancelledError,
-    concurrent.futures.CancelledError,
-    GeneratorExit,
-    KeyboardInterrupt,
-)
-
-
-class Entered:
-    """Makes a span the current one until `leave`."""
-
-    __slots__ = ("_outer", "_span", "_token", "_undo")
-
-    def __init__(self, span: Span) -> None:
-        self._span = span
-        self._outer = current.get()
-        self._token: Token[Span | None] = current.set(span)
-        self._undo = span.activate()
-
-    def leave(self) -> None:
-        # A generator's stage can end long after the one around it, or in another context.
-        if self._outer is None or not self._outer.end or current.get() is self._span:
-            try:
-                current.reset(self._token)
-            except ValueError:
-                return
-            if self._undo:
-                self._undo()
-
-    def mend_abandoned(self, is_abandoned: bool) -> None:
-        """After a `break`, an async generator is closed later and in another task.
-
-        Its stage stays the current one in its consumer, whose next stages are not really inside it.
-        """
-        span, outer = self._span, self._outer
-        if outer is None or not (is_abandoned or outer.heir):
-            return
-        if isinstance(span, Shared) or isinstance(outer, Shared) or span.trace is not outer.trace:
-            return
-        while outer.heir is not None:
-            outer = outer.heir
-            span.parent_id = outer.id
-        if is_abandoned:
-            span.heir = outer
 
 
 class Stage:
@@ -98,12 +54,16 @@ class Stage:
         self._was_used = False
         self._span: Span | None = None
 
-    def _begin(self, start: int) -> Span | None:
-        parent = current_span()
+    def _begin(self, start: int, outer: Entered | None) -> Span | None:
+        parent = span_of(outer)
         return parent.child(self._name, start, self._attributes) if parent else None
 
     def _end(self, span: Span, end: int) -> None:
         span.finish(end)
+
+    def cut_short(self, span: Span, end: int) -> None:
+        span.cancel()
+        self._end(span, end)
 
     def _again(self) -> Stage:
         return Stage(self._name, self._attributes.copy(), self._reads_memory, self._waits_for_gpu)
@@ -112,12 +72,13 @@ class Stage:
         if self._was_used:
             raise RuntimeError(f"this stage was used already: call stage({self._name!r}) each time")
         self._was_used = True
-        start = now()
-        span = self._span = self._begin(start)
+        start, outer = now(), innermost()
+        span = self._span = self._begin(start, outer)
         if span is not None:
+            unfinished[self] = span
             if watch := this_thread.watch:
                 watch.began(self, start)
-            self._entered = Entered(span)
+            self._entered = enter(span, outer, sys._getframe(1))
             self._memory = _gpu.read_memory() if self._reads_memory else None
 
     def __exit__(
@@ -161,12 +122,11 @@ class Stage:
             _note_error(span, error)
         if self._memory:
             _gpu.record_memory(span, self._memory)
-        self._entered.mend_abandoned(isinstance(error, GeneratorExit))
-        self._entered.leave()
+        self._entered.leave(error is not None and isinstance(error, GeneratorExit))
         end = now()
         if watch := this_thread.watch:
             watch.ended(self, self._name, end)
-        if not span.end:
+        if unfinished.pop(self, None) and not span.end:
             self._end(span, end)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
@@ -187,9 +147,10 @@ class Stage:
 
 
 def _note_error(span: Span, error: BaseException) -> None:
-    if isinstance(error, _CANCELLATIONS):
+    # Such as `SystemExit`, with which gunicorn aborts a worker, or gevent's `Timeout`.
+    if not isinstance(error, Exception) or isinstance(error, concurrent.futures.CancelledError):
         span.cancel()
-    elif isinstance(error, Exception):
+    else:
         span.mark(ERROR_TYPE, type(error).__qualname__)
         span.fail()
 
@@ -208,12 +169,12 @@ class Request(Stage):
     def _again(self) -> Stage:
         return Request(self._name, self._budget, self._headers, self._may_nest)
 
-    def _begin(self, start: int) -> Span:
-        outer = current.get()
+    def _begin(self, start: int, outer: Entered | None) -> Span:
         # A task inherits the request that started it, and may live much longer.
-        if self._may_nest and outer and any(one.trace.root for one in outer.members()):
-            span = outer.child(self._name, start, self._attributes)
+        if self._may_nest and outer and any(one.trace.root for one in outer.span.members()):
+            span = outer.span.child(self._name, start, self._attributes)
         else:
+            leave_generators()
             span = begin_request(self._name, start, self._attributes, self._headers)
         if self._budget is not None:
             deadline = start + int(self._budget * SECOND)
@@ -253,7 +214,8 @@ def stage(
         wait_for_gpu: Ends the stage only once the CUDA kernels that it launched have run.
     """
     reads_memory = wait_for_gpu or kind in MODEL_KINDS
-    return Stage(name, attributes_of(kind, tags), reads_memory, wait_for_gpu)
+    attributes = {} if kind is None and not tags else attributes_of(kind, tags)
+    return Stage(name, attributes, reads_memory, wait_for_gpu)
 
 
 def checked_budget(budget: float | None) -> float | None:

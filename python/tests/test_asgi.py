@@ -1,5 +1,6 @@
 import asyncio
 import re
+import signal
 import time
 
 import httpx
@@ -142,6 +143,8 @@ def test_a_reply_of_stated_length_is_no_stream(recording):
 
 def test_spans_are_out_before_the_server_is_told_that_shutdown_is_complete(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "60000")
+    # As under uvicorn, whose handler lets spans wait in the buffer.
+    monkeypatch.setattr(signal, "getsignal", lambda _: signal.default_int_handler)
     tailsight.configure(to=tmp_path / "traces.jsonl")
     get("/broken")
     events, exported = ["lifespan.startup", "lifespan.shutdown"], {}
