@@ -4,9 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::open_requests::OpenRequests;
 use crate::sampler::Sampler;
 use crate::trace::{ROOT, Record};
 use crate::{keys, lock};
+
+/// The export thread also looks for hung stages.
+const MAX_IDLE: Duration = Duration::from_secs(1);
 
 /// What has become of the finished requests: `requests` is the sum of the next four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +36,8 @@ pub(crate) struct Limits {
     pub capacity: usize,
     pub export_size: usize,
     pub delay: Duration,
+    /// After a quiet `delay`, the next request is exported at once.
+    pub is_prompt: bool,
 }
 
 pub(crate) enum Keep {
@@ -41,6 +47,7 @@ pub(crate) enum Keep {
 }
 
 pub(crate) struct Buffer {
+    pub open: OpenRequests,
     limits: Limits,
     state: Mutex<State>,
     has_work: Condvar,
@@ -59,6 +66,8 @@ struct State {
     /// Somebody waits for the export of this many.
     wanted: u64,
     is_closed: bool,
+    /// The export thread wants to be woken by the next request.
+    is_idle: bool,
 }
 
 impl State {
@@ -79,9 +88,11 @@ impl Buffer {
             overflowed: 0,
             wanted: 0,
             is_closed: false,
+            is_idle: false,
         };
         let export_size = limits.export_size.min(limits.capacity.div_ceil(2));
         Buffer {
+            open: OpenRequests::default(),
             limits: Limits { export_size, ..limits },
             state: Mutex::new(state),
             has_work: Condvar::new(),
@@ -106,9 +117,10 @@ impl Buffer {
         state.spans = after;
         state.accepted += 1;
         state.records.push_back(record);
+        let was_idle = std::mem::take(&mut state.is_idle);
         drop(state);
         // Waking a thread costs more than all the rest, so it is done once an export.
-        if before < self.limits.export_size && after >= self.limits.export_size {
+        if was_idle || (before < self.limits.export_size && after >= self.limits.export_size) {
             self.has_work.notify_one();
         }
     }
@@ -121,6 +133,11 @@ impl Buffer {
                 && !state.is_closed
         };
         let mut state = wait(&self.has_work, lock(&self.state), self.limits.delay, can_wait);
+        if self.limits.is_prompt && state.records.is_empty() {
+            state.is_idle = true;
+            state = wait(&self.has_work, state, MAX_IDLE, |it| it.is_idle && !it.is_closed);
+            state.is_idle = false;
+        }
         let (mut records, mut spans) = (Vec::new(), 0);
         while spans < self.limits.export_size
             && let Some(record) = state.records.pop_front()

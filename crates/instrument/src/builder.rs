@@ -13,8 +13,14 @@ use crate::export::{Exporter, Lines, OnError, Sink};
 use crate::sampler::Sampler;
 use crate::{Error, Name, Tracer, Value};
 
-const DEFAULT_LIMITS: Limits =
-    Limits { capacity: 32_768, export_size: 2048, delay: Duration::from_millis(500) };
+const DEFAULT_LIMITS: Limits = Limits {
+    capacity: 32_768,
+    export_size: 2048,
+    delay: Duration::from_millis(500),
+    is_prompt: false,
+};
+/// A signal ends a process without warning, and takes with it what is not yet in the file.
+const FILE_DELAY: Duration = Duration::from_millis(10);
 const SERVICE_NAME: &str = "service.name";
 
 /// The settings of a [`Tracer`].
@@ -167,7 +173,10 @@ impl Builder {
 
     fn limits(&self, environment: &Environment) -> Result<Limits, Error> {
         let count = |name, default| environment.get(name).map_or(Ok(default), Variable::count);
+        let is_prompt = matches!(self.destination, Some(Destination::File(_)));
+        let delay = if is_prompt { FILE_DELAY } else { DEFAULT_LIMITS.delay };
         Ok(Limits {
+            is_prompt,
             capacity: match self.capacity {
                 Some(0) => return Err(Error::new("buffer_spans needs 1 or more")),
                 Some(spans) => spans,
@@ -175,7 +184,7 @@ impl Builder {
             },
             export_size: count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", DEFAULT_LIMITS.export_size)?,
             delay: (environment.get("OTEL_BSP_SCHEDULE_DELAY"))
-                .map_or(Ok(DEFAULT_LIMITS.delay), Variable::millis)?,
+                .map_or(Ok(delay), Variable::millis)?,
         })
     }
 

@@ -53,6 +53,7 @@ mod export;
 mod ids;
 mod keys;
 mod kind;
+mod open_requests;
 mod request;
 #[cfg(feature = "tokio")]
 mod runtime;

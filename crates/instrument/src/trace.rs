@@ -21,6 +21,8 @@ const USUAL_SPANS: usize = 8;
 
 pub(crate) struct Trace {
     buffer: Arc<Buffer>,
+    /// Among the open requests.
+    key: u64,
     state: Mutex<State>,
 }
 
@@ -58,7 +60,7 @@ pub(crate) struct Record {
 }
 
 impl Trace {
-    pub(crate) fn new(buffer: Arc<Buffer>, name: Name) -> Trace {
+    pub(crate) fn new(buffer: Arc<Buffer>, name: Name) -> Arc<Trace> {
         let start = Instant::now();
         let mut spans = Vec::with_capacity(USUAL_SPANS);
         spans.push(SpanData::new(name, None, start));
@@ -71,7 +73,10 @@ impl Trace {
             open: 1,
             dropped_stages: 0,
         };
-        Trace { buffer, state: Mutex::new(state) }
+        let trace =
+            Arc::new(Trace { buffer, key: state.ids.trace as u64, state: Mutex::new(state) });
+        trace.buffer.open.add(trace.key, &trace);
+        trace
     }
 
     /// Hands the request to the buffer if `change` ended the last of its spans.
@@ -86,6 +91,7 @@ impl Trace {
                 dropped_stages: state.dropped_stages,
             };
             drop(state);
+            self.buffer.open.remove(self.key);
             self.buffer.offer(record);
         }
         result

@@ -14,9 +14,9 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 /// Starts requests and exports them. Make one for the process; clones are cheap and share it.
 ///
-/// Dropping the last clone exports what is pending, and waits up to two seconds for that. Where it
-/// is never dropped (a `static`, a global `tracing` subscriber, `process::exit`), call
-/// [`Tracer::flush`] before the process ends.
+/// Dropping the last clone cancels the requests that are still running, exports what is pending, and
+/// waits up to two seconds for that. Where it is never dropped (a `static`, a global `tracing`
+/// subscriber, `process::exit`), call [`Tracer::shutdown`] before the process ends.
 #[derive(Clone)]
 pub struct Tracer(Arc<Owner>);
 
@@ -33,17 +33,28 @@ impl Tracer {
         Tracer(Arc::new(Owner(buffer)))
     }
 
+    pub(crate) fn buffer(&self) -> &Arc<Buffer> {
+        &self.0.0
+    }
+
     /// Starts a request. Requests of one name are analysed and sampled together, so name the
     /// endpoint, such as `POST /embed`, and keep ids out of it.
     pub fn request(&self, name: impl Into<Cow<'static, str>>) -> Request {
-        let trace = Arc::new(Trace::new(self.0.0.clone(), name.into()));
+        let trace = Trace::new(self.buffer().clone(), name.into());
         Request(Stage::new(Span { trace: Some(trace), index: ROOT }))
     }
 
     /// Exports the finished requests now, and blocks the thread for at most `timeout`. Returns
     /// whether all that were pending have arrived.
     pub fn flush(&self, timeout: Duration) -> bool {
-        self.0.0.flush(timeout)
+        self.buffer().flush(timeout)
+    }
+
+    /// For the end of the process: records the requests that are still running as cancelled, and
+    /// then does what [`Tracer::flush`] does.
+    pub fn shutdown(&self, timeout: Duration) -> bool {
+        self.buffer().open.cancel_all();
+        self.flush(timeout)
     }
 
     /// The counts so far, for your own metrics.
@@ -56,7 +67,7 @@ impl Tracer {
     /// # Ok::<(), tailsight_instrument::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.0.0.stats()
+        self.buffer().stats()
     }
 }
 
@@ -68,6 +79,7 @@ impl fmt::Debug for Tracer {
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        self.0.open.cancel_all();
         self.0.close();
         self.0.flush(CLOSING_TIME);
     }

@@ -22,6 +22,7 @@ pub(crate) use lines::Lines;
 use wire::{Clock, Export};
 
 use crate::buffer::Buffer;
+use crate::open_requests::MAX_LINGER;
 use crate::trace::Record;
 use crate::{Error, Name, Value};
 
@@ -87,7 +88,13 @@ impl Exporter {
     }
 
     fn run(mut self) {
+        let mut looked = Instant::now();
         while let Some(records) = self.buffer.take() {
+            if looked.elapsed() >= MAX_LINGER {
+                self.buffer
+                    .open
+                    .release_ended_before(std::mem::replace(&mut looked, Instant::now()));
+            }
             let export = || if records.is_empty() { Ok(()) } else { self.export(&records) };
             // The writer and `on_error` are the user's code, and this thread must outlive them.
             let outcome = catch_unwind(AssertUnwindSafe(export))

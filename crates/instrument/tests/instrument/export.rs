@@ -123,3 +123,25 @@ fn bad_settings_are_refused_with_a_remedy_and_without_secrets() {
         assert!(text.contains(remedy) && !text.contains("secret"), "{text}");
     }
 }
+
+#[test]
+fn requests_that_hang_until_the_end_are_recorded_as_cancelled() {
+    for is_dropped in [true, false] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let tracer = Tracer::builder("test").file(file.path()).build().unwrap();
+        let (hung, answered) = (tracer.request("hung"), tracer.request("answered"));
+        let _stages = [hung.stage("forward"), answered.stage("audit")];
+        answered.end();
+        if is_dropped {
+            drop(tracer);
+        } else {
+            assert!(tracer.shutdown(PATIENCE));
+        }
+        let spans = Spans::parse(&std::fs::read_to_string(file.path()).unwrap());
+        assert_eq!(
+            [spans.one("hung").error(), spans.one("answered").error()],
+            [Some("cancelled"), None]
+        );
+        assert!(spans.one("forward").is_cancelled() && spans.one("audit").is_cancelled());
+    }
+}
