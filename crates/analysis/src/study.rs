@@ -1,13 +1,12 @@
 //! A recording made ready for questions: linked into trees, its requests chosen and grouped.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
 
 use crate::activity::{Activity, Reach, Site, Visit};
-use crate::counters::{Comparisons, View};
+use crate::counters::{Comparisons, FAVOURED_SLOW, LOST_SLOW, View};
 use crate::groups::{self, Chosen, Group};
 use crate::traces::{Request, Seen, Traces, fetched_weight};
 use crate::{Error, Options};
@@ -20,7 +19,7 @@ pub struct Study {
     pub counters: View,
     chosen: Chosen,
     activity: Activity,
-    comparisons: OnceLock<Comparisons>,
+    comparisons: Comparisons,
 }
 
 impl std::ops::Deref for Study {
@@ -34,9 +33,22 @@ impl std::ops::Deref for Study {
 impl Study {
     pub fn new(recording: Recording, options: Options) -> Result<Study, Error> {
         let traces = Traces::new(recording, options);
-        let chosen = groups::select(&traces).map_err(|error| traces.qualify_absence(error))?;
+        let mut chosen = groups::select(&traces).map_err(|error| traces.qualify_absence(error))?;
         let (counters, activity) = (View::new(&traces.recording), Activity::default());
-        Ok(Study { traces, counters, chosen, activity, comparisons: OnceLock::new() })
+        let comparisons = Comparisons::new(&traces, &counters);
+        for group in &mut chosen.groups {
+            let compared = comparisons.of(&traces, &group.requests);
+            let Some(compared) = compared.filter(|it| it.check.verdict == FAVOURED_SLOW) else {
+                continue;
+            };
+            compared.reweighting.inspect(|it| it.apply(&traces, &mut group.requests));
+            group.tail_sampling = Some(report::TailSampling {
+                evidence: report::BiasEvidence::Counters,
+                threshold_ms: group.tail_sampling.and_then(|it| it.threshold_ms),
+                is_corrected: compared.reweighting.is_some(),
+            });
+        }
+        Ok(Study { traces, counters, chosen, activity, comparisons })
     }
 
     /// The visit that `span` is part of: as the wait, or as the work or a piece of it.
@@ -58,15 +70,40 @@ impl Study {
 
     /// `None` if no metrics are known to count this group's requests.
     pub fn check_against_counters(&self, group: &Group) -> Option<&report::CounterCheck> {
-        self.comparisons
-            .get_or_init(|| Comparisons::new(self, &self.counters))
-            .of(self, &group.requests)
+        self.comparisons.of(self, &group.requests).map(|it| &it.check)
+    }
+
+    /// Why a gate cannot rely on these requests, each as a clause. Empty if it can.
+    pub fn doubts(&self) -> Vec<String> {
+        let requests = || self.groups().iter().flat_map(|group| &group.requests);
+        let turned_away = requests().filter(|request| request.is_client_error(self)).count();
+        let lost_slow =
+            |group| self.check_against_counters(group).is_some_and(|it| it.verdict == LOST_SLOW);
+        let own = [
+            (self.is_tail_sampled(), "a sampler favoured the slow requests"),
+            (
+                self.groups().iter().any(lost_slow),
+                "the traces lack slow requests that the counters saw",
+            ),
+            (2 * turned_away > requests().count(), "most requests were turned away with HTTP 4xx"),
+        ];
+        let own = own.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
+        report::doubts(&self.recording).into_iter().chain(own).collect()
+    }
+
+    pub fn is_tail_sampled(&self) -> bool {
+        self.groups().iter().any(|group| group.tail_sampling.is_some())
     }
 
     /// Whether weights, counters or a client's log show that requests are missing from the traces.
     pub fn is_sampled(&self, group: &Group) -> bool {
         let is_drawn = |request: &Request| self.partial_selection_of(request.root).is_some();
-        if group.is_thinned || (!group.is_sliced && group.requests.iter().any(is_drawn)) {
+        // Another endpoint's requests went through the same sampler.
+        let is_sifted = |it: &Group| it.tail_sampling.is_some() && it.service == group.service;
+        if group.is_thinned
+            || self.groups().iter().any(is_sifted)
+            || (!group.is_sliced && group.requests.iter().any(is_drawn))
+        {
             return true;
         }
         let count = |seen| {

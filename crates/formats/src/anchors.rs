@@ -6,6 +6,8 @@ use tailsight_model::time::{MAX_INSTANT, SECOND};
 use tailsight_model::{Anchor, Clock, Nanos, Recording, Repair, SavedAnchor, SourceId, Sym};
 use tailsight_report::Flag;
 
+use crate::triton::contradicts_scrapes;
+
 /// A recorder that is killed has last renewed its manifest up to this long before.
 const MANIFEST_LAG: Nanos = SECOND;
 
@@ -28,7 +30,8 @@ pub(crate) fn apply(recording: &mut Recording, by_hand: Option<Anchor>) {
     for (instance, timeline) in timelines(recording) {
         let best = timeline.covered.iter().zip(&recording.anchors).max_by_key(|(count, _)| **count);
         let saved = best.filter(|(count, _)| **count > 0).map(|(_, saved)| saved.anchor);
-        match by_hand.or(saved).and_then(|anchor| timeline.shift(anchor)) {
+        let shift = by_hand.or(saved).and_then(|anchor| timeline.shift(anchor));
+        match shift.filter(|&it| by_hand.is_some() || !contradicts_scrapes(recording, instance, it)) {
             Some(shift) => {
                 shifts.insert(instance, shift);
                 recording.log.repairs.add(Repair::Anchored, timeline.spans);

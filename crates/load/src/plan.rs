@@ -26,9 +26,10 @@ pub struct Plan {
     /// For the whole reply, from the time at which the request was due.
     pub timeout: Duration,
     pub workload: Workload,
-    /// Decides arrivals, lengths, priorities and text. Two runs with one seed send the same
-    /// prompts, which a server's prefix cache will remember.
+    /// Decides arrivals, lengths and priorities.
     pub seed: u64,
+    /// The seed decides the text and tensors too, which a server's cache will then remember.
+    pub repeats_content: bool,
     /// Beyond this many, requests go out late and the run is invalid.
     pub max_in_flight: usize,
     /// Threads that send and receive.
@@ -47,6 +48,7 @@ impl Plan {
             timeout: Duration::from_secs(60),
             workload: Workload::default(),
             seed: 1,
+            repeats_content: false,
             max_in_flight: 10_000,
             threads: 1,
         }

@@ -132,6 +132,8 @@ pub struct Role {
     pub pool: Option<Pool>,
     /// The wait for a place in its pool lies inside it, with no timestamp of its own.
     pub holds_queue: bool,
+    /// It is a whole request, and looks the same if its model answered with an error.
+    pub hides_errors: bool,
 }
 
 impl Role {
@@ -146,6 +148,7 @@ impl Role {
             server: None,
             pool: None,
             holds_queue: false,
+            hides_errors: false,
         }
     }
 

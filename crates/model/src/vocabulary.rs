@@ -6,6 +6,11 @@ pub const SERVICE: &str = "service.name";
 pub const STAGE_KIND: &str = "tailsight.stage";
 /// The weight that a reader worked out from a W3C `tracestate`.
 pub const TRACESTATE_WEIGHT: &str = "tailsight.sampling.weight";
+/// What the Collector's tail sampler writes on the scope of the spans that it keeps.
+pub const TAIL_SAMPLER_MARKS: &[&str] =
+    &["tailsampling.policy", "tailsampling.composite_policy", "tailsampling.cached_decision"];
+/// On a resource whose scope had such a mark.
+pub const TAIL_SAMPLED: &str = "tailsight.tail_sampled";
 pub const CACHE_HIT: &str = "cache.hit";
 pub const FALLBACK_USED: &str = "fallback.used";
 /// On a top-level span that is no request: why it is set aside.

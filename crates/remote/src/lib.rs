@@ -85,6 +85,8 @@ pub struct Fetched {
     pub selection: Selection,
     /// What the user must know about it.
     pub notes: Vec<String>,
+    /// The store has traces that it would not give.
+    pub lacks_traces: bool,
     /// If it is a sample of ClickHouse's requests.
     pub sample: Option<clickhouse::Sample>,
 }
@@ -99,7 +101,9 @@ impl Fetched {
         let Some(at) = recording.sources.iter().position(|it| it.name == name) else { return };
         let source = SourceId(at as u32);
         recording.sources[at].format = Some(kind);
-        recording.log.coverage.of_mut(source).selection = Some(self.selection);
+        let coverage = recording.log.coverage.of_mut(source);
+        coverage.selection = Some(self.selection);
+        coverage.is_cut_short |= self.lacks_traces;
         self.notes.into_iter().for_each(|note| recording.log.problem(source, || note));
     }
 }

@@ -36,6 +36,8 @@ pub struct Group {
     pub requests_per_second: Option<f64>,
     pub failures: Failures,
     pub latency_ms: Percentiles,
+    /// `null` unless a sampler is seen to have favoured slow requests without writing weights.
+    pub tail_sampling: Option<crate::TailSampling>,
     /// `null` if no request says when its first token came.
     pub streams: Option<Streams>,
     /// At the report's `percentile`.

@@ -1,12 +1,60 @@
 //! What the data lacks, in words.
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use tailsight_model::{Recording, Repair, SampleReason, SourceCoverage};
 
 use crate::Problem;
-use crate::number::{count, counted};
+use crate::number::{count, counted, duration};
 
 pub const THINNED_FOR_MEMORY: &str = "The input was thinned to fit in memory, and queues and batches \
     need every request. Raise --max-memory, or pass fewer files.";
+
+/// The traces were chosen by their latency, and carry no weights.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct TailSampling {
+    pub evidence: BiasEvidence,
+    /// The latency from which all were kept; `null` if it does not show.
+    pub threshold_ms: Option<f64>,
+    /// The requests were weighted to agree with the counters. If not, the percentiles are too high.
+    pub is_corrected: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BiasEvidence {
+    /// The sampler's own attributes.
+    Marks,
+    /// A step in the latencies at a round number.
+    Shape,
+    Counters,
+}
+
+impl TailSampling {
+    /// It stands under the percentiles.
+    pub fn sentence(&self) -> String {
+        let kept = match (self.threshold_ms, self.evidence) {
+            (Some(ms), _) => {
+                format!("A sampler kept the requests over {} and few others", duration(ms))
+            }
+            (None, BiasEvidence::Marks) => "A tail sampler chose these requests".to_owned(),
+            (None, _) => "A sampler favoured the slow requests".to_owned(),
+        };
+        let likely = if self.threshold_ms.is_none() && self.evidence == BiasEvidence::Marks {
+            "probably "
+        } else {
+            ""
+        };
+        match self.is_corrected {
+            true => format!(
+                "{kept}. These figures are estimates, weighted to match the server's counters."
+            ),
+            false => format!(
+                "{kept}, without weights, so these percentiles are {likely}too high. Have it write weights, or record before it."
+            ),
+        }
+    }
+}
 
 impl Problem {
     /// What the recording lacks, and then the faults of its files.

@@ -118,7 +118,7 @@ impl TableSource {
             needs_one_stretch,
             progress: &|_| {},
         };
-        let Some(Fetched { bytes, selection, notes, sample }) =
+        let Some(Fetched { bytes, selection, notes, sample, .. }) =
             self.ask(async |it| it.fetch(&ask).await)?
         else {
             let extent = self.extent()?.map(|range| [range.start, range.end]);

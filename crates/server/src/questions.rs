@@ -6,13 +6,13 @@ use std::ops::Range;
 use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_collect::now;
 use tailsight_compare::Unchecked;
-use tailsight_model::time::{SECOND, parse_duration};
+use tailsight_model::time::{MAX_DURATION, SECOND, parse_duration};
 use tailsight_model::{Change, ChangeKind, Nanos, SampleReason, SourceCoverage, TraceId};
 use tailsight_pipeline::{ExtractError, open_extract};
 use tailsight_report::{
     AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
 };
-use tailsight_store::{Extract, Query};
+use tailsight_store::{Detail, Extract, Query};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
@@ -68,7 +68,7 @@ impl App {
                 return Err(Unanswered::BadQuestion("give from or since, not both".to_owned()));
             }
             (Some(from), None) => from..end,
-            (None, None) if to.is_none() => match self.source.extent()? {
+            (None, None) if to.is_none() => match self.extent_until(end)? {
                 Some(extent) => {
                     let last = (extent.end + SECOND - 1) / SECOND * SECOND;
                     let end = if last < end - USUAL_LENGTH { last } else { end };
@@ -83,6 +83,23 @@ impl App {
             true => Err(Unanswered::BadQuestion("from must be before to, and past".to_owned())),
             false => Ok(range),
         }
+    }
+
+    /// A span from a host whose clock is ahead must not hide the last ones that are past.
+    fn extent_until(&self, present: Nanos) -> Result<Option<Range<Nanos>>, Unanswered> {
+        let Some(extent) = self.source.extent()? else { return Ok(None) };
+        if extent.end <= present + USUAL_LENGTH || extent.start >= present {
+            return Ok(Some(extent));
+        }
+        let mut last = extent.start.max(present - MAX_DURATION)..present;
+        for step in [3600 * SECOND, 60 * SECOND] {
+            let steps = self.source.history(last.clone(), step, Detail::Endpoints)?;
+            last = steps
+                .into_iter()
+                .next_back()
+                .map_or(last, |it| it.range.start..it.range.end.min(present));
+        }
+        Ok(Some(extent.start..last.end))
     }
 
     pub(crate) fn window(

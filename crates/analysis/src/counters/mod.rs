@@ -8,6 +8,7 @@ mod calls;
 mod congestion;
 pub(crate) mod figures;
 mod increases;
+mod reweighting;
 mod sampling;
 mod sums;
 mod throttling;
@@ -15,7 +16,7 @@ mod totals;
 mod view;
 
 pub use congestion::Congestion;
-pub(crate) use sampling::Comparisons;
+pub(crate) use sampling::{Comparisons, FAVOURED_SLOW, LOST_SLOW};
 pub use sums::{Sums, peak};
 pub use throttling::{Gpu, GpuSample};
 pub use totals::Totals;

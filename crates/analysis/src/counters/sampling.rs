@@ -13,8 +13,12 @@ use tailsight_report::{ComparedMean, CounterCheck};
 
 use super::alignment::{Alignment, Fit};
 use super::calls::{self, Call, descendants};
+use super::reweighting::Reweighting;
 use super::{Totals, Track, View, figures};
 use crate::traces::{Request, Traces};
+
+pub(crate) const FAVOURED_SLOW: &str = "favoured_slow";
+pub(crate) const LOST_SLOW: &str = "lost_slow";
 
 /// Counts this close are the same requests, give or take those in flight at a scrape.
 const COMPLETE_SHARE: f64 = 0.97;
@@ -27,7 +31,13 @@ const BIAS_SHARE_OF_REQUEST: f64 = 0.05;
 const MIN_SAMPLE: usize = 20;
 
 /// For each model, its traced calls and how they compare with its counters.
-pub(crate) struct Comparisons(Vec<(HashSet<SpanIdx>, CounterCheck)>);
+pub(crate) struct Comparisons(Vec<(HashSet<SpanIdx>, Comparison)>);
+
+pub(crate) struct Comparison {
+    pub check: CounterCheck,
+    /// If the sample favours slow requests, and has no weights of its own.
+    pub reweighting: Option<Reweighting>,
+}
 
 impl Comparisons {
     pub(crate) fn new(traces: &Traces, counters: &View) -> Comparisons {
@@ -38,7 +48,7 @@ impl Comparisons {
         Comparisons(calls::by_model(traces, counters).into_iter().filter_map(compared).collect())
     }
 
-    pub(crate) fn of(&self, traces: &Traces, requests: &[Request]) -> Option<&CounterCheck> {
+    pub(crate) fn of(&self, traces: &Traces, requests: &[Request]) -> Option<&Comparison> {
         self.0.first()?;
         let check_of =
             |span| self.0.iter().find(|(calls, _)| calls.contains(&span)).map(|it| &it.1);
@@ -46,7 +56,7 @@ impl Comparisons {
     }
 }
 
-fn compare(traces: &Traces, tracks: &[&Track], calls: &[Call]) -> Option<CounterCheck> {
+fn compare(traces: &Traces, tracks: &[&Track], calls: &[Call]) -> Option<Comparison> {
     let server = tracks[0].server;
     let (succeeded, failed): (Vec<&Call>, Vec<&Call>) =
         calls.iter().partition(|call| call.has_succeeded);
@@ -78,7 +88,16 @@ fn compare(traces: &Traces, tracks: &[&Track], calls: &[Call]) -> Option<Counter
         check.summary +=
             &format!(" The traces show {traced} failed and the counters {seen}: {why}");
     }
-    Some(check)
+    let reweighting = biased.filter(|_| verdict == FAVOURED_SLOW).and_then(|mean| {
+        let timer = server.timers.iter().find(|timer| timer.name == mean.name)?;
+        let timed = aligned.calls.iter().filter(|call| call.weight == 1.0).filter_map(|call| {
+            let latency = traces.recording.spans.duration(traces.root_of(call.span));
+            Some((latency, traced_time(traces, server, timer, call)?))
+        });
+        let timed = Some(Vec::from_iter(timed)).filter(|it| it.len() == aligned.calls.len())?;
+        Reweighting::to_match(timed, aligned.share?, mean.counted_ms)
+    });
+    Some(Comparison { check, reweighting })
 }
 
 /// The means that both have, and the one that is furthest off, if any is.
@@ -154,13 +173,10 @@ fn judge(
             ("cannot_tell", " Either the sample is biased or the load differed:")
         }
         Some(mean) if mean.traced_ms < mean.counted_ms => (
-            "lost_slow",
+            LOST_SLOW,
             " The sample has lost slow requests, by chance or by its sampler, so the real tail is worse than shown:",
         ),
-        Some(_) => (
-            "favoured_slow",
-            " The sample favours slow requests, so these percentiles are too high:",
-        ),
+        Some(_) => (FAVOURED_SLOW, " The sample favours slow requests:"),
     };
     let evidence = biased.map_or(String::new(), |mean| {
         let [traced, counted] = [mean.traced_ms, mean.counted_ms].map(duration);
@@ -176,9 +192,19 @@ fn traced_mean(
     timer: &Timer,
     calls: &[&Call],
 ) -> Option<(f64, f64)> {
+    let time = |call| traced_time(traces, server, timer, call);
+    let times: Vec<(f64, f64)> =
+        calls.iter().filter_map(|call| Some((time(call)?, call.weight))).collect();
+    let weight = times.iter().map(|(_, weight)| *weight).reduce(|a, b| a + b)?;
+    let mean = times.iter().map(|(time, weight)| time * weight).sum::<f64>() / weight;
+    let squares: f64 = times.iter().map(|(time, weight)| ((time - mean) * weight).powi(2)).sum();
+    Some((mean, squares.sqrt() / weight))
+}
+
+fn traced_time(traces: &Traces, server: &Server, timer: &Timer, call: &Call) -> Option<f64> {
     let spans = &traces.recording.spans;
     let length = |span: SpanIdx| to_ms(spans.end[span as usize] - spans.start[span as usize]);
-    let time = |call: &Call| match timer.timing {
+    match timer.timing {
         Timing::Request if !server.request_spans.is_empty() => Some(length(call.span)),
         Timing::Stage(kind) => {
             // The name too, since a trace may have other waits that the counter leaves out.
@@ -195,11 +221,5 @@ fn traced_mean(
                 .reduce(|a, b| a + b)
         }
         _ => None,
-    };
-    let times: Vec<(f64, f64)> =
-        calls.iter().filter_map(|call| Some((time(call)?, call.weight))).collect();
-    let weight = times.iter().map(|(_, weight)| *weight).reduce(|a, b| a + b)?;
-    let mean = times.iter().map(|(time, weight)| time * weight).sum::<f64>() / weight;
-    let squares: f64 = times.iter().map(|(time, weight)| ((time - mean) * weight).powi(2)).sum();
-    Some((mean, squares.sqrt() / weight))
+    }
 }

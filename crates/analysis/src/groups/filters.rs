@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
-use tailsight_model::time::to_ms;
+use tailsight_model::time::{SECOND, to_ms};
 use tailsight_model::{Clock, Nanos, Status, Sym, privacy};
 use tailsight_report::number;
 
@@ -16,7 +16,14 @@ use crate::{Error, Instant, Metric};
 /// Instants on one timeline can be compared: all wall clocks, or one instance's monotonic clock.
 pub(super) type Timeline = (Clock, Sym);
 
-/// The first start and the last end on each timeline.
+/// A few requests that lie this far from all the others, and ten times as far as those last, have a
+/// wrong clock.
+const STRAY_GAP: Nanos = 24 * 3600 * SECOND;
+const STRAY_GAP_IN_LENGTHS: Nanos = 10;
+/// At most one request, or one in this many, is a stray. More are a run of their own.
+const STRAY_PARTS: usize = 100;
+
+/// The first start and the last end on each timeline, without strays.
 pub(super) fn extents(traces: &Traces, requests: &[Request]) -> HashMap<Timeline, (Nanos, Nanos)> {
     let spans = &traces.recording.spans;
     let mut extents = HashMap::<Timeline, (Nanos, Nanos)>::default();
@@ -27,7 +34,31 @@ pub(super) fn extents(traces: &Traces, requests: &[Request]) -> HashMap<Timeline
             *extent = (extent.0.min(spans.start[root]), extent.1.max(spans.end[root]));
         }
     }
+    for (own, extent) in extents.iter_mut().filter(|(_, it)| it.1.saturating_sub(it.0) > STRAY_GAP)
+    {
+        let roots =
+            requests.iter().filter(|it| timeline(traces, it) == *own).map(|it| it.root as usize);
+        *extent =
+            without_strays(roots.flat_map(|root| [spans.start[root], spans.end[root]]).collect());
+    }
     extents
+}
+
+/// The first and the last of `times`, which has at least one.
+fn without_strays(mut times: Vec<Nanos>) -> (Nanos, Nanos) {
+    times.sort_unstable();
+    let most = (times.len() / STRAY_PARTS).max(2).min(times.len() / 10);
+    let (mut first, mut last) = (most, times.len() - 1 - most);
+    let length = times[last].saturating_sub(times[first]);
+    let gap = length.saturating_mul(STRAY_GAP_IN_LENGTHS).max(STRAY_GAP);
+    let is_near = |earlier: usize| times[earlier + 1].saturating_sub(times[earlier]) <= gap;
+    while first > 0 && is_near(first - 1) {
+        first -= 1;
+    }
+    while last + 1 < times.len() && is_near(last) {
+        last += 1;
+    }
+    (times[first], times[last])
 }
 
 fn timeline(traces: &Traces, request: &Request) -> Timeline {

@@ -5,6 +5,7 @@ mod endpoint;
 mod filters;
 mod length_classes;
 mod set_aside;
+mod tail_sampling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,7 @@ use rayon::prelude::*;
 pub use set_aside::is_probe;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Clock, Nanos, SpanIdx, Sym};
-use tailsight_report::SetAside;
+use tailsight_report::{SetAside, TailSampling};
 
 use crate::Error;
 use crate::intervals::union_length;
@@ -46,6 +47,8 @@ pub struct Group {
     pub is_left_over: bool,
     /// Its timestamps are fine enough to tell which requests ran at once.
     pub is_timed: bool,
+    /// A sampler favoured its slow requests, and wrote no weights.
+    pub tail_sampling: Option<TailSampling>,
 }
 
 #[derive(Default)]
@@ -164,6 +167,7 @@ fn group(traces: &Traces, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 labels,
                 is_selected: traces.partial_selection_of(requests[0].root).is_some(),
                 is_thinned: requests.iter().any(|request| traces.is_thinned(request.root)),
+                tail_sampling: tail_sampling::recognise(traces, &requests),
                 requests,
                 neighbours,
                 is_sliced: false,

@@ -117,6 +117,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
             .map(|length| cohorts.total_weight * 1000.0 / to_ms(length)),
         failures: failures(group, &attribution),
         latency_ms,
+        tail_sampling: group.tail_sampling,
         streams: streams::summary(study, &group.requests),
         percentile_ms: to_ms(cohorts.threshold),
         tail_requests: cohorts.tail().len() as u64,

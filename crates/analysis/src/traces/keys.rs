@@ -22,6 +22,7 @@ pub const DRAFTS: [&[&str]; 3] = [
 /// Each list holds only the spellings that occur in the recording, so most are empty.
 pub struct Keys {
     pub weight: Vec<Sym>,
+    pub tail_sampler_marks: Vec<Sym>,
     pub sampler_type: Vec<Sym>,
     pub sampler_param: Vec<Sym>,
     pub http_status: Vec<Sym>,
@@ -55,6 +56,8 @@ impl Keys {
     pub fn find(recording: &Recording) -> Keys {
         Keys {
             weight: recording.keys(vocabulary::WEIGHT),
+            tail_sampler_marks: recording
+                .keys(&[vocabulary::TAIL_SAMPLER_MARKS, &[vocabulary::TAIL_SAMPLED]].concat()),
             sampler_type: recording.keys(&["sampler.type"]),
             sampler_param: recording.keys(&["sampler.param"]),
             http_status: recording.keys(vocabulary::HTTP_STATUS),

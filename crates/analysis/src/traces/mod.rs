@@ -21,7 +21,7 @@ pub use keys::{CACHED_TOKENS, DRAFTS, Keys};
 pub use names::Names;
 pub use places::{Life, Process, Store};
 pub use replicas::Tier;
-pub use request::{Request, fetched_weight, status_name};
+pub use request::{Request, fetched_weight, stated_weight, status_name};
 use tailsight_model::{Nanos, Recording, SpanIdx};
 
 use crate::Options;

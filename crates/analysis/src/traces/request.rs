@@ -35,6 +35,16 @@ impl Request {
         Request { root, weight: share * weight.unwrap_or(1.0), is_weighted, status }
     }
 
+    /// It is no failure of the service, but was not served either.
+    pub fn is_client_error(&self, traces: &Traces) -> bool {
+        let recording = &traces.recording;
+        let code = recording.spans.first_attribute(self.root, &traces.keys.http_status);
+        self.status == Status::Ok
+            && code
+                .and_then(|it| it.number(&recording.strings))
+                .is_some_and(|it| (400.0..500.0).contains(&it))
+    }
+
     /// The id that a client or the server gave it, or else its trace's.
     pub fn id(&self, traces: &Traces) -> String {
         match self.stated_ids(traces).next() {
@@ -82,7 +92,7 @@ pub fn fetched_weight(traces: &Traces, root: SpanIdx) -> f64 {
     traces.forest.joins.views_of(root).find_map(of_view).unwrap_or(1.0)
 }
 
-fn stated_weight(traces: &Traces, span: SpanIdx) -> Option<f64> {
+pub fn stated_weight(traces: &Traces, span: SpanIdx) -> Option<f64> {
     let (recording, keys) = (&traces.recording, &traces.keys);
     let find = |keys: &[Sym]| -> Option<Value> {
         let of_resource =

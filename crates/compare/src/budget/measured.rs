@@ -104,6 +104,11 @@ impl<'a> Measured<'a> {
             .then(|| check.summary.clone())
     }
 
+    pub(super) fn hides_errors(&self) -> bool {
+        let role = |root| self.study.recording.spans.role(root);
+        self.group.requests.iter().filter_map(|it| role(it.root)).any(|it| it.hides_errors)
+    }
+
     pub(super) fn times(&self, timed: Timed, network: Nanos) -> Distribution {
         self.times_of(timed, network, |_| true)
     }

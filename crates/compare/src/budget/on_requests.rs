@@ -10,7 +10,7 @@ use tailsight_report::{CheckedGroup, PastTimeout};
 
 use super::judge::{Judged, Question, Reading};
 use super::measured::Measured;
-use super::{Rules, StageRule, Statistic, Timed, fit, unknown_stages};
+use super::{Rate, Rules, StageRule, Statistic, Timed, fit, unknown_stages};
 
 pub(super) fn check(measured: &mut Measured, rules: &Rules) -> (CheckedGroup, Vec<Judged>) {
     let mut warnings = Vec::from_iter(measured.sampling_bias());
@@ -28,7 +28,15 @@ pub(super) fn check(measured: &mut Measured, rules: &Rules) -> (CheckedGroup, Ve
             Some(value) => Reading::Exact { value, requests: measured.calls.len() as u64 },
             None => Reading::Unknown(format!("No span has {}.", vocabulary::FALLBACK_USED)),
         };
-        judged.push(Question::of_rate(rate, most).judge(reading));
+        let mut limit = Question::of_rate(rate, most).judge(reading);
+        if rate == Rate::Error && measured.hides_errors() {
+            const UNSEEN: &str = "These traces record a model's error as a success. Add a client's log to limit errors.";
+            limit.withhold_a_pass(UNSEEN);
+            limit.limit.needs_other_input = true;
+            // A limit that nobody wrote has no line of its own.
+            warnings.extend(limit.limit.line.is_none().then(|| UNSEEN.to_owned()));
+        }
+        judged.push(limit);
     }
     for (rule, stages) in rules.stages.iter().zip(&selected) {
         judged.extend(stage(measured, rules, rule, stages));

@@ -43,8 +43,10 @@ pub fn check(study: &Study, budget: &Budget, unchecked: Unchecked) -> Result<Bud
     }
     let mut groups = without_misses_found_elsewhere(tally.checked);
     groups.extend(absent_groups(budget, &tally.names));
-    let (verdict, summary) =
-        conclude(&groups, tailsight_report::doubts(&study.recording), unchecked);
+    let (verdict, mut summary) = conclude(&groups, study.doubts(), unchecked);
+    if study.is_tail_sampled() && groups.iter().any(|it| it.with_outcome(Failed).next().is_some()) {
+        summary += " A sampler favoured the slow requests, so a fair sample may pass.";
+    }
     Ok(BudgetCheck {
         schema: tailsight_report::SCHEMA_VERSION,
         verdict,

@@ -49,9 +49,7 @@ pub fn diff(studies: [&Study; 2], names: [String; 2], threshold: f64) -> Result<
     let (pairs, unmatched_groups) = match_groups(&runs)?;
     let n_tested = pairs.iter().filter(|runs| runs.iter().all(|run| run.n_blocks > 0)).count();
     let of_side = |(study, when): (&Study, &str)| {
-        Vec::from_iter(
-            tailsight_report::doubts(&study.recording).iter().map(|it| format!("{it} {when}")),
-        )
+        Vec::from_iter(study.doubts().iter().map(|it| format!("{it} {when}")))
     };
     let mut doubts = Vec::from_iter(studies.into_iter().zip(["before", "after"]).flat_map(of_side));
     let described = |runs| describe(Pair::new(runs, threshold, n_tested), &doubts);

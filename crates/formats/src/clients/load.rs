@@ -1,11 +1,14 @@
 //! The files of `tailsight load`: its logs of requests, and its summary.
 //! docs/stored-formats.md describes them.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use tailsight_model::time::{MAX_DURATION, Unit, to_ms};
 use tailsight_model::{
-    Nanos, NewSpan, Recording, Repair, Resource, SpanId, SpanKind, Status, Value, vocabulary,
+    Nanos, NewSpan, Recording, Repair, Resource, SourceCoverage, SpanId, SpanKind, Status, Value,
+    vocabulary,
 };
 
 use super::load_stages::Timeline;
@@ -51,10 +54,13 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         }
         Some(_) => {}
     }
-    let stated = invalid_because(&first);
-    let is_summary = stated.is_some();
-    let reasons = stated.or_else(|| faults_of_run(Path::new(&input.name))).unwrap_or_default();
-    recording.log.coverage.of_mut(input.source).invalid_because.extend(reasons);
+    let is_summary = first["run"]["invalid_because"].is_array();
+    let (path, coverage) = (Path::new(&input.name), recording.log.coverage.of_mut(input.source));
+    if is_summary {
+        coverage.invalid_because.extend(invalid_because(&first).unwrap_or_default());
+    } else if is_own_log(path) {
+        note_faults_of_run(path, coverage);
+    }
     if is_summary {
         return Ok(());
     }
@@ -68,16 +74,35 @@ fn invalid_because(summary: &serde_json::Value) -> Option<Vec<String>> {
     Some(reasons.filter_map(|reason| Some(reason.as_str()?.to_owned())).collect())
 }
 
-/// From the summary beside a log that still has the name that `load` gave it. That is written last.
-fn faults_of_run(log: &Path) -> Option<Vec<String>> {
+/// Whether it still has the name that `load` gave it.
+fn is_own_log(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    name.starts_with("requests.") && name.ends_with(".jsonl") && path.is_file()
+}
+
+/// From the summary beside a log, which is written last.
+fn note_faults_of_run(log: &Path, coverage: &mut SourceCoverage) {
     const UNFINISHED: &str = "It has no load.json beside it, so it did not finish, and the requests \
                               that were in flight are missing. Run it again.";
-    let name = log.file_name()?.to_str()?;
-    (name.starts_with("requests.") && name.ends_with(".jsonl") && log.is_file()).then(|| {
-        let summary = std::fs::read(log.with_file_name(LOAD_SUMMARY)).unwrap_or_default();
-        let summary = serde_json::from_slice(&summary).unwrap_or_default();
-        invalid_because(&summary).unwrap_or_else(|| vec![UNFINISHED.to_owned()])
-    })
+    let path = log.with_file_name(LOAD_SUMMARY);
+    let summary =
+        serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).unwrap_or_default();
+    coverage
+        .invalid_because
+        .extend(invalid_because(&summary).unwrap_or_else(|| vec![UNFINISHED.to_owned()]));
+    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    let beside = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let parts = Vec::from_iter(beside.filter(|part| is_own_log(part)));
+    // One part answers for all, so that each is counted once.
+    if parts.iter().map(|part| part.file_name()).min() == Some(log.file_name()) {
+        let files = parts.iter().filter_map(|part| File::open(part).ok());
+        let lines = files.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        let sent =
+            ["total", "warm_up"].map(|key| summary["run"]["requests"][key].as_u64().unwrap_or(0));
+        let expected = sent[0].saturating_add(sent[1]).saturating_add(parts.len() as u64);
+        coverage.is_cut_short |=
+            summary["run"]["stopped_early"] == true || (lines.count() as u64) < expected;
+    }
 }
 
 fn totals(head: &[u8]) -> Totals {

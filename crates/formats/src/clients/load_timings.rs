@@ -9,6 +9,11 @@ const USUAL_TOTALS: [&str; 5] = ["total", "e2e", "request", "response", "elapsed
 /// Of the requests, a total holds the other timings in at least this share.
 const MIN_HOLDING_SHARE: f64 = 0.9;
 
+/// What a total adds to its parts varies by less than this share of their own variance. For a stage
+/// beside them it would be all of it, or more.
+const MAX_OWN_VARIANCE: f64 = 0.05;
+const MIN_FOR_VARIANCE: usize = 20;
+
 /// A name and a length.
 pub(super) type Timing = (String, Nanos);
 
@@ -24,7 +29,9 @@ impl Totals {
         const MAX_LEVELS: usize = 4;
         let mut totals = Totals::default();
         for _ in 0..MAX_LEVELS {
-            let Some(name) = totals.next_among(requests) else { break };
+            let next =
+                totals.next_among(requests).or_else(|| totals.moving_with_the_rest(requests));
+            let Some(name) = next else { break };
             totals.0.push(name);
         }
         totals
@@ -51,6 +58,25 @@ impl Totals {
             holding += f64::from(u8::from(fits(&stages, length)));
         }
         (holding >= MIN_HOLDING_SHARE * named).then(|| name.to_owned())
+    }
+
+    /// The one that rises and falls with the sum of the others. A far client waits so long that a
+    /// total and its parts always fit.
+    fn moving_with_the_rest(&self, requests: &[(Vec<Timing>, Nanos)]) -> Option<String> {
+        let all =
+            Vec::from_iter(requests.iter().map(|it| self.parts(&it.0)).filter(|it| it.len() > 1));
+        let (name, _) = all.iter().find_map(|stages| holder(stages))?;
+        let split = |stages: &Vec<(&str, Nanos)>| {
+            let own = stages.iter().find(|it| it.0 == name)?.1 as f64;
+            Some((own, stages.iter().map(|it| it.1 as f64).sum::<f64>() - own))
+        };
+        let pairs = Vec::from_iter(all.iter().filter_map(split));
+        let variance = |of: fn(&(f64, f64)) -> f64| {
+            let mean = pairs.iter().map(of).sum::<f64>() / pairs.len() as f64;
+            pairs.iter().map(|it| (of(it) - mean).powi(2)).sum::<f64>()
+        };
+        let is_total = variance(|it| it.0 - it.1) < MAX_OWN_VARIANCE * variance(|it| it.1);
+        (pairs.len() >= MIN_FOR_VARIANCE && is_total).then(|| name.to_owned())
     }
 
     /// The stages in the order in which they ran, if they fit into `wait`.
@@ -97,4 +123,26 @@ fn fits(stages: &[(&str, Nanos)], within: Nanos) -> bool {
 fn is_queue(name: &str) -> bool {
     let has_queue = name.as_bytes().windows(4).any(|part| part.eq_ignore_ascii_case(b"queu"));
     has_queue || name.eq_ignore_ascii_case("wait")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_of_any_name_is_known_by_moving_with_its_parts() {
+        let totals = |app: fn(Nanos, Nanos) -> Nanos| {
+            let request = |nth: Nanos| {
+                let timings = [("db", 2 + nth % 9), ("app", app(nth, 2 + nth % 9))];
+                (
+                    timings.map(|(name, ms)| (name.to_owned(), ms * MILLISECOND)).into(),
+                    900 * MILLISECOND,
+                )
+            };
+            Totals::of(&Vec::from_iter((0..50).map(request))).0
+        };
+        assert_eq!(totals(|_, db| db + 20), ["app"]);
+        assert!(totals(|nth, _| 20 + nth % 4).is_empty());
+        assert!(totals(|_, db| 2 * db).is_empty());
+    }
 }

@@ -102,6 +102,11 @@ impl Reader<'_, '_> {
     }
 
     fn resource(&mut self, cursor: &mut Cursor) -> Parsed<ResourceId> {
+        self.attributes_of(cursor).map(|attributes| self.sink.add_resource(attributes))
+    }
+
+    /// Of a resource or a scope.
+    fn attributes_of(&mut self, cursor: &mut Cursor) -> Parsed<Vec<(Sym, Value)>> {
         let mut attributes = Vec::new();
         cursor.object(|cursor, key| match key {
             b"attributes" => cursor.array(|cursor| {
@@ -110,12 +115,16 @@ impl Reader<'_, '_> {
             }),
             _ => cursor.skip(),
         })?;
-        Ok(self.sink.add_resource(attributes))
+        Ok(attributes)
     }
 
     fn scopes(&mut self, cursor: &mut Cursor, resource: ResourceId) -> Parsed {
         cursor.array(|cursor| {
+            let mut resource = resource;
             cursor.object(|cursor, key| match key {
+                b"scope" => self.attributes_of(cursor).map(|attributes| {
+                    resource = self.sink.scoped(resource, &attributes);
+                }),
                 b"spans" => cursor.array(|cursor| self.span(cursor, resource)),
                 _ => cursor.skip(),
             })

@@ -110,12 +110,17 @@ impl Reader<'_, '_> {
         let mut resource = None;
         let mut outcome = walked;
         for scope in nested(message, &SCOPES) {
+            let pairs = nested(scope, &[1]).take(1).flat_map(|described| nested(described, &[3]));
+            let of_scope = Vec::from_iter(pairs.filter_map(|pair| self.attribute(pair).ok()?));
+            let mut scoped = None;
             let read = fields(scope).try_for_each(|field| {
                 if let (2, Bytes(item)) = field? {
                     let read = is_span(item).and_then(|is_span| match is_span {
                         true => {
                             let add = || self.sink.add_resource(std::mem::take(&mut attributes));
                             let resource = *resource.get_or_insert_with(add);
+                            let scope = || self.sink.scoped(resource, &of_scope);
+                            let resource = *scoped.get_or_insert_with(scope);
                             self.span(item, resource)
                         }
                         false => Ok(()),

@@ -12,6 +12,7 @@ pub mod wire;
 pub use export::{OtlpEncoding, read_otlp_export};
 pub(crate) use json::JSON;
 pub(crate) use protobuf::PROTOBUF;
+use tailsight_model::vocabulary::{TAIL_SAMPLED, TAIL_SAMPLER_MARKS};
 use tailsight_model::{Nanos, NewSpan, Recording, ResourceId, SourceId, Sym, TraceId, Value};
 
 use crate::skipped::skip_span;
@@ -35,6 +36,18 @@ struct Sink<'a> {
 impl Sink<'_> {
     fn add_resource(&mut self, attributes: Vec<(Sym, Value)>) -> ResourceId {
         self.piece.add_described_resource(self.source, attributes)
+    }
+
+    /// Scopes are not kept, so a tail sampler's mark on one goes to a copy of its resource.
+    fn scoped(&mut self, resource: ResourceId, of_scope: &[(Sym, Value)]) -> ResourceId {
+        let is_mark =
+            |(key, _): &(Sym, Value)| TAIL_SAMPLER_MARKS.contains(&self.piece.strings.get(*key));
+        if !of_scope.iter().any(is_mark) {
+            return resource;
+        }
+        let mut marked = self.piece.resources()[resource.index()].clone();
+        marked.attributes.push((self.piece.strings.intern(TAIL_SAMPLED), Value::Bool(true)));
+        self.piece.add_resource(marked)
     }
 
     fn add_event(&mut self, name: Sym, time: Option<Nanos>) {

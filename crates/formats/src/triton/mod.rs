@@ -3,6 +3,7 @@
 
 mod array;
 mod as_otel;
+mod clock_check;
 pub(crate) mod config;
 mod file;
 mod otel;
@@ -13,6 +14,7 @@ mod statistics;
 mod trace;
 
 pub use as_otel::read_triton_file_as_otel;
+pub(crate) use clock_check::contradicts_scrapes;
 pub(crate) use file::FILE;
 pub(crate) use otel::rewrite_otel_spans;
 pub(crate) use statistics::STATISTICS;

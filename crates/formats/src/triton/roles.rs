@@ -29,9 +29,13 @@ const fn whole(basis: &'static str) -> Role {
     Role::new(Some(Other), Observed, basis)
 }
 
-pub(super) static HTTP_REQUEST: Role = whole("HTTP_RECV_START to the last HTTP_SEND_END");
-pub(super) static GRPC_REQUEST: Role = whole("GRPC_WAITREAD_END to the last GRPC_SEND_END");
-pub(super) static CORE_REQUEST: Role = whole("REQUEST_START to REQUEST_END");
+const fn request(basis: &'static str) -> Role {
+    Role { hides_errors: true, ..whole(basis) }
+}
+
+pub(super) static HTTP_REQUEST: Role = request("HTTP_RECV_START to the last HTTP_SEND_END");
+pub(super) static GRPC_REQUEST: Role = request("GRPC_WAITREAD_END to the last GRPC_SEND_END");
+pub(super) static CORE_REQUEST: Role = request("REQUEST_START to REQUEST_END");
 pub(super) static UNANSWERED_REQUEST: Role = whole("arrival to REQUEST_END; no reply was sent");
 pub(super) static STEP: Role = whole("QUEUE_START to COMPUTE_END, or to the next step's start");
 pub(super) static CUSTOM: Role = Role::new(None, Observed, "the backend's own _START and _END");

@@ -71,6 +71,10 @@ impl<'a> Draw<'a> {
         let (workload, priorities) = (&plan.workload, plan.workload.priorities.as_ref());
         let input_tokens = workload.input_tokens.draw(&mut rng);
         let output_tokens = workload.output_tokens.draw(&mut rng);
+        let seed = if plan.repeats_content { plan.seed } else { run };
+        if !plan.repeats_content {
+            rng = SeededRng::seed_from_u64(splitmix(seed, serial));
+        }
         // A generator of its own, so that adding priorities to a run changes none of its text.
         let mut other_rng = SeededRng::seed_from_u64(splitmix(!plan.seed, serial));
         let drawn = || priorities.map(|mix| mix.0.draw(&mut other_rng).clone());
@@ -84,7 +88,7 @@ impl<'a> Draw<'a> {
                 .and_then(|it| it.0.parts.iter().position(|n| Some(n) == priority.as_ref())),
             priority,
             blocks: replayed.map_or(&[], |it| &it.blocks),
-            seed: plan.seed,
+            seed,
             rng,
         }
     }

@@ -41,6 +41,9 @@ pub fn run(
 ) -> Result<Summary, Error> {
     plan.check()?;
     let callers = if let Arrivals::Concurrency(callers) = plan.arrivals { callers } else { 0 };
+    // A caller beyond the last request would only take memory.
+    let most = plan.requests.filter(|_| plan.warm_up.is_zero()).unwrap_or(u64::MAX);
+    let callers = (callers as u64).min(most.max(1)) as usize;
     limits::allow_files(plan.max_in_flight.max(callers) as u64);
     let runtimes = (0..plan.threads).map(|_| TimedRuntime::new()).collect::<Result<Vec<_>, _>>();
     let runtimes = runtimes.map_err(Error::Setup)?;

@@ -116,6 +116,6 @@ impl ClickHouse {
         let drawn = Some(members.iter().map(|member| (member.id(), member.weight)).collect());
         let selection = Selection { drawn, slices };
         let sample = Some(Sample { spans: extent.spans, census, members });
-        Ok(Fetched { bytes: fetcher.into_bytes(), selection, notes: Vec::new(), sample })
+        Ok(Fetched { bytes: fetcher.into_bytes(), selection, sample, ..Fetched::default() })
     }
 }

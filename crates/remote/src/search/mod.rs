@@ -67,6 +67,7 @@ impl Api {
         if slices.iter().any(|slice| slice.weight != 1.0) {
             notes.push(slices_note(&slices, &ask.range));
         }
+        let lacks_traces = !lost.is_empty();
         notes.extend(lost);
         if ask.needs_one_stretch && slices[0].core != ask.range {
             notes.push(one_stretch_note(&slices[0].core));
@@ -75,6 +76,7 @@ impl Api {
             bytes,
             selection: Selection { slices, ..Selection::default() },
             notes,
+            lacks_traces,
             sample: None,
         })
     }

@@ -153,6 +153,9 @@ pub(super) fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_
     }
     let metric = if is_ttft { "TTFT   " } else { "" };
     page.paragraph(PLAIN, &format!("{metric}{}", figures.join("   ")));
+    if let Some(sampling) = &group.tail_sampling {
+        page.paragraph(BOLD, &sampling.sentence());
+    }
 }
 
 pub(super) fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {

@@ -1,6 +1,7 @@
 //! A gate passes only on evidence, and an output destroys no data.
 
 use crate::check::{report, run, with_outcome};
+use crate::support::scrapes::run_on;
 use crate::support::spans::{Span, otlp, pipeline, requests};
 use crate::support::*;
 
@@ -139,4 +140,54 @@ fn an_export_holds_no_terminal_escape() {
     let folder = Folder::with(&[]);
     analyze_text(&otlp(&service("a\u{1b}[2J", 3, 3)), &["--export", &folder.path("out.csv")]);
     assert_contains(&std::fs::read_to_string(folder.path("out.csv")).unwrap(), "a\\u{1b}[2J");
+}
+
+#[test]
+fn a_run_that_was_turned_away_passes_no_check() {
+    let refused = requests(400, |_| {
+        vec![pipeline("a", &[("auth", 1.0)]).remove(0).with("http.status_code", 401)]
+    });
+    let checked = run(BUDGET, &otlp(&refused), &[]);
+    assert_eq!(checked.code, Some(1));
+    assert_contains(&checked.stdout, "4xx");
+}
+
+#[test]
+fn a_load_log_with_fewer_lines_than_its_run_sent_passes_no_check() {
+    let line = |nth| format!("{{\"id\":\"{nth}\",\"start_ns\":{nth}000000000,\"latency_ms\":2}}\n");
+    let log = "{\"tailsight_load\":1,\"name\":\"a\"}\n".to_owned()
+        + &String::from_iter((1..=200).map(line));
+    for (total, stopped_early, code) in [(200, false, 0), (201, false, 1), (200, true, 1)] {
+        let run = serde_json::json!({"invalid_because": [], "stopped_early": stopped_early, "requests": {"total": total}});
+        let summary = format!("{{\"tailsight_load\":1,\"run\":{run}}}");
+        let budget = format!("version = 1\n{BUDGET}");
+        let files = [("requests.jsonl", &log), ("load.json", &summary), ("budget", &budget)];
+        let folder = Folder::with(&files.map(|(name, text)| (name, text.as_bytes())));
+        let checked = tailsight(&["check", "--budget", &folder.path("budget"), &folder.path("")]);
+        assert_eq!(checked.code, Some(code), "{}", checked.stdout);
+    }
+}
+
+#[test]
+fn a_request_with_a_wrong_date_moves_neither_since_nor_the_rate() {
+    const YEAR_US: i64 = 365 * 86_400 * 1_000_000;
+    let mut spans = service("a", 100, 100);
+    for (span, years) in spans.iter_mut().zip([1, 1, -1, -1]) {
+        (span.start_us, span.end_us) =
+            (span.start_us + years * YEAR_US, span.end_us + years * YEAR_US);
+    }
+    let group = |flags: &[&str]| {
+        run_on("analyze", &[("t".to_owned(), otlp(&spans))], flags).json()["groups"][0].clone()
+    };
+    assert_eq!(group(&["--json", "--since", "50s"])["requests"], 51);
+    assert_close(&group(&["--json"])["requests_per_second"], 1.0, 0.05);
+}
+
+#[test]
+fn traces_that_cannot_show_an_error_do_not_pass_a_limit_on_errors() {
+    let budget =
+        Folder::with(&[("b", b"version = 1\nlatency = { p50 = '9s' }\nmax_error_rate = '50%'")]);
+    let traces = "crates/tailsight/tests/fixtures/dialects/triton/trace.json.gz";
+    let checked = report(tailsight(&["check", "--budget", &budget.path("b"), traces, "--json"]));
+    assert_eq!(with_outcome(&checked, "not_checked"), ["error rate"]);
 }

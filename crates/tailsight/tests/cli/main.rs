@@ -48,6 +48,7 @@ mod selection;
 #[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;
+mod tail_sampling;
 mod triton;
 mod whatif;
 mod whatif_llm;

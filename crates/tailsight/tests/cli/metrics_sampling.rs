@@ -35,6 +35,10 @@ fn trace(keep: impl Fn(u64) -> bool) -> String {
 
 /// The check of the traces against the first `scrapes` scrapes, a second apart.
 fn check(scrapes: u64, keep: impl Fn(u64) -> bool) -> Value {
+    group(scrapes, keep)["counters"].clone()
+}
+
+fn group(scrapes: u64, keep: impl Fn(u64) -> bool) -> Value {
     let scrape = |nth: u64| {
         let requests = nth * PER_SCRAPE;
         triton("ranker", requests, requests as f64, (0..requests).map(infer_ms).sum::<u64>() as f64)
@@ -43,7 +47,7 @@ fn check(scrapes: u64, keep: impl Fn(u64) -> bool) -> Value {
     files.push(("trace.json".to_owned(), trace(keep)));
     let group = &run_on("analyze", &files, &["--json"]).json()["groups"][0];
     assert_contains(&caveats(group), group["counters"]["summary"].as_str().unwrap());
-    group["counters"].clone()
+    group.clone()
 }
 
 #[test]
@@ -75,4 +79,14 @@ fn counters_of_another_model_are_not_compared() {
         every(1, "metrics", [0, 100].map(|requests| triton("other", requests, 9.0, 90.0)));
     files.push(("trace.json".to_owned(), trace(|nth| nth < 50)));
     assert!(run_on("analyze", &files, &["--json"]).json()["groups"][0]["counters"].is_null());
+}
+
+#[test]
+fn counters_give_a_tail_sample_its_weights() {
+    let (whole, sample) =
+        (group(21, |_| true), group(21, |nth| infer_ms(nth) > 100 || nth % 30 == 0));
+    assert_eq!(sample["tail_sampling"]["is_corrected"], true);
+    assert_eq!(sample["latency_ms"]["p50"], whole["latency_ms"]["p50"]);
+    assert_close(&sample["latency_ms"]["mean"], number(&whole["latency_ms"]["mean"]), 0.1);
+    assert_close(&sample["estimated_requests"], 2000.0, 20.0);
 }

@@ -76,3 +76,23 @@ fn since_takes_the_last_stretch_of_a_file() {
     let file = triton_file(&[100, 200, 290, 300]);
     assert_eq!(ranker_requests(&[&file.path("trace.json"), "--since", "1m"]), 2);
 }
+
+#[test]
+fn an_anchor_that_the_scrapes_contradict_is_not_used() {
+    let file = triton_file(&Vec::from_iter(502..540));
+    for (counted, is_used) in [([0, 38, 38], true), ([0, 0, 38], false)] {
+        let scrape = |(second, count): (u64, u64)| {
+            (
+                format!("m/{}000.prom", 1_767_225_600 + second),
+                scrapes::triton("ranker", count, 1.0, 1.0),
+            )
+        };
+        let files = Vec::from_iter([0, 45, 90].into_iter().zip(counted).map(scrape));
+        let run = scrapes::run_on(
+            "analyze",
+            &files,
+            &[&format!("{VERSION_1}/manifest.json"), &file.path("trace.json")],
+        );
+        assert_eq!(!run.stderr.contains("no clock anchor"), is_used, "{}", run.stderr);
+    }
+}

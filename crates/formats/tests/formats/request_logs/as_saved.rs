@@ -41,7 +41,7 @@ fn windows_1252_reads_even_from_a_single_character() {
     for name in ["/café", "/año", "/größe", "/blåbær", "/ação", "/à-côté", "/a–b", "/€", "/l’été"]
     {
         check(saved(&format!("endpoint,total_ms\n{name},5\n")), &[&format!("{name} 5")]);
-        let line = format!("{{\"endpoint\":\"{name}\",\"total_ms\":5}}\n");
+        let line = format!("{{\"request_id\":\"a\",\"endpoint\":\"{name}\",\"total_ms\":5}}\n");
         check(saved(&line), &[&format!("{name} 5")]);
     }
     for log in

@@ -92,9 +92,10 @@ pub struct WorkloadArgs {
     /// A mix of priorities, the most urgent first, such as interactive=80%,background=20%
     #[arg(long, value_name = "MIX")]
     priority: Option<Priorities>,
-    /// The same seed gives the same arrivals, lengths and text
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    seed: u64,
+    /// The same seed gives the same arrivals, lengths and text. Without one, runs have the same
+    /// arrivals and lengths, and new text that no cache has seen
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// Give up on a request this long after it was due
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = network::duration)]
     timeout: Duration,
@@ -109,6 +110,7 @@ pub struct WorkloadArgs {
 impl WorkloadArgs {
     /// With no end and no warm-up yet.
     pub fn plan(&self, out: PathBuf, arrivals: Arrivals) -> Plan {
+        let defaults = Plan::new(out, arrivals);
         Plan {
             timeout: self.timeout,
             workload: Workload {
@@ -116,10 +118,11 @@ impl WorkloadArgs {
                 output_tokens: self.output_tokens.clone(),
                 priorities: self.priority.clone(),
             },
-            seed: self.seed,
+            seed: self.seed.unwrap_or(defaults.seed),
+            repeats_content: self.seed.is_some(),
             max_in_flight: self.max_in_flight,
             threads: self.threads,
-            ..Plan::new(out, arrivals)
+            ..defaults
         }
     }
 }

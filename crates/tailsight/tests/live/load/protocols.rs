@@ -273,4 +273,10 @@ fn a_seed_gives_the_same_arrivals_and_bodies_on_any_number_of_threads() {
     let [first, again, other] = ["--seed 5", "--seed 5 --threads 3", "--seed 6"].map(run);
     assert!((&first.0, &first.1) == (&again.0, &again.1) && first.2 != again.2);
     assert!(first.0 != other.0 && first.1[0].0 != other.1[0].0);
+    let [first, again] = ["", ""].map(run);
+    assert_eq!(first.0, again.0);
+    for ((body, class), (new_body, new_class)) in first.1.iter().zip(&again.1) {
+        assert!(body != new_body && class == new_class);
+        assert_eq!(words(&body["input"]), words(&new_body["input"]));
+    }
 }

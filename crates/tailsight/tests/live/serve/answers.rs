@@ -177,3 +177,15 @@ fn a_question_without_an_answer_says_why() {
     let untimed: Value = served.post(export(&otlp(&[span(1, 0, "embed", 5.0, 1.0)]))).json();
     assert_eq!(untimed["partialSuccess"]["rejectedSpans"], "1");
 }
+
+#[test]
+fn a_span_of_next_year_does_not_move_the_default_range() {
+    let mut served = Served::start(&[]);
+    let at = |trace, seconds: i64| {
+        placed(pipeline("a", &[("forward", 5.0)]), trace, now_us() + seconds * 1_000_000)
+    };
+    served
+        .send(&Vec::from_iter((1..=20).flat_map(|nth| at(nth, -2000)).chain(at(99, 365 * 86_400))));
+    served.wait_for_requests("since=1h", 20);
+    assert_eq!(served.api("analyze")["groups"][0]["requests"], 20);
+}
