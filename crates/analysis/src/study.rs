@@ -100,9 +100,10 @@ impl Study {
         let is_drawn = |request: &Request| self.partial_selection_of(request.root).is_some();
         // Another endpoint's requests went through the same sampler.
         let is_sifted = |it: &Group| it.tail_sampling.is_some() && it.service == group.service;
+        let is_of_store = self.recording.coverage().selections().next().is_some();
         if group.is_thinned
             || self.groups().iter().any(is_sifted)
-            || (!group.is_sliced && group.requests.iter().any(is_drawn))
+            || (is_of_store && !group.is_sliced && group.requests.iter().any(is_drawn))
         {
             return true;
         }
@@ -179,7 +180,8 @@ impl Study {
 /// By the service's own sampler. What a store left out is still there in its whole slices.
 fn kept_share<'a>(study: &Study, groups: impl Iterator<Item = &'a Group>) -> f64 {
     let requests = groups.flat_map(|group| &group.requests).filter(|it| it.weight > 0.0);
-    let (kept, weight) = (requests.map(|it| it.weight / fetched_weight(study, it.root)))
-        .fold((0.0, 0.0), |(kept, sum), weight| (kept + 1.0, sum + weight));
+    let (kept, weight) = (requests
+        .map(|it| if it.is_weighted { it.weight / fetched_weight(study, it.root) } else { 1.0 }))
+    .fold((0.0, 0.0), |(kept, sum), weight| (kept + 1.0, sum + weight));
     kept / weight
 }

@@ -64,6 +64,10 @@ pub fn whatif(study: &Study, other_runs: &[Study], question: &Question) -> Resul
 
 /// Whether `whatif` would answer, and show a gain: for the change, or else for one that it tries.
 pub fn helps(study: &Study, group: &Group, change: Option<&Change>) -> bool {
+    // Looking for queues in all of a large group would take as long as its analysis.
+    let part = (group.requests.len() > MAX_TRIED_REQUESTS)
+        .then(|| group.with_requests(batched::replayed(study, group, MAX_TRIED_REQUESTS).to_vec()));
+    let group = part.as_ref().unwrap_or(group);
     let basis = Basis {
         study,
         group,

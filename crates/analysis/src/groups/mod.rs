@@ -232,6 +232,13 @@ fn is_coarse(traces: &Traces, requests: &[Request]) -> bool {
 }
 
 impl Group {
+    /// The same group with other requests, which are in order of their start.
+    pub fn with_requests(&self, requests: Vec<Request>) -> Group {
+        let (name, service, labels) =
+            (self.name.clone(), self.service.clone(), self.labels.clone());
+        Group { name, service, labels, requests, neighbours: Vec::new(), ..*self }
+    }
+
     /// For how long all of its requests were recorded.
     pub fn watched(&self, traces: &Traces) -> Option<Nanos> {
         let Some(selection) = traces.partial_selection_of(self.requests.first()?.root) else {

@@ -40,15 +40,7 @@ pub fn with_neighbours(traces: &Traces, group: &Group) -> Option<(Group, Attribu
         return None;
     }
     requests.sort_by_key(|request| traces.recording.spans.start[request.root as usize]);
-    let wide = Group {
-        name: group.name.clone(),
-        service: group.service.clone(),
-        labels: group.labels.clone(),
-        requests,
-        neighbours: Vec::new(),
-        is_sliced: true,
-        ..*group
-    };
+    let wide = Group { is_sliced: true, ..group.with_requests(requests) };
     let attribution = Attribution::new(traces, &wide);
     let tail = attribution.cohorts.tail();
     let slow = in_slices(traces, &wide, tail);

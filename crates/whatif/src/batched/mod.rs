@@ -20,6 +20,7 @@ use network::Network;
 pub(super) use network::replayed;
 use outline::Outline;
 use queue::Queue;
+use rayon::prelude::*;
 use scenario::Plan;
 use tailsight_analysis::Study;
 use tailsight_analysis::groups::Group;
@@ -93,8 +94,11 @@ impl<'a> Pipeline<'a> {
     fn is_noise_the_machines(&self) -> Result<bool, Unanswered> {
         const ALLOWED: [f64; 3] = [0.1, 0.2, 0.4];
         let unchanged = Plan::new(self, &[])?;
-        let runs = (0..5).map(|seed| unchanged.run(Draw { seed, is_central: true }));
-        let pair = [&Vec::from_iter(runs)[..], std::slice::from_ref(&self.measured)];
+        let runs: Vec<_> = (0..5)
+            .into_par_iter()
+            .map(|seed| unchanged.run(Draw { seed, is_central: true }))
+            .collect();
+        let pair = [&runs[..], std::slice::from_ref(&self.measured)];
         let [Some(simulated), Some(measured)] = pair.map(|runs| typical(runs, LATENCY)) else {
             return Ok(false);
         };

@@ -30,8 +30,10 @@ pub(crate) fn replayed<'a>(study: &Study, group: &'a Group, most: usize) -> &'a 
     let all = &group.requests[..];
     let latency = |request: &Request| study.recording.spans.duration(request.root) as f64;
     let slow_from = quantile_of(all.iter().map(latency), 0.99);
-    let slow = |stretch: &&[Request]| stretch.iter().filter(|it| latency(it) >= slow_from).count();
-    all.windows(most).step_by(most / 10).max_by_key(slow).unwrap_or(all)
+    let slow = Vec::from_iter((0..all.len()).filter(|&at| latency(&all[at]) >= slow_from));
+    let slow_before = |end: usize| slow.partition_point(|&at| at < end);
+    let stretches = all.windows(most).enumerate().step_by(most / 10);
+    stretches.max_by_key(|(at, _)| slow_before(at + most) - slow_before(*at)).map_or(all, |it| it.1)
 }
 
 impl Network {
