@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
+use tailsight_report::number::counted;
 
 use crate::activity::{Activity, Reach, Site, Visit};
 use crate::counters::{Comparisons, FAVOURED_SLOW, LOST_SLOW, View};
@@ -98,11 +99,10 @@ impl Study {
     /// Whether weights, counters or a client's log show that requests are missing from the traces.
     pub fn is_sampled(&self, group: &Group) -> bool {
         let is_drawn = |request: &Request| self.partial_selection_of(request.root).is_some();
-        // Another endpoint's requests went through the same sampler.
-        let is_sifted = |it: &Group| it.tail_sampling.is_some() && it.service == group.service;
+
         let is_of_store = self.recording.coverage().selections().next().is_some();
         if group.is_thinned
-            || self.groups().iter().any(is_sifted)
+            || group.tail_sampling.is_some()
             || (is_of_store && !group.is_sliced && group.requests.iter().any(is_drawn))
         {
             return true;
@@ -172,8 +172,21 @@ impl Study {
                     description: repair.description().to_owned(),
                 })
                 .collect(),
-            problems: report::Problem::all_of(recording),
+            problems: report::Problem::all_of(recording).into_iter().chain(self.strays()).collect(),
         }
+    }
+
+    fn strays(&self) -> Option<report::Problem> {
+        let (recording, &first) = (&self.recording, self.chosen.strays.first()?);
+        Some(report::Problem {
+            file: recording.source_name(recording.resource_of(first).source).to_owned(),
+            message: format!(
+                "the rate and offsets in time leave out {} dated far from all the others, such as trace {}. Check the clock of its host",
+                counted(self.chosen.strays.len() as u64, "request"),
+                recording.spans.trace_id(first)
+            ),
+            is_of_invalid_run: false,
+        })
     }
 }
 

@@ -9,6 +9,9 @@ pub const TRACESTATE_WEIGHT: &str = "tailsight.sampling.weight";
 /// What the Collector's tail sampler writes on the scope of the spans that it keeps.
 pub const TAIL_SAMPLER_MARKS: &[&str] =
     &["tailsampling.policy", "tailsampling.composite_policy", "tailsampling.cached_decision"];
+/// How the name of its counter begins, which has the label `sampled`.
+pub const TAIL_SAMPLER_DECISIONS: &str =
+    "otelcol_processor_tail_sampling_global_count_traces_sampled";
 /// On a resource whose scope had such a mark.
 pub const TAIL_SAMPLED: &str = "tailsight.tail_sampled";
 pub const CACHE_HIT: &str = "cache.hit";

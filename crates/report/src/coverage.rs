@@ -33,24 +33,17 @@ pub enum BiasEvidence {
 impl TailSampling {
     /// It stands under the percentiles.
     pub fn sentence(&self) -> String {
-        let kept = match (self.threshold_ms, self.evidence) {
-            (Some(ms), _) => {
+        let kept = match self.threshold_ms {
+            Some(ms) => {
                 format!("A sampler kept the requests over {} and few others", duration(ms))
             }
-            (None, BiasEvidence::Marks) => "A tail sampler chose these requests".to_owned(),
-            (None, _) => "A sampler favoured the slow requests".to_owned(),
+            None => "A tail sampler chose these requests".to_owned(),
         };
-        let likely = if self.threshold_ms.is_none() && self.evidence == BiasEvidence::Marks {
-            "probably "
-        } else {
-            ""
-        };
+        let likely = if self.threshold_ms.is_none() { "probably " } else { "" };
         match self.is_corrected {
-            true => format!(
-                "{kept}. These figures are estimates, weighted to match the server's counters."
-            ),
+            true => format!("{kept}. These figures are estimates, weighted to match the counters."),
             false => format!(
-                "{kept}, without weights, so these percentiles are {likely}too high. Have it write weights, or record before it."
+                "{kept}, without weights, so these percentiles and failures are {likely}too high. Have it write weights, or record before it."
             ),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use tailsight_model::time::{SECOND, to_ms};
-use tailsight_model::{Clock, Nanos, Status, Sym, privacy};
+use tailsight_model::{Clock, Nanos, SpanIdx, Status, Sym, privacy};
 use tailsight_report::number;
 
 use super::attributes::Attribute;
@@ -18,12 +18,12 @@ pub(super) type Timeline = (Clock, Sym);
 
 /// A few requests that lie this far from all the others, and ten times as far as those last, have a
 /// wrong clock.
-const STRAY_GAP: Nanos = 24 * 3600 * SECOND;
+const STRAY_GAP: Nanos = 600 * SECOND;
 const STRAY_GAP_IN_LENGTHS: Nanos = 10;
 /// At most one request, or one in this many, is a stray. More are a run of their own.
 const STRAY_PARTS: usize = 100;
 
-/// The first start and the last end on each timeline, without strays.
+/// The first start and the last end on each timeline, without strays. `requests` are in order.
 pub(super) fn extents(traces: &Traces, requests: &[Request]) -> HashMap<Timeline, (Nanos, Nanos)> {
     let spans = &traces.recording.spans;
     let mut extents = HashMap::<Timeline, (Nanos, Nanos)>::default();
@@ -38,16 +38,29 @@ pub(super) fn extents(traces: &Traces, requests: &[Request]) -> HashMap<Timeline
     {
         let roots =
             requests.iter().filter(|it| timeline(traces, it) == *own).map(|it| it.root as usize);
-        *extent =
-            without_strays(roots.flat_map(|root| [spans.start[root], spans.end[root]]).collect());
+        let (first, last) =
+            without_strays(&Vec::from_iter(roots.clone().map(|root| spans.start[root])));
+        let ends = roots.filter(|&root| spans.start[root] <= last).map(|root| spans.end[root]);
+        *extent = (first, ends.max().unwrap_or(last));
     }
     extents
 }
 
-/// The first and the last of `times`, which has at least one.
-fn without_strays(mut times: Vec<Nanos>) -> (Nanos, Nanos) {
-    times.sort_unstable();
-    let most = (times.len() / STRAY_PARTS).max(2).min(times.len() / 10);
+pub(super) fn strays(traces: &Traces, requests: &[Request]) -> Vec<SpanIdx> {
+    let (extents, starts) = (extents(traces, requests), &traces.recording.spans.start);
+    let common =
+        extents.values().fold((Nanos::MIN, Nanos::MAX), |a, b| (a.0.max(b.0), a.1.min(b.1)));
+    let is_outside = |request: &Request, (first, last): (Nanos, Nanos)| {
+        !(first..=last).contains(&starts[request.root as usize])
+    };
+    let is_stray =
+        |it: &&Request| is_outside(it, common) && is_outside(it, extents[&timeline(traces, it)]);
+    requests.iter().filter(is_stray).map(|it| it.root).collect()
+}
+
+/// The first and the last of `times`, which is in order and has at least one.
+fn without_strays(times: &[Nanos]) -> (Nanos, Nanos) {
+    let most = (times.len() / STRAY_PARTS).max(1).min(times.len() / 10);
     let (mut first, mut last) = (most, times.len() - 1 - most);
     let length = times[last].saturating_sub(times[first]);
     let gap = length.saturating_mul(STRAY_GAP_IN_LENGTHS).max(STRAY_GAP);
@@ -147,7 +160,13 @@ fn within_times(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error>
             (Instant::AfterFirst(offset), _) => Ok(first.saturating_add(offset)),
             (Instant::BeforeLast(offset), _) => Ok(last.saturating_sub(offset)),
         };
-        let window = from.map_or(Ok(Nanos::MIN), resolve)?..to.map_or(Ok(Nanos::MAX), resolve)?;
+        // The last stretch ends with the last request that is no stray.
+        let end = if matches!(from, Some(Instant::BeforeLast(_))) {
+            last.saturating_add(1)
+        } else {
+            Nanos::MAX
+        };
+        let window = from.map_or(Ok(Nanos::MIN), resolve)?..to.map_or(Ok(end), resolve)?;
         if window.contains(&recording.spans.start[request.root as usize]) {
             kept.push(*request);
         }

@@ -3,6 +3,7 @@
 mod attributes;
 mod endpoint;
 mod filters;
+mod latency_step;
 mod length_classes;
 mod set_aside;
 mod tail_sampling;
@@ -56,6 +57,8 @@ pub struct Chosen {
     pub groups: Vec<Group>,
     pub set_aside: Vec<SetAside>,
     pub filtered_out: usize,
+    /// The requests that are dated far from all the others.
+    pub strays: Vec<SpanIdx>,
 }
 
 pub fn select(traces: &Traces) -> Result<Chosen, Error> {
@@ -78,13 +81,15 @@ pub fn select(traces: &Traces) -> Result<Chosen, Error> {
         request.weight > 0.0
             || (traces.partial_selection_of(root).is_some() && traces.has_neighbours_of(root))
     });
+    let tail_sampled = tail_sampling::recognise(traces, &mut requests);
     let set_aside =
         if asks_by_name { Vec::new() } else { set_aside::take_out(traces, &mut requests) };
     let kept = filters::apply(traces, &requests)?;
     let counted = |requests: &[Request]| requests.iter().filter(|it| it.weight > 0.0).count();
     let filtered_out = counted(&requests) - counted(&kept);
+    let strays = filters::strays(traces, &requests);
     drop(requests);
-    Ok(Chosen { groups: group(traces, &kept)?, set_aside, filtered_out })
+    Ok(Chosen { groups: group(traces, &kept, &tail_sampled)?, set_aside, filtered_out, strays })
 }
 
 fn entry_spans(traces: &Traces) -> Result<Vec<SpanIdx>, Error> {
@@ -111,7 +116,11 @@ fn entry_spans(traces: &Traces) -> Result<Vec<SpanIdx>, Error> {
     Ok(recording.spans.indices().filter(is_entry).collect())
 }
 
-fn group(traces: &Traces, requests: &[Request]) -> Result<Vec<Group>, Error> {
+fn group(
+    traces: &Traces,
+    requests: &[Request],
+    tail_sampled: &HashMap<Sym, TailSampling>,
+) -> Result<Vec<Group>, Error> {
     let by = &traces.options.by;
     let attributes = by
         .iter()
@@ -167,7 +176,7 @@ fn group(traces: &Traces, requests: &[Request]) -> Result<Vec<Group>, Error> {
                 labels,
                 is_selected: traces.partial_selection_of(requests[0].root).is_some(),
                 is_thinned: requests.iter().any(|request| traces.is_thinned(request.root)),
-                tail_sampling: tail_sampling::recognise(traces, &requests),
+                tail_sampling: tail_sampled.get(&endpoint.service).copied(),
                 requests,
                 neighbours,
                 is_sliced: false,

@@ -52,7 +52,8 @@ pub fn diff(studies: [&Study; 2], names: [String; 2], threshold: f64) -> Result<
         Vec::from_iter(study.doubts().iter().map(|it| format!("{it} {when}")))
     };
     let mut doubts = Vec::from_iter(studies.into_iter().zip(["before", "after"]).flat_map(of_side));
-    let described = |runs| describe(Pair::new(runs, threshold, n_tested), &doubts);
+    let is_tail_sampled = studies.iter().any(|study| study.is_tail_sampled());
+    let described = |runs| describe(Pair::new(runs, threshold, n_tested), &doubts, is_tail_sampled);
     let mut groups: Vec<GroupDiff> = pairs.into_iter().map(described).collect();
     doubts.extend(lack_of_requests(&groups, &unmatched_groups));
     groups.sort_by_key(|group| group.verdict);
@@ -134,8 +135,8 @@ fn match_groups(runs: &[Vec<Run>; 2]) -> Result<(Vec<[&Run; 2]>, Vec<UnmatchedGr
     Ok((pairs, unmatched))
 }
 
-fn describe(pair: Pair, doubts: &[String]) -> GroupDiff {
-    let judgement = verdict::judge(&pair).unless(doubts);
+fn describe(pair: Pair, doubts: &[String], is_tail_sampled: bool) -> GroupDiff {
+    let judgement = verdict::judge(&pair).unless(doubts, is_tail_sampled);
     let [p50, p95, p99, mean] =
         ["p50", "p95", "p99", MEAN].map(|name| pair.figure(name).map(|change| change.amount()));
     GroupDiff {

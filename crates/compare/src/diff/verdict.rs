@@ -30,11 +30,11 @@ impl Judgement {
         Judgement { verdict, summary, attribution: None, more_requests: None, moved: None }
     }
 
-    /// What is missing from a run may be its slowest part. A regression in the rest still stands.
-    pub(super) fn unless(self, doubts: &[String]) -> Judgement {
-        if doubts.is_empty()
-            || matches!(self.verdict, DiffVerdict::Regressed | DiffVerdict::Inconclusive)
-        {
+    /// What is missing from a run may be its slowest part. A regression in the rest still stands,
+    /// unless a sampler may have made it.
+    pub(super) fn unless(self, doubts: &[String], is_tail_sampled: bool) -> Judgement {
+        let stands = self.verdict == DiffVerdict::Regressed && !is_tail_sampled;
+        if doubts.is_empty() || stands || self.verdict == DiffVerdict::Inconclusive {
             return self;
         }
         let reason =

@@ -77,7 +77,10 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
     let notes = html! { (prose::blocks(&words.notes)) (join(not_drawn(charts))) };
     html! {
         article id=(id) {
-            header { (header(&words.heading, &words.verdict)) }
+            header {
+                (header(&words.heading, &words.verdict))
+                @if let Some(sampling) = &group.tail_sampling { p { b { (text(&sampling.sentence())) } } }
+            }
             @for finding in &group.findings { (findings::finding(id, finding, charts)) }
             div.pair { (join(bands)) (table) }
             (join(stages::distributions(&part("distributions"), &[("", charts)])))

@@ -55,6 +55,9 @@ impl Report for Analysis {
 fn write_group(page: &mut Page, group: &Group, percentile: f64, is_ttft: bool) {
     page.gap();
     write_heading(page, group, percentile, is_ttft);
+    if let Some(sampling) = &group.tail_sampling {
+        page.paragraph(BOLD, &sampling.sentence());
+    }
     if let Some(streams) = &group.streams {
         write_streams(page, streams, is_ttft);
     }
@@ -153,9 +156,6 @@ pub(super) fn write_heading(page: &mut Page, group: &Group, percentile: f64, is_
     }
     let metric = if is_ttft { "TTFT   " } else { "" };
     page.paragraph(PLAIN, &format!("{metric}{}", figures.join("   ")));
-    if let Some(sampling) = &group.tail_sampling {
-        page.paragraph(BOLD, &sampling.sentence());
-    }
 }
 
 pub(super) fn write_streams(page: &mut Page, streams: &Streams, is_ttft: bool) {

@@ -89,6 +89,11 @@ impl Check {
             bail!("{} exists. Remove it, or leave out --budget to print", path.display());
         }
         let study = self.input.open(self.input.options(&self.selection))?;
+        if study.is_tail_sampled() {
+            bail!(
+                "a sampler favoured the slow requests, so the limits would be too loose. Record before it"
+            );
+        }
         let text = budget_file::to_toml(&tailsight_compare::propose_budget(&study)?.groups);
         let Some(path) = &self.budget else {
             return std::io::stdout().write_all(text.as_bytes()).context("cannot write the budget");

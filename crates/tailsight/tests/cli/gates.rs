@@ -179,7 +179,7 @@ fn a_request_with_a_wrong_date_moves_neither_since_nor_the_rate() {
     let group = |flags: &[&str]| {
         run_on("analyze", &[("t".to_owned(), otlp(&spans))], flags).json()["groups"][0].clone()
     };
-    assert_eq!(group(&["--json", "--since", "50s"])["requests"], 51);
+    assert_eq!(group(&["--json", "--since", "50s"])["requests"], 50);
     assert_close(&group(&["--json"])["requests_per_second"], 1.0, 0.05);
 }
 

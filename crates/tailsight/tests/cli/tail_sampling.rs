@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::check;
-use crate::support::scrapes::run_on;
+use crate::support::scrapes::{every, run_on};
 use crate::support::spans::{Span, otlp, pipeline};
 use crate::support::*;
 
@@ -45,9 +45,36 @@ fn a_threshold_shows_in_the_latencies_and_no_gate_passes() {
         recognised(&traces),
         json!({"evidence": "shape", "threshold_ms": 100.0, "is_corrected": false})
     );
-    let checked = check::run("latency = { p99 = '9s' }", &traces, &[]);
-    assert_eq!(checked.code, Some(1));
-    assert_contains(&checked.stdout, "sampler");
+    for flags in [&[][..], &["--since", "3m"]] {
+        let checked = check::run("latency = { p99 = '9s' }", &traces, flags);
+        assert_eq!(checked.code, Some(1));
+        assert_contains(&checked.stdout, "sampler");
+    }
+    let whole = otlp(&sampled(2, 0.0, |dice| exponential(dice, 25.0)));
+    let folder = Folder::with(&[("whole", whole.as_bytes()), ("sample", traces.as_bytes())]);
+    let diff = tailsight(&["diff", &folder.path("whole"), &folder.path("sample"), "--json"]).json();
+    assert_eq!(diff["groups"][0]["verdict"], "inconclusive");
+    analyze(&[&folder.path("sample"), "--html", &folder.path("page.html")]);
+    assert_contains(&std::fs::read_to_string(folder.path("page.html")).unwrap(), "over 100 ms");
+}
+
+#[test]
+fn the_samplers_own_counts_correct_the_figures() {
+    let spans = sampled(1, 100.0, |dice| exponential(dice, 25.0));
+    let scrape = |counts: [usize; 2]| {
+        let name = "otelcol_processor_tail_sampling_global_count_traces_sampled_total";
+        format!(
+            "{name}{{sampled=\"true\"}} {}\n{name}{{sampled=\"false\"}} {}\n",
+            counts[0], counts[1]
+        )
+    };
+    let mut files =
+        every(600, "collector", [[0, 0], [spans.len() / 3, 12_000 - spans.len() / 3]].map(scrape));
+    files.push(("traces".to_owned(), otlp(&spans)));
+    let group = &run_on("analyze", &files, &["--json"]).json()["groups"][0];
+    assert_close(&group["estimated_requests"], 12_000.0, 1.0);
+    // 20 ms of the model, and ln(100) mean waits.
+    assert_close(&group["latency_ms"]["p99"], 135.0, 7.0);
 }
 
 #[test]
@@ -57,13 +84,14 @@ fn sleeps_and_timeouts_of_round_length_are_no_sampler() {
             if dice.random_bool(0.3) { slow(dice) } else { exponential(dice, 25.0) }
         }
     };
-    let waits: [fn(&mut Dice) -> f64; 4] = [
+    let waits: [fn(&mut Dice) -> f64; 5] = [
+        |dice| 150.0 * (dice.random::<f64>() + dice.random::<f64>()).exp(),
         |dice| 80.0 + exponential(dice, 60.0),
         |dice| 100.0 + exponential(dice, 60.0),
         |dice| dice.random_range(180.0..400.0),
         |_| 980.0,
     ];
-    for (seed, wait) in (0..8).zip(waits.into_iter().cycle()) {
+    for (seed, wait) in (0..10).zip(waits.into_iter().cycle()) {
         assert_eq!(recognised(&otlp(&sampled(seed, 0.0, sometimes(wait)))), Value::Null, "{seed}");
     }
 }
