@@ -13,6 +13,10 @@ pub enum Error {
     Listen { address: String, cause: io::Error },
     #[error("{} is not empty, and a recording is never overwritten. Give {} a new folder", path.display(), Flag::Out)]
     FolderInUse { path: PathBuf },
+    #[error(
+        "cannot start the process that restores Triton's settings: {0}. Check the limit on processes"
+    )]
+    Watchdog(io::Error),
     #[error("cannot write {}: {cause}. Check its permissions and the free space", path.display())]
     Write { path: PathBuf, cause: io::Error },
 }

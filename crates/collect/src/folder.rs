@@ -1,13 +1,15 @@
 //! Writes a recording's folder, so that it can be read whenever the writer is killed. Nothing is
 //! buffered here: logs get whole records, and other files appear by a rename.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use tailsight_formats::{Manifest, OtlpEncoding};
+use tailsight_formats::{Manifest, OtlpEncoding, private, write_otlp_export};
+use tailsight_model::privacy::kept_name;
 use tailsight_net::{Endpoint, distinct};
 
 use crate::Error;
@@ -23,15 +25,22 @@ pub(crate) struct Folder {
     json_traces: Log,
     protobuf_traces: Log,
     gpu: Log,
+    /// Otherwise the privacy rule decides what is written of traces and scrapes.
+    pub keeps_content: bool,
 }
 
 impl Folder {
-    pub(crate) fn create(root: &Path, manifest: &Manifest) -> Result<Folder, Error> {
-        let mut entries = fs::create_dir_all(root).and_then(|()| fs::read_dir(root)).at(root)?;
+    pub(crate) fn create(
+        root: &Path,
+        manifest: &Manifest,
+        keeps_content: bool,
+    ) -> Result<Folder, Error> {
+        let mut entries =
+            private::create_folder(root).and_then(|()| fs::read_dir(root)).at(root)?;
         // Of two recorders that start at once, only one can create the manifest.
         let claim = match entries.next() {
             Some(_) => Err(io::ErrorKind::AlreadyExists.into()),
-            None => File::create_new(root.join(MANIFEST)),
+            None => private::file().create_new(true).open(root.join(MANIFEST)),
         };
         if claim.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
             return Err(Error::FolderInUse { path: root.to_owned() });
@@ -43,6 +52,7 @@ impl Folder {
             json_traces: log("traces.jsonl"),
             protobuf_traces: log("traces.pb"),
             gpu: log("gpu.prom"),
+            keeps_content,
         };
         folder.write_manifest(manifest)?;
         Ok(folder)
@@ -55,25 +65,30 @@ impl Folder {
 
     /// As the collector's file exporter does: JSON by the line, protobuf after its length.
     pub(crate) fn add_traces(&self, export: &Export) -> Result<(), Error> {
+        let body: Cow<[u8]> = match self.keeps_content {
+            true => export.body.into(),
+            false if export.read.spans.is_empty() => return Ok(()),
+            false => write_otlp_export(export.read, export.encoding).into(),
+        };
         match export.encoding {
             OtlpEncoding::Json => {
                 // Valid JSON has line breaks only between its tokens.
-                let mut line = export.body.trim_ascii().to_vec();
+                let mut line = body.trim_ascii().to_vec();
                 line.retain(|byte| !matches!(byte, b'\n' | b'\r'));
                 line.push(b'\n');
                 self.json_traces.append(&line)
             }
             OtlpEncoding::Protobuf => {
-                let len = (export.body.len() as u32).to_be_bytes();
-                self.protobuf_traces.append(&[&len, export.body].concat())
+                let len = (body.len() as u32).to_be_bytes();
+                self.protobuf_traces.append(&[&len, &body[..]].concat())
             }
         }
     }
 
     pub(crate) fn add_scrape(&self, target: &str, scrape: &Scrape) -> Result<(), Error> {
         let folder = self.root.join("metrics").join(target);
-        fs::create_dir_all(&folder).at(&folder)?;
-        write_whole(&folder, &scrape.file_name(), &scrape.text)
+        private::create_folder(&folder).at(&folder)?;
+        write_whole(&folder, &scrape.file_name(), &scrape.text_to_keep(self.keeps_content))
     }
 
     pub(crate) fn add_gpu_text(&self, text: &str) -> Result<(), Error> {
@@ -92,7 +107,7 @@ impl Folder {
 pub fn name_targets(endpoints: Vec<Endpoint>) -> BTreeMap<String, Endpoint> {
     let mut targets = BTreeMap::<String, Endpoint>::new();
     for endpoint in distinct(endpoints) {
-        let name = target_name(endpoint.name(), |name| targets.contains_key(name));
+        let name = target_name(&kept_name(endpoint.name()), |name| targets.contains_key(name));
         targets.insert(name, endpoint);
     }
     targets
@@ -118,7 +133,7 @@ fn target_name(url: &str, is_taken: impl Fn(&str) -> bool) -> String {
 /// Readers pass over hidden files, so they never see half of this one.
 fn write_whole(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
     let (partial, path) = (folder.join(".partial"), folder.join(name));
-    fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, &path)).at(&path)
+    private::write(&partial, bytes).and_then(|()| fs::rename(&partial, &path)).at(&path)
 }
 
 /// A file of records, which is created with its first.
@@ -130,7 +145,7 @@ struct Log {
 impl Log {
     fn append(&self, record: &[u8]) -> Result<(), Error> {
         let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let open = || File::options().append(true).create(true).open(&self.path);
+        let open = || private::file().append(true).open(&self.path);
         let mut file = slot.take().map_or_else(open, Ok).at(&self.path)?;
         let whole_len = file.metadata().at(&self.path)?.len();
         // A full disk takes half a record, which would spoil the next.

@@ -45,7 +45,7 @@ pub struct TraceFile<'a> {
     pub written_since: Nanos,
     pub content: &'a [u8],
     /// On the wall clock, before any dialect.
-    pub spans: &'a Recording,
+    pub spans: &'a mut Recording,
 }
 
 impl Follower {
@@ -85,7 +85,7 @@ impl Follower {
                         observer.warn(&format!("{name}: {}", problem.message));
                     }
                     self.date(&mut spans, written.min(host::now()), &name, observer);
-                    if !keep(TraceFile { written_since, content: &content, spans: &spans }) {
+                    if !keep(TraceFile { written_since, content: &content, spans: &mut spans }) {
                         return;
                     }
                 }

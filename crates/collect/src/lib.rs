@@ -14,7 +14,7 @@ mod prometheus;
 pub mod receiver;
 pub mod recorder;
 pub mod scraper;
-mod triton;
+pub mod triton;
 
 pub use error::Error;
 pub use folder::name_targets;

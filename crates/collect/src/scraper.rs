@@ -1,7 +1,9 @@
 //! Reads a `/metrics` page, once or at an interval.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
+use tailsight_formats::withhold_labels;
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
 use tailsight_net::{Endpoint, Error};
@@ -23,6 +25,10 @@ impl Scrape {
     /// A page holds no time of its own, so readers take it from this name.
     pub fn file_name(&self) -> String {
         format!("{}.prom", self.time / MILLISECOND)
+    }
+
+    pub fn text_to_keep(&self, keeps_content: bool) -> Cow<'_, [u8]> {
+        if keeps_content { Cow::from(&self.text) } else { withhold_labels(&self.text).into() }
     }
 }
 

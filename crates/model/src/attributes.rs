@@ -163,10 +163,13 @@ impl AttributeColumns {
         }
     }
 
-    pub(crate) fn rename(&mut self, renamed: &mut impl FnMut(Sym) -> Sym) {
-        self.keys.iter_mut().for_each(|key| *key = renamed(*key));
-        let texts = self.bits.iter_mut().zip(&self.tags).filter(|(_, tag)| **tag == Tag::Text);
-        texts.for_each(|(bits, _)| *bits = renamed(Sym(*bits)).0);
+    pub(crate) fn rewrite(&mut self, mut new: impl FnMut(Option<Sym>, Sym) -> Sym) {
+        for ((key, bits), tag) in self.keys.iter_mut().zip(&mut self.bits).zip(&self.tags) {
+            if *tag == Tag::Text {
+                *bits = new(Some(*key), Sym(*bits)).0;
+            }
+            *key = new(None, *key);
+        }
     }
 
     pub(crate) fn absorb(&mut self, other: &AttributeColumns, syms: &[Sym]) {

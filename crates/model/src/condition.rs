@@ -9,6 +9,8 @@ use std::str::FromStr;
 pub struct Condition {
     pub key: String,
     pub value: String,
+    /// What a recording that withholds the value has in its place.
+    kept: String,
     operator: &'static str,
     number: Option<f64>,
 }
@@ -29,7 +31,11 @@ impl Condition {
             ">" => order == Some(Ordering::Greater),
             ">=" => order.is_some_and(Ordering::is_ge),
             // Long ids are digits too, and must not be compared as rounded numbers.
-            _ => actual == self.value || (order == Some(Ordering::Equal) && actual.len() < 15),
+            _ => {
+                actual == self.value
+                    || actual == self.kept
+                    || (order == Some(Ordering::Equal) && actual.len() < 15)
+            }
         }
     }
 }
@@ -50,7 +56,8 @@ impl FromStr for Condition {
         if operator.starts_with(['<', '>']) && number.is_none() {
             return Err(format!("{operator} needs a number, not {value:?}"));
         }
-        Ok(Condition { key: key.to_owned(), value: value.to_owned(), operator, number })
+        let kept = crate::privacy::kept(key, value).into_owned();
+        Ok(Condition { key: key.to_owned(), value: value.to_owned(), kept, operator, number })
     }
 }
 

@@ -26,6 +26,8 @@ pub struct SourceCoverage {
     pub invalid_because: Vec<String>,
     /// At most this many spans arrived too recently to be in it.
     pub pending_spans: u64,
+    /// Spans that a store was sent and cannot give: they came too late, or are damaged.
+    pub lost_spans: u64,
     /// `None` if no sampler of ours has been over it.
     pub sample: Option<SampleSize>,
     /// `None` unless a store was asked for a part of its traces.

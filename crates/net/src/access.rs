@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use rustls::pki_types::CertificateDer;
+use tailsight_report::Flag;
 
 use crate::{Error, tls};
 
@@ -17,14 +18,28 @@ const MIN_SECRET_LEN: usize = 4;
 pub struct Access {
     pub(crate) headers: HeaderMap,
     pub(crate) authorities: Vec<CertificateDer<'static>>,
+    /// The flag that gives these servers their headers, if it is not the usual one.
+    pub(crate) flag: Option<Flag>,
 }
 
 impl Access {
     /// Each header is `Name: value`.
     pub fn new(headers: &[String], ca_file: Option<&Path>) -> Result<Access, Error> {
-        let mut access = Access::default();
+        Access::given_by(Flag::Header, headers, ca_file)
+    }
+
+    /// For servers whose headers have a flag of their own.
+    pub fn given_by(
+        flag: Flag,
+        headers: &[String],
+        ca_file: Option<&Path>,
+    ) -> Result<Access, Error> {
+        let mut access = Access { flag: Some(flag), ..Access::default() };
         for (idx, line) in headers.iter().enumerate() {
-            let (name, value) = parse_header(line).map_err(|why| Error::bad_header(idx, why))?;
+            let (name, value) = parse_header(line).map_err(|reason| Error::BadHeader {
+                place: format!("{flag} number {}", idx + 1),
+                reason,
+            })?;
             access.headers.append(name, value);
         }
         access.authorities = ca_file.map(tls::read_authorities).transpose()?.unwrap_or_default();

@@ -40,7 +40,7 @@ impl Address {
     }
 
     fn new(mut url: Url, access: &Access) -> Address {
-        let Access { mut headers, authorities } = access.clone();
+        let Access { mut headers, authorities, .. } = access.clone();
         let mut secrets = secrets_in(&headers);
         if !url.username().is_empty() || url.password().is_some() {
             let [user, password] = [url.username(), url.password().unwrap_or_default()]

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use reqwest::{Client, RequestBuilder, Url, header, redirect};
+use tailsight_report::Flag;
 
 use crate::access::{Access, Login};
 use crate::address::{Address, is_loopback};
 use crate::connector::CONNECT_TIMEOUT;
-use crate::error::{Error, check_credentials};
+use crate::error::{Error, check_credentials_of};
 use crate::failure::FailureKind;
 use crate::{USER_AGENT, tls};
 
@@ -18,6 +19,7 @@ const MAX_REPLY_MIB: usize = 64;
 pub struct Endpoint {
     address: Address,
     client: Client,
+    header_flag: Flag,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,7 +63,8 @@ impl Endpoint {
             .referer(false)
             .connect_timeout(CONNECT_TIMEOUT);
         let builder = if is_loopback(address.host()) { builder.no_proxy() } else { builder };
-        Ok(Endpoint { client: builder.build().map_err(|it| unreachable(&address, it))?, address })
+        let client = builder.build().map_err(|it| unreachable(&address, it))?;
+        Ok(Endpoint { client, address, header_flag: access.flag.unwrap_or(Flag::Header) })
     }
 
     /// The URL without credentials and query, which is safe to show and to store.
@@ -191,7 +194,7 @@ impl Endpoint {
             );
         }
         if FailureKind::Http(response.status().as_u16()).is_denial() {
-            return check_credentials();
+            return check_credentials_of(self.header_flag);
         }
         // Prometheus and Triton both explain themselves under this key.
         let reply: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();

@@ -55,5 +55,9 @@ impl Error {
 
 /// The remedy for a denial.
 pub fn check_credentials() -> String {
-    format!("Check the credentials, given as {} 'Authorization: Bearer TOKEN'", Flag::Header)
+    check_credentials_of(Flag::Header)
+}
+
+pub(crate) fn check_credentials_of(flag: Flag) -> String {
+    format!("Check the credentials, given as {flag} 'Authorization: Bearer TOKEN'")
 }

@@ -13,6 +13,7 @@ mod endpoint;
 mod error;
 mod exchange;
 mod failure;
+mod files;
 pub mod grpc;
 pub mod http1;
 pub mod reply;
@@ -26,6 +27,7 @@ pub use endpoint::{Call, Endpoint, Response, distinct};
 pub use error::{Error, check_credentials};
 pub use exchange::{Exchange, Step};
 pub use failure::{Failure, FailureKind, within};
+pub use files::allow_files;
 pub use response::ResponseParser;
 
 const USER_AGENT: &str = concat!("tailsight/", env!("CARGO_PKG_VERSION"));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tailsight_formats::decode_text;
 use tailsight_net::{Access, Endpoint, header_lines};
+use tailsight_report::Flag;
 
 const HEADERS_VARIABLE: &str = "TAILSIGHT_HEADERS";
 
@@ -16,15 +17,37 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn endpoints(&self, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
-        self.endpoints_with(Vec::new(), urls)
+    /// For servers that are not the command's target. They get the headers of their own flag, and
+    /// must not learn the target's.
+    pub fn others(&self, flag: Flag, headers: &[String], urls: &[String]) -> Result<Vec<Endpoint>> {
+        Credentials { headers: headers.to_vec(), ..self.clone() }.endpoints(flag, Vec::new(), urls)
+    }
+
+    /// For a command without a target of its own. Its headers can then be meant for only one of
+    /// these kinds of server, each with its flag, its URLs and its headers.
+    pub fn lend_headers(&self, mut kinds: Vec<(Flag, &[String], &mut Vec<String>)>) -> Result<()> {
+        let flags = Vec::from_iter(kinds.iter().map(|it| it.0.to_string())).join(" or ");
+        // Where there is nobody to send it to, a slip in it is still an error.
+        self.endpoints(Flag::Header, Vec::new(), &[""; 0])?;
+        kinds.retain(|(_, urls, _)| !urls.is_empty());
+        match &mut kinds[..] {
+            [(_, _, headers)] => headers.extend_from_slice(&self.headers),
+            [_, _, ..] if !self.headers.is_empty() => {
+                bail!(
+                    "{} does not say which of these servers it is for. Give {flags}",
+                    Flag::Header
+                )
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// For the URLs among a command's inputs, which also get the headers of the environment.
     pub fn input_endpoints(&self, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
         let variable = std::env::var(HEADERS_VARIABLE).ok().filter(|_| !urls.is_empty());
         let headers = variable.as_deref().map(|text| header_lines(text, HEADERS_VARIABLE));
-        self.endpoints_with(headers.transpose()?.unwrap_or_default(), urls)
+        self.endpoints(Flag::Header, headers.transpose()?.unwrap_or_default(), urls)
     }
 
     /// With each `@FILE` read.
@@ -42,8 +65,14 @@ impl Credentials {
         Ok(headers)
     }
 
-    fn endpoints_with(&self, more: Vec<String>, urls: &[impl AsRef<str>]) -> Result<Vec<Endpoint>> {
-        let access = Access::new(&[self.headers()?, more].concat(), self.ca_file.as_deref())?;
+    fn endpoints(
+        &self,
+        flag: Flag,
+        more: Vec<String>,
+        urls: &[impl AsRef<str>],
+    ) -> Result<Vec<Endpoint>> {
+        let access =
+            Access::given_by(flag, &[self.headers()?, more].concat(), self.ca_file.as_deref())?;
         urls.iter().map(|url| Ok(Endpoint::new(url.as_ref(), &access)?)).collect()
     }
 }

@@ -60,7 +60,7 @@ pub enum ExtractError {
 }
 
 /// The study of what the store `name` gave. If its requests are chosen by their end, the study's
-/// `from` becomes the start of the oldest.
+/// range grows to hold their starts.
 pub fn open_extract(
     extract: &mut Extract,
     name: &str,
@@ -71,7 +71,8 @@ pub fn open_extract(
     }
     let mut recording = extract.load(name).map_err(ExtractError::Unreadable)?;
     if let Some(ended) = &extract.ended {
-        options.from = Some(Instant::Wall(ended.choose(&mut recording)));
+        let starts = ended.choose(&mut recording);
+        [options.from, options.to] = [starts.start, starts.end].map(|it| Some(Instant::Wall(it)));
     }
     Study::new(recording, options).map_err(ExtractError::Unanswerable)
 }

@@ -97,6 +97,7 @@ pub fn doubts(recording: &Recording) -> Vec<String> {
         |has: fn(&SourceCoverage) -> bool| coverage.sources().filter(|it| has(it.1)).count() as u64;
     let [refused, cut] = [files(|it| it.is_refused), files(|it| it.is_cut_short)];
     let lost: u64 = [Repair::BadRecord, Repair::Untimed].map(|it| log.repairs.get(it)).iter().sum();
+    let lost = lost + coverage.sources().map(|it| it.1.lost_spans).sum::<u64>();
     let is_lossy = lost as f64 > MIN_LOST_SHARE * recording.spans.trace_ids().len() as f64;
     // A few requests are in flight when any recording ends.
     let orphans = log.repairs.get(Repair::OrphanDropped);

@@ -33,6 +33,7 @@ impl fmt::Display for Flag {
 
 flags! {
     Admit "admit",
+    AlertmanagerHeader "alertmanager-header",
     AllowPartial "allow-partial",
     Anchor "anchor",
     BatchCalls "batch-calls",
@@ -65,6 +66,7 @@ flags! {
     Priority "priority",
     Protocol "protocol",
     Requests "requests",
+    ScrapeHeader "scrape-header",
     Service "service",
     Shape "shape",
     Since "since",
@@ -78,8 +80,10 @@ flags! {
     To "to",
     TraceTriton "trace-triton",
     Traffic "traffic",
+    TritonHeader "triton-header",
     Unit "unit",
     WarmUp "warm-up",
+    WebhookHeader "webhook-header",
     Where "where",
     Window "window",
 }

@@ -1,7 +1,8 @@
 //! What the routes and the alerts share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tailsight_analysis::KindRules;
 use tailsight_compare::Budget;
 use tailsight_store::Source;
@@ -13,7 +14,7 @@ use crate::health::Health;
 use crate::metrics::Histograms;
 
 pub(crate) struct App {
-    pub source: Box<dyn Source>,
+    pub source: Arc<dyn Source>,
     /// The address of the ClickHouse that the source is, if it is one.
     pub table: Option<String>,
     pub kinds: KindRules,
@@ -24,21 +25,56 @@ pub(crate) struct App {
     pub health: Arc<Health>,
     pub board: Mutex<Board>,
     pub histograms: Mutex<Histograms>,
-    /// Questions take turns, since each may hold a large part of the memory.
-    pub turn: Arc<Semaphore>,
+    /// Otherwise the privacy rule guards all that is read.
+    pub keeps_content: bool,
+    pub lanes: Lanes,
+}
+
+/// Questions take turns, since each may hold a large part of the memory, but only with their like.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    /// From histograms, in moments.
+    Totals,
+    /// From the spans of a range, in seconds.
+    Spans,
+    /// A what-if may take minutes.
+    Search,
+}
+
+pub(crate) struct Lanes {
+    turns: [Arc<Semaphore>; 3],
+    /// In the shared pool, a search's jobs would go before every other question's and the alerts'.
+    searchers: LazyLock<Option<ThreadPool>>,
+}
+
+impl Lanes {
+    pub(crate) fn new() -> Lanes {
+        let searchers = || {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build().ok()
+        };
+        Lanes {
+            turns: [2, 1, 1].map(|it| Arc::new(Semaphore::new(it))),
+            searchers: LazyLock::new(searchers),
+        }
+    }
 }
 
 impl App {
     /// Runs `work` in its turn, where it may block.
     pub(crate) async fn answer<T: Send + 'static>(
         self: Arc<App>,
+        lane: Lane,
         work: impl FnOnce(&App) -> Result<T, Unanswered> + Send + 'static,
     ) -> Result<T, Unanswered> {
-        let turn = self.turn.clone().acquire_owned().await;
+        let turn = self.lanes.turns[lane as usize].clone().acquire_owned().await;
         let outcome = tokio::task::spawn_blocking(move || {
             // The work goes on if the client hangs up, and so must its turn.
             let _turn = turn;
-            work(&self)
+            match matches!(lane, Lane::Search).then(|| self.lanes.searchers.as_ref()).flatten() {
+                Some(pool) => pool.install(|| work(&self)),
+                None => work(&self),
+            }
         });
         let crashed = "this question made Tailsight fail. The server's log says where";
         outcome.await.unwrap_or_else(|_| Err(Unanswered::Unavailable(crashed.to_owned())))

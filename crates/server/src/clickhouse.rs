@@ -6,15 +6,17 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use tailsight_analysis::{KindRules, Options, Study, timings};
+use tailsight_analysis::{KindRules, Options, timings};
 use tailsight_collect::now;
 use tailsight_model::time::SECOND;
-use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, Status, TraceId};
+use tailsight_model::{Nanos, SampleReason, SampleSize, Slice, SourceCoverage, Status, TraceId};
 use tailsight_net::Endpoint;
-use tailsight_remote::clickhouse::{ClickHouse, Sample, Setup};
+use tailsight_pipeline::{ExtractError, open_extract};
+use tailsight_remote::clickhouse::{ClickHouse, Ledger, Sample, Setup};
 use tailsight_remote::{Ask, Fetched};
 use tailsight_store::{
-    Change, Detail, EndpointSummary, Error, Extract, Query, Source, StageSummary, Step, Summary,
+    Change, Detail, Ended, EndpointSummary, Error, Extract, Query, Source, StageSummary, Step,
+    Summary,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -52,6 +54,7 @@ pub(crate) struct TableSource {
     opened: Mutex<Option<Arc<ClickHouse>>>,
     latest: Mutex<Option<(Instant, Arc<Digest>)>>,
     usual: Mutex<Option<(Range<Nanos>, Summary)>>,
+    ledger: Mutex<Ledger>,
 }
 
 /// The requests that were fetched for a range.
@@ -73,8 +76,8 @@ struct Request {
 impl TableSource {
     /// It is to be asked where a thread may block.
     pub(crate) fn new(table: Table, kinds: KindRules) -> TableSource {
-        let (opened, latest, usual) = Default::default();
-        TableSource { table, kinds, opened, latest, usual }
+        let (opened, latest, usual, ledger) = Default::default();
+        TableSource { table, kinds, opened, latest, usual, ledger }
     }
 
     fn ask<T>(
@@ -133,16 +136,56 @@ impl TableSource {
         Ok((Extract { otlp: bytes, coverage, notes, ..Extract::default() }, sample))
     }
 
+    fn fetch_ended(&self, query: &Query, ledger: &mut Ledger) -> Result<Extract, Error> {
+        let (mut extract, range) = (self.extract(query)?, query.range.clone());
+        let (stragglers, traces) = self.ask(async |it| it.stragglers(ledger, &range).await)?;
+        extract.otlp.extend(traces);
+        let (mut others, selection) =
+            (BTreeMap::new(), extract.coverage.selection.get_or_insert_default());
+        if let Some(drawn) = &mut selection.drawn {
+            drawn.extend(stragglers.iter().map(|it| (it.id, it.weight)));
+        } else if let Some(first) = stragglers.iter().map(|it| it.start).min() {
+            let core = first..range.start;
+            selection.slices.insert(0, Slice { whole: first..first, core, weight: 1.0 });
+            for it in &stragglers {
+                others
+                    .entry(it.id.0)
+                    .and_modify(|least| *least = it.weight.min(*least))
+                    .or_insert(it.weight);
+            }
+        }
+        let (arrived, read_from) = (stragglers.iter().map(|it| it.id.0).collect(), range.start);
+        extract.ended = Some(Ended { range, read_from, others, arrived, ignored_offset: None });
+        Ok(extract)
+    }
+
     fn digest(&self, range: Range<Nanos>) -> Result<Digest, Error> {
         let query = Query { range: range.clone(), max_spans: SPANS_FOR_TOTALS, trace: None };
-        let (mut extract, sample) = self.fetch(&query, false)?;
-        let mut digest = Digest { range, sample, ..Digest::default() };
-        if extract.is_empty() {
-            return Ok(digest);
-        }
+        let (extract, sample) = self.fetch(&query, false)?;
+        self.fill(Digest { range, sample, ..Digest::default() }, extract)
+    }
+
+    /// With one `ledger`, ranges that follow each other count each request once.
+    fn totals_of_ended(&self, range: Range<Nanos>, ledger: &mut Ledger) -> Result<Summary, Error> {
+        let query = Query { range, max_spans: SPANS_FOR_TOTALS, trace: None };
+        Ok(self.fill(Digest::default(), self.fetch_ended(&query, ledger)?)?.totals())
+    }
+
+    fn fill(&self, mut digest: Digest, extract: Extract) -> Result<Digest, Error> {
+        use tailsight_analysis::Error::NothingSelected;
+
         let options = Options { kinds: self.kinds.clone(), ..Options::default() };
-        let study = Study::new(extract.load("")?, options);
-        let study = study.map_err(|error| Error::ClickHouse(error.to_string()))?;
+        let study =
+            match open_extract(&mut Extract { withholds_content: true, ..extract }, "", options) {
+                Ok(study) => study,
+                Err(
+                    ExtractError::Empty(_) | ExtractError::Unanswerable(NothingSelected { .. }),
+                ) => return Ok(digest),
+                Err(ExtractError::Unreadable(error)) => return Err(error.into()),
+                Err(ExtractError::Unanswerable(error)) => {
+                    return Err(Error::ClickHouse(error.to_string()));
+                }
+            };
         for (endpoint, group) in timings(&study).filter(|group| !group.is_probe()).enumerate() {
             let stages =
                 group.stages.iter().map(|it| StageSummary::new(&it.id, &it.name, it.kind.name()));
@@ -233,6 +276,10 @@ impl Source for TableSource {
         Ok(self.fetch(query, false)?.0)
     }
 
+    fn extract_ended(&self, query: &Query) -> Result<Extract, Error> {
+        self.fetch_ended(query, &mut locked(&self.ledger))
+    }
+
     fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error> {
         Ok(self.fetch(query, true)?.0)
     }
@@ -294,17 +341,22 @@ impl Source for TableSource {
 
 /// Feeds the histograms of `/metrics`, until the future is dropped. Time that could not be read is
 /// made up for when it can.
-pub(crate) async fn follow(app: Arc<App>) {
-    let mut from = now() - METRICS_STEP;
+pub(crate) async fn follow(app: Arc<App>, source: Arc<TableSource>) {
+    let (mut from, ledger) = (now() - METRICS_STEP, Arc::new(Mutex::default()));
     loop {
-        let (range, own) = (from..now() - METRICS_STEP + 1, app.clone());
-        let end = range.end;
-        match tokio::task::spawn_blocking(move || own.source.totals(range)).await {
+        let end = (now() - METRICS_STEP).max(from) + 1;
+        let (source, ledger) = (source.clone(), ledger.clone());
+        match tokio::task::spawn_blocking(move || {
+            source.totals_of_ended(from..end, &mut locked(&ledger))
+        })
+        .await
+        {
             Ok(Ok(new)) => {
                 let change = Change { second: from / SECOND, old: Summary::default(), new };
                 // As if it had been seen long ago: it is settled already.
                 locked(&app.histograms).note(change, 0);
                 locked(&app.histograms).count_settled(now());
+                app.health.store_worked();
                 from = end;
             }
             Ok(Err(error)) => app.health.store_failed(&error),

@@ -31,12 +31,20 @@ pub struct Feeds {
 struct Destination {
     writer: Arc<Writer>,
     health: Arc<Health>,
+    keeps_content: bool,
 }
 
 impl Feeds {
     /// They run until their tasks are dropped.
-    pub(crate) fn start(self, writer: Arc<Writer>, health: Arc<Health>, tasks: &mut JoinSet<()>) {
-        let (destination, interval) = (Destination { writer, health }, self.interval);
+    pub(crate) fn start(
+        self,
+        writer: Arc<Writer>,
+        health: Arc<Health>,
+        keeps_content: bool,
+        tasks: &mut JoinSet<()>,
+    ) {
+        let (destination, interval) =
+            (Destination { writer, health, keeps_content }, self.interval);
         for (name, target) in name_targets(self.targets) {
             let destination = destination.clone();
             let take = move |outcome| block_in_place(|| destination.add_scrape(&name, outcome));
@@ -65,7 +73,9 @@ impl Destination {
         match outcome {
             // A server that is starting has no series yet.
             Ok(scrape) if scrape.text.trim_ascii().is_empty() => {}
-            Ok(scrape) => self.add_text(target, scrape.time, &scrape.text),
+            Ok(scrape) => {
+                self.add_text(target, scrape.time, &scrape.text_to_keep(self.keeps_content))
+            }
             Err(error) => {
                 self.health.figures.scrape_failures.add(1);
                 self.health.warn(target, &format!("{error}. Scraping goes on"));
@@ -80,14 +90,17 @@ impl Destination {
     }
 
     async fn follow(self, path: PathBuf) {
-        let Destination { writer, health } = &self;
+        let Destination { writer, health, keeps_content } = &self;
         let key = format!("followed {}", std::path::absolute(&path).unwrap_or_default().display());
         let written_since = block_in_place(|| writer.setting(&key)).ok().flatten();
         let mut follower = Follower::new(path, written_since.unwrap_or(0));
         // After a kill between the two writes, the file is known again by its content.
         let keep = |file: TraceFile| {
+            if !keeps_content {
+                file.spans.withhold_content();
+            }
             let batches = Batch::all_of(file.spans, Some(file.content));
-            ingest::store(writer, health, &Vec::from_iter(&batches))
+            ingest::store(writer, health, &Vec::from_iter(&batches)).is_some()
                 && writer.set(&key, file.written_since).is_ok()
         };
         loop {

@@ -87,10 +87,15 @@ impl Guard {
         Guard { token, authority: authority_of(url), health }
     }
 
-    /// `/healthz` stays outside: probes have no token, and it tells nothing.
+    /// `/healthz` stays outside: probes have no token, and it tells nothing of the data.
     pub(crate) fn around(self, routes: Router) -> Router {
+        let health = self.health.clone();
+        let probe = async move || match health.trouble() {
+            Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{trouble}\n")),
+            None => (StatusCode::OK, "ok\n".to_owned()),
+        };
         let guarded = routes.layer(from_fn_with_state(Arc::new(self), admit));
-        guarded.route("/healthz", get(async || "ok\n"))
+        guarded.route("/healthz", get(probe))
     }
 
     fn check(&self, request: &Request) -> Result<(), Denial> {

@@ -9,6 +9,8 @@ use tailsight_collect::Observer;
 
 /// Trouble that goes on is mentioned this often.
 const REMINDER: Duration = Duration::from_secs(60);
+/// A table is tried more often than this, and senders come back sooner.
+const FAILURE_LASTS: Duration = Duration::from_secs(35);
 
 #[derive(Default)]
 pub(crate) struct Figure(AtomicU64);
@@ -39,6 +41,7 @@ pub(crate) struct Figures {
     pub notification_failures: Figure,
     /// Spans are refused until there is room.
     pub is_full: AtomicBool,
+    pub is_disk_full: AtomicBool,
     /// By kind.
     pub refusals: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -47,11 +50,18 @@ pub(crate) struct Health {
     pub figures: Figures,
     pub observer: Arc<dyn Observer>,
     warned: Mutex<BTreeMap<String, Instant>>,
+    /// When the store last failed, unless it has worked since.
+    failed: Mutex<Option<Instant>>,
 }
 
 impl Health {
     pub(crate) fn new(observer: Arc<dyn Observer>) -> Health {
-        Health { figures: Figures::default(), observer, warned: Mutex::default() }
+        Health {
+            figures: Figures::default(),
+            observer,
+            warned: Mutex::default(),
+            failed: Mutex::default(),
+        }
     }
 
     /// `topic` must be one of a few, whatever senders do.
@@ -66,6 +76,27 @@ impl Health {
     pub(crate) fn store_failed(&self, error: &tailsight_store::Error) {
         self.figures.store_failures.add(1);
         self.warn("store", &error.to_string());
+        // Damage stays where it is, and keeps nothing new from being stored.
+        if !matches!(error, tailsight_store::Error::Damaged(_)) {
+            *locked(&self.failed) = Some(Instant::now());
+        }
+    }
+
+    pub(crate) fn store_worked(&self) {
+        *locked(&self.failed) = None;
+    }
+
+    /// Why the server cannot do its job now, in words that anyone may read.
+    pub(crate) fn trouble(&self) -> Option<&'static str> {
+        if self.figures.is_disk_full.load(Ordering::Relaxed) {
+            Some("the disk is full")
+        } else if self.figures.is_full.load(Ordering::Relaxed) {
+            Some("the store is full")
+        } else {
+            locked(&self.failed)
+                .filter(|it| it.elapsed() < FAILURE_LASTS)
+                .map(|_| "the store is failing")
+        }
     }
 
     pub(crate) fn refused(&self, kind: &'static str, reason: &str) {

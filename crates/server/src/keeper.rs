@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tailsight_collect::now;
 use tailsight_model::time::MILLISECOND;
-use tailsight_store::{Store, Upkeep};
+use tailsight_store::{Upkeep, Writer};
 
 use crate::app::App;
 use crate::health::locked;
@@ -23,10 +23,10 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    pub(crate) fn start(mut upkeep: Upkeep, store: Store, app: Arc<App>) -> Keeper {
+    pub(crate) fn start(mut upkeep: Upkeep, writer: Arc<Writer>, app: Arc<App>) -> Keeper {
         let (stop_on_drop, stopped) = mpsc::channel();
         let keep = move || {
-            while stopped.recv_timeout(step(&mut upkeep, &store, &app))
+            while stopped.recv_timeout(step(&mut upkeep, &writer, &app))
                 == Err(mpsc::RecvTimeoutError::Timeout)
             {}
             let start = Instant::now();
@@ -42,15 +42,19 @@ impl Keeper {
 }
 
 /// Says how long to wait before the next.
-fn step(upkeep: &mut Upkeep, store: &Store, app: &App) -> Duration {
+fn step(upkeep: &mut Upkeep, writer: &Writer, app: &App) -> Duration {
     let time = now();
+    // The step may be what makes room for the reading to be saved.
+    let saved = upkeep.read_clock(time);
     let outcome = upkeep.step(time, |change| locked(&app.histograms).note(change, time));
+    let outcome = outcome.and_then(|has_more| saved.map(|()| has_more));
     locked(&app.histograms).count_settled(time);
     let figures = &app.health.figures;
     figures.is_full.store(upkeep.is_full, Ordering::Relaxed);
+    figures.is_disk_full.store(!writer.has_room(), Ordering::Relaxed);
     figures.late_seconds.set(upkeep.late_seconds);
     figures.lag_ms.set((upkeep.lag(now()).max(0) / MILLISECOND) as u64);
-    figures.store_bytes.set(store.bytes().unwrap_or(figures.store_bytes.get()));
+    figures.store_bytes.set(writer.store.bytes().unwrap_or(figures.store_bytes.get()));
     match outcome {
         Ok(true) => Duration::ZERO,
         Ok(false) => IDLE,

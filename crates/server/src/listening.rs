@@ -7,16 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::serve::{Listener as Accepts, ListenerExt};
-use tailsight_collect::receiver::Listener;
+use axum::serve::Listener as Accepts;
+use tailsight_collect::receiver::{Connection, Connections, Listener};
 use tailsight_net::{Error, tls};
-use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Tls(TlsAcceptor);
@@ -30,8 +28,7 @@ impl Tls {
 
 /// Serves until the future is dropped.
 pub(crate) async fn serve(listener: Listener, tls: Option<Tls>, routes: Router) {
-    // A gRPC reply is several small writes, which would each wait for an acknowledgement.
-    let plain = listener.socket.tap_io(|stream| _ = stream.set_nodelay(true));
+    let plain = Connections::new(listener.socket);
     // axum waits and tries again when accepting fails, so there is no error to handle.
     let _ = match tls {
         None => axum::serve(plain, routes).await,
@@ -40,20 +37,20 @@ pub(crate) async fn serve(listener: Listener, tls: Option<Tls>, routes: Router) 
 }
 
 /// Handshakes run side by side, so that a silent client holds up nobody.
-struct Secured<Plain> {
-    plain: Plain,
+struct Secured {
+    plain: Connections,
     tls: Tls,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<Option<(TlsStream<Connection>, SocketAddr)>>,
 }
 
-impl<Plain: Accepts<Io = TcpStream, Addr = SocketAddr>> Accepts for Secured<Plain> {
-    type Io = TlsStream<TcpStream>;
+impl Accepts for Secured {
+    type Io = TlsStream<Connection>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, peer) = self.plain.accept(), if self.handshakes.len() < MAX_HANDSHAKES => {
+                (stream, peer) = self.plain.accept() => {
                     let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.tls.0.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }

@@ -6,9 +6,10 @@ use std::ops::Range;
 use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_collect::now;
 use tailsight_compare::Unchecked;
-use tailsight_model::time::{MAX_DURATION, SECOND, parse_duration};
+use tailsight_model::time::{MAX_DURATION, SECOND, parse_duration, to_ms};
 use tailsight_model::{Change, ChangeKind, Nanos, SampleReason, SourceCoverage, TraceId};
 use tailsight_pipeline::{ExtractError, open_extract};
+use tailsight_report::number::duration;
 use tailsight_report::{
     AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
 };
@@ -35,8 +36,8 @@ pub(crate) const CURRENT: &str = "current";
 pub(crate) struct Window {
     pub study: Study,
     pub coverage: SourceCoverage,
-    /// Its range's start, or that of the oldest request if they are chosen by their end.
-    pub from: Nanos,
+    /// Its range, grown to hold the starts of its requests if they are chosen by their end.
+    pub starts: Range<Nanos>,
     /// With which a command reads the same requests.
     pub arguments: Arguments,
 }
@@ -137,19 +138,30 @@ impl App {
         let hex = asked.get("request").map(|id| id.trim().trim_start_matches("0x"));
         let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
         let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
-        let mut extract = extract(&query)?;
+        let mut extract = Extract { withholds_content: !self.keeps_content, ..extract(&query)? };
+        if let Some(offset) = extract.ended.as_ref().and_then(|ended| ended.ignored_offset) {
+            let (length, side) =
+                (duration(to_ms(offset.abs())), if offset < 0 { "before" } else { "after" });
+            let message = format!(
+                "some spans are dated {length} {side} their arrival, so alerts take them for a replay \
+                 and leave them out. If they are live, set their host's clock"
+            );
+            self.health.warn("clock", &message);
+        }
         let study =
             open_extract(&mut extract, SOURCE_NAME, options).map_err(|error| match error {
                 ExtractError::Empty(reason) => Unanswered::NoData(reason),
                 ExtractError::Unreadable(error) => Unanswered::Unavailable(error.to_string()),
                 ExtractError::Unanswerable(error) => error.into(),
             })?;
-        let from =
-            if let Some(Instant::Wall(time)) = study.options.from { time } else { range.start };
+        let starts = match (study.options.from, study.options.to) {
+            (Some(Instant::Wall(from)), Some(Instant::Wall(to))) => from..to,
+            _ => range.clone(),
+        };
         Ok(Window {
             study,
             coverage: extract.coverage,
-            from,
+            starts,
             arguments: self.arguments(asked, range),
         })
     }

@@ -12,10 +12,9 @@ use tailsight_analysis::KindRules;
 use tailsight_collect::Observer;
 use tailsight_collect::receiver::{self, Listener};
 use tailsight_store::{Retention, Source, Upkeep, Writer};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::app::App;
+use crate::app::{App, Lanes};
 use crate::clickhouse::{self, Table, TableSource};
 use crate::guard::Guard;
 use crate::health::Health;
@@ -44,6 +43,8 @@ pub struct Plan {
     pub tls: Option<Tls>,
     pub kinds: KindRules,
     pub alerting: Option<Alerting>,
+    /// Prompts and secrets are stored as they come, and given to whoever asks for them by name.
+    pub keeps_content: bool,
 }
 
 pub struct Server {
@@ -68,7 +69,8 @@ impl Server {
                 health: health.clone(),
                 board: Mutex::default(),
                 histograms: Mutex::default(),
-                turn: Arc::new(Semaphore::new(1)),
+                keeps_content: plan.keeps_content,
+                lanes: Lanes::new(),
             })
         };
         let mut tasks = JoinSet::new();
@@ -76,16 +78,18 @@ impl Server {
             Backing::Store { folder, retention, feeds } => {
                 let writer = Arc::new(Writer::open(&folder)?);
                 let upkeep = Upkeep::new(writer.clone(), retention, plan.kinds.clone())?;
-                let app = app(Box::new(writer.store.clone()) as Box<dyn Source>, None);
-                let (ingest, committer) = Ingest::start(writer.clone(), health.clone());
-                feeds.start(writer.clone(), health.clone(), &mut tasks);
-                let keeper = Keeper::start(upkeep, writer.store.clone(), app.clone());
+                let app = app(Arc::new(writer.store.clone()) as Arc<dyn Source>, None);
+                let (ingest, committer) =
+                    Ingest::start(writer.clone(), health.clone(), plan.keeps_content);
+                feeds.start(writer.clone(), health.clone(), plan.keeps_content, &mut tasks);
+                let keeper = Keeper::start(upkeep, writer.clone(), app.clone());
                 (app, receiver::routes(Arc::new(ingest)), Some(writer), Some((committer, keeper)))
             }
             Backing::ClickHouse(table) => {
                 let name = table.server.name().to_owned();
-                let app = app(Box::new(TableSource::new(*table, plan.kinds.clone())), Some(name));
-                tasks.spawn(clickhouse::follow(app.clone()));
+                let source = Arc::new(TableSource::new(*table, plan.kinds.clone()));
+                let app = app(source.clone(), Some(name));
+                tasks.spawn(clickhouse::follow(app.clone(), source));
                 let refuse = async || (StatusCode::NOT_FOUND, READ_ONLY);
                 (app, Router::new().fallback(refuse), None, None)
             }

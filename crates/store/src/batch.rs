@@ -2,20 +2,23 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::ops::Range;
 
 use rusqlite::{Transaction, params};
+use tailsight_formats::Encoder;
 use tailsight_formats::encode::Request;
 use tailsight_model::time::SECOND;
-use tailsight_model::{Nanos, Recording, SpanIdx, TraceId};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
+use tailsight_model::{Nanos, Recording, SpanIdx};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 use zstd::bulk::Compressor;
 
-use crate::otlp::Encoder;
+use crate::index::IndexBuilder;
+use crate::otlp::Span;
 
 /// A larger export is split, since a batch is decompressed whole for any one trace in it.
 const MAX_SPANS: usize = 4096;
 /// A span of more bytes than this counts as several, so that limits on spans bound memory too.
-const BYTES_PER_SPAN: u64 = 256;
+pub(crate) const BYTES_PER_SPAN: u64 = 256;
 const ZSTD_LEVEL: i32 = 1;
 
 /// Whole seconds since the epoch.
@@ -28,19 +31,6 @@ pub(crate) fn second_of(time: Nanos) -> Second {
 /// What these spans count for against a limit.
 pub(crate) fn cost(spans: u64, bytes: usize) -> u64 {
     spans.max(bytes as u64 / BYTES_PER_SPAN)
-}
-
-/// Two traces that share a key only make a read fetch one too many.
-pub(crate) fn trace_key(trace: TraceId) -> u32 {
-    xxh3_64(&trace.0.to_le_bytes()) as u32
-}
-
-/// For each trace, and each trace that is linked to, the seconds in which a span starts.
-pub(crate) fn entries(index: &[u8]) -> impl ExactSizeIterator<Item = (u32, Second)> {
-    index.as_chunks::<8>().0.iter().map(|entry| {
-        let entry = u64::from_le_bytes(*entry);
-        (entry as u32, (entry >> 32) as Second)
-    })
 }
 
 pub struct Batch {
@@ -62,16 +52,12 @@ impl Batch {
         let origin = origin.map(|bytes| xxh3_128(bytes).to_le_bytes());
         let batch = |first: usize| {
             let rows = first..spans.len().min(first + MAX_SPANS);
-            let (mut request, mut index) = (Request::default(), Vec::new());
+            let (mut request, mut index) = (Request::default(), IndexBuilder::default());
             for row in rows.clone() {
-                let span = encoder.encode(row as SpanIdx);
-                request.add(span.resource, span.bytes);
-                let second = (second_of(spans.start[row]) as u64) << 32;
-                let traces = [span.trace].into_iter().chain(span.linked_traces());
-                index.extend(traces.map(|trace| second | u64::from(trace_key(trace))));
+                let (resource, span) = encoder.encode(row as SpanIdx);
+                request.add(resource, span);
+                Span::new(resource, span).iter().for_each(|it| index.add(it, spans.start[row]));
             }
-            index.sort_unstable();
-            index.dedup();
             let request = request.finish();
             Batch {
                 fingerprint: match origin {
@@ -82,7 +68,7 @@ impl Batch {
                 cost: cost(rows.len() as u64, request.len()),
                 first_start: spans.start[rows.clone()].iter().copied().min().unwrap_or(0),
                 last_end: spans.end[rows].iter().copied().max().unwrap_or(0),
-                index: index.into_iter().flat_map(u64::to_le_bytes).collect(),
+                index: index.finish(),
                 body: compress(&request),
             }
         };
@@ -95,6 +81,15 @@ impl Batch {
 
     pub fn bytes(&self) -> usize {
         self.index.len() + self.body.len()
+    }
+
+    /// Those in which its spans start, and maybe more.
+    pub(crate) fn seconds(&self) -> Range<Second> {
+        second_of(self.first_start)..second_of(self.last_end) + 1
+    }
+
+    pub(crate) fn request(&self) -> io::Result<Vec<u8>> {
+        decompress(&self.body)
     }
 
     /// Says whether it was new.

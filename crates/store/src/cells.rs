@@ -80,6 +80,10 @@ impl Packed {
         Packed { place, reach: *reach, has_orphans: *has_orphans, spans: sample.spans, blobs }
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.blobs.iter().map(Vec::len).sum()
+    }
+
     pub(crate) fn write(&self, transaction: &Transaction, now: Nanos) -> Result<(), Error> {
         let Packed { place, reach, has_orphans, spans, blobs: [summary, picks, traces] } = self;
         let Place { width, start } = place;
@@ -166,7 +170,9 @@ pub(crate) fn tiles(
 
 /// Empty if there is no such cell.
 pub(crate) fn summary(connection: &Connection, place: Place) -> Result<Summary, Error> {
-    Ok(Summary::decode(&blob(connection, place, "summary")?[..])?)
+    let mut summary = Summary::decode(&blob(connection, place, "summary")?[..])?;
+    summary.withhold_names();
+    Ok(summary)
 }
 
 /// One sample of the wanted picks of these cells. `max_cost` gets the picks that are to be thinned.

@@ -9,14 +9,17 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, Transaction, TransactionBehavior};
+use tailsight_formats::private;
 use tailsight_model::Nanos;
 
-use crate::{Batch, Error};
+use crate::disk::Disk;
+use crate::{Batch, Error, late};
 
 /// The setting with the id up to which every batch is in the cells.
 pub(crate) const DIGESTED: &str = "digested";
 const FILE: &str = "tailsight.db";
 const VERSION: u32 = 1;
+pub(crate) const PAGE_BYTES: u64 = 8192;
 const APPLICATION_ID: u32 = u32::from_be_bytes(*b"TLST");
 /// Only a checkpoint or a recovery makes anyone wait.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -95,8 +98,25 @@ impl Store {
 /// A store to write to. There is at most one for a folder.
 pub struct Writer {
     pub store: Store,
+    pub(crate) disk: Disk,
     connection: Mutex<Connection>,
     _lock: File,
+}
+
+/// What became of a batch. One that had come before has no spans here.
+#[derive(Clone, Copy, Default)]
+pub struct Appended {
+    pub new_spans: u64,
+    /// Their time was sealed, so they are in no figure.
+    pub late_spans: u64,
+}
+
+/// As the disk fills, intake stops first: digesting is what lets batches be dropped.
+#[derive(Clone, Copy)]
+pub(crate) enum Growth {
+    Intake,
+    Upkeep,
+    None,
 }
 
 impl Writer {
@@ -106,34 +126,41 @@ impl Writer {
         if store.file.exists() {
             store.check_header()?;
         }
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let lock = (builder.recursive(true).create(folder))
-            .and_then(|()| File::options().append(true).create(true).open(folder.join(".lock")))
+        let lock = private::create_folder(folder)
+            .and_then(|()| private::file().open(folder.join(".lock")))
             .map_err(|cause| store.cannot_open(cause))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse { path: folder.to_owned() },
             TryLockError::Error(cause) => store.cannot_open(cause),
         })?;
-        let connection = connect(&store).map_err(|error| match error {
+        make_private(&store.file).map_err(|cause| store.cannot_open(cause))?;
+        let disk = Disk::of(folder);
+        disk.tend_reserve();
+        let connection = connect(&store, &disk).map_err(|error| match error {
             Error::Database(cause) => store.cannot_open(cause),
             other => other,
         })?;
-        Ok(Writer { store, connection: Mutex::new(connection), _lock: lock })
+        Ok(Writer { store, disk, connection: Mutex::new(connection), _lock: lock })
     }
 
-    /// Returns once all are on disk, or none is, with how many of their spans were new.
-    pub fn append<'a>(
-        &self,
-        batches: impl IntoIterator<Item = &'a Batch>,
-        now: Nanos,
-    ) -> Result<u64, Error> {
-        self.write(|transaction| {
-            let insert =
-                |batch: &Batch| Ok(batch.spans() * u64::from(batch.insert(transaction, now)?));
-            batches.into_iter().map(insert).sum()
+    /// Returns once all are on disk, or none is.
+    pub fn append(&self, batches: &[&Batch], now: Nanos) -> Result<Vec<Appended>, Error> {
+        let bytes = batches.iter().map(|batch| batch.bytes()).sum();
+        self.grow(bytes, Growth::Intake, |transaction| {
+            let insert = |batch: &&Batch| match batch.insert(transaction, now)? {
+                true => Ok(Appended {
+                    new_spans: batch.spans(),
+                    late_spans: late::note(transaction, batch)?,
+                }),
+                false => Ok(Appended::default()),
+            };
+            batches.iter().map(insert).collect()
         })
+    }
+
+    /// Whether the disk has room for more spans.
+    pub fn has_room(&self) -> bool {
+        self.grow(0, Growth::Intake, |_| Ok(())).is_ok()
     }
 
     /// A small value that outlives the process.
@@ -145,30 +172,73 @@ impl Writer {
         self.write(|transaction| set(transaction, key, value))
     }
 
+    /// For a change that adds next to nothing.
     pub(crate) fn write<T>(
         &self,
         write: impl FnOnce(&Transaction) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        self.grow(0, Growth::None, write)
+    }
+
+    pub(crate) fn grow<T>(
+        &self,
+        bytes: usize,
+        growth: Growth,
+        write: impl FnOnce(&Transaction) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        // New pages are written to the log, and later into the file. A log whose pages the file has
+        // no room for could never be emptied.
+        let log =
+            || fs::metadata(self.store.file.with_extension("db-wal")).map_or(0, |it| it.len());
+        let fits = |margin| self.disk.free() >= log() + 2 * bytes as u64 + margin;
+        if !fits(self.disk.reserve) {
+            self.disk.tend_reserve();
+            empty_log(&connection);
+        }
+        match growth {
+            Growth::Intake if !fits(self.disk.reserve / 2) => return Err(Error::DiskFull),
+            Growth::Upkeep if !fits(self.disk.reserve / 8) => return Err(Error::DiskFull),
+            _ => {}
+        }
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let outcome = write(&transaction);
         let outcome = outcome.and_then(|value| Ok(transaction.commit().map(|()| value)?));
         if outcome.is_err() {
-            // On a full disk, the room that the log holds may be all there is.
-            let _ = connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+            empty_log(&connection);
         }
         outcome
     }
 }
 
-fn connect(store: &Store) -> Result<Connection, Error> {
+/// On a full disk, the room that the log holds may be all there is. It waits for no reader.
+fn empty_log(connection: &Connection) {
+    let _ = connection.busy_timeout(Duration::ZERO);
+    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+    let _ = connection.busy_timeout(BUSY_TIMEOUT);
+}
+
+/// SQLite gives its other files the same mode. One that only a group may read was meant so.
+fn make_private(file: &Path) -> std::io::Result<()> {
+    let _file = private::file().open(file)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        if _file.metadata()?.permissions().mode() & 0o007 != 0 {
+            let _ = _file.set_permissions(fs::Permissions::from_mode(0o600));
+        }
+    }
+    Ok(())
+}
+
+fn connect(store: &Store, disk: &Disk) -> Result<Connection, Error> {
     let connection = Connection::open(&store.file)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     if !store.check_version(&connection)? {
         // Before the log is turned on, so that the version is in the file's own header.
         connection.execute_batch(&format!(
-            "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {}
+            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {}
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT",
             include_str!("schema.sql")
         ))?;
@@ -178,6 +248,7 @@ fn connect(store: &Store) -> Result<Connection, Error> {
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = OFF",
     )?;
+    connection.pragma_update(None, "wal_autocheckpoint", (disk.reserve / 2 / PAGE_BYTES) as u32)?;
     Ok(connection)
 }
 

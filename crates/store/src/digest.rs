@@ -21,26 +21,34 @@ use crate::{EndpointSummary, Error, StageSummary, Store, Summary};
 /// More spans than this are taken in several passes, each over a share of the traces.
 const MAX_PASS_COST: u64 = 300_000;
 
-pub(crate) type Cells = BTreeMap<Second, Cell>;
+type Cells = BTreeMap<Second, Cell>;
+
+pub(crate) struct Digested {
+    pub cells: Cells,
+    /// Those of the batches that could not be read.
+    pub damaged_spans: u64,
+}
 
 /// A cell for each of `seconds`, which should lie close together.
 pub(crate) fn digest(
     store: &Store,
     seconds: &BTreeSet<Second>,
     kinds: &KindRules,
-) -> Result<Cells, Error> {
+) -> Result<Digested, Error> {
     let empty = |&second: &Second| (second, Cell { reach: second, ..Cell::default() });
-    let mut cells: Cells = seconds.iter().map(empty).collect();
-    let Some((&first, &last)) = seconds.first().zip(seconds.last()) else { return Ok(cells) };
+    let mut digested = Digested { cells: seconds.iter().map(empty).collect(), damaged_spans: 0 };
+    let Some((&first, &last)) = seconds.first().zip(seconds.last()) else { return Ok(digested) };
     let selection =
         store.read(|it| TraceSelection::of(it, &(first..last + 1), u64::MAX, |_| true))?;
-    let Some(selection) = selection else { return Ok(cells) };
+    let Some(selection) = selection else { return Ok(digested) };
     let passes = selection.cost.div_ceil(MAX_PASS_COST) as u32;
     for pass in 0..passes {
         let gather = |connection: &_| {
             selection.gather(connection, 2 * MAX_PASS_COST, |key| key % passes == pass)
         };
-        let input = [InMemory { name: String::new(), bytes: store.read(gather)? }];
+        let (bytes, damaged) = store.read(gather)?;
+        digested.damaged_spans = digested.damaged_spans.max(damaged);
+        let input = [InMemory { name: String::new(), bytes }];
         if input[0].bytes.is_empty() {
             continue;
         }
@@ -48,11 +56,11 @@ pub(crate) fn digest(
         let rootless = rootless_traces(&recording);
         let options = Options { kinds: kinds.clone(), ..Options::default() };
         let study = Study::new(recording, options).map_err(|it| Error::Damaged(it.to_string()))?;
-        let starts = summarise(&study, &rootless, &mut cells);
+        let starts = summarise(&study, &rootless, &mut digested.cells);
         drop(study);
-        sample(&input[0].bytes, starts, passes.into(), &mut cells);
+        sample(&input[0].bytes, starts, passes.into(), &mut digested.cells);
     }
-    Ok(cells)
+    Ok(digested)
 }
 
 fn rootless_traces(recording: &Recording) -> HashSet<TraceId> {

@@ -1,57 +1,120 @@
-//! The requests that end in a range. Chosen by their start, those that outlast the range would
-//! never be seen by a window that follows the present.
+//! The requests that an alert judges: those that end in its window, and those that arrive in it but
+//! are dated elsewhere. Chosen by their start, requests that outlast the window would never be seen,
+//! nor those of a host whose clock or exporter is behind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use foldhash::HashSet;
 use rusqlite::Connection;
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Recording, SpanKind, TraceId};
 
 use crate::Error;
 use crate::batch::{Second, second_of};
-use crate::cells::{self, MAX_SAMPLE_COST, Place};
+use crate::cells::{self, HOUR, MAX_SAMPLE_COST, MINUTE, Place};
 use crate::database::rows;
+use crate::gather::MAX_REACH;
+use crate::index::{self, entries, trace_key};
 use crate::sample::Pick;
+
+/// A wrong time zone is less. What is further off is taken for a replay.
+const MAX_OFFSET: Second = 24 * HOUR;
+/// A request that is less far ahead soon ends in a window.
+const MIN_LEAD: Second = MINUTE;
 
 /// Which traces of an extract count.
 pub struct Ended {
-    range: Range<Nanos>,
+    pub range: Range<Nanos>,
     /// The extract stands for all requests that start from here on.
-    read_from: Nanos,
-    /// The traces that stand for the older ones, each for so many.
-    older: BTreeMap<TraceId, f64>,
+    pub read_from: Nanos,
+    /// The traces that stand for the others, each for so many.
+    pub others: BTreeMap<TraceId, f64>,
+    /// Those among them that count whenever they ended.
+    pub arrived: BTreeSet<TraceId>,
+    /// Spans have arrived that are dated this far from then, and are left out for that.
+    pub ignored_offset: Option<Nanos>,
+}
+
+/// What has arrived since some time, and lies outside the seconds that were read.
+#[derive(Default)]
+struct Arrivals {
+    keys: HashSet<u32>,
+    seconds: BTreeSet<Second>,
+    ignored_offset: Option<Nanos>,
+}
+
+impl Arrivals {
+    fn since(connection: &Connection, time: Nanos, read_from: Second) -> Result<Arrivals, Error> {
+        let mut newest_first = connection
+            .prepare("SELECT id, received, last_end, traces FROM batches ORDER BY id DESC")?;
+        let (mut arrivals, mut rows) = (Arrivals::default(), newest_first.query([])?);
+        while let Some(row) = rows.next()? {
+            let (received, stored): (Nanos, _) =
+                (row.get(1)?, row.get_ref(3)?.as_blob().unwrap_or_default());
+            if received < time {
+                break;
+            }
+            let Ok(index) = index::checked(connection, row.get(0)?, row.get(2)?, stored) else {
+                continue;
+            };
+            for (key, second) in entries(&index) {
+                let offset = second - second_of(received);
+                if offset.abs() > MAX_OFFSET {
+                    arrivals.ignored_offset = Some(offset * SECOND);
+                } else if second < read_from || offset > MIN_LEAD {
+                    arrivals.keys.insert(key);
+                    arrivals.seconds.insert(second);
+                }
+            }
+        }
+        Ok(arrivals)
+    }
 }
 
 impl Ended {
-    /// Adds to `otlp` the requests that started before `read_from`. They come from the samples of
-    /// their seconds, which keep the slowest, since their batches may be an hour's.
+    /// Adds to `otlp` the requests that did not start between `read_from` and the range's end. They
+    /// come from the samples of their seconds, which keep the slowest, since their batches may be an
+    /// hour's.
     pub(crate) fn read(
         connection: &Connection,
         range: Range<Nanos>,
         read_from: Second,
         otlp: &mut Vec<u8>,
     ) -> Result<Ended, Error> {
-        let seconds: Vec<(Second,)> = rows(
+        let Arrivals { keys, seconds, ignored_offset } =
+            Arrivals::since(connection, range.start, read_from)?;
+        let mut starts: Vec<(Second,)> = rows(
             connection,
             "SELECT start FROM cells INDEXED BY seconds_by_reach
-             WHERE width = 1 AND reach >= ? AND start < ?",
-            [second_of(range.start), read_from],
+             WHERE width = 1 AND reach BETWEEN ?1 AND ?2 + ?3 AND start < ?2",
+            [second_of(range.start), read_from, MAX_REACH],
         )?;
-        let places: Vec<_> = seconds.into_iter().map(|(it,)| Place::around(it, 1)).collect();
-        let may_end_there = |place: Place, pick: &Pick| {
-            let earliest = (place.start * SECOND).saturating_add(pick.latency);
-            (range.start - SECOND..range.end).contains(&earliest)
+        for second in seconds {
+            starts.extend(rows::<(Second,)>(
+                connection,
+                "SELECT start FROM cells WHERE width = 1 AND start = ?",
+                [second],
+            )?);
+        }
+        let places = BTreeSet::from_iter(starts.into_iter().map(|(it,)| Place::around(it, 1)));
+        let earliest_end =
+            |place: Place, pick: &Pick| (place.start * SECOND).saturating_add(pick.latency);
+        let has_arrived = |trace: TraceId| keys.contains(&trace_key(trace));
+        let may_count = |place: Place, pick: &Pick| {
+            has_arrived(pick.trace())
+                || (range.start - SECOND..range.end).contains(&earliest_end(place, pick))
         };
-        let sample = cells::sample(connection, &places, may_end_there, |_| MAX_SAMPLE_COST)?;
+        let sample =
+            cells::sample(connection, &Vec::from_iter(places), may_count, |_| MAX_SAMPLE_COST)?;
         otlp.extend(sample.traces);
-        let older = sample.picks.iter().map(|pick| (pick.trace(), pick.factor)).collect();
-        Ok(Ended { range, read_from: read_from * SECOND, older })
+        let others = sample.picks.iter().map(|pick| (pick.trace(), pick.factor)).collect();
+        let arrived = sample.picks.iter().map(Pick::trace).filter(|&it| has_arrived(it)).collect();
+        Ok(Ended { range, read_from: read_from * SECOND, others, arrived, ignored_offset })
     }
 
-    /// Says from when to choose requests by their start. Those from then on that do not end in the
-    /// range lose their weight.
-    pub fn choose(&self, recording: &mut Recording) -> Nanos {
+    /// Says in which range to choose requests by their start. The others in it lose their weight.
+    pub fn choose(&self, recording: &mut Recording) -> Range<Nanos> {
         let spans = &recording.spans;
         let count = spans.trace_ids().len();
         // A trace's requests are its roots, or without any its servers' spans, or else any span.
@@ -63,28 +126,23 @@ impl Ended {
         for (at, &trace) in spans.trace.iter().enumerate() {
             highest[trace as usize] = rank(at).max(highest[trace as usize]);
         }
-        let (mut from, mut counts, mut last_start) =
-            (self.range.start, vec![false; count], vec![Nanos::MIN; count]);
+        let (mut starts, mut counts, mut last_start) =
+            (self.range.clone(), vec![false; count], vec![Nanos::MIN; count]);
         for at in (0..spans.len()).filter(|&at| rank(at) == highest[spans.trace[at] as usize]) {
             let (trace, start) = (spans.trace[at] as usize, spans.start[at]);
+            let id = &spans.trace_ids()[trace];
             last_start[trace] = last_start[trace].max(start);
-            if self.range.contains(&spans.end[at])
-                && (start >= self.read_from || self.older.contains_key(&spans.trace_ids()[trace]))
-            {
-                (from, counts[trace]) = (from.min(start), true);
+            let is_read = start >= self.read_from || self.others.contains_key(id);
+            if (is_read && self.range.contains(&spans.end[at])) || self.arrived.contains(id) {
+                (starts, counts[trace]) =
+                    (starts.start.min(start)..starts.end.max(start + 1), true);
             }
         }
-        recording
-            .log
-            .coverage
-            .trace_weights
-            .extend(self.older.iter().filter(|(_, factor)| **factor != 1.0));
-        let others = (0..count).filter(|&trace| !counts[trace] && last_start[trace] >= from);
-        recording
-            .log
-            .coverage
-            .trace_weights
-            .extend(others.map(|trace| (spans.trace_ids()[trace], 0.0)));
-        from
+        let weights = &mut recording.log.coverage.trace_weights;
+        weights.extend(self.others.iter().filter(|(_, factor)| **factor != 1.0));
+        let unjudged =
+            (0..count).filter(|&trace| !counts[trace] && last_start[trace] >= starts.start);
+        weights.extend(unjudged.map(|trace| (spans.trace_ids()[trace], 0.0)));
+        starts
     }
 }

@@ -19,6 +19,8 @@ pub enum Error {
     InUse { path: PathBuf },
     #[error("the store failed: {0}. Check its disk and the free space")]
     Database(#[from] rusqlite::Error),
+    #[error("the store's disk is full, so spans are refused until there is room. Free some")]
+    DiskFull,
     #[error("the stored data is damaged ({0}). Restore the store from a copy, or start a new one")]
     Damaged(String),
     #[error("{0}")]

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
-use tailsight_formats::{InMemory, ReadError, ReadOptions, load_with};
+use tailsight_formats::{
+    InMemory, OtlpEncoding, ReadError, ReadOptions, load_with, read_otlp_export, withhold_labels,
+    write_otlp_export,
+};
 use tailsight_model::{Nanos, Recording, SourceCoverage, SourceId, TraceId};
-use tailsight_report::number::timestamp;
+use tailsight_report::number::{counted, timestamp};
 
 use crate::batch::{compress, decompress};
 use crate::coverage_json::{SampleJson, SelectionJson};
@@ -30,6 +33,9 @@ pub struct Extract {
     pub notes: Vec<String>,
     /// If its requests are to be chosen by their end.
     pub ended: Option<Ended>,
+    /// The privacy rule is applied to whatever is taken from it. A table, or an older store, holds
+    /// what it was sent.
+    pub withholds_content: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +47,10 @@ struct Json {
     extent_ns: Option<[Nanos; 2]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     excerpt: Option<SelectionJson>,
+    #[serde(default)]
+    lost_spans: u64,
+    #[serde(default)]
+    notes: Vec<String>,
 }
 
 impl Extract {
@@ -61,14 +71,42 @@ impl Extract {
         }
     }
 
-    pub fn into_json(self) -> Vec<u8> {
-        let Extract { otlp, coverage, weights, scrapes, extent: extent_ns, .. } = self;
+    /// `why` completes a sentence about the spans.
+    pub(crate) fn lacking(mut self, spans: u64, why: &str) -> Extract {
+        self.coverage.lost_spans += spans;
+        self.notes
+            .extend((spans > 0).then(|| format!("it lacks {} that {why}", counted(spans, "span"))));
+        self
+    }
+
+    fn withhold_labels(&mut self) {
+        for text in self.scrapes.values_mut().filter(|_| self.withholds_content) {
+            *text = String::from_utf8_lossy(&withhold_labels(text.as_bytes())).into();
+        }
+    }
+
+    pub fn into_json(mut self) -> Result<Vec<u8>, Error> {
+        self.withhold_labels();
+        if self.withholds_content {
+            self.otlp = without_content(&self.otlp)?;
+        }
+        let Extract { otlp, coverage, weights, scrapes, extent: extent_ns, notes, .. } = self;
+        let lost_spans = coverage.lost_spans;
         let thinned = SampleJson::new(&coverage, weights);
         let excerpt = coverage.selection.map(SelectionJson::from);
         let otlp_zstd_base64 = STANDARD.encode(compress(&otlp));
         drop(otlp);
-        let json = Json { schema: VERSION, otlp_zstd_base64, thinned, scrapes, extent_ns, excerpt };
-        serde_json::to_vec(&json).unwrap_or_default()
+        let json = Json {
+            schema: VERSION,
+            otlp_zstd_base64,
+            thinned,
+            scrapes,
+            extent_ns,
+            excerpt,
+            lost_spans,
+            notes,
+        };
+        Ok(serde_json::to_vec(&json).unwrap_or_default())
     }
 
     /// `name` is that of the server.
@@ -88,15 +126,16 @@ impl Extract {
         let json: Json = serde_json::from_slice(bytes).map_err(|it| bad(&it))?;
         let compressed = STANDARD.decode(&json.otlp_zstd_base64).map_err(|it| bad(&it))?;
         let otlp = decompress(&compressed).map_err(|it| bad(&it))?;
-        let Json { thinned, scrapes, extent_ns: extent, excerpt, .. } = json;
+        let Json { thinned, scrapes, extent_ns: extent, excerpt, lost_spans, notes, .. } = json;
         let coverage = SourceCoverage {
             sample: thinned.as_ref().map(SampleJson::size),
             pending_spans: thinned.as_ref().map_or(0, |it| it.pending_spans),
+            lost_spans,
             selection: excerpt.map(Into::into),
             ..SourceCoverage::default()
         };
         let weights = thinned.map(|it| it.weights).unwrap_or_default();
-        Ok(Extract { otlp, coverage, weights, scrapes, extent, ..Extract::default() })
+        Ok(Extract { otlp, coverage, weights, scrapes, extent, notes, ..Extract::default() })
     }
 
     /// What the readers take, under the store's `name`.
@@ -124,8 +163,33 @@ impl Extract {
 
     /// The recording of this extract alone.
     pub fn load(&mut self, name: &str) -> Result<Recording, ReadError> {
+        self.withhold_labels();
         let mut recording = load_with(&[], &self.take_inputs(name), &ReadOptions::default(), &())?;
         self.weigh(name, &mut recording);
+        if self.withholds_content {
+            recording.withhold_content();
+        }
         Ok(recording)
     }
+}
+
+/// One export request, from either form of [`Extract::otlp`].
+fn without_content(mut otlp: &[u8]) -> Result<Vec<u8>, Error> {
+    let rewrite = |request: &[u8]| {
+        let mut spans =
+            read_otlp_export(request, OtlpEncoding::Protobuf).map_err(Error::Damaged)?;
+        spans.withhold_content();
+        Ok(write_otlp_export(&spans, OtlpEncoding::Protobuf))
+    };
+    // A request starts with its first field, and no length is that large.
+    if otlp.starts_with(&[0x0a]) {
+        return rewrite(otlp);
+    }
+    let mut whole = Vec::new();
+    while let Some((len, rest)) = otlp.split_first_chunk() {
+        let (record, rest) = rest.split_at(rest.len().min(u32::from_be_bytes(*len) as usize));
+        whole.extend(rewrite(&decompress(record)?)?);
+        otlp = rest;
+    }
+    Ok(whole)
 }

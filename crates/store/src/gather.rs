@@ -7,9 +7,9 @@ use rusqlite::Connection;
 use tailsight_formats::encode::Request;
 use tailsight_model::time::SECOND;
 
-use crate::Error;
-use crate::batch::{Second, cost, decompress, entries, second_of, trace_key};
-use crate::otlp;
+use crate::batch::{Second, cost, second_of};
+use crate::index::{self, entries, trace_key};
+use crate::{Error, otlp};
 
 /// Hosts' clocks are taken to differ by less.
 const SKEW: Second = 2;
@@ -55,22 +55,21 @@ impl TraceSelection {
     }
 
     /// The spans of those traces that `is_wanted` takes, and the spans that link to them, as one
-    /// export request. `max_cost` is for a trace that never ends.
+    /// export request, and how many spans are in damaged batches that may have had more. `max_cost`
+    /// is for a trace that never ends.
     pub(crate) fn gather(
         &self,
         connection: &Connection,
         max_cost: u64,
         is_wanted: impl Fn(u32) -> bool,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<(Vec<u8>, u64), Error> {
         let is_wanted = |key| self.keys.contains(&key) && is_wanted(key);
-        let mut body_of = connection.prepare_cached("SELECT body FROM batches WHERE id = ?")?;
         let (mut request, mut spans) = (Request::default(), 0);
-        each_batch(connection, &self.seconds, |batch| {
+        let damaged = each_batch(connection, &self.seconds, |batch| {
             if !entries(batch.index).any(|(key, _)| is_wanted(key)) {
                 return Ok(NEXT);
             }
-            let body = body_of.query_row([batch.id], |row| row.get::<_, Vec<u8>>(0))?;
-            for span in otlp::spans(&decompress(&body)?) {
+            for span in otlp::spans(&index::body(connection, batch.id)?) {
                 let mut traces = [span.trace].into_iter().chain(span.linked_traces());
                 if traces.any(|trace| is_wanted(trace_key(trace))) {
                     request.add(span.resource, span.bytes);
@@ -79,7 +78,7 @@ impl TraceSelection {
             }
             Ok(if cost(spans, request.size()) > max_cost { ControlFlow::Break(()) } else { NEXT })
         })?;
-        Ok(request.finish())
+        Ok((request.finish(), damaged))
     }
 }
 
@@ -92,27 +91,30 @@ struct Listed<'a> {
     index: &'a [u8],
 }
 
-/// Those with a span that runs during these seconds, or with spans on both sides.
+/// Those with a span that runs during these seconds, or with spans on both sides. Says how many
+/// spans those have that turn out to be damaged.
 fn each_batch(
     connection: &Connection,
     seconds: &Range<Second>,
     mut visit: impl FnMut(Listed) -> Result<ControlFlow<()>, Error>,
-) -> Result<(), Error> {
+) -> Result<u64, Error> {
     let mut statement = connection.prepare_cached(
-        "SELECT id, cost, last_end, traces FROM batches INDEXED BY batches_by_time
+        "SELECT id, cost, last_end, traces, spans FROM batches INDEXED BY batches_by_time
          WHERE last_end >= ? AND first_start < ?",
     )?;
     let mut rows = statement.query([seconds.start * SECOND, seconds.end * SECOND])?;
+    let mut damaged = 0;
     while let Some(row) = rows.next()? {
-        let batch = Listed {
-            id: row.get(0)?,
-            cost: row.get::<_, i64>(1)? as u64,
-            last_end: second_of(row.get(2)?),
-            index: row.get_ref(3)?.as_blob().unwrap_or_default(),
-        };
-        if visit(batch)?.is_break() {
-            break;
+        let (id, cost, last_end) = (row.get(0)?, row.get::<_, i64>(1)? as u64, row.get(2)?);
+        let stored = row.get_ref(3)?.as_blob().unwrap_or_default();
+        let outcome = index::checked(connection, id, last_end, stored).and_then(|index| {
+            visit(Listed { id, cost, last_end: second_of(last_end), index: &index })
+        });
+        match outcome {
+            Err(Error::Damaged(_)) => damaged += row.get::<_, i64>(4)? as u64,
+            Ok(NEXT) => {}
+            outcome => return outcome.map(|_| damaged),
         }
     }
-    Ok(())
+    Ok(damaged)
 }

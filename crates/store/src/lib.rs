@@ -9,14 +9,18 @@
 
 mod batch;
 mod cells;
+mod clock;
 mod coverage_json;
 mod database;
 mod digest;
+mod disk;
 mod ended;
 mod error;
 mod extract;
 mod gather;
 mod histogram;
+mod index;
+mod late;
 mod listing;
 mod otlp;
 mod reading;
@@ -28,7 +32,7 @@ mod summary;
 mod upkeep;
 
 pub use batch::Batch;
-pub use database::{Store, Writer};
+pub use database::{Appended, Store, Writer};
 pub use ended::Ended;
 pub use error::Error;
 pub use extract::Extract;

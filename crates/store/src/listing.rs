@@ -6,9 +6,10 @@ use rusqlite::Connection;
 use tailsight_model::Nanos;
 
 use crate::Error;
-use crate::batch::{Second, entries, second_of};
+use crate::batch::{Second, second_of};
 use crate::database::rows;
 use crate::gather::MAX_REACH;
+use crate::index::{self, entries};
 
 /// How far back a batch may hold the missing caller of a span.
 const MAX_CALL: Second = 600;
@@ -33,6 +34,11 @@ impl Listing {
         )?;
         for (id, cost, last_end, index) in batches {
             (listing.last_id, listing.batches) = (id, listing.batches + 1);
+            // Whoever reads its time is told of a batch that is past repair.
+            let index = match index::checked(connection, id, last_end, &index) {
+                Err(Error::Damaged(_)) => continue,
+                index => index?,
+            };
             let seconds: Vec<Second> = entries(&index).map(|(_, second)| second).collect();
             for same in seconds.chunk_by(|a, b| a == b) {
                 let cost = cost as usize * same.len() / seconds.len();

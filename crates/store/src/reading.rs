@@ -7,11 +7,14 @@ use rusqlite::Connection;
 use tailsight_model::time::{MAX_INSTANT, SECOND};
 use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 
-use crate::batch::{Second, second_of, trace_key};
+use crate::batch::{Second, second_of};
 use crate::cells::{self, HOUR, MINUTE};
 use crate::database::{DIGESTED, setting};
 use crate::gather::TraceSelection;
-use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
+use crate::index::trace_key;
+use crate::{
+    Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, late, otlp, scrapes,
+};
 
 /// A range is read with this much on either side, for the queues that its requests met.
 const CONTEXT: Second = 5;
@@ -95,13 +98,17 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
         if let Some(selection) =
             TraceSelection::of(connection, &widened, query.max_spans, |_| true)?
         {
-            let otlp = selection.gather(connection, 2 * query.max_spans, |_| true)?;
-            return Ok((Extract { otlp, ..blank }, widened.start));
+            let (otlp, damaged) = selection.gather(connection, 2 * query.max_spans, |_| true)?;
+            let why = "are damaged on disk. Restore the store from a copy, or take another range";
+            return Ok((Extract { otlp, ..blank }.lacking(damaged, why), widened.start));
         }
     }
     let reason = if is_final { SampleReason::Retention } else { SampleReason::LongRange };
     let Extract { otlp, coverage, weights, .. } = sample(connection, &seconds, query, reason)?;
-    Ok((Extract { otlp, coverage, weights, ..blank }, seconds.start))
+    let why =
+        "came too late, after their time had been thinned. Check the senders' clocks and queues";
+    let extract = Extract { otlp, coverage, weights, ..blank };
+    Ok((extract.lacking(late::count(connection, &seconds)?, why), seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -146,7 +153,7 @@ fn sample(
         && let Some(selection) =
             TraceSelection::of(connection, seconds, u64::MAX, |other| other == key)?
     {
-        otlp.extend(selection.gather(connection, query.max_spans, |_| true)?);
+        otlp.extend(selection.gather(connection, query.max_spans, |_| true)?.0);
     }
     let digested: i64 = setting(connection, DIGESTED)?.unwrap_or(0);
     let pending_spans: i64 = connection.query_row(

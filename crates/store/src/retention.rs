@@ -8,9 +8,10 @@ use tailsight_model::time::SECOND;
 
 use crate::batch::Second;
 use crate::cells::{self, MINUTE, Place};
-use crate::database::{DIGESTED, rows, setting};
+use crate::clock::Clock;
+use crate::database::{DIGESTED, PAGE_BYTES, rows, setting};
 use crate::listing::Listing;
-use crate::{Error, Store, Writer};
+use crate::{Error, Store, Writer, late};
 
 /// A second must stay open for its stragglers, however little room there is.
 const MIN_AGE: Nanos = 10 * SECOND;
@@ -34,20 +35,40 @@ pub(crate) struct Freed {
     pub is_full: bool,
 }
 
+/// What the upkeep knows that the store does not.
+pub(crate) struct Progress<'a> {
+    pub clock: &'a Clock,
+    /// Whether any of these seconds is yet to be digested, for the batches up to `scanned`.
+    pub is_dirty: &'a dyn Fn(RangeInclusive<Second>) -> bool,
+    pub scanned: i64,
+}
+
+impl Progress<'_> {
+    /// A batch that was taken for one of these seconds just now would be lost by sealing it.
+    fn has_unscanned(
+        &self,
+        transaction: &Connection,
+        is_among: impl Fn(&Second) -> bool,
+    ) -> Result<bool, Error> {
+        Ok(Listing::after(transaction, self.scanned, i64::MAX)?.starts.keys().any(is_among))
+    }
+}
+
 impl Retention {
-    /// Drops a little of what is due. `is_dirty` says whether seconds are yet to be digested.
+    /// Drops a little of what is due.
     pub(crate) fn enforce(
         &self,
         writer: &Writer,
         now: Nanos,
-        is_dirty: impl Fn(RangeInclusive<Second>) -> bool,
+        progress: &Progress,
     ) -> Result<Freed, Error> {
-        let whole_from = now - self.whole.min(self.thinned).max(MIN_AGE);
-        let mut has_dropped = drop_batches(writer, whole_from, &is_dirty)?
-            | seal_minutes(writer, &is_dirty)?
+        let whole_from = progress.clock.time_before(now, self.whole.min(self.thinned).max(MIN_AGE));
+        let kept_from = progress.clock.time_before(now, self.thinned);
+        let mut has_dropped = drop_batches(writer, whole_from, progress)?
+            | seal_minutes(writer, progress)?
             | drop_scrapes(writer, whole_from, Scrapes::Spare)?
-            | drop_scrapes(writer, now - self.thinned, Scrapes::All)?
-            | drop_minute(writer, now - self.thinned, now)?;
+            | drop_scrapes(writer, kept_from, Scrapes::All)?
+            | drop_minute(writer, kept_from, now)?;
         let (used, free) = writer.store.read(used_and_free)?;
         if used as f64 > NEARLY_FULL * self.max_bytes as f64 {
             // History may have half of the room, and whatever the others leave. The rest is not
@@ -57,16 +78,21 @@ impl Retention {
             // Dropped batches give back their seconds' room only some time later.
             let is_urgent = used as f64 > URGENT * self.max_bytes as f64;
             has_dropped |= batches < half && drop_scrapes(writer, recent, Scrapes::Spare)?
-                || history > half && drop_minute(writer, now, now)?
-                || drop_batches(writer, recent, &is_dirty)?
+                || history > half && drop_minute(writer, Nanos::MAX, now)?
+                || drop_batches(writer, recent, progress)?
                 || is_urgent
-                    && (drop_minute(writer, now, now)?
+                    && (drop_minute(writer, Nanos::MAX, now)?
                         || drop_scrapes(writer, recent, Scrapes::All)?);
         }
-        if used + free > self.max_bytes && free > 0 {
-            // The limit was lowered. Otherwise free pages are soon used again.
+        // Unless the limit was lowered or the disk has filled, free pages are soon used again.
+        if free > 0
+            && (used + free > self.max_bytes || writer.disk.free() < 2 * writer.disk.reserve)
+        {
+            // Each page that is moved goes through the log.
+            let pages = (writer.disk.free() / 4 / PAGE_BYTES).clamp(1, 1024);
             writer.write(|transaction| {
-                let mut vacuum = transaction.prepare("PRAGMA incremental_vacuum(1024)")?;
+                let mut vacuum =
+                    transaction.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
                 Ok(vacuum.query_map([], |_| Ok(()))?.try_for_each(|page| page)?)
             })?;
             has_dropped = true;
@@ -112,11 +138,7 @@ fn batch_and_history_bytes(connection: &Connection) -> Result<[f64; 2], Error> {
 }
 
 /// The oldest that were received `before` then, once all that they touch is digested.
-fn drop_batches(
-    writer: &Writer,
-    before: Nanos,
-    is_dirty: impl Fn(RangeInclusive<Second>) -> bool,
-) -> Result<bool, Error> {
+fn drop_batches(writer: &Writer, before: Nanos, progress: &Progress) -> Result<bool, Error> {
     let (last_id, touched) = writer.store.read(|connection| {
         let digested: i64 = setting(connection, DIGESTED)?.unwrap_or(0);
         let oldest: Vec<(i64, Nanos)> = rows(
@@ -124,14 +146,19 @@ fn drop_batches(
             "SELECT id, received FROM batches ORDER BY id LIMIT ?",
             [ROWS_PER_STEP],
         )?;
-        let due = oldest.iter().take_while(|&&(id, received)| id <= digested && received < before);
+        let due = oldest.iter().take_while(|&&(id, received)| {
+            id <= digested && progress.clock.arrival_of(id, received) < before
+        });
         let listing = Listing::after(connection, 0, due.count() as i64)?;
         Ok((listing.last_id, listing.touched(connection)?))
     })?;
-    if last_id == 0 || touched.iter().any(|&second| is_dirty(second..=second)) {
+    if last_id == 0 || touched.iter().any(|&second| (progress.is_dirty)(second..=second)) {
         return Ok(false);
     }
     writer.write(|transaction| {
+        if progress.has_unscanned(transaction, |second| touched.contains(second))? {
+            return Ok(false);
+        }
         let mut seal = transaction.prepare_cached(
             "UPDATE cells SET is_sealed = 1 WHERE width = 1 AND start = ? AND NOT is_sealed",
         )?;
@@ -142,10 +169,7 @@ fn drop_batches(
 }
 
 /// A minute whose seconds are all sealed takes their place.
-fn seal_minutes(
-    writer: &Writer,
-    is_dirty: impl Fn(RangeInclusive<Second>) -> bool,
-) -> Result<bool, Error> {
+fn seal_minutes(writer: &Writer, progress: &Progress) -> Result<bool, Error> {
     let mut minutes: Vec<(Second,)> = writer.store.read(|connection| {
         let query = "
             SELECT minute FROM (
@@ -156,9 +180,14 @@ fn seal_minutes(
             LIMIT 8";
         rows(connection, query, [])
     })?;
-    minutes.retain(|&(start,)| !is_dirty(start..=start + MINUTE - 1));
+    minutes.retain(|&(start,)| !(progress.is_dirty)(start..=start + MINUTE - 1));
     for &(start,) in &minutes {
         writer.write(|transaction| {
+            if progress
+                .has_unscanned(transaction, |second| (start..start + MINUTE).contains(second))?
+            {
+                return Ok(());
+            }
             transaction.execute(
                 "DELETE FROM cells WHERE width = 1 AND start BETWEEN ?1 AND ?1 + 59",
                 [start],
@@ -184,6 +213,7 @@ fn drop_minute(writer: &Writer, before: Nanos, now: Nanos) -> Result<bool, Error
     writer.write(|transaction| {
         let place = Place { start, width: MINUTE };
         cells::delete(transaction, place)?;
+        late::forget(transaction, start)?;
         cells::outdate_around(transaction, place, now)?;
         let times = [place.seconds().start * SECOND, place.seconds().end * SECOND];
         transaction.execute("DELETE FROM scrapes WHERE time >= ? AND time < ?", times)?;

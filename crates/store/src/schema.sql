@@ -12,7 +12,7 @@ CREATE TABLE batches (
     bytes INTEGER NOT NULL,
     first_start INTEGER NOT NULL,
     last_end INTEGER NOT NULL,
-    traces BLOB NOT NULL, -- batch.rs: entries
+    traces BLOB NOT NULL, -- index.rs
     body BLOB NOT NULL    -- zstd of an OTLP export request
 );
 CREATE INDEX batches_by_time ON batches (last_end, first_start, bytes);

@@ -8,7 +8,7 @@ use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
 
 use crate::batch::{compress, decompress};
-use crate::database::rows;
+use crate::database::{Growth, rows};
 use crate::{Error, Writer};
 
 /// The target of GPU samples, whose lines have times of their own.
@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 24 << 20;
 impl Writer {
     pub fn add_scrape(&self, target: &str, time: Nanos, text: &[u8]) -> Result<(), Error> {
         let body = compress(text);
-        self.write(|transaction| {
+        self.grow(body.len(), Growth::Intake, |transaction| {
             transaction.execute(
                 "REPLACE INTO scrapes SELECT ?1, ?2,
                      NOT EXISTS (SELECT 1 FROM scrapes WHERE time BETWEEN ?3 AND ?2 AND target = ?1),

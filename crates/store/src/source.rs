@@ -27,11 +27,9 @@ pub trait Source: Send + Sync {
         self.totals(range)
     }
 
-    /// As [`Source::extract`], for the requests that end in the range. A source that cannot find
-    /// them leaves [`Extract::ended`] out, and gives those that start in it.
-    fn extract_ended(&self, query: &Query) -> Result<Extract, Error> {
-        self.extract(query)
-    }
+    /// As [`Source::extract`], with the [`Extract::ended`] that chooses the requests which end in
+    /// the range, or arrive in it with other times.
+    fn extract_ended(&self, query: &Query) -> Result<Extract, Error>;
 
     /// As [`Source::extract`], for a replay. A source may give a part of the range whole.
     fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use tailsight_analysis::traces::Names;
 use tailsight_model::Nanos;
+use tailsight_model::privacy::kept_name;
 
 use crate::Histogram;
 use crate::histogram::band_of;
@@ -106,6 +107,25 @@ impl Summary {
         match self.position(&endpoint.service, &endpoint.name) {
             Ok(at) => self.endpoints[at].absorb(endpoint),
             Err(at) => self.endpoints.insert(at, endpoint),
+        }
+    }
+
+    /// The first stores kept names as they came.
+    pub(crate) fn withhold_names(&mut self) {
+        let has_secret = |name: &str| kept_name(name) != name;
+        for endpoint in &mut self.endpoints {
+            let stages = endpoint.stages.extract_if(.., |it| it.id.split(STEP).any(has_secret));
+            for stage in stages.collect::<Vec<_>>() {
+                let id = Vec::from_iter(stage.id.split(STEP).map(kept_name)).join(STEP);
+                endpoint.add(StageSummary { id, name: kept_name(&stage.name).into(), ..stage });
+            }
+        }
+        let endpoints =
+            self.endpoints.extract_if(.., |it| has_secret(&it.name) || has_secret(&it.service));
+        for endpoint in endpoints.collect::<Vec<_>>() {
+            let [service, name] =
+                [&endpoint.service, &endpoint.name].map(|it| kept_name(it).into());
+            self.add(EndpointSummary { service, name, ..endpoint });
         }
     }
 

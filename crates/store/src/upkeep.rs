@@ -8,12 +8,15 @@ use std::sync::Arc;
 use tailsight_analysis::KindRules;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_report::number::counted;
 
-use crate::batch::{Second, second_of};
+use crate::batch::{BYTES_PER_SPAN, Second, second_of};
 use crate::cells::{self, Cell, Packed, Place, sample_cost};
-use crate::database::{self, DIGESTED, rows};
-use crate::digest::digest;
+use crate::clock::Clock;
+use crate::database::{self, DIGESTED, Growth, rows};
+use crate::digest::{Digested, digest};
 use crate::listing::Listing;
+use crate::retention::Progress;
 use crate::{Error, Retention, Summary, Writer};
 
 const DIGESTED_BY: &str = "digested_by";
@@ -47,6 +50,9 @@ struct Dirty {
 pub struct Upkeep {
     writer: Arc<Writer>,
     retention: Retention,
+    clock: Clock,
+    /// The most that the disk has had room for.
+    best_capacity: u64,
     kinds: KindRules,
     dirty: BTreeMap<Second, Dirty>,
     scanned: i64,
@@ -74,7 +80,11 @@ impl Upkeep {
             })?;
         }
         let scanned = writer.setting(DIGESTED)?.unwrap_or(0);
+        // A start on a full disk deletes no more than a store at its limit does.
+        let best_capacity = 2 * (writer.store.bytes()? + 4 * writer.disk.reserve);
         Ok(Upkeep {
+            clock: Clock::load(&writer)?,
+            best_capacity,
             writer,
             retention,
             kinds,
@@ -87,14 +97,23 @@ impl Upkeep {
         })
     }
 
+    /// Call it before each step, so that a jump of the wall clock makes nothing older.
+    pub fn read_clock(&mut self, now: Nanos) -> Result<(), Error> {
+        self.clock.read(&self.writer, now, self.retention.thinned)
+    }
+
     /// Does a little of what is due at `now`, and says whether there may be more.
     pub fn step(&mut self, now: Nanos, on_change: impl FnMut(Change)) -> Result<bool, Error> {
         let has_scanned_all = self.scan(now)?;
         // First, since digesting needs room.
         let has_dropped = self.enforce_retention(now)?;
-        let is_due = |it: &Dirty| now - it.touched >= QUIET || now - it.since >= LONGEST_WAIT;
-        let has_digested = self.digest_run(now, is_due, on_change)?;
-        Ok(self.roll_up(now)? || has_digested || has_dropped || !has_scanned_all)
+        let is_due =
+            |it: &Dirty| (now - it.touched).abs() >= QUIET || now - it.since >= LONGEST_WAIT;
+        let has_digested = self.digest_run(now, is_due, on_change);
+        match has_digested.and_then(|has_digested| Ok(self.roll_up(now)? || has_digested)) {
+            Err(Error::DiskFull) if has_dropped => Ok(true),
+            outcome => Ok(outcome? || has_dropped || !has_scanned_all),
+        }
     }
 
     /// Digests some seconds without waiting for more spans, and says whether there were any.
@@ -113,7 +132,15 @@ impl Upkeep {
             return Ok(false);
         }
         let is_dirty = |seconds: RangeInclusive<Second>| self.dirty.range(seconds).next().is_some();
-        let freed = self.retention.enforce(&self.writer, now, is_dirty)?;
+        let progress = Progress { clock: &self.clock, is_dirty: &is_dirty, scanned: self.scanned };
+        self.writer.disk.tend_reserve();
+        // A small disk is a limit like any other. But whatever else fills it may take all that is
+        // freed, and so gets only half.
+        let capacity = self.writer.disk.capacity();
+        self.best_capacity = self.best_capacity.max(capacity);
+        let max_bytes = self.retention.max_bytes.min(capacity.max(self.best_capacity / 2));
+        let freed =
+            Retention { max_bytes, ..self.retention }.enforce(&self.writer, now, &progress)?;
         (self.is_full, self.nothing_to_drop_at) =
             (freed.is_full, (!freed.has_dropped).then_some(now));
         Ok(freed.has_dropped)
@@ -157,11 +184,12 @@ impl Upkeep {
         let mut near: Vec<_> = near.filter(|(_, dirty)| is_due(dirty)).collect();
         near.sort_by_key(|(second, _)| second.abs_diff(first));
         let (mut run, mut cost) = (BTreeSet::new(), 0);
+        let max_cost = MAX_RUN_COST.min(self.writer.disk.free() / (4 * BYTES_PER_SPAN));
         for (&second, dirty) in near {
             cost += dirty.cost;
             // A gap is read too, whatever it holds.
             let is_apart = run.range(second - 2..=second + 2).next().is_none() && cost > 1000;
-            if !run.is_empty() && (cost > MAX_RUN_COST || is_apart) {
+            if !run.is_empty() && (cost > max_cost || is_apart) {
                 break;
             }
             run.insert(second);
@@ -186,27 +214,39 @@ impl Upkeep {
         self.writer.store.read(|connection| {
             for &second in run {
                 if !cells::any_sealed(connection, &(second..second + 1))? {
-                    old.insert(second, cells::summary(connection, Place::around(second, 1))?);
+                    // A damaged cell is about to be made again.
+                    old.insert(
+                        second,
+                        cells::summary(connection, Place::around(second, 1)).unwrap_or_default(),
+                    );
                 }
             }
             Ok(())
         })?;
         let open = old.keys().copied().collect();
         // Spans that trip up the analysis are on disk, and would end every later start too.
-        let new = catch_unwind(AssertUnwindSafe(|| digest(&self.writer.store, &open, &self.kinds)))
-            .unwrap_or_else(|_| Err(Error::Damaged("some spans cannot be analysed".into())))?;
+        let Digested { cells: new, damaged_spans } =
+            catch_unwind(AssertUnwindSafe(|| digest(&self.writer.store, &open, &self.kinds)))
+                .unwrap_or_else(|_| Err(Error::Damaged("some spans cannot be analysed".into())))?;
         let pack = |(&second, cell)| Packed::new(Place::around(second, 1), cell);
         let packed: Vec<_> = new.iter().map(pack).collect();
         let left = self.dirty.iter().filter(|(second, _)| !run.contains(second));
         let digested = left.map(|(_, dirty)| dirty.first_batch - 1).min().unwrap_or(self.scanned);
-        self.writer.write(|transaction| {
-            packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
-            database::set(transaction, DIGESTED, digested)
-        })?;
+        self.writer.grow(
+            packed.iter().map(Packed::bytes).sum(),
+            Growth::Upkeep,
+            |transaction| {
+                packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
+                database::set(transaction, DIGESTED, digested)
+            },
+        )?;
         self.late_seconds += (run.len() - old.len()) as u64;
         let change = |((second, old), new): (_, Cell)| Change { second, old, new: new.summary };
         old.into_iter().zip(new.into_values()).map(change).for_each(on_change);
-        Ok(())
+        match damaged_spans {
+            0 => Ok(()),
+            spans => Err(Error::Damaged(format!("{} cannot be read", counted(spans, "span")))),
+        }
     }
 
     /// Makes a minute or an hour that is over from the cells inside it.
@@ -214,9 +254,9 @@ impl Upkeep {
         let made = self.writer.store.read(|connection| {
             let due: Vec<(Second, Second)> = rows(
                 connection,
-                "SELECT width, start FROM stale WHERE changed <= ?1 AND ?2 NOT BETWEEN start AND
+                "SELECT width, start FROM stale WHERE abs(?1 - changed) >= ?3 AND ?2 NOT BETWEEN start AND
                      start + width ORDER BY width, start LIMIT 1",
-                [now - QUIET_BEFORE_ROLL_UP, second_of(now)],
+                [now, second_of(now), QUIET_BEFORE_ROLL_UP],
             )?;
             let Some(&(width, start)) = due.first() else { return Ok(None) };
             let place = Place { start, width };
@@ -230,7 +270,7 @@ impl Upkeep {
             Ok(Some((place, (!inside.is_empty()).then(|| Packed::new(place, &cell)))))
         })?;
         let Some((Place { width, start }, packed)) = made else { return Ok(false) };
-        self.writer.write(|transaction| {
+        self.writer.grow(packed.iter().map(Packed::bytes).sum(), Growth::Upkeep, |transaction| {
             packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
             transaction
                 .execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;

@@ -27,7 +27,7 @@ impl Observer for Console {
         let line = format!("{seconds} s: {state}");
         let lines_due = seconds / SECONDS_PER_LOGGED_LINE;
         if !self.spinner.is_hidden() {
-            self.spinner.set_message(line);
+            self.spinner.set_message(tailsight_report::text::printable(&line));
             self.spinner.tick();
         } else if self.lines_logged.swap(lines_due, Ordering::Relaxed) < lines_due {
             output::note(&line);

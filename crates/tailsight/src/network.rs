@@ -10,8 +10,8 @@ use tailsight_pipeline::Credentials;
 // URLs and headers are checked after parsing, because clap repeats a value that it refuses.
 #[derive(clap::Args)]
 pub struct AccessArgs {
-    /// Send this header to every URL, such as 'Authorization: Bearer TOKEN', or with @FILE each
-    /// line of a file. Repeat it for more
+    /// Send this header to the command's target or inputs, such as 'Authorization: Bearer TOKEN',
+    /// or with @FILE each line of a file. Repeat it for more
     #[arg(long = "header", value_name = "NAME: VALUE", help_heading = "Access to URLs")]
     pub headers: Vec<String>,
     /// Also trust the certificate authorities in this PEM file

@@ -1,10 +1,10 @@
 //! Results to standard output, warnings and errors to standard error.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
-use tailsight_report::text::{Page, printable};
+use tailsight_report::text::{Page, printable, printable_json};
 use tailsight_report::{Arguments, Input, Report};
 
 use crate::arguments::OutputArgs;
@@ -54,10 +54,7 @@ pub fn note(message: &str) {
 }
 
 fn print_json(report: &impl Report) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, report)?;
-    writeln!(out)?;
-    out.flush()
+    writeln!(io::stdout().lock(), "{}", printable_json(serde_json::to_string_pretty(report)?))
 }
 
 fn print_text(report: &impl Report, args: &OutputArgs, arguments: &Arguments) -> io::Result<()> {

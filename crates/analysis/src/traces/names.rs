@@ -1,6 +1,7 @@
 //! Folds the ids in span names, so that `GET /users/17` and `GET /users/23` are one thing.
 
 use foldhash::HashMap;
+use tailsight_model::privacy::kept_name;
 use tailsight_model::{Recording, SpanIdx, Strings, Sym, Value, vocabulary};
 
 const ID: &str = "{id}";
@@ -50,7 +51,7 @@ impl Names {
     pub fn fold(names: Vec<Sym>, strings: &mut Strings) -> Names {
         let mut by_pattern: HashMap<String, Vec<(Sym, String)>> = HashMap::default();
         for name in names {
-            let without_ids = fold_ids(strings.get(name));
+            let without_ids = fold_ids(&kept_name(strings.get(name)));
             let pattern = fold_numbers(&without_ids);
             if pattern != strings.get(name) {
                 by_pattern.entry(pattern).or_default().push((name, without_ids));

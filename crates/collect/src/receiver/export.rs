@@ -23,18 +23,21 @@ const MAX_DECODING: usize = 2;
 /// One request's spans, decompressed and checked.
 pub struct Export<'a> {
     pub encoding: OtlpEncoding,
+    /// As it was sent, secrets included.
     pub body: &'a [u8],
-    /// The body as the readers take it, before any dialect.
+    /// What the sink may keep of it, as the readers take it and before any dialect.
     pub read: &'a Recording,
 }
 
-/// Says in the end whether the spans were kept.
-pub type Receipt = Pin<Box<dyn Future<Output = bool> + Send>>;
+/// Says in the end how many of the spans came too late to count, or `None` if none was kept.
+pub type Receipt = Pin<Box<dyn Future<Output = Option<u64>> + Send>>;
 
 pub trait TraceSink: Send + Sync + 'static {
     /// Keeps the spans, and may block. The sender is answered only after the receipt, and is asked
-    /// to try again if that says `false`.
+    /// to try again if that says `None`.
     fn keep(&self, export: &Export) -> Receipt;
+    /// Whether the user has asked for prompts and secrets to be kept.
+    fn keeps_content(&self) -> bool;
     /// Hears why something that was sent is not kept. There are only a few of `kind`.
     fn turned_away(&self, kind: &'static str, reason: &str);
 }
@@ -102,11 +105,15 @@ impl Receiver {
         match payload.signal {
             Signal::Traces => {}
             Signal::Metrics => {
-                return Ok(
-                    self.partial_success(0, "OTLP metrics are not kept. Scrape /metrics instead")
-                );
+                return Ok(self.partial_success(
+                    "not_traces",
+                    0,
+                    "OTLP metrics are not kept. Scrape /metrics instead",
+                ));
             }
-            Signal::Logs => return Ok(self.partial_success(0, "OTLP logs are not kept")),
+            Signal::Logs => {
+                return Ok(self.partial_success("not_traces", 0, "OTLP logs are not kept"));
+            }
         }
         let permit = self.decoding.clone().acquire_owned().await;
         let receiver = self.clone();
@@ -116,7 +123,15 @@ impl Receiver {
         };
         let kept = tokio::task::spawn_blocking(keep).await;
         let (receipt, response) = kept.unwrap_or(Err(Rejection::Unavailable))?;
-        if receipt.await { Ok(response) } else { Err(Rejection::Unavailable) }
+        Ok(match receipt.await.ok_or(Rejection::Unavailable)? {
+            0 => response,
+            late => {
+                let bad = response.partial_success.map_or(0, |it| it.rejected as u64);
+                let reason = "some spans came too late, for a time that has been thinned, and are \
+                              in no figure. Check the sender's clock and its queue";
+                self.partial_success("late", bad + late, reason)
+            }
+        })
     }
 
     pub(super) fn report(&self, rejection: &Rejection) {
@@ -129,24 +144,31 @@ impl Receiver {
             true => Cow::Owned(gunzip(&payload.bytes)?),
             false => Cow::Borrowed(&payload.bytes[..]),
         };
-        let read = &read_otlp_export(&body, payload.encoding).map_err(Rejection::Malformed)?;
+        let read = &mut read_otlp_export(&body, payload.encoding).map_err(Rejection::Malformed)?;
+        if !self.sink.keeps_content() {
+            read.withhold_content();
+        }
         let receipt = match read.log.spans_read {
-            0 => Box::pin(std::future::ready(true)),
+            0 => Box::pin(std::future::ready(Some(0))),
             _ => self.sink.keep(&Export { encoding: payload.encoding, body: &body, read }),
         };
         let untimed = read.log.spans_read - read.spans.len() as u64;
         let response = match read.log.repairs.get(Repair::BadRecord) {
             0 if untimed == 0 => ExportResponse::default(),
-            0 => self.partial_success(untimed, "some spans have no usable start or end"),
-            bad => {
-                self.partial_success(bad + untimed, "some spans are malformed or have no trace id")
+            0 => {
+                self.partial_success("bad_spans", untimed, "some spans have no usable start or end")
             }
+            bad => self.partial_success(
+                "bad_spans",
+                bad + untimed,
+                "some spans are malformed or have no trace id",
+            ),
         };
         Ok((receipt, response))
     }
 
-    fn partial_success(&self, rejected: u64, reason: &str) -> ExportResponse {
-        self.sink.turned_away(if rejected > 0 { "bad_spans" } else { "not_traces" }, reason);
+    fn partial_success(&self, kind: &'static str, rejected: u64, reason: &str) -> ExportResponse {
+        self.sink.turned_away(kind, reason);
         let partial = PartialSuccess { rejected: rejected as i64, error_message: reason.into() };
         ExportResponse { partial_success: Some(partial) }
     }

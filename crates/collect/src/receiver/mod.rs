@@ -1,6 +1,7 @@
 //! Receives OTLP over HTTP and gRPC, both on any port.
 
 mod body;
+mod connections;
 mod export;
 mod grpc;
 mod http;
@@ -15,6 +16,7 @@ use axum::response::Response;
 use axum::routing::post;
 use tokio::net::TcpListener;
 
+pub use self::connections::{Connection, Connections};
 pub use self::export::{Export, Receipt, TraceSink};
 use self::export::{Receiver, Signal};
 use crate::Error;
@@ -62,6 +64,6 @@ impl Listener {
     /// Serves until the future is dropped.
     pub async fn serve(self, routes: Router) {
         // axum waits and tries again when accepting fails, so there is no error to handle.
-        let _ = axum::serve(self.socket, routes).await;
+        let _ = axum::serve(Connections::new(self.socket), routes).await;
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tailsight_formats::Manifest;
+use tailsight_model::privacy::kept_name;
 use tailsight_net::{Endpoint, distinct};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -18,7 +19,7 @@ pub use self::sink::Tally;
 use crate::folder::{Folder, name_targets};
 use crate::gpu::{Gpus, Sampler};
 use crate::receiver::{self, Listener};
-use crate::triton::Tracing;
+use crate::triton::{Tracing, Watchdog};
 use crate::{Error, Observer, host, scraper};
 
 /// How often the manifest is renewed and progress is shown.
@@ -35,8 +36,11 @@ pub struct Plan {
     pub gpus: Option<Box<dyn Gpus>>,
     /// The servers that are to trace every request.
     pub tritons: Vec<Endpoint>,
+    /// Starts a process that [restores](crate::triton::restore_when_orphaned) their settings.
+    pub watchdog: Option<std::process::Command>,
     /// Between scrapes, and between GPU samples.
     pub interval: Duration,
+    pub keeps_content: bool,
 }
 
 pub struct Summary {
@@ -55,6 +59,7 @@ pub struct Recorder {
     /// By the name of their folder.
     targets: BTreeMap<String, Endpoint>,
     tracings: Vec<Tracing>,
+    watchdog: Option<Watchdog>,
     receivers: JoinSet<()>,
     scrapers: JoinSet<()>,
     sampler: Option<Sampler>,
@@ -69,12 +74,16 @@ impl Recorder {
         }
         let targets = name_targets(plan.targets);
         let manifest = first_manifest(&targets, &tracings);
-        let sink = Arc::new(Sink::new(Folder::create(&plan.out, &manifest)?, observer));
+        let folder = Folder::create(&plan.out, &manifest, plan.keeps_content)?;
+        let watch = |command| Watchdog::start(command, &manifest.triton_settings_to_restore);
+        let watchdog = plan.watchdog.map(watch).transpose().map_err(Error::Watchdog)?;
+        let sink = Arc::new(Sink::new(folder, observer));
         let mut recorder = Recorder {
             sink: sink.clone(),
             manifest,
             targets,
             tracings: Vec::new(),
+            watchdog,
             receivers: JoinSet::new(),
             scrapers: JoinSet::new(),
             sampler: None,
@@ -128,9 +137,10 @@ impl Recorder {
     async fn raise(&mut self, tracings: Vec<Tracing>) -> Result<(), Error> {
         for tracing in tracings {
             let outcome = tracing.raise().await;
-            let (name, command) = (tracing.server.name().to_owned(), tracing.restore_command());
+            let name = tracing.server.name().to_owned();
             // A request that got no answer may yet have taken effect.
             if !matches!(outcome, Err(tailsight_net::Error::Refused { .. })) {
+                self.scrapers.spawn(tracing.clone().keep_raised());
                 self.tracings.push(tracing);
             }
             if let Err(error) = outcome {
@@ -140,16 +150,15 @@ impl Recorder {
                 self.sink.folder.remove_if_unused();
                 return Err(error.into());
             }
-            self.sink.note(&format!(
-                "Triton at {name} traces every request until the recording ends. After a kill -9, \
-                 undo that with: {command}"
-            ));
+            self.sink
+                .note(&format!("Triton at {name} traces every request until the recording ends."));
         }
         Ok(())
     }
 
     async fn restore(&mut self) -> Vec<Error> {
         let outcomes = join_all(self.tracings.iter().map(Tracing::restore)).await;
+        self.watchdog.take().into_iter().for_each(Watchdog::dismiss);
         let mut failures = Vec::new();
         for (tracing, outcome) in self.tracings.iter().zip(outcomes) {
             let (server, command) = (&tracing.server, tracing.restore_command());
@@ -189,7 +198,10 @@ fn first_manifest(targets: &BTreeMap<String, Endpoint>, tracings: &[Tracing]) ->
         first: now,
         last: now,
         host: host::name(),
-        targets: targets.iter().map(|(name, url)| (name.clone(), url.name().into())).collect(),
+        targets: targets
+            .iter()
+            .map(|(name, url)| (name.clone(), kept_name(url.name()).into()))
+            .collect(),
         triton_settings_to_restore: (tracings.iter())
             .map(|tracing| (tracing.server.name().to_owned(), tracing.original.clone()))
             .collect(),
@@ -231,6 +243,8 @@ mod tests {
             targets: Vec::new(),
             gpus: Some(Box::new(Warming(60.0))),
             tritons: Vec::new(),
+            watchdog: None,
+            keeps_content: false,
             interval: Duration::from_millis(10),
         };
         let recorder = Recorder::start(plan, Arc::new(Silent)).await.unwrap();

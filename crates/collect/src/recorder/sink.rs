@@ -121,7 +121,11 @@ impl TraceSink for Sink {
     fn keep(&self, export: &Export) -> Receipt {
         let count = |tally: &mut Tally| tally.spans += export.read.log.spans_read;
         let is_kept = self.write(|folder| folder.add_traces(export), count);
-        Box::pin(std::future::ready(is_kept))
+        Box::pin(std::future::ready(is_kept.then_some(0)))
+    }
+
+    fn keeps_content(&self) -> bool {
+        self.folder.keeps_content
     }
 
     fn turned_away(&self, _: &'static str, reason: &str) {

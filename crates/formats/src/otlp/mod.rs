@@ -8,6 +8,7 @@ mod messages;
 mod protobuf;
 mod usual_json;
 pub mod wire;
+pub mod write;
 
 pub use export::{OtlpEncoding, read_otlp_export};
 pub(crate) use json::JSON;

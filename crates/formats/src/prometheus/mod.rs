@@ -5,8 +5,10 @@ mod origin;
 mod query;
 mod targets;
 mod text;
+mod withhold;
 
 pub(crate) use origin::Origin;
 pub(crate) use query::QUERY_RESULT;
 pub(crate) use targets::join_targets;
 pub(crate) use text::TEXT;
+pub use withhold::withhold_labels;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tailsight_formats::LOAD_VERSION;
+use tailsight_formats::{LOAD_VERSION, private};
 use tailsight_report::LoadRun;
 
 use crate::Error;
@@ -24,7 +24,7 @@ pub(super) struct Folder {
 
 impl Folder {
     pub(super) fn create(root: &Path, name: &str, model: Option<&str>) -> Result<Folder, Error> {
-        fs::create_dir_all(root).map_err(at(root))?;
+        private::create_folder(root).map_err(at(root))?;
         let (name, model) = (json!(name), json!(model));
         let header =
             format!("{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}}}\n");
@@ -39,10 +39,11 @@ impl Folder {
             0 => "requests.jsonl".to_owned(),
             earlier => format!("requests.{}.jsonl", earlier + 1),
         });
-        let mut part = File::create_new(&path).map_err(|cause| match cause.kind() {
-            io::ErrorKind::AlreadyExists => Error::FolderInUse { path: self.root.clone() },
-            _ => at(&path)(cause),
-        })?;
+        let mut part =
+            private::file().create_new(true).open(&path).map_err(|cause| match cause.kind() {
+                io::ErrorKind::AlreadyExists => Error::FolderInUse { path: self.root.clone() },
+                _ => at(&path)(cause),
+            })?;
         part.write_all(self.header.as_bytes()).map_err(at(&path))?;
         self.logs.push(path);
         self.part_bytes = 0;
@@ -65,7 +66,7 @@ impl Folder {
         let path = self.root.join(tailsight_formats::LOAD_SUMMARY);
         let run = serde_json::to_string(run).map_err(|error| at(&path)(error.into()))?;
         let json = format!("{{\"tailsight_load\":{LOAD_VERSION},\"run\":{run}}}\n");
-        fs::write(&path, json).map_err(at(&path))
+        private::write(&path, json.as_bytes()).map_err(at(&path))
     }
 }
 

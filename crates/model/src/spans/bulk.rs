@@ -87,9 +87,14 @@ impl Spans {
 
     /// Replaces each name, key and text.
     pub(crate) fn rename(&mut self, renamed: &mut impl FnMut(Sym) -> Sym) {
+        self.rewrite(|_, sym| renamed(sym));
+    }
+
+    /// The same, telling of an attribute's text which key it is under.
+    pub(crate) fn rewrite(&mut self, mut new: impl FnMut(Option<Sym>, Sym) -> Sym) {
         let of_events = self.events.iter_mut().map(|event| &mut event.name);
-        self.name.iter_mut().chain(of_events).for_each(|name| *name = renamed(*name));
-        self.attributes.rename(renamed);
+        self.name.iter_mut().chain(of_events).for_each(|name| *name = new(None, *name));
+        self.attributes.rewrite(new);
     }
 
     /// One for each attribute.

@@ -3,6 +3,7 @@
 mod diagnosis;
 mod sources;
 mod stops;
+pub mod watchdog;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -9,8 +9,9 @@ use tailsight_collect::Observer;
 use tailsight_collect::gpu::{Gpus, Nvml};
 use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
 use tailsight_collect::recorder::{Plan, Recorder};
-use tailsight_report::number;
+use tailsight_report::{Flag, number};
 
+use super::watchdog;
 use crate::Credentials;
 
 pub struct Sources {
@@ -22,20 +23,28 @@ pub struct Sources {
     pub interval: Duration,
     pub trace_triton: Vec<String>,
     pub credentials: Credentials,
+    pub scrape_headers: Vec<String>,
+    pub triton_headers: Vec<String>,
+    /// Prompts and secrets are written as they come.
+    pub keeps_content: bool,
 }
 
 impl Sources {
     pub async fn start(&self, out: &Path, observer: &Arc<dyn Observer>) -> Result<Recorder> {
-        let targets = self.credentials.endpoints(&self.scrape)?;
-        let tritons = self.credentials.endpoints(&self.trace_triton)?;
+        let access = &self.credentials;
+        let targets = access.others(Flag::ScrapeHeader, &self.scrape_headers, &self.scrape)?;
+        let tritons =
+            access.others(Flag::TritonHeader, &self.triton_headers, &self.trace_triton)?;
+        let watchdog = (!tritons.is_empty()).then(|| watchdog::command(self)).transpose()?;
         let listeners = if self.receives { self.listen(observer).await? } else { Vec::new() };
         let addresses: Vec<_> = listeners.iter().map(|it| it.address.to_string()).collect();
         let (gpus, no_gpus) = match Nvml::open() {
             Ok(nvml) => (Some(Box::new(nvml) as Box<dyn Gpus>), None),
             Err(reason) => (None, Some(reason)),
         };
-        let (out, interval) = (out.to_owned(), self.interval);
-        let plan = Plan { out, listeners, targets, gpus, tritons, interval };
+        let (out, interval, keeps_content) = (out.to_owned(), self.interval, self.keeps_content);
+        let plan =
+            Plan { out, listeners, targets, gpus, tritons, watchdog, interval, keeps_content };
         let recorder = Recorder::start(plan, observer.clone()).await?;
 
         if let Some(reason) = no_gpus {

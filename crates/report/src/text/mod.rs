@@ -15,4 +15,4 @@ mod sweep;
 mod table;
 mod whatif;
 
-pub use page::{Page, printable};
+pub use page::{Page, printable, printable_json};

@@ -128,6 +128,16 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// JSON escapes only the first 32 controls, and some terminals obey the others too.
+pub fn printable_json(json: String) -> String {
+    let is_control = |c: char| c > '~' && c.is_control();
+    if !json.contains(is_control) {
+        return json;
+    }
+    let escaped = |c| if is_control(c) { format!("\\u{:04x}", c as u32) } else { String::from(c) };
+    json.chars().map(escaped).collect()
+}
+
 /// Breaks at spaces, though not between a figure and its unit; inside a word only if it must.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();

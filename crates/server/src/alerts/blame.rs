@@ -7,6 +7,7 @@ use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, StageLabel, StageSelector, is_within};
 use tailsight_report::number::{duration, percent};
+use tailsight_report::text::printable;
 use tailsight_report::{Analysis, CauseId, CheckedGroup, CheckedLimit, Finding, Group, Stage};
 use tailsight_store::{EndpointSummary, StageSummary};
 
@@ -52,8 +53,8 @@ pub(super) struct Diagnoses<'a> {
 }
 
 pub(super) fn plain(subject: &Subject, message: &str, stage: Option<&str>) -> Labels {
-    let summary = format!("{}: {}", subject.group, message.trim_end());
-    let stage = stage.map(|name| ("stage".to_owned(), name.to_owned()));
+    let summary = printable(&format!("{}: {}", subject.group, message.trim_end()));
+    let stage = stage.map(|name| ("stage".to_owned(), printable(name)));
     [("summary".to_owned(), summary)].into_iter().chain(stage).collect()
 }
 
@@ -88,7 +89,8 @@ impl<'a> Diagnoses<'a> {
         let finding = culprit.is_of_tail.then(|| self.finding(view, subject, &group, &culprit.id));
         if let Some(finding) = finding.flatten() {
             let (cause, stage, summary) = (finding.cause, &finding.stage, finding.summary());
-            annotations.insert("finding".to_owned(), format!("{cause} in {stage}: {summary}"));
+            annotations
+                .insert("finding".to_owned(), printable(&format!("{cause} in {stage}: {summary}")));
             annotations.insert("cause".to_owned(), cause.to_string());
         }
         annotations

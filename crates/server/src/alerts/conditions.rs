@@ -7,6 +7,7 @@ use tailsight_analysis::timings;
 use tailsight_model::time::{SECOND, to_ms};
 use tailsight_model::{Nanos, StageLabel, StageSelector};
 use tailsight_report::number::duration;
+use tailsight_report::text::printable;
 use tailsight_report::{BudgetCheck, CheckedGroup, CheckedLimit, LimitOutcome};
 use tailsight_store::{EndpointSummary, Summary};
 
@@ -99,7 +100,8 @@ impl Evaluator<'_> {
     fn judge(&mut self) -> Result<Data, Unanswered> {
         let (app, range) = (self.app, self.range.clone());
         let window = app.window_of_ended(&Parameters::default(), &range)?;
-        self.shown.start = window.from / SECOND * SECOND;
+        self.shown = window.starts.start / SECOND * SECOND
+            ..(window.starts.end + SECOND - 1) / SECOND * SECOND;
         let check = app.check(&window)?;
         if check.groups.iter().all(|it| it.requests == Some(0)) && check.uncovered_groups.is_empty()
         {
@@ -208,7 +210,7 @@ impl Evaluator<'_> {
             ("stage", stage.unwrap_or_default()),
         ];
         let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
-        given.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        given.map(|(key, value)| (key.to_owned(), printable(value))).collect()
     }
 
     fn link(&self, subject: &Subject, is_ttft: bool) -> String {

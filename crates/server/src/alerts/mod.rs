@@ -82,7 +82,10 @@ impl Alerting {
     /// Evaluates until the future is dropped. Without `memory`, a restart forgets what was firing.
     pub(crate) async fn watch(mut self, app: Arc<App>, memory: Option<Arc<Writer>>) {
         let saved = memory.as_ref().and_then(|store| store.setting::<String>(SAVED_ALERTS).ok()?);
-        let firing = serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
+        let mut firing: Vec<Alert> =
+            serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
+        // An older server's may quote what is withheld now. One that is still true comes back.
+        firing.iter_mut().for_each(|alert| drop(alert.annotations.remove("finding")));
         let mut states = States::new(self.hold, self.window, firing, now());
         let (managers, hooks) = (&mut self.alertmanagers, &mut self.webhooks);
         let mut notifier = Notifier::new(std::mem::take(managers), std::mem::take(hooks));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tailsight_net::{Endpoint, Error};
+use tailsight_report::text::printable;
 
 use super::states::{FIRING, RESOLVED};
 use crate::api::Alert;
@@ -78,7 +79,8 @@ async fn to_webhook(
 ) -> Result<(), Error> {
     while let Some(alert) = undelivered.front() {
         // Slack reads these three as markup, and a span's name could call the whole channel.
-        let text = line(alert).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text =
+            printable(&line(alert)).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let body = json!({
             "version": "4", "receiver": "tailsight", "status": alert.status, "alerts": [alert],
             "groupLabels": alert.labels, "commonLabels": alert.labels,

@@ -16,11 +16,13 @@ use serde::Serialize;
 use serde_json::json;
 use tailsight_model::{ChangeKind, Nanos};
 use tailsight_report::SCHEMA_VERSION;
-use tailsight_store::Query;
+use tailsight_report::text::printable_json;
+use tailsight_store::{Extract, Query};
 pub use types::*;
 
 pub(crate) use self::overview::{endpoints, history, usual_step};
-use crate::app::App;
+use crate::app::Lane::{Search, Spans, Totals};
+use crate::app::{App, Lane};
 use crate::error::Unanswered;
 use crate::health::locked;
 use crate::parameters::{self, BASELINE, Parameters, RANGE, SELECTION, show_time};
@@ -30,14 +32,20 @@ type Answer = Result<Vec<u8>, Unanswered>;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     let routes = [
-        ("endpoints", in_turn(&[RANGE], list_endpoints)),
-        ("history", in_turn(&[RANGE, &["endpoint", "step", "percentile"]], endpoint_history)),
-        ("analyze", in_turn(&[RANGE, SELECTION, &["endpoint", "slo"]], analyze)),
-        ("explain", in_turn(&[RANGE, SELECTION, &["endpoint", "request"]], explain)),
-        ("diff", in_turn(&[RANGE, SELECTION, &["endpoint"], &BASELINE], diff)),
-        ("check", in_turn(&[RANGE, &["service", "by", "where"]], check)),
-        ("whatif", in_turn(&[RANGE, SELECTION, &["endpoint", CURRENT], ChangeKind::NAMES], whatif)),
-        ("extract", in_turn(&[&["from_ns", "to_ns"]], extract)),
+        ("endpoints", in_turn(Totals, &[RANGE], list_endpoints)),
+        (
+            "history",
+            in_turn(Totals, &[RANGE, &["endpoint", "step", "percentile"]], endpoint_history),
+        ),
+        ("analyze", in_turn(Spans, &[RANGE, SELECTION, &["endpoint", "slo"]], analyze)),
+        ("explain", in_turn(Spans, &[RANGE, SELECTION, &["endpoint", "request"]], explain)),
+        ("diff", in_turn(Spans, &[RANGE, SELECTION, &["endpoint"], &BASELINE], diff)),
+        ("check", in_turn(Spans, &[RANGE, &["service", "by", "where"]], check)),
+        (
+            "whatif",
+            in_turn(Search, &[RANGE, SELECTION, &["endpoint", CURRENT], ChangeKind::NAMES], whatif),
+        ),
+        ("extract", in_turn(Spans, &[&["from_ns", "to_ns"]], extract)),
         ("status", at_once(status)),
         ("alerts", at_once(alerts)),
         ("{*unknown}", get(async |uri: Uri| unknown(&uri))),
@@ -47,14 +55,17 @@ pub(crate) fn routes() -> Router<Arc<App>> {
 }
 
 fn in_turn(
+    lane: Lane,
     known: &'static [&[&str]],
     answer: fn(&App, &Parameters) -> Answer,
 ) -> MethodRouter<Arc<App>> {
     get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
         let asked = Parameters::parse(query.as_deref());
         reply(
-            app.answer(move |app| asked.refuse_all_but(known).and_then(|()| answer(app, &asked)))
-                .await,
+            app.answer(lane, move |app| {
+                asked.refuse_all_but(known).and_then(|()| answer(app, &asked))
+            })
+            .await,
         )
     })
 }
@@ -69,13 +80,17 @@ fn at_once(answer: fn(&App) -> Answer) -> MethodRouter<Arc<App>> {
 fn reply(answer: Answer) -> Response {
     let (status, body) = match answer {
         Ok(body) => (StatusCode::OK, body),
-        Err(error) => (error.status(), json!({"error": error.to_string()}).to_string().into()),
+        Err(error) => {
+            (error.status(), printable_json(json!({"error": error.to_string()}).to_string()).into())
+        }
     };
     (status, [(CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 fn to_json(report: &impl Serialize) -> Answer {
-    serde_json::to_vec(report).map_err(|error| Unanswered::Unavailable(error.to_string()))
+    let json =
+        serde_json::to_string(report).map_err(|it| Unanswered::Unavailable(it.to_string()))?;
+    Ok(printable_json(json).into())
 }
 
 fn list_endpoints(app: &App, asked: &Parameters) -> Answer {
@@ -131,7 +146,8 @@ fn whatif(app: &App, asked: &Parameters) -> Answer {
 fn extract(app: &App, asked: &Parameters) -> Answer {
     let [from, to] = ["from_ns", "to_ns"].map(|key| asked.read(key, str::parse::<Nanos>));
     let range = from?.unwrap_or(0)..to?.unwrap_or(Nanos::MAX);
-    Ok(app.source.extract(&Query { range, max_spans: MAX_SPANS, trace: None })?.into_json())
+    let extract = app.source.extract(&Query { range, max_spans: MAX_SPANS, trace: None })?;
+    Ok(Extract { withholds_content: !app.keeps_content, ..extract }.into_json()?)
 }
 
 fn status(app: &App) -> Answer {

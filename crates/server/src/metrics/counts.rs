@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use tailsight_model::StageKind;
 use tailsight_model::time::SECOND;
-use tailsight_store::{EndpointSummary, Histogram};
+use tailsight_store::{EndpointSummary, Histogram, StageSummary};
 
 use super::labels;
 
@@ -12,6 +13,7 @@ pub(super) const BOUNDS: [f64; 18] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
     5.0, 10.0, 30.0, 100.0,
 ];
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
@@ -23,39 +25,52 @@ pub(super) struct Counts {
 #[derive(Clone, Default)]
 pub(super) struct EndpointCounts {
     pub requests: Counts,
-    /// By their own labels.
-    pub stages: BTreeMap<String, Counts>,
+    /// By their own labels, after whether they are gaps in which no span was seen.
+    pub stages: BTreeMap<(bool, String), Counts>,
     /// It may be a stage of requests that are still running.
     pub is_doubtful: bool,
 }
 
 impl EndpointCounts {
     pub(super) fn of(endpoint: &EndpointSummary) -> EndpointCounts {
-        let stages = (endpoint.stages.iter())
-            .map(|it| (labels(&[("stage", &it.id), ("kind", &it.kind)]), Counts::of(&it.critical)));
+        let stage = |it: &StageSummary| {
+            let is_gap = it.kind == StageKind::Unobserved.name();
+            ((is_gap, labels(&[("stage", &it.id), ("kind", &it.kind)])), Counts::of(&it.critical))
+        };
         EndpointCounts {
             requests: Counts { failed: endpoint.failed, ..Counts::of(&endpoint.latency) },
-            stages: stages.collect(),
+            stages: endpoint.stages.iter().map(stage).collect(),
             is_doubtful: endpoint.unfinished > 0.0,
         }
     }
 
-    /// The stages gain as much time as the requests do. That of a request which was counted before
-    /// is booked already, wherever its late spans would put it.
-    pub(super) fn gain_over(&self, old: &EndpointCounts) -> Option<EndpointCounts> {
-        let requests = self.requests.gain_over(&old.requests)?;
-        let gain = |(labels, new): (&String, &Counts)| {
-            let old = old.stages.get(labels).copied().unwrap_or_default();
-            Some((labels.clone(), new.gain_over(&old)?))
+    /// Adds what `latest` has gained, and returns that. The stages never get more time than the
+    /// requests have, since a counter cannot take back what a late span would move.
+    pub(super) fn catch_up(&mut self, latest: &EndpointCounts, with_gaps: bool) -> EndpointCounts {
+        let requests = latest.requests.gain_over(&self.requests).unwrap_or_default();
+        self.requests.add(&requests);
+        let gain = |(key, new): (&(bool, String), &Counts)| {
+            Some((key.clone(), new.gain_over(&self.stages.get(key).copied().unwrap_or_default())?))
         };
-        let mut stages: BTreeMap<_, _> = self.stages.iter().filter_map(gain).collect();
-        let seconds: f64 = stages.values().map(|stage| stage.seconds).sum();
-        for stage in stages.values_mut().filter(|_| seconds > 0.0) {
-            stage.seconds *= requests.seconds / seconds;
-            let share = (requests.count() / stage.count()).min(1.0);
-            stage.buckets = stage.buckets.map(|weight| weight * share);
+        let due = latest.stages.iter().filter(|((is_gap, _), _)| with_gaps || !is_gap);
+        let mut stages: BTreeMap<_, _> = due.filter_map(gain).collect();
+        let share = self.unbooked() / stages.values().map(|stage| stage.seconds).sum::<f64>();
+        let is_last = with_gaps || !latest.stages.keys().any(|(is_gap, _)| *is_gap);
+        stages.retain(|_, _| share > 0.0 && share.is_finite());
+        for (key, stage) in &mut stages {
+            stage.seconds *= if is_last { share } else { share.min(1.0) };
+            if share < 1.0 - ROUNDING {
+                stage.buckets = stage.buckets.map(|weight| weight * share);
+            }
+            self.stages.entry(key.clone()).or_default().add(stage);
         }
-        Some(EndpointCounts { requests, stages, is_doubtful: false })
+        EndpointCounts { requests, stages, is_doubtful: false }
+    }
+
+    /// The seconds of the requests that no stage has got yet.
+    pub(super) fn unbooked(&self) -> f64 {
+        let rest = self.requests.seconds - self.stages.values().map(|it| it.seconds).sum::<f64>();
+        if rest > ROUNDING * self.requests.seconds { rest } else { 0.0 }
     }
 }
 

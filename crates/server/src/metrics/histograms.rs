@@ -8,7 +8,8 @@ use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_store::{Change, EndpointSummary, Summary};
 
-use super::counts::{BOUNDS, Counts, EndpointCounts};
+use super::counts::{BOUNDS, EndpointCounts};
+use super::series::{Family, Series};
 use super::{Exposition, labels};
 
 /// SDKs export every five seconds, and until all of them have, a trace may look like several.
@@ -17,15 +18,8 @@ const SETTLING: Nanos = 5 * SECOND;
 const LONGEST_DOUBT: Nanos = 600 * SECOND;
 /// With more seconds than this in doubt, as in a replay, the oldest are counted sooner.
 const MAX_SETTLING: usize = 2000;
-const MAX_HISTOGRAMS: usize = 2000;
-/// One that has gained nothing for this long makes room for others.
-const LIFETIME: Nanos = 3600 * SECOND;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Family {
-    Request,
-    Stage,
-}
+/// A gap may be a span that is still on its way, through a collector that retries or samples.
+const GAPS_SETTLING: Nanos = 60 * SECOND;
 
 /// By the endpoint's labels.
 type Table = BTreeMap<String, EndpointCounts>;
@@ -35,16 +29,16 @@ struct Settling {
     since: Nanos,
     /// When it got its oldest change that is yet to be looked at.
     changed: Option<Nanos>,
+    /// When the rest of it is to be looked at again.
+    retry: Nanos,
     counted: Table,
     latest: Table,
 }
 
 #[derive(Default)]
 pub(crate) struct Histograms {
-    /// By family and labels, each with when it last grew.
-    counted: BTreeMap<(Family, String), (Counts, Nanos)>,
+    counted: Series,
     settling: BTreeMap<i64, Settling>,
-    left_out: f64,
 }
 
 impl Histograms {
@@ -52,60 +46,50 @@ impl Histograms {
         let second = self.settling.entry(change.second).or_insert_with(|| Settling {
             since: now,
             changed: None,
+            retry: now,
             counted: table(&change.old),
             latest: Table::new(),
         });
         second.changed.get_or_insert(now);
+        second.retry = now + GAPS_SETTLING;
         second.latest = table(&change.new);
     }
 
     pub(crate) fn count_settled(&mut self, now: Nanos) {
-        self.counted.retain(|_, (_, grown)| now - *grown < LIFETIME);
         let mut settling = std::mem::take(&mut self.settling);
         let first_with_room = settling.keys().rev().nth(MAX_SETTLING).copied().unwrap_or(i64::MIN);
         settling.retain(|&start, second| {
-            let is_final = now - second.since >= LONGEST_DOUBT || start < first_with_room;
-            let is_due = second.changed.map_or(is_final, |changed| now - changed >= SETTLING);
+            // The wall clock may have stepped back.
+            let is_final = (now - second.since).abs() >= LONGEST_DOUBT || start < first_with_room;
+            let has_settled = |changed: Nanos| (now - changed).abs() >= SETTLING;
+            let is_due = second.changed.map_or(is_final || now >= second.retry, has_settled);
             !is_due || self.count_second(second, is_final, now)
         });
         self.settling = settling;
+        self.counted.make_room(now);
     }
 
     /// Says whether some of it has to wait.
     fn count_second(&mut self, second: &mut Settling, is_final: bool, now: Nanos) -> bool {
-        second.changed = None;
-        for (own, new) in std::mem::take(&mut second.latest) {
+        let with_gaps = is_final || now >= second.retry;
+        (second.changed, second.retry) = (None, if with_gaps { Nanos::MAX } else { second.retry });
+        second.latest.retain(|own, new| {
             if new.is_doubtful && !is_final {
-                second.latest.insert(own, new);
-                continue;
+                return true;
             }
-            let old = second.counted.remove(&own).unwrap_or_default();
-            if let Some(gain) = new.gain_over(&old) {
-                for (stage, counts) in &gain.stages {
-                    self.add((Family::Stage, format!("{own},{stage}")), counts, now);
-                }
-                self.add((Family::Request, own.clone()), &gain.requests, now);
+            let counted = second.counted.entry(own.clone()).or_default();
+            let gain = counted.catch_up(new, with_gaps);
+            for ((_, stage), counts) in &gain.stages {
+                self.counted.add((Family::Stage, format!("{own},{stage}")), counts, now);
             }
-            second.counted.insert(own, new);
-        }
+            self.counted.add((Family::Request, own.clone()), &gain.requests, now);
+            !with_gaps && counted.unbooked() > 0.0
+        });
         !second.latest.is_empty()
     }
 
-    fn add(&mut self, key: (Family, String), gain: &Counts, now: Nanos) {
-        if self.counted.len() >= MAX_HISTOGRAMS && !self.counted.contains_key(&key) {
-            self.left_out += gain.count();
-            return;
-        }
-        let (total, grown) = self.counted.entry(key).or_default();
-        total.add(gain);
-        *grown = now;
-    }
-
     pub(super) fn write(&self, page: &mut Exposition) {
-        let of = |family| {
-            let all = self.counted.iter().filter(move |((own, _), _)| *own == family);
-            all.map(|((_, labels), (counts, _))| (labels, counts))
-        };
+        let of = |family| self.counted.shown(family);
         for (family, name, help) in [
             (Family::Request, "request_duration_seconds", "The latency of requests."),
             (Family::Stage, "stage_critical_path_seconds", "A request's time waiting for a stage."),
@@ -131,7 +115,7 @@ impl Histograms {
             .for_each(|(it, own)| page.sample("request_failures_total", it, own.failed));
         let help = "Observations left out because there were too many histograms.";
         page.family("observations_dropped_total", "counter", help);
-        page.sample("observations_dropped_total", "", self.left_out);
+        page.sample("observations_dropped_total", "", self.counted.left_out);
     }
 }
 
@@ -153,7 +137,7 @@ mod tests {
         let mut summary = Summary::default();
         for &(name, stage) in requests {
             let mut endpoint = EndpointSummary { name: name.into(), ..EndpointSummary::default() };
-            let mut stage = StageSummary::new(stage, stage, "other");
+            let mut stage = StageSummary::new(stage, stage, stage);
             stage.add(SECOND, SECOND, 1.0);
             endpoint.add(stage);
             endpoint.latency.add(SECOND, 1.0);
@@ -165,6 +149,12 @@ mod tests {
 
     /// The seconds of requests and of stages, once one second has gone through these states.
     fn sums(states: &[&[(&str, &str)]], then: Nanos) -> [f64; 2] {
+        let histograms = after(states, then);
+        [Family::Request, Family::Stage]
+            .map(|family| histograms.counted.shown(family).map(|(_, counts)| counts.seconds).sum())
+    }
+
+    fn after(states: &[&[(&str, &str)]], then: Nanos) -> Histograms {
         let (mut histograms, mut old, mut now) = (Histograms::default(), Summary::default(), 0);
         for new in states.iter().map(|state| summary(state)) {
             histograms.note(Change { second: 0, old, new: new.clone() }, now);
@@ -172,10 +162,7 @@ mod tests {
             histograms.count_settled(now);
         }
         histograms.count_settled(now + then);
-        [Family::Request, Family::Stage].map(|family| {
-            let own = histograms.counted.iter().filter(|((own, _), _)| *own == family);
-            own.map(|(_, (counts, _))| counts.seconds).sum()
-        })
+        histograms
     }
 
     #[test]
@@ -192,5 +179,16 @@ mod tests {
         let bare = [("embed", "unobserved")];
         assert_eq!(sums(&[&bare, &[("embed", "forward")]], 0), [1.0; 2]);
         assert_eq!(sums(&[&bare, &[("embed", "forward"); 2]], 0), [2.0; 2]);
+        assert_eq!(sums(&[&bare], GAPS_SETTLING), [1.0; 2]);
+    }
+
+    #[test]
+    fn a_stage_that_comes_after_its_root_gets_its_time() {
+        let histograms =
+            after(&[&[("embed", "unobserved")], &[("embed", "forward")]], LONGEST_DOUBT);
+        let [(labels, counts)] = Vec::from_iter(histograms.counted.shown(Family::Stage))[..] else {
+            panic!("not one stage")
+        };
+        assert!(labels.contains("forward") && counts.seconds == 1.0 && counts.count() == 1.0);
     }
 }

@@ -2,6 +2,7 @@
 
 mod counts;
 mod histograms;
+mod series;
 
 use std::fmt::{Display, Write};
 use std::sync::Arc;
@@ -15,9 +16,10 @@ use crate::app::App;
 use crate::health::locked;
 
 /// Listed from the start, so that the first of a kind shows as an increase.
-const REFUSALS: [&str; 8] = [
+const REFUSALS: [&str; 9] = [
     "bad_spans",
     "denied",
+    "late",
     "malformed",
     "not_traces",
     "overloaded",

@@ -23,7 +23,7 @@ use tailsight_report::Input;
 use tailsight_report::html::{self, Html};
 use tailsight_store::folds_into;
 
-use crate::app::App;
+use crate::app::{App, Lane};
 use crate::error::Unanswered;
 use crate::parameters::Parameters;
 
@@ -39,25 +39,25 @@ struct View<'a> {
 type Render = fn(&View) -> Result<Html, Unanswered>;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
-    let views: [(&str, Render); 5] = [
-        ("", overview::render),
-        (diagnosis::PATH, diagnosis::render),
-        (compare::PATH, compare::render),
-        (request::PATH, request::render),
-        (whatif::PATH, whatif::render),
+    let views: [(&str, Lane, Render); 5] = [
+        ("", Lane::Totals, overview::render),
+        (diagnosis::PATH, Lane::Spans, diagnosis::render),
+        (compare::PATH, Lane::Spans, compare::render),
+        (request::PATH, Lane::Spans, request::render),
+        (whatif::PATH, Lane::Search, whatif::render),
     ];
     let style = format!("{}{}", html::STYLE, include_str!("page.css"));
     let files = Router::new()
         .route("/page.css", get(([(CONTENT_TYPE, "text/css; charset=utf-8")], style)))
         .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))));
     (views.into_iter())
-        .fold(files, |all, (path, it)| all.route(&format!("/{path}"), route(path, it)))
+        .fold(files, |all, (path, lane, it)| all.route(&format!("/{path}"), route(path, lane, it)))
 }
 
-fn route(path: &'static str, render: Render) -> MethodRouter<Arc<App>> {
+fn route(path: &'static str, lane: Lane, render: Render) -> MethodRouter<Arc<App>> {
     get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
         let asked = Parameters::parse(query.as_deref());
-        let page = app.answer(move |app| {
+        let page = app.answer(lane, move |app| {
             let view = View { app, asked: &asked, range: app.range(&asked)?, path };
             // With the controls, by which the question can be put right.
             Ok(match render(&view) {

@@ -65,7 +65,7 @@ fn a_range_can_take_the_requests_that_end_in_it() {
         let query = Query { range: range.clone(), max_spans, trace: None };
         let mut extract = fixture.writer.store.extract_ended(&query).unwrap();
         let mut recording = extract.load("store").unwrap();
-        let from = extract.ended.unwrap().choose(&mut recording);
+        let from = extract.ended.unwrap().choose(&mut recording).start;
         let [from, to] = [from, range.end].map(|time| Some(Instant::Wall(time)));
         let study = Study::new(recording, Options { from, to, ..Options::default() }).unwrap();
         let group = &analyze(&study).groups[0];

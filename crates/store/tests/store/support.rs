@@ -81,7 +81,9 @@ impl Fixture {
             };
             recording.push(&row);
         }
-        self.writer.append(&Batch::all_of(&recording, None), self.now).unwrap()
+        let batches = Batch::all_of(&recording, None);
+        let appended = self.writer.append(&Vec::from_iter(&batches), self.now).unwrap();
+        appended.iter().map(|it| it.new_spans).sum()
     }
 
     /// Lets `time` pass, and then whatever waits for quiet.

@@ -36,7 +36,8 @@ impl Explain {
         if let Some(path) = &self.perfetto {
             let trace = report.to_perfetto();
             export::save(path, export::Kind::Perfetto, &self.input.inputs, |out| {
-                Ok(serde_json::to_writer(out, &trace)?)
+                let json = tailsight_report::text::printable_json(serde_json::to_string(&trace)?);
+                Ok(std::io::Write::write_all(out, json.as_bytes())?)
             })?;
         }
         output::print(&report, &report.input, &self.output)

@@ -28,6 +28,8 @@ pub enum Command {
     Sweep(Box<sweep::Sweep>),
     Demo(demo::Demo),
     Completions(completions::Completions),
+    #[command(name = tailsight_pipeline::WATCHDOG_COMMAND, hide = true)]
+    Watchdog,
 }
 
 impl Command {
@@ -45,6 +47,7 @@ impl Command {
             Command::Sweep(command) => command.run(invocation),
             Command::Demo(command) => command.run(),
             Command::Completions(command) => command.run(),
+            Command::Watchdog => tailsight_pipeline::watch_over_tritons(),
         }
     }
 }

@@ -10,6 +10,7 @@ use tailsight_collect::Observer;
 use tailsight_collect::recorder::{Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_pipeline::{Sources, Stops};
+use tailsight_report::Flag;
 use tailsight_report::number::{self, counted};
 use tailsight_report::text::printable;
 
@@ -45,6 +46,9 @@ pub struct SourceArgs {
     /// A /metrics page to scrape. Repeat it for more
     #[arg(long, value_name = "URL")]
     scrape: Vec<String>,
+    /// Send this header to the scraped pages. @FILE gives each line of a file
+    #[arg(long, value_name = "NAME: VALUE", requires = "scrape")]
+    scrape_header: Vec<String>,
     /// The time between scrapes, and between GPU samples
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = network::duration)]
     interval: Duration,
@@ -52,6 +56,12 @@ pub struct SourceArgs {
     /// afterwards. Repeat it for more
     #[arg(long, value_name = "URL")]
     trace_triton: Vec<String>,
+    /// Send this header to those Tritons
+    #[arg(long, value_name = "NAME: VALUE", requires = "trace_triton")]
+    triton_header: Vec<String>,
+    /// Write traces and scrapes as they come, with their prompts and secrets
+    #[arg(long)]
+    keep_content: bool,
 }
 
 impl Record {
@@ -64,8 +74,12 @@ impl Record {
 
     async fn record(&self, console: Arc<dyn Observer>) -> Result<Summary> {
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
-        let mut recorder =
-            self.sources.describe(&self.access, true).start(&self.out, &console).await?;
+        let mut sources = self.sources.describe(&self.access, true);
+        sources.credentials.lend_headers(vec![
+            (Flag::ScrapeHeader, &sources.scrape, &mut sources.scrape_headers),
+            (Flag::TritonHeader, &sources.trace_triton, &mut sources.triton_headers),
+        ])?;
+        let mut recorder = sources.start(&self.out, &console).await?;
         let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
@@ -88,6 +102,9 @@ impl SourceArgs {
             interval: self.interval,
             trace_triton: self.trace_triton.clone(),
             credentials: access.credentials(),
+            scrape_headers: self.scrape_header.clone(),
+            triton_headers: self.triton_header.clone(),
+            keeps_content: self.keep_content,
         }
     }
 }

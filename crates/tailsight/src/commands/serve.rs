@@ -12,6 +12,7 @@ use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 use tailsight_net::{Access, Address};
 use tailsight_pipeline::Stops;
+use tailsight_report::Flag;
 use tailsight_report::number::list;
 use tailsight_server::{Alerting, Backing, Feeds, Plan, Server, Table, Tls, Token};
 use tailsight_store::Retention;
@@ -53,6 +54,9 @@ pub struct Serve {
     /// A TOML file that maps span names to stage kinds, and the columns of a ClickHouse table
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Store prompts and secrets as they come, and give them to a question that names their key
+    #[arg(long)]
+    keep_content: bool,
     #[command(flatten)]
     store: StoreArgs,
     #[command(flatten)]
@@ -93,6 +97,9 @@ struct FeedArgs {
     /// A /metrics page to scrape. Repeat it for more
     #[arg(long, value_name = "URL")]
     scrape: Vec<String>,
+    /// Send this header to the scraped pages. @FILE gives each line of a file
+    #[arg(long, value_name = "NAME: VALUE", requires = "scrape")]
+    scrape_header: Vec<String>,
     /// The time between scrapes, and between GPU samples
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = network::duration)]
     interval: Duration,
@@ -111,10 +118,13 @@ struct AlertArgs {
     /// Send alerts to the Alertmanager at this address. Repeat it for each of a cluster
     #[arg(long, value_name = "URL", requires = "budget")]
     alertmanager: Vec<String>,
+    /// Send this header to the Alertmanagers. @FILE gives each line of a file
+    #[arg(long, value_name = "NAME: VALUE", requires = "alertmanager")]
+    alertmanager_header: Vec<String>,
     /// Post each alert and its end to this address. Repeat it for more
     #[arg(long, value_name = "URL", requires = "budget")]
     webhook: Vec<String>,
-    /// Send this header to the webhooks, which get no --header. @FILE gives each line of a file
+    /// Send this header to the webhooks. @FILE gives each line of a file
     #[arg(long, value_name = "NAME: VALUE", requires = "webhook")]
     webhook_header: Vec<String>,
     /// Judge the requests of this much time
@@ -137,7 +147,17 @@ impl Serve {
         Ok(())
     }
 
-    async fn serve(self, console: Arc<Console>) -> Result<Server> {
+    async fn serve(mut self, console: Arc<Console>) -> Result<Server> {
+        if self.store.clickhouse.is_none() {
+            self.access.credentials().lend_headers(vec![
+                (Flag::ScrapeHeader, &self.feeds.scrape, &mut self.feeds.scrape_header),
+                (
+                    Flag::AlertmanagerHeader,
+                    &self.alerts.alertmanager,
+                    &mut self.alerts.alertmanager_header,
+                ),
+            ])?;
+        }
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = tls.map(|(certificate, key)| Tls::read(certificate, key)).transpose()?;
@@ -154,7 +174,8 @@ impl Serve {
         let url = self.url(&listeners[0], tls.is_some())?;
         let is_exposed = tls.is_none() && !listeners[0].address.ip().is_loopback();
         let note = format!("{source}. The page is at {url}/");
-        let plan = Plan { backing, listeners, url, token, tls, kinds, alerting };
+        let keeps_content = self.keep_content;
+        let plan = Plan { backing, listeners, url, token, tls, kinds, alerting, keeps_content };
         let mut server = Server::start(plan, console.clone())?;
 
         if is_exposed {
@@ -225,7 +246,7 @@ impl Serve {
     }
 
     fn feeds(&self, console: &Console) -> Result<Feeds> {
-        let FeedArgs { scrape, interval, triton_traces } = &self.feeds;
+        let FeedArgs { scrape, scrape_header, interval, triton_traces } = &self.feeds;
         for path in triton_traces {
             if path.is_dir() {
                 bail!(
@@ -238,7 +259,7 @@ impl Serve {
             }
         }
         Ok(Feeds {
-            targets: self.access.credentials().endpoints(scrape)?,
+            targets: self.access.credentials().others(Flag::ScrapeHeader, scrape_header, scrape)?,
             gpus: Nvml::open().ok().map(|nvml| Box::new(nvml) as Box<dyn Gpus>),
             interval: *interval,
             trace_files: triton_traces.clone(),
@@ -249,15 +270,19 @@ impl Serve {
         let AlertArgs { budget, alertmanager, webhook, window, hold, min_requests, .. } =
             &self.alerts;
         let Some(path) = budget else { return Ok(None) };
-        // A webhook is often another company's, and must not learn a target's secret.
-        let (headers, ca_file) = (self.alerts.webhook_header.clone(), self.access.ca_file.clone());
+        let (access, AlertArgs { alertmanager_header, webhook_header, .. }) =
+            (self.access.credentials(), &self.alerts);
         Ok(Some(Alerting {
             budget: budget_file::read(path)?,
             window: *window,
             hold: *hold,
             min_requests: *min_requests,
-            alertmanagers: self.access.credentials().endpoints(alertmanager)?,
-            webhooks: tailsight_pipeline::Credentials { headers, ca_file }.endpoints(webhook)?,
+            alertmanagers: access.others(
+                Flag::AlertmanagerHeader,
+                alertmanager_header,
+                alertmanager,
+            )?,
+            webhooks: access.others(Flag::WebhookHeader, webhook_header, webhook)?,
         }))
     }
 }
