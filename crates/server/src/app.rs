@@ -27,7 +27,7 @@ pub(crate) struct App {
     pub histograms: Mutex<Histograms>,
     /// Otherwise the privacy rule guards all that is read.
     pub keeps_content: bool,
-    pub lanes: Lanes,
+    pub lanes: Arc<Lanes>,
 }
 
 /// Questions take turns, since each may hold a large part of the memory, but only with their like.
@@ -58,6 +58,24 @@ impl Lanes {
             searchers: LazyLock::new(searchers),
         }
     }
+
+    /// `None` if the work panics.
+    async fn run<T: Send + 'static>(
+        self: Arc<Lanes>,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let turn = self.turns[lane as usize].clone().acquire_owned().await;
+        let outcome = tokio::task::spawn_blocking(move || {
+            // The work goes on if the client hangs up, and so must its turn.
+            let _turn = turn;
+            match matches!(lane, Lane::Search).then(|| self.searchers.as_ref()).flatten() {
+                Some(pool) => pool.install(work),
+                None => work(),
+            }
+        });
+        outcome.await.ok()
+    }
 }
 
 impl App {
@@ -67,16 +85,33 @@ impl App {
         lane: Lane,
         work: impl FnOnce(&App) -> Result<T, Unanswered> + Send + 'static,
     ) -> Result<T, Unanswered> {
-        let turn = self.lanes.turns[lane as usize].clone().acquire_owned().await;
-        let outcome = tokio::task::spawn_blocking(move || {
-            // The work goes on if the client hangs up, and so must its turn.
-            let _turn = turn;
-            match matches!(lane, Lane::Search).then(|| self.lanes.searchers.as_ref()).flatten() {
-                Some(pool) => pool.install(|| work(&self)),
-                None => work(&self),
-            }
-        });
+        let outcome = self.lanes.clone().run(lane, move || work(&self)).await;
         let crashed = "this question made Tailsight fail. The server's log says where";
-        outcome.await.unwrap_or_else(|_| Err(Unanswered::Unavailable(crashed.to_owned())))
+        outcome.unwrap_or_else(|| Err(Unanswered::Unavailable(crashed.to_owned())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rayon::prelude::*;
+
+    use super::*;
+
+    #[tokio::test]
+    #[allow(clippy::await_holding_lock)]
+    async fn a_search_holds_up_no_other_question() {
+        let lanes = Arc::new(Lanes::new());
+        let (begun, mut has_begun) = tokio::sync::mpsc::unbounded_channel();
+        let gate = Arc::new(std::sync::RwLock::new(()));
+        let (closed, own_gate, own_lanes) = (gate.write(), gate.clone(), lanes.clone());
+        let wait = move |_| drop((begun.send(()), own_gate.read()));
+        let search =
+            tokio::spawn(own_lanes.run(Lane::Search, || (0..999).into_par_iter().for_each(wait)));
+        has_begun.recv().await;
+        for lane in [Lane::Totals, Lane::Spans] {
+            assert_eq!(lanes.clone().run(lane, || (0..5).into_par_iter().sum()).await, Some(10));
+        }
+        drop(closed);
+        assert_eq!(search.await.unwrap(), Some(()));
     }
 }

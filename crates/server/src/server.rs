@@ -70,7 +70,7 @@ impl Server {
                 board: Mutex::default(),
                 histograms: Mutex::default(),
                 keeps_content: plan.keeps_content,
-                lanes: Lanes::new(),
+                lanes: Arc::new(Lanes::new()),
             })
         };
         let mut tasks = JoinSet::new();

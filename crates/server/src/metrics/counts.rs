@@ -13,6 +13,8 @@ pub(super) const BOUNDS: [f64; 18] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
     5.0, 10.0, 30.0, 100.0,
 ];
+/// Whole traces have about this share of their time between their spans.
+const USUAL_GAPS: f64 = 0.05;
 const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Copy, Default)]
@@ -49,16 +51,17 @@ impl EndpointCounts {
     pub(super) fn catch_up(&mut self, latest: &EndpointCounts, with_gaps: bool) -> EndpointCounts {
         let requests = latest.requests.gain_over(&self.requests).unwrap_or_default();
         self.requests.add(&requests);
+        let gaps = latest.stages.iter().filter(|((is_gap, _), _)| *is_gap).map(|it| it.1.seconds);
+        let with_gaps = with_gaps || gaps.sum::<f64>() <= USUAL_GAPS * latest.requests.seconds;
         let gain = |(key, new): (&(bool, String), &Counts)| {
             Some((key.clone(), new.gain_over(&self.stages.get(key).copied().unwrap_or_default())?))
         };
         let due = latest.stages.iter().filter(|((is_gap, _), _)| with_gaps || !is_gap);
         let mut stages: BTreeMap<_, _> = due.filter_map(gain).collect();
         let share = self.unbooked() / stages.values().map(|stage| stage.seconds).sum::<f64>();
-        let is_last = with_gaps || !latest.stages.keys().any(|(is_gap, _)| *is_gap);
         stages.retain(|_, _| share > 0.0 && share.is_finite());
         for (key, stage) in &mut stages {
-            stage.seconds *= if is_last { share } else { share.min(1.0) };
+            stage.seconds *= if with_gaps { share } else { share.min(1.0) };
             if share < 1.0 - ROUNDING {
                 stage.buckets = stage.buckets.map(|weight| weight * share);
             }

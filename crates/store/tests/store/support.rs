@@ -52,7 +52,7 @@ pub struct Fixture {
     pub writer: Arc<Writer>,
     pub upkeep: Upkeep,
     pub now: Nanos,
-    _folder: tempfile::TempDir,
+    pub folder: tempfile::TempDir,
 }
 
 impl Fixture {
@@ -60,7 +60,7 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let writer = Arc::new(Writer::open(folder.path()).unwrap());
         let upkeep = Upkeep::new(writer.clone(), retention, KindRules::default()).unwrap();
-        Fixture { writer, upkeep, now: START + 1000 * HOUR, _folder: folder }
+        Fixture { writer, upkeep, now: START + 1000 * HOUR, folder }
     }
 
     /// Says how many were new.

@@ -11,6 +11,7 @@ mod client;
 mod instrumented;
 mod load;
 mod mock;
+mod privacy;
 mod process;
 mod real_load;
 mod real_servers;

@@ -1,5 +1,6 @@
 //! `record`: its folder, its scrapes, and Triton's settings.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::mock::{Mock, busy_triton, ok, status};
-use super::process::Recorder;
+use super::process::{Process, Recorder};
 use crate::support::*;
 
 fn record(out: &str, flags: &[&str]) -> Run {
@@ -110,12 +111,43 @@ fn triton_traces_every_request_until_any_polite_stop() {
         let saved = manifest()["triton_settings_to_restore"][&triton.url].clone();
         let text = recorder.process.stop(signal).text();
         assert_contains(&text, "'/logs/my trace.json'.* --from ");
-        let raised = json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "-1", "log_frequency": "1000"});
+        let raised = json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "200000", "log_frequency": "1000"});
         let original = json!({"trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50", "log_frequency": "0"});
         assert_eq!(saved, original);
         assert_eq!(changes(&triton), [raised, original]);
         assert_eq!(manifest()["triton_settings_to_restore"], json!({}));
     }
+}
+
+#[test]
+fn triton_gets_its_settings_back_however_the_recorder_dies() {
+    for signal in [Signal::HUP, Signal::KILL] {
+        let triton = triton("t.json", |_| "200 OK");
+        let flags = ["--trace-triton", &triton.url, "--triton-header", "X-Key: mine"];
+        let mut recorder = Recorder::start(&flags);
+        // Under nohup a hang-up is ignored.
+        recorder.process.signal(signal);
+        recorder.process.stop(Signal::KILL);
+        let mut clock = Process::start(Command::new("sleep").arg("60"));
+        clock.wait_until(|_| changes(&triton).len() == 2);
+        assert_eq!(changes(&triton)[1]["trace_rate"], "1000");
+        assert!(triton.requests().iter().all(|it| it.head.contains("x-key: mine")));
+    }
+}
+
+#[test]
+fn tracing_that_runs_out_is_renewed_and_what_another_recorder_left_is_not_restored() {
+    let triton = Mock::start(|_| {
+        ok(json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "9",
+            "log_frequency": "1000", "trace_file": "t.json", "trace_mode": "triton"}))
+    });
+    let mut recorder = Recorder::start(&["--trace-triton", &triton.url]);
+    recorder.process.wait_until(|_| changes(&triton).len() >= 2);
+    recorder.interrupt();
+    let changes = changes(&triton);
+    assert_eq!(changes[0], changes[1]);
+    let cleared = json!({"trace_level": null, "trace_rate": null, "trace_count": null, "log_frequency": null});
+    assert_eq!(changes.last(), Some(&cleared));
 }
 
 #[test]

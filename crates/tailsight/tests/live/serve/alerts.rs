@@ -182,7 +182,8 @@ fn scrapes_that_decide_no_limit_are_no_data_and_their_secret_stays_theirs() {
     let files = Folder::with(&[("budget", b"version = 1\nlatency = { p95 = \"50ms\" }")]);
     let flags = ["--budget", &files.path("budget"), "--webhook", &webhook.at(SECRET_PATH)];
     let scrape = ["--scrape", &target.at("/metrics"), "--interval", "100ms"];
-    let headers = ["--header", "X-Key: for-the-target", "--webhook-header", "X-Key: for-the-hook"];
+    let headers =
+        ["--scrape-header", "X-Key: for-the-target", "--webhook-header", "X-Key: for-the-hook"];
     let mut served = Served::start(&[&flags[..], &scrape, &headers, &QUICKLY].concat());
     served.wait_for("alerts", |reply| {
         let alert = &reply["alerts"][0];

@@ -70,32 +70,68 @@ fn no_acknowledged_span_is_lost_or_counted_twice_over_fifty_kills() {
     assert_has_exports(&mut served, end);
 }
 
+/// With the path of a file on its disk of 16 MiB.
+fn on_small_disk(folder: &Folder, flags: &[&str]) -> (Served, String) {
+    let mount = r#"mount -t tmpfs -o size=16m disk "$0" && echo "pid $$" >&2 && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", mount, &folder.path("")]);
+    let served =
+        Served::by(command.arg(env!("CARGO_BIN_EXE_tailsight")), &folder.path("store"), flags);
+    let pid = served.process.stderr().split_whitespace().nth(1).unwrap().to_owned();
+    (served, format!("/proc/{pid}/root{}", folder.path("filler")))
+}
+
+#[test]
+#[ignore = "needs Linux's user namespaces, for a small disk"]
+fn a_store_that_fills_its_own_disk_drops_its_oldest_spans() {
+    let (folder, mut dice) = (Folder::with(&[]), Xoshiro256PlusPlus::seed_from_u64(1));
+    let (mut served, _) = on_small_disk(&folder, &[]);
+    let (url, mut sent) = (format!("{}/v1/traces", served.url), 0);
+    let mut send = || {
+        let bulky = |it: Span| {
+            (0..100).fold(it, |it, nth| it.with(&format!("n{nth}"), dice.random::<f64>()))
+        };
+        sent += 100;
+        let spans = (sent..sent + 100)
+            .flat_map(|it| placed(pipeline("embed", &[]), it, it as i64 * 10_000));
+        crate::client::post(&url, &[JSON], export(&otlp(&Vec::from_iter(spans.map(bulky))))).status
+    };
+    served.process.wait_until(|_| send() == 503);
+    served.process.wait_until(|_| {
+        std::thread::sleep(Duration::from_millis(500));
+        (0..5).all(|_| send() == 200)
+    });
+}
+
 #[test]
 #[ignore = "needs Linux's user namespaces, for a small disk"]
 fn a_full_disk_gives_retryable_errors_and_then_recovers() {
     let folder = Folder::with(&[]);
-    let mount = r#"mount -t tmpfs -o size=16m disk "$0" && echo "pid $$" >&2 && exec "$@""#;
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", mount, &folder.path("")]);
-    let mut served =
-        Served::by(command.arg(env!("CARGO_BIN_EXE_tailsight")), &folder.path("store"), &[]);
-    let pid = served.process.stderr().split_whitespace().nth(1).unwrap().to_owned();
-    let filler = format!("/proc/{pid}/root{}", folder.path("filler"));
+    let (mut served, filler) = on_small_disk(&folder, &[]);
     assert_eq!(served.post(nth_export(0)).status, 200);
-    let error = fs::write(&filler, vec![0; 17 << 20]).unwrap_err();
-    assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    let fill = || {
+        let mut file = fs::File::options().append(true).create(true).open(&filler).unwrap();
+        assert_eq!(
+            file.write_all(&vec![0; 17 << 20]).unwrap_err().kind(),
+            std::io::ErrorKind::StorageFull
+        );
+    };
 
-    // The first failure may yet free the room that SQLite's log holds.
-    let is_refused = |&nth: &u64| (0..3).all(|_| served.post(nth_export(nth)).status != 200);
+    // The first failures free the store's reserve, and the room that SQLite's log holds.
+    let is_refused =
+        |&nth: &u64| (0..3).all(|_| (fill(), served.post(nth_export(nth)).status != 200).1);
     let refused = (1..200).find(is_refused).unwrap();
     let reply = served.post(nth_export(refused));
     assert_eq!((reply.status, reply.header("retry-after")), (503, "1"));
     assert_eq!(served.api("analyze")["input"]["requests"], refused * REQUESTS_PER_EXPORT);
     assert_contains(&served.process.stderr(), "disk is full");
+    assert_eq!(served.get("/healthz").status, 503);
 
     fs::remove_file(&filler).unwrap();
     (refused..refused + 20).for_each(|nth| assert_eq!(served.post(nth_export(nth)).status, 200));
     served.store = served.url.clone();
+    let probe = format!("{}/healthz", served.url);
+    served.process.wait_until(|_| crate::client::get(&probe).unwrap().status == 200);
     assert_has_exports(&mut served, refused + 20);
 }
 

@@ -7,6 +7,7 @@ mod blame;
 mod browser;
 mod durability;
 mod feeds;
+mod hardship;
 mod page;
 mod real_servers;
-mod served;
+pub mod served;

@@ -10,6 +10,7 @@ use super::servers::Chdb;
 use super::{analyze_day, assert_same_diagnosis};
 use crate::client::{get, post};
 use crate::process::Process;
+use crate::serve::served::{now_us, placed};
 use crate::support::spans::{EPOCH_US, Span, pipeline};
 use crate::support::{Folder, assert_close, assert_contains, items, number};
 
@@ -107,4 +108,30 @@ fn alerts_name_the_stage_and_say_when_clickhouse_is_down() {
     assert_eq!(get(&format!("{url}/api/v1/endpoints")).unwrap().status, 503);
     let stopped = process.stop(Signal::TERM);
     assert!(stopped.code == Some(0) && !stopped.stderr.contains("panicked"), "{}", stopped.stderr);
+}
+
+#[test]
+#[ignore = "needs chDB"]
+fn alerts_and_metrics_take_in_long_and_late_requests() {
+    let server = Chdb::start();
+    let insert = |name: &str, first_trace: u64, ago_s: i64, ms: f64| {
+        let start = now_us() - ago_s * 1_000_000;
+        let one =
+            |nth| placed(pipeline(name, &[("forward", ms)]), first_trace + nth, start + nth as i64);
+        server.insert("otel_traces", &Vec::from_iter((0..100).flat_map(one)), false);
+    };
+    insert("past", 1, 900, 500.0);
+    let folder = Folder::with(&[("budget.toml", b"version = 1\nlatency = { p99 = '100ms' }")]);
+    let (mut process, url) =
+        serve(&server.url, &["--budget", &folder.path("budget.toml"), "--window", "20s"]);
+    let alerts = || text(&format!("{url}/api/v1/alerts"));
+    process.wait_until(|_| !alerts().contains(r#""evaluated_at":null"#));
+    insert("long", 1000, 310, 300_000.0);
+    insert("late", 2000, 600, 500.0);
+    for name in ["long", "late"] {
+        process.wait_until(|_| alerts().contains(&format!(r#""endpoint":"{name}""#)));
+    }
+    assert!(!alerts().contains("past"), "{}", alerts());
+    let count = r#"request_duration_seconds_count{service="api",endpoint="long"} 100"#;
+    process.wait_until(|_| text(&format!("{url}/metrics")).contains(count));
 }

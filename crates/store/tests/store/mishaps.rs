@@ -1,0 +1,61 @@
+//! Damage on disk, and steps of the wall clock.
+
+use tailsight_analysis::KindRules;
+use tailsight_model::Nanos;
+use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_store::{Retention, Upkeep};
+
+use crate::support::*;
+
+#[test]
+fn a_damaged_index_is_made_again_and_a_damaged_batch_loses_no_other() {
+    let mut fixture = Fixture::new(ROOMY);
+    (0..3).for_each(|nth| _ = fixture.send(&traffic(nth * 100..(nth + 1) * 100, MILLISECOND)));
+    fixture.wait(0);
+    let sound = fixture.analyze(ALL, 10_000);
+    let file = rusqlite::Connection::open(fixture.folder.path().join("tailsight.db")).unwrap();
+    let damage =
+        |change| file.execute(&format!("UPDATE batches SET {change} WHERE id = 2"), []).unwrap();
+    // The second is as the first stores have it, without a checksum.
+    for change in ["traces = substr(traces, 9)", "traces = zeroblob(800)", "traces = x''"] {
+        damage(change);
+        let report = fixture.analyze(ALL, 10_000);
+        assert!(report.groups == sound.groups && report.input.problems.is_empty(), "{change}");
+    }
+    damage("body = substr(body, 1, 99)");
+    let report = fixture.analyze(ALL, 10_000);
+    assert_eq!(report.groups[0].requests, 200);
+    assert!(report.input.problems[0].message.contains("300 spans that are damaged"));
+}
+
+#[test]
+fn a_step_of_the_clock_or_a_stop_makes_nothing_older() {
+    const BRIEF: Retention = Retention { whole: 100 * SECOND, thinned: 100 * SECOND, ..ROOMY };
+    const YEAR: Nanos = 8760 * HOUR;
+    let run = |fixture: &mut Fixture, seconds| {
+        for _ in 0..seconds / 5 {
+            fixture.upkeep.read_clock(fixture.now).unwrap();
+            while fixture.upkeep.step(fixture.now, drop).unwrap() {}
+            fixture.now += 5 * SECOND;
+        }
+        fixture.totals().endpoints.iter().map(|it| it.requests()).sum::<f64>()
+    };
+    for restarts in [false, true] {
+        let mut fixture = Fixture::new(BRIEF);
+        fixture.send(&traffic(0..10, MILLISECOND));
+        assert_eq!(run(&mut fixture, 30), 10.0);
+        fixture.now += YEAR;
+        if restarts {
+            fixture.upkeep =
+                Upkeep::new(fixture.writer.clone(), BRIEF, KindRules::default()).unwrap();
+        }
+        assert_eq!(run(&mut fixture, 30), 10.0);
+        assert_eq!(run(&mut fixture, 120), 0.0);
+
+        // What arrived under the wrong clock must not keep all that follows it for a year.
+        fixture.send(&traffic(1000..1010, SECOND));
+        fixture.now -= YEAR;
+        assert_eq!(run(&mut fixture, 30), 10.0);
+        assert_eq!(run(&mut fixture, 150), 0.0);
+    }
+}
