@@ -67,7 +67,6 @@ impl Folder {
     pub(crate) fn add_traces(&self, export: &Export) -> Result<(), Error> {
         let body: Cow<[u8]> = match self.keeps_content {
             true => export.body.into(),
-            false if export.read.spans.is_empty() => return Ok(()),
             false => write_otlp_export(export.read, export.encoding).into(),
         };
         match export.encoding {

@@ -175,6 +175,39 @@ pub(crate) fn summary(connection: &Connection, place: Place) -> Result<Summary, 
     Ok(summary)
 }
 
+pub(crate) fn totals(connection: &Connection, places: &[Place]) -> Result<Summary, Error> {
+    let mut totals = Summary::default();
+    for &place in places {
+        totals.absorb(summary(connection, place)?);
+    }
+    totals.fold_names();
+    Ok(totals)
+}
+
+/// What `read` makes of those of these cells that are not damaged, and the spans of the others.
+pub(crate) fn of_the_sound<T>(
+    connection: &Connection,
+    places: &[Place],
+    read: impl Fn(&[Place]) -> Result<T, Error>,
+) -> Result<(T, u64), Error> {
+    match read(places) {
+        Err(Error::Damaged(_)) => {}
+        outcome => return Ok((outcome?, 0)),
+    }
+    let is_sound = |place: &Place| {
+        ["summary", "picks", "traces"].iter().all(|column| blob(connection, *place, column).is_ok())
+    };
+    let (sound, damaged): (Vec<_>, Vec<_>) = places.iter().copied().partition(is_sound);
+    let spans = damaged.into_iter().map(|place| spans_of(connection, place));
+    Ok((read(&sound)?, spans.sum::<Result<_, _>>()?))
+}
+
+fn spans_of(connection: &Connection, place: Place) -> Result<u64, Error> {
+    let mut query =
+        connection.prepare_cached("SELECT spans FROM cells WHERE width = ? AND start = ?")?;
+    Ok(query.query_row(place.key(), |row| row.get::<_, i64>(0))? as u64)
+}
+
 /// One sample of the wanted picks of these cells. `max_cost` gets the picks that are to be thinned.
 pub(crate) fn sample(
     connection: &Connection,
@@ -185,10 +218,8 @@ pub(crate) fn sample(
     /// More picks than this are thinned on the way.
     const MAX_HELD: usize = 400_000;
     let (mut sample, mut picks) = (SampledTraces::default(), Vec::new());
-    let mut spans_of =
-        connection.prepare_cached("SELECT spans FROM cells WHERE width = ? AND start = ?")?;
     for (nth, &place) in places.iter().enumerate() {
-        sample.spans += spans_of.query_row(place.key(), |row| row.get::<_, i64>(0))? as u64;
+        sample.spans += spans_of(connection, place)?;
         let mut offset = 0;
         for pick in Picks::decode(&blob(connection, place, "picks")?[..])?.all {
             picks.extend(is_wanted(place, &pick).then_some((pick, (place, offset))));

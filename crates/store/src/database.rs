@@ -13,7 +13,7 @@ use tailsight_formats::private;
 use tailsight_model::Nanos;
 
 use crate::disk::Disk;
-use crate::{Batch, Error, late};
+use crate::{Batch, Error, lost};
 
 /// The setting with the id up to which every batch is in the cells.
 pub(crate) const DIGESTED: &str = "digested";
@@ -150,7 +150,7 @@ impl Writer {
             let insert = |batch: &&Batch| match batch.insert(transaction, now)? {
                 true => Ok(Appended {
                     new_spans: batch.spans(),
-                    late_spans: late::note(transaction, batch)?,
+                    late_spans: lost::note_late(transaction, batch)?,
                 }),
                 false => Ok(Appended::default()),
             };

@@ -47,17 +47,20 @@ struct Arrivals {
 impl Arrivals {
     fn since(connection: &Connection, time: Nanos, read_from: Second) -> Result<Arrivals, Error> {
         let mut newest_first = connection
-            .prepare("SELECT id, received, last_end, traces FROM batches ORDER BY id DESC")?;
+            .prepare("SELECT id, received, first_start, last_end FROM batches ORDER BY id DESC")?;
+        let mut index_of = connection.prepare("SELECT traces FROM batches WHERE id = ?")?;
         let (mut arrivals, mut rows) = (Arrivals::default(), newest_first.query([])?);
         while let Some(row) = rows.next()? {
-            let (received, stored): (Nanos, _) =
-                (row.get(1)?, row.get_ref(3)?.as_blob().unwrap_or_default());
+            let (id, received, first_start, last_end): (i64, Nanos, Nanos, Nanos) =
+                row.try_into()?;
             if received < time {
                 break;
             }
-            let Ok(index) = index::checked(connection, row.get(0)?, row.get(2)?, stored) else {
+            if second_of(first_start) >= read_from && last_end <= received + MIN_LEAD * SECOND {
                 continue;
-            };
+            }
+            let stored: Vec<u8> = index_of.query_row([id], |row| row.get(0))?;
+            let Ok(index) = index::checked(connection, id, last_end, &stored) else { continue };
             for (key, second) in entries(&index) {
                 let offset = second - second_of(received);
                 if offset.abs() > MAX_OFFSET {

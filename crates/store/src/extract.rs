@@ -14,6 +14,7 @@ use tailsight_report::number::{counted, timestamp};
 
 use crate::batch::{compress, decompress};
 use crate::coverage_json::{SampleJson, SelectionJson};
+use crate::lost::Loss;
 use crate::{Ended, Error};
 
 const VERSION: u32 = 1;
@@ -71,8 +72,8 @@ impl Extract {
         }
     }
 
-    /// `why` completes a sentence about the spans.
-    pub(crate) fn lacking(mut self, spans: u64, why: &str) -> Extract {
+    pub(crate) fn lacking(mut self, spans: u64, loss: Loss) -> Extract {
+        let why = loss.why();
         self.coverage.lost_spans += spans;
         self.notes
             .extend((spans > 0).then(|| format!("it lacks {} that {why}", counted(spans, "span"))));

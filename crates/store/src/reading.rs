@@ -8,13 +8,12 @@ use tailsight_model::time::{MAX_INSTANT, SECOND};
 use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 
 use crate::batch::{Second, second_of};
-use crate::cells::{self, HOUR, MINUTE};
+use crate::cells::{self, HOUR, MINUTE, Place};
 use crate::database::{DIGESTED, setting};
 use crate::gather::TraceSelection;
 use crate::index::trace_key;
-use crate::{
-    Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, late, otlp, scrapes,
-};
+use crate::lost::Loss;
+use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.
 const CONTEXT: Second = 5;
@@ -75,15 +74,20 @@ impl Source for Store {
     }
 
     fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error> {
+        self.read(|connection| cells::totals(connection, &tiles_of(connection, &range)?))
+    }
+
+    /// Alerts must not go blind for a day over one damaged cell.
+    fn usual(&self, range: Range<Nanos>) -> Result<Summary, Error> {
         self.read(|connection| {
-            let mut totals = Summary::default();
-            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), HOUR)? {
-                totals.absorb(cells::summary(connection, tile)?);
-            }
-            totals.fold_names();
-            Ok(totals)
+            let totals = |tiles: &[_]| cells::totals(connection, tiles);
+            Ok(cells::of_the_sound(connection, &tiles_of(connection, &range)?, totals)?.0)
         })
     }
+}
+
+fn tiles_of(connection: &Connection, range: &Range<Nanos>) -> Result<Vec<Place>, Error> {
+    cells::tiles(connection, &seconds_of(&within_time(range)), HOUR)
 }
 
 /// With the first second whose requests it stands for.
@@ -99,16 +103,12 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
             TraceSelection::of(connection, &widened, query.max_spans, |_| true)?
         {
             let (otlp, damaged) = selection.gather(connection, 2 * query.max_spans, |_| true)?;
-            let why = "are damaged on disk. Restore the store from a copy, or take another range";
-            return Ok((Extract { otlp, ..blank }.lacking(damaged, why), widened.start));
+            return Ok((Extract { otlp, ..blank }.lacking(damaged, Loss::Damaged), widened.start));
         }
     }
     let reason = if is_final { SampleReason::Retention } else { SampleReason::LongRange };
-    let Extract { otlp, coverage, weights, .. } = sample(connection, &seconds, query, reason)?;
-    let why =
-        "came too late, after their time had been thinned. Check the senders' clocks and queues";
-    let extract = Extract { otlp, coverage, weights, ..blank };
-    Ok((extract.lacking(late::count(connection, &seconds)?, why), seconds.start))
+    let Extract { scrapes, extent, .. } = blank;
+    Ok((Extract { scrapes, extent, ..sample(connection, &seconds, query, reason)? }, seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -145,7 +145,8 @@ fn sample(
     let length: Second = coarsest.iter().map(|tile| tile.width).sum();
     let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
     let max_spans = query.max_spans.min(MAX_SAMPLE_SPANS);
-    let sample = cells::sample(connection, &tiles, |_, _| true, |_| max_spans)?;
+    let draw = |tiles: &[_]| cells::sample(connection, tiles, |_, _| true, |_| max_spans);
+    let (sample, damaged) = cells::of_the_sound(connection, &tiles, draw)?;
     let drawn_spans = otlp::spans(&sample.traces).count() as u64;
     let mut otlp = sample.traces;
     let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
@@ -169,5 +170,7 @@ fn sample(
     let kept_spans = if weights.is_empty() { spans } else { drawn_spans };
     let sample = Some(SampleSize { reason, spans, kept_spans });
     let coverage = SourceCoverage { sample, pending_spans, ..SourceCoverage::default() };
-    Ok(Extract { otlp, coverage, weights, ..Extract::default() })
+    Ok(Extract { otlp, coverage, weights, ..Extract::default() }
+        .lacking(Loss::Late.count(connection, seconds)?, Loss::Late)
+        .lacking(Loss::Damaged.count(connection, seconds)?.max(damaged), Loss::Damaged))
 }

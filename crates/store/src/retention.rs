@@ -11,7 +11,7 @@ use crate::cells::{self, MINUTE, Place};
 use crate::clock::Clock;
 use crate::database::{DIGESTED, PAGE_BYTES, rows, setting};
 use crate::listing::Listing;
-use crate::{Error, Store, Writer, late};
+use crate::{Error, Store, Writer, lost};
 
 /// A second must stay open for its stragglers, however little room there is.
 const MIN_AGE: Nanos = 10 * SECOND;
@@ -213,7 +213,7 @@ fn drop_minute(writer: &Writer, before: Nanos, now: Nanos) -> Result<bool, Error
     writer.write(|transaction| {
         let place = Place { start, width: MINUTE };
         cells::delete(transaction, place)?;
-        late::forget(transaction, start)?;
+        lost::forget(transaction, start)?;
         cells::outdate_around(transaction, place, now)?;
         let times = [place.seconds().start * SECOND, place.seconds().end * SECOND];
         transaction.execute("DELETE FROM scrapes WHERE time >= ? AND time < ?", times)?;

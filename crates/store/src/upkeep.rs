@@ -11,11 +11,12 @@ use tailsight_model::time::{MILLISECOND, SECOND};
 use tailsight_report::number::counted;
 
 use crate::batch::{BYTES_PER_SPAN, Second, second_of};
-use crate::cells::{self, Cell, Packed, Place, sample_cost};
+use crate::cells::{self, Cell, MINUTE, Packed, Place, sample_cost};
 use crate::clock::Clock;
 use crate::database::{self, DIGESTED, Growth, rows};
 use crate::digest::{Digested, digest};
 use crate::listing::Listing;
+use crate::lost::Loss;
 use crate::retention::Progress;
 use crate::{Error, Retention, Summary, Writer};
 
@@ -261,17 +262,22 @@ impl Upkeep {
             let Some(&(width, start)) = due.first() else { return Ok(None) };
             let place = Place { start, width };
             let inside = cells::tiles(connection, &place.seconds(), width - 1)?;
-            let sample = cells::sample(connection, &inside, |_, _| true, sample_cost)?;
-            let mut cell = Cell { sample, ..Cell::default() };
-            for &part in &inside {
-                cell.summary.absorb(cells::summary(connection, part)?);
-            }
-            cell.summary.fold_names();
-            Ok(Some((place, (!inside.is_empty()).then(|| Packed::new(place, &cell)))))
+            let merge = |inside: &[Place]| {
+                let sample = cells::sample(connection, inside, |_, _| true, sample_cost)?;
+                Ok(Cell { sample, summary: cells::totals(connection, inside)?, ..Cell::default() })
+            };
+            // A minute must be made, or its seconds would never be dropped. An hour is only a shortcut.
+            let (cell, damaged) = cells::of_the_sound(connection, &inside, merge)?;
+            let is_made = !inside.is_empty() && (damaged == 0 || width == MINUTE);
+            Ok(Some((place, is_made.then(|| Packed::new(place, &cell)), damaged)))
         })?;
-        let Some((Place { width, start }, packed)) = made else { return Ok(false) };
+        let Some((Place { width, start }, packed, damaged)) = made else { return Ok(false) };
         self.writer.grow(packed.iter().map(Packed::bytes).sum(), Growth::Upkeep, |transaction| {
             packed.iter().try_for_each(|cell| cell.write(transaction, now))?;
+            if damaged > 0 && width == MINUTE {
+                let known = Loss::Damaged.count(transaction, &(start..start + MINUTE))?;
+                Loss::Damaged.add(transaction, start, damaged.saturating_sub(known))?;
+            }
             transaction
                 .execute("DELETE FROM stale WHERE width = ? AND start = ?", [width, start])?;
             Ok(true)

@@ -1,9 +1,12 @@
 //! Writes a recording as OTLP again, with all that the readers take from it and nothing else.
 
 use std::fmt::Write;
+use std::iter::repeat_n;
 
 use serde_json::json;
-use tailsight_model::{Recording, Resource, SpanIdx, SpanKind, Status, Strings, Sym, Value};
+use tailsight_model::{
+    Nanos, Recording, Repair, Resource, SpanIdx, SpanKind, Status, Strings, Sym, Value,
+};
 
 use super::OtlpEncoding;
 use super::encode::{self, AnyValue, Request};
@@ -22,7 +25,19 @@ pub fn write_otlp_export(recording: &Recording, encoding: OtlpEncoding) -> Vec<u
         let (resource, span) = encoder.encode(span);
         request.add(resource, span);
     }
+    for [start, end] in unusable_times(recording) {
+        let mut span = Vec::new();
+        encode::Span { start, end, ..encode::Span::default() }.encode([], [], [], &mut span);
+        request.add(&[], &span);
+    }
     request.finish()
+}
+
+/// Those of a blank span for each that could not be read, so that a report still counts the loss.
+fn unusable_times(recording: &Recording) -> impl Iterator<Item = [Nanos; 2]> {
+    let count = |repair| recording.log.repairs.get(repair) as usize;
+    repeat_n([0, 0], count(Repair::Untimed) + count(Repair::BadRecord))
+        .chain(repeat_n([2, 1], count(Repair::NegativeDuration)))
 }
 
 /// Writes the spans of a recording that no dialect has changed.
@@ -84,10 +99,18 @@ fn to_json(recording: &Recording) -> String {
     let (spans, strings) = (&recording.spans, &recording.strings);
     let all = Vec::from_iter(spans.indices());
     let runs = all.chunk_by(|&a, &b| spans.resource[a as usize] == spans.resource[b as usize]);
-    let resources = list(runs, |run| {
+    let described = runs.map(|run| {
         let pairs = recording.resource_of(run[0]).attributes.iter();
-        let attributes = list(pairs, |&pair| attribute_json(pair, strings));
-        let spans = list(run, |&span| span_json(recording, span));
+        (list(pairs, |&it| attribute_json(it, strings)), list(run, |&it| span_json(recording, it)))
+    });
+    let blanks = list(unusable_times(recording), |[start, end]| {
+        format!(
+            r#"{{"traceId":"{:032x}","startTimeUnixNano":"{start}","endTimeUnixNano":"{end}"}}"#,
+            0
+        )
+    });
+    let blanks = (blanks != "[]").then(|| ("[]".to_owned(), blanks));
+    let resources = list(described.chain(blanks), |(attributes, spans)| {
         format!(
             r#"{{"resource":{{"attributes":{attributes}}},"scopeSpans":[{{"spans":{spans}}}]}}"#
         )
@@ -142,4 +165,26 @@ fn attribute_json((key, value): (Sym, Value), strings: &Strings) -> String {
 
 fn list<T>(items: impl IntoIterator<Item = T>, json: impl Fn(T) -> String) -> String {
     format!("[{}]", Vec::from_iter(items.into_iter().map(json)).join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::read_otlp_export;
+
+    #[test]
+    fn what_is_written_reads_the_same_in_either_encoding_with_its_losses() {
+        let sent = r#"{"resourceSpans":[{"resource":{"attributes":[{"key":"a","value":{"boolValue":true}}]},
+            "scopeSpans":[{"spans":[{"traceId":"07","spanId":"02","parentSpanId":"01","name":"x\"y","kind":3,
+            "startTimeUnixNano":"5","endTimeUnixNano":"9","status":{"code":2},"traceState":"ot=th:c",
+            "events":[{"name":"e","timeUnixNano":"6"}],"links":[{"traceId":"08","spanId":"03"}]},
+            {"traceId":"07"},{"traceId":"07","startTimeUnixNano":"9","endTimeUnixNano":"5"}]}]}]}"#;
+        let first = read_otlp_export(sent.as_bytes(), OtlpEncoding::Json).unwrap();
+        let canonical = |it: &Recording| write_otlp_export(it, OtlpEncoding::Protobuf);
+        for encoding in [OtlpEncoding::Json, OtlpEncoding::Protobuf] {
+            let again = read_otlp_export(&write_otlp_export(&first, encoding), encoding).unwrap();
+            assert_eq!((again.log.spans_read, &again.log.repairs), (3, &first.log.repairs));
+            assert_eq!(canonical(&again), canonical(&first));
+        }
+    }
 }

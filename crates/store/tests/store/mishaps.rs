@@ -3,7 +3,7 @@
 use tailsight_analysis::KindRules;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_store::{Retention, Upkeep};
+use tailsight_store::{Retention, Source, Upkeep};
 
 use crate::support::*;
 
@@ -26,6 +26,21 @@ fn a_damaged_index_is_made_again_and_a_damaged_batch_loses_no_other() {
     let report = fixture.analyze(ALL, 10_000);
     assert_eq!(report.groups[0].requests, 200);
     assert!(report.input.problems[0].message.contains("300 spans that are damaged"));
+}
+
+#[test]
+fn a_damaged_second_is_told_of_and_holds_up_nothing() {
+    let mut fixture = Fixture::new(ROOMY);
+    fixture.send(&traffic(0..100, 100 * MILLISECOND));
+    while fixture.upkeep.hurry(fixture.now).unwrap() {}
+    let file = rusqlite::Connection::open(fixture.folder.path().join("tailsight.db")).unwrap();
+    file.execute("UPDATE cells SET summary = x'28b52ffd' WHERE start % 60 = 3", []).unwrap();
+    assert!(fixture.writer.store.totals(ALL).is_err());
+    assert_eq!(fixture.writer.store.usual(ALL).unwrap().endpoints[0].requests(), 90.0);
+    fixture.wait(25 * HOUR);
+    let report = fixture.analyze(ALL, 10_000);
+    assert_eq!(report.groups[0].requests, 90);
+    assert!(report.input.problems[0].message.contains("30 spans that are damaged"));
 }
 
 #[test]
