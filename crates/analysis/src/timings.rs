@@ -1,10 +1,13 @@
 //! Every request's critical-path time in each stage, for a caller that keeps its own totals.
 
+use std::ops::Range;
+
 use tailsight_model::{Nanos, Repair, SpanKind, StageLabel, Status, TraceId};
 
 use crate::Study;
 use crate::groups::{Group, is_probe};
 use crate::path::{Profile, labels};
+use crate::traces::Request;
 
 pub struct TimedRequest {
     pub trace: TraceId,
@@ -79,6 +82,15 @@ impl Study {
             let bare = group.name.strip_prefix(service).and_then(|rest| rest.strip_prefix(": "));
             EndpointName { group: &group.name, service, name: bare.unwrap_or(&group.name) }
         })
+    }
+
+    /// For each group, the time in which its requests start.
+    pub fn starts(&self) -> impl Iterator<Item = Range<Nanos>> {
+        let start =
+            |it: Option<&Request>| it.map_or(0, |it| self.recording.spans.start[it.root as usize]);
+        self.groups()
+            .iter()
+            .map(move |it| start(it.requests.first())..start(it.requests.last()) + 1)
     }
 
     /// Whether spans were taken for requests because their callers are missing, or yet to come.

@@ -82,13 +82,13 @@ impl Tracing {
         set(&self.server, &self.raised).await
     }
 
-    /// Until the future is dropped. Settings that someone has changed meanwhile are left alone.
+    /// Until the future is dropped. A restart of Triton, or the end of another recording, undoes it too.
     pub(crate) async fn keep_raised(self) {
         loop {
             tokio::time::sleep(RENEWAL_INTERVAL).await;
             let reply = self.server.get(SETTINGS, &[], "application/json", TIMEOUT).await;
-            let settings = serde_json::from_slice(&reply.unwrap_or_default()).unwrap_or_default();
-            if requests_left(&settings).is_some_and(|left| left < LEASED_REQUESTS / 2) {
+            let Ok(settings) = serde_json::from_slice(&reply.unwrap_or_default()) else { continue };
+            if requests_left(&settings).is_none_or(|left| left < LEASED_REQUESTS / 2) {
                 let _ = self.raise().await;
             }
         }

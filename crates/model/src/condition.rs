@@ -34,6 +34,7 @@ impl Condition {
             _ => {
                 actual == self.value
                     || actual == self.kept
+                    || crate::privacy::stands_for(&self.value, &self.key, actual)
                     || (order == Some(Ordering::Equal) && actual.len() < 15)
             }
         }

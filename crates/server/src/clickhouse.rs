@@ -155,7 +155,7 @@ impl TableSource {
             }
         }
         let (arrived, read_from) = (stragglers.iter().map(|it| it.id.0).collect(), range.start);
-        extract.ended = Some(Ended { range, read_from, others, arrived, ignored_offset: None });
+        extract.ended = Some(Ended { range, read_from, others, arrived, ..Ended::default() });
         Ok(extract)
     }
 

@@ -77,7 +77,10 @@ impl Health {
         self.figures.store_failures.add(1);
         self.warn("store", &error.to_string());
         // Damage stays where it is, and keeps nothing new from being stored.
-        if !matches!(error, tailsight_store::Error::Damaged(_)) {
+        if !matches!(
+            error,
+            tailsight_store::Error::Damaged(_) | tailsight_store::Error::DamagedSummary
+        ) {
             *locked(&self.failed) = Some(Instant::now());
         }
     }

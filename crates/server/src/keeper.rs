@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tailsight_collect::now;
 use tailsight_model::time::MILLISECOND;
-use tailsight_store::{Upkeep, Writer};
+use tailsight_store::{Error, Upkeep, Writer};
 
 use crate::app::App;
 use crate::health::locked;
@@ -51,7 +51,10 @@ fn step(upkeep: &mut Upkeep, writer: &Writer, app: &App) -> Duration {
     locked(&app.histograms).count_settled(time);
     let figures = &app.health.figures;
     figures.is_full.store(upkeep.is_full, Ordering::Relaxed);
-    figures.is_disk_full.store(!writer.has_room(), Ordering::Relaxed);
+    let is_disk_full = !writer.has_room();
+    if !figures.is_disk_full.swap(is_disk_full, Ordering::Relaxed) && is_disk_full {
+        app.health.warn("store", &Error::DiskFull.to_string());
+    }
     figures.late_seconds.set(upkeep.late_seconds);
     figures.lag_ms.set((upkeep.lag(now()).max(0) / MILLISECOND) as u64);
     figures.store_bytes.set(writer.store.bytes().unwrap_or(figures.store_bytes.get()));

@@ -36,8 +36,6 @@ pub(crate) const CURRENT: &str = "current";
 pub(crate) struct Window {
     pub study: Study,
     pub coverage: SourceCoverage,
-    /// Its range, grown to hold the starts of its requests if they are chosen by their end.
-    pub starts: Range<Nanos>,
     /// With which a command reads the same requests.
     pub arguments: Arguments,
 }
@@ -139,14 +137,20 @@ impl App {
         let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
         let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
         let mut extract = Extract { withholds_content: !self.keeps_content, ..extract(&query)? };
-        if let Some(offset) = extract.ended.as_ref().and_then(|ended| ended.ignored_offset) {
-            let (length, side) =
-                (duration(to_ms(offset.abs())), if offset < 0 { "before" } else { "after" });
-            let message = format!(
-                "some spans are dated {length} {side} their arrival, so alerts take them for a replay \
-                 and leave them out. If they are live, set their host's clock"
-            );
-            self.health.warn("clock", &message);
+        if let Some(Ended { offset, ignored_offset, .. }) = &extract.ended {
+            let judged =
+                "Alerts judge them as they arrive, but the page shows them at their own time";
+            let ignored = "Alerts take them for a replay, and leave them out";
+            for (offset, outcome) in [(offset, judged), (ignored_offset, ignored)] {
+                let Some(offset) = offset else { continue };
+                let (length, side) =
+                    (duration(to_ms(offset.abs())), if *offset < 0 { "before" } else { "after" });
+                let message = format!(
+                    "some spans are dated about {length} {side} their arrival. {outcome}. Check their \
+                     host's clock and exporter"
+                );
+                self.health.warn(outcome, &message);
+            }
         }
         let study =
             open_extract(&mut extract, SOURCE_NAME, options).map_err(|error| match error {
@@ -154,16 +158,7 @@ impl App {
                 ExtractError::Unreadable(error) => Unanswered::Unavailable(error.to_string()),
                 ExtractError::Unanswerable(error) => error.into(),
             })?;
-        let starts = match (study.options.from, study.options.to) {
-            (Some(Instant::Wall(from)), Some(Instant::Wall(to))) => from..to,
-            _ => range.clone(),
-        };
-        Ok(Window {
-            study,
-            coverage: extract.coverage,
-            starts,
-            arguments: self.arguments(asked, range),
-        })
+        Ok(Window { study, coverage: extract.coverage, arguments: self.arguments(asked, range) })
     }
 
     fn arguments(&self, asked: &Parameters, range: &Range<Nanos>) -> Arguments {

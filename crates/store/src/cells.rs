@@ -11,6 +11,7 @@ use tailsight_model::Nanos;
 
 use crate::batch::{Second, compress, decompress};
 use crate::database::rows;
+use crate::lost::Loss;
 use crate::sample::{Pick, Picks, thin};
 use crate::{Error, Summary};
 
@@ -194,12 +195,32 @@ pub(crate) fn of_the_sound<T>(
         Err(Error::Damaged(_)) => {}
         outcome => return Ok((outcome?, 0)),
     }
-    let is_sound = |place: &Place| {
-        ["summary", "picks", "traces"].iter().all(|column| blob(connection, *place, column).is_ok())
-    };
-    let (sound, damaged): (Vec<_>, Vec<_>) = places.iter().copied().partition(is_sound);
+    let (sound, damaged): (Vec<_>, Vec<_>) =
+        places.iter().partition(|&&it| !is_damaged(connection, it));
     let spans = damaged.into_iter().map(|place| spans_of(connection, place));
     Ok((read(&sound)?, spans.sum::<Result<_, _>>()?))
+}
+
+pub(crate) fn is_damaged(connection: &Connection, place: Place) -> bool {
+    let is_unreadable = |column| matches!(blob(connection, place, column), Err(Error::Damaged(_)));
+    ["summary", "picks", "traces"].into_iter().any(is_unreadable)
+}
+
+/// A minute or an hour is made again from the cells inside it. A sealed cell was all that was left
+/// of its time, and is emptied. Says whether it is a second that has to be digested again.
+pub(crate) fn mend(transaction: &Transaction, place: Place, now: Nanos) -> Result<bool, Error> {
+    let query = "SELECT is_sealed FROM cells WHERE width = ? AND start = ?";
+    if transaction.query_row(query, place.key(), |row| row.get(0))? {
+        Loss::Damaged.add(transaction, place.start, spans_of(transaction, place)?)?;
+        Packed::new(place, &Cell::default()).write(transaction, now)?;
+        transaction
+            .execute("UPDATE cells SET is_sealed = 1 WHERE width = ? AND start = ?", place.key())?;
+    } else if place.width > 1 {
+        outdate_around(transaction, Place { width: place.width - 1, ..place }, now)?;
+    } else {
+        return Ok(true);
+    }
+    Ok(false)
 }
 
 fn spans_of(connection: &Connection, place: Place) -> Result<u64, Error> {

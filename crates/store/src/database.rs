@@ -1,9 +1,10 @@
 //! The store's folder and its SQLite file: opening them, and the one connection that writes.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
@@ -12,6 +13,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, ToSql, Transaction, Tra
 use tailsight_formats::private;
 use tailsight_model::Nanos;
 
+use crate::cells::Place;
 use crate::disk::Disk;
 use crate::{Batch, Error, lost};
 
@@ -28,6 +30,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Store {
     file: PathBuf,
+    /// Cells among which a reader has met damage, for the upkeep to look at.
+    pub(crate) suspects: Arc<Mutex<BTreeSet<Place>>>,
 }
 
 impl Store {
@@ -35,7 +39,7 @@ impl Store {
     pub fn at(path: &Path) -> Option<Result<Store, Error>> {
         let file = if path.ends_with(FILE) { path.to_owned() } else { path.join(FILE) };
         file.is_file().then(|| {
-            let store = Store { file };
+            let store = Store { file, suspects: Arc::default() };
             store.check_header()?;
             store.read(|connection| store.check_version(connection))?;
             Ok(store)
@@ -63,7 +67,7 @@ impl Store {
             let path = path.replace('%', "%25").replace('?', "%3f").replace('#', "%23");
             open(Path::new(&format!("file:{path}?immutable=1")), OpenFlags::SQLITE_OPEN_URI)
         });
-        read(&connection.map_err(|cause| self.cannot_open(cause))?)
+        read(&connection.map_err(|cause| self.at_opening(cause.into()))?)
     }
 
     /// Without SQLite, which would make files beside a store that must be left as it is.
@@ -88,6 +92,10 @@ impl Store {
     fn accept(&self, version: u32) -> Result<(), Error> {
         let name = format!("the store {}", self.file.display());
         if version > VERSION { Err(Error::Newer { name, version }) } else { Ok(()) }
+    }
+
+    fn at_opening(&self, error: Error) -> Error {
+        if let Error::Database(cause) = error { self.cannot_open(cause) } else { error }
     }
 
     fn cannot_open(&self, cause: impl ToString) -> Error {
@@ -122,7 +130,7 @@ pub(crate) enum Growth {
 impl Writer {
     /// Makes the store if there is none.
     pub fn open(folder: &Path) -> Result<Writer, Error> {
-        let store = Store { file: folder.join(FILE) };
+        let store = Store { file: folder.join(FILE), suspects: Arc::default() };
         if store.file.exists() {
             store.check_header()?;
         }
@@ -136,10 +144,7 @@ impl Writer {
         make_private(&store.file).map_err(|cause| store.cannot_open(cause))?;
         let disk = Disk::of(folder);
         disk.tend_reserve();
-        let connection = connect(&store, &disk).map_err(|error| match error {
-            Error::Database(cause) => store.cannot_open(cause),
-            other => other,
-        })?;
+        let connection = connect(&store, &disk).map_err(|error| store.at_opening(error))?;
         Ok(Writer { store, disk, connection: Mutex::new(connection), _lock: lock })
     }
 

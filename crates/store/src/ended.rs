@@ -24,6 +24,7 @@ const MAX_OFFSET: Second = 24 * HOUR;
 const MIN_LEAD: Second = MINUTE;
 
 /// Which traces of an extract count.
+#[derive(Default)]
 pub struct Ended {
     pub range: Range<Nanos>,
     /// The extract stands for all requests that start from here on.
@@ -32,7 +33,11 @@ pub struct Ended {
     pub others: BTreeMap<TraceId, f64>,
     /// Those among them that count whenever they ended.
     pub arrived: BTreeSet<TraceId>,
-    /// Spans have arrived that are dated this far from then, and are left out for that.
+    /// The keys of those that are dated in the range, but arrived, and were judged, long before.
+    pub early: HashSet<u32>,
+    /// Some requests count that are dated about this far from their arrival.
+    pub offset: Option<Nanos>,
+    /// Some are left out for being this far.
     pub ignored_offset: Option<Nanos>,
 }
 
@@ -48,7 +53,6 @@ impl Arrivals {
     fn since(connection: &Connection, time: Nanos, read_from: Second) -> Result<Arrivals, Error> {
         let mut newest_first = connection
             .prepare("SELECT id, received, first_start, last_end FROM batches ORDER BY id DESC")?;
-        let mut index_of = connection.prepare("SELECT traces FROM batches WHERE id = ?")?;
         let (mut arrivals, mut rows) = (Arrivals::default(), newest_first.query([])?);
         while let Some(row) = rows.next()? {
             let (id, received, first_start, last_end): (i64, Nanos, Nanos, Nanos) =
@@ -59,9 +63,7 @@ impl Arrivals {
             if second_of(first_start) >= read_from && last_end <= received + MIN_LEAD * SECOND {
                 continue;
             }
-            let stored: Vec<u8> = index_of.query_row([id], |row| row.get(0))?;
-            let Ok(index) = index::checked(connection, id, last_end, &stored) else { continue };
-            for (key, second) in entries(&index) {
+            for (key, second) in entries(&index_of(connection, id, last_end)?) {
                 let offset = second - second_of(received);
                 if offset.abs() > MAX_OFFSET {
                     arrivals.ignored_offset = Some(offset * SECOND);
@@ -73,6 +75,29 @@ impl Arrivals {
         }
         Ok(arrivals)
     }
+}
+
+fn early_keys(connection: &Connection, range: &Range<Nanos>) -> Result<HashSet<u32>, Error> {
+    let batches: Vec<(i64, Nanos, Nanos)> = rows(
+        connection,
+        "SELECT id, received, last_end FROM batches INDEXED BY batches_by_time
+         WHERE last_end >= ? AND first_start < ? AND last_end > received + ?",
+        [range.start, range.end, MIN_LEAD * SECOND],
+    )?;
+    let mut keys = HashSet::default();
+    for (id, received, last_end) in batches {
+        let index = index_of(connection, id, last_end)?;
+        let early = entries(&index).filter(|(_, second)| second - second_of(received) > MIN_LEAD);
+        keys.extend(early.map(|(key, _)| key));
+    }
+    Ok(keys)
+}
+
+/// Empty if it is past repair.
+fn index_of(connection: &Connection, id: i64, last_end: Nanos) -> Result<Vec<u8>, Error> {
+    let mut query = connection.prepare_cached("SELECT traces FROM batches WHERE id = ?")?;
+    let stored: Vec<u8> = query.query_row([id], |row| row.get(0))?;
+    Ok(index::checked(connection, id, last_end, &stored).unwrap_or_default().into())
 }
 
 impl Ended {
@@ -104,16 +129,32 @@ impl Ended {
         let earliest_end =
             |place: Place, pick: &Pick| (place.start * SECOND).saturating_add(pick.latency);
         let has_arrived = |trace: TraceId| keys.contains(&trace_key(trace));
+        let offset = std::cell::Cell::new(None);
         let may_count = |place: Place, pick: &Pick| {
-            has_arrived(pick.trace())
-                || (range.start - SECOND..range.end).contains(&earliest_end(place, pick))
+            // Every request ends before it arrives, and any SDK takes a few seconds.
+            let end = earliest_end(place, pick);
+            if has_arrived(pick.trace())
+                && (end - end.clamp(range.start, range.end)).abs() > MIN_LEAD * SECOND
+            {
+                offset.set(Some(end - range.end));
+            }
+            has_arrived(pick.trace()) || (range.start - SECOND..range.end).contains(&end)
         };
         let sample =
             cells::sample(connection, &Vec::from_iter(places), may_count, |_| MAX_SAMPLE_COST)?;
         otlp.extend(sample.traces);
+        let (early, offset) = (early_keys(connection, &range)?, offset.get());
         let others = sample.picks.iter().map(|pick| (pick.trace(), pick.factor)).collect();
         let arrived = sample.picks.iter().map(Pick::trace).filter(|&it| has_arrived(it)).collect();
-        Ok(Ended { range, read_from: read_from * SECOND, others, arrived, ignored_offset })
+        Ok(Ended {
+            range,
+            read_from: read_from * SECOND,
+            others,
+            arrived,
+            early,
+            offset,
+            ignored_offset,
+        })
     }
 
     /// Says in which range to choose requests by their start. The others in it lose their weight.
@@ -136,7 +177,9 @@ impl Ended {
             let id = &spans.trace_ids()[trace];
             last_start[trace] = last_start[trace].max(start);
             let is_read = start >= self.read_from || self.others.contains_key(id);
-            if (is_read && self.range.contains(&spans.end[at])) || self.arrived.contains(id) {
+            let has_ended =
+                self.range.contains(&spans.end[at]) && !self.early.contains(&trace_key(*id));
+            if (is_read && has_ended) || self.arrived.contains(id) {
                 (starts, counts[trace]) =
                     (starts.start.min(start)..starts.end.max(start + 1), true);
             }

@@ -18,7 +18,15 @@ pub enum Error {
     #[error("another tailsight serve is using {}. Stop it, or give {} another folder", path.display(), Flag::Store)]
     InUse { path: PathBuf },
     #[error("the store failed: {0}. Check its disk and the free space")]
-    Database(#[from] rusqlite::Error),
+    Database(rusqlite::Error),
+    #[error(
+        "the store's file is cut short or damaged. Restore it from a copy, or start a new store"
+    )]
+    Corrupt,
+    #[error(
+        "a summary in the store is damaged. The server is making it again, so ask again in a moment"
+    )]
+    DamagedSummary,
     #[error("the store's disk is full, so spans are refused until there is room. Free some")]
     DiskFull,
     #[error("the stored data is damaged ({0}). Restore the store from a copy, or start a new one")]
@@ -27,6 +35,15 @@ pub enum Error {
     ClickHouse(String),
     #[error("{name} sent spans that cannot be read ({cause}). Check for a proxy that changes them")]
     BadExtract { name: String, cause: String },
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Error {
+        match cause.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt) => Error::Corrupt,
+            _ => Error::Database(cause),
+        }
+    }
 }
 
 /// Outside SQLite, only decompression does I/O.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::PoisonError;
 
 use rusqlite::Connection;
 use tailsight_model::time::{MAX_INSTANT, SECOND};
@@ -50,8 +51,9 @@ impl Source for Store {
         let widest = [HOUR, MINUTE].into_iter().find(|width| step % width == 0).unwrap_or(1);
         self.read(|connection| {
             let mut steps: Vec<Step> = Vec::new();
-            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), widest)? {
-                let mut summary = cells::summary(connection, tile)?;
+            let tiles = cells::tiles(connection, &seconds_of(&within_time(&range)), widest)?;
+            for &tile in &tiles {
+                let mut summary = self.reporting(&tiles, cells::summary(connection, tile))?;
                 match detail {
                     Detail::Endpoints => {
                         summary.endpoints.iter_mut().for_each(|it| it.stages = Vec::new())
@@ -74,7 +76,10 @@ impl Source for Store {
     }
 
     fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error> {
-        self.read(|connection| cells::totals(connection, &tiles_of(connection, &range)?))
+        self.read(|connection| {
+            let tiles = tiles_of(connection, &range)?;
+            self.reporting(&tiles, cells::totals(connection, &tiles))
+        })
     }
 
     /// Alerts must not go blind for a day over one damaged cell.
@@ -83,6 +88,14 @@ impl Source for Store {
             let totals = |tiles: &[_]| cells::totals(connection, tiles);
             Ok(cells::of_the_sound(connection, &tiles_of(connection, &range)?, totals)?.0)
         })
+    }
+}
+
+impl Store {
+    fn reporting<T>(&self, places: &[Place], outcome: Result<T, Error>) -> Result<T, Error> {
+        let Err(Error::Damaged(_)) = outcome else { return outcome };
+        self.suspects.lock().unwrap_or_else(PoisonError::into_inner).extend(places);
+        Err(Error::DamagedSummary)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use tailsight_analysis::KindRules;
 use tailsight_model::Nanos;
@@ -106,6 +106,7 @@ impl Upkeep {
     /// Does a little of what is due at `now`, and says whether there may be more.
     pub fn step(&mut self, now: Nanos, on_change: impl FnMut(Change)) -> Result<bool, Error> {
         let has_scanned_all = self.scan(now)?;
+        self.mend_suspects(now)?;
         // First, since digesting needs room.
         let has_dropped = self.enforce_retention(now)?;
         let is_due =
@@ -145,6 +146,34 @@ impl Upkeep {
         (self.is_full, self.nothing_to_drop_at) =
             (freed.is_full, (!freed.has_dropped).then_some(now));
         Ok(freed.has_dropped)
+    }
+
+    fn mend_suspects(&mut self, now: Nanos) -> Result<(), Error> {
+        let store = &self.writer.store;
+        let mut damaged =
+            std::mem::take(&mut *store.suspects.lock().unwrap_or_else(PoisonError::into_inner));
+        if !damaged.is_empty() {
+            store.read(|connection| {
+                damaged.retain(|&place| cells::is_damaged(connection, place));
+                Ok(())
+            })?;
+        }
+        for place in damaged {
+            // Mending one deletes those around it.
+            if self
+                .writer
+                .write(|it| Ok(cells::is_damaged(it, place) && cells::mend(it, place, now)?))?
+            {
+                let dirty = Dirty {
+                    first_batch: self.scanned + 1,
+                    since: now,
+                    touched: now - QUIET,
+                    cost: 0,
+                };
+                self.dirty.entry(place.start).or_insert(dirty);
+            }
+        }
+        Ok(())
     }
 
     /// Notes the seconds that new batches change.
@@ -215,11 +244,8 @@ impl Upkeep {
         self.writer.store.read(|connection| {
             for &second in run {
                 if !cells::any_sealed(connection, &(second..second + 1))? {
-                    // A damaged cell is about to be made again.
-                    old.insert(
-                        second,
-                        cells::summary(connection, Place::around(second, 1)).unwrap_or_default(),
-                    );
+                    // What a damaged cell held has been counted, and is not told again.
+                    old.insert(second, cells::summary(connection, Place::around(second, 1)).ok());
                 }
             }
             Ok(())
@@ -242,8 +268,10 @@ impl Upkeep {
             },
         )?;
         self.late_seconds += (run.len() - old.len()) as u64;
-        let change = |((second, old), new): (_, Cell)| Change { second, old, new: new.summary };
-        old.into_iter().zip(new.into_values()).map(change).for_each(on_change);
+        let change = |((second, old), new): ((_, Option<_>), Cell)| {
+            Some(Change { second, old: old?, new: new.summary })
+        };
+        old.into_iter().zip(new.into_values()).filter_map(change).for_each(on_change);
         match damaged_spans {
             0 => Ok(()),
             spans => Err(Error::Damaged(format!("{} cannot be read", counted(spans, "span")))),

@@ -16,7 +16,7 @@ pub(super) fn describe(study: &Study, cause: CauseId, span: SpanIdx, origin: Nan
     // The middleware between the request and that span says nothing.
     lineage.drain(1.min(lineage.len() - 1)..lineage.len() - 1);
     let row = |&it: &SpanIdx| HolderSpan {
-        name: study.recording.name_of(it).to_owned(),
+        name: tailsight_model::privacy::kept_name(study.recording.name_of(it)).into(),
         start_ms: to_ms(study.recording.spans.start[it as usize] - origin),
         end_ms: to_ms(study.recording.spans.end[it as usize] - origin),
     };

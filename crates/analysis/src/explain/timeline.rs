@@ -105,13 +105,13 @@ impl Rows<'_> {
         let shown = |(key, value): (Sym, Value)| {
             let text = privacy::shown(strings.get(key), value, strings)?;
             (!self.study.keys.request_id.contains(&key))
-                .then(|| (strings.get(key).to_owned(), text.into_owned()))
+                .then(|| (privacy::kept_name(strings.get(key)).into(), text.into_owned()))
         };
         report::Row {
             name: if idx == 0 {
                 self.group.name.clone()
             } else {
-                recording.name_of(node.span).to_owned()
+                privacy::kept_name(recording.name_of(node.span)).into()
             },
             stage: self.labels[node.stage.index()].id.clone(),
             kind: self.tracer.catalog[node.stage].kind.name().to_owned(),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::values::{self, MAX_BYTES, Randomness};
-use super::{KEPT_DIGITS, is_among, names, split_stand_in, stand_in};
+use super::{KEPT_DIGITS, SHOWN_DIGITS, is_among, names, split_stand_in, stand_in};
 use crate::stage_names::{names_a_write, words};
 use crate::vocabulary;
 
@@ -11,6 +11,13 @@ use crate::vocabulary;
 const SECRET_WORDS: &str = "apikey auth authorization bearer cookie credential credentials cvv dsn \
     email jwt parameter parameters params passcode passphrase passwd password phone pwd secret \
     signature ssn";
+/// As a key's last word, these withhold even a number.
+const CREDENTIAL_WORDS: &str =
+    "cvc cvv otp pan parameter passcode passwd password phone pin pwd ssn";
+/// The same before `number`.
+const KINDS_OF_NUMBER: &str = "account card passport phone security";
+/// After `auth` or `prompt`, these say what kind it is and not what it is.
+const DESCRIBING_WORDS: &str = "kind method name provider scheme status type version";
 const STATEMENT_WORDS: &str = "sql statement";
 const PROMPT_WORDS: &str = "prompt prompts";
 /// These say so only as a key's last word: `response.model` is a label.
@@ -31,6 +38,8 @@ const MAX_COUNT: f64 = 1e9;
 /// The rule for the values of one key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyRule {
+    /// So short that a longer stand-in would give it away.
+    Credential,
     Secret,
     Statement,
     /// A count passes, since many exporters write numbers as text.
@@ -53,11 +62,15 @@ impl KeyRule {
         let has_pair = |first, second| {
             words.windows(2).any(|it| is_among(second, &it[1]) && is_among(first, &it[0]))
         };
-        if has(SECRET_WORDS) || has_pair(KINDS_OF_KEY, "key token") {
+        let is_described = ends_in(DESCRIBING_WORDS);
+        let is_secret = |it: &String| is_among(SECRET_WORDS, it) && !(is_described && it == "auth");
+        if ends_in(CREDENTIAL_WORDS) || (ends_in("number") && has_pair(KINDS_OF_NUMBER, "number")) {
+            KeyRule::Credential
+        } else if words.iter().any(is_secret) || has_pair(KINDS_OF_KEY, "key token") {
             KeyRule::Secret
         } else if has(STATEMENT_WORDS) || has_pair("query", "text") {
             KeyRule::Statement
-        } else if has(PROMPT_WORDS) || ends_in(CONTENT_WORDS) {
+        } else if (has(PROMPT_WORDS) && !is_described) || ends_in(CONTENT_WORDS) {
             KeyRule::Content
         } else if has_pair(JOINED_WORDS, "id") {
             KeyRule::JoiningId
@@ -75,18 +88,24 @@ impl KeyRule {
         if self.passes(text) && values::without_credentials(text) == text {
             return text.into();
         }
+        if self == KeyRule::Credential {
+            return stand_in(text, SHOWN_DIGITS).replace(')', "0000)").into();
+        }
         let shape = self.shape(split_stand_in(text).map_or(text, |(before, _)| before));
         (shape + &stand_in(text, KEPT_DIGITS)).into()
     }
 
     pub(super) fn withholds_labels(self) -> bool {
-        matches!(self, KeyRule::Secret | KeyRule::Statement | KeyRule::Content)
+        matches!(
+            self,
+            KeyRule::Credential | KeyRule::Secret | KeyRule::Statement | KeyRule::Content
+        )
     }
 
     pub(super) fn passes(self, text: &str) -> bool {
         let is_flag = || text.is_empty() || is_among(FLAGS, text);
         match self {
-            KeyRule::Secret | KeyRule::Statement => is_flag(),
+            KeyRule::Credential | KeyRule::Secret | KeyRule::Statement => is_flag(),
             KeyRule::Content => is_flag() || text.parse().is_ok_and(|it: f64| it.abs() < MAX_COUNT),
             KeyRule::Label => values::is_label(text, Randomness::Any),
             KeyRule::Name => values::is_label(text, Randomness::WithoutWords),

@@ -22,6 +22,7 @@ const KEPT_DIGITS: usize = 8;
 pub fn shown<'a>(key: &str, value: Value, strings: &'a Strings) -> Option<Cow<'a, str>> {
     match value {
         Value::Text(text) => shown_text(key, strings.get(text)),
+        Value::Int(_) if KeyRule::of(key) == KeyRule::Credential => None,
         _ => Some(value.text(strings)),
     }
 }
@@ -33,14 +34,24 @@ pub fn shown_or_stand_in<'a>(key: &str, value: Value, strings: &'a Strings) -> C
 }
 
 pub fn shown_text<'a>(key: &str, text: &'a str) -> Option<Cow<'a, str>> {
-    let text = values::without_credentials(text);
-    (KeyRule::of(key).passes(&text) && !text.contains("(withheld")).then_some(text)
+    let (rule, mut text) = (KeyRule::of(key), values::without_credentials(text));
+    if values::is_url_or_path(&text) && values::has_path_token(&text) {
+        text = kept_name(&text).into_owned().into();
+    }
+    (rule.passes(&text) && !text.contains("(withheld")).then_some(text)
 }
 
 /// What is stored in place of an attribute's text: itself if it passes, or else a stand-in after
 /// what the analysis needs of it. Keeping it again changes nothing.
 pub fn kept<'a>(key: &str, text: &'a str) -> Cow<'a, str> {
     KeyRule::of(key).kept(text)
+}
+
+/// Whether a report would give `shown` for this value of `key`, as it came or as it is kept.
+pub fn stands_for(shown: &str, key: &str, text: &str) -> bool {
+    shown.starts_with(STAND_IN)
+        && stand_in(text, SHOWN_DIGITS) == shown
+        && shown_text(key, text).is_none()
 }
 
 /// That of a stand-in has the same digits.
@@ -106,6 +117,8 @@ mod tests {
             ("llm.token_count.prompt", "17"),
             ("gen_ai.latency.time_to_first_token", "0.0312"),
             ("cache.result", "miss"),
+            ("auth.method", "oauth"),
+            ("prompt.template.name", "summarize_v2"),
             ("gen_ai.response.id", "chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG"),
             ("triton.model_name", "BertForSequenceClassificationFP16"),
         ] {
@@ -122,6 +135,7 @@ mod tests {
         for (key, text, shape) in [
             ("user.email", "alice@example.com", ""),
             ("password", "123456", ""),
+            ("http.target", "/reset/16f3a9c2e7b84d1f9a0b3c4d5e6f7a8b", "/reset/{id}?"),
             ("db.statement", "update users set name = 'x'", "update set "),
             ("url.full", "https://me:pw@api.test/v1/get?key=k", "https://api.test/v1/get?"),
             ("http.target", "/v1/get?key=k", "/v1/get?"),

@@ -78,7 +78,10 @@ fn add_word(word: &str, kept: &mut String) {
     let word = if is_url { values::without_credentials(word) } else { word.into() };
     for piece in word.split_inclusive(SEPARATORS) {
         let part = piece.strip_suffix(SEPARATORS).unwrap_or(piece);
-        if values::has_address(part)
+        if kept.ends_with('/') && values::is_path_token(part) {
+            // As the analysis folds it anyway.
+            *kept += "{id}";
+        } else if values::has_address(part)
             || values::has_login(part)
             || values::has_key(part, Randomness::WithoutWords)
         {

@@ -11,6 +11,7 @@ impl Recording {
     /// Leaves of every name, key and text of the spans and their resources what may be kept. The
     /// old text stays in [`Recording::strings`], with nothing that refers to it.
     pub fn withhold_content(&mut self) {
+        self.spell_credentials();
         let Recording { spans, resources, strings, .. } = self;
         let (mut names, mut rules) = (HashMap::default(), HashMap::default());
         // For each text, the rule that it last met and what that left of it.
@@ -40,6 +41,24 @@ impl Recording {
             }
         }
         resources.reindex();
+    }
+
+    /// Makes text of the numbers that are credentials, for the rule to take.
+    fn spell_credentials(&mut self) {
+        let mut keys = self.attribute_keys();
+        keys.retain(|&key| KeyRule::of(self.strings.get(key)) == KeyRule::Credential);
+        if keys.is_empty() {
+            return;
+        }
+        let mut spelled = |key, value| match value {
+            Value::Int(int) if keys.contains(&key) => {
+                Value::Text(self.strings.intern(&int.to_string()))
+            }
+            other => other,
+        };
+        self.spans.replace_values(&mut spelled);
+        let of_resources = self.resources.all.iter_mut().flat_map(|it| &mut it.attributes);
+        of_resources.for_each(|(key, value)| *value = spelled(*key, *value));
     }
 }
 

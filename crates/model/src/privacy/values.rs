@@ -10,6 +10,7 @@ pub(super) const MAX_BYTES: usize = 200;
 const MAX_WORDS: usize = 7;
 /// A run of mixed letters and digits this long is a generated key.
 const MIN_KEY_BYTES: usize = 20;
+const MIN_TOKEN_BYTES: usize = 32;
 /// After one of the prefixes that vendors give their keys, any run this long is.
 pub(super) const MIN_PREFIXED_KEY_BYTES: usize = 16;
 const KEY_PREFIXES: &str =
@@ -56,9 +57,22 @@ pub(super) fn is_label(text: &str, randomness: Randomness) -> bool {
     text.len() <= MAX_BYTES
         && word_count(text) <= MAX_WORDS
         && !(is_query || is_json || has_key(text, randomness))
+        && !(is_url_or_path(text) && has_path_token(text))
         && !words().any(|it| has_address(it) || has_login(it))
         && !words().rev().skip(1).any(announces_a_secret)
         && !text.split([';', ' ', '&']).any(|it| assigned_secret(it).is_some())
+}
+
+/// In a path, an id this long may be all that it takes to get in, as in a link to reset a password.
+pub(super) fn is_path_token(segment: &str) -> bool {
+    let digits = segment.bytes().filter(u8::is_ascii_digit).count();
+    segment.len() >= MIN_TOKEN_BYTES
+        && digits >= 4
+        && segment.bytes().all(|it| it.is_ascii_alphanumeric())
+}
+
+pub(super) fn has_path_token(path: &str) -> bool {
+    path.split('/').any(is_path_token)
 }
 
 pub(super) fn word_count(text: &str) -> usize {

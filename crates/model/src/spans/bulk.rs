@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use super::{Event, Link, SpanIdx, Spans};
-use crate::{Nanos, ResourceId, Sym};
+use crate::{Nanos, ResourceId, Sym, Value};
 
 impl Spans {
     /// `shifts` has an entry for each resource.
@@ -95,6 +95,13 @@ impl Spans {
         let of_events = self.events.iter_mut().map(|event| &mut event.name);
         self.name.iter_mut().chain(of_events).for_each(|name| *name = new(None, *name));
         self.attributes.rewrite(new);
+    }
+
+    pub(crate) fn replace_values(&mut self, mut new: impl FnMut(Sym, Value) -> Value) {
+        let all = std::mem::take(&mut self.attributes);
+        for (key, value) in (0..all.len()).map(|idx| all.get(idx)) {
+            self.attributes.push(key, new(key, value));
+        }
     }
 
     /// One for each attribute.

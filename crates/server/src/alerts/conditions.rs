@@ -56,6 +56,8 @@ pub(super) struct Subject<'a> {
     pub stages: &'a [StageLabel],
     /// What is usual, and the window, if both have enough requests.
     pub totals: Option<[EndpointSummary; 2]>,
+    /// Of its requests in the window, which may be long, late or wrongly dated.
+    pub starts: Option<Range<Nanos>>,
 }
 
 enum Data {
@@ -68,15 +70,13 @@ struct Evaluator<'a> {
     app: &'a App,
     min_requests: u64,
     range: Range<Nanos>,
-    /// What a link shows: the range, from the start of the oldest request that ended in it.
-    shown: Range<Nanos>,
     evaluation: Evaluation,
 }
 
 pub(super) fn evaluate(app: &App, alerting: &Alerting, range: Range<Nanos>) -> Evaluation {
     let (min_requests, mut evaluation) = (alerting.min_requests, Evaluation::default());
     evaluation.conditions.sound_by_default = vec![NO_DATA, NEW_STAGE, DRIFT];
-    let mut evaluator = Evaluator { app, min_requests, shown: range.clone(), range, evaluation };
+    let mut evaluator = Evaluator { app, min_requests, range, evaluation };
     let length = duration(to_ms(alerting.window));
     let summary = match evaluator.judge() {
         Ok(Data::Enough) => return evaluator.evaluation,
@@ -100,8 +100,6 @@ impl Evaluator<'_> {
     fn judge(&mut self) -> Result<Data, Unanswered> {
         let (app, range) = (self.app, self.range.clone());
         let window = app.window_of_ended(&Parameters::default(), &range)?;
-        self.shown = window.starts.start / SECOND * SECOND
-            ..(window.starts.end + SECOND - 1) / SECOND * SECOND;
         let check = app.check(&window)?;
         if check.groups.iter().all(|it| it.requests == Some(0)) && check.uncovered_groups.is_empty()
         {
@@ -218,7 +216,14 @@ impl Evaluator<'_> {
             "" => subject.endpoint.to_owned(),
             service => format!("{service}: {}", subject.endpoint),
         };
-        let view = Parameters::default().with("endpoint", id).during(&self.shown);
+        let starts = subject.starts.as_ref().unwrap_or(&self.range);
+        let (from, to) = (starts.start.min(self.range.start), starts.end.max(self.range.end));
+        // Requests of another time altogether are shown without all that lies between.
+        let is_apart =
+            to - from > 2 * (starts.end - starts.start + self.range.end - self.range.start);
+        let (from, to) = if is_apart { (starts.start, starts.end) } else { (from, to) };
+        let shown = from / SECOND * SECOND..(to + SECOND - 1) / SECOND * SECOND;
+        let view = Parameters::default().with("endpoint", id).during(&shown);
         let view = if is_ttft { view.with("metric", "ttft") } else { view };
         format!("{}/{}", self.app.url, view.link("endpoint"))
     }
@@ -247,6 +252,8 @@ fn subjects<'a>(
     min_requests: u64,
 ) -> impl Iterator<Item = (&'a CheckedGroup, Subject<'a>)> {
     let known: BTreeMap<_, _> = window.study.endpoints().map(|it| (it.group, it)).collect();
+    let groups = window.study.endpoints().map(|it| it.group);
+    let starts: BTreeMap<_, _> = groups.zip(window.study.starts()).collect();
     check.groups.iter().map(move |checked| {
         let group = checked.name.as_str();
         let (service, endpoint) = known.get(group).map_or(("", group), |it| (it.service, it.name));
@@ -255,6 +262,7 @@ fn subjects<'a>(
         });
         let stages = stages.get(group).map_or(&[][..], Vec::as_slice);
         let totals = usual.zip(current).map(Into::into);
-        (checked, Subject { group, service, endpoint, stages, totals })
+        let starts = starts.get(group).cloned();
+        (checked, Subject { group, service, endpoint, stages, totals, starts })
     })
 }

@@ -3,7 +3,7 @@
 use tailsight_analysis::KindRules;
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
-use tailsight_store::{Retention, Source, Upkeep};
+use tailsight_store::{Query, Retention, Source, Upkeep};
 
 use crate::support::*;
 
@@ -29,18 +29,48 @@ fn a_damaged_index_is_made_again_and_a_damaged_batch_loses_no_other() {
 }
 
 #[test]
-fn a_damaged_second_is_told_of_and_holds_up_nothing() {
+fn a_damaged_summary_is_made_again_or_told_of_and_holds_up_nothing() {
+    for is_noticed in [true, false] {
+        let mut fixture = Fixture::new(ROOMY);
+        fixture.send(&traffic(0..100, 100 * MILLISECOND));
+        while fixture.upkeep.hurry(fixture.now).unwrap() {}
+        let file = rusqlite::Connection::open(fixture.folder.path().join("tailsight.db")).unwrap();
+        let damage = |cells| {
+            file.execute(&format!("UPDATE cells SET summary = x'28b52ffd' WHERE {cells}"), [])
+                .unwrap()
+        };
+        damage("start % 60 = 3");
+        assert_eq!(fixture.writer.store.usual(ALL).unwrap().endpoints[0].requests(), 90.0);
+        for wider in ["width > 1", "0"].into_iter().filter(|_| is_noticed) {
+            assert!(fixture.writer.store.totals(ALL).is_err());
+            fixture.wait(0);
+            assert_eq!(fixture.totals().endpoints[0].requests(), 100.0);
+            damage(wider);
+        }
+        fixture.wait(25 * HOUR);
+        let report = fixture.analyze(ALL, 10_000);
+        assert_eq!(report.groups[0].requests, if is_noticed { 100 } else { 90 });
+        assert_eq!(
+            format!("{:?}", report.input.problems).contains("30 spans that are damaged"),
+            !is_noticed
+        );
+    }
+}
+
+#[test]
+fn a_request_that_is_dated_ahead_is_judged_when_it_arrives_and_not_again() {
     let mut fixture = Fixture::new(ROOMY);
-    fixture.send(&traffic(0..100, 100 * MILLISECOND));
-    while fixture.upkeep.hurry(fixture.now).unwrap() {}
-    let file = rusqlite::Connection::open(fixture.folder.path().join("tailsight.db")).unwrap();
-    file.execute("UPDATE cells SET summary = x'28b52ffd' WHERE start % 60 = 3", []).unwrap();
-    assert!(fixture.writer.store.totals(ALL).is_err());
-    assert_eq!(fixture.writer.store.usual(ALL).unwrap().endpoints[0].requests(), 90.0);
-    fixture.wait(25 * HOUR);
-    let report = fixture.analyze(ALL, 10_000);
-    assert_eq!(report.groups[0].requests, 90);
-    assert!(report.input.problems[0].message.contains("30 spans that are damaged"));
+    fixture.now = START - 600 * SECOND;
+    fixture.send(&traffic(0..100, MILLISECOND));
+    fixture.wait(0);
+    for (start, judged) in [(START - 610 * SECOND, 100), (START - 10 * SECOND, 0)] {
+        let query = Query { range: start..start + 30 * SECOND, max_spans: 10_000, trace: None };
+        let mut extract = fixture.writer.store.extract_ended(&query).unwrap();
+        let mut recording = extract.load("store").unwrap();
+        assert!(extract.ended.unwrap().choose(&mut recording).contains(&START));
+        let unjudged = recording.coverage().trace_weights.values().filter(|it| **it == 0.0).count();
+        assert_eq!(recording.spans.trace_ids().len() - unjudged, judged);
+    }
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn traffic() -> String {
             .with("user.email", format!("hush{user}@example.com"))
             .with("gen_ai.response.id", format!("chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ{nth}"))
             .with("llm.token_count.prompt", "17")
+            .with("payment.card_number", 4111111111111111u64)
             .with("gen_ai.prompt", "hush");
         let call = span(3, 1, "GET", took + 1.0, took + 2.0).kind("client");
         vec![
@@ -31,7 +32,9 @@ fn traffic() -> String {
                 ..span(2, 1, "forward", 1.0, took + 1.0)
             },
             call.with("url.full", "http://me:hush@crm:80/find?q=hush"),
-            span(4, 1, "query", 0.0, 1.0).kind("client").with("db.statement", "SELECT hush"),
+            span(4, 1, "SELECT a WHERE b = 'hush'", 0.0, 1.0)
+                .kind("client")
+                .with("db.statement", "SELECT hush"),
         ]
     };
     export(&otlp(&requests(400, request)))
@@ -58,10 +61,16 @@ fn a_recording_holds_no_secret_and_gives_the_same_diagnosis() {
         assert_eq!(post(&recorder.url("/v1/traces"), &[JSON], traffic()).status, 200);
         recorder.interrupt();
         let traces = format!("{}/traces.jsonl", recorder.out);
+        let shown = tailsight(&["explain", &traces, "--json"]).text();
+        assert!(!shown.contains("hush") && !shown.contains("41111111"), "{shown}");
+        let finding = analyze(&[&traces])["groups"][0]["findings"][0]["summary"].to_string();
+        let pasted = format!("user.email={}", &finding[finding.find("(withheld").unwrap()..][..15]);
+        assert_eq!(analyze(&[&traces, "--where", &pasted])["groups"][0]["requests"], 20);
         (private_text(&recorder.out), without_commands(analyze(&[&traces])))
     };
     let ((raw, of_raw), (kept, of_kept)) = (record(&["--keep-content"]), record(&[]));
     assert!(raw.contains("SELECT hush") && raw.contains("user=\"hush"));
+    assert!(raw.contains("41111111") && !kept.contains("41111111"));
     assert!(!kept.contains("hush") && kept.contains("calls_total{user=\"(withheld "));
     for needed in
         ["chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ7\"", "\"17\"", "http://crm:80/find", "\"select "]

@@ -78,13 +78,15 @@ fn tritons_trace_files_its_page_and_prometheus_all_show_the_slow_stage() {
     triton.serve(25);
     assert_counts(&watcher.finish().json(), 25);
 
-    // The second finds the first one's settings, and must not put those back.
+    // The first goes on when the second has ended, and is undone though it is killed.
     let mut killed = Recorder::start(&["--trace-triton", &triton.url]);
     triton.serve(5);
     assert_eq!(triton.trace_settings()["trace_count"], "199995");
     Recorder::start(&["--trace-triton", &triton.url]).interrupt();
-    assert_eq!(triton.trace_settings(), settings);
+    killed.process.wait_until(|_| triton.trace_settings()["trace_count"] == "200000");
     killed.process.stop(rustix::process::Signal::KILL);
+    Process::start(Command::new("sleep").arg("60"))
+        .wait_until(|_| triton.trace_settings() == settings);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! `record`: its folder, its scrapes, and Triton's settings.
 
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -17,12 +17,15 @@ fn record(out: &str, flags: &[&str]) -> Run {
 
 /// A Triton that writes to `file`, and answers a change of its settings with `status_line`.
 fn triton(file: &'static str, status_line: fn(change: &str) -> &'static str) -> Mock {
-    Mock::start(move |request| match request.body.as_str() {
-        "" => ok(json!({
-            "trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50",
-            "log_frequency": "0", "trace_file": file, "trace_mode": "triton",
-        })),
-        change => status(status_line(change), json!({"error": "not now"})),
+    let settings = Mutex::new(json!({
+        "trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50",
+        "log_frequency": "0", "trace_file": file, "trace_mode": "triton",
+    }));
+    Mock::start(move |request| {
+        let mut settings = settings.lock().unwrap();
+        let Ok(Value::Object(change)) = request.body.parse() else { return ok(&settings) };
+        settings.as_object_mut().unwrap().extend(change);
+        status(status_line(&request.body), json!({"error": "not now"}))
     })
 }
 

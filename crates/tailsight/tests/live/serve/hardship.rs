@@ -40,6 +40,7 @@ fn a_host_whose_clock_is_off_is_judged_when_its_spans_arrive() {
         let reply =
             served.wait_for("alerts", |it| it["alerts"].to_string().contains("TailsightLatency"));
         assert_contains(&reply.to_string(), "900 ms");
+        served.process.wait_for("Alerts judge them as they arrive");
         served.send(&burst(2000, 3 * 86_400, 10.0));
         served.process.wait_for("take them for a replay");
     }
