@@ -115,7 +115,7 @@ fn shared_trait(case: &Case, stragglers: &[(f64, &Straggler)]) -> Option<(Reques
         };
         for own in traits(call.span).filter(is_rare) {
             let shown = match own {
-                ("", name) => name.text(&recording.strings),
+                ("", name) => privacy::kept_name(&name.text(&recording.strings)).into_owned().into(),
                 (key, value) => privacy::shown_or_stand_in(key, value, &recording.strings),
             };
             let (total, count) = counts.entry((own.0, shown)).or_default();

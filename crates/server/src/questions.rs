@@ -13,7 +13,7 @@ use tailsight_report::number::duration;
 use tailsight_report::{
     AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
 };
-use tailsight_store::{Detail, Extract, Query};
+use tailsight_store::{Detail, Ended, Extract, Query};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
