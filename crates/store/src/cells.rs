@@ -11,6 +11,7 @@ use tailsight_model::Nanos;
 
 use crate::batch::{Second, compress, decompress};
 use crate::database::rows;
+use crate::lost::Loss;
 use crate::sample::{Pick, Picks, thin};
 use crate::{Error, Summary};
 
@@ -78,6 +79,10 @@ impl Packed {
         let picks = Picks { all: sample.picks.clone() }.encode_to_vec();
         let blobs = [&summary.encode_to_vec(), &picks, &sample.traces].map(|it| compress(it));
         Packed { place, reach: *reach, has_orphans: *has_orphans, spans: sample.spans, blobs }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.blobs.iter().map(Vec::len).sum()
     }
 
     pub(crate) fn write(&self, transaction: &Transaction, now: Nanos) -> Result<(), Error> {
@@ -166,7 +171,62 @@ pub(crate) fn tiles(
 
 /// Empty if there is no such cell.
 pub(crate) fn summary(connection: &Connection, place: Place) -> Result<Summary, Error> {
-    Ok(Summary::decode(&blob(connection, place, "summary")?[..])?)
+    let mut summary = Summary::decode(&blob(connection, place, "summary")?[..])?;
+    summary.withhold_names();
+    Ok(summary)
+}
+
+pub(crate) fn totals(connection: &Connection, places: &[Place]) -> Result<Summary, Error> {
+    let mut totals = Summary::default();
+    for &place in places {
+        totals.absorb(summary(connection, place)?);
+    }
+    totals.fold_names();
+    Ok(totals)
+}
+
+/// What `read` makes of those of these cells that are not damaged, and the spans of the others.
+pub(crate) fn of_the_sound<T>(
+    connection: &Connection,
+    places: &[Place],
+    read: impl Fn(&[Place]) -> Result<T, Error>,
+) -> Result<(T, u64), Error> {
+    match read(places) {
+        Err(Error::Damaged(_)) => {}
+        outcome => return Ok((outcome?, 0)),
+    }
+    let (sound, damaged): (Vec<_>, Vec<_>) =
+        places.iter().partition(|&&it| !is_damaged(connection, it));
+    let spans = damaged.into_iter().map(|place| spans_of(connection, place));
+    Ok((read(&sound)?, spans.sum::<Result<_, _>>()?))
+}
+
+pub(crate) fn is_damaged(connection: &Connection, place: Place) -> bool {
+    let is_unreadable = |column| matches!(blob(connection, place, column), Err(Error::Damaged(_)));
+    ["summary", "picks", "traces"].into_iter().any(is_unreadable)
+}
+
+/// A minute or an hour is made again from the cells inside it. A sealed cell was all that was left
+/// of its time, and is emptied. Says whether it is a second that has to be digested again.
+pub(crate) fn mend(transaction: &Transaction, place: Place, now: Nanos) -> Result<bool, Error> {
+    let query = "SELECT is_sealed FROM cells WHERE width = ? AND start = ?";
+    if transaction.query_row(query, place.key(), |row| row.get(0))? {
+        Loss::Damaged.add(transaction, place.start, spans_of(transaction, place)?)?;
+        Packed::new(place, &Cell::default()).write(transaction, now)?;
+        transaction
+            .execute("UPDATE cells SET is_sealed = 1 WHERE width = ? AND start = ?", place.key())?;
+    } else if place.width > 1 {
+        outdate_around(transaction, Place { width: place.width - 1, ..place }, now)?;
+    } else {
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+fn spans_of(connection: &Connection, place: Place) -> Result<u64, Error> {
+    let mut query =
+        connection.prepare_cached("SELECT spans FROM cells WHERE width = ? AND start = ?")?;
+    Ok(query.query_row(place.key(), |row| row.get::<_, i64>(0))? as u64)
 }
 
 /// One sample of the wanted picks of these cells. `max_cost` gets the picks that are to be thinned.
@@ -179,10 +239,8 @@ pub(crate) fn sample(
     /// More picks than this are thinned on the way.
     const MAX_HELD: usize = 400_000;
     let (mut sample, mut picks) = (SampledTraces::default(), Vec::new());
-    let mut spans_of =
-        connection.prepare_cached("SELECT spans FROM cells WHERE width = ? AND start = ?")?;
     for (nth, &place) in places.iter().enumerate() {
-        sample.spans += spans_of.query_row(place.key(), |row| row.get::<_, i64>(0))? as u64;
+        sample.spans += spans_of(connection, place)?;
         let mut offset = 0;
         for pick in Picks::decode(&blob(connection, place, "picks")?[..])?.all {
             picks.extend(is_wanted(place, &pick).then_some((pick, (place, offset))));

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::PoisonError;
 
 use rusqlite::Connection;
 use tailsight_model::time::{MAX_INSTANT, SECOND};
 use tailsight_model::{Nanos, SampleReason, SampleSize, SourceCoverage, TraceId};
 
-use crate::batch::{Second, second_of, trace_key};
-use crate::cells::{self, HOUR, MINUTE};
+use crate::batch::{Second, second_of};
+use crate::cells::{self, HOUR, MINUTE, Place};
 use crate::database::{DIGESTED, setting};
 use crate::gather::TraceSelection;
+use crate::index::trace_key;
+use crate::lost::Loss;
 use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
 
 /// A range is read with this much on either side, for the queues that its requests met.
@@ -48,8 +51,9 @@ impl Source for Store {
         let widest = [HOUR, MINUTE].into_iter().find(|width| step % width == 0).unwrap_or(1);
         self.read(|connection| {
             let mut steps: Vec<Step> = Vec::new();
-            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), widest)? {
-                let mut summary = cells::summary(connection, tile)?;
+            let tiles = cells::tiles(connection, &seconds_of(&within_time(&range)), widest)?;
+            for &tile in &tiles {
+                let mut summary = self.reporting(&tiles, cells::summary(connection, tile))?;
                 match detail {
                     Detail::Endpoints => {
                         summary.endpoints.iter_mut().for_each(|it| it.stages = Vec::new())
@@ -73,14 +77,30 @@ impl Source for Store {
 
     fn totals(&self, range: Range<Nanos>) -> Result<Summary, Error> {
         self.read(|connection| {
-            let mut totals = Summary::default();
-            for tile in cells::tiles(connection, &seconds_of(&within_time(&range)), HOUR)? {
-                totals.absorb(cells::summary(connection, tile)?);
-            }
-            totals.fold_names();
-            Ok(totals)
+            let tiles = tiles_of(connection, &range)?;
+            self.reporting(&tiles, cells::totals(connection, &tiles))
         })
     }
+
+    /// Alerts must not go blind for a day over one damaged cell.
+    fn usual(&self, range: Range<Nanos>) -> Result<Summary, Error> {
+        self.read(|connection| {
+            let totals = |tiles: &[_]| cells::totals(connection, tiles);
+            Ok(cells::of_the_sound(connection, &tiles_of(connection, &range)?, totals)?.0)
+        })
+    }
+}
+
+impl Store {
+    fn reporting<T>(&self, places: &[Place], outcome: Result<T, Error>) -> Result<T, Error> {
+        let Err(Error::Damaged(_)) = outcome else { return outcome };
+        self.suspects.lock().unwrap_or_else(PoisonError::into_inner).extend(places);
+        Err(Error::DamagedSummary)
+    }
+}
+
+fn tiles_of(connection: &Connection, range: &Range<Nanos>) -> Result<Vec<Place>, Error> {
+    cells::tiles(connection, &seconds_of(&within_time(range)), HOUR)
 }
 
 /// With the first second whose requests it stands for.
@@ -95,13 +115,13 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
         if let Some(selection) =
             TraceSelection::of(connection, &widened, query.max_spans, |_| true)?
         {
-            let otlp = selection.gather(connection, 2 * query.max_spans, |_| true)?;
-            return Ok((Extract { otlp, ..blank }, widened.start));
+            let (otlp, damaged) = selection.gather(connection, 2 * query.max_spans, |_| true)?;
+            return Ok((Extract { otlp, ..blank }.lacking(damaged, Loss::Damaged), widened.start));
         }
     }
     let reason = if is_final { SampleReason::Retention } else { SampleReason::LongRange };
-    let Extract { otlp, coverage, weights, .. } = sample(connection, &seconds, query, reason)?;
-    Ok((Extract { otlp, coverage, weights, ..blank }, seconds.start))
+    let Extract { scrapes, extent, .. } = blank;
+    Ok((Extract { scrapes, extent, ..sample(connection, &seconds, query, reason)? }, seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -138,7 +158,8 @@ fn sample(
     let length: Second = coarsest.iter().map(|tile| tile.width).sum();
     let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
     let max_spans = query.max_spans.min(MAX_SAMPLE_SPANS);
-    let sample = cells::sample(connection, &tiles, |_, _| true, |_| max_spans)?;
+    let draw = |tiles: &[_]| cells::sample(connection, tiles, |_, _| true, |_| max_spans);
+    let (sample, damaged) = cells::of_the_sound(connection, &tiles, draw)?;
     let drawn_spans = otlp::spans(&sample.traces).count() as u64;
     let mut otlp = sample.traces;
     let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
@@ -146,7 +167,7 @@ fn sample(
         && let Some(selection) =
             TraceSelection::of(connection, seconds, u64::MAX, |other| other == key)?
     {
-        otlp.extend(selection.gather(connection, query.max_spans, |_| true)?);
+        otlp.extend(selection.gather(connection, query.max_spans, |_| true)?.0);
     }
     let digested: i64 = setting(connection, DIGESTED)?.unwrap_or(0);
     let pending_spans: i64 = connection.query_row(
@@ -162,5 +183,7 @@ fn sample(
     let kept_spans = if weights.is_empty() { spans } else { drawn_spans };
     let sample = Some(SampleSize { reason, spans, kept_spans });
     let coverage = SourceCoverage { sample, pending_spans, ..SourceCoverage::default() };
-    Ok(Extract { otlp, coverage, weights, ..Extract::default() })
+    Ok(Extract { otlp, coverage, weights, ..Extract::default() }
+        .lacking(Loss::Late.count(connection, seconds)?, Loss::Late)
+        .lacking(Loss::Damaged.count(connection, seconds)?.max(damaged), Loss::Damaged))
 }

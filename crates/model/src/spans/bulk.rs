@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use super::{Event, Link, SpanIdx, Spans};
-use crate::{Nanos, ResourceId, Sym};
+use crate::{Nanos, ResourceId, Sym, Value};
 
 impl Spans {
     /// `shifts` has an entry for each resource.
@@ -87,9 +87,21 @@ impl Spans {
 
     /// Replaces each name, key and text.
     pub(crate) fn rename(&mut self, renamed: &mut impl FnMut(Sym) -> Sym) {
+        self.rewrite(|_, sym| renamed(sym));
+    }
+
+    /// The same, telling of an attribute's text which key it is under.
+    pub(crate) fn rewrite(&mut self, mut new: impl FnMut(Option<Sym>, Sym) -> Sym) {
         let of_events = self.events.iter_mut().map(|event| &mut event.name);
-        self.name.iter_mut().chain(of_events).for_each(|name| *name = renamed(*name));
-        self.attributes.rename(renamed);
+        self.name.iter_mut().chain(of_events).for_each(|name| *name = new(None, *name));
+        self.attributes.rewrite(new);
+    }
+
+    pub(crate) fn replace_values(&mut self, mut new: impl FnMut(Sym, Value) -> Value) {
+        let all = std::mem::take(&mut self.attributes);
+        for (key, value) in (0..all.len()).map(|idx| all.get(idx)) {
+            self.attributes.push(key, new(key, value));
+        }
     }
 
     /// One for each attribute.

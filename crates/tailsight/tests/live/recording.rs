@@ -1,13 +1,14 @@
 //! `record`: its folder, its scrapes, and Triton's settings.
 
-use std::sync::Arc;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::mock::{Mock, busy_triton, ok, status};
-use super::process::Recorder;
+use super::process::{Process, Recorder};
 use crate::support::*;
 
 fn record(out: &str, flags: &[&str]) -> Run {
@@ -16,12 +17,15 @@ fn record(out: &str, flags: &[&str]) -> Run {
 
 /// A Triton that writes to `file`, and answers a change of its settings with `status_line`.
 fn triton(file: &'static str, status_line: fn(change: &str) -> &'static str) -> Mock {
-    Mock::start(move |request| match request.body.as_str() {
-        "" => ok(json!({
-            "trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50",
-            "log_frequency": "0", "trace_file": file, "trace_mode": "triton",
-        })),
-        change => status(status_line(change), json!({"error": "not now"})),
+    let settings = Mutex::new(json!({
+        "trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50",
+        "log_frequency": "0", "trace_file": file, "trace_mode": "triton",
+    }));
+    Mock::start(move |request| {
+        let mut settings = settings.lock().unwrap();
+        let Ok(Value::Object(change)) = request.body.parse() else { return ok(&settings) };
+        settings.as_object_mut().unwrap().extend(change);
+        status(status_line(&request.body), json!({"error": "not now"}))
     })
 }
 
@@ -110,12 +114,43 @@ fn triton_traces_every_request_until_any_polite_stop() {
         let saved = manifest()["triton_settings_to_restore"][&triton.url].clone();
         let text = recorder.process.stop(signal).text();
         assert_contains(&text, "'/logs/my trace.json'.* --from ");
-        let raised = json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "-1", "log_frequency": "1000"});
+        let raised = json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "200000", "log_frequency": "1000"});
         let original = json!({"trace_level": ["OFF"], "trace_rate": "1000", "trace_count": "50", "log_frequency": "0"});
         assert_eq!(saved, original);
         assert_eq!(changes(&triton), [raised, original]);
         assert_eq!(manifest()["triton_settings_to_restore"], json!({}));
     }
+}
+
+#[test]
+fn triton_gets_its_settings_back_however_the_recorder_dies() {
+    for signal in [Signal::HUP, Signal::KILL] {
+        let triton = triton("t.json", |_| "200 OK");
+        let flags = ["--trace-triton", &triton.url, "--triton-header", "X-Key: mine"];
+        let mut recorder = Recorder::start(&flags);
+        // Under nohup a hang-up is ignored.
+        recorder.process.signal(signal);
+        recorder.process.stop(Signal::KILL);
+        let mut clock = Process::start(Command::new("sleep").arg("60"));
+        clock.wait_until(|_| changes(&triton).len() == 2);
+        assert_eq!(changes(&triton)[1]["trace_rate"], "1000");
+        assert!(triton.requests().iter().all(|it| it.head.contains("x-key: mine")));
+    }
+}
+
+#[test]
+fn tracing_that_runs_out_is_renewed_and_what_another_recorder_left_is_not_restored() {
+    let triton = Mock::start(|_| {
+        ok(json!({"trace_level": ["TIMESTAMPS"], "trace_rate": "1", "trace_count": "9",
+            "log_frequency": "1000", "trace_file": "t.json", "trace_mode": "triton"}))
+    });
+    let mut recorder = Recorder::start(&["--trace-triton", &triton.url]);
+    recorder.process.wait_until(|_| changes(&triton).len() >= 2);
+    recorder.interrupt();
+    let changes = changes(&triton);
+    assert_eq!(changes[0], changes[1]);
+    let cleared = json!({"trace_level": null, "trace_rate": null, "trace_count": null, "log_frequency": null});
+    assert_eq!(changes.last(), Some(&cleared));
 }
 
 #[test]
