@@ -102,7 +102,7 @@ pub(super) fn of_series(study: &Study, series: &MetricSeries) -> OverTime {
     let is_ours = |track: &&Track| {
         series.labels.iter().all(|(key, value)| track.label(key).is_none_or(|own| own == value))
     };
-    let tracks: Vec<&Track> = study.counters.models().filter(is_ours).collect();
+    let tracks: Vec<&Track> = study.counters.reported().filter(is_ours).collect();
     let mut strips = vec![
         by_interval(Quantity::MeanLatency, Period::request_ms),
         by_interval(Quantity::Rate, |period| period.requests_per_second),

@@ -18,6 +18,8 @@ pub(crate) const FORMAT: Format = Format {
         has_member(head, "context", &["{"])
             && has_member(head, "span_id", &["\"0x"])
             && ["parent_id", "start_time"].iter().all(|key| has_key(head, key))
+// MLflow 2 wrote its spans much like this.
+&& crate::exports::recognise(head).is_none()
     },
     read: |input, _, recording| LAYOUT.read(input, recording, record),
 };

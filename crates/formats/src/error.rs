@@ -19,6 +19,9 @@ pub enum ReadError {
          old to read. Install a newer one"
     )]
     NewerRecording { file: String, version: u64 },
+    /// A log that was not set to time anything. Beside other inputs it is no loss.
+    #[error("{file}: {message}")]
+    Untimed { file: String, message: &'static str },
     /// The format is known, but this file cannot be used. `message` gives the place and the remedy.
     #[error("{file}: {message}")]
     Unusable { file: String, message: String },
@@ -32,6 +35,7 @@ impl ReadError {
             ReadError::Empty { .. } => "is empty".to_owned(),
             ReadError::Unrecognised { .. } => "is not in a format that Tailsight reads".to_owned(),
             ReadError::NewerRecording { .. } => "is from a newer Tailsight".to_owned(),
+            ReadError::Untimed { message, .. } => (*message).to_owned(),
             ReadError::Unusable { message, .. } => message.clone(),
         }
     }

@@ -13,6 +13,7 @@ mod csv_rows;
 mod dialects;
 mod error;
 mod export;
+mod exports;
 mod files;
 mod format;
 mod gpu;

@@ -11,8 +11,8 @@ use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
 use crate::{
-    ReadError, clients, console, dialects, gpu, jaeger, manifest, otlp, parquet, prometheus,
-    request_log, triton, zipkin,
+    ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet,
+    prometheus, request_log, triton, zipkin,
 };
 
 /// Files up to this size are read side by side; a larger one has all threads to itself.
@@ -38,6 +38,7 @@ const FORMATS: &[&Format] = &[
     &jaeger::FORMAT,
     &zipkin::FORMAT,
     &console::FORMAT,
+    &exports::collector::FORMAT,
     &disaggregated::SGLANG,
     &prometheus::TEXT,
 ];
@@ -197,7 +198,8 @@ fn read_stream(
 fn recognise(input: &mut Input) -> Option<&'static Format> {
     FORMATS.iter().copied().find(|format| (format.recognises)(input.head())).or_else(|| {
         input.detect_encoding();
-        LOGS.iter().copied().find(|format| (format.recognises)(input.head()))
+        let log = || LOGS.iter().copied().find(|format| (format.recognises)(input.head()));
+        exports::recognise(input.head()).or_else(log)
     })
 }
 
@@ -221,7 +223,9 @@ fn finish(
             }
             match error {
                 ReadError::Unrecognised { .. } => {}
-                ReadError::Empty { .. } => recording.log.problem(source, || error.without_file()),
+                ReadError::Empty { .. } | ReadError::Untimed { .. } => {
+                    recording.log.problem(source, || error.without_file())
+                }
                 _ => recording.log.refused(source, error.without_file()),
             }
             errors.push(error);
@@ -240,7 +244,7 @@ fn finish(
     dialects::apply(&mut recording);
     gpu::settle(&mut recording, options);
     // Last, since a meaning holds the index of its series, and the step before moves series.
-    dialects::metrics::interpret(&mut recording);
+    dialects::metrics::interpret(&mut recording, options.unit);
     Ok(recording)
 }
 

@@ -2,6 +2,9 @@
 
 use crate::{Nanos, StageKind, Sym};
 
+/// The owner's label that names the histogram, where no dialect knows what it times.
+pub const METRIC_LABEL: &str = "metric";
+
 /// Something that only grows, until its process restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Counter {
@@ -148,6 +151,12 @@ pub struct Server {
     pub request_attribute: Option<&'static str>,
     /// Each prompt of a request with several is counted as a request.
     pub counts_inputs: bool,
+    /// Its counters are reported alone, and explain no spans: they may wrap another server's.
+    pub is_apart_from_spans: bool,
+    /// Labels whose values are different work, and so are reported apart.
+    pub split_by: &'static [&'static str],
+    /// So is every label that does not name a process.
+    pub splits_by_all: bool,
     /// How to get a time for each request. It completes "For this server, ...".
     pub tracing: &'static str,
 }
@@ -165,8 +174,13 @@ impl Server {
         request_spans: &[],
         request_attribute: None,
         counts_inputs: false,
+        is_apart_from_spans: false,
+        split_by: &[],
+        splits_by_all: false,
         tracing: "",
     };
+    pub const APART_FROM_SPANS: Server =
+        Server { is_apart_from_spans: true, ..Server::UNDESCRIBED };
 }
 
 /// For a server whose models may be pipelines of other models, with nothing to mark them so.

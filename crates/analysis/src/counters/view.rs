@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tailsight_model::signals::{Detail, Meaning, Server, Signal};
+use tailsight_model::signals::{Detail, METRIC_LABEL, Meaning, Server, Signal};
 use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
@@ -15,11 +15,30 @@ const PROCESS_LABELS: &[&str] = &["instance", "pod"];
 /// figures must not be blended: a prefill and a decode server each count the same request.
 const POOL_LABELS: &[&str] = &["engine_type", "job"];
 
+/// The labels that tell apart processes which do the same work.
+const REPLICA_LABELS: &[&str] = &[
+    "target",
+    "instance",
+    "pod",
+    "pod_name",
+    "pod_template_hash",
+    "kubernetes_pod_name",
+    "node",
+    "host",
+    "hostname",
+    "pid",
+    "worker",
+    "worker_id",
+    "replica",
+];
+
 pub type Key = (Signal, Detail);
 
 #[derive(Default)]
 pub struct View {
     pub tracks: Vec<Track>,
+    /// Those of the servers that explain no spans.
+    apart: Vec<Track>,
 }
 
 /// The series that start again from zero together: those of one model in one process, or of one
@@ -29,7 +48,7 @@ pub struct Track {
     /// `model`, `version`, `pod` and whatever else its series carry, and `target`.
     pub labels: BTreeMap<String, String>,
     /// Those of its labels that tell it from other deployments of its model.
-    pub pool_labels: Vec<&'static str>,
+    pub pool_labels: Vec<String>,
     pub time_source: TimeSource,
     /// Files with unrelated names were taken for scrapes of this one process.
     pub is_assumed: bool,
@@ -142,12 +161,18 @@ impl View {
         tracks.retain(|track| !track.steps.is_empty());
         tell_pools_apart(&mut tracks);
         tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
-        View { tracks }
+        let (apart, tracks) = tracks.into_iter().partition(|it| it.server.is_apart_from_spans);
+        View { tracks, apart }
     }
 
     /// The tracks of models, each request counted once.
     pub fn models(&self) -> impl Iterator<Item = &Track> {
         self.tracks.iter().filter(|track| track.serves_requests() && !track.is_duplicate)
+    }
+
+    /// What a report on metrics covers.
+    pub fn reported(&self) -> impl Iterator<Item = &Track> {
+        self.models().chain(&self.apart)
     }
 }
 
@@ -167,14 +192,24 @@ fn keep_only_views(tracks: &mut [Track]) {
 }
 
 fn tell_pools_apart(tracks: &mut [Track]) {
-    let model = |track: &Track| (track.server.name, track.labels.get("model").cloned());
-    for &key in POOL_LABELS {
-        let mut values = BTreeMap::<_, BTreeSet<String>>::new();
-        for track in tracks.iter() {
-            values.entry(model(track)).or_default().extend(track.labels.get(key).cloned());
+    let model = |track: &Track| {
+        (track.server.name, ["model", METRIC_LABEL].map(|key| track.labels.get(key).cloned()))
+    };
+    let splits = |track: &Track, key: &str| {
+        POOL_LABELS.contains(&key)
+            || track.server.split_by.contains(&key)
+            || (track.server.splits_by_all && !REPLICA_LABELS.contains(&key))
+    };
+    let mut values = BTreeMap::<_, BTreeMap<String, BTreeSet<String>>>::new();
+    for track in tracks.iter() {
+        let of_model = values.entry(model(track)).or_default();
+        for (key, value) in track.labels.iter().filter(|(key, _)| splits(track, key)) {
+            of_model.entry(key.clone()).or_default().insert(value.clone());
         }
-        for track in tracks.iter_mut().filter(|track| values[&model(track)].len() > 1) {
-            track.pool_labels.push(key);
-        }
+    }
+    for track in tracks {
+        let varying =
+            values[&model(track)].iter().filter(|(key, it)| it.len() > 1 || *key == METRIC_LABEL);
+        track.pool_labels = varying.map(|(key, _)| key.clone()).collect();
     }
 }

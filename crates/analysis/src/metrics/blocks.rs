@@ -34,7 +34,7 @@ pub fn by_model(
     check_labels(study, &asked.by)?;
     let times = MetricsOptions { from: asked.from, to: asked.to, ..MetricsOptions::default() };
     let keys = || ["model"].into_iter().chain(asked.by.iter().map(String::as_str));
-    let scopes = scopes(study.counters.models(), window(study, &times)?, |it| labels(it, keys()));
+    let scopes = scopes(study.counters.reported(), window(study, &times)?, |it| labels(it, keys()));
     let described = scopes.iter().filter_map(|(labels, scope)| {
         describe(series::name(scope.server(), labels), scope, timing, max_blocks)
     });

@@ -49,7 +49,7 @@ pub fn report(
     let label_sets = |track: &Track| {
         labels(track, MODEL_LABELS.iter().copied().chain(options.by.iter().map(String::as_str)))
     };
-    let scopes = scopes(study.counters.models(), (from, to), label_sets);
+    let scopes = scopes(study.counters.reported(), (from, to), label_sets);
     for (labels, scope) in &scopes {
         let is_same_model = |track: &Track| {
             MODEL_LABELS.iter().all(|key| track.label(key) == scope.tracks[0].label(key))
@@ -67,7 +67,8 @@ pub fn report(
         series.push(described);
     }
     series.sort_by_key(|series| {
-        Reverse((series.whole.requests, series.whole.request_ms().map(f64::to_bits)))
+        let is_probe = series.labels.values().any(|it| crate::groups::is_probe(it));
+        (is_probe, Reverse((series.whole.requests, series.whole.request_ms().map(f64::to_bits))))
     });
     let report = Metrics {
         schema: tailsight_report::SCHEMA_VERSION,
@@ -79,12 +80,22 @@ pub fn report(
     };
     let is_empty =
         report.series.is_empty() && report.gpus.is_empty() && report.containers.is_empty();
-    match extent(study).filter(|_| is_empty && report.unrecognised.is_empty()) {
-        Some((first, last)) => Err(Error::NoScrapes {
-            start: timestamp(first),
-            length: duration(to_ms(last.saturating_sub(first))),
-        }),
-        None => Ok(report),
+    match (report.unrecognised.first(), extent(study)) {
+        _ if !is_empty => Ok(report),
+        (Some(unknown), _) => {
+            let problems =
+                study.recording.log.problems().map(|it| format!(" In it, {}.", it.message));
+            Err(Error::UnknownMetrics {
+                summary: unknown.summary() + &String::from_iter(problems.take(1)),
+            })
+        }
+        (None, extent) => {
+            let (first, last) = extent.unwrap_or_default();
+            Err(Error::NoScrapes {
+                start: timestamp(first),
+                length: duration(to_ms(last.saturating_sub(first))),
+            })
+        }
     }
 }
 
@@ -130,7 +141,9 @@ pub(super) fn labels<'a>(
         track.label(key).or_else(|| stand_in().filter(|_| PROCESS_LABELS.contains(&key)))
     };
     let label = |key: &str| Some((key.to_owned(), value(key)?.to_owned()));
-    keys.filter_map(label).chain(track.pool_labels.iter().copied().filter_map(label)).collect()
+    keys.filter_map(label)
+        .chain(track.pool_labels.iter().map(String::as_str).filter_map(label))
+        .collect()
 }
 
 /// Totals since a start are kept apart from increases, since they cover another time.
@@ -152,7 +165,7 @@ pub(super) fn scopes<'a>(
 }
 
 pub(super) fn check_labels(study: &Study, by: &[String]) -> Result<(), Error> {
-    let own = study.counters.models().flat_map(|track| track.labels.keys().map(String::as_str));
+    let own = study.counters.reported().flat_map(|track| track.labels.keys().map(String::as_str));
     let known: BTreeSet<&str> = own.chain(PROCESS_LABELS.iter().copied()).collect();
     match by.iter().find(|name| !known.contains(name.as_str())) {
         Some(name) => Err(Error::UnknownLabel {
@@ -174,7 +187,7 @@ fn extent(study: &Study) -> Option<(Nanos, Nanos)> {
 }
 
 pub(super) fn window(study: &Study, options: &MetricsOptions) -> Result<(Nanos, Nanos), Error> {
-    let untimed = study.counters.models().find(|track| track.time_source == TimeSource::Unknown);
+    let untimed = study.counters.reported().find(|track| track.time_source == TimeSource::Unknown);
     let needs_times = options.from.is_some() || options.to.is_some() || options.interval.is_some();
     if let Some(track) = untimed.filter(|_| needs_times) {
         return Err(Error::UntimedScrapes {

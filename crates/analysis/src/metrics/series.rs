@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tailsight_model::signals::{Counter, Detail, Server, Signal};
+use tailsight_model::signals::{Counter, Detail, METRIC_LABEL, Server, Signal};
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Strings};
 use tailsight_report::number::{duration, figure, percent};
@@ -90,12 +90,13 @@ pub fn describe(
 }
 
 pub fn name(server: &Server, labels: &BTreeMap<String, String>) -> String {
-    let mut name = labels.get("model").map_or(server.name, String::as_str).to_owned();
+    let subject = if labels.contains_key(METRIC_LABEL) { METRIC_LABEL } else { "model" };
+    let mut name = labels.get(subject).map_or(server.name, String::as_str).to_owned();
     if let Some(version) = labels.get("version") {
         name += &format!(" v{version}");
     }
     for (key, value) in
-        labels.iter().filter(|(key, _)| !["model", "version"].contains(&key.as_str()))
+        labels.iter().filter(|(key, _)| ![subject, "version"].contains(&key.as_str()))
     {
         name += &format!(" [{key}={value}]");
     }

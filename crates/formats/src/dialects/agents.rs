@@ -17,9 +17,14 @@ use tailsight_model::{
 use super::forest::SpanForest;
 use super::rewrite::{self, attribute, extent, longest_gap, millis, restate, text};
 
+pub(crate) const OPENINFERENCE_KIND: &str = "openinference.span.kind";
+pub(crate) const LANGFUSE_KIND: &str = "langfuse.observation.type";
+pub(crate) const LANGSMITH_KIND: &str = "langsmith.span.kind";
+pub(crate) const MLFLOW_KIND: &str = "mlflow.spanType";
+
 /// An attribute, its values for a call of a model, and those for a call of anything else.
 const KINDS: &[(&str, &[&str], &[&str])] = &[
-    ("openinference.span.kind", &["llm", "embedding", "reranker"], &["retriever", "tool"]),
+    (OPENINFERENCE_KIND, &["llm", "embedding", "reranker"], &["retriever", "tool"]),
     (
         "gen_ai.operation.name",
         &["chat", "text_completion", "generate_content", "embeddings"],
@@ -27,10 +32,14 @@ const KINDS: &[(&str, &[&str], &[&str])] = &[
     ),
     ("llm.request.type", &["chat", "completion", "embedding", "rerank"], &[]),
     ("traceloop.span.kind", &[], &["tool"]),
+    (LANGFUSE_KIND, &["generation", "embedding"], &["retriever", "tool"]),
+    (LANGSMITH_KIND, &["llm", "embedding"], &["retriever", "tool"]),
+    (MLFLOW_KIND, &["llm", "chat_model", "embedding", "reranker"], &["retriever", "tool"]),
 ];
 const FIRST_CHUNK_SECONDS: &str = "gen_ai.response.time_to_first_chunk";
-const FIRST_TOKEN_EVENT: &str = "First Token Stream Event";
-const CHUNK_EVENTS: [&str; 2] = ["gen_ai.content.completion.chunk", "llm.content.completion.chunk"];
+pub(crate) const FIRST_TOKEN_EVENT: &str = "First Token Stream Event";
+pub(crate) const CHUNK_EVENTS: [&str; 2] =
+    ["gen_ai.content.completion.chunk", "llm.content.completion.chunk"];
 /// The SDKs' default. A span with this many events has probably lost its earliest.
 const MAX_EVENTS: usize = 128;
 
@@ -119,10 +128,16 @@ pub(super) fn rewrite(recording: &mut Recording) {
     }
 }
 
+pub(crate) fn is_model_call(key: &str, value: &str) -> bool {
+    let mut models = KINDS.iter().filter(|it| it.0 == key).flat_map(|it| it.1);
+    models.any(|it| it.eq_ignore_ascii_case(value))
+}
+
 /// `None` too if its kind has been stated.
 fn kind_of(recording: &Recording, span: SpanIdx) -> Option<StageKind> {
     let kind = KINDS.iter().find_map(|(key, models, others)| {
-        let value = text(recording, span, key)?;
+        // MLflow sends each attribute as JSON.
+        let value = text(recording, span, key)?.trim_matches('"');
         let is_among = |values: &[&str]| values.iter().any(|it| it.eq_ignore_ascii_case(value));
         is_among(models).then_some(Compute).or(is_among(others).then_some(Downstream))
     })?;

@@ -1,11 +1,12 @@
 //! What each server means by its spans. A dialect turns events and duration attributes into
 //! ordinary stages, so that nothing after this crate needs to know the server.
 
-mod agents;
+pub(crate) mod agents;
 mod asgi;
 mod client_view;
 pub(crate) mod disaggregated;
 mod forest;
+pub(crate) mod langfuse;
 mod linked_batches;
 pub(crate) mod metrics;
 mod rewrite;
@@ -13,6 +14,7 @@ mod sglang;
 mod tei;
 mod tgi;
 mod vllm;
+pub(crate) mod xray;
 
 use tailsight_model::Recording;
 
@@ -20,6 +22,8 @@ use crate::triton;
 
 /// The last two are for the spans that still have no stages.
 const DIALECTS: &[fn(&mut Recording)] = &[
+    langfuse::rewrite,
+    xray::rewrite,
     triton::rewrite_otel_spans,
     vllm::rewrite,
     sglang::rewrite,

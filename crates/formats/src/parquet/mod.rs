@@ -1,9 +1,11 @@
 //! Parquet files.
 //!
 //! A table of spans with maps or lists, such as a copy of `otel_traces`, is read by the names of
-//! its columns. Any other table is a request log, and means what it would as CSV.
+//! its columns, unless it is the export of a tracing product. Any other table is a request log, and
+//! means what it would as CSV.
 
 mod columns;
+mod export;
 mod file;
 mod flat;
 mod layout;
@@ -52,16 +54,19 @@ fn read(
     if metadata.num_rows() == 0 {
         return Err(input.unusable("this Parquet file has no rows. Check the query that wrote it"));
     }
-    let layout = layout::Layout::of(metadata.schema_descr(), options.unit);
+    let export = export::Export::of(&file);
     let spans_before = recording.log.spans_read;
     let mut faults = Vec::new();
-    let outcome = match layout.map_err(|message| input.unusable(message))? {
-        Some(layout) => {
-            spans::read(&file, &layout, input.source, recording, &mut faults);
-            Ok(())
-        }
-        None => flat::read(&file, input, options, recording, &mut faults),
-    };
+    let mut outcome = Ok(());
+    if let Some(export) = export {
+        export.read(&file, input.source, recording, &mut faults);
+    } else if let Some(layout) = layout::Layout::of(metadata.schema_descr(), options.unit)
+        .map_err(|message| input.unusable(message))?
+    {
+        spans::read(&file, &layout, input.source, recording, &mut faults);
+    } else {
+        outcome = flat::read(&file, input, options, recording, &mut faults);
+    }
     let describe = |(group, cause): &Fault| {
         format!(
             "row group {} cannot be read ({cause}). Write the file again, with snappy, zstd, \

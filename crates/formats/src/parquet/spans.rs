@@ -24,15 +24,39 @@ pub(super) fn read(
     recording: &mut Recording,
     faults: &mut Vec<Fault>,
 ) {
+    read_rows(file, &layout.leaves, recording, faults, |row, piece| {
+        Row { layout, columns: row.columns, at: row.at, source }.push(piece, || row.place());
+    });
+}
+
+/// A row of the batch that `columns` hold.
+pub(super) struct BatchRow<'a> {
+    pub columns: &'a Columns,
+    pub at: usize,
+    rows_before: usize,
+    group: usize,
+}
+
+impl BatchRow<'_> {
+    pub(super) fn place(&self) -> String {
+        format!("row {} of row group {}", self.rows_before + self.at + 1, self.group + 1)
+    }
+}
+
+pub(super) fn read_rows(
+    file: &File,
+    leaves: &[usize],
+    recording: &mut Recording,
+    faults: &mut Vec<Fault>,
+    read_row: impl Fn(BatchRow, &mut Recording) + Sync,
+) {
     let read_group = |group: usize| {
         let mut piece = Recording::default();
         let outcome = guarded(|| {
-            let (mut columns, mut rows_before) = (Columns::open(file, group, &layout.leaves)?, 0);
+            let (mut columns, mut rows_before) = (Columns::open(file, group, leaves)?, 0);
             while let rows @ 1.. = columns.advance()? {
                 for at in 0..rows {
-                    let place =
-                        || format!("row {} of row group {}", rows_before + at + 1, group + 1);
-                    Row { layout, columns: &columns, at, source }.push(&mut piece, place);
+                    read_row(BatchRow { columns: &columns, at, rows_before, group }, &mut piece);
                 }
                 rows_before += rows;
             }

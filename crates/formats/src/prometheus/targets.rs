@@ -11,7 +11,7 @@ use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Recording, Series, Sym, TimeSource};
 
 use super::origin::{split_path, stem};
-use crate::dialects::metrics::Lexicon;
+use crate::dialects::metrics::{Lexicon, is_ordinary_counter};
 
 const POD_WORDS: &[&str] =
     &["pod", "replica", "node", "host", "worker", "instance", "server", "shard", "rank"];
@@ -106,7 +106,12 @@ fn candidates(recording: &Recording) -> Vec<Candidate<'_>> {
                 candidate.started.get_or_insert(first.value);
             }
             Some(entry) if entry.signal.is_cumulative() => {
-                candidate.server = Some(entry.dialect.server.name);
+                // One page may have several servers' metrics, in any order.
+                candidate.server =
+                    candidate.server.into_iter().chain([entry.dialect.server.name]).min();
+                candidate.counters.insert((key.name, &key.labels), (first.value, last.value));
+            }
+            None if is_ordinary_counter(strings.get(key.name), strings) => {
                 candidate.counters.insert((key.name, &key.labels), (first.value, last.value));
             }
             _ => {}

@@ -1,19 +1,30 @@
 //! What each server means by its metrics, as data. A new server is one new file.
 
+mod bentoml;
 mod container;
+mod kserve;
 mod llama_cpp;
+mod ordinary;
+mod ray_serve;
 mod rules;
 mod sglang;
 mod tei;
 mod tgi;
+mod torchserve;
 mod triton;
 mod vllm;
 
-use foldhash::HashMap;
-use tailsight_model::signals::{Counter, Detail, Meaning, Signal, Timing};
-use tailsight_model::{Recording, SeriesKey, Strings, Sym};
+use std::collections::BTreeSet;
 
-use rules::{ANY_STAGE, Dialect, Entry};
+use foldhash::{HashMap, HashSet};
+use tailsight_model::signals::{Counter, Detail, METRIC_LABEL, Meaning, Signal, Timing};
+use tailsight_model::time::Unit;
+use tailsight_model::{Recording, SeriesKey, SourceId, Status, Strings, Sym};
+use tailsight_report::Flag;
+
+use self::ordinary::Family;
+use self::rules::{ANY_STAGE, Dialect, Entry};
+use crate::request_log::OutcomeKind;
 
 const DIALECTS: &[&Dialect] = &[
     &triton::DIALECT,
@@ -22,6 +33,11 @@ const DIALECTS: &[&Dialect] = &[
     &tgi::DIALECT,
     &tei::DIALECT,
     &llama_cpp::DIALECT,
+    &kserve::DIALECT,
+    &torchserve::DIALECT,
+    &bentoml::DIALECT,
+    &ray_serve::PROXY,
+    &ray_serve::DEPLOYMENT,
     &container::CPU_QUOTA,
     &container::PROCESS,
 ];
@@ -62,8 +78,14 @@ impl Lexicon {
     }
 }
 
-/// Gives a meaning to every series that a dialect knows.
-pub(crate) fn interpret(recording: &mut Recording) {
+/// Whether it is a part of a histogram or summary of times that only grows.
+pub(crate) fn is_ordinary_counter(name: &str, strings: &Strings) -> bool {
+    let entry = Family::of(name, strings).and_then(|it| it.entry(Some(Unit::Seconds)));
+    entry.is_some_and(|it| it.signal.is_cumulative())
+}
+
+/// Gives a meaning to every series that a dialect knows. `unit` is for a histogram that names none.
+pub(crate) fn interpret(recording: &mut Recording, unit: Option<Unit>) {
     if recording.series.is_empty() {
         return;
     }
@@ -75,6 +97,7 @@ pub(crate) fn interpret(recording: &mut Recording) {
         let meaning = meaning(&entry, &series.key, model_key, &recording.strings);
         found.extend(meaning.map(|meaning| (idx, series.key.target, entry, meaning)));
     }
+    add_ordinary(recording, unit, &mut found);
     drop_repeats(recording, &mut found);
     // An old name and its successor can stand in one scrape, and count the same events.
     let mut best = HashMap::default();
@@ -89,6 +112,48 @@ pub(crate) fn interpret(recording: &mut Recording) {
         })
         .map(|(idx, _, _, meaning)| (*idx, meaning.clone()))
         .collect();
+}
+
+/// A known server's other histograms count the same requests again, or its housekeeping.
+fn add_ordinary(
+    recording: &mut Recording,
+    unit: Option<Unit>,
+    found: &mut Vec<(usize, Sym, Entry, Meaning)>,
+) {
+    let [model_key, metric_key, job_key] =
+        ["model", METRIC_LABEL, "job"].map(|it| recording.strings.intern(it));
+    let all = recording.series.all();
+    let exporter = |idx: usize| (all[idx].key.target, all[idx].key.label(job_key));
+    let served = found.iter().filter(|it| !it.3.server.timers.is_empty());
+    let known: HashSet<_> = served.map(|it| exporter(it.0)).collect();
+    let mut without_unit = BTreeSet::new();
+    for idx in (0..all.len()).filter(|&idx| !known.contains(&exporter(idx))) {
+        let (key, strings) = (&all[idx].key, &recording.strings);
+        let Some(family) = Family::of(strings.get(key.name), strings) else { continue };
+        let name = family.name.to_owned();
+        let Some(entry) = family.entry(unit) else {
+            without_unit.insert(name);
+            continue;
+        };
+        if let Some(mut meaning) = meaning(&entry, key, model_key, strings) {
+            meaning.owner.retain(|it| it.0 != metric_key);
+            meaning.owner.push((metric_key, recording.strings.intern(&name)));
+            meaning.owner.sort_unstable();
+            found.push((idx, key.target, entry, meaning));
+        }
+    }
+    let is_metrics = |format: &str| format.starts_with("Prometheus");
+    let source = recording.sources.iter().position(|it| it.format.is_some_and(is_metrics));
+    if let Some((name, source)) =
+        without_unit.first().zip(source.filter(|_| recording.spans.is_empty()))
+    {
+        recording.log.problem(SourceId(source as u32), || {
+            format!(
+                "the name of `{name}` has no unit, so it was left out. Give one with {}",
+                Flag::Unit
+            )
+        });
+    }
 }
 
 /// Keeps the first of the ranks that report the same figure, and a gauge without its parts.
@@ -136,7 +201,18 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         Signal::Bucket(ANY_STAGE) => Signal::Bucket(stage()?),
         signal => signal,
     };
+    let is_failure = |status: &Sym| {
+        // Some group the codes, as in `5xx`.
+        let code = strings.get(*status).to_ascii_lowercase().replace("xx", "00");
+        OutcomeKind::Unspecified.status(code.as_bytes()) != Status::Ok
+    };
+    let failure = dialect.status_labels.iter().filter_map(|name| label(name)).find(is_failure);
     let (signal, detail) = match signal {
+        Signal::Count(_) if let Some(status) = failure => {
+            (Signal::Counter(Counter::Failures), Detail::Text(status))
+        }
+        Signal::Sum(_) if failure.is_some() => (Signal::Sum(Timing::FailedRequest), Detail::None),
+        Signal::Bucket(_) | Signal::Quantile(_) if failure.is_some() => return None,
         Signal::Bucket(_) => (signal, Detail::of_number(number("le")? * entry.unit_ms)?),
         Signal::Quantile(_) => (signal, Detail::of_number(number("quantile")?)?),
         Signal::Counter(Counter::BatchesOfSize | Counter::BatchTimeOfSize) => {
@@ -150,19 +226,29 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         signal => (signal, Detail::None),
     };
     let is_detail = |name: &str| {
-        [&["le", "quantile", "batch_size"], dialect.detail_labels, dialect.rank_labels]
-            .iter()
-            .any(|names| names.contains(&name))
+        [
+            &["le", "quantile", "batch_size"],
+            dialect.detail_labels,
+            dialect.rank_labels,
+            dialect.status_labels,
+        ]
+        .iter()
+        .any(|names| names.contains(&name))
     };
     let model = dialect.model_labels.iter().find_map(|name| label(name));
+    let endpoint = || {
+        let path = format!("/{}", strings.get(label(dialect.method_label?)?));
+        strings.find("endpoint").zip(strings.find(&path))
+    };
     let mut owner: Vec<(Sym, Sym)> = (key.labels.iter().copied())
         .filter(|&(name, _)| {
             !is_detail(strings.get(name)) && !dialect.model_labels.contains(&strings.get(name))
         })
         .chain(model.map(|model| (model_key, model)))
+        .chain(endpoint())
         .collect();
     owner.sort_unstable();
-    let is_a_count = matches!(signal, Signal::Bucket(_) | Signal::Count(_));
+    let is_a_count = matches!(entry.signal, Signal::Bucket(_) | Signal::Count(_));
     let scale = if is_a_count { 1.0 } else { entry.unit_ms };
     Some(Meaning { server: &dialect.server, signal, detail, scale, owner })
 }

@@ -23,6 +23,10 @@ pub(crate) struct Dialect {
     pub(super) rank_labels: &'static [&'static str],
     /// A gauge with this label is a part of the one without it.
     pub(super) gauge_part_label: Option<&'static str>,
+    /// Labels that give a request's status, by which those that failed are timed apart.
+    pub(super) status_labels: &'static [&'static str],
+    /// A label that names a method, whose requests have its name as the path in `endpoint`.
+    pub(super) method_label: Option<&'static str>,
     pub(super) stages: &'static [(&'static str, StageKind)],
     pub(super) rules: &'static [Rule],
 }
@@ -83,6 +87,12 @@ pub(super) const fn per_request(timing: Timing, name: &'static str) -> Timer {
     timer(timing, name, Per::Observation, "requests")
 }
 
+/// For one histogram of requests, with [`Dialect::status_labels`].
+pub(super) const WHOLE_REQUESTS: &[Timer] = &[
+    per_request(Timing::Request, "request"),
+    timer(Timing::FailedRequest, "failed request", Per::Counter(Counter::Failures), "failures"),
+];
+
 impl Dialect {
     pub(super) const EMPTY: Dialect = Dialect {
         server: Server::UNDESCRIBED,
@@ -92,6 +102,8 @@ impl Dialect {
         failures: &[],
         rank_labels: &[],
         gauge_part_label: None,
+        status_labels: &[],
+        method_label: None,
         stages: &[],
         rules: &[],
     };

@@ -6,7 +6,8 @@ mod intervals;
 use super::page::{BOLD, DIM, PLAIN, Page};
 use super::table::Table;
 use crate::number::{count, counted, duration, figure, fine_percent, list, percent};
-use crate::{Level, MetricSeries, Metrics, Period, Quantile, Report};
+use crate::recording_help::UNKNOWN_SERVER;
+use crate::{Level, MetricSeries, Metrics, Period, Quantile, Report, UnrecognisedTarget};
 
 const MAX_SERIES_IN_FULL: usize = 3;
 const MAX_SERIES_LISTED: usize = 20;
@@ -29,19 +30,26 @@ impl Report for Metrics {
         hardware::write(page, self);
         for unknown in &self.unrecognised {
             page.gap();
-            let (target, series) = (&unknown.target, count(unknown.series));
-            let examples = match &unknown.examples[..] {
-                [] => format!("{target} holds no samples."),
-                names => format!(
-                    "Tailsight knows none of the {series} series of {target}, such as {}.",
-                    list(names)
-                ),
-            };
-            page.paragraph(BOLD, &examples);
-            page.paragraph(PLAIN, "It reads the metrics of Triton, vLLM, SGLang, TGI, TEI, llama.cpp, DCGM and cAdvisor. Check the port, and that the server has its metrics turned on and has loaded a model.");
+            page.paragraph(BOLD, &unknown.summary());
+            page.paragraph(PLAIN, UnrecognisedTarget::REMEDY);
         }
         super::input::write(page, &self.input);
         self.write_next(page);
+    }
+}
+
+impl UnrecognisedTarget {
+    pub const REMEDY: &str = "It reads histograms and summaries of times, and the metrics of Triton, vLLM, SGLang, TGI, TEI, llama.cpp, KServe, TorchServe, BentoML, Ray Serve, DCGM and cAdvisor. Check the port, and that the server has its metrics turned on and has served a request.";
+
+    pub fn summary(&self) -> String {
+        let (target, series) = (&self.target, count(self.series));
+        match &self.examples[..] {
+            [] => format!("{target} holds no samples."),
+            names => format!(
+                "Tailsight knows none of the {series} series of {target}, such as {}.",
+                list(names)
+            ),
+        }
     }
 }
 
@@ -55,11 +63,12 @@ impl Metrics {
         }
         let mut servers: Vec<_> = self.series.iter().map(|s| (&s.server, &s.tracing)).collect();
         servers.sort();
-        servers.dedup();
+        servers.dedup_by_key(|it| (it.1.as_str(), it.0.split(' ').next()));
         if !servers.is_empty() {
             page.labelled("Next", "Means cannot show which stage makes the slow requests slow.");
         }
         for (server, tracing) in servers {
+            let server = if server == UNKNOWN_SERVER { "this service" } else { server };
             page.labelled("", &format!("For {server}, {tracing}"));
         }
     }
@@ -114,7 +123,7 @@ fn write_heading(page: &mut Page, series: &MetricSeries) {
     if let Some(failures @ 1..) = whole.failures {
         size += &format!(", {} failed", count(failures));
     }
-    let name = match series.name.starts_with(&series.server) {
+    let name = match series.name.starts_with(&series.server) || series.server == UNKNOWN_SERVER {
         true => series.name.clone(),
         false => format!("{} ({})", series.name, series.server),
     };
