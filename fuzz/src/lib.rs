@@ -10,6 +10,19 @@ mod typed;
 /// Panics on a fault. Says whether the input was this parser's, and so is worth varying.
 pub type Check = fn(&[u8]) -> bool;
 
+const EXPORTS: &[&str] = &[
+    "Langfuse",
+    "LangSmith",
+    "Phoenix",
+    "MLflow",
+    "Honeycomb",
+    "Datadog",
+    "X-Ray",
+    "RCAEval",
+    "Collector debug output",
+    "Parquet",
+];
+
 pub fn check_of(parser: &str) -> Option<Check> {
     use files::read_as;
     Some(match parser {
@@ -19,6 +32,7 @@ pub fn check_of(parser: &str) -> Option<Check> {
         "jaeger" => |bytes| read_as(&["Jaeger JSON"], bytes),
         "zipkin" => |bytes| read_as(&["Zipkin JSON"], bytes),
         "console" => |bytes| read_as(&["OpenTelemetry console"], bytes),
+        "exports" => |bytes| read_as(EXPORTS, bytes),
         "parquet" => |bytes| bytes.starts_with(b"PAR1") && read_as(&["Parquet"], bytes),
         "csv-log" => |bytes| !is_json(bytes) && read_as(&["request log"], bytes),
         "json-log" => |bytes| is_json(bytes) && read_as(&["request log"], bytes),

@@ -4,6 +4,8 @@ use crate::{Nanos, StageKind, Sym};
 
 /// The owner's label that names the histogram, where no dialect knows what it times.
 pub const METRIC_LABEL: &str = "metric";
+/// The owner's label for the status of its requests, whatever the server calls that.
+pub const STATUS_LABEL: &str = "status";
 
 /// Something that only grows, until its process restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -155,7 +157,7 @@ pub struct Server {
     pub is_apart_from_spans: bool,
     /// Labels whose values are different work, and so are reported apart.
     pub split_by: &'static [&'static str],
-    /// So is every label that does not name a process.
+    /// So is every label that names neither a process nor a status.
     pub splits_by_all: bool,
     /// How to get a time for each request. It completes "For this server, ...".
     pub tracing: &'static str,

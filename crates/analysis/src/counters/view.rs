@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tailsight_model::signals::{Detail, METRIC_LABEL, Meaning, Server, Signal};
+use tailsight_model::signals::{Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal};
 use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
@@ -198,7 +198,7 @@ fn tell_pools_apart(tracks: &mut [Track]) {
     let splits = |track: &Track, key: &str| {
         POOL_LABELS.contains(&key)
             || track.server.split_by.contains(&key)
-            || (track.server.splits_by_all && !REPLICA_LABELS.contains(&key))
+            || (track.server.splits_by_all && key != STATUS_LABEL && !REPLICA_LABELS.contains(&key))
     };
     let mut values = BTreeMap::<_, BTreeMap<String, BTreeSet<String>>>::new();
     for track in tracks.iter() {

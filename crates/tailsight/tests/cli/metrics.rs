@@ -268,8 +268,8 @@ fn gpus_and_cpu_quotas_give_a_report_on_their_own() {
 }
 
 #[test]
-fn an_unknown_server_gets_an_answer() {
-    let text = piped(&["metrics", "-"], b"go_threads 7\nacme_requests_total 5\n").text();
+fn a_page_with_nothing_to_report_is_an_error() {
+    let text = piped(&["metrics", "-"], b"go_threads 7\nacme_requests_total 5\n").error();
     assert_contains(
         &text,
         "knows none of the 2 series of standard input, such as acme_requests_total",

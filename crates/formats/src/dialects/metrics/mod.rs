@@ -17,7 +17,9 @@ mod vllm;
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
-use tailsight_model::signals::{Counter, Detail, METRIC_LABEL, Meaning, Signal, Timing};
+use tailsight_model::signals::{
+    Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Signal, Timing,
+};
 use tailsight_model::time::Unit;
 use tailsight_model::{Recording, SeriesKey, SourceId, Status, Strings, Sym};
 use tailsight_report::Flag;
@@ -89,7 +91,7 @@ pub(crate) fn interpret(recording: &mut Recording, unit: Option<Unit>) {
     if recording.series.is_empty() {
         return;
     }
-    let model_key = recording.strings.intern("model");
+    let [model_key, _] = ["model", STATUS_LABEL].map(|key| recording.strings.intern(key));
     let mut lexicon = Lexicon::default();
     let mut found = Vec::new();
     for (idx, series) in recording.series.all().iter().enumerate() {
@@ -206,7 +208,8 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         let code = strings.get(*status).to_ascii_lowercase().replace("xx", "00");
         OutcomeKind::Unspecified.status(code.as_bytes()) != Status::Ok
     };
-    let failure = dialect.status_labels.iter().filter_map(|name| label(name)).find(is_failure);
+    let statuses = || dialect.status_labels.iter().filter_map(|name| label(name));
+    let failure = statuses().find(is_failure);
     let (signal, detail) = match signal {
         Signal::Count(_) if let Some(status) = failure => {
             (Signal::Counter(Counter::Failures), Detail::Text(status))
@@ -246,6 +249,7 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         })
         .chain(model.map(|model| (model_key, model)))
         .chain(endpoint())
+        .chain(strings.find(STATUS_LABEL).zip(statuses().next()))
         .collect();
     owner.sort_unstable();
     let is_a_count = matches!(entry.signal, Signal::Bucket(_) | Signal::Count(_));

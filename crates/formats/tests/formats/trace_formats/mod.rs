@@ -1,6 +1,7 @@
 //! Trace formats. Spans are compared as lines of text, one a span.
 
 mod console;
+mod exports;
 mod jaeger;
 mod otlp_json;
 mod otlp_messages;
