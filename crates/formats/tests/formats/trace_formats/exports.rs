@@ -165,7 +165,7 @@ fn a_collectors_log_without_detail_names_the_setting() {
     let traces = sample("mlflow-3.jsonl");
     let files = [("log", log.as_bytes()), ("traces", traces.as_bytes())];
     let beside = load_bytes(&files, &ReadOptions::default()).unwrap();
-    assert!(!beside.coverage().is_partial());
+    assert!(beside.coverage().sources().all(|(_, source)| !source.is_refused));
 }
 
 #[test]
