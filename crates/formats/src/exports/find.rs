@@ -58,13 +58,21 @@ impl<'a> Found<'a> {
             return;
         }
         let mut candidates = tool.layouts.iter().map(|layout| Span::new(layout, node));
-        if let Some(span) = candidates.find(|span| span.shows(span.layout.marks)) {
+        let marked = candidates.find(|span| span.shows(span.layout.marks));
+        let is_marked = marked.is_some();
+        if let Some(span) = marked {
             let is_wrapper = span.layout.id.is_empty();
             self.add(tool, span, None, depth);
             if !is_wrapper {
                 return;
             }
         }
+        let is_unstarted = |layout: &'static Layout| {
+            let span = Span::new(layout, node);
+            let lengths = [layout.end, layout.duration.map_or(&[], |it| it.0)];
+            span.get(layout.id).is_some() && lengths.iter().any(|it| span.get(it).is_some())
+        };
+        self.is_damaged |= !is_marked && tool.layouts.iter().any(is_unstarted);
         let is_among = |key: &[u8], keys: Paths| keys.iter().any(|it| is_same(key, it));
         for (key, member) in node.members().iter().take(enough) {
             let may_embed = is_among(key, tool.embedded) || key.is_empty();
@@ -156,7 +164,7 @@ pub(super) fn is_same(key: &[u8], path: &str) -> bool {
 
 /// A date must start with its year, as every tool writes it, since the others have two readings.
 pub(super) fn instant(text: &[u8], clock: Option<Unit>) -> Option<Nanos> {
-    if text.get(4) == Some(&b'-') {
+    if matches!(text.get(4), Some(b'-' | b'/')) {
         return parse_date_and_time(text, DateOrder::MonthFirst);
     }
     let any = [Unit::Nanoseconds, Unit::Microseconds, Unit::Milliseconds, Unit::Seconds];

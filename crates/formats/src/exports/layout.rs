@@ -39,8 +39,9 @@ pub(super) struct Layout {
     pub trace_as_parent: Option<&'static str>,
     /// Lists of spans, whose trace and parent go without saying.
     pub children: Paths,
-    /// One that looks like content, as SQL does, gives way to the next.
     pub name: Paths,
+    /// A better name, unless it looks like content, as SQL does.
+    pub name_if_label: Paths,
     pub start: Paths,
     pub end: Paths,
     /// Of a start or an end that is a number. Without one its size tells, since pandas changes it.
@@ -89,6 +90,7 @@ impl Layout {
         trace_as_parent: None,
         children: &[],
         name: &["name"],
+        name_if_label: &[],
         start: &["start_time"],
         end: &["end_time"],
         clock: None,

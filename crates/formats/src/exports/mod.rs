@@ -76,7 +76,7 @@ fn json_sample(head: &[u8]) -> Vec<Node> {
             let _ = cursor.skip();
             records.push(Node::new(Bytes::copy_from_slice(&head[start..cursor.position()])));
         }
-        let Some(line) = memchr::memchr(b'\n', &head[cursor.position()..]) else { break };
+        let Some(line) = memchr::memchr2(b'\n', b'\r', &head[cursor.position()..]) else { break };
         at = cursor.position() + line;
     }
     records

@@ -6,7 +6,7 @@ use tailsight_model::{
 };
 
 use super::attributes::Attributes;
-use super::find::{Found, Span, instant, is_same};
+use super::find::{Found, Span, Text, instant, is_same};
 use super::layout::Tool;
 use super::node::{Node, after};
 use crate::dialects::agents::{CHUNK_EVENTS, FIRST_TOKEN_EVENT, is_model_call};
@@ -44,6 +44,7 @@ impl Tool {
 fn push(span: &Span, trace_text: &[u8], source: SourceId, piece: &mut Recording) {
     let layout = span.layout;
     let decimal = |text: &[u8]| {
+        let text = text.strip_suffix(b".0").unwrap_or(text);
         str::from_utf8(text).ok().filter(|_| layout.has_decimal_ids)?.parse::<u64>().ok()
     };
     let id_of = |text: &[u8]| decimal(text).map_or_else(|| span_id(text), SpanId);
@@ -64,17 +65,15 @@ fn push(span: &Span, trace_text: &[u8], source: SourceId, piece: &mut Recording)
     let resource = attributes.write(source, piece);
     add_events(span, piece);
 
-    let names = Vec::from_iter(span.values(layout.name).filter_map(Node::text));
-    let is_label = |name: &[u8]| shown_text("", &String::from_utf8_lossy(name)).is_some();
-    let is_own = |nth: usize| nth + 1 == names.len() || is_label(&names[nth]);
-    let name = (0..names.len()).find(|&nth| is_own(nth)).map_or(&[][..], |nth| &names[nth]);
+    let is_label = |name: &Text| shown_text("", &String::from_utf8_lossy(name)).is_some();
+    let name = span.text(layout.name_if_label).filter(is_label).or_else(|| span.text(layout.name));
     let implied = layout.implied_kinds.iter().find(|it| span.shows(it.0)).map(|it| it.1);
     let [start, end] = span.times().map(|time| time?.ok());
     let row = NewSpan {
         trace,
         id: span.id.as_deref().map_or(SpanId::NONE, id_of),
         parent,
-        name: piece.strings.intern_bytes(name),
+        name: piece.strings.intern_bytes(&name.unwrap_or_default()),
         resource,
         start,
         end,

@@ -171,7 +171,8 @@ const DATADOG_SPAN: Layout = Layout {
     marks: &[&["span_id", "start"]],
     id: &["span_id"],
     has_decimal_ids: true,
-    name: &["resource", "name"],
+    name: &["name", "operation_name", "type"],
+    name_if_label: &["resource", "resource_name"],
     start: &["start"],
     end: &[],
     clock: Some(Nanoseconds),
@@ -191,7 +192,7 @@ const DATADOG: Tool = Tool {
         Layout {
             marks: &[&["span_id", "start_timestamp"]],
             fields: Some("attributes"),
-            name: &["resource_name", "operation_name", "type"],
+
             start: &["start_timestamp"],
             end: &["end_timestamp"],
             clock: None,

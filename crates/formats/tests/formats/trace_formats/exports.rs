@@ -104,6 +104,9 @@ fn a_bad_record_is_counted_and_loses_no_other() {
     let recording = read(text.as_bytes()).unwrap();
     assert_eq!((recording.log.spans_read, repairs(&recording)), (3, vec![("bad_record", 2)]));
     assert!(problems(&recording).contains("line 3"), "{}", problems(&recording));
+    let unstarted = good.replace("1700000000100000000", "null");
+    let recording = read(unstarted.as_bytes()).unwrap();
+    assert_eq!((recording.log.spans_read, repairs(&recording)), (2, vec![("bad_record", 1)]));
 }
 
 #[test]
