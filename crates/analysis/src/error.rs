@@ -52,8 +52,8 @@ pub enum Error {
          widen {FromTime} and {To}, or scrape for longer"
     )]
     NoScrapes { start: String, length: String },
-    #[error("{summary} {}", tailsight_report::UnrecognisedTarget::REMEDY)]
-    UnknownMetrics { summary: String },
+    #[error("{message}")]
+    UnknownMetrics { message: String },
     #[error(
         "the times of the scrapes in {target} are unknown, so {FromTime}, {To} and {Interval} cannot \
          be used. Name each file after its Unix time"

@@ -95,6 +95,8 @@ pub struct SeriesSet {
     pub targets: BTreeMap<Sym, Target>,
     /// For the series that a dialect knows, each with its index in [`SeriesSet::all`].
     pub meanings: Vec<(usize, Meaning)>,
+    /// The histograms of times that got no meaning, since their names have no unit.
+    pub without_unit: Vec<String>,
     all: Vec<Series>,
     ids: HashMap<SeriesKey, SeriesId>,
 }

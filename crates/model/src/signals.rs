@@ -157,7 +157,7 @@ pub struct Server {
     pub is_apart_from_spans: bool,
     /// Labels whose values are different work, and so are reported apart.
     pub split_by: &'static [&'static str],
-    /// So is every label that names neither a process nor a status.
+    /// So is every label that names no process, route or status.
     pub splits_by_all: bool,
     /// How to get a time for each request. It completes "For this server, ...".
     pub tracing: &'static str,

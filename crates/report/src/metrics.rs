@@ -93,6 +93,9 @@ pub struct MeanTime {
     pub kind: String,
     /// `null` if `count` is 0.
     pub mean_ms: Option<f64>,
+    /// Where the server only estimates the mean: the least and the most that it can be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range_ms: Option<(f64, Option<f64>)>,
     /// What the summed time was divided by.
     pub count: u64,
     /// What `count` counts.

@@ -82,6 +82,7 @@ fn mean_time(name: &str, kind: &str, denominator: &str, (sum, count): (f64, f64)
         name: name.to_owned(),
         kind: kind.to_owned(),
         mean_ms: (count > 0.0).then(|| sum / count),
+        range_ms: None,
         count: rounded(count),
         denominator: denominator.to_owned(),
         share: None,

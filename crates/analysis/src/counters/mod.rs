@@ -20,4 +20,4 @@ pub(crate) use sampling::{Comparisons, FAVOURED_SLOW, LOST_SLOW};
 pub use sums::{Sums, peak};
 pub use throttling::{Gpu, GpuSample};
 pub use totals::Totals;
-pub use view::{Key, Step, Track, View};
+pub use view::{Key, ROUTE_LABELS, Step, Track, View};

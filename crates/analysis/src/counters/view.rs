@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tailsight_model::signals::{Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal};
+use tailsight_model::signals::{
+    Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
+};
 use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
@@ -14,6 +16,23 @@ const PROCESS_LABELS: &[&str] = &["instance", "pod"];
 /// The labels that tell apart deployments of one model, or of models that have no name. Their
 /// figures must not be blended: a prefill and a decode server each count the same request.
 const POOL_LABELS: &[&str] = &["engine_type", "job"];
+
+/// The labels that divide a service's requests among them, so that the parts add up.
+pub const ROUTE_LABELS: &[&str] = &[
+    "handler",
+    "route",
+    "endpoint",
+    "path",
+    "uri",
+    "http_route",
+    "url_path",
+    "view",
+    "grpc_method",
+    "rpc_method",
+    "method",
+    "http_method",
+    "http_request_method",
+];
 
 /// The labels that tell apart processes which do the same work.
 const REPLICA_LABELS: &[&str] = &[
@@ -146,6 +165,11 @@ impl View {
                 false => increases::steps(columns, target, restarts),
             };
             steps.iter_mut().for_each(|it| it.remainder_is_work = meaning.server.remainder_is_work);
+            let mut keys: BTreeSet<Key> = columns.iter().map(|column| column.key).collect();
+            // Where requests are counted by status, one that has no series has not occurred.
+            if meaning.server.is_apart_from_spans && labels.contains_key(STATUS_LABEL) {
+                keys.insert((Signal::Counter(Counter::Failures), Detail::None));
+            }
             tracks.push(Track {
                 server: meaning.server,
                 labels,
@@ -153,12 +177,13 @@ impl View {
                 time_source: target.time_source,
                 is_assumed: target.is_assumed,
                 is_duplicate: target.is_second_view,
-                keys: columns.iter().map(|column| column.key).collect(),
+                keys,
                 steps,
             });
         }
         keep_only_views(&mut tracks);
         tracks.retain(|track| !track.steps.is_empty());
+        drop_probes(&mut tracks);
         tell_pools_apart(&mut tracks);
         tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
         let (apart, tracks) = tracks.into_iter().partition(|it| it.server.is_apart_from_spans);
@@ -191,6 +216,17 @@ fn keep_only_views(tracks: &mut [Track]) {
     }
 }
 
+/// Health checks are many and quick, and would hide a service's requests.
+fn drop_probes(tracks: &mut Vec<Track>) {
+    let is_of_probe = |track: &Track| {
+        let mut routes = ROUTE_LABELS.iter().filter_map(|key| track.label(key));
+        track.server.is_apart_from_spans && routes.any(crate::groups::is_probe)
+    };
+    if !tracks.iter().all(is_of_probe) {
+        tracks.retain(|track| !is_of_probe(track));
+    }
+}
+
 fn tell_pools_apart(tracks: &mut [Track]) {
     let model = |track: &Track| {
         (track.server.name, ["model", METRIC_LABEL].map(|key| track.labels.get(key).cloned()))
@@ -198,7 +234,10 @@ fn tell_pools_apart(tracks: &mut [Track]) {
     let splits = |track: &Track, key: &str| {
         POOL_LABELS.contains(&key)
             || track.server.split_by.contains(&key)
-            || (track.server.splits_by_all && key != STATUS_LABEL && !REPLICA_LABELS.contains(&key))
+            || (track.server.splits_by_all
+                && ![&[STATUS_LABEL], ROUTE_LABELS, REPLICA_LABELS]
+                    .iter()
+                    .any(|it| it.contains(&key)))
     };
     let mut values = BTreeMap::<_, BTreeMap<String, BTreeSet<String>>>::new();
     for track in tracks.iter() {

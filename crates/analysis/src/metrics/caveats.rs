@@ -6,10 +6,10 @@ use tailsight_model::TimeSource;
 use tailsight_model::signals::{Counter, Server, Signal, Timing};
 use tailsight_report::Flag::By;
 use tailsight_report::number::{count, counted, duration, figure, list};
-use tailsight_report::{MetricSeries, Quantile};
+use tailsight_report::{MeanTime, MetricSeries, Period, Quantile};
 
 use super::series::Scope;
-use crate::counters::{Totals, figures};
+use crate::counters::{ROUTE_LABELS, Totals, figures};
 
 /// Means this far apart are worth telling apart.
 const UNLIKE_FACTOR: f64 = 1.5;
@@ -35,7 +35,8 @@ pub(super) fn of_series(series: &MetricSeries, scope: &Scope, totals: &Totals) -
             }),
         },
         unobserved(series, server, totals).filter(|_| !is_pipeline),
-        unlike_processes(scope),
+        unlike_parts(scope, &["pod", "instance", "target", "engine"]),
+        unlike_parts(scope, ROUTE_LABELS).filter(|_| server.splits_by_all),
         failures(series, server),
         shared_batches(series, server, totals),
         cache(totals),
@@ -48,6 +49,19 @@ pub(super) fn of_series(series: &MetricSeries, scope: &Scope, totals: &Totals) -
         server.caveat.map(str::to_owned),
     ];
     caveats.into_iter().flatten().collect()
+}
+
+/// It follows the verdict, which states those means.
+pub(super) fn estimated_means(whole: &Period) -> Option<String> {
+    let range = |time: &MeanTime| {
+        let (low, high) = time.range_ms?;
+        let high = high.map_or("or more".to_owned(), |high| format!("to {}", duration(high)));
+        Some(format!("{} {high} for {}", duration(low), time.name))
+    };
+    let ranges = Vec::from_iter(whole.latencies.iter().chain(&whole.stages).filter_map(range));
+    (!ranges.is_empty()).then(|| {
+        format!(" The server only estimates its means, from buckets that allow {}.", list(&ranges))
+    })
 }
 
 fn timing(series: &MetricSeries) -> Option<String> {
@@ -98,8 +112,8 @@ fn unobserved(series: &MetricSeries, server: &Server, totals: &Totals) -> Option
     ))
 }
 
-/// A mean over pods hides a slow one.
-fn unlike_processes(scope: &Scope) -> Option<String> {
+/// A mean over pods or routes hides a slow one.
+fn unlike_parts(scope: &Scope, keys: &[&'static str]) -> Option<String> {
     let split_by = |key| {
         let mut members = BTreeMap::<_, Vec<_>>::new();
         for (value, track) in scope.tracks.iter().filter_map(|&own| Some((own.label(key)?, own))) {
@@ -107,7 +121,7 @@ fn unlike_processes(scope: &Scope) -> Option<String> {
         }
         (members.len() > 1).then_some((key, members))
     };
-    let (key, members) = ["pod", "instance", "target", "engine"].into_iter().find_map(split_by)?;
+    let (key, members) = keys.iter().copied().find_map(split_by)?;
     let mean = |tracks: &Vec<_>| {
         let totals = Totals::between(tracks, scope.from, scope.to);
         figures::mean_ms(scope.server(), &totals, Timing::Request)
@@ -133,7 +147,10 @@ fn failures(series: &MetricSeries, server: &Server) -> Option<String> {
     let reasons: Vec<_> = series
         .failure_reasons
         .iter()
-        .map(|(reason, n)| format!("{} {reason}", count(*n)))
+        .map(|(reason, n)| match reason.starts_with(|it: char| it.is_ascii_digit()) {
+            true => format!("{} with status {reason}", count(*n)),
+            false => format!("{} {reason}", count(*n)),
+        })
         .collect();
     let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", list(&reasons)) };
     let more = server

@@ -13,11 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use blocks::{ModelBlocks, by_model as blocks_by_model};
 pub use series::Scope;
-use tailsight_model::signals::{Counter, Signal};
+use tailsight_model::signals::{Counter, METRIC_LABEL, Signal};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, Repairs, Sym, TimeSource};
-use tailsight_report::number::{duration, timestamp};
-use tailsight_report::{ContainerSummary, MetricSeries, Metrics, UnrecognisedTarget};
+use tailsight_report::number::{duration, list, timestamp};
+use tailsight_report::{ContainerSummary, Flag, MetricSeries, Metrics, UnrecognisedTarget};
 
 use crate::counters::{Track, figures};
 use crate::{Error, Instant, Study};
@@ -67,9 +67,17 @@ pub fn report(
         series.push(described);
     }
     series.sort_by_key(|series| {
-        let is_probe = series.labels.values().any(|it| crate::groups::is_probe(it));
-        (is_probe, Reverse((series.whole.requests, series.whole.request_ms().map(f64::to_bits))))
+        let is_of_requests = series.labels.get(METRIC_LABEL).is_none_or(|it| names_requests(it));
+        Reverse((
+            is_of_requests,
+            series.whole.requests,
+            series.whole.request_ms().map(f64::to_bits),
+        ))
     });
+    let without_unit = without_unit(&study.recording.series.without_unit);
+    if let Some(first) = series.first_mut() {
+        first.caveats.extend(without_unit.clone());
+    }
     let report = Metrics {
         schema: tailsight_report::SCHEMA_VERSION,
         input: study.input(&Repairs::default()),
@@ -82,12 +90,10 @@ pub fn report(
         report.series.is_empty() && report.gpus.is_empty() && report.containers.is_empty();
     match (report.unrecognised.first(), extent(study)) {
         _ if !is_empty => Ok(report),
+        _ if let Some(message) = without_unit => Err(Error::UnknownMetrics { message }),
         (Some(unknown), _) => {
-            let problems =
-                study.recording.log.problems().map(|it| format!(" In it, {}.", it.message));
-            Err(Error::UnknownMetrics {
-                summary: unknown.summary() + &String::from_iter(problems.take(1)),
-            })
+            let message = format!("{} {}", unknown.summary(), UnrecognisedTarget::REMEDY);
+            Err(Error::UnknownMetrics { message })
         }
         (None, extent) => {
             let (first, last) = extent.unwrap_or_default();
@@ -97,6 +103,24 @@ pub fn report(
             })
         }
     }
+}
+
+fn without_unit(names: &[String]) -> Option<String> {
+    let mut names = Some(names.to_vec()).filter(|names| !names.is_empty())?;
+    names.sort_by_key(|name| !names_requests(name));
+    let more = names.split_off(names.len().min(MAX_EXAMPLES)).len();
+    names.extend((more > 0).then(|| format!("{more} more")));
+    Some(format!(
+        "Left out for lack of a unit in the name: {}. Give one with {}.",
+        list(&names),
+        Flag::Unit
+    ))
+}
+
+/// It only chooses which of a page's histograms come first.
+fn names_requests(metric: &str) -> bool {
+    let is_word = |word| ["request", "requests", "rq", "handling"].contains(&word);
+    metric.split(['_', '.']).any(is_word) || metric.contains("server_duration")
 }
 
 /// Metrics alone, to hold against limits: with these percentiles, and without the stages of a model

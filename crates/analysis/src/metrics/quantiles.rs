@@ -30,6 +30,7 @@ pub(super) fn at(
     let buckets = buckets(timer, tracks, totals);
     let observations: f64 = buckets.iter().map(|bucket| bucket.count).sum();
     let sum = totals.time(timer).filter(|time| time.1 == observations).map(|time| time.0);
+    let sum = sum.filter(|&sum| !is_of_midpoints(&buckets, sum));
     let name = || timer.name.to_owned();
     let from_buckets = |percentile: f64| {
         let (bucket, low_ms, high) =
@@ -46,6 +47,29 @@ pub(super) fn at(
         Some(Quantile { name: name(), percentile, low_ms: ms, high_ms: Some(ms), bucket_ms: None })
     };
     percentiles.iter().filter_map(|&at| from_buckets(at).or_else(|| from_summary(at))).collect()
+}
+
+/// The least and the most that the mean can be, if the server did not measure its sum.
+pub(super) fn range_of_estimate(
+    timer: &Timer,
+    tracks: &[&Track],
+    totals: &Totals,
+) -> Option<(f64, Option<f64>)> {
+    let (buckets, (sum, count)) = (buckets(timer, tracks, totals), totals.time(timer)?);
+    let used = || buckets.iter().filter(|bucket| bucket.count > 0.0);
+    let mean_at =
+        |edge: fn(&Bucket) -> f64| used().map(|it| edge(it) * it.count).sum::<f64>() / count;
+    let high = Some(mean_at(|it| it.high)).filter(|high| high.is_finite());
+    is_of_midpoints(&buckets, sum).then(|| (mean_at(|it| it.low), high))
+}
+
+/// Ray keeps only the buckets, and adds up their midpoints. Past the last bound it takes twice that.
+fn is_of_midpoints(buckets: &[Bucket], sum: f64) -> bool {
+    const SAME: f64 = 1e-12;
+    let middle =
+        |it: &Bucket| if it.high.is_finite() { it.low.midpoint(it.high) } else { 2.0 * it.low };
+    let estimate: f64 = buckets.iter().map(|it| middle(it) * it.count).sum();
+    sum > 0.0 && (sum - estimate).abs() <= sum * SAME
 }
 
 /// Only the bounds that every process has: pods may be set up differently.

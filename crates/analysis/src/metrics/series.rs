@@ -6,6 +6,7 @@ use tailsight_model::signals::{Counter, Detail, METRIC_LABEL, Server, Signal};
 use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Strings};
 use tailsight_report::number::{duration, figure, percent};
+use tailsight_report::recording_help::UNKNOWN_SERVER;
 use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
 
 use super::{caveats, change, quantiles, queueing};
@@ -48,7 +49,12 @@ pub fn describe(
     strings: &Strings,
 ) -> MetricSeries {
     let (server, totals) = (scope.server(), scope.totals());
-    let whole = figures::period(server, &totals);
+    let mut whole = figures::period(server, &totals);
+    for time in whole.latencies.iter_mut().chain(&mut whole.stages) {
+        let timer = server.timers.iter().find(|timer| timer.name == time.name);
+        time.range_ms =
+            timer.and_then(|it| quantiles::range_of_estimate(it, &scope.tracks, &totals));
+    }
     let intervals = intervals(scope, interval);
     let reason = |(detail, failures): (Detail, f64)| match detail {
         Detail::Text(reason) if failures > 0.0 => {
@@ -63,7 +69,10 @@ pub fn describe(
         labels,
         time_source: time_source.name().to_owned(),
         since_start: scope.tracks[0].is_since_start(),
-        verdict: verdict(&whole, figures::is_pipeline(server, &totals)),
+        verdict: match whole.request_ms().filter(|_| server.name == UNKNOWN_SERVER) {
+            Some(mean) => format!("The mean of these times is {}.", duration(mean)),
+            None => verdict(&whole, figures::is_pipeline(server, &totals)),
+        },
         failure_reasons: totals
             .details(Signal::Counter(Counter::Failures))
             .filter_map(reason)
@@ -85,6 +94,7 @@ pub fn describe(
         caveats: Vec::new(),
         tracing: server.tracing.to_owned(),
     };
+    series.verdict += &caveats::estimated_means(&series.whole).unwrap_or_default();
     series.caveats = caveats::of_series(&series, scope, &totals);
     series
 }
@@ -149,7 +159,7 @@ fn untimed_verdict(whole: &Period) -> String {
     }
     for stage in &whole.stages {
         if let Some(mean) = stage.mean_ms.map(duration) {
-            verdict += &format!(" Each {} takes {mean} of {}.", stage.unit(), stage.name);
+            verdict += &format!(" The mean {} takes {mean} of {}.", stage.unit(), stage.name);
         }
     }
     verdict

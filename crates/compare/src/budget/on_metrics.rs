@@ -2,6 +2,7 @@
 
 use tailsight_analysis::metrics::metrics_at;
 use tailsight_analysis::{Error, Study};
+use tailsight_model::signals::METRIC_LABEL;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, StageKind};
 use tailsight_report::{CheckedGroup, LimitOutcome, MeanTime, MetricSeries, Metrics};
@@ -33,7 +34,13 @@ pub(super) fn read(study: &Study, budget: &Budget) -> Result<Option<Metrics>, Er
 
 /// With and without its version.
 pub(super) fn names(series: &MetricSeries) -> [&str; 2] {
-    [&series.name, series.labels.get("model").unwrap_or(&series.server)]
+    [
+        &series.name,
+        [METRIC_LABEL, "model"]
+            .iter()
+            .find_map(|it| series.labels.get(*it))
+            .unwrap_or(&series.server),
+    ]
 }
 
 pub(super) fn requests(series: &MetricSeries) -> Option<u64> {
@@ -141,20 +148,31 @@ fn select<'a>(series: &'a MetricSeries, rule: &StageRule) -> Option<&'a MeanTime
 fn read_time(series: &MetricSeries, time: &MeanTime, statistic: Statistic, added: f64) -> Reading {
     let (mean, requests) = (time.mean_ms.unwrap_or_default(), time.count);
     let Statistic::Percentile(at) = statistic else {
-        return Reading::Exact { value: mean + added, requests };
+        return time.range_ms.map_or(
+            Reading::Exact { value: mean + added, requests },
+            |(low, high)| Reading::Between {
+                low: low + added,
+                high: high.map(|high| high + added),
+                requests,
+            },
+        );
     };
     // A server's own estimate covers only its latest window, so it decides nothing.
     let from_buckets = series.quantiles.iter().find(|quantile| {
         quantile.name == time.name && quantile.percentile == at && quantile.bucket_ms.is_some()
     });
     // The requests at and beyond a percentile cannot together take more time than all did.
-    let from_mean = (at < 100.0).then(|| mean / (1.0 - at / 100.0));
+    let from_mean = highest_mean(time).filter(|_| at < 100.0).map(|mean| mean / (1.0 - at / 100.0));
     let high = [from_buckets.and_then(|own| own.high_ms), from_mean].into_iter().flatten();
     Reading::Between {
         low: from_buckets.map_or(0.0, |own| own.low_ms) + added,
         high: high.reduce(f64::min).map(|high| high + added),
         requests,
     }
+}
+
+fn highest_mean(time: &MeanTime) -> Option<f64> {
+    time.range_ms.map_or(time.mean_ms, |(_, high)| high)
 }
 
 /// Any failure may have been a timeout, and the mean bounds how many successes were late.
@@ -177,7 +195,8 @@ fn late_share(series: &MetricSeries, time: &MeanTime, deadline: f64) -> (f64, f6
     if deadline <= 0.0 {
         return (1.0, 1.0);
     }
-    let (mut least, mut most) = (0.0f64, (time.mean_ms.unwrap_or_default() / deadline).min(1.0));
+    let (mut least, mut most) =
+        (0.0f64, highest_mean(time).map_or(1.0, |mean| (mean / deadline).min(1.0)));
     for quantile in &series.quantiles {
         let beyond = 1.0 - quantile.percentile / 100.0;
         if quantile.name != time.name || quantile.bucket_ms.is_none() {

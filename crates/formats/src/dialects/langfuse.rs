@@ -11,8 +11,9 @@ use tailsight_model::time::MILLISECOND;
 use tailsight_model::{Nanos, NewSpan, Recording, SpanId, SpanIdx, Sym, Value, vocabulary};
 
 use super::agents::LANGFUSE_KIND;
-use super::rewrite::{attribute, extent, restate, retire};
+use super::rewrite::{attribute, extent, note_on_first, restate, retire};
 
+pub(crate) const FORMAT_NAME: &str = "Langfuse";
 /// On the observations of an export that names their traces.
 pub(crate) const TRACE_NAME: &str = "langfuse.trace.name";
 /// Langfuse's times are whole milliseconds.
@@ -28,7 +29,10 @@ struct Trace {
 }
 
 pub(super) fn rewrite(recording: &mut Recording) {
-    let Some(kind) = recording.strings.find(LANGFUSE_KIND) else { return };
+    let Some(kind) = recording.strings.find(LANGFUSE_KIND) else {
+        let advice = "it has only a list of traces. For their stages, export the observations too";
+        return note_on_first(recording, FORMAT_NAME, advice);
+    };
     let spans = &recording.spans;
     let mut traces = HashMap::<u32, Trace>::default();
     for span in spans.indices().filter(|&span| spans.attribute(span, kind).is_some()) {

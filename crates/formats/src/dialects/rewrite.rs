@@ -2,8 +2,8 @@
 
 use tailsight_model::time::{MAX_DURATION, Unit, parse_duration, to_ms};
 use tailsight_model::{
-    Nanos, NewSpan, Origin, Recording, Role, SpanId, SpanIdx, SpanKind, StageKind, Status, Sym,
-    Value, vocabulary,
+    Nanos, NewSpan, Origin, Recording, Role, SourceId, SpanId, SpanIdx, SpanKind, StageKind,
+    Status, Sym, Value, vocabulary,
 };
 
 /// A stage that a dialect makes.
@@ -136,6 +136,13 @@ pub(super) fn set_aside(recording: &mut Recording, span: SpanIdx, reason: &str) 
 
 pub(super) fn retire(recording: &mut Recording, spans: &[SpanIdx]) {
     spans.iter().for_each(|&span| recording.spans.retired[span as usize] = true);
+}
+
+/// Says something of the first file in this format, if there is one.
+pub(super) fn note_on_first(recording: &mut Recording, format: &str, message: &str) {
+    if let Some(source) = recording.sources.iter().position(|it| it.format == Some(format)) {
+        recording.log.problem(SourceId(source as u32), || message.to_owned());
+    }
 }
 
 /// The worst outcome among a request's spans.

@@ -87,7 +87,7 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         return table.read(input, recording);
     }
     let tool = Tool::of(&json_sample(input.head()))
-        .ok_or_else(|| ReadError::Unrecognised { file: input.name.clone() })?;
+        .ok_or_else(|| input.unusable("its first records are no spans. Export it again"))?;
     json::read_records(input, tool.envelope, recording, |cursor, chunk, piece| {
         let at = cursor.position();
         cursor.object(|cursor, _| cursor.skip())?;

@@ -6,7 +6,7 @@ use tailsight_model::vocabulary::SERVICE;
 
 use super::layout::{Layout, Tool};
 use crate::dialects::agents::{LANGFUSE_KIND, LANGSMITH_KIND, MLFLOW_KIND, OPENINFERENCE_KIND};
-use crate::dialects::langfuse::TRACE_NAME;
+use crate::dialects::langfuse::{self, TRACE_NAME};
 use crate::dialects::xray;
 use crate::request_log::OutcomeKind::{Error, GrpcCode, SpanCode};
 
@@ -57,7 +57,7 @@ const LANGFUSE: Tool = Tool {
             ..Layout::USUAL
         },
     ],
-    ..Tool::named("Langfuse")
+    ..Tool::named(langfuse::FORMAT_NAME)
 };
 
 /// In what the SDK sends, a run's end is a `patch` with the same id.
@@ -225,12 +225,25 @@ const X_RAY_SUBSEGMENT: Layout = Layout {
     ..Layout::USUAL
 };
 
-/// A segment is named after its service.
+/// The summary of a trace, a segment, which is named after its service, and a subsegment.
 const X_RAY: Tool = Tool {
-    signature: &[&["trace_id=1-", "id", "name"]],
-    envelope: &["Traces"],
+    signature: &[&["trace_id=1-", "id", "name"], &["id=1-", "has_fault"]],
+    envelope: &["Traces", "TraceSummaries"],
     embedded: &["Document", "TraceSegmentDocuments"],
     layouts: &[
+        Layout {
+            marks: &[&["start_time", "has_fault"]],
+            trace: &["id"],
+            id: &[],
+            name: &["http.http_method", "entry_point.name"],
+            duration: Some((&["response_time", "duration"], Seconds)),
+            outcome: &[("has_fault", Error), ("has_error", Error)],
+            attributes: &[
+                ("url.path", &["http.http_url"]),
+                ("http.response.status_code", &["http.http_status"]),
+            ],
+            ..Layout::USUAL
+        },
         Layout {
             marks: &[&["start_time", "!type=subsegment"]],
             name: &["http.request.method", "name"],

@@ -21,8 +21,7 @@ use tailsight_model::signals::{
     Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Signal, Timing,
 };
 use tailsight_model::time::Unit;
-use tailsight_model::{Recording, SeriesKey, SourceId, Status, Strings, Sym};
-use tailsight_report::Flag;
+use tailsight_model::{Recording, SeriesKey, Status, Strings, Sym};
 
 use self::ordinary::Family;
 use self::rules::{ANY_STAGE, Dialect, Entry};
@@ -144,18 +143,7 @@ fn add_ordinary(
             found.push((idx, key.target, entry, meaning));
         }
     }
-    let is_metrics = |format: &str| format.starts_with("Prometheus");
-    let source = recording.sources.iter().position(|it| it.format.is_some_and(is_metrics));
-    if let Some((name, source)) =
-        without_unit.first().zip(source.filter(|_| recording.spans.is_empty()))
-    {
-        recording.log.problem(SourceId(source as u32), || {
-            format!(
-                "the name of `{name}` has no unit, so it was left out. Give one with {}",
-                Flag::Unit
-            )
-        });
-    }
+    recording.series.without_unit = Vec::from_iter(without_unit);
 }
 
 /// Keeps the first of the ranks that report the same figure, and a gauge without its parts.

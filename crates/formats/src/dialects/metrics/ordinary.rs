@@ -1,8 +1,8 @@
 //! Any histogram or summary of times, from a server that no other dialect knows.
 
 use tailsight_model::Strings;
-use tailsight_model::signals::Timing::Request;
-use tailsight_model::signals::{Server, Signal};
+use tailsight_model::signals::Timing::{FailedRequest, Request};
+use tailsight_model::signals::{Counter, Per, Server, Signal};
 use tailsight_model::time::{Unit, to_ms};
 use tailsight_report::recording_help::{ANY_TRACING, UNKNOWN_SERVER};
 
@@ -11,10 +11,11 @@ use super::rules::*;
 pub(super) const DIALECT: Dialect = Dialect {
     server: Server {
         name: UNKNOWN_SERVER,
-        timers: WHOLE_REQUESTS,
-        caveat: Some(
-            "Only the metric's name says what it times. Each observation is taken for a request.",
-        ),
+        // Only the metric's name says what it times.
+        timers: &[
+            timer(Request, "time", Per::Observation, "observations"),
+            timer(FailedRequest, "time of a failure", Per::Counter(Counter::Failures), "failures"),
+        ],
         splits_by_all: true,
         tracing: ANY_TRACING,
         ..Server::APART_FROM_SPANS
@@ -39,6 +40,8 @@ pub(super) const DIALECT: Dialect = Dialect {
 /// The runtimes and client libraries time their own work, such as collecting garbage.
 const RUNTIMES: &[&str] =
     &["go_", "jvm_", "nodejs_", "python_", "process_", "dotnet_", "promhttp_", "exposer_"];
+/// How names start and end whose unit is documented.
+const KNOWN_UNITS: &[(&str, &str, Unit)] = &[("envoy_", "_time", Unit::Milliseconds)];
 const TIME_WORDS: &[&str] = &["duration", "latency", "latencies", "time"];
 
 /// A histogram or summary.
@@ -68,7 +71,9 @@ impl<'a> Family<'a> {
     pub(super) fn unit(&self) -> Option<Unit> {
         let mut words = self.words().rev().peekable();
         let unit = Unit::parse(words.next()?).filter(|unit| *unit <= Unit::Seconds);
-        unit.filter(|_| words.peek() != Some(&"per"))
+        let known =
+            KNOWN_UNITS.iter().find(|it| self.name.starts_with(it.0) && self.name.ends_with(it.1));
+        unit.filter(|_| words.peek() != Some(&"per")).or(known.map(|it| it.2))
     }
 
     fn ends_in(&self, words: &[&str]) -> bool {

@@ -6,7 +6,7 @@
 use tailsight_model::StageKind::{Compute, Queue};
 use tailsight_model::signals::Counter::{BatchRows, Batches, Failures, Requests};
 use tailsight_model::signals::Timing::{Request, Stage};
-use tailsight_model::signals::{Gauge, Server};
+use tailsight_model::signals::{Gauge, Per, Server};
 use tailsight_report::recording_help::RAY_SERVE_TRACING;
 
 use super::rules::*;
@@ -36,7 +36,12 @@ pub(super) const PROXY: Dialect = Dialect {
 pub(super) const DEPLOYMENT: Dialect = Dialect {
     server: Server {
         name: "Ray Serve",
-        timers: &[per_request(Stage(Queue), "queue"), per_request(Stage(Compute), "processing")],
+        timers: &[
+            // A request that a full replica turned away is assigned again.
+            timer(Stage(Queue), "queue", Per::Observation, "assignments"),
+            // Those that failed are among them.
+            timer(Stage(Compute), "processing", Per::Observation, "calls"),
+        ],
         caveat: Some(CAVEAT),
         split_by: &["application"],
         tracing: RAY_SERVE_TRACING,

@@ -141,6 +141,33 @@ fn a_subsegment_that_was_sent_apart_has_its_segments_service() {
 }
 
 #[test]
+fn x_rays_summaries_stand_in_for_missing_segments() {
+    let summaries = r#"{"TraceSummaries":[{"Id":"1-6553f100-a1a1a1a1a1a1a1a1a1a1a1a1","StartTime":1700000000.0,"Duration":1.5,"ResponseTime":1.0,"HasFault":true,"Http":{"HttpMethod":"GET"}}]}"#;
+    let alone = read(summaries.as_bytes()).unwrap();
+    assert_eq!(tree(&alone), ["GET 0..1000 Failed"]);
+    assert!(problems(&alone).contains("batch-get-traces"));
+    let segments = sample("x-ray-api.json");
+    let files = [("a", summaries.as_bytes()), ("b", segments.as_bytes())];
+    assert_eq!(tree(&load_bytes(&files, &ReadOptions::default()).unwrap()), REQUEST);
+}
+
+/// The first trace of what MLflow 3.19 and Phoenix 20.26 wrote.
+#[test]
+fn real_exports_give_the_request_and_its_call_of_a_model() {
+    for (name, bytes) in [
+        ("MLflow", &include_bytes!("../../fixtures/mlflow-frame.csv")[..]),
+        ("Phoenix", include_bytes!("../../fixtures/phoenix-frame.csv")),
+        ("Phoenix", include_bytes!("../../fixtures/phoenix-otlpv1.json")),
+    ] {
+        let recording = read(bytes).unwrap();
+        assert_eq!((recording.sources[0].format, repairs(&recording)), (Some(name), vec![]));
+        let names = tree(&recording).join(" ").replace(|it: char| it == '.' || it.is_numeric(), "");
+        assert_eq!(names, "rag  rag > llm  rag > retrieve ", "{name}");
+        assert_eq!(attribute(&recording, "llm", &[vocabulary::STAGE_KIND]).unwrap(), "compute");
+    }
+}
+
+#[test]
 fn the_collectors_lines_read_under_any_prefix_and_mixed_with_another_pods() {
     let (log, expected) = (sample("collector-debug.log"), [&REQUEST[..], &STREAM].concat());
     let json = |text: &str| serde_json::to_string(text).unwrap().replace('>', "\\u003e");

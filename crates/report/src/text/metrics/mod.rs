@@ -111,7 +111,8 @@ fn write_caveats<'a>(page: &mut Page, series: &'a MetricSeries, noted: &mut Vec<
 
 fn write_heading(page: &mut Page, series: &MetricSeries) {
     let whole = &series.whole;
-    let mut size = whole.requests.map_or("totals".to_owned(), |n| counted(n, "request"));
+    let noun = if series.server == UNKNOWN_SERVER { "observation" } else { "request" };
+    let mut size = whole.requests.map_or("totals".to_owned(), |n| counted(n, noun));
     size += &match whole.interval_ms {
         Some(interval) => format!(" over {}", duration(interval)),
         None if series.since_start => " since the server started".to_owned(),
@@ -121,7 +122,7 @@ fn write_heading(page: &mut Page, series: &MetricSeries) {
         size += &format!(" ({}/s)", figure(rate));
     }
     if let Some(failures @ 1..) = whole.failures {
-        size += &format!(", {} failed", count(failures));
+        size += &format!(", and {} that failed", count(failures));
     }
     let name = match series.name.starts_with(&series.server) || series.server == UNKNOWN_SERVER {
         true => series.name.clone(),
@@ -160,7 +161,8 @@ fn write_means(page: &mut Page, series: &MetricSeries) {
             None => divisors.push((divisor, vec![row.name.clone()])),
         }
     }
-    divisors.sort_by_key(|(_, names)| names.len());
+    let count_of = |name: &String| rows.iter().find(|row| row.name == *name).map(|row| row.count);
+    divisors.sort_by_key(|(_, names)| (names.len(), count_of(&names[0])));
     let (usual, _) = divisors.pop().unwrap_or_default();
     let mut text = format!("Means are over {usual}");
     for (divisor, names) in divisors {
