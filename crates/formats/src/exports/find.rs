@@ -14,6 +14,8 @@ use crate::timestamp::{DateOrder, parse_date_and_time};
 
 /// Of wrappers and of spans inside spans, together. Each level is scanned again.
 const MAX_DEPTH: usize = 100;
+/// Of one span in one record. More would only make each look-up slow.
+const MAX_COPIES: usize = 8;
 /// What these hold is the user's, even if it looks like a span.
 const CONTENT: &[&str] = &["input", "inputs", "output", "outputs", "metadata", "request"];
 /// 1973. In nanoseconds it is the first of the powers of a thousand that is a date.
@@ -102,7 +104,8 @@ impl<'a> Found<'a> {
         };
         match self.spans.get_mut(at) {
             // The later word counts, as an end does that follows a start.
-            Some(known) => known.nodes.insert_many(0, span.nodes),
+            Some(known) if known.nodes.len() < MAX_COPIES => known.nodes.insert_many(0, span.nodes),
+            Some(_) => {}
             None => self.spans.push(span),
         }
         for (_, child) in children {

@@ -39,7 +39,10 @@ impl Node {
     }
 
     pub(crate) fn of(members: Vec<Member>) -> Node {
-        Node { raw: Bytes::new(), inside: Inside::of(members, false).into() }
+        Node {
+            raw: Bytes::new(),
+            inside: Inside { members, is_broken: false }.with_pairs_named().into(),
+        }
     }
 
     /// Without quotes, of which MLflow's attributes and Langfuse's CSV have two pairs. `None` for
@@ -84,12 +87,22 @@ impl Node {
 
     fn inside(&self) -> &Inside {
         self.inside.get_or_init(|| match &self.raw[..] {
-            [b'{' | b'[', ..] => Inside::parse(&self.raw),
+            [b'{' | b'[', ..] => Inside::parse(&self.raw).with_pairs_named(),
             [b'"', b'{' | b'[', ..] => {
                 Inside::parse(&unquoted(&self.raw).unwrap_or_default().into_owned().into())
+                    .with_pairs_named()
             }
             _ => Inside::default(),
         })
+    }
+
+    /// A member of an object, found without naming the pairs inside it, which could recurse.
+    fn plain_member(&self, name: &str) -> Option<Node> {
+        let members = match self.raw.first() {
+            Some(b'{') => Inside::parse(&self.raw).members,
+            _ => self.inside.get()?.members.clone(),
+        };
+        members.into_iter().find(|it| after(name.as_bytes(), &it.0) == Some(&[])).map(|it| it.1)
     }
 }
 
@@ -109,25 +122,29 @@ impl Inside {
             Some(b'[') => cursor.array(|cursor| add(cursor, &[])),
             _ => cursor.object(add),
         };
-        Inside::of(members, outcome.is_err())
+        Inside { members, is_broken: outcome.is_err() }
     }
 
     /// OTLP's attributes and Parquet's maps are lists of `{key, value}`, and become objects.
-    fn of(mut members: Vec<Member>, is_broken: bool) -> Inside {
+    fn with_pairs_named(mut self) -> Inside {
         let opens_with_key = |node: &Node| match node.raw.strip_prefix(b"{") {
             Some(rest) => rest.trim_ascii_start().starts_with(b"\"key\""),
             None => node.is_built() && node.members()[0].0 == "key",
         };
-        for (key, node) in members.iter_mut().filter(|it| it.0.is_empty() && opens_with_key(&it.1))
-        {
-            let Some((name, value)) = node.get("key").and_then(Node::text).zip(node.get("value"))
-            else {
-                continue;
+        let pair = |node: &Node| {
+            let (key, value) = (node.plain_member("key")?, node.plain_member("value")?);
+            let inner = |path: &&str| {
+                path.split('.').try_fold(value.clone(), |it, name| it.plain_member(name))
             };
-            let value = TYPED.iter().find_map(|path| value.get(path)).unwrap_or(value);
-            (*key, *node) = (name.into_owned().into(), value.clone());
+            Some((key.text()?.into_owned().into(), TYPED.iter().find_map(inner).unwrap_or(value)))
+        };
+        for member in self.members.iter_mut().filter(|it| it.0.is_empty() && opens_with_key(&it.1))
+        {
+            if let Some(named) = pair(&member.1) {
+                *member = named;
+            }
         }
-        Inside { members, is_broken }
+        self
     }
 }
 

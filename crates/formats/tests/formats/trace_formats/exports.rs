@@ -110,6 +110,15 @@ fn a_bad_record_is_counted_and_loses_no_other() {
 }
 
 #[test]
+fn deep_nesting_costs_no_stack() {
+    for (open, close) in [(r#"[{"key":"a","value":"#, "}]"), (r#"{"subsegments":["#, "]}")] {
+        let deep = open.repeat(3000) + "1" + &close.repeat(3000);
+        let text = sample("x-ray-daemon.jsonl") + &format!("{{\"spans\":{deep}}}\n");
+        assert_eq!(read(text.as_bytes()).unwrap().log.spans_read, 3);
+    }
+}
+
+#[test]
 fn langfuses_observations_side_by_side_are_one_request() {
     let observation = |trace: &str, name: &str, start: u32, end: u32| {
         format!(
