@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tailsight_model::signals::{Detail, Meaning, Server, Signal};
+use tailsight_model::signals::{
+    Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
+};
 use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
@@ -15,11 +17,47 @@ const PROCESS_LABELS: &[&str] = &["instance", "pod"];
 /// figures must not be blended: a prefill and a decode server each count the same request.
 const POOL_LABELS: &[&str] = &["engine_type", "job"];
 
+/// The labels that divide a service's requests among them, so that the parts add up.
+pub const ROUTE_LABELS: &[&str] = &[
+    "handler",
+    "route",
+    "endpoint",
+    "path",
+    "uri",
+    "http_route",
+    "url_path",
+    "view",
+    "grpc_method",
+    "rpc_method",
+    "method",
+    "http_method",
+    "http_request_method",
+];
+
+/// The labels that tell apart processes which do the same work.
+const REPLICA_LABELS: &[&str] = &[
+    "target",
+    "instance",
+    "pod",
+    "pod_name",
+    "pod_template_hash",
+    "kubernetes_pod_name",
+    "node",
+    "host",
+    "hostname",
+    "pid",
+    "worker",
+    "worker_id",
+    "replica",
+];
+
 pub type Key = (Signal, Detail);
 
 #[derive(Default)]
 pub struct View {
     pub tracks: Vec<Track>,
+    /// Those of the servers that explain no spans.
+    apart: Vec<Track>,
 }
 
 /// The series that start again from zero together: those of one model in one process, or of one
@@ -29,7 +67,7 @@ pub struct Track {
     /// `model`, `version`, `pod` and whatever else its series carry, and `target`.
     pub labels: BTreeMap<String, String>,
     /// Those of its labels that tell it from other deployments of its model.
-    pub pool_labels: Vec<&'static str>,
+    pub pool_labels: Vec<String>,
     pub time_source: TimeSource,
     /// Files with unrelated names were taken for scrapes of this one process.
     pub is_assumed: bool,
@@ -127,6 +165,11 @@ impl View {
                 false => increases::steps(columns, target, restarts),
             };
             steps.iter_mut().for_each(|it| it.remainder_is_work = meaning.server.remainder_is_work);
+            let mut keys: BTreeSet<Key> = columns.iter().map(|column| column.key).collect();
+            // Where requests are counted by status, one that has no series has not occurred.
+            if meaning.server.is_apart_from_spans && labels.contains_key(STATUS_LABEL) {
+                keys.insert((Signal::Counter(Counter::Failures), Detail::None));
+            }
             tracks.push(Track {
                 server: meaning.server,
                 labels,
@@ -134,20 +177,27 @@ impl View {
                 time_source: target.time_source,
                 is_assumed: target.is_assumed,
                 is_duplicate: target.is_second_view,
-                keys: columns.iter().map(|column| column.key).collect(),
+                keys,
                 steps,
             });
         }
         keep_only_views(&mut tracks);
         tracks.retain(|track| !track.steps.is_empty());
+        drop_probes(&mut tracks);
         tell_pools_apart(&mut tracks);
         tracks.sort_by(|a, b| a.labels.cmp(&b.labels));
-        View { tracks }
+        let (apart, tracks) = tracks.into_iter().partition(|it| it.server.is_apart_from_spans);
+        View { tracks, apart }
     }
 
     /// The tracks of models, each request counted once.
     pub fn models(&self) -> impl Iterator<Item = &Track> {
         self.tracks.iter().filter(|track| track.serves_requests() && !track.is_duplicate)
+    }
+
+    /// What a report on metrics covers.
+    pub fn reported(&self) -> impl Iterator<Item = &Track> {
+        self.models().chain(&self.apart)
     }
 }
 
@@ -166,15 +216,39 @@ fn keep_only_views(tracks: &mut [Track]) {
     }
 }
 
+/// Health checks are many and quick, and would hide a service's requests.
+fn drop_probes(tracks: &mut Vec<Track>) {
+    let is_of_probe = |track: &Track| {
+        let mut routes = ROUTE_LABELS.iter().filter_map(|key| track.label(key));
+        track.server.is_apart_from_spans && routes.any(crate::groups::is_probe)
+    };
+    if !tracks.iter().all(is_of_probe) {
+        tracks.retain(|track| !is_of_probe(track));
+    }
+}
+
 fn tell_pools_apart(tracks: &mut [Track]) {
-    let model = |track: &Track| (track.server.name, track.labels.get("model").cloned());
-    for &key in POOL_LABELS {
-        let mut values = BTreeMap::<_, BTreeSet<String>>::new();
-        for track in tracks.iter() {
-            values.entry(model(track)).or_default().extend(track.labels.get(key).cloned());
+    let model = |track: &Track| {
+        (track.server.name, ["model", METRIC_LABEL].map(|key| track.labels.get(key).cloned()))
+    };
+    let splits = |track: &Track, key: &str| {
+        POOL_LABELS.contains(&key)
+            || track.server.split_by.contains(&key)
+            || (track.server.splits_by_all
+                && ![&[STATUS_LABEL], ROUTE_LABELS, REPLICA_LABELS]
+                    .iter()
+                    .any(|it| it.contains(&key)))
+    };
+    let mut values = BTreeMap::<_, BTreeMap<String, BTreeSet<String>>>::new();
+    for track in tracks.iter() {
+        let of_model = values.entry(model(track)).or_default();
+        for (key, value) in track.labels.iter().filter(|(key, _)| splits(track, key)) {
+            of_model.entry(key.clone()).or_default().insert(value.clone());
         }
-        for track in tracks.iter_mut().filter(|track| values[&model(track)].len() > 1) {
-            track.pool_labels.push(key);
-        }
+    }
+    for track in tracks {
+        let varying =
+            values[&model(track)].iter().filter(|(key, it)| it.len() > 1 || *key == METRIC_LABEL);
+        track.pool_labels = varying.map(|(key, _)| key.clone()).collect();
     }
 }

@@ -13,11 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use blocks::{ModelBlocks, by_model as blocks_by_model};
 pub use series::Scope;
-use tailsight_model::signals::{Counter, Signal};
+use tailsight_model::signals::{Counter, METRIC_LABEL, Signal};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, Repairs, Sym, TimeSource};
-use tailsight_report::number::{duration, timestamp};
-use tailsight_report::{ContainerSummary, MetricSeries, Metrics, UnrecognisedTarget};
+use tailsight_report::number::{duration, list, timestamp};
+use tailsight_report::{ContainerSummary, Flag, MetricSeries, Metrics, UnrecognisedTarget};
 
 use crate::counters::{Track, figures};
 use crate::{Error, Instant, Study};
@@ -49,7 +49,7 @@ pub fn report(
     let label_sets = |track: &Track| {
         labels(track, MODEL_LABELS.iter().copied().chain(options.by.iter().map(String::as_str)))
     };
-    let scopes = scopes(study.counters.models(), (from, to), label_sets);
+    let scopes = scopes(study.counters.reported(), (from, to), label_sets);
     for (labels, scope) in &scopes {
         let is_same_model = |track: &Track| {
             MODEL_LABELS.iter().all(|key| track.label(key) == scope.tracks[0].label(key))
@@ -67,8 +67,17 @@ pub fn report(
         series.push(described);
     }
     series.sort_by_key(|series| {
-        Reverse((series.whole.requests, series.whole.request_ms().map(f64::to_bits)))
+        let is_of_requests = series.labels.get(METRIC_LABEL).is_none_or(|it| names_requests(it));
+        Reverse((
+            is_of_requests,
+            series.whole.requests,
+            series.whole.request_ms().map(f64::to_bits),
+        ))
     });
+    let without_unit = without_unit(&study.recording.series.without_unit);
+    if let Some(first) = series.first_mut() {
+        first.caveats.extend(without_unit.clone());
+    }
     let report = Metrics {
         schema: tailsight_report::SCHEMA_VERSION,
         input: study.input(&Repairs::default()),
@@ -79,13 +88,39 @@ pub fn report(
     };
     let is_empty =
         report.series.is_empty() && report.gpus.is_empty() && report.containers.is_empty();
-    match extent(study).filter(|_| is_empty && report.unrecognised.is_empty()) {
-        Some((first, last)) => Err(Error::NoScrapes {
-            start: timestamp(first),
-            length: duration(to_ms(last.saturating_sub(first))),
-        }),
-        None => Ok(report),
+    match (report.unrecognised.first(), extent(study)) {
+        _ if !is_empty => Ok(report),
+        _ if let Some(message) = without_unit => Err(Error::UnknownMetrics { message }),
+        (Some(unknown), _) => {
+            let message = format!("{} {}", unknown.summary(), UnrecognisedTarget::REMEDY);
+            Err(Error::UnknownMetrics { message })
+        }
+        (None, extent) => {
+            let (first, last) = extent.unwrap_or_default();
+            Err(Error::NoScrapes {
+                start: timestamp(first),
+                length: duration(to_ms(last.saturating_sub(first))),
+            })
+        }
     }
+}
+
+fn without_unit(names: &[String]) -> Option<String> {
+    let mut names = Some(names.to_vec()).filter(|names| !names.is_empty())?;
+    names.sort_by_key(|name| !names_requests(name));
+    let more = names.split_off(names.len().min(MAX_EXAMPLES)).len();
+    names.extend((more > 0).then(|| format!("{more} more")));
+    Some(format!(
+        "Left out for lack of a unit in the name: {}. Give one with {}.",
+        list(&names),
+        Flag::Unit
+    ))
+}
+
+/// It only chooses which of a page's histograms come first.
+fn names_requests(metric: &str) -> bool {
+    let is_word = |word| ["request", "requests", "rq", "handling"].contains(&word);
+    metric.split(['_', '.']).any(is_word) || metric.contains("server_duration")
 }
 
 /// Metrics alone, to hold against limits: with these percentiles, and without the stages of a model
@@ -130,7 +165,9 @@ pub(super) fn labels<'a>(
         track.label(key).or_else(|| stand_in().filter(|_| PROCESS_LABELS.contains(&key)))
     };
     let label = |key: &str| Some((key.to_owned(), value(key)?.to_owned()));
-    keys.filter_map(label).chain(track.pool_labels.iter().copied().filter_map(label)).collect()
+    keys.filter_map(label)
+        .chain(track.pool_labels.iter().map(String::as_str).filter_map(label))
+        .collect()
 }
 
 /// Totals since a start are kept apart from increases, since they cover another time.
@@ -152,7 +189,7 @@ pub(super) fn scopes<'a>(
 }
 
 pub(super) fn check_labels(study: &Study, by: &[String]) -> Result<(), Error> {
-    let own = study.counters.models().flat_map(|track| track.labels.keys().map(String::as_str));
+    let own = study.counters.reported().flat_map(|track| track.labels.keys().map(String::as_str));
     let known: BTreeSet<&str> = own.chain(PROCESS_LABELS.iter().copied()).collect();
     match by.iter().find(|name| !known.contains(name.as_str())) {
         Some(name) => Err(Error::UnknownLabel {
@@ -174,7 +211,7 @@ fn extent(study: &Study) -> Option<(Nanos, Nanos)> {
 }
 
 pub(super) fn window(study: &Study, options: &MetricsOptions) -> Result<(Nanos, Nanos), Error> {
-    let untimed = study.counters.models().find(|track| track.time_source == TimeSource::Unknown);
+    let untimed = study.counters.reported().find(|track| track.time_source == TimeSource::Unknown);
     let needs_times = options.from.is_some() || options.to.is_some() || options.interval.is_some();
     if let Some(track) = untimed.filter(|_| needs_times) {
         return Err(Error::UntimedScrapes {

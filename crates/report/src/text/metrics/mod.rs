@@ -6,7 +6,8 @@ mod intervals;
 use super::page::{BOLD, DIM, PLAIN, Page};
 use super::table::Table;
 use crate::number::{count, counted, duration, figure, fine_percent, list, percent};
-use crate::{Level, MetricSeries, Metrics, Period, Quantile, Report};
+use crate::recording_help::UNKNOWN_SERVER;
+use crate::{Level, MetricSeries, Metrics, Period, Quantile, Report, UnrecognisedTarget};
 
 const MAX_SERIES_IN_FULL: usize = 3;
 const MAX_SERIES_LISTED: usize = 20;
@@ -29,19 +30,26 @@ impl Report for Metrics {
         hardware::write(page, self);
         for unknown in &self.unrecognised {
             page.gap();
-            let (target, series) = (&unknown.target, count(unknown.series));
-            let examples = match &unknown.examples[..] {
-                [] => format!("{target} holds no samples."),
-                names => format!(
-                    "Tailsight knows none of the {series} series of {target}, such as {}.",
-                    list(names)
-                ),
-            };
-            page.paragraph(BOLD, &examples);
-            page.paragraph(PLAIN, "It reads the metrics of Triton, vLLM, SGLang, TGI, TEI, llama.cpp, DCGM and cAdvisor. Check the port, and that the server has its metrics turned on and has loaded a model.");
+            page.paragraph(BOLD, &unknown.summary());
+            page.paragraph(PLAIN, UnrecognisedTarget::REMEDY);
         }
         super::input::write(page, &self.input);
         self.write_next(page);
+    }
+}
+
+impl UnrecognisedTarget {
+    pub const REMEDY: &str = "It reads histograms and summaries of times, and the metrics of Triton, vLLM, SGLang, TGI, TEI, llama.cpp, KServe, TorchServe, BentoML, Ray Serve, DCGM and cAdvisor. Check the port, and that the server has its metrics turned on and has served a request.";
+
+    pub fn summary(&self) -> String {
+        let (target, series) = (&self.target, count(self.series));
+        match &self.examples[..] {
+            [] => format!("{target} holds no samples."),
+            names => format!(
+                "Tailsight knows none of the {series} series of {target}, such as {}.",
+                list(names)
+            ),
+        }
     }
 }
 
@@ -55,11 +63,12 @@ impl Metrics {
         }
         let mut servers: Vec<_> = self.series.iter().map(|s| (&s.server, &s.tracing)).collect();
         servers.sort();
-        servers.dedup();
+        servers.dedup_by_key(|it| (it.1.as_str(), it.0.split(' ').next()));
         if !servers.is_empty() {
             page.labelled("Next", "Means cannot show which stage makes the slow requests slow.");
         }
         for (server, tracing) in servers {
+            let server = if server == UNKNOWN_SERVER { "this service" } else { server };
             page.labelled("", &format!("For {server}, {tracing}"));
         }
     }
@@ -102,7 +111,8 @@ fn write_caveats<'a>(page: &mut Page, series: &'a MetricSeries, noted: &mut Vec<
 
 fn write_heading(page: &mut Page, series: &MetricSeries) {
     let whole = &series.whole;
-    let mut size = whole.requests.map_or("totals".to_owned(), |n| counted(n, "request"));
+    let noun = if series.server == UNKNOWN_SERVER { "observation" } else { "request" };
+    let mut size = whole.requests.map_or("totals".to_owned(), |n| counted(n, noun));
     size += &match whole.interval_ms {
         Some(interval) => format!(" over {}", duration(interval)),
         None if series.since_start => " since the server started".to_owned(),
@@ -112,9 +122,9 @@ fn write_heading(page: &mut Page, series: &MetricSeries) {
         size += &format!(" ({}/s)", figure(rate));
     }
     if let Some(failures @ 1..) = whole.failures {
-        size += &format!(", {} failed", count(failures));
+        size += &format!(", and {} that failed", count(failures));
     }
-    let name = match series.name.starts_with(&series.server) {
+    let name = match series.name.starts_with(&series.server) || series.server == UNKNOWN_SERVER {
         true => series.name.clone(),
         false => format!("{} ({})", series.name, series.server),
     };
@@ -151,7 +161,8 @@ fn write_means(page: &mut Page, series: &MetricSeries) {
             None => divisors.push((divisor, vec![row.name.clone()])),
         }
     }
-    divisors.sort_by_key(|(_, names)| names.len());
+    let count_of = |name: &String| rows.iter().find(|row| row.name == *name).map(|row| row.count);
+    divisors.sort_by_key(|(_, names)| (names.len(), count_of(&names[0])));
     let (usual, _) = divisors.pop().unwrap_or_default();
     let mut text = format!("Means are over {usual}");
     for (divisor, names) in divisors {
