@@ -1,5 +1,10 @@
 //! Why an input could not be used at all. Lesser faults go to the recording's log.
 
+const FORMATS: &str = "Tailsight reads OTLP (JSON and protobuf), Jaeger, Zipkin, Parquet, the \
+    OpenTelemetry console exporter, Triton trace files, Prometheus metrics, the logs of common \
+    model servers and proxies, the results of common load tools, nvidia-smi logs, and request logs \
+    with a header row or as JSON lines";
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("cannot read {file}: {cause}. Check the path and its permissions")]
@@ -7,13 +12,16 @@ pub enum ReadError {
     #[error("{file} is empty. Check that the service has written and flushed it")]
     Empty { file: String },
     #[error(
-        "{file} is not in a format that Tailsight reads. It reads OTLP (JSON and protobuf), \
-         Jaeger, Zipkin, Parquet, the OpenTelemetry console exporter, Triton trace files, Prometheus \
-         metrics, the request records of Dynamo, SGLang and TensorRT-LLM, \
-         the results of AIPerf, GuideLLM and vllm bench serve, nvidia-smi logs, and \
-         request logs with a header row or as JSON lines"
+        "{file} is not in a format that Tailsight reads. {detail}{}",
+        if *is_identified { "" } else { FORMATS }
     )]
-    Unrecognised { file: String },
+    Unrecognised {
+        file: String,
+        /// Its first line and the nearest format, in whole sentences.
+        detail: String,
+        /// The tool that wrote it is known, and `detail` says what to get from that instead.
+        is_identified: bool,
+    },
     #[error(
         "{file} belongs to a recording of format version {version}, which this Tailsight is too \
          old to read. Install a newer one"
@@ -25,6 +33,14 @@ pub enum ReadError {
 }
 
 impl ReadError {
+    pub(crate) fn unrecognised(file: &str) -> ReadError {
+        ReadError::Unrecognised {
+            file: file.to_owned(),
+            detail: String::new(),
+            is_identified: false,
+        }
+    }
+
     /// What went wrong, for a list that already names the file.
     pub(crate) fn without_file(&self) -> String {
         match self {

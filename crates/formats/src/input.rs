@@ -22,6 +22,8 @@ pub(crate) struct Input<'a> {
     pub source: SourceId,
     /// How much a reader should hand to one thread at a time.
     pub chunk_bytes: usize,
+    /// Set by a reader that knows the format more exactly than by its own name.
+    pub format: Option<&'static str>,
     head: Cursor<Vec<u8>>,
     rest: Stream<'a>,
     failure: Option<io::Error>,
@@ -38,6 +40,7 @@ impl<'a> Input<'a> {
             name: name.to_owned(),
             source,
             chunk_bytes,
+            format: None,
             head: Cursor::default(),
             rest: stream,
             failure: None,
@@ -98,7 +101,12 @@ impl<'a> Input<'a> {
     /// reading.
     pub(crate) fn detect_encoding(&mut self) {
         let encoding = text::detect(self.head());
-        self.decode(|raw| Ok(Box::new(text::decoder(raw, encoding))));
+        self.decode_head(|raw| Box::new(text::decoder(raw, encoding)));
+    }
+
+    /// As [`Input::decode`], with the start open to view again.
+    pub(crate) fn decode_head(&mut self, decoder: impl FnOnce(Stream<'a>) -> Stream<'a>) {
+        self.decode(|raw| Ok(decoder(raw)));
         self.peek(HEAD_BYTES);
     }
 

@@ -12,7 +12,7 @@ use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
 use crate::{
     ReadError, clients, console, dialects, gpu, jaeger, manifest, otlp, parquet, prometheus,
-    request_log, triton, zipkin,
+    refusal, request_log, triton, zipkin,
 };
 
 /// Files up to this size are read side by side; a larger one has all threads to itself.
@@ -27,6 +27,7 @@ const FORMATS: &[&Format] = &[
     &clients::GUIDELLM,
     &clients::AIPERF,
     &clients::VLLM_BENCH,
+    &clients::PERF_ANALYZER,
     &disaggregated::DYNAMO,
     &disaggregated::TENSORRT_LLM,
     &gpu::AIPERF_TELEMETRY,
@@ -43,7 +44,17 @@ const FORMATS: &[&Format] = &[
 ];
 
 /// The loosest formats, and the only ones that are saved in legacy encodings.
-const LOGS: &[&Format] = &[&request_log::JSON_LINES, &request_log::DELIMITED];
+const LOGS: &[&Format] = &[
+    &request_log::WRAPPED_JSON,
+    &request_log::JSON_LINES,
+    &request_log::PREFIXED_JSON,
+    &request_log::TEXT_LOG,
+    &request_log::DELIMITED,
+];
+
+/// A server may write much before its first request. These are looked for so far into a file.
+const AFTER_START_UP: &[&Format] = &[&disaggregated::SGLANG, &request_log::TEXT_LOG];
+const MAX_START_UP_BYTES: usize = 8 << 20;
 
 /// Told how much of the input, in bytes as stored, has been read.
 pub trait Progress: Sync {
@@ -81,7 +92,7 @@ pub fn load_with(
     progress.begin(files.iter().map(|file| file.size).sum());
     let read = |(idx, file): &(usize, &File), recording: &mut Recording| {
         if file.is_passed_over {
-            return Err(ReadError::Unrecognised { file: file.name.clone() }.into());
+            return Err(ReadError::unrecognised(&file.name).into());
         }
         let stream =
             open(file).map_err(|cause| ReadError::Io { file: file.name.clone(), cause })?;
@@ -174,8 +185,8 @@ fn read_stream(
     recording: &mut Recording,
 ) -> Outcome {
     let mut input = Input::open(name, source, options.chunk_bytes, stream)?;
-    let format =
-        recognise(&mut input).ok_or_else(|| ReadError::Unrecognised { file: name.to_owned() })?;
+    let format = recognise(&mut input, options)
+        .ok_or_else(|| refusal::refuse(name, input.head(), options))?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
     let content_before = content(recording);
     let outcome = (format.read)(&mut input, options, recording);
@@ -191,13 +202,25 @@ fn read_stream(
             format!("reading stopped early ({error}). Copy the file again to get the rest")
         });
     }
-    Ok(format.name)
+    Ok(input.format.unwrap_or(format.name))
 }
 
-fn recognise(input: &mut Input) -> Option<&'static Format> {
-    FORMATS.iter().copied().find(|format| (format.recognises)(input.head())).or_else(|| {
-        input.detect_encoding();
-        LOGS.iter().copied().find(|format| (format.recognises)(input.head()))
+fn recognise(input: &mut Input, options: &ReadOptions) -> Option<&'static Format> {
+    let among = |formats: &[&'static Format], head: &[u8]| {
+        formats.iter().copied().find(|format| (format.recognises)(head))
+    };
+    let by_pattern = |head: &[u8]| {
+        let pattern = options.pattern.as_ref();
+        pattern.is_some_and(|it| it.matches_a_line_of(head)).then_some(&request_log::BY_PATTERN)
+    };
+    if let Some(format) = among(FORMATS, input.head()) {
+        return Some(format);
+    }
+    input.detect_encoding();
+    by_pattern(input.head()).or_else(|| among(LOGS, input.head())).or_else(|| {
+        let is_text = !input.head().contains(&0);
+        let head = is_text.then(|| input.peek(MAX_START_UP_BYTES))?;
+        by_pattern(head).or_else(|| among(AFTER_START_UP, head))
     })
 }
 
@@ -229,11 +252,15 @@ fn finish(
     }
     if recording.sources.iter().all(|source| source.format.is_none()) {
         // Among a folder's files, one that was nearly readable is the one the user meant.
-        errors.sort_by_key(|error| matches!(error, ReadError::Unrecognised { .. }));
+        errors.sort_by_key(|error| match error {
+            ReadError::Unrecognised { is_identified, .. } => Some(!is_identified),
+            _ => None,
+        });
         if let Some(error) = errors.into_iter().next() {
             return Err(error);
         }
     }
+    request_log::join_logs(&mut recording);
     prometheus::join_targets(&mut recording);
     recording.series.sort();
     crate::anchors::apply(&mut recording, options.anchor);

@@ -33,6 +33,15 @@ impl Row {
         }
     }
 
+    pub(crate) fn unset(&mut self, column: usize) {
+        self.cells.get_mut(column).into_iter().for_each(|cell| *cell = 0..0);
+    }
+
+    pub(crate) fn copy_from(&mut self, other: &Row) {
+        self.text.clone_from(&other.text);
+        self.cells.clone_from(&other.cells);
+    }
+
     /// Replaces the row by the trimmed cells of `line`, and says how many those are.
     #[inline]
     pub(crate) fn split_ascii(&mut self, line: &[u8], delimiter: u8) -> usize {

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use tailsight_analysis::{KindRules, closest};
+use tailsight_formats::LogPattern;
 use tailsight_model::StageKind;
 use tailsight_remote::clickhouse::Columns;
 use toml::Spanned;
@@ -14,6 +15,8 @@ const EXAMPLE: &str =
     "Under [stages], write one line for each span name, such as \"redis GET\" = \"feature_fetch\"";
 const TABLE_EXAMPLE: &str = "Under [clickhouse.columns], name the columns trace_id, span_id, \
                              parent_id, name, start and duration, as in start = \"started_at\"";
+const LOG_EXAMPLE: &str = "Under [log], name a group for each column, in single quotes, as in \
+                           pattern = '(?<path>/\\S*) took (?<latency_ms>[\\d.]+)'";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +25,13 @@ struct Config {
     stages: BTreeMap<String, Spanned<String>>,
     #[serde(default)]
     clickhouse: ClickHouse,
+    log: Option<Log>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Log {
+    pattern: Spanned<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,6 +45,15 @@ pub fn clickhouse(path: &Path) -> Result<ClickHouse> {
     Ok(parse(path)?.0.clickhouse)
 }
 
+pub fn log_pattern(path: &Path) -> Result<Option<LogPattern>> {
+    let (config, text) = parse(path)?;
+    let Some(Log { pattern }) = config.log else { return Ok(None) };
+    LogPattern::new(pattern.get_ref()).map(Some).map_err(|fault| {
+        let line = line_of(&text, pattern.span().start);
+        anyhow!("{}, line {line}: {fault}. {LOG_EXAMPLE}", path.display())
+    })
+}
+
 /// With the file's text.
 fn parse(path: &Path) -> Result<(Config, String)> {
     let file = path.display();
@@ -44,8 +63,11 @@ fn parse(path: &Path) -> Result<(Config, String)> {
     let config: Config = toml::from_str(&text).map_err(|error| {
         let line = error.span().map_or(1, |span| line_of(&text, span.start));
         let section = text.lines().take(line).filter(|line| line.starts_with('[')).last();
-        let is_of_table = section.is_some_and(|section| section.starts_with("[clickhouse"));
-        let example = if is_of_table { TABLE_EXAMPLE } else { EXAMPLE };
+        let example = match section.unwrap_or_default().trim_start_matches('[') {
+            section if section.starts_with("clickhouse") => TABLE_EXAMPLE,
+            section if section.starts_with("log") => LOG_EXAMPLE,
+            _ => EXAMPLE,
+        };
         anyhow!(
             "{file}, line {line}: {}. {example}",
             error.message().trim_end().replace('\n', ", ")

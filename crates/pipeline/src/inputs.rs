@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use tailsight_analysis::metrics::MetricsOptions;
 use tailsight_analysis::{Options, Study};
 use tailsight_collect::Observer;
-use tailsight_formats::{Progress, ReadOptions, Zone};
+use tailsight_formats::{Progress, ReadOptions, Stamp, Zone};
 use tailsight_model::time::Unit;
 use tailsight_model::{Anchor, Recording};
 use tailsight_net::public_url;
@@ -22,6 +22,7 @@ pub struct Inputs {
     /// Files, folders, stores, URLs, and `-` for standard input.
     pub paths: Vec<PathBuf>,
     pub unit: Option<Unit>,
+    pub stamp: Option<Stamp>,
     pub anchor: Option<Anchor>,
     pub gpu_timezone: Option<Zone>,
     /// Half of the machine's if not given.
@@ -115,6 +116,8 @@ impl Inputs {
         fetched.extend(stores.take_inputs());
         let reading = ReadOptions {
             unit: self.unit,
+            stamp: self.stamp,
+            pattern: self.config.as_deref().map(config::log_pattern).transpose()?.flatten(),
             anchor: self.anchor,
             gpu_timezone: self.gpu_timezone.clone(),
             max_memory: self.max_memory.unwrap_or_else(|| memory::installed() / 2),

@@ -70,6 +70,7 @@ flags! {
     Since "since",
     Speedup "speedup",
     Split "split",
+    Stamp "stamp",
     Store "store",
     Strict "strict",
     Table "table",

@@ -17,3 +17,52 @@ pub const TGI_TRACING: &str = TEI_TRACING;
 pub const TRITON_TRACING: &str = "start it with --trace-config level=TIMESTAMPS --trace-config \
     rate=1 --trace-config triton,file=trace.json --trace-config triton,log-frequency=1000";
 pub const VLLM_TRACING: &str = "start it with --otlp-traces-endpoint http://COLLECTOR:4317";
+
+/// A file that a known tool wrote, which has no time for each request.
+pub struct Summary {
+    /// It has all of these near its start.
+    pub signs: &'static [&'static str],
+    pub advice: &'static str,
+}
+
+const LOCUST: &str = "It is a summary from Locust, which has no single requests. To log them, add a \
+    listener to `events.request` in the locustfile, and have it write a CSV file with the columns \
+    start_time, name, response_time_ms and exception";
+const K6: &str = "It is a summary from k6, which has no single requests. Run k6 with --out \
+    json=results.json";
+const OHA_OR_HEY: &str = "It is a summary from hey or oha, which has no single requests. Run hey \
+    with -o csv, or oha with --output-format csv";
+const UNTIMED_ACCESS_LOG: &str = "It is an access log with no time for each request. For nginx, end \
+    the log_format with rt=$request_time urt=\"$upstream_response_time\" \
+    upstream_addr=\"$upstream_addr\" msec=$msec";
+
+/// The first that fits is used.
+pub const SUMMARIES: &[Summary] = &[
+    Summary { signs: &["Request Count", "Median Response Time"], advice: LOCUST },
+    Summary { signs: &["# reqs", "# fails"], advice: LOCUST },
+    Summary { signs: &["http_req_duration", "p(95)"], advice: K6 },
+    Summary { signs: &["Slowest:", "Status code distribution"], advice: OHA_OR_HEY },
+    Summary { signs: &["\"latencyPercentiles\"", "\"successRate\""], advice: OHA_OR_HEY },
+    Summary {
+        signs: &["Result", "Attack", "BytesOut", "Latency"],
+        advice: "It is in vegeta's binary format. Convert it with `vegeta encode`",
+    },
+    Summary {
+        signs: &["<testResults"],
+        advice: "It is JMeter's XML. Run JMeter with -Jjmeter.save.saveservice.output_format=csv",
+    },
+    Summary {
+        signs: &["results_end_to_end_latency_s"],
+        advice: "It is a summary from LLMPerf. Give the individual_responses.json beside it",
+    },
+    Summary {
+        signs: &["Inferences/Second", "Client Send"],
+        advice: "It is a summary from perf_analyzer. Run that with --profile-export-file FILE",
+    },
+    Summary {
+        signs: &["\"request_latency\"", "\"input_config\""],
+        advice: "It is a summary from genai-perf or AIPerf. Give the profile_export.json or \
+            profile_export.jsonl beside it",
+    },
+    Summary { signs: &[" - - [", " HTTP/", "\" \""], advice: UNTIMED_ACCESS_LOG },
+];

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ColorChoice};
 use tailsight_analysis::{Instant, Metric, Options, Study};
+use tailsight_formats::Stamp;
 use tailsight_model::time::{Unit, parse_duration};
 use tailsight_model::{Anchor, Condition, Nanos};
 use tailsight_pipeline::Inputs;
@@ -21,11 +22,15 @@ pub struct InputArgs {
     /// The unit of a request log's durations where it states none: ns, us, ms or s
     #[arg(long, value_parser = unit)]
     pub unit: Option<Unit>,
+    /// Whether a request log's plain timestamp marks each request's start or its end. By default it
+    /// is inferred
+    #[arg(long, value_name = "start|end", value_parser = stamp)]
+    stamp: Option<Stamp>,
     /// The time zone of an nvidia-smi log: an offset such as -08:00, or a name such as
     /// Europe/Berlin. By default it is inferred from the other inputs
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     pub gpu_timezone: Option<tailsight_formats::Zone>,
-    /// A TOML file that maps span names to stage kinds, and the columns of a ClickHouse table
+    /// A TOML file with span names' stage kinds, a text log's pattern or a ClickHouse table's columns
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Take only the last stretch, such as 1h: of a file, or up to now from a server or a store
@@ -58,6 +63,7 @@ impl InputArgs {
         Inputs {
             paths: self.inputs.clone(),
             unit: self.unit,
+            stamp: self.stamp,
             anchor: self.anchor,
             gpu_timezone: self.gpu_timezone.clone(),
             max_memory: self.max_memory,
@@ -138,6 +144,14 @@ pub struct OutputArgs {
 
 pub fn unit(text: &str) -> Result<Unit, String> {
     Unit::parse(text).ok_or_else(|| "use ns, us, ms or s".to_owned())
+}
+
+fn stamp(text: &str) -> Result<Stamp, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "start" => Ok(Stamp::Start),
+        "end" => Ok(Stamp::End),
+        _ => Err("give start or end"),
+    }
 }
 
 fn anchor(text: &str) -> Result<Anchor, String> {

@@ -227,17 +227,21 @@ fn recorded(traces: &Traces, requests: &[Request]) -> (Option<Nanos>, usize) {
     ((has_clock && length > 0).then_some(length), stretches.len())
 }
 
-/// A log that stamps whole seconds makes all the requests of a second seem to start together.
+/// A log that stamps whole seconds makes all the requests of a second seem to start, or end, together.
 fn is_coarse(traces: &Traces, requests: &[Request]) -> bool {
     let spans = &traces.recording.spans;
-    let starts = || requests.iter().map(|request| spans.start[request.root as usize]);
     let typical =
         median(requests.iter().take(1000).map(|request| spans.duration(request.root) as f64));
-    let has_ties =
-        starts().zip(starts().skip(1)).filter(|(a, b)| a == b).count() * 10 > requests.len();
-    let is_tick =
-        |tick: Nanos| tick as f64 > typical / 2.0 && starts().all(|start| start % tick == 0);
-    has_ties && [SECOND, SECOND / 10, SECOND / 100, SECOND / 1000].into_iter().any(is_tick)
+    [&spans.start, &spans.end].into_iter().any(|times| {
+        let stamps = || requests.iter().map(|request| times[request.root as usize]);
+        let is_tick =
+            |tick: Nanos| tick as f64 > typical / 2.0 && stamps().all(|stamp| stamp % tick == 0);
+        [SECOND, SECOND / 10, SECOND / 100, SECOND / 1000].into_iter().any(is_tick) && {
+            let mut stamps = Vec::from_iter(stamps());
+            stamps.sort_unstable();
+            stamps.windows(2).filter(|pair| pair[0] == pair[1]).count() * 10 > requests.len()
+        }
+    })
 }
 
 impl Group {

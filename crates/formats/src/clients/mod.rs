@@ -5,6 +5,7 @@ mod guidellm;
 mod load;
 mod load_stages;
 mod load_timings;
+mod perf_analyzer;
 mod request;
 mod vllm_bench;
 
@@ -12,6 +13,8 @@ pub(crate) use aiperf::AIPERF;
 pub(crate) use guidellm::GUIDELLM;
 pub use load::{ASKED_TOKENS, LOAD_SUMMARY, LOAD_VERSION};
 pub(crate) use load::{LOAD, SENT_MS};
+pub(crate) use perf_analyzer::PERF_ANALYZER;
+pub(crate) use request::untimed_failure;
 use tailsight_model::{Recording, Repair};
 pub(crate) use vllm_bench::VLLM_BENCH;
 

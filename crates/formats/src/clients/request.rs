@@ -24,13 +24,17 @@ pub(super) struct ClientRequest {
     pub status: Status,
 }
 
+/// The group of a failure that was not timed. It counts, but not as a fast request among the others.
+pub(crate) fn untimed_failure(name: &str) -> String {
+    format!("{name} (failed, not timed)")
+}
+
 impl ClientRequest {
     /// Pushes the request into the group `name`, with any attributes that are pending.
     pub(super) fn push(&self, recording: &mut Recording, name: &str, resource: ResourceId) {
-        // A failure that was not timed still counts, but not as a fast request among the others.
         let is_untimed_failure = self.latency.is_none() && self.status != Status::Ok;
         let (name, latency) = match is_untimed_failure {
-            true => (&*format!("{name} (failed, not timed)"), Some(0)),
+            true => (&*untimed_failure(name), Some(0)),
             false => (name, self.latency),
         };
         let within = |length: Option<Nanos>| {

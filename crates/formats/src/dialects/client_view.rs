@@ -84,6 +84,11 @@ impl Timings {
     }
 }
 
+/// Whether a log's column is one of those that become stages here.
+pub(crate) fn is_server_timing(key: &str) -> bool {
+    SERVERS.iter().flat_map(Timings::stages).any(|stage| key.ends_with(stage.role.basis))
+}
+
 /// The attribute keys that end in a field of some server.
 struct Fields(HashMap<Sym, &'static str>);
 

@@ -14,7 +14,9 @@ mod tei;
 mod tgi;
 mod vllm;
 
+pub(crate) use client_view::is_server_timing;
 use tailsight_model::Recording;
+pub(crate) use tei::{UNDIVIDED_NAME as TEI_UNDIVIDED, phases_fill as tei_phases_fill};
 
 use crate::triton;
 

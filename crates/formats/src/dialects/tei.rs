@@ -21,6 +21,8 @@ const BACKGROUND: &[&str] =
 /// What the router's own work after the last input may add to a request of one input.
 const OVERHEAD: Nanos = MILLISECOND;
 
+pub(crate) const UNDIVIDED_NAME: &str = "queue or inference (several inputs)";
+
 /// Each phase's attribute, its stage, and the attribute that keeps it where it is a mean.
 static PHASES: [(&str, Stage, &str); 3] = [
     (
@@ -38,7 +40,7 @@ static PHASES: [(&str, Stage, &str); 3] = [
 static ADMISSION: Stage = Stage::observed("admission", Queue, "the span acquire_permit");
 static ENCODE: Stage = Stage::observed("tokenize", Tokenize, "the span encode");
 static UNDIVIDED: Stage = Stage::unobserved(
-    "queue or inference (several inputs)",
+    UNDIVIDED_NAME,
     "an input's tokenising to its result; TEI gives only means over the inputs",
 );
 
@@ -61,6 +63,11 @@ pub(super) fn rewrite(recording: &mut Recording) {
             }
         }
     }
+}
+
+/// Means over several inputs do not.
+pub(crate) fn phases_fill(phases: Nanos, total: Nanos) -> bool {
+    total.saturating_sub(phases) <= OVERHEAD.max(total / 20)
 }
 
 fn lengths(recording: &Recording, span: SpanIdx) -> Option<[Nanos; 3]> {
@@ -101,7 +108,7 @@ fn write_request(recording: &mut Recording, forest: &SpanForest, handler: SpanId
         .unwrap_or(recording.spans.duration(handler));
     // Without the inputs' spans, only phases that fill the request can be taken for its own.
     let is_partition = match inputs.len() {
-        0 => total - lengths.iter().sum::<Nanos>() <= OVERHEAD.max(total / 20),
+        0 => phases_fill(lengths.iter().sum(), total),
         inputs => inputs == 1,
     };
 

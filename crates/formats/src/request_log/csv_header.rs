@@ -3,15 +3,21 @@
 use tailsight_model::time::Unit;
 
 use super::header::Header;
+use super::known::{layout_of, titles_of_headless};
 use super::meaning::Meaning;
+use super::stamps::is_clock;
 use super::table::{Column, has_times_of_requests, is_value};
-use crate::csv_rows::{CsvRows, with_quotes_first};
+use crate::csv_rows::{CsvRows, Line, with_quotes_first};
 use crate::row::Row;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
 const MAX_LINES_ABOVE: usize = 50;
 /// How far below a header its first usable row may lie.
 const MAX_ROWS_TO_DATA: usize = 20;
+/// Enough rows to judge a header by.
+const MAX_BYTES_OF_ROWS: usize = 16 << 10;
+/// Even a short table may have a row of units, a rule and a footer.
+const MAX_STRAY_LINES: usize = 4;
 /// Longer ones are prose.
 const MAX_TITLE_WORDS: usize = 10;
 pub(super) const MAX_COLUMNS: usize = 1024;
@@ -29,6 +35,9 @@ impl CsvHeader {
         if matches!(head.trim_ascii_start(), [b'{' | b'<', ..]) {
             return None;
         }
+        if let Some(header) = CsvHeader::of_headless(head) {
+            return Some(header);
+        }
         let mut without_times = None;
         let mut start = 0;
         let lines = head.split_inclusive(|byte| matches!(byte, b'\n' | b'\r'));
@@ -44,7 +53,11 @@ impl CsvHeader {
                 break;
             }
             let Some(mut header) = CsvHeader::of_line(line, start + line.len()) else { continue };
-            let is_timed = has_times_of_requests(&header.columns);
+            if !header.heads_a_table(head) {
+                continue;
+            }
+            let is_timed =
+                has_times_of_requests(&header.columns) || layout_of(&header.columns).is_some();
             if is_timed && header.leads_to_data(head) {
                 return Some(header);
             }
@@ -84,6 +97,38 @@ impl CsvHeader {
         headers.max_by_key(|header| (n_understood(&header.columns), header.columns.len()))
     }
 
+    fn of_headless(head: &[u8]) -> Option<CsvHeader> {
+        let mut row = Row::default();
+        CsvRows::new(head, 0, b',').next(&mut row)?;
+        let titles = titles_of_headless(&row)?.iter().enumerate();
+        let columns = titles.map(|(idx, title)| Column::new(idx, Header::new(title))).collect();
+        Some(CsvHeader { delimiter: b',', columns, end: 0 })
+    }
+
+    /// A line of some other text may have commas and telling words, but the lines below it then
+    /// have neither its number of cells nor a time under its times.
+    fn heads_a_table(&self, head: &[u8]) -> bool {
+        let below = &head[self.end..head.len().min(self.end + MAX_BYTES_OF_ROWS)];
+        let (mut rows, mut row) = (CsvRows::new(below, 0, self.delimiter), Row::default());
+        let (mut n_fitting, mut n_others) = (0, 0);
+        while n_fitting + n_others < MAX_LINES_ABOVE
+            && let Some((_, Line::Cells { n_cells, .. })) = rows.next(&mut row)
+        {
+            let n_columns = self.columns.len();
+            if (n_cells == n_columns && n_cells > 1) || self.holds_a_time(&row) {
+                n_fitting += 1;
+            } else if row.width() > 0 && !row.cell(0).starts_with(b"#") {
+                n_others += 1;
+            }
+        }
+        n_others <= MAX_STRAY_LINES.max(n_fitting)
+    }
+
+    fn holds_a_time(&self, row: &Row) -> bool {
+        let holds_time = |it: &Column| it.meaning.is_time() && is_value(row.cell(it.idx));
+        row.width() <= self.columns.len() && self.columns.iter().any(holds_time)
+    }
+
     /// Whether rows follow before a better header does. It takes in a row of units on the way.
     fn leads_to_data(&mut self, head: &[u8]) -> bool {
         let mut rows = CsvRows::new(head, self.end, self.delimiter);
@@ -92,9 +137,7 @@ impl CsvHeader {
             if rows.next(&mut row).is_none() {
                 break;
             }
-            let holds_time =
-                |column: &Column| column.meaning.is_time() && is_value(row.cell(column.idx));
-            if row.width() <= self.columns.len() && self.columns.iter().any(holds_time) {
+            if self.holds_a_time(&row) {
                 return true;
             }
             if n_rows == 0 && self.take_units(&row) {
@@ -147,7 +190,11 @@ pub(super) fn is_a_header(row: &Row) -> bool {
 }
 
 fn header_columns(row: &Row) -> Option<Vec<Column>> {
-    if row.width() > MAX_COLUMNS || row.cells().any(is_value) {
+    // A line of a log has a time of day in it, and a listing an `=`.
+    let is_no_title = |cell: &[u8]| {
+        is_value(cell) || cell.windows(8).any(is_clock) || cell.windows(3).any(|it| it == b" = ")
+    };
+    if row.width() > MAX_COLUMNS || row.cells().any(is_no_title) {
         return None;
     }
     let columns: Vec<Column> =

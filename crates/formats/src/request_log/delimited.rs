@@ -59,8 +59,8 @@ pub(super) fn read(
     options: &ReadOptions,
     recording: &mut Recording,
 ) -> Result<(), ReadError> {
-    let header = CsvHeader::find(input.head())
-        .ok_or_else(|| ReadError::Unrecognised { file: input.name.clone() })?;
+    let header =
+        CsvHeader::find(input.head()).ok_or_else(|| ReadError::unrecognised(&input.name))?;
     let delimiter = header.delimiter;
     let first_time = header.columns.iter().position(|column| column.meaning.is_time());
     let mut file = Delimited { header, first_time, has_summaries: true };

@@ -11,12 +11,16 @@ use super::statistics::{most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, ambiguous_unit, titles, unit_that_fits};
 use super::timeline::Timeline;
+use crate::holding::{Nesting, holds_the_others};
 use crate::row::Row;
 
 /// Separate timers round a little beyond their last digit: the stages may exceed the total by this.
 pub(super) const SLACK_PERCENT: Nanos = 2;
 /// The search for subtotals is cubic in the number of stages.
 const MAX_STAGES_SEARCHED: usize = 40;
+/// The search for a total that only moves with its parts reads every cell again for each run.
+const MAX_STAGES_COMPARED: usize = 10;
+const MAX_ROWS_COMPARED: usize = 200;
 
 #[derive(Clone, Debug)]
 pub(super) struct StageColumn {
@@ -185,6 +189,13 @@ pub(super) fn remove_overlaps(
             stages.remove(idx).column.title
         ));
     }
+    while let Some(idx) = loose_subtotal(table, stages, whole) {
+        notes.push(format!(
+            "`{}` moves with other stages as their total does, and was kept as an attribute so as \
+             not to count them twice. Leave it out to silence this",
+            stages.remove(idx).column.title
+        ));
+    }
     if exceed(stages) {
         notes.push(format!(
             "{} add up to more than the request in most rows, so they overlap or differ in unit, \
@@ -291,4 +302,56 @@ fn subtotal(table: &Table, stages: &[StageColumn], excess_percent: Nanos) -> Opt
         }
     }
     candidates.into_iter().min().map(|(_, idx)| idx)
+}
+
+/// A stage that holds a run of others and something more.
+fn loose_subtotal(
+    table: &Table,
+    stages: &[StageColumn],
+    whole: Option<RowLength>,
+) -> Option<usize> {
+    let holds_a_run = |&idx: &usize| {
+        let others = Vec::from_iter(columns(stages).filter(|it| it.idx != stages[idx].column.idx));
+        // Without a total, nothing tells one stage inside another from two that grow alike.
+        let shortest = if whole.is_some() { 1 } else { 2 };
+        let mut runs = (shortest..=others.len()).flat_map(|len| others.windows(len));
+        runs.any(|run| holds(table, stages, idx, run, whole))
+    };
+    (0..stages.len()).filter(|_| stages.len() <= MAX_STAGES_COMPARED).find(holds_a_run)
+}
+
+/// In a log without a total, the stage that holds all the others is one.
+pub(super) fn take_unnamed_total(
+    table: &Table,
+    stages: &mut Vec<StageColumn>,
+) -> Option<TimeColumn> {
+    let holds_all = |&idx: &usize| {
+        let others = Vec::from_iter(columns(stages).filter(|it| it.idx != stages[idx].column.idx));
+        holds(table, stages, idx, &others, None)
+    };
+    let is_searched = (3..=MAX_STAGES_COMPARED).contains(&stages.len());
+    let idx = (0..stages.len()).filter(|_| is_searched).find(holds_all)?;
+    Some(stages.remove(idx).column)
+}
+
+fn holds(
+    table: &Table,
+    stages: &[StageColumn],
+    idx: usize,
+    inner: &[&TimeColumn],
+    whole: Option<RowLength>,
+) -> bool {
+    let nesting = |row| {
+        Some(Nesting {
+            outer: stages[idx].column.get(row)?,
+            inner: inner.iter().filter_map(|it| it.get(row)).fold(0, Nanos::saturating_add),
+            slack: whole.and_then(|whole| Some(whole(row)?.saturating_sub(sum(stages, row)))),
+        })
+    };
+    let rows = || table.rows.iter().take(MAX_ROWS_COMPARED).filter_map(nesting);
+    // Most pairs fail at once.
+    most(rows().take(5).map(|it| it.outer >= it.inner / 2)) && {
+        let rounding = stages[idx].column.resolution(table) * (inner.len() as Nanos + 1) / 2;
+        holds_the_others(&Vec::from_iter(rows()), rounding)
+    }
 }

@@ -39,6 +39,9 @@ pub(super) struct Fields {
     attributes: Vec<Attribute>,
     outcomes: Vec<(usize, OutcomeKind)>,
     service: Option<usize>,
+    pub default_service: &'static str,
+    /// One of several processes in a pod or on a host.
+    process: Option<usize>,
     pod: Option<usize>,
     host: Option<usize>,
     decimal_mark: DecimalMark,
@@ -59,6 +62,8 @@ impl Fields {
             attributes: Vec::new(),
             outcomes: Vec::new(),
             service: table.first(Meaning::Service),
+            default_service: "",
+            process: table.first(Meaning::Known(vocabulary::INSTANCE[1])),
             pod: table.first(Meaning::Pod),
             host: table.first(Meaning::Host),
             decimal_mark: table.decimal_mark,
@@ -78,6 +83,13 @@ impl Fields {
         Some(&attribute.key)
     }
 
+    #[inline]
+    pub(super) fn status(&self, row: &Row) -> Status {
+        let outcomes = self.outcomes.iter();
+        let statuses = outcomes.filter_map(|&(column, kind)| Some(kind.status(row.value(column)?)));
+        statuses.max().unwrap_or_default()
+    }
+
     fn add(&mut self, column: &Column) {
         let header = &column.header;
         let is_label = header.words.last().is_some_and(|word| word == "version");
@@ -87,7 +99,7 @@ impl Fields {
             // Instants that were not used would only seem to explain whatever drifts in time.
             Meaning::Instant(_) if column.content != Content::Text => return,
             Meaning::RequestId => (Some(vocabulary::REQUEST_ID[0]), Kind::Text),
-            Meaning::Service => return,
+            Meaning::Service | Meaning::Stored => return,
             Meaning::Pod => (Some("k8s.pod.name"), Kind::Text),
             Meaning::Host => (Some("host.name"), Kind::Text),
             Meaning::AttributeMap => (None, Kind::Map),
@@ -152,9 +164,7 @@ impl FieldReader {
 
     #[inline]
     pub(super) fn status(&self, row: &Row) -> Status {
-        let outcomes = self.fields.outcomes.iter();
-        let statuses = outcomes.filter_map(|&(column, kind)| Some(kind.status(row.value(column)?)));
-        statuses.max().unwrap_or_default()
+        self.fields.status(row)
     }
 
     /// Gives the next span the row's attributes, and returns its resource.
@@ -163,7 +173,7 @@ impl FieldReader {
         let fields = &self.fields;
         let cell = |column: Option<usize>| row.value(column?);
         let pod = cell(fields.pod);
-        let mut instance = pod.or(cell(fields.host));
+        let mut instance = cell(fields.process).or(pod).or(cell(fields.host));
         for (attribute, &key) in fields.attributes.iter().zip(&self.keys) {
             let cell = row.cell(attribute.column);
             if cell.is_empty() {
@@ -175,7 +185,9 @@ impl FieldReader {
             }
         }
         let file = (fields.clock == Clock::Monotonic).then_some(fields.file.as_bytes());
-        let [service, instance] = [cell(fields.service).or(pod.map(workload)), instance.or(file)]
+        let default = Some(fields.default_service.as_bytes()).filter(|name| !name.is_empty());
+        let service = cell(fields.service).or(pod.map(workload)).or(default);
+        let [service, instance] = [service, instance.or(file)]
             .map(|name| name.map_or(Sym::EMPTY, |name| piece.strings.intern_bytes(name)));
         if let Some((_, resource)) = self.last.filter(|last| last.0 == (service, instance)) {
             return resource;

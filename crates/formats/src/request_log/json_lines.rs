@@ -2,34 +2,40 @@
 //!
 //! This finds its own records, because each chunk needs state that outlives a record.
 
+use std::io::Read;
+
 use memchr::memmem;
 use tailsight_model::{Recording, Repair};
 
 use super::csv_header::MAX_COLUMNS;
 use super::durations::breakdown;
 use super::json_rows::Flattener;
+use super::known::layout_of;
+use super::lines::{JsonOfLines, lines};
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
 use super::reader::{self, RowReader};
 use super::table::{Column, MAX_SAMPLE_ROWS, Table, has_times_of_requests, is_value};
+use super::wrapped::{self, OnlyArrays};
 use crate::chunks::Chunk;
 use crate::input::Input;
 use crate::json::Cursor;
 use crate::row::Row;
 use crate::{ReadError, ReadOptions};
 
-/// Enough to tell a log from other JSON.
-const ROWS_TO_RECOGNISE: usize = 200;
 /// A program's start-up output may come first.
 const MAX_LINES_ABOVE: usize = 50;
 
 pub(super) fn recognises(head: &[u8]) -> bool {
-    let mut lines = head.split(|byte| matches!(byte, b'\n' | b'\r')).take(MAX_LINES_ABOVE);
+    let mut lines = lines(head).map(|(_, line)| line).take(MAX_LINES_ABOVE);
     let Some(first) = lines.find(|line| is_array(line) || line.trim_ascii().starts_with(b"{"))
     else {
         return false;
     };
-    let (flattener, rows) = sample(head, ROWS_TO_RECOGNISE);
+    let (flattener, rows) = sample(head, MAX_SAMPLE_ROWS);
+    if !rows.is_empty() && layout_of(&flattener.columns).is_some() {
+        return true;
+    }
     let table = Table { columns: flattener.columns, rows, decimal_mark: DecimalMark::Point };
     let n_rows = table.rows.len();
     let n_filled = |column: &Column| table.values(column.idx).count();
@@ -72,6 +78,54 @@ pub(super) fn read(
     reader::read(input, options, &table, &mut cutter, recording, |chunk, reader| {
         split(chunk, is_array, flattener.clone(), reader);
     })
+}
+
+/// The key and the depth of the one array in an object that holds a log's rows.
+pub(super) fn wrapped_rows(head: &[u8]) -> Option<(Vec<u8>, usize)> {
+    let mut cursor = Cursor::new(head, 0);
+    // Objects that follow each other are rows themselves, unless nothing shows them to be.
+    if cursor.peek() != Some(b'{') || cursor.skip().is_ok() && recognises(head) {
+        return None;
+    }
+    let mut arrays = wrapped::arrays(head);
+    arrays.retain(|array| {
+        let mut rows = Vec::new();
+        OnlyArrays::new(head, array.clone()).read_to_end(&mut rows).is_ok() && are_identified(&rows)
+    });
+    arrays.pop().filter(|_| arrays.is_empty())
+}
+
+/// A summary or a report has lists of timed things too, but they are not dated.
+fn are_identified(rows: &[u8]) -> bool {
+    let is_instant = |column: &Column| matches!(column.meaning, Meaning::Instant(_));
+    let is_id = |column: &Column| matches!(column.meaning, Meaning::RequestId | Meaning::TraceId);
+    let columns = sample(rows, 1).0.columns;
+    (columns.iter().any(|it| is_instant(it) || is_id(it)) || layout_of(&columns).is_some())
+        && recognises(rows.trim_ascii_start())
+}
+
+pub(super) fn read_wrapped(
+    input: &mut Input,
+    options: &ReadOptions,
+    recording: &mut Recording,
+) -> Result<(), ReadError> {
+    let array = wrapped_rows(input.head()).ok_or_else(|| ReadError::unrecognised(&input.name))?;
+    input.decode_head(|raw| Box::new(OnlyArrays::new(raw, array)));
+    read(input, options, recording)
+}
+
+pub(super) fn recognises_prefixed(head: &[u8]) -> bool {
+    let (mut lines, mut json) = (JsonOfLines::new(head), Vec::new());
+    lines.read_to_end(&mut json).is_ok() && lines.has_prefixes && recognises(&json)
+}
+
+pub(super) fn read_prefixed(
+    input: &mut Input,
+    options: &ReadOptions,
+    recording: &mut Recording,
+) -> Result<(), ReadError> {
+    input.decode_head(|raw| Box::new(JsonOfLines::new(raw)));
+    read(input, options, recording)
 }
 
 fn is_array(head: &[u8]) -> bool {

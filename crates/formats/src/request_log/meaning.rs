@@ -31,6 +31,8 @@ pub(super) enum Meaning {
     /// Many attributes in one cell, as ClickHouse writes them.
     AttributeMap,
     Instant(Edge),
+    /// When a database took the row in.
+    Stored,
     Total,
     Ttft,
     Duration,
@@ -83,6 +85,7 @@ words! {
         offset expected estimated since after per itl tpot tbt inter jitter ttfb ttlb ttlt;
     STATISTIC = mean avg average median min max std stddev percentile;
     FIRST_OUTPUT = token tok byte event chunk response output audio frame;
+    BOOKKEEPING = created updated modified inserted ingested logged exported indexed stored written;
     MEDIA = audio video speech;
     ERROR_DETAIL = message msg code kind class reason text name;
 }
@@ -96,6 +99,9 @@ impl Meaning {
             && let Some(meaning) = by_name(&header.words.concat()).or_else(|| error(header))
         {
             return meaning;
+        }
+        if let Some(id) = qualified_id(header) {
+            return id;
         }
         if header.parent().is_none() {
             return by_words(header);
@@ -192,11 +198,10 @@ fn by_name(name: &str) -> Option<Meaning> {
         "timedout" | "timeout" => Outcome(OutcomeKind::TimedOut),
         "inputtokens" | "inputtoks" | "prompttokens" | "prompttoks" | "tokensin" | "intokens"
         | "numinputtokens" | "numprompttokens" | "ninputtokens" | "contexttokens" | "promptlen"
-        | "inputlen" | "isl" => Known(vocabulary::INPUT_TOKENS[0]),
+        | "inputlen" | "isl" | "numberinputtokens" => Known(vocabulary::INPUT_TOKENS[0]),
         "outputtokens" | "outputtoks" | "completiontokens" | "generatedtokens" | "tokensout"
-        | "outtokens" | "numoutputtokens" | "noutputtokens" | "outputlen" | "osl" => {
-            Known(vocabulary::OUTPUT_TOKENS[0])
-        }
+        | "outtokens" | "numoutputtokens" | "noutputtokens" | "outputlen" | "osl"
+        | "numberoutputtokens" => Known(vocabulary::OUTPUT_TOKENS[0]),
         "batchid" => Known("batch.id"),
         "batchsize" => Known("batch.size"),
         "cachehit" | "cached" | "iscached" => Known(vocabulary::CACHE_HIT),
@@ -209,6 +214,27 @@ fn by_name(name: &str) -> Option<Meaning> {
         "spanattributes" | "resourceattributes" | "attributes" => AttributeMap,
         _ => return None,
     })
+}
+
+/// Such as `context.trace_id`, whether the dot is in the key or stands for nesting.
+pub(super) fn qualified_id(header: &Header) -> Option<Meaning> {
+    let (qualifier, name) = header.title.rsplit_once('.')?;
+    let (qualifier, name) = (Header::new(qualifier), Header::new(name).words.concat());
+    match by_name(&name)
+        .filter(|_| name.ends_with("id") && !qualifier.has_any(&["link", "links"]))?
+    {
+        Meaning::SpanId if qualifier.has_any(&["parent"]) => Some(Meaning::ParentId),
+        _ if qualifier.has_any(&["parent"]) => None,
+        id @ (Meaning::RequestId | Meaning::TraceId | Meaning::SpanId | Meaning::ParentId) => {
+            Some(id)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a date says when a row was stored, as a database adds it.
+pub(super) fn is_bookkeeping(header: &Header) -> bool {
+    header.has_any(BOOKKEEPING)
 }
 
 fn error(header: &Header) -> Option<Meaning> {

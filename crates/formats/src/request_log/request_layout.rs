@@ -1,15 +1,17 @@
 //! Settles how to read a log with one row for each request.
 
 use tailsight_model::time::{SECOND, Unit};
-use tailsight_model::{Nanos, Origin, Role, StageKind};
+use tailsight_model::{Clock, Nanos, Origin, Role, StageKind, Status};
 
 use super::durations::{self, StageColumn, columns};
+use super::fields::Fields;
 use super::instants::{Hints, InstantColumn, QUEUED};
 use super::meaning::{Edge, Meaning};
 use super::statistics::most;
-use super::table::{Content, Table};
+use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, titles};
 use super::timeline::Timeline;
+use crate::dialects::is_server_timing;
 use crate::row::Row;
 
 pub(super) const NO_TIMES: &str = "no column says how long a request took. Tailsight expects a \
@@ -41,6 +43,10 @@ pub(super) struct RequestLayout {
     pub intervals: Vec<Interval>,
     /// By how much the stages can exceed the total through rounding alone.
     pub rounding: Nanos,
+    /// Given by the user.
+    pub unit: Option<Unit>,
+    /// No request that succeeded took no time, so a failure that did was never timed.
+    pub is_zero_untimed: bool,
     pub ttft: Option<TimeColumn>,
     /// The first with a value names the request.
     pub names: Vec<usize>,
@@ -66,6 +72,17 @@ impl RequestLayout {
         };
         let timeline = Timeline::settle(table, &hints, notes)?;
         durations::settle_units(table, &timeline, unit, &mut total, &mut stages, notes)?;
+
+        if total.is_none() && timeline.series.is_empty() {
+            total = durations::take_unnamed_total(table, &mut stages);
+            notes.extend(total.iter().map(|total| {
+                format!(
+                    "`{}` holds the other stages, and was taken for the whole request. Name it \
+                     `total` to silence this",
+                    total.title
+                )
+            }));
+        }
 
         let mut intervals = intervals(&timeline.series);
         if intervals.len() >= stages.len() {
@@ -104,6 +121,8 @@ impl RequestLayout {
             stages,
             intervals,
             rounding: 0,
+            unit,
+            is_zero_untimed: false,
             ttft: ttft(table, unit),
             names: name_columns(table),
             request_id: table.first(Meaning::RequestId),
@@ -113,6 +132,13 @@ impl RequestLayout {
         layout.check_stages(table, notes)?;
         layout.check_series(table, notes);
         layout.check_ids(table, notes);
+        layout.name_unused(table, notes);
+        let outcomes = Fields::settle(table, &[], Clock::Absent, "", &mut Vec::new());
+        let took_no_time =
+            |row: &&Row| layout.total.as_ref().is_some_and(|it| it.get(row) == Some(0));
+        let is_zero_timed =
+            table.rows.iter().filter(took_no_time).any(|row| outcomes.status(row) == Status::Ok);
+        layout.is_zero_untimed = !is_zero_timed;
         Ok(layout)
     }
 
@@ -154,6 +180,36 @@ impl RequestLayout {
         let whole = self.states_length().then_some(&length as durations::RowLength);
         durations::remove_overlaps(table, whole, self.rounding, &mut self.stages, notes);
         Ok(())
+    }
+
+    /// Timings that are neither the request nor a stage, though their names would allow it.
+    fn name_unused(&self, table: &Table, notes: &mut Vec<String>) {
+        let used = self.used_columns();
+        let of_server = |column: &&Column| is_server_timing(&column.header.title);
+        let servers =
+            Vec::from_iter(table.columns.iter().filter(of_server).map(|it| it.header.parent()));
+        let is_unused = |column: &&Column| {
+            let (parent, leaf) = (column.header.parent(), column.header.leaf());
+            let is_timing = match Meaning::of(&leaf) {
+                Meaning::Total | Meaning::Ttft => parent.is_none() || leaf.unit.is_some(),
+                Meaning::Duration => parent.is_some() && leaf.unit.is_some(),
+                _ => false,
+            };
+            is_timing
+                && matches!(column.content, Content::Numbers | Content::Durations)
+                && !matches!(column.meaning, Meaning::Instant(_))
+                && !used.contains(&column.idx)
+                && !servers.contains(&parent)
+        };
+        let unused =
+            Vec::from_iter(table.columns.iter().filter(is_unused).map(|it| &*it.header.title));
+        if !unused.is_empty() {
+            notes.push(format!(
+                "`{}` may overlap other timings, or lacks a unit, and was kept as an attribute. A \
+                 stage needs a column of its own with a name such as `model_ms`",
+                unused.join("`, `")
+            ));
+        }
     }
 
     fn check_ids(&self, table: &Table, notes: &mut Vec<String>) {

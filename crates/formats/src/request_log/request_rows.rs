@@ -1,16 +1,21 @@
 //! Turns a row that is a whole request into a root span and its stages.
 
+use tailsight_model::stage_names::kind_from_name;
 use tailsight_model::time::{MAX_DURATION, to_ms};
 use tailsight_model::{
-    Clock, Nanos, NewSpan, Origin, Recording, Role, SpanId, SpanKind, Status, Sym, TraceId, Value,
+    Clock, Nanos, NewSpan, Origin, Recording, Role, SpanId, SpanKind, StageKind, Status, Sym,
+    TraceId, Value,
 };
 
-use super::durations::is_beyond_rounding;
+use super::durations::{StageColumn, is_beyond_rounding};
 use super::fields::FieldReader;
-use super::meaning::TTFT_KEY;
+use super::meaning::{Meaning, TTFT_KEY};
 use super::place::Place;
 use super::request_layout::RequestLayout;
-use super::time_column::{Fault, RowResult};
+use super::table::Column;
+use super::time_column::{Fault, RowResult, TimeColumn};
+use crate::clients::untimed_failure;
+use crate::dialects::is_server_timing;
 use crate::ids::{span_id, trace_id};
 use crate::row::Row;
 
@@ -20,6 +25,9 @@ pub(super) static END_TO_END: Role = Role::new(None, Origin::Derived, "a logged 
 pub(super) struct RequestRows<'a> {
     layout: &'a RequestLayout,
     stage_names: Vec<Sym>,
+    /// Stages that the head of the file did not have, in the order of their names.
+    late_stages: Vec<(StageColumn, Sym)>,
+    late_ttft: Option<TimeColumn>,
     unnamed: Sym,
     ttft_key: Option<Sym>,
     instants: Vec<Option<Nanos>>,
@@ -37,12 +45,41 @@ impl<'a> RequestRows<'a> {
         RequestRows {
             layout,
             stage_names: names.map(|name| piece.strings.intern(name)).collect(),
+            late_stages: Vec::new(),
+            late_ttft: None,
             unnamed: piece.strings.intern(UNNAMED_REQUEST),
             ttft_key: has_ttft.then(|| piece.strings.intern(TTFT_KEY)),
             instants: Vec::new(),
             stages: Vec::new(),
             flaw: None,
         }
+    }
+
+    /// Takes a key that first occurs late for a stage or the first token's time, if it can be one.
+    pub(super) fn add_timing(&mut self, column: &Column, piece: &mut Recording) -> bool {
+        let (layout, leaf) = (self.layout, column.header.leaf());
+        let is_among_stages = column.header.parent().is_some_and(|parent| {
+            let is_sibling =
+                |title: &str| title.strip_prefix(parent).is_some_and(|it| it.starts_with('.'));
+            layout.stages.iter().any(|stage| is_sibling(&stage.column.title))
+        });
+        let Some(unit) = leaf.unit.or(layout.unit) else { return false };
+        let time = TimeColumn::of_late_key(column, unit);
+        if column.meaning == Meaning::Ttft && self.ttft_key.is_none() {
+            (self.late_ttft, self.ttft_key) = (Some(time), Some(piece.strings.intern(TTFT_KEY)));
+            return true;
+        }
+        let is_stage = (column.meaning == Meaning::Duration || is_among_stages)
+            && layout.intervals.is_empty()
+            && !leaf.words.is_empty()
+            && !is_server_timing(&column.header.title);
+        if is_stage {
+            let name = leaf.words.join("_");
+            let sym = piece.strings.intern(&name);
+            self.late_stages.push((StageColumn { name, column: time }, sym));
+            self.late_stages.sort_by(|a, b| a.0.column.title.cmp(&b.0.column.title));
+        }
+        is_stage
     }
 
     #[inline]
@@ -57,7 +94,17 @@ impl<'a> RequestRows<'a> {
         self.stages.clear();
         self.flaw = None;
         let (origin, end) = layout.timeline.read_series(row, &mut self.instants)?;
-        let length = self.lay_out(row, origin, end.map(|end| end - origin))?;
+        let status = fields.status(row);
+        let timed = match self.lay_out(row, origin, end.map(|end| end - origin)) {
+            Ok(0) if status != Status::Ok && layout.is_zero_untimed => None,
+            Err(_) if status != Status::Ok => None,
+            length => Some(length?),
+        };
+        if timed.is_none() {
+            self.flaw = None;
+            self.stages.clear();
+        }
+        let length = self.add_late_stages(row, timed);
         if length > MAX_DURATION {
             return Err(Fault::Other("the request lasts more than a year"));
         }
@@ -68,23 +115,34 @@ impl<'a> RequestRows<'a> {
         }
         let (trace, id) = self.ids(row, place);
         let name = layout.names.iter().find_map(|&column| row.value(column));
+        let mut name =
+            name.map_or(self.unnamed, |it| piece.strings.intern_bytes(without_query(it)));
+        if timed.is_none() {
+            name = piece.strings.intern(&untimed_failure(piece.strings.get(name)));
+        }
         let root = NewSpan {
             trace,
             id,
-            name: name.map_or(self.unnamed, |name| piece.strings.intern_bytes(without_query(name))),
+            name,
             resource: fields.describe(row, piece),
             start: Some(start),
             end: start.checked_add(length),
             kind: SpanKind::Server,
-            status: fields.status(row),
+            status,
             ..NewSpan::default()
         };
         piece.push(&root);
-        for &(idx, from, to) in &self.stages {
+        for (nth, &(idx, from, to)) in self.stages.iter().enumerate() {
+            let late = || self.late_stages[idx - self.stage_names.len()].1;
             piece.push(&NewSpan {
-                id: id.derived(idx as u64),
+                // Which late keys are known depends on the chunk.
+                id: id.derived(if idx < self.stage_names.len() {
+                    idx
+                } else {
+                    self.stage_names.len() + nth
+                } as u64),
                 parent: id,
-                name: self.stage_names[idx],
+                name: self.stage_names.get(idx).copied().unwrap_or_else(late),
                 start: start.checked_add(from),
                 end: start.checked_add(to),
                 kind: SpanKind::Internal,
@@ -146,6 +204,37 @@ impl<'a> RequestRows<'a> {
         Ok(length)
     }
 
+    /// Puts them after the others, or a queue before, and returns the request's length. One that
+    /// the total has no room for holds other stages.
+    #[inline]
+    fn add_late_stages(&mut self, row: &Row, length: Option<Nanos>) -> Nanos {
+        let Some(mut length) = length.filter(|&it| it <= MAX_DURATION) else {
+            return length.unwrap_or(0);
+        };
+        let mut sum = self.stages.last().map_or(0, |stage| stage.2);
+        for (nth, (stage, _)) in self.late_stages.iter().enumerate() {
+            let Some(mut duration) = stage.column.get(row) else { continue };
+            if !self.layout.states_length() && length <= MAX_DURATION {
+                length = length.saturating_add(duration);
+            } else if is_beyond_rounding(sum + duration, length, self.layout.rounding) {
+                self.flaw = Some(Fault::Other("a stage that the first records lack does not fit"));
+                continue;
+            }
+            duration = duration.min(length - sum);
+            let idx = self.stage_names.len() + nth;
+            if kind_from_name(&stage.name) == Some(StageKind::Queue) {
+                self.stages
+                    .iter_mut()
+                    .for_each(|it| *it = (it.0, it.1 + duration, it.2 + duration));
+                self.stages.insert(0, (idx, 0, duration));
+            } else {
+                self.stages.push((idx, sum, sum + duration));
+            }
+            sum += duration;
+        }
+        length
+    }
+
     fn place_intervals(&mut self, origin: Nanos, length: Nanos) {
         for (idx, interval) in self.layout.intervals.iter().enumerate() {
             let column = |instant: usize| &self.layout.timeline.series[instant].column;
@@ -163,6 +252,9 @@ impl<'a> RequestRows<'a> {
 
     #[inline]
     fn ttft(&mut self, row: &Row, origin: Nanos, length: Nanos) -> Option<Nanos> {
+        if let Some(column) = &self.late_ttft {
+            return column.get(row);
+        }
         match self.layout.ttft.as_ref().map(|column| column.read(row)) {
             Some(ttft) => ttft.inspect_err(|&fault| self.flaw = Some(fault)).ok()?,
             None => {

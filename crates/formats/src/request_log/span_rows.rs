@@ -53,6 +53,8 @@ impl SpanLayout {
         let Some((request, name)) = identifying_columns(table, links.is_some())? else {
             return Ok(None);
         };
+        let narrowed = with_stated_ends_only(table);
+        let table = narrowed.as_ref().unwrap_or(table);
         let mut duration = durations::total(table);
         let others = durations::stages(table, notes);
         if let Some(column) = duration.as_mut().filter(|_| is_clickhouse_export(table)) {
@@ -229,6 +231,26 @@ impl SpanLayout {
             anchor.edge = Edge::End;
         }
     }
+}
+
+/// A span has no stages, so beside a `start` and an `end` no other instant is of use.
+fn with_stated_ends_only(table: &Table) -> Option<Table> {
+    let stated = |edge| {
+        let columns = table.all(Meaning::Instant(edge));
+        let mut columns =
+            columns.filter(|it| !matches!(it.content, Content::Empty | Content::Text));
+        columns.find(|it| !meaning::is_bookkeeping(&it.header)).map(|it| it.idx)
+    };
+    let (ends, mut narrowed) = ([stated(Edge::Start)?, stated(Edge::End)?], table.clone());
+    let contents = ends.map(|idx| table.columns[idx].content.is_wall_time());
+    for column in narrowed.columns.iter_mut().filter(|column| !ends.contains(&column.idx)) {
+        if matches!(column.meaning, Meaning::Instant(_))
+            && contents == [column.content.is_wall_time(); 2]
+        {
+            column.meaning = Meaning::Stored;
+        }
+    }
+    Some(narrowed)
 }
 
 /// The columns of the request's id and of the span's name, if the rows are spans.

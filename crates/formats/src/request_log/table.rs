@@ -2,16 +2,18 @@
 
 use tailsight_model::time::Unit;
 
+use super::clocks;
 use super::header::Header;
 use super::meaning::{self, Edge, Meaning};
 use super::numbers::{DecimalMark, is_duration, is_number};
 use super::statistics::nearly_all;
+use crate::Stamp;
 use crate::row::Row;
 use crate::timestamp::{DateOrder, parse_date_and_time};
 
 pub(super) const MAX_SAMPLE_ROWS: usize = 2000;
 /// From 2001 to 2039. Times of seconds, milliseconds, microseconds and nanoseconds do not overlap.
-const EPOCH_SECONDS: std::ops::Range<f64> = 1e9..2.2e9;
+pub(super) const EPOCH_SECONDS: std::ops::Range<f64> = 1e9..2.2e9;
 pub(super) const UNITS: [Unit; 4] =
     [Unit::Seconds, Unit::Milliseconds, Unit::Microseconds, Unit::Nanoseconds];
 
@@ -48,6 +50,7 @@ impl Column {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
@@ -69,10 +72,23 @@ impl Table {
             table.columns[idx].content = table.content(&table.columns[idx]);
             table.columns[idx].meaning = meaning_given_content(&table.columns[idx]);
         }
+        table.prefer_plain_ids();
         table.settle_bare_id();
         table.settle_bare_time();
         table.find_instants_among_durations();
+        clocks::find_among_durations(&mut table);
+        clocks::settle_bookkeeping(&mut table);
         Ok(table)
+    }
+
+    /// With its plain timestamp as a start or an end, unless another column is that.
+    pub(super) fn stamped_at(&self, stamp: Stamp) -> Table {
+        let edge = Meaning::Instant(if stamp == Stamp::Start { Edge::Start } else { Edge::End });
+        let mut table = self.clone();
+        if let (Some(idx), None) = (self.first(Meaning::Instant(Edge::Stamp)), self.first(edge)) {
+            table.columns[idx].meaning = edge;
+        }
+        table
     }
 
     pub(super) fn all(&self, meaning: Meaning) -> impl Iterator<Item = &Column> {
@@ -129,6 +145,18 @@ impl Table {
             };
             may_be_instant && n_in_range >= n_needed
         })
+    }
+
+    /// `upstream.request_id` beside `request_id` is of some other request.
+    fn prefer_plain_ids(&mut self) {
+        let is_qualified = |column: &Column| meaning::qualified_id(&column.header).is_some();
+        let plain =
+            Vec::from_iter(self.columns.iter().filter(|it| !is_qualified(it)).map(|it| it.meaning));
+        for column in &mut self.columns {
+            if is_qualified(column) && plain.contains(&column.meaning) {
+                column.meaning = Meaning::Aside;
+            }
+        }
     }
 
     fn settle_bare_id(&mut self) {

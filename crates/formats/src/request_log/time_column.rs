@@ -76,6 +76,13 @@ impl TimeColumn {
         }
     }
 
+    /// A JSON key of which no cell has been seen.
+    pub(super) fn of_late_key(column: &Column, unit: Unit) -> TimeColumn {
+        let table =
+            Table { columns: Vec::new(), rows: Vec::new(), decimal_mark: DecimalMark::Point };
+        TimeColumn { unit: Some(unit), ..TimeColumn::new(&table, column) }
+    }
+
     pub(super) fn lacks_unit(&self) -> bool {
         self.unit.is_none() && self.content == Content::Numbers
     }
