@@ -1,7 +1,7 @@
 //! Ordinary work arrived faster than it could be served.
 
 use tailsight_analysis::activity::{Charge, Visit};
-use tailsight_analysis::counters::{Congestion, Sums, peak};
+use tailsight_analysis::counters::{Congestion, Step, Sums, peak};
 use tailsight_analysis::stats::{mean_to_ms as ms, median};
 use tailsight_analysis::traces::Request;
 use tailsight_model::StageKind;
@@ -165,6 +165,8 @@ fn from_counters(case: &Case) -> Verdict {
 }
 
 fn count(Counters { steps, .. }: &Counters) -> Option<Counted> {
+    /// With less room than this leaves, a server admits no prompt of any length.
+    const FULL_KV_CACHE: f64 = 0.95;
     let found = |ms, evidence| Counted { kind: StageKind::Queue, ms, evidence };
     if let Some(congestion) = Congestion::find(steps) {
         let evidence = Evidence::Congested(congestion.describe());
@@ -175,7 +177,14 @@ fn count(Counters { steps, .. }: &Counters) -> Option<Counted> {
     let (waiting, running) = (all.waiting_ms / 1000.0 / all.seconds, peak(steps, Gauge::Running)?);
     let served =
         if all.requests > 0.0 { all.requests } else { peak(steps, Gauge::Waiting)? + running };
-    let evidence = Evidence::Waiting { mean: waiting, most_running: running };
+    let is_full = |step: &&&Step| peak(&[**step], Gauge::KvUsage) >= Some(FULL_KV_CACHE);
+    let while_full = Sums::of(steps.iter().filter(is_full).copied());
+    let evidence = Evidence::Waiting {
+        mean: waiting,
+        most_running: running,
+        is_kv_full: while_full.waiting_ms > all.waiting_ms / 2.0,
+        is_counted: all.requests > 0.0,
+    };
     (all.queue_ms == 0.0 && all.preemptions == 0.0 && waiting >= running.max(1.0))
         .then(|| found(all.waiting_ms / served, evidence))
 }

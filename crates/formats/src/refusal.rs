@@ -8,6 +8,7 @@ use tailsight_report::recording_help::{SUMMARIES, Summary};
 use crate::request_log::resembled_log;
 use crate::{ReadError, ReadOptions};
 
+const MAX_JUDGED_BYTES: usize = 4096;
 const MAX_SHOWN_CHARS: usize = 160;
 /// A word of letters and digits this long may be a key, whatever stands before it.
 const MIN_KEY_BYTES: usize = 16;
@@ -16,12 +17,14 @@ const WITHHELD: &str = "…";
 pub(crate) fn refuse(file: &str, head: &[u8], options: &ReadOptions) -> ReadError {
     let has = |sign: &&str| memmem::find(head, sign.as_bytes()).is_some();
     let summary = SUMMARIES.iter().find(|Summary { signs, .. }| signs.iter().all(has));
-    let line = head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
+    let mut lines = head.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
     // A bracket alone says nothing.
-    let line = line.enumerate().find(|(_, line)| line.iter().any(u8::is_ascii_alphanumeric));
+    let line = lines.find(|line| line.iter().any(u8::is_ascii_alphanumeric));
     let is_text = !head.iter().take(1024).any(|&byte| byte < b'\t');
-    let shown = line.filter(|_| is_text).map_or(String::new(), |(_, line)| {
-        format!("It begins {:?}. ", without_secrets(&String::from_utf8_lossy(line)))
+    let shown = line.filter(|_| is_text).map_or(String::new(), |line| {
+        let line = String::from_utf8_lossy(&line[..line.len().min(MAX_JUDGED_BYTES)]);
+        let line = line.replace(|c: char| c.is_control() && c != '\t', "");
+        format!("It begins `{}`. ", without_secrets(&line).replace('\t', " "))
     });
     let nearest = match (summary, head.trim_ascii_start().first()) {
         (Some(summary), _) => summary.advice.to_owned(),
@@ -66,7 +69,7 @@ fn without_secrets(line: &str) -> String {
         let is_quoted = matches!(first, '"' | '\'');
         let len = match is_quoted {
             true => quoted_len(rest, first),
-            false => rest.find(|c| is_separator(c) || c == '"').unwrap_or(rest.len()),
+            false => word_len(rest, is_separator),
         };
         let (token, after) = rest.split_at(len);
         let text = token.trim_matches(['"', '\'']);
@@ -86,6 +89,15 @@ fn without_secrets(line: &str) -> String {
         rest = after;
     }
     if rest.is_empty() { shown } else { shown + WITHHELD }
+}
+
+/// A URL's query belongs to it, and is dropped with it.
+fn word_len(text: &str, is_separator: impl Fn(char) -> bool) -> usize {
+    let len = text.find(|c| is_separator(c) || c == '"').unwrap_or(text.len());
+    match text[..len].contains('?') || text[..len].contains("://") {
+        true => text.find(|c: char| c.is_whitespace() || c == '"').unwrap_or(text.len()),
+        false => len,
+    }
 }
 
 fn quoted_len(text: &str, quote: char) -> usize {

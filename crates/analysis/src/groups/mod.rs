@@ -194,8 +194,11 @@ fn group(
         true => group.requests.len(),
         false => group.requests.iter().map(|request| request.weight).sum::<f64>().round() as usize,
     };
+    let is_untimed = |group: &Group| {
+        group.requests.iter().all(|request| traces.recording.spans.duration(request.root) == 0)
+    };
     groups.sort_by_cached_key(|group| {
-        (group.is_left_over, std::cmp::Reverse(size(group)), group.name.clone())
+        (group.is_left_over, is_untimed(group), std::cmp::Reverse(size(group)), group.name.clone())
     });
     Ok(groups)
 }

@@ -239,7 +239,11 @@ fn span_place(traces: &Traces, span: SpanIdx) -> Place {
         _ => None,
     };
     // A bare address would split one dependency into a stage for each of its replicas.
-    let is_name = |host: &Sym| recording.strings.get(*host).parse::<std::net::IpAddr>().is_err();
+    let is_name = |host: &Sym| {
+        let host = recording.strings.get(*host);
+        let is_socket = host.starts_with("unix:") || host.parse::<std::net::SocketAddr>().is_ok();
+        !is_socket && host.parse::<std::net::IpAddr>().is_err()
+    };
     let peer = match spans.kind[span as usize] {
         SpanKind::Server | SpanKind::Consumer => None,
         SpanKind::Client => {

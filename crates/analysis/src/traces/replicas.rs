@@ -81,7 +81,12 @@ impl Traces {
     /// Of a span that [`Traces::visit_of`] gave.
     pub fn replica_of(&self, visit: SpanIdx) -> Option<(Tier, String)> {
         if self.is_call(visit) {
-            let route = Some(self.route_of(visit)).filter(|it| it.len() > 1)?;
+            // A call that a reader made from a proxy's log asks for what the proxy was asked.
+            let passed_on = || {
+                let request = self.recording.spans.role(visit).and(self.forest.parent(visit))?;
+                Some(self.recording.strings.get(self.folded_name(request)).to_owned())
+            };
+            let route = Some(self.route_of(visit)).filter(|it| it.len() > 1).or_else(passed_on)?;
             return Some((Tier::Route(route), self.address_of(visit)?.into_owned()));
         }
         let resource = self.recording.resource_of(visit);

@@ -15,6 +15,9 @@ const ESCAPE: u8 = 0x1b;
 pub(super) struct Line<'a> {
     /// With its prefix, and without colours.
     pub whole: &'a [u8],
+    /// Without what is certainly a prefix.
+    pub own: &'a [u8],
+    /// Also without a time that may be the program's own.
     pub text: &'a [u8],
     pub time: &'a [u8],
     pub pod: &'a [u8],
@@ -59,6 +62,7 @@ impl Unwrapper {
         line.whole = text.trim_ascii_end();
         line.text = line.whole;
         line.take_pod();
+        line.own = line.text;
         line.take_time();
         line
     }
@@ -95,10 +99,14 @@ impl<'a> Line<'a> {
                 self.host = first;
                 after_second
             }
-            // It may be the program's own, which comes to the same.
-            _ => rest,
+            // Container runtimes write nine decimals, and few programs do.
+            _ if time.iter().skip(20).take_while(|it| it.is_ascii_digit()).count() == 9 => rest,
+            _ => {
+                (self.time, self.text) = (time, rest);
+                return;
+            }
         };
-        (self.time, self.text) = (time, text);
+        (self.time, self.own, self.text) = (time, text, text);
     }
 }
 

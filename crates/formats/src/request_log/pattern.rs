@@ -1,6 +1,7 @@
 //! Any text log, by a regular expression whose named groups are the columns of a request log.
 
 use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
+use smallvec::SmallVec;
 use tailsight_model::Recording;
 
 use super::header::Header;
@@ -73,10 +74,10 @@ impl Matcher<'_> {
     fn read(&mut self, raw: &[u8]) -> bool {
         let LogPattern { regex, groups } = self.pattern;
         let line = self.unwrapper.unwrap(raw);
-        let texts = [line.whole, line.text];
-        let mut texts =
-            texts.into_iter().take(if line.text.len() < line.whole.len() { 2 } else { 1 });
-        let Some(text) = texts.find(|text| regex.captures_read(&mut self.found, text).is_some())
+        let mut texts: SmallVec<[_; 3]> = SmallVec::from([line.own, line.whole, line.text]);
+        texts.dedup_by_key(|text| text.len());
+        let Some(text) =
+            texts.into_iter().find(|text| regex.captures_read(&mut self.found, text).is_some())
         else {
             return false;
         };

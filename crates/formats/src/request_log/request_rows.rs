@@ -110,7 +110,9 @@ impl<'a> RequestRows<'a> {
         }
         let start = layout.timeline.start(row, origin, length)?;
 
-        if let (Some(key), Some(ttft)) = (self.ttft_key, self.ttft(row, origin, length)) {
+        if let (Some(key), Some(ttft)) =
+            (self.ttft_key, timed.and_then(|_| self.ttft(row, origin, length)))
+        {
             piece.spans.add_attribute(key, Value::Float(to_ms(ttft)));
         }
         let (trace, id) = self.ids(row, place);

@@ -25,6 +25,8 @@ const MAX_REQUESTS: usize = 20_000;
 const MIN_DEVIATIONS: f64 = 3.0;
 /// A worker takes up its next request within this share of a usual one's work.
 const HANDOVER_SHARE: Nanos = 50;
+/// Instants coincide if they are this many times closer than their requests' stamps.
+const MIN_GAP_IN_NOISE: Nanos = 4;
 
 struct Request {
     stamp: Nanos,
@@ -97,7 +99,8 @@ fn by_rows(requests: &[Request]) -> Option<Stamp> {
     (clearly_exceeds(of_stamps, of_ends) || of_stamps >= 2 && of_ends == 0).then_some(Stamp::Start)
 }
 
-/// The reading in which work starts as other work ends, or else in which fewer requests overtake.
+/// The reading in which work starts as other work ends, or else in which fewer requests overtake,
+/// or else in which the unstamped ends coincide.
 fn by_timeline(mut requests: Vec<Request>, step: Nanos) -> Option<Stamp> {
     requests.sort_by_key(|it| it.stamp);
     let usual = upper_median(requests.iter().filter_map(|it| it.work).map(|it| it.1 - it.0))?;
@@ -119,6 +122,17 @@ fn by_timeline(mut requests: Vec<Request>, step: Nanos) -> Option<Stamp> {
         let growth = |pair: &[Request]| sign * (pair[1].length - pair[0].length);
         requests.windows(2).filter(|it| growth(it) > it[1].stamp - it[0].stamp + step).count()
     };
+    // Requests that were held up end together, and those of a burst start together.
+    let changes = requests.windows(2).map(|pair| (pair[1].length - pair[0].length).abs());
+    let least_gap = MIN_GAP_IN_NOISE.saturating_mul(upper_median(changes)?.max(step));
+    let coincidences = |sign: Nanos| {
+        let coincide = |pair: &&[Request]| {
+            let gap = pair[1].stamp - pair[0].stamp;
+            let apart = gap.saturating_add(sign * (pair[1].length - pair[0].length));
+            gap > least_gap && apart.abs() < gap / MIN_GAP_IN_NOISE
+        };
+        requests.windows(2).filter(coincide).count()
+    };
     let better = |as_starts: usize, as_ends: usize| {
         let start = clearly_exceeds(as_starts, as_ends).then_some(Stamp::Start);
         start.or(clearly_exceeds(as_ends, as_starts).then_some(Stamp::End))
@@ -126,6 +140,7 @@ fn by_timeline(mut requests: Vec<Request>, step: Nanos) -> Option<Stamp> {
     // What would be an overtaking under one reading counts for the other.
     better(handovers(|it| it.stamp), handovers(|it| it.stamp - it.length))
         .or_else(|| better(overtakings(1), overtakings(-1)))
+        .or_else(|| better(coincidences(1), coincidences(-1)))
 }
 
 fn clearly_exceeds(count: usize, other: usize) -> bool {

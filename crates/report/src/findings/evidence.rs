@@ -261,6 +261,10 @@ pub enum Evidence {
     Waiting {
         mean: f64,
         most_running: f64,
+        /// For most of the waiting.
+        is_kv_full: bool,
+        /// The server says how many requests shared the waiting.
+        is_counted: bool,
     },
     Uneven {
         replica: String,
@@ -574,9 +578,15 @@ impl Evidence {
             Congested(congestion) => format!(
                 "{who} queued. Not every request was traced, but the counters show that {congestion}."
             ),
-            Waiting { mean, most_running } => format!(
-                "On average {} requests were waiting, with at most {most_running} running.",
-                figure(*mean)
+            Waiting { mean, most_running, is_kv_full, is_counted } => format!(
+                "On average {} requests were waiting, with at most {most_running} running.{}{}",
+                figure(*mean),
+                if *is_kv_full { " They waited while the KV cache was full." } else { "" },
+                if *is_counted {
+                    ""
+                } else {
+                    " Nothing counts the requests, so the time for each is an upper bound."
+                }
             ),
             Uneven { replica, rates, queued } => format!(
                 "{replica} gets {} requests a second and the other replicas {} each. They queue there for {}, against {}: the load is uneven.",

@@ -70,6 +70,9 @@ pub(super) fn advice(server: &str, cause: CauseId, evidence: &Evidence) -> Optio
             "{}, so that a long prompt is cut into pieces. Its own first token then comes later.",
             settings.smaller_prefills?
         ),
+        (_, Evidence::Waiting { is_kv_full: true, .. }) => {
+            format!("{}. Failing that, add replicas.", settings.more_kv?)
+        }
         (CauseId::Saturation | CauseId::HeadOfLine, _) => format!(
             "If the KV cache has room, raise {sequences}. That costs no hardware, but each reply then streams more slowly. Add replicas only after that."
         ),

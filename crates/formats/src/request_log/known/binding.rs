@@ -40,7 +40,9 @@ pub(in crate::request_log) fn layout_of(columns: &[Column]) -> Option<&'static L
     let has = |names: &&str| columns.iter().any(|column| rank(names, column).is_some());
     let is_clients_time = |layout: &Layout, column: &Column| {
         use Meaning::*;
-        matches!(column.meaning, Total | Ttft | Instant(Edge::End))
+        // `done` and `stop` are flags.
+        let is_end = column.meaning == Instant(Edge::End) && column.content.is_wall_time();
+        (is_end || matches!(column.meaning, Total | Ttft))
             && !layout.fields.iter().any(|(names, _)| rank(names, column).is_some())
     };
     LAYOUTS.iter().copied().find(|layout| {

@@ -25,8 +25,10 @@ pub(super) static NGINX: Layout = Layout {
         "<time>] \"<method> <uri> <>\" <status> <body_bytes_sent> \"<>\" \"<>\" <request_length> \
          <request_time> [<proxy_upstream_name>] [<>] <upstream_addr> <> <upstream_response_time> \
          <upstream_status> <request_id> <*>",
-        "<time>]<>\"<method> <uri> <>\" <status> <*>",
+        "<time>\"<method> <uri> <>\" <status> <*>",
+        "<time>]<>\" \"<method> <uri> <>\" <status> <*>",
         "<?upstream_><*>",
+        "<?urt=><*>",
     ],
     telltale: Some("] \""),
     fields: &[

@@ -53,8 +53,13 @@ fn keys_that_first_occur_late_still_count() {
     let late = r#"{"id": "z", "latency_ms": 99, "retry_ms": 80, "error": {"message": "timeout"}}"#;
     let log = format!("{FIRST}\n").repeat(2001) + late;
     let log = load_bytes(&[("log", log.as_bytes())], &ReadOptions::default()).unwrap();
-    let last = log.spans.len() - 1;
-    assert_eq!(log.spans.status[last], Status::TimedOut);
-    assert_eq!(attributes(&log, last as SpanIdx), "request.id=z retry_ms=80 error.message=timeout");
-    assert!(problems(&log)[0].contains("`retry_ms` does not occur in the first records"));
+    let last = *roots(&log).last().unwrap();
+    assert_eq!(log.spans.status[last as usize], Status::TimedOut);
+    assert_eq!(attributes(&log, last), "request.id=z error.message=timeout");
+    assert_eq!((&*requests(&log)[2001], problems(&log)), ("request 99: retry 0+80", vec![]));
+
+    // Without a total, the request is longer by such a stage.
+    let log = "{\"id\": 1, \"model_ms\": 9}\n".repeat(2001) + r#"{"model_ms": 9, "queue_ms": 70}"#;
+    let log = load_bytes(&[("log", log.as_bytes())], &ReadOptions::default()).unwrap();
+    assert_eq!(requests(&log)[2001], "request 79: queue 0+70, model 70+9");
 }

@@ -2,13 +2,15 @@
 
 mod as_saved;
 mod json;
+mod known;
+mod misreadings;
 mod recognition;
 mod recordings;
 mod request_rows;
 mod span_rows;
 mod units;
 
-use tailsight_formats::{ReadOptions, load_bytes};
+use tailsight_formats::{LogPattern, ReadOptions, load_bytes};
 use tailsight_model::time::{Unit, to_ms};
 use tailsight_model::{Recording, SpanIdx};
 

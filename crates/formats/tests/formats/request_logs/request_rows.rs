@@ -59,7 +59,8 @@ fn milestones_means_settings_and_counts_are_no_stages() {
     );
     assert!(attributes(&log, 0).starts_with("tailsight.ttft_ms=250 ttfb_ms=240 headers_ms=230"));
     check("id,ttft_ms,decode_ms\n1,200,700\n", &["request 900: ttft 0+200, decode 200+700"]);
-    check("id,client_latency_ms,server_latency_ms\n1,20,15\n", &["request 20"]);
+    let two_totals = "id,client_latency_ms,server_latency_ms\n1,20,15\n";
+    check_with_problems(two_totals, &["request 20"], &["`server_latency_ms` may overlap"]);
 }
 
 #[test]
