@@ -1,6 +1,10 @@
 //! The readers of files, each followed by the dialects.
 
-use tailsight_formats::{OtlpEncoding, ReadError, ReadOptions, load_bytes, read_otlp_export};
+use std::sync::LazyLock;
+
+use tailsight_formats::{
+    LogPattern, OtlpEncoding, ReadError, ReadOptions, load_bytes, read_otlp_export,
+};
 use tailsight_model::Recording;
 use tailsight_model::time::{MAX_INSTANT, Unit};
 
@@ -30,6 +34,19 @@ pub(crate) fn read_as(formats: &[&str], bytes: &[u8]) -> bool {
             matches!(error, ReadError::Unusable { .. })
         }
     }
+}
+
+/// In a layout that some tool fixes. Any text is also read by a pattern.
+pub(crate) fn read_as_a_tools(bytes: &[u8]) -> bool {
+    static PATTERN: LazyLock<Option<LogPattern>> =
+        LazyLock::new(|| LogPattern::new(r"(?<path>/\S*) (?<status>\d+) (?<total_ms>\S+)").ok());
+    let options = ReadOptions { pattern: PATTERN.clone(), ..ReadOptions::default() };
+    load_bytes(&[("input", bytes)], &options).iter().for_each(assert_sound);
+    let is_a_tools = |format: &str| {
+        [" log", " results", " replies", "perf_analyzer"].iter().any(|end| format.ends_with(end))
+            && format != "request log"
+    };
+    load(bytes).is_ok_and(|recording| recording.sources[0].format.is_some_and(is_a_tools))
 }
 
 /// What the analysis takes for granted.

@@ -22,6 +22,8 @@ pub fn check_of(parser: &str) -> Option<Check> {
         "parquet" => |bytes| bytes.starts_with(b"PAR1") && read_as(&["Parquet"], bytes),
         "csv-log" => |bytes| !is_json(bytes) && read_as(&["request log"], bytes),
         "json-log" => |bytes| is_json(bytes) && read_as(&["request log"], bytes),
+        "text-log" => |bytes| !is_table(bytes) && files::read_as_a_tools(bytes),
+        "tool-table" => |bytes| is_table(bytes) && files::read_as_a_tools(bytes),
         "clients" => {
             |bytes| read_as(&["tailsight load", "GuideLLM", "AIPerf", "vllm bench serve"], bytes)
         }
@@ -38,4 +40,11 @@ pub fn check_of(parser: &str) -> Option<Check> {
 
 fn is_json(bytes: &[u8]) -> bool {
     matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..])
+}
+
+fn is_table(bytes: &[u8]) -> bool {
+    let first_word = bytes.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    first_word.starts_with(b"{")
+        || first_word.contains(&b',') && first_word.len() > 30
+        || first_word == b"data:"
 }

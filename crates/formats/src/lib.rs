@@ -16,7 +16,6 @@ mod export;
 mod files;
 mod format;
 mod gpu;
-mod holding;
 mod ids;
 mod input;
 mod jaeger;

@@ -3,6 +3,7 @@
 mod growth;
 mod limits;
 mod peer;
+mod text_log;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -16,7 +17,7 @@ use crate::process;
 #[derive(clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "peer,scale,shapes,limits")]
+    #[arg(long, value_delimiter = ',', default_value = "peer,log,scale,shapes,limits")]
     only: Vec<Part>,
     /// The size of the generated files. The budgets assume large ones
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
@@ -33,6 +34,8 @@ pub struct Args {
 enum Part {
     /// Each format, beside DuckDB and a bare read
     Peer,
+    /// The reading of a text log
+    Log,
     /// Ten times the spans, whole and under a memory limit
     Scale,
     /// Awkward recordings
@@ -69,6 +72,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for part in &args.only {
         is_met &= match part {
             Part::Peer => peer::compare(&bench)?,
+            Part::Log => text_log::reading(&bench)?,
             Part::Scale => growth::at_ten_times(&bench)?,
             Part::Shapes => growth::on_awkward_shapes(&bench)?,
             Part::Limits => limits::refusals(&bench)?,

@@ -6,12 +6,12 @@ use tailsight_model::time::Unit;
 use tailsight_model::{Nanos, StageKind, TimeClass};
 
 use super::header::Header;
+use super::holding::{Nesting, holds_the_others};
 use super::meaning::Meaning;
 use super::statistics::{most, nearly_all};
 use super::table::{Column, Content, Table};
 use super::time_column::{TimeColumn, ambiguous_unit, titles, unit_that_fits};
 use super::timeline::Timeline;
-use crate::holding::{Nesting, holds_the_others};
 use crate::row::Row;
 
 /// Separate timers round a little beyond their last digit: the stages may exceed the total by this.

@@ -11,6 +11,7 @@ mod delimited;
 mod durations;
 mod fields;
 mod header;
+mod holding;
 mod instants;
 mod json_lines;
 mod json_rows;

@@ -13,6 +13,7 @@ mod load;
 mod mock;
 mod process;
 mod real_load;
+mod real_logs;
 mod real_servers;
 mod receiver;
 mod recording;

@@ -123,7 +123,7 @@ fn models() -> Folder {
 /// llama.cpp with SmolLM2-135M-Instruct, on one thread.
 pub struct Llama {
     pub url: String,
-    _process: Process,
+    process: Process,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -142,7 +142,12 @@ impl Llama {
         let (mut process, url) = (Process::start(&mut command), format!("http://{address}"));
         let health = format!("{url}/health");
         process.wait_until(|_| get(&health).is_some_and(|reply| reply.status == 200));
-        Llama { url, _process: process, _turn: turn }
+        Llama { url, process, _turn: turn }
+    }
+
+    /// Returns its log.
+    pub fn stop(mut self) -> String {
+        self.process.stop(rustix::process::Signal::INT).stderr
     }
 
     pub fn metrics_url(&self) -> String {

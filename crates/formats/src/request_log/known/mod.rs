@@ -2,7 +2,7 @@
 //!
 //! A layout is data. Its lines of text, or the columns of its table, are brought into one row with
 //! a column for each of its fields, and that row becomes a request. A new tool is an entry in
-//! [`LAYOUTS`] and a sample in the tests.
+//! [`LAYOUTS`] and a sample among the fuzzer's seeds.
 
 mod binding;
 mod hops;

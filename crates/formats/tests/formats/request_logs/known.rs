@@ -1,4 +1,4 @@
-//! Logs whose layout a tool fixes. Each layout has a file in `tests/samples`.
+//! Logs whose layout a tool fixes. Each layout has a sample among the fuzzer's seeds.
 
 use tailsight_model::{Clock, Repair, Status};
 
@@ -87,7 +87,9 @@ const SAMPLES: &[(&str, &str, &[&str], &[&str])] = &[
 ];
 
 fn sample(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/samples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    let parser = if name.ends_with(".log") { "text-log" } else { "tool-table" };
+    let seeds = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fuzz/seeds");
+    std::fs::read_to_string(format!("{seeds}/{parser}/{name}")).unwrap()
 }
 
 #[test]

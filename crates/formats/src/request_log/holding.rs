@@ -10,7 +10,7 @@ const MIN_STEADINESS: f64 = 4.0;
 
 /// One request's timings.
 #[derive(Clone, Copy)]
-pub(crate) struct Nesting {
+pub(super) struct Nesting {
     pub outer: Nanos,
     /// The sum of the timings that `outer` may hold.
     pub inner: Nanos,
@@ -20,7 +20,7 @@ pub(crate) struct Nesting {
 
 /// A total moves with its parts, so what it has beyond them stays steady while they vary. Two stages
 /// that grow with one input move together too, but then it is the request's slack that stays steady.
-pub(crate) fn holds_the_others(requests: &[Nesting], rounding: Nanos) -> bool {
+pub(super) fn holds_the_others(requests: &[Nesting], rounding: Nanos) -> bool {
     let margin = |it: &Nesting| it.outer.saturating_sub(it.inner);
     let n_holding = requests.iter().filter(|it| margin(it) >= -rounding).count();
     let [margins, inner, slack] = [
