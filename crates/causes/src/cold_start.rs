@@ -22,7 +22,7 @@ const MIN_SLOWDOWN: f64 = 2.0;
 fn examine(case: &Case) -> Verdict {
     // Timing shows only that a step is slow now and then. This one's name says what it is.
     let is_load = |item: &Item| !case.is_gap(item.stage) && is_loading(case.name(item.stage));
-    let loads = case.claim_slow(is_load);
+    let loads = case.claim_slow(|item| is_load(item) && !is_crowded(case, item));
     if !loads.is_empty() {
         let evidence = Evidence::ModelLoad { stage: case.named(case.main_stage(&loads)) };
         return Verdict::explains(Strength::Direct, loads, evidence);
@@ -64,6 +64,15 @@ fn examine(case: &Case) -> Verdict {
         Evidence::SoonAfterStart { within: ms(1.25 * warm_after), effect: main.effect(case) };
     Verdict::explains(Strength::Correlated, claims, evidence)
         .then(NextStep::SkipStart(ms(2.0 * warm_after).max(1000.0)))
+}
+
+/// Where every request passes through the step, as to look its model up, many at once share the
+/// processor and each takes longer, with nothing loaded.
+fn is_crowded(case: &Case, Item { row, excess, .. }: &Item) -> bool {
+    let spans = &case.study.recording.spans;
+    let is_beside = |it: usize| spans.start[it] < row.end && row.start < spans.end[it];
+    let at_once = case.study.spans_named_like(row.span).filter(|&it| is_beside(it as usize));
+    row.time <= at_once.count() as f64 * (row.time - excess)
 }
 
 fn is_loading(name: &str) -> bool {

@@ -65,7 +65,16 @@ fn search(
         case.slow_items().filter_map(|(idx, item)| Some((idx, item, call_of(item)?))),
     );
     let (.., call) = found.iter().max_by(|a, b| a.1.worth.total_cmp(&b.1.worth))?;
-    Some((found.iter().map(|it| (it.0, 1.0)).collect(), case.call_name(call.stage, call.span)))
+    let mut name = case.call_name(call.stage, call.span);
+    // A proxy's log gives all calls one name, and the time may all be lost at one upstream.
+    let address = |node: &Node| case.study.address_of(node.span);
+    let is_logged = case.study.recording.spans.role(call.span).is_some();
+    if let Some(own) = address(call).filter(|_| is_logged)
+        && found.iter().all(|it| address(it.2).as_ref() == Some(&own))
+    {
+        name = format!("{name} ({own})");
+    }
+    Some((found.iter().map(|it| (it.0, 1.0)).collect(), name))
 }
 
 /// The call that came both just before and just after a gap, or a span that calls nothing.

@@ -179,12 +179,14 @@ fn count(Counters { steps, .. }: &Counters) -> Option<Counted> {
         if all.requests > 0.0 { all.requests } else { peak(steps, Gauge::Waiting)? + running };
     let is_full = |step: &&&Step| peak(&[**step], Gauge::KvUsage) >= Some(FULL_KV_CACHE);
     let while_full = Sums::of(steps.iter().filter(is_full).copied());
+    let waiting_while_full = while_full.waiting_ms / 1000.0 / while_full.seconds;
+    let is_kv_full = while_full.waiting_ms > all.waiting_ms / 2.0 && waiting_while_full >= 1.0;
     let evidence = Evidence::Waiting {
         mean: waiting,
         most_running: running,
-        is_kv_full: while_full.waiting_ms > all.waiting_ms / 2.0,
+        while_kv_full: is_kv_full.then_some([waiting_while_full, while_full.seconds * 1000.0]),
         is_counted: all.requests > 0.0,
     };
-    (all.queue_ms == 0.0 && all.preemptions == 0.0 && waiting >= running.max(1.0))
+    (all.queue_ms == 0.0 && all.preemptions == 0.0 && (is_kv_full || waiting >= running.max(1.0)))
         .then(|| found(all.waiting_ms / served, evidence))
 }

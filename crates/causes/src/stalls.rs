@@ -327,10 +327,16 @@ impl Timeline {
         caught.sort_unstable();
         caught.dedup();
         let steps = self.events.iter().filter(|it| is_request(it.2));
-        let levels = steps.scan(0, |level, it| {
-            *level += if it.1 { -1 } else { 1 };
-            Some(*level)
-        });
+        // Rounded stamps make requests that follow each other seem to overlap for a moment.
+        let (mut level, mut fuller_since, mut longest_fuller) = (0, 0, 0);
+        for &(time, is_end, _) in steps {
+            match (is_end, level - in_flight as i64) {
+                (false, 0) => fuller_since = time,
+                (true, 1) => longest_fuller = longest_fuller.max(time - fuller_since),
+                _ => {}
+            }
+            level += if is_end { -1 } else { 1 };
+        }
         Stall {
             span: stretch.span,
             start,
@@ -352,7 +358,7 @@ impl Timeline {
             held: requests.iter().filter(|&&it| runs(it) && is_late(it)).count(),
             pile: begun(end - length / 10, end + length / 4),
             in_flight,
-            had_room: levels.max() > Some(in_flight as i64),
+            had_room: longest_fuller as f64 > case.attribution.typical.latency() / 2.0,
             caught,
             arrivals: begun(start + length / 5, end - length / 10),
             usual_arrivals: length as f64 * self.arrivals_per_nano,

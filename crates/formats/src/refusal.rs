@@ -35,6 +35,10 @@ pub(crate) fn refuse(file: &str, head: &[u8], options: &ReadOptions) -> ReadErro
         (_, Some(b'{' | b'[')) if has(&"\":") => "The nearest is a request log in JSON, which has \
             an object for each request with a key such as `latency_ms`. "
             .into(),
+        _ if line.zip(lines.find(|line| !line.is_empty())).is_some_and(are_rows) => "The nearest is a \
+            request log as a table, whose header names a total such as `latency_ms`, or a `start` \
+            and an `end`. "
+            .into(),
         _ => {
             let like = resembled_log(head)
                 .map(|name| format!("It is like the {name}, but no line fits that layout. "));
@@ -51,6 +55,13 @@ pub(crate) fn refuse(file: &str, head: &[u8], options: &ReadOptions) -> ReadErro
         detail: shown + &nearest,
         is_identified: summary.is_some(),
     }
+}
+
+fn are_rows((header, row): (&[u8], &[u8])) -> bool {
+    b",\t;".iter().any(|&mark| {
+        let [n_titles, n_cells] = [header, row].map(|it| it.split(|&byte| byte == mark).count());
+        n_titles > 1 && n_titles == n_cells && !header.windows(2).any(|it| it == [mark, b' '])
+    })
 }
 
 /// Each quoted text and each word is judged as a report judges an attribute, with the word before

@@ -40,7 +40,8 @@ const UNTIMED_ACCESS_LOG: &str = "It is an access log with no time for each requ
 pub const SUMMARIES: &[Summary] = &[
     Summary { signs: &["Request Count", "Median Response Time"], advice: LOCUST },
     Summary { signs: &["# reqs", "# fails"], advice: LOCUST },
-    Summary { signs: &["http_req_duration", "p(95)"], advice: K6 },
+    Summary { signs: &["Method,Name,Error,Occurrences"], advice: LOCUST },
+    Summary { signs: &["http_req_duration", "med"], advice: K6 },
     Summary { signs: &["Slowest:", "Status code distribution"], advice: OHA_OR_HEY },
     Summary { signs: &["\"latencyPercentiles\"", "\"successRate\""], advice: OHA_OR_HEY },
     Summary {

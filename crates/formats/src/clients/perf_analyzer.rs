@@ -15,7 +15,9 @@ use crate::json::{Cursor, Parsed, has_key};
 pub(crate) const PERF_ANALYZER: Format = Format {
     name: "perf_analyzer",
     recognises: |head| {
-        has_member(head, "experiments", &["[", "{", "\"experiment\""]) && has_key(head, "requests")
+        head.trim_ascii_start().starts_with(b"{")
+            && has_member(head, "experiments", &["[", "{"])
+            && ["request_inputs", "response_timestamps"].iter().any(|key| has_key(head, key))
     },
     read: |input, _, recording| {
         read_documents(input, recording, |cursor, chunk, piece| {
@@ -32,15 +34,17 @@ fn read_experiment(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording) ->
     let service = piece.strings.intern(PERF_ANALYZER.name);
     let resource =
         piece.add_resource(Resource { source: chunk.source, service, ..Resource::default() });
-    let mut level = Vec::new();
-    cursor.object(|cursor, key| match key {
-        b"experiment" => cursor.object(|cursor, _| text(cursor).map(|word| level.extend(word))),
-        b"requests" => {
-            let name = level.join(" ").replace('_', " ");
-            cursor.array(|cursor| read_request(cursor).map(|it| it.push(piece, &name, resource)))
+    let (mut level, mut requests) = ([None, None], Vec::new());
+    let outcome = cursor.object(|cursor, key| match key {
+        b"experiment" => {
+            cursor.object(|cursor, key| text(cursor).map(|it| level[usize::from(key != b"mode")] = it))
         }
+        b"requests" => cursor.array(|cursor| read_request(cursor).map(|it| requests.push(it))),
         _ => cursor.skip(),
-    })
+    });
+    let name = Vec::from_iter(level.into_iter().flatten()).join(" ").replace('_', " ");
+    requests.iter().for_each(|request| request.push(piece, &name, resource));
+    outcome
 }
 
 fn read_request(cursor: &mut Cursor) -> Parsed<ClientRequest> {

@@ -88,8 +88,8 @@ fn rises(table: &Table, column: &Column) -> bool {
         && most(numbers.windows(MIN_RISING_ROWS / 2).map(|run| run[0] < run[run.len() - 1]))
 }
 
-/// A `created_at` before a stated start is when the request arrived. After that start it is when the
-/// row was stored, and with no other instant it may be either.
+/// A `created_at` shortly before a stated start is when the request arrived. Otherwise it is when the
+/// row was stored, and with no other instant it may be a start or an end.
 pub(super) fn settle_bookkeeping(table: &mut Table) {
     let instants = table.columns.iter().filter(|column| {
         matches!(column.meaning, Meaning::Instant(_)) && column.content != Content::Text
@@ -102,9 +102,17 @@ pub(super) fn settle_bookkeeping(table: &mut Table) {
         None => None,
         Some(start) => {
             let [own, start] = [column, start].map(|it| TimeColumn::new(table, it));
-            let precedes =
-                table.rows.iter().filter_map(|row| Some(own.get(row)? <= start.get(row)?));
-            (!nearly_all(precedes)).then_some(Meaning::Stored)
+            let waits = table.rows.iter().filter_map(|row| Some(start.get(row)? - own.get(row)?));
+            let waits = Vec::from_iter(waits);
+            // A queue is now and then short beside the work.
+            let work = |end: &&Column| {
+                let end = TimeColumn::new(table, end);
+                table.rows.iter().filter_map(|row| Some(end.get(row)? - start.get(row)?)).max()
+            };
+            let end = stated.iter().find(|column| column.meaning == Meaning::Instant(Edge::End));
+            let is_ever_short = end.and_then(work).is_none_or(|work| waits.iter().any(|&it| it <= work));
+            let is_arrival = nearly_all(waits.iter().map(|&wait| wait >= 0)) && is_ever_short;
+            (!is_arrival).then_some(Meaning::Stored)
         }
     };
     let changes =

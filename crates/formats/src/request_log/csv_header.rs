@@ -99,10 +99,13 @@ impl CsvHeader {
 
     fn of_headless(head: &[u8]) -> Option<CsvHeader> {
         let mut row = Row::default();
-        CsvRows::new(head, 0, b',').next(&mut row)?;
-        let titles = titles_of_headless(&row)?.iter().enumerate();
-        let columns = titles.map(|(idx, title)| Column::new(idx, Header::new(title))).collect();
-        Some(CsvHeader { delimiter: b',', columns, end: 0 })
+        let line = head.split(|&byte| byte == b'\n').next()?;
+        DELIMITERS.into_iter().find_map(|delimiter| {
+            CsvRows::new(line, 0, delimiter).next(&mut row)?;
+            let titles = titles_of_headless(&row)?.iter().enumerate();
+            let columns = titles.map(|(idx, title)| Column::new(idx, Header::new(title))).collect();
+            Some(CsvHeader { delimiter, columns, end: 0 })
+        })
     }
 
     /// A line of some other text may have commas and telling words, but the lines below it then

@@ -104,6 +104,8 @@ pub(super) fn put_in_order_of_time(stages: &mut [StageColumn], notes: &mut Vec<S
 /// rates is a server's own statistics.
 pub(super) fn breakdown(table: &Table) -> impl Iterator<Item = &Column> {
     let members = move |parent| table.columns.iter().filter(move |c| c.header.parent() == parent);
+    let is_part = |column: &&Column| Meaning::of(&column.header.leaf()) != Meaning::Total;
+    let parts = move |parent| members(parent).filter(is_part);
     let is_stage = |column: &Column| {
         let leaf = column.header.leaf();
         let is_unnamed = leaf.unit.is_some() && Meaning::of(&leaf) == Meaning::Unknown;
@@ -111,9 +113,9 @@ pub(super) fn breakdown(table: &Table) -> impl Iterator<Item = &Column> {
     };
     let mut parents = table.columns.iter().map(|column| column.header.parent());
     let parent = parents.find(|&parent| {
-        parent.is_some() && members(parent).count() > 1 && members(parent).all(is_stage)
+        parent.is_some() && parts(parent).count() > 1 && parts(parent).all(is_stage)
     });
-    parent.into_iter().flat_map(members)
+    parent.into_iter().flat_map(parts)
 }
 
 /// Gives the total and the stages a unit where they lack one, or says that this cannot be done.

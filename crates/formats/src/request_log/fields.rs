@@ -90,6 +90,10 @@ impl Fields {
         statuses.max().unwrap_or_default()
     }
 
+    pub(super) fn has_outcome(&self, row: &Row) -> bool {
+        self.outcomes.iter().any(|&(column, _)| row.value(column).is_some())
+    }
+
     fn add(&mut self, column: &Column) {
         let header = &column.header;
         let is_label = header.words.last().is_some_and(|word| word == "version");
@@ -136,7 +140,7 @@ impl Fields {
 
 /// [`Fields`] at work on one piece of the file.
 pub(super) struct FieldReader {
-    fields: Fields,
+    pub fields: Fields,
     keys: Vec<Sym>,
     source: SourceId,
     resources: HashMap<(Sym, Sym), ResourceId>,

@@ -15,7 +15,7 @@ use super::lines::{JsonOfLines, lines};
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
 use super::reader::{self, RowReader};
-use super::table::{Column, MAX_SAMPLE_ROWS, Table, has_times_of_requests, is_value};
+use super::table::{Column, MAX_SAMPLE_ROWS, Table, find_nested_total, has_times_of_requests, is_value};
 use super::wrapped::{self, OnlyArrays};
 use crate::chunks::Chunk;
 use crate::input::Input;
@@ -32,10 +32,11 @@ pub(super) fn recognises(head: &[u8]) -> bool {
     else {
         return false;
     };
-    let (flattener, rows) = sample(head, MAX_SAMPLE_ROWS);
+    let (mut flattener, rows) = sample(head, MAX_SAMPLE_ROWS);
     if !rows.is_empty() && layout_of(&flattener.columns).is_some() {
         return true;
     }
+    find_nested_total(&mut flattener.columns);
     let table = Table { columns: flattener.columns, rows, decimal_mark: DecimalMark::Point };
     let n_rows = table.rows.len();
     let n_filled = |column: &Column| table.values(column.idx).count();

@@ -104,8 +104,10 @@ impl Flattener {
         if self.is_full {
             return None;
         }
-        self.columns
-            .push(Column::new(idx, Header::nested(&String::from_utf8_lossy(path), parent_len)));
+        // Elasticsearch puts each row inside an object of its own.
+        let title = path.strip_prefix(b"_source.").unwrap_or(path);
+        let parent_len = parent_len.saturating_sub(path.len() - title.len());
+        self.columns.push(Column::new(idx, Header::nested(&String::from_utf8_lossy(title), parent_len)));
         self.by_path.insert(path.to_vec(), idx);
         Some(idx)
     }

@@ -86,6 +86,7 @@ words! {
     STATISTIC = mean avg average median min max std stddev percentile;
     FIRST_OUTPUT = token tok byte event chunk response output audio frame;
     BOOKKEEPING = created updated modified inserted ingested logged exported indexed stored written;
+    EXCHANGE = http request req response res resp;
     MEDIA = audio video speech;
     ERROR_DETAIL = message msg code kind class reason text name;
 }
@@ -109,6 +110,11 @@ impl Meaning {
         // Nested times are mostly a server's own account, which overlaps the rest.
         match (by_name(&header.leaf().words.concat()), by_words(header)) {
             (Some(known @ Meaning::Known(_)), _) if header.parent() == Some("usage") => known,
+            (Some(own @ (Meaning::Outcome(OutcomeKind::Unspecified) | Meaning::Endpoint(0 | 1))), _)
+                if header.parent().is_some_and(is_the_exchange) =>
+            {
+                own
+            }
             _ if header.parent().is_some_and(is_attribute_map) => {
                 match by_name(&header.leaf().words.concat()) {
                     Some(host @ (Meaning::Host | Meaning::Pod)) => host,
@@ -128,6 +134,11 @@ impl Meaning {
 
 pub(super) fn is_attribute_map(title: &str) -> bool {
     by_name(&Header::new(title).words.concat()) == Some(Meaning::AttributeMap)
+}
+
+/// Such as `httpRequest` or `res`, whose status and path are the request's own.
+fn is_the_exchange(title: &str) -> bool {
+    Header::new(title).words_except(&[EXCHANGE]).is_empty()
 }
 
 pub(super) fn names_a_stage(header: &Header) -> bool {
@@ -168,7 +179,7 @@ fn by_name(name: &str) -> Option<Meaning> {
         "spanid" => SpanId,
         "parentspanid" | "parentid" | "parent" | "parentspan" => ParentId,
         "endpoint" | "route" | "httproute" | "handler" | "api" | "rpcmethod" => Endpoint(0),
-        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "url" => {
+        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "requesturl" | "url" => {
             Endpoint(1)
         }
         "model" | "modelname" | "modelid" | "genairequestmodel" => Endpoint(2),

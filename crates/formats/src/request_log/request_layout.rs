@@ -18,6 +18,9 @@ pub(super) const NO_TIMES: &str = "no column says how long a request took. Tails
     total such as `latency_ms`, stages such as `queue_ms`, or a `start` and an `end`, as numbers \
     or dates";
 
+/// Fewer rows without timings are faults, and no kind of message.
+const MIN_OTHER_MESSAGES: usize = 5;
+
 static BETWEEN_INSTANTS: Role = Role::new(None, Origin::Observed, "two timestamp columns");
 /// The name `tokenized_to_batched` must not be taken for tokenising.
 static UNNAMED_GAP: Role =
@@ -47,6 +50,7 @@ pub(super) struct RequestLayout {
     pub unit: Option<Unit>,
     /// No request that succeeded took no time, so a failure that did was never timed.
     pub is_zero_untimed: bool,
+    pub has_other_messages: bool,
     pub ttft: Option<TimeColumn>,
     /// The first with a value names the request.
     pub names: Vec<usize>,
@@ -123,6 +127,7 @@ impl RequestLayout {
             rounding: 0,
             unit,
             is_zero_untimed: false,
+            has_other_messages: false,
             ttft: ttft(table, unit),
             names: name_columns(table),
             request_id: table.first(Meaning::RequestId),
@@ -139,7 +144,25 @@ impl RequestLayout {
         let is_zero_timed =
             table.rows.iter().filter(took_no_time).any(|row| outcomes.status(row) == Status::Ok);
         layout.is_zero_untimed = !is_zero_timed;
+        let n_others = table.rows.iter().filter(|row| layout.is_other_message(row, &outcomes)).count();
+        layout.has_other_messages = n_others >= MIN_OTHER_MESSAGES.max(table.rows.len() / 10);
+        if layout.has_other_messages {
+            notes.push(
+                "many records have no timing and no status, and were passed over as other messages \
+                 of the program. Leave them out to silence this"
+                    .to_owned(),
+            );
+        }
         Ok(layout)
+    }
+
+    /// Such as the line that a server writes when a request comes in.
+    #[inline]
+    pub(super) fn is_other_message(&self, row: &Row, fields: &Fields) -> bool {
+        let mut timings = columns(&self.stages).chain(&self.total);
+        self.timeline.series.is_empty()
+            && timings.all(|column| row.cell(column.idx).is_empty())
+            && !fields.has_outcome(row)
     }
 
     pub(super) fn states_length(&self) -> bool {
@@ -184,6 +207,16 @@ impl RequestLayout {
 
     /// Timings that are neither the request nor a stage, though their names would allow it.
     fn name_unused(&self, table: &Table, notes: &mut Vec<String>) {
+        for column in table.all(Meaning::Stored) {
+            let (date, start) = (TimeColumn::new(table, column), self.timeline.dating_column());
+            if most(table.rows.iter().filter_map(|row| Some(date.get(row)? < start?.get(row)?))) {
+                notes.push(format!(
+                    "`{}` lies long before each request's start, and was not used. If the requests \
+                     waited since then, name it `queued_at`",
+                    date.title
+                ));
+            }
+        }
         let used = self.used_columns();
         let of_server = |column: &&Column| is_server_timing(&column.header.title);
         let servers =

@@ -91,6 +91,9 @@ impl<'a> RequestRows<'a> {
         piece: &mut Recording,
     ) -> RowResult<'a> {
         let layout = self.layout;
+        if layout.has_other_messages && layout.is_other_message(row, &fields.fields) {
+            return Ok(None);
+        }
         self.stages.clear();
         self.flaw = None;
         let (origin, end) = layout.timeline.read_series(row, &mut self.instants)?;

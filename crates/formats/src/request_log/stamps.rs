@@ -19,9 +19,16 @@ pub(super) fn date_or_epoch(cell: &[u8], mark: DecimalMark) -> Option<Nanos> {
     mark.duration(cell, Some(UNITS.into_iter().find(is_epoch)?))
 }
 
+/// Many lines in a row have one date, if it is in whole seconds.
+#[derive(Default)]
+pub(super) struct LastDate {
+    text: Vec<u8>,
+    time: Option<Nanos>,
+}
+
 /// Whatever wrapped a line put its own time before the program's.
 #[inline]
-pub(super) fn last_date_in(text: &[u8]) -> Option<Nanos> {
+pub(super) fn last_date_in(text: &[u8], last: &mut LastDate) -> Option<Nanos> {
     let clock = text.windows(8).rposition(is_clock)?;
     let end = clock + clock_len(&text[clock..]);
     let before = &text[..clock];
@@ -35,14 +42,17 @@ pub(super) fn last_date_in(text: &[u8]) -> Option<Nanos> {
         }
         _ => return None,
     };
-    date(&text[clock - date_len..end])
+    let text = &text[clock - date_len..end];
+    if last.text != text {
+        text.clone_into(&mut last.text);
+        last.time = date(text);
+    }
+    last.time
 }
 
 #[inline]
 pub(super) fn is_clock(text: &[u8]) -> bool {
-    use std::ops::RangeInclusive;
-    const DIGIT: RangeInclusive<u8> = b'0'..=b'9';
-    matches!(text, [a, b, b':', c, d, b':', e, f, ..] if [a, b, c, d, e, f].iter().all(|it| DIGIT.contains(it)))
+    matches!(text, [a, b, b':', c, d, b':', e, f, ..] if [a, b, c, d, e, f].iter().all(|it| it.is_ascii_digit()))
 }
 
 /// Of `09:20:00`, with its fraction and its offset.

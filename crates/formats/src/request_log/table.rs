@@ -60,10 +60,11 @@ pub(super) struct Table {
 impl Table {
     /// Checks what the names say against what the cells hold.
     pub(super) fn new(
-        columns: Vec<Column>,
+        mut columns: Vec<Column>,
         rows: Vec<Row>,
         commas_are_likely: bool,
     ) -> Result<Table, String> {
+        find_nested_total(&mut columns);
         let times = columns.iter().filter(|column| column.meaning.is_time());
         let cells = times.flat_map(|column| rows.iter().filter_map(|row| row.value(column.idx)));
         let decimal_mark = DecimalMark::settle(cells, commas_are_likely)?;
@@ -226,6 +227,23 @@ impl Table {
                 self.columns[idx].meaning = Instant(Edge::Event);
             }
         }
+    }
+}
+
+/// In dated rows with no other duration, the one nested key such as `timing.total_ms` is the total.
+pub(super) fn find_nested_total(columns: &mut [Column]) {
+    let count = |test: fn(Meaning) -> bool| columns.iter().filter(|it| test(it.meaning)).count();
+    let n_instants = count(|it| matches!(it, Meaning::Instant(_)));
+    let is_row = n_instants + count(|it| matches!(it, Meaning::RequestId | Meaning::TraceId)) > 0;
+    if !is_row || n_instants > 1 || count(|it| matches!(it, Meaning::Total | Meaning::Duration)) > 0 {
+        return;
+    }
+    let mut totals = columns.iter_mut().filter(|column| {
+        let leaf = column.header.leaf();
+        Meaning::of(&leaf) == Meaning::Total && leaf.has_any(meaning::LENGTH)
+    });
+    if let (Some(total), None) = (totals.next(), totals.next()) {
+        total.meaning = Meaning::Total;
     }
 }
 

@@ -98,9 +98,17 @@ impl TimeColumn {
                 time => (time, MIN_EPOCH..=MAX_INSTANT),
             },
             _ if self.is_instant => (amount(), -MAX_INSTANT..=MAX_INSTANT),
-            _ => (amount(), 0..=MAX_DURATION),
+            _ => (amount().or_else(|| self.sum_of_list(cell)), 0..=MAX_DURATION),
         };
         time.filter(|time| range.contains(time)).map(Some).ok_or(Fault::Unreadable(self))
+    }
+
+    /// A proxy lists the time of each attempt, as in `0.521, 0.016`.
+    #[cold]
+    fn sum_of_list(&self, cell: &[u8]) -> Option<Nanos> {
+        let items = str::from_utf8(cell).ok().filter(|cell| cell.contains(", "))?.split(", ");
+        let mut times = items.map(|it| DecimalMark::Point.duration(it.as_bytes(), self.unit));
+        times.try_fold(0, |sum: Nanos, time| sum.checked_add(time?))
     }
 
     #[inline]

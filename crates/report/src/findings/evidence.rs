@@ -261,8 +261,8 @@ pub enum Evidence {
     Waiting {
         mean: f64,
         most_running: f64,
-        /// For most of the waiting.
-        is_kv_full: bool,
+        /// Where that is most of the waiting: how many waited, and for how long it was full.
+        while_kv_full: Option<[f64; 2]>,
         /// The server says how many requests shared the waiting.
         is_counted: bool,
     },
@@ -578,10 +578,13 @@ impl Evidence {
             Congested(congestion) => format!(
                 "{who} queued. Not every request was traced, but the counters show that {congestion}."
             ),
-            Waiting { mean, most_running, is_kv_full, is_counted } => format!(
+            Waiting { mean, most_running, while_kv_full, is_counted } => format!(
                 "On average {} requests were waiting, with at most {most_running} running.{}{}",
                 figure(*mean),
-                if *is_kv_full { " They waited while the KV cache was full." } else { "" },
+                while_kv_full.map_or(String::new(), |[waiting, length]| {
+                    let (length, waiting) = (ms(&length), figure(waiting));
+                    format!(" The KV cache was full for {length}, and {waiting} were waiting then.")
+                }),
                 if *is_counted {
                     ""
                 } else {

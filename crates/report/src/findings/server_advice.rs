@@ -70,7 +70,7 @@ pub(super) fn advice(server: &str, cause: CauseId, evidence: &Evidence) -> Optio
             "{}, so that a long prompt is cut into pieces. Its own first token then comes later.",
             settings.smaller_prefills?
         ),
-        (_, Evidence::Waiting { is_kv_full: true, .. }) => {
+        (_, Evidence::Waiting { while_kv_full: Some(_), .. }) => {
             format!("{}. Failing that, add replicas.", settings.more_kv?)
         }
         (CauseId::Saturation | CauseId::HeadOfLine, _) => format!(

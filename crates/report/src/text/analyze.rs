@@ -28,6 +28,7 @@ impl Report for Analysis {
         let largest = self.groups.first().map_or(0, |group| group.requests);
         let is_stray = |group: &Group| {
             20 * group.requests < largest && (group.requests < 30 || group.findings.is_empty())
+                || is_untimed(group) && self.groups.len() > 1
         };
         let (mut in_full, mut rest, shows_all) = (0, Vec::new(), page.shows_all);
         for group in &self.groups {
@@ -332,6 +333,10 @@ fn choose_rows<'a>(group: &'a Group, page: &Page) -> (Vec<&'a Stage>, Vec<&'a St
     (shown, folded)
 }
 
+fn is_untimed(group: &Group) -> bool {
+    group.latency_ms.max == 0.0 && group.failures.total == group.requests
+}
+
 fn write_other_groups(page: &mut Page, groups: &[&Group]) {
     if groups.is_empty() {
         return;
@@ -339,7 +344,8 @@ fn write_other_groups(page: &mut Page, groups: &[&Group]) {
     page.gap();
     if let [only] = groups {
         let (size, p50) = (counted(only.requests, "request"), duration(only.latency_ms.p50));
-        return page.labelled("More", &format!("{}: {size}, p50 {p50} (--all).", only.name));
+        let figures = if is_untimed(only) { size } else { format!("{size}, p50 {p50} (--all)") };
+        return page.labelled("More", &format!("{}: {figures}.", only.name));
     }
     let heading = counted(groups.len() as u64, "more group");
     page.paragraph(BOLD, &format!("{heading}; --all shows each in full"));
@@ -348,7 +354,8 @@ fn write_other_groups(page: &mut Page, groups: &[&Group]) {
         let top = group.stages.first().filter(|_| group.tail_is_notable);
         let name = [Some(&group.name), top.map(|stage| &stage.name)].into_iter().flatten();
         let latency = &group.latency_ms;
-        let cells = vec![count(group.requests), figure(latency.p50), figure(latency.p99)];
+        let mut cells = vec![count(group.requests), figure(latency.p50), figure(latency.p99)];
+        cells.truncate(if is_untimed(group) { 1 } else { 3 });
         table.row(PLAIN, cells, &name.cloned().collect::<Vec<_>>().join(": "));
     }
     if let Some(rest) = groups.get(MAX_GROUPS_LISTED..).filter(|rest| !rest.is_empty()) {

@@ -8,7 +8,7 @@ use super::layout::{COLLECTED_AT, Layout, Records, Use};
 use crate::request_log::header::Header;
 use crate::request_log::meaning::{Edge, Meaning};
 use crate::request_log::numbers::DecimalMark;
-use crate::request_log::stamps;
+use crate::request_log::stamps::{self, LastDate};
 use crate::request_log::statistics::most;
 use crate::request_log::table::{Column, Table};
 use crate::row::Row;
@@ -23,8 +23,32 @@ pub(in crate::request_log) struct Binding {
     pub clock: Clock,
     /// `None` for text, whose rows have those columns already.
     pub renaming: Option<Renaming>,
-    /// Each column that is no attribute, with its use and its unit.
-    pub(super) fields: Vec<(usize, &'static Use, Unit)>,
+    /// The columns of the timings and the gauges, each with its use and its unit.
+    pub(super) measures: Vec<(usize, &'static Use, Unit)>,
+    pub(super) columns: Columns,
+}
+
+/// The columns with each use, the best first.
+pub(super) struct Columns {
+    pub start: Vec<usize>,
+    pub end: Vec<usize>,
+    pub first_token: Vec<usize>,
+    pub offset: Vec<usize>,
+    pub uptime: Vec<usize>,
+    pub attempts: Vec<usize>,
+    pub connected: Vec<usize>,
+    pub headers_came: Vec<usize>,
+    pub peer: Vec<usize>,
+    pub peer_status: Vec<usize>,
+    pub method: Vec<usize>,
+    pub name: Vec<usize>,
+    pub writer: Vec<usize>,
+}
+
+/// The first of `columns` that has a value.
+#[inline]
+pub(super) fn first<'a>(row: &'a Row, columns: &[usize]) -> Option<&'a [u8]> {
+    columns.iter().find_map(|&column| row.value(column))
 }
 
 /// Where each of a table's columns goes.
@@ -103,7 +127,14 @@ impl Binding {
         if totals().next().is_some() && !most(totals().map(layout.is_total)) {
             return None;
         }
-        let table = table(layout, others, rows, source.decimal_mark, notes);
+        // The names of a tool's timings need not have shown them to be times.
+        let timings = [total, layout.column("value")].into_iter().flatten();
+        let cells = timings.flat_map(|column| rows.iter().filter_map(move |row| row.value(column)));
+        let mark = match source.decimal_mark {
+            DecimalMark::Unproven => DecimalMark::settle(cells, false).unwrap_or(DecimalMark::Unproven),
+            proven => proven,
+        };
+        let table = table(layout, others, rows, mark, notes);
         Some(Binding::new(layout, table, Some(renaming)))
     }
 
@@ -117,16 +148,32 @@ impl Binding {
     }
 
     fn new(layout: &'static Layout, table: Table, renaming: Option<Renaming>) -> Binding {
-        let fields = layout.columns().enumerate().filter_map(|(column, (_, usage))| {
-            let unit = table.columns[column].header.unit.unwrap_or(layout.unit);
-            (!matches!(usage, Use::Is(_))).then_some((column, usage, unit))
+        let uses = || layout.columns().map(|(_, usage)| usage).enumerate();
+        let measures = uses().filter(|(_, usage)| usage.is_measure()).map(|(column, usage)| {
+            (column, usage, table.columns[column].header.unit.unwrap_or(layout.unit))
         });
-        let mut binding =
-            Binding { layout, fields: fields.collect(), table, clock: Clock::Absent, renaming };
+        let with = |is_such: fn(&Use) -> bool| uses().filter(|it| is_such(it.1)).map(|it| it.0).collect();
+        let columns = Columns {
+            start: with(|it| matches!(it, Use::Start)),
+            end: with(|it| matches!(it, Use::End)),
+            first_token: with(|it| matches!(it, Use::FirstToken)),
+            offset: with(|it| matches!(it, Use::Offset)),
+            uptime: with(|it| matches!(it, Use::Uptime)),
+            attempts: with(|it| matches!(it, Use::Attempts(_))),
+            connected: with(|it| matches!(it, Use::Connected)),
+            headers_came: with(|it| matches!(it, Use::HeadersCame)),
+            peer: with(|it| matches!(it, Use::Peer)),
+            peer_status: with(|it| matches!(it, Use::PeerStatus)),
+            method: with(|it| matches!(it, Use::Method)),
+            name: with(|it| matches!(it, Use::Name)),
+            writer: with(|it| matches!(it, Use::Writer)),
+        };
+        let (measures, clock) = (measures.collect(), Clock::Absent);
+        let mut binding = Binding { layout, measures, columns, table, clock, renaming };
         let has = |test: &dyn Fn(&Row) -> bool| binding.table.rows.iter().any(test);
-        binding.clock = if has(&|row| binding.dates(row) != [None; 2]) {
+        binding.clock = if has(&|row| binding.dates(row, &mut LastDate::default()) != [None; 2]) {
             Clock::Wall
-        } else if has(&|row| binding.cell(row, |it| matches!(it, Use::Offset)).is_some())
+        } else if has(&|row| first(row, &binding.columns.offset).is_some())
             || has(&|row| binding.uptime(row).is_some())
         {
             Clock::Monotonic
@@ -138,7 +185,8 @@ impl Binding {
 
     /// The columns that make spans, and are no attributes.
     pub(in crate::request_log) fn used_columns(&self) -> Vec<usize> {
-        self.fields.iter().map(|&(column, ..)| column).collect()
+        let uses = self.layout.columns().enumerate();
+uses.filter(|(_, (_, usage))| !matches!(usage, Use::Is(_))).map(|it| it.0).collect()
     }
 
     /// Whether a request's rows must be put together.
@@ -146,44 +194,32 @@ impl Binding {
         matches!(self.layout.records, Records::Lines | Records::Metrics)
     }
 
-    /// Of the first field with such a use that has a value.
     #[inline]
-    pub(super) fn cell<'a>(
-        &self,
-        row: &'a Row,
-        is_such: impl Fn(&Use) -> bool,
-    ) -> Option<&'a [u8]> {
-        let mut such = self.fields.iter().filter(|(_, usage, _)| is_such(usage));
-        such.find_map(|&(column, ..)| row.value(column))
-    }
-
-    #[inline]
-    pub(super) fn date(&self, cell: &[u8]) -> Option<Nanos> {
+    pub(super) fn date(&self, cell: &[u8], last: &mut LastDate) -> Option<Nanos> {
         let whole = || stamps::date_or_epoch(cell, self.table.decimal_mark);
         match self.renaming {
             Some(_) => whole(),
-            None => stamps::last_date_in(cell).or_else(whole),
+            None => stamps::last_date_in(cell, last).or_else(whole),
         }
     }
 
     /// The start and the end. A collector's stamp stands in for an end that is missing or coarse.
     #[inline]
-    pub(super) fn dates(&self, row: &Row) -> [Option<Nanos>; 2] {
-        let start = self.cell(row, |it| matches!(it, Use::Start)).and_then(|it| self.date(it));
-        let end = self.cell(row, |it| matches!(it, Use::End)).and_then(|it| self.date(it));
-        let collected = || self.date(row.value(COLLECTED_AT)?);
-        let refined = |end: Nanos| {
-            collected().filter(|at| (end..end.saturating_add(COLLECTOR_LAG)).contains(at))
-        };
+    pub(super) fn dates(&self, row: &Row, last: &mut LastDate) -> [Option<Nanos>; 2] {
+        let mut date = |cell: Option<&[u8]>| self.date(cell?, last);
+        let (start, end) = (date(first(row, &self.columns.start)), date(first(row, &self.columns.end)));
         match end {
-            Some(end) if end % SECOND == 0 => [start, refined(end).or(Some(end))],
-            None if start.is_none() => [None, collected()],
+            Some(end) if end % SECOND == 0 => {
+                let is_near = |at: &Nanos| (end..end.saturating_add(COLLECTOR_LAG)).contains(at);
+                [start, date(row.value(COLLECTED_AT)).filter(is_near).or(Some(end))]
+            }
+            None if start.is_none() => [None, date(row.value(COLLECTED_AT))],
             _ => [start, end],
         }
     }
 
     pub(super) fn uptime(&self, row: &Row) -> Option<Nanos> {
-        stamps::uptime(self.cell(row, |it| matches!(it, Use::Uptime))?)
+        stamps::uptime(first(row, &self.columns.uptime)?)
     }
 }
 

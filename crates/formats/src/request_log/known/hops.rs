@@ -12,6 +12,8 @@ use super::servers::RAY_SERVE;
 const MAX_SKEW: Nanos = SECOND;
 /// With more lines than this, clients send one id with every request.
 const MAX_HOPS: usize = 256;
+const NO_PROXY: &str = "a replica does not time the wait for it, so that is in no latency here. To see \
+    it, give the proxy's log too, from /tmp/ray/session_latest/logs/serve";
 
 pub(super) fn nest(recording: &mut Recording) {
     let is_ray = |source: usize| recording.sources[source].format == Some(RAY_SERVE.name);
@@ -40,5 +42,13 @@ pub(super) fn nest(recording: &mut Recording) {
             parents.extend(parent.map(|parent| (hop, spans.id[parent.2])));
         }
     }
-    parents.into_iter().for_each(|(hop, parent)| recording.spans.parent[hop] = parent);
+    if let Some(&(.., hop)) = hops.first().filter(|_| hops.iter().all(|it| it.1 > 0)) {
+        let source = recording.resource_of(hop as SpanIdx).source;
+        recording.log.problem(source, || NO_PROXY.to_owned());
+    }
+    for (hop, parent) in parents {
+        let deployment = recording.strings.get(recording.resource_of(hop as SpanIdx).service);
+        let name = format!("{deployment} {}", recording.name_of(hop as SpanIdx));
+        (recording.spans.name[hop], recording.spans.parent[hop]) = (recording.strings.intern(&name), parent);
+    }
 }

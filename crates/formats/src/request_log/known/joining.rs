@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use tailsight_model::Recording;
 
-use super::binding::Binding;
+use super::binding::{Binding, first};
 use super::layout::{COLLECTED_AT, HOST, POD, Records, Use};
 use super::rows::KnownRows;
 use crate::chunks::Chunk;
@@ -82,7 +82,7 @@ impl<'a> Joiner<'a> {
         let mut complete = Vec::new();
         for part in parts.all {
             let row = &part.row;
-            let writer = self.binding.cell(row, |it| matches!(it, Use::Writer));
+            let writer = first(row, &self.binding.columns.writer);
             let key = [row.cell(POD), row.cell(HOST), writer.unwrap_or(&[])].map(<[u8]>::to_vec);
             match self.open.get_mut(&key) {
                 // Another request came between, as a quick one does while a model loads.
@@ -90,7 +90,7 @@ impl<'a> Joiner<'a> {
                     complete.push(part);
                 }
                 Some(open) if open.rank < part.rank => {
-                    let is_dated = self.binding.cell(row, |it| matches!(it, Use::End)).is_some();
+                    let is_dated = first(row, &self.binding.columns.end).is_some();
                     for (column, cell) in row.cells().enumerate() {
                         if column != COLLECTED_AT || is_dated || open.row.cell(column).is_empty() {
                             open.row.set(column, cell);

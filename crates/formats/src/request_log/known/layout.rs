@@ -3,11 +3,11 @@
 use std::fmt::Display;
 
 use tailsight_model::time::Unit;
-use tailsight_model::{Nanos, Origin, Role, StageKind, digits, vocabulary};
+use tailsight_model::{Nanos, Origin, Role, StageKind, vocabulary};
 
 use crate::request_log::meaning::Meaning;
 use crate::request_log::numbers::DecimalMark;
-use crate::request_log::outcome::OutcomeKind;
+use crate::request_log::outcome::{OutcomeKind, code};
 use crate::row::Row;
 
 /// What one tool writes of each request, as a table, as lines of text, or as both.
@@ -98,6 +98,14 @@ pub(in crate::request_log) enum Use {
     Other,
 }
 
+impl Use {
+    pub(super) fn is_measure(&self) -> bool {
+        use Use::*;
+        matches!(self, Total | Stage(_) | Milestone(_) | Rest(_) | Bulk(_) | Attempts(_))
+            || matches!(self, Outside(_) | Gauge(..))
+    }
+}
+
 pub(in crate::request_log) struct Stage {
     pub name: &'static str,
     pub role: Role,
@@ -178,6 +186,7 @@ impl Layout {
 pub(in crate::request_log) struct Entry<'a> {
     pub(super) layout: &'static Layout,
     pub(super) row: &'a mut Row,
+    pub(super) mark: DecimalMark,
 }
 
 impl Entry<'_> {
@@ -186,11 +195,11 @@ impl Entry<'_> {
     }
 
     pub(super) fn time(&self, name: &str) -> Option<Nanos> {
-        DecimalMark::Point.duration(self.text(name)?, Some(self.layout.unit))
+        self.mark.duration(self.text(name)?, Some(self.layout.unit))
     }
 
     pub(super) fn count(&self, name: &str) -> Option<u64> {
-        digits(self.text(name)?)
+        code(self.text(name)?)
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Display) {

@@ -8,7 +8,7 @@ use tailsight_model::{
     Target, TraceId, Value, vocabulary,
 };
 
-use super::binding::Binding;
+use super::binding::{Binding, first};
 use super::layout::{Entry, HOST, POD, Records, Stage, Use, stage};
 use crate::clients::untimed_failure;
 use crate::request_log::durations::is_beyond_rounding;
@@ -17,11 +17,12 @@ use crate::request_log::meaning::Meaning;
 use crate::request_log::outcome::OutcomeKind;
 use crate::request_log::place::Place;
 use crate::request_log::request_rows::{UNNAMED_REQUEST, squeezed, without_query};
+use crate::request_log::stamps::LastDate;
 use crate::request_log::time_column::{Fault, RowResult};
 use crate::row::Row;
 
 /// Timers round to a millisecond, and nginx's for upstreams advances only with the kernel's tick.
-const ROUNDING: Nanos = 5 * MILLISECOND;
+pub(super) const ROUNDING: Nanos = 5 * MILLISECOND;
 /// More than any proxy makes.
 const MAX_ATTEMPTS: usize = 64;
 const UNREADABLE: Fault = Fault::Other("a timing is not a usable time");
@@ -34,7 +35,9 @@ pub(in crate::request_log) struct KnownRows<'a> {
     binding: &'a Binding,
     file: &'a str,
     request_id: Option<usize>,
+    outcome: Option<usize>,
     amended: Row,
+    last_date: LastDate,
     pieces: Vec<Piece>,
     name: Vec<u8>,
     /// For each process's own clock: its last reading, and what is added since it began anew.
@@ -68,7 +71,9 @@ impl<'a> KnownRows<'a> {
             binding,
             file,
             request_id: binding.table.first(Meaning::RequestId),
+            outcome: binding.table.columns.iter().position(|it| matches!(it.meaning, Meaning::Outcome(_))),
             amended: Row::default(),
+            last_date: LastDate::default(),
             pieces: Vec::new(),
             name: Vec::new(),
             uptimes: HashMap::default(),
@@ -88,7 +93,7 @@ impl<'a> KnownRows<'a> {
         let Some(amend) = layout.amend else { return self.push_amended(row, place, fields, piece) };
         let mut amended = std::mem::take(&mut self.amended);
         amended.copy_from(row);
-        amend(&mut Entry { layout, row: &mut amended });
+        amend(&mut Entry { layout, row: &mut amended, mark: self.binding.table.decimal_mark });
         let result = self.push_amended(&amended, place, fields, piece);
         self.amended = amended;
         result
@@ -110,7 +115,7 @@ impl<'a> KnownRows<'a> {
         piece: &mut Recording,
     ) -> RowResult<'static> {
         let (binding, status) = (self.binding, fields.status(row));
-        let (timings, [start, end]) = (self.read_timings(row)?, binding.dates(row));
+        let (timings, [start, end]) = (self.read_timings(row)?, binding.dates(row, &mut self.last_date));
         let is_summed = binding.layout.sums_stages && !timings.is_open && !self.pieces.is_empty();
         let measured = || end?.checked_sub(start?);
         let timed = timings.total.or(is_summed.then_some(timings.sum)).or_else(measured);
@@ -118,6 +123,9 @@ impl<'a> KnownRows<'a> {
             Some(length @ 0..=MAX_DURATION) => length,
             Some(_) => return Err(UNREADABLE),
             None if status != Status::Ok => 0,
+            None if self.outcome.is_some_and(|column| row.value(column).is_some()) => {
+                return Err(Fault::Other("it does not say how long the request took"));
+            }
             // Another message of the same program.
             None => return self.push_gauges(row, end, piece).map(|()| None),
         };
@@ -131,8 +139,8 @@ impl<'a> KnownRows<'a> {
             piece.spans.discard_pending();
             return Err(Fault::Other("it has no usable timestamp"));
         };
-        let first_token = binding.cell(row, |it| matches!(it, Use::FirstToken));
-        let ttft = first_token.and_then(|cell| binding.date(cell)?.checked_sub(start));
+        let first_token = first(row, &binding.columns.first_token);
+        let ttft = first_token.and_then(|cell| binding.date(cell, &mut self.last_date)?.checked_sub(start));
         // A reply that was not streamed has its first token at its end.
         if let Some(ttft) = ttft.filter(|ttft| (1..length - MILLISECOND).contains(ttft)) {
             piece.add_attribute(vocabulary::TTFT_MS, Value::Float(to_ms(ttft)));
@@ -161,7 +169,7 @@ impl<'a> KnownRows<'a> {
         let (binding, mut timings) = (self.binding, Timings::default());
         self.pieces.clear();
         let (mut is_last_known, mut needs_last) = (false, false);
-        for &(column, usage, unit) in &binding.fields {
+        for &(column, usage, unit) in &binding.measures {
             let time = || row.value(column).map_or(Ok(None), |cell| time(binding, cell, unit));
             let n_before = self.pieces.len();
             match usage {
@@ -203,9 +211,9 @@ impl<'a> KnownRows<'a> {
         timings: &mut Timings,
     ) -> Result<(), Fault<'static>> {
         let binding = self.binding;
-        let connected = binding.cell(row, |it| matches!(it, Use::Connected));
-        let headers = binding.cell(row, |it| matches!(it, Use::HeadersCame));
-        let has_peer = binding.cell(row, |it| matches!(it, Use::Peer)).is_some();
+        let connected = first(row, &binding.columns.connected);
+        let headers = first(row, &binding.columns.headers_came);
+        let has_peer = first(row, &binding.columns.peer).is_some();
         for (nth, cell) in items(row.cell(column)).take(MAX_ATTEMPTS).enumerate() {
             let attempt = Some(nth);
             let Some(length) = time(binding, cell, unit)? else {
@@ -262,7 +270,7 @@ impl<'a> KnownRows<'a> {
             Clock::Absent => Some(0),
             Clock::Wall => start.or_else(|| end?.checked_sub(length)),
             Clock::Monotonic => {
-                if let Some(cell) = binding.cell(row, |it| matches!(it, Use::Offset)) {
+                if let Some(cell) = first(row, &binding.columns.offset) {
                     return time(binding, cell, binding.layout.unit).ok()?;
                 }
                 let (uptime, (last, added)) =
@@ -296,8 +304,8 @@ impl<'a> KnownRows<'a> {
 
     #[inline]
     fn name(&mut self, row: &Row, is_timed: bool, piece: &mut Recording) -> Sym {
-        let mut method = self.binding.cell(row, |it| matches!(it, Use::Method));
-        let mut name = self.binding.cell(row, |it| matches!(it, Use::Name));
+        let mut method = first(row, &self.binding.columns.method);
+        let mut name = first(row, &self.binding.columns.name);
         if let Some(line) = name.filter(|name| !name.starts_with(b"/")) {
             let mut words = line.split(|&byte| byte == b' ');
             if let (first, Some(target), Some([b'H', b'T', b'T', b'P', b'/', ..])) =
@@ -320,11 +328,11 @@ impl<'a> KnownRows<'a> {
 
     #[inline]
     fn push_stages(&self, row: &Row, root: &NewSpan, mut at: Nanos, piece: &mut Recording) {
-        let list = |is_such: fn(&Use) -> bool| self.binding.cell(row, is_such).unwrap_or(&[]);
-        let peers = list(|it| matches!(it, Use::Peer));
-        let statuses = list(|it| matches!(it, Use::PeerStatus));
+        let list = |columns| first(row, columns).unwrap_or(&[]);
+        let peers = list(&self.binding.columns.peer);
+        let statuses = list(&self.binding.columns.peer_status);
         // A colon parts the calls of an internal redirect, which is no retry.
-        let n_retries = list(|it| matches!(it, Use::Attempts(_)))
+        let n_retries = list(&self.binding.columns.attempts)
             .windows(2)
             .filter(|pair| pair == b", ")
             .count();
@@ -372,13 +380,13 @@ impl<'a> KnownRows<'a> {
         time: Option<Nanos>,
         piece: &mut Recording,
     ) -> Result<(), Fault<'static>> {
-        for &(column, usage, _) in &self.binding.fields {
+        for &(column, usage, _) in &self.binding.measures {
             let (Use::Gauge(name, scale), Some(cell)) = (usage, row.value(column)) else {
                 continue;
             };
             let value = self.binding.table.decimal_mark.number(cell).ok_or(UNREADABLE)? * scale;
             let time = time.ok_or(Fault::Other("it has no usable timestamp"))?;
-            let engine = self.binding.cell(row, |it| matches!(it, Use::Writer));
+            let engine = first(row, &self.binding.columns.writer);
             let labels = [("engine", engine), ("pod", row.value(POD).or(row.value(HOST)))];
             let strings = &mut piece.strings;
             let labels = labels

@@ -102,6 +102,7 @@ const LLAMA_CPP_CAVEAT: &str = "llama.cpp does not time the wait for a slot, so 
 const LLAMA_CPP_FIELDS: &[Field] = &[
     ("uptime", Uptime),
     ("created", End),
+    ("slot_ms", Total),
     ("prompt_ms|timings.prompt_ms", Stage(stage("prefill", Prefill, "prompt eval time"))),
     (
         "predicted_ms|timings.predicted_ms",
@@ -122,11 +123,11 @@ pub(super) static LLAMA_CPP_LOG: Layout = Layout {
     lines: &[
         "<uptime>prompt eval time =<prompt_ms> ms /<prompt_n> tokens<>",
         "<uptime>eval time =<predicted_ms> ms /<predicted_n> tokens<>",
+        "<uptime>total time =<slot_ms> ms /<> tokens<>",
         "<uptime>release: <>stop processing: n_<> = <n_tokens>, truncated = 0<>",
     ],
     records: Records::Lines,
     fields: LLAMA_CPP_FIELDS,
-    sums_stages: true,
     amend: Some(count_cached_tokens),
     caveat: Some(LLAMA_CPP_CAVEAT),
     ..Layout::EMPTY
@@ -138,6 +139,7 @@ pub(super) static LLAMA_CPP_REPLIES: Layout = Layout {
     is_reply: true,
     lines: &[],
     records: Records::Whole,
+    sums_stages: true,
     ..LLAMA_CPP_LOG
 };
 
@@ -185,7 +187,7 @@ pub(super) static OLLAMA_REPLIES: Layout = Layout {
         ("created_at", End),
         ("total_duration", Total),
         ("load_duration", Stage(stage("model load", StageKind::Other, "load_duration"))),
-        ("rest", Rest(stage("outside the server's timings", Unobserved, "total_duration"))),
+        ("rest", Bulk(stage("outside the server's timings", Unobserved, "total_duration"))),
         ("prompt_eval_duration", Stage(stage("prefill", Prefill, "prompt_eval_duration"))),
         ("eval_duration", Stage(stage("decode", Decode, "eval_duration").of("Ollama"))),
         ("prompt_eval_count", INPUT_TOKENS),
@@ -252,7 +254,7 @@ pub(super) static KSERVE: Layout = Layout {
         "<time><pid> kserve.trace requestId: <id>, preprocess_ms: <preprocess_ms>, explain_ms: \
          <explain_ms>, predict_ms: <predict_ms>, postprocess_ms: <postprocess_ms>",
         "<> uvicorn.access <><pid> - \"POST <path> <>",
-        "<time><pid> kserve.trace kserve.io.<handler>: <wall_s> ['http_status:<status>', \
+        "<time><pid> kserve.trace kserve.<handler>: <wall_s> ['http_status:<status>', \
          'http_method:<method>', 'time:wall']",
     ],
     records: Records::Lines,
@@ -276,9 +278,13 @@ pub(super) static KSERVE: Layout = Layout {
     amend: Some(|entry| {
         let text = |name| entry.text(name).map(|it| String::from_utf8_lossy(it).into_owned());
         let (handler, pid) = (text("handler"), text("pid"));
-        if let Some(function) = handler.as_ref().and_then(|it| it.rsplit('.').next()) {
-            let route = function.trim_end_matches("_handler").trim_start_matches("model_");
-            entry.set("handler", format_args!("/{}", route.trim_start_matches('/')));
+        // It is the path with dots for slashes, or in older versions the function that served it.
+        if let Some(handler) = handler.as_ref().and_then(|it| it.strip_prefix("io.")) {
+            let route = match handler.strip_prefix("kserve.").and_then(|it| it.rsplit('.').next()) {
+                Some(function) => function.trim_end_matches("_handler").trim_start_matches("model_"),
+                None => handler,
+            };
+            entry.set("handler", format_args!("/{}", route.replace('.', "/")));
         }
         // Each pod's server has the same number, and the pod tells them apart.
         if let Some(pid) = pid.filter(|_| entry.text("pod").or(entry.text("hostname")).is_none()) {

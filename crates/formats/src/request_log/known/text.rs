@@ -3,15 +3,21 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
+use smallvec::SmallVec;
+use tailsight_model::time::Unit;
 use tailsight_model::{Recording, Repair};
 
 use super::LAYOUTS;
 use super::binding::Binding;
 use super::layout::{COLLECTED_AT, HOST, Layout, POD, Records, Use};
+use super::rows::ROUNDING;
 use super::template::{Template, for_each_pair};
 use crate::chunks::Chunk;
 use crate::format::Format;
 use crate::input::Input;
+use crate::request_log::durations::is_beyond_rounding;
+use crate::request_log::numbers::DecimalMark;
+use crate::request_log::statistics::most;
 use crate::request_log::header::Header;
 use crate::request_log::lines::{Unwrapper, last_line_end, lines};
 use crate::request_log::reader::{self, RowReader};
@@ -25,8 +31,8 @@ pub(crate) const TEXT_LOG: Format =
 /// Labels of the user's own beyond these are passed over.
 const MAX_OTHER_LABELS: usize = 32;
 const UNLABELLED: &str = "the times have no labels, so the longest on each line was taken for \
-    $request_time. To see the upstream's part, log rt=$request_time urt=\"$upstream_response_time\" \
-    upstream_addr=\"$upstream_addr\"";
+    nginx's $request_time, in seconds, and one nearly as long after it for $upstream_response_time. \
+    To be sure, log rt=$request_time urt=\"$upstream_response_time\" upstream_addr=\"$upstream_addr\"";
 
 static GRAMMARS: LazyLock<Vec<Grammar>> = LazyLock::new(|| {
     let of_text = LAYOUTS.iter().filter(|layout| !layout.lines.is_empty());
@@ -39,6 +45,7 @@ struct Grammar {
     /// Each name of each field, with the field's column.
     labels: Vec<(&'static [u8], usize)>,
     total: Option<usize>,
+    method: Option<usize>,
     /// The columns that show a line to be worth reading.
     measures: Vec<usize>,
 }
@@ -51,6 +58,8 @@ struct LineReader {
     /// The labels that the layout does not know. Their columns follow its own.
     others: Vec<Vec<u8>>,
     learns_labels: bool,
+    /// Where the second of two times without labels goes, if the first is the total.
+    second_unlabelled: Option<usize>,
     has_unlabelled_total: bool,
 }
 
@@ -69,6 +78,7 @@ impl Grammar {
             templates: layout.lines.iter().map(|text| Template::new(text, layout)).collect(),
             labels: labels.collect(),
             total: layout.columns().position(|(_, usage)| matches!(usage, Use::Total)),
+            method: layout.columns().position(|(_, usage)| matches!(usage, Use::Method)),
             measures: columns().filter(|(_, it)| is_measure(&it.1)).map(|it| it.0).collect(),
         }
     }
@@ -82,6 +92,7 @@ impl LineReader {
             row: Row::default(),
             others: others.to_vec(),
             learns_labels: false,
+            second_unlabelled: None,
             has_unlabelled_total: false,
         }
     }
@@ -99,14 +110,16 @@ impl LineReader {
             row.clear();
             Some((nth, template.read(line.text, row)?))
         })?;
-        let mut longest_unlabelled: &[u8] = &[];
+        // Without the line of an access log around it, a number could be anything.
+        let is_access_line = grammar.method.is_some_and(|column| !row.cell(column).is_empty());
+        let (mut unlabelled, mut has_unit) = (SmallVec::<[&[u8]; 4]>::new(), false);
         let n_fields = layout.columns().count();
         for_each_pair(pairs, |label, value| {
             if label.is_empty() {
-                let is_longer =
-                    (value.len(), value) > (longest_unlabelled.len(), longest_unlabelled);
-                if matches!(value, [.., b'.', _, _, _]) && is_longer && (layout.is_total)(value) {
-                    longest_unlabelled = value;
+                has_unit |= matches!(value, b"ms" | b"us" | b"ns");
+                let last = value.rsplit(|&byte| byte == b' ').next().unwrap_or(value);
+                if matches!(last, [.., b'.', _, _, _]) && (layout.is_total)(last) {
+                    unlabelled.push(value);
                 }
             } else if let Some(&(_, column)) = grammar.labels.iter().find(|it| it.0 == label) {
                 row.set(column, value);
@@ -118,8 +131,15 @@ impl LineReader {
             }
         });
         if let Some(total) = grammar.total.filter(|_| layout.records != Records::Lines) {
-            if row.cell(total).is_empty() && !longest_unlabelled.is_empty() {
-                row.set(total, longest_unlabelled);
+            if row.cell(total).is_empty() && is_access_line && !has_unit {
+                let singles = unlabelled.iter().filter(|time| !time.contains(&b' '));
+                match (&unlabelled[..], self.second_unlabelled) {
+                    ([whole, part], Some(column)) => {
+                        row.set(total, whole);
+                        row.set(column, part);
+                    }
+                    _ => row.set(total, singles.max_by_key(|time| (time.len(), *time))?),
+                }
                 self.has_unlabelled_total = true;
             }
             (layout.is_total)(row.cell(total)).then_some(())?;
@@ -160,11 +180,17 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     let Some((&grammar, unread)) = all.split_first() else {
         return Err(ReadError::unrecognised(&input.name));
     };
-    let mut sampler = LineReader { learns_labels: true, ..LineReader::new(grammar, &[]) };
-    let rows = lines(input.head())
-        .filter_map(|(_, line)| sampler.read(line).map(|_| sampler.row.clone()))
-        .take(MAX_SAMPLE_ROWS)
-        .collect();
+    let sample = |second_unlabelled| {
+        let mut sampler =
+            LineReader { learns_labels: true, second_unlabelled, ..LineReader::new(grammar, &[]) };
+        let rows = lines(input.head()).filter_map(|it| sampler.read(it.1).map(|_| sampler.row.clone()));
+        (Vec::from_iter(rows.take(MAX_SAMPLE_ROWS)), sampler)
+    };
+    let attempts = grammar.layout.columns().position(|(_, usage)| matches!(usage, Use::Attempts(_)));
+    let (mut rows, mut sampler) = sample(attempts);
+    if sampler.has_unlabelled_total && !are_upstream_times(&rows, grammar.total.zip(attempts)) {
+        (rows, sampler) = sample(None);
+    }
     let others = sampler.others.iter().map(|label| Header::new(&String::from_utf8_lossy(label)));
     let mut notes = Vec::from_iter(unread.iter().map(|other| {
         format!(
@@ -176,8 +202,19 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     let others = others.map(|header| Column::new(0, header));
     let binding = Binding::of_text(grammar.layout, others.collect(), rows, &mut notes);
     reader::read_known(input, binding, notes, &mut last_line_end, recording, |chunk, reader| {
-        split(chunk, LineReader::new(grammar, &sampler.others), reader);
+        let second_unlabelled = sampler.second_unlabelled;
+split(chunk, LineReader { second_unlabelled, ..LineReader::new(grammar, &sampler.others) }, reader);
     })
+}
+
+/// The upstream takes most of a usual request and no more than all of it, whereas connecting to it
+/// takes next to nothing.
+fn are_upstream_times(rows: &[Row], columns: Option<(usize, usize)>) -> bool {
+    let Some((total, upstream)) = columns else { return false };
+    let time = |row: &Row, column| DecimalMark::Point.duration(row.value(column)?, Some(Unit::Seconds));
+    let pairs = || rows.iter().filter_map(|row| time(row, total).zip(time(row, upstream)));
+    most(pairs().map(|(total, upstream)| upstream >= total / 2))
+        && pairs().all(|(total, upstream)| !is_beyond_rounding(upstream, total, ROUNDING))
 }
 
 fn split(chunk: &Chunk, mut line_reader: LineReader, reader: &mut RowReader) {

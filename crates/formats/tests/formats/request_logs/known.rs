@@ -39,9 +39,11 @@ const SAMPLES: &[(&str, &str, &[&str], &[&str])] = &[
     ("kserve.log", "KServe log", &[
         "POST /predict 35: parsing and replying 0+2, preprocess 2+2, predict 4+30, postprocess 34+1",
         "GET /ready 1",
+        "POST /v1/models/m:predict 25.529385: parsing and replying 0+0.956534, preprocess 0.956534+3.293753, \
+         predict 4.250287+21.27099, postprocess 25.521277+0.008108",
     ], LOOP),
-    ("ray.log", "Ray Serve log", &["POST /embed 90: POST /embed 64+25"], &[]),
-    ("ray.jsonl", "Ray Serve log", &["POST /embed 25"], &[]),
+    ("ray.log", "Ray Serve log", &["POST /embed 90: default_Front POST /embed 64+25"], &[]),
+    ("ray.jsonl", "Ray Serve log", &["POST /embed 25"], &["give the proxy's log too"]),
     ("bentoml.log", "BentoML log", &["POST /predict 12.5"], &[]),
     ("nginx.log", "nginx access log", &[
         "POST /v1/embed 40: nginx and client 0+4, upstream connect 4+1, upstream 5+29, upstream body 34+6",
@@ -161,6 +163,12 @@ fn times_without_labels_give_only_the_request() {
         r#"192.0.2.7 - - [14/Mar/2026:09:20:00 +0000] "GET /a HTTP/1.1" 200 3 "-" "b/10.000""#;
     let log = format!("{line} 0.002 0.040 1773480000.250 .\n");
     check_with_problems(log, &["GET /a 40"], &["the times have no labels"]);
+    let usual = format!("{line} 0.040 0.039 .\n{line} 0.537 0.521, 0.016 .\n");
+    let attempts = ["GET /a 40: nginx and client 0+1, upstream 1+39", "GET /a 537: upstream 0+521, upstream 521+16"];
+    check_with_problems(usual, &attempts, &["the times have no labels"]);
+    check_with_problems(format!("{line} 0.040 0.001\n"), &["GET /a 40"], &["no labels"]);
+    check_refused(format!("{line} 3.456 ms\n"), "not in a format");
+    check_refused("no upstream_host after 1.500 tries\n", "not in a format");
     check_refused(format!("{line}\n{line}\n"), "end the log_format with rt=$request_time");
 }
 
@@ -176,6 +184,12 @@ fn a_torn_line_is_counted() {
     let log = read(format!("{}\n{log}{}", &log[..70], &log[..70]));
     let repairs = [Repair::BadRecord, Repair::CutShort].map(|it| log.log.repairs.get(it));
     assert_eq!((roots(&log).len(), repairs), (2, [1, 1]));
+}
+
+#[test]
+fn a_request_without_its_time_is_counted() {
+    let log = read(sample("hey.csv").replace("0.0310", "NaN"));
+    assert_eq!((roots(&log).len(), log.log.repairs.get(Repair::BadRecord)), (1, 1));
 }
 
 #[test]

@@ -36,6 +36,8 @@ fn a_stated_start_and_end_outrank_other_dates() {
     let header = "startTime,endTime,createdAt";
     check(format!("{header}\n{times},2026-03-14T10:00:05Z\n"), &["request 200"]);
     check(format!("{header}\n{times},2026-03-14T10:00:00.2Z\n"), &["request 200"]);
+    let a_day_before = format!("{header}\n{times},2026-03-13T10:00:00Z\n");
+    check_with_problems(a_day_before, &["request 200"], &["`createdAt` lies long before"]);
     check(
         format!(
             "context.trace_id,context.span_id,parent_id,name,{header}\n\
@@ -65,6 +67,30 @@ fn rows_are_found_inside_an_object_and_ids_inside_rows() {
         r#"{"runs": [{"name": "a", "duration_s": 30}, {"name": "b", "duration_s": 60}]}"#,
         "not in a format",
     );
+}
+
+#[test]
+fn a_total_a_status_and_a_path_are_found_under_nested_keys() {
+    let row = r#"{"ts": 1773480000281, "req": {"url": "/a"}, "res": {"statusCode": 500}, "timing": {"total_ms": 9, "db_ms": 2, "model_ms": 6}}"#;
+    let log = check(format!("{row}\n{row}\n"), &["/a 9: db 0+2, model 2+6"; 2]);
+    assert_eq!(log.spans.status[0], Status::Failed);
+
+    let hit = r#"{"_id": "a", "_source": {"@timestamp": "2026-03-14T10:00:00Z", "event": {"duration": 5000000}}}"#;
+    let reply = format!(r#"{{"took": 5, "hits": {{"total": 2, "hits": [{hit}, {hit}]}}}}"#);
+    check_refused(&reply, "the unit of `event.duration`");
+    assert_eq!(requests(&read_in(reply, Some(Unit::Nanoseconds)).unwrap()), ["request 5"; 2]);
+}
+
+#[test]
+fn a_programs_other_messages_are_no_faults() {
+    let pair = |nth| format!("{{\"reqId\": {nth}, \"msg\": \"incoming\"}}\n{{\"reqId\": {nth}, \"took_ms\": 7}}\n");
+    let log = check_with_problems(String::from_iter((0..5).map(pair)), &["request 7"; 5], &["other messages"]);
+    assert_eq!(log.log.repairs.iter().count(), 0);
+}
+
+#[test]
+fn a_list_of_attempts_is_their_sum() {
+    check("total_s,upstream_s\n0.02,0.019\n0.54,\"0.52, 0.016\"\n", &["request 20: upstream 0+19", "request 540: upstream 0+536"]);
 }
 
 #[test]
@@ -187,6 +213,7 @@ fn a_refusal_shows_the_first_line_without_its_secrets() {
         let refusal = refusal(line);
         assert!(refusal.contains("It begins") && !refusal.contains("hunter2"), "{refusal}");
     }
+    assert!(refusal("t0,t1\n1.5,1.7\n").contains("a request log as a table"));
     let summary = "Type,Name,Request Count,Failure Count,Median Response Time\nGET,/a,5,0,12\n";
     assert!(refusal(summary).contains("from Locust"));
 }
