@@ -31,6 +31,8 @@ pub(super) enum Meaning {
     /// Many attributes in one cell, as ClickHouse writes them.
     AttributeMap,
     Instant(Edge),
+    /// When a database took the row in.
+    Stored,
     Total,
     Ttft,
     Duration,
@@ -83,6 +85,8 @@ words! {
         offset expected estimated since after per itl tpot tbt inter jitter ttfb ttlb ttlt;
     STATISTIC = mean avg average median min max std stddev percentile;
     FIRST_OUTPUT = token tok byte event chunk response output audio frame;
+    BOOKKEEPING = created updated modified inserted ingested logged exported indexed stored written;
+    EXCHANGE = http request req response res resp;
     MEDIA = audio video speech;
     ERROR_DETAIL = message msg code kind class reason text name;
 }
@@ -97,12 +101,20 @@ impl Meaning {
         {
             return meaning;
         }
+        if let Some(id) = qualified_id(header) {
+            return id;
+        }
         if header.parent().is_none() {
             return by_words(header);
         }
         // Nested times are mostly a server's own account, which overlaps the rest.
         match (by_name(&header.leaf().words.concat()), by_words(header)) {
             (Some(known @ Meaning::Known(_)), _) if header.parent() == Some("usage") => known,
+            (Some(own @ (Meaning::Outcome(OutcomeKind::Unspecified) | Meaning::Endpoint(0 | 1))), _)
+                if header.parent().is_some_and(is_the_exchange) =>
+            {
+                own
+            }
             _ if header.parent().is_some_and(is_attribute_map) => {
                 match by_name(&header.leaf().words.concat()) {
                     Some(host @ (Meaning::Host | Meaning::Pod)) => host,
@@ -122,6 +134,11 @@ impl Meaning {
 
 pub(super) fn is_attribute_map(title: &str) -> bool {
     by_name(&Header::new(title).words.concat()) == Some(Meaning::AttributeMap)
+}
+
+/// Such as `httpRequest` or `res`, whose status and path are the request's own.
+fn is_the_exchange(title: &str) -> bool {
+    Header::new(title).words_except(&[EXCHANGE]).is_empty()
 }
 
 pub(super) fn names_a_stage(header: &Header) -> bool {
@@ -162,7 +179,7 @@ fn by_name(name: &str) -> Option<Meaning> {
         "spanid" => SpanId,
         "parentspanid" | "parentid" | "parent" | "parentspan" => ParentId,
         "endpoint" | "route" | "httproute" | "handler" | "api" | "rpcmethod" => Endpoint(0),
-        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "url" => {
+        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "requesturl" | "url" => {
             Endpoint(1)
         }
         "model" | "modelname" | "modelid" | "genairequestmodel" => Endpoint(2),
@@ -192,11 +209,10 @@ fn by_name(name: &str) -> Option<Meaning> {
         "timedout" | "timeout" => Outcome(OutcomeKind::TimedOut),
         "inputtokens" | "inputtoks" | "prompttokens" | "prompttoks" | "tokensin" | "intokens"
         | "numinputtokens" | "numprompttokens" | "ninputtokens" | "contexttokens" | "promptlen"
-        | "inputlen" | "isl" => Known(vocabulary::INPUT_TOKENS[0]),
+        | "inputlen" | "isl" | "numberinputtokens" => Known(vocabulary::INPUT_TOKENS[0]),
         "outputtokens" | "outputtoks" | "completiontokens" | "generatedtokens" | "tokensout"
-        | "outtokens" | "numoutputtokens" | "noutputtokens" | "outputlen" | "osl" => {
-            Known(vocabulary::OUTPUT_TOKENS[0])
-        }
+        | "outtokens" | "numoutputtokens" | "noutputtokens" | "outputlen" | "osl"
+        | "numberoutputtokens" => Known(vocabulary::OUTPUT_TOKENS[0]),
         "batchid" => Known("batch.id"),
         "batchsize" => Known("batch.size"),
         "cachehit" | "cached" | "iscached" => Known(vocabulary::CACHE_HIT),
@@ -209,6 +225,27 @@ fn by_name(name: &str) -> Option<Meaning> {
         "spanattributes" | "resourceattributes" | "attributes" => AttributeMap,
         _ => return None,
     })
+}
+
+/// Such as `context.trace_id`, whether the dot is in the key or stands for nesting.
+pub(super) fn qualified_id(header: &Header) -> Option<Meaning> {
+    let (qualifier, name) = header.title.rsplit_once('.')?;
+    let (qualifier, name) = (Header::new(qualifier), Header::new(name).words.concat());
+    match by_name(&name)
+        .filter(|_| name.ends_with("id") && !qualifier.has_any(&["link", "links"]))?
+    {
+        Meaning::SpanId if qualifier.has_any(&["parent"]) => Some(Meaning::ParentId),
+        _ if qualifier.has_any(&["parent"]) => None,
+        id @ (Meaning::RequestId | Meaning::TraceId | Meaning::SpanId | Meaning::ParentId) => {
+            Some(id)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a date says when a row was stored, as a database adds it.
+pub(super) fn is_bookkeeping(header: &Header) -> bool {
+    header.has_any(BOOKKEEPING)
 }
 
 fn error(header: &Header) -> Option<Meaning> {

@@ -261,6 +261,10 @@ pub enum Evidence {
     Waiting {
         mean: f64,
         most_running: f64,
+        /// Where that is most of the waiting: how many waited, and for how long it was full.
+        while_kv_full: Option<[f64; 2]>,
+        /// The server says how many requests shared the waiting.
+        is_counted: bool,
     },
     Uneven {
         replica: String,
@@ -574,9 +578,18 @@ impl Evidence {
             Congested(congestion) => format!(
                 "{who} queued. Not every request was traced, but the counters show that {congestion}."
             ),
-            Waiting { mean, most_running } => format!(
-                "On average {} requests were waiting, with at most {most_running} running.",
-                figure(*mean)
+            Waiting { mean, most_running, while_kv_full, is_counted } => format!(
+                "On average {} requests were waiting, with at most {most_running} running.{}{}",
+                figure(*mean),
+                while_kv_full.map_or(String::new(), |[waiting, length]| {
+                    let (length, waiting) = (ms(&length), figure(waiting));
+                    format!(" The KV cache was full for {length}, and {waiting} were waiting then.")
+                }),
+                if *is_counted {
+                    ""
+                } else {
+                    " Nothing counts the requests, so the time for each is an upper bound."
+                }
             ),
             Uneven { replica, rates, queued } => format!(
                 "{replica} gets {} requests a second and the other replicas {} each. They queue there for {}, against {}: the load is uneven.",

@@ -14,6 +14,7 @@ mod mock;
 mod privacy;
 mod process;
 mod real_load;
+mod real_logs;
 mod real_servers;
 mod receiver;
 mod recording;
