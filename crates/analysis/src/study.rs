@@ -114,7 +114,9 @@ impl Study {
                 .map(|other| other.requests.len())
                 .sum::<usize>() as f64
         };
+        let recorded = self.groups().iter().map(|it| it.requests.len()).sum::<usize>() as f64;
         let shares = [
+            Some(recorded / (recorded + self.recording.coverage().unrecorded_requests() as f64)),
             Some(kept_share(self, std::iter::once(group))),
             // A rare endpoint may be kept whole, while those that it shares a queue with are not.
             Some(kept_share(

@@ -21,6 +21,9 @@ const MIN_CACHED_SHARE: f64 = 0.5;
 const MAX_MISS_RATE: f64 = 0.6;
 
 fn examine(case: &Case) -> Verdict {
+    if let Some(found) = crate::departures::examine(case) {
+        return found;
+    }
     if !case.is_tail() {
         return prefix_cache::never_hits(case).unwrap_or(Verdict::Silent);
     }

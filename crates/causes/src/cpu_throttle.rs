@@ -38,7 +38,9 @@ fn throttled_share(container: &Track, from: Nanos, to: Nanos) -> Option<f64> {
 
 fn examine(case: &Case) -> Verdict {
     let views = || case.open_views().filter(|view| case.is_work(view.stage));
-    let Some(first) = views().next() else { return Verdict::Silent };
+    // What was sampled of the service itself is for `threads`.
+    let first = views().next().filter(|_| !crate::threads::knows_quota(case));
+    let Some(first) = first else { return Verdict::Silent };
     let tracks = [Counter::CpuThrottledPeriods, Counter::CpuThrottledMs]
         .map(|counter| tracks_with(case, counter));
     let Some(tracks) = tracks.iter().find(|tracks| !tracks.is_empty()) else {

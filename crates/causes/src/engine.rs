@@ -32,6 +32,9 @@ pub(crate) fn diagnose(causes: &[Cause], inquiry: Inquiry, report: &mut report::
             }
         }
     }
+    if !misses_slo {
+        crate::unasked::add_findings(inquiry, report);
+    }
     report.findings.sort_by(|a, b| b.explains_ms.total_cmp(&a.explains_ms));
     let is_open =
         |cause| report.findings.iter().all(|it| it.cause != cause && it.also_fits != Some(cause));

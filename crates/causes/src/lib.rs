@@ -8,6 +8,7 @@ mod case;
 mod classes;
 mod contrast;
 mod counters;
+mod departures;
 mod engine;
 mod findings;
 mod holders;
@@ -18,7 +19,9 @@ mod prefix_cache;
 mod queues;
 mod series;
 mod stalls;
+mod threads;
 mod trial;
+mod unasked;
 mod verdict;
 
 mod batch_window;
@@ -26,6 +29,7 @@ mod blocked_process;
 mod cache_miss;
 mod cold_start;
 mod cpu_contention;
+mod cpu_pressure;
 mod cpu_throttle;
 mod extra_step;
 mod fanout_straggler;
@@ -41,6 +45,7 @@ mod lock_wait;
 mod long_input;
 mod memory_pressure;
 mod neighbours;
+mod new_process;
 mod overhead;
 mod padding;
 mod pool_wait;
@@ -70,6 +75,7 @@ const CAUSES: &[Cause] = &[
     cache_miss::CAUSE,
     cold_start::CAUSE,
     cpu_contention::CAUSE,
+    cpu_pressure::CAUSE,
     cpu_throttle::CAUSE,
     extra_step::CAUSE,
     fanout_straggler::CAUSE,
@@ -85,6 +91,7 @@ const CAUSES: &[Cause] = &[
     long_input::CAUSE,
     memory_pressure::CAUSE,
     neighbours::CAUSE,
+    new_process::CAUSE,
     overhead::CAUSE,
     padding::CAUSE,
     pool_wait::CAUSE,
@@ -97,6 +104,9 @@ const CAUSES: &[Cause] = &[
     slow_dependency::CAUSE,
     slow_input_class::CAUSE,
     slow_instance::CAUSE,
+    threads::BEHIND_OTHERS,
+    threads::BEHIND_EACH_OTHER,
+    threads::THROTTLED,
     unexplained::CAUSE,
     untraced::CAUSE,
     worker_restart::CAUSE,

@@ -13,6 +13,11 @@ pub enum Error {
     Listen { address: String, cause: io::Error },
     #[error("{} is not empty, and a recording is never overwritten. Give {} a new folder", path.display(), Flag::Out)]
     FolderInUse { path: PathBuf },
+    #[error(
+        "cannot watch the process {pid}: {reason}. Give {} the id of the service's main process on this machine",
+        Flag::Pid
+    )]
+    NoProcess { pid: u32, reason: &'static str },
     #[error("cannot write {}: {cause}. Check its permissions and the free space", path.display())]
     Write { path: PathBuf, cause: io::Error },
 }

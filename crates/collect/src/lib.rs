@@ -9,6 +9,7 @@ pub mod follower;
 pub mod gpu;
 mod host;
 pub mod inputs;
+pub mod machine;
 mod observer;
 mod prometheus;
 pub mod receiver;

@@ -22,6 +22,7 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 const FORMATS: &[&Format] = &[
     &parquet::FORMAT,
     &clients::LOAD,
+    &clients::PROXY,
     &otlp::PROTOBUF,
     &otlp::JSON,
     &clients::GUIDELLM,

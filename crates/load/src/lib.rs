@@ -18,8 +18,8 @@ mod target;
 
 pub use error::Error;
 pub use lengths::{Lengths, MAX_TOKENS};
-pub use plan::{Arrivals, Plan, Priorities, Replayed, Spacing, Workload};
+pub use plan::{Arrivals, Block, Plan, Priorities, Replayed, Spacing, Workload};
 pub use replay::Recorded;
-pub use run::{check_unused, run};
+pub use run::{allow_files, check_unused, run};
 pub use summary::{Control, Ended, Ending, Latencies, Progress, Summary};
 pub use target::{Bodies, Protocol, Shape, Target, TargetSpec};

@@ -142,8 +142,15 @@ pub struct Replayed {
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
     pub priority: Option<Arc<str>>,
-    /// Mooncake's `hash_ids`: prompts that share an id share that block of text.
-    pub blocks: Box<[u64]>,
+    /// How its prompt begins.
+    pub blocks: Box<[Block]>,
+}
+
+/// A stretch of a prompt. Two with one id have the same text, as far as the shorter goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    pub id: u64,
+    pub tokens: u32,
 }
 
 #[derive(Clone, Debug)]

@@ -11,16 +11,19 @@ use tailsight_model::Nanos;
 use tailsight_model::time::Unit;
 
 use crate::lengths::MAX_TOKENS;
-use crate::{Error, Priorities, Replayed, files};
+use crate::{Block, Error, Priorities, Replayed, files};
 
 const HEAD_BYTES: u64 = 256 << 10;
 const FIRST_LINES: usize = 20;
+const MOONCAKE_BLOCK_TOKENS: u32 = 512;
 const AZURE_COLUMNS: [&str; 3] = ["timestamp", "contexttokens", "generatedtokens"];
 
 /// Requests on any one clock, in any order.
 #[derive(Debug, Default)]
 pub struct Recorded {
     requests: Vec<(Nanos, Replayed)>,
+    /// The place in `requests` of each that has an id.
+    places: BTreeMap<u64, usize>,
     /// The lines that could not be read.
     pub bad_lines: Vec<usize>,
 }
@@ -57,6 +60,25 @@ impl Recorded {
         self.requests.push((start, request));
     }
 
+    /// Gives the request that was added last an `id`, and has it begin, for a `share` of its
+    /// length, as the one with the id `like` does. That one may be missing, as may its length.
+    pub fn begin_like(&mut self, id: u64, like: Option<u64>, share: f64) {
+        let Some(length) = self.requests.last().and_then(|it| it.1.input_tokens) else { return };
+        let missing = Vec::from_iter(like.map(|id| Block { id, tokens: MAX_TOKENS }));
+        let earlier = like.and_then(|like| self.places.get(&like));
+        let (mut blocks, mut left) = (Vec::new(), (share * f64::from(length)).round() as u32);
+        for block in earlier.map_or(&missing[..], |&place| &self.requests[place].1.blocks) {
+            let tokens = block.tokens.min(left);
+            blocks.extend((tokens > 0).then_some(Block { tokens, ..*block }));
+            left -= tokens;
+        }
+        let shared: u32 = blocks.iter().map(|block| block.tokens).sum();
+        blocks.push(Block { id, tokens: length.saturating_sub(shared) });
+        let place = self.requests.len() - 1;
+        self.requests[place].1.blocks = blocks.into();
+        self.places.insert(id, place);
+    }
+
     pub fn absorb(&mut self, other: Recorded) {
         self.requests.extend(other.requests);
     }
@@ -76,7 +98,8 @@ impl Recorded {
         let it = Mooncake::parse(line)?;
         let start = Unit::Milliseconds.times(it.timestamp)?;
         self.add(start, [Some(it.input_length), Some(it.output_length)], it.priority.as_deref());
-        self.requests.last_mut()?.1.blocks = it.hash_ids.into_iter().map(f64::to_bits).collect();
+        let block = |id: f64| Block { id: id.to_bits(), tokens: MOONCAKE_BLOCK_TOKENS };
+        self.requests.last_mut()?.1.blocks = it.hash_ids.into_iter().map(block).collect();
         Some(())
     }
 }

@@ -85,7 +85,7 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    pub(crate) fn add(&mut self, time: Duration) {
+    pub fn add(&mut self, time: Duration) {
         // It grows as needed, and refuses only what no timeout allows.
         let _ = self.0.record(time.as_nanos() as u64);
     }
@@ -104,7 +104,7 @@ impl Latencies {
         (!self.0.is_empty()).then(|| microseconds() / 1e3)
     }
 
-    pub(crate) fn percentiles(&self) -> Option<Percentiles> {
+    pub fn percentiles(&self) -> Option<Percentiles> {
         Some(Percentiles {
             p50: self.percentile_ms(50.0)?,
             p95: self.percentile_ms(95.0)?,

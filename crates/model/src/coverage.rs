@@ -24,6 +24,8 @@ pub struct SourceCoverage {
     pub is_cut_short: bool,
     /// Why the run that wrote it measured its own client, and not the server.
     pub invalid_because: Vec<String>,
+    /// The requests that a proxy relayed and could not write down.
+    pub unrecorded_requests: u64,
     /// At most this many spans arrived too recently to be in it.
     pub pending_spans: u64,
     /// `None` if no sampler of ours has been over it.
@@ -87,6 +89,10 @@ impl Coverage {
         self.sources.iter().map(|(&source, coverage)| (source, coverage))
     }
 
+    pub fn unrecorded_requests(&self) -> u64 {
+        self.sources.values().fold(0, |sum, it| sum.saturating_add(it.unrecorded_requests))
+    }
+
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
         self.sources.values().filter_map(|source| source.selection.as_ref())
     }
@@ -105,6 +111,7 @@ impl Coverage {
             let ours = self.of_mut(source);
             ours.is_refused |= theirs.is_refused;
             ours.is_cut_short |= theirs.is_cut_short;
+            ours.unrecorded_requests += theirs.unrecorded_requests;
             ours.invalid_because.extend_from_slice(&theirs.invalid_because);
         }
     }

@@ -31,6 +31,20 @@ pub enum Counter {
     CpuPeriods,
     CpuThrottledPeriods,
     CpuThrottledMs,
+    /// The time in which some task of a host or a container, or of one core, waited for a core.
+    CpuPressureMs,
+    /// What the hypervisor took from one core.
+    CpuStealMs,
+    /// Summed over a service's threads: on a core, waiting for one, and stopped by the hypervisor.
+    ThreadRunMs,
+    ThreadWaitMs,
+    ThreadStolenMs,
+    /// The wait of whichever thread waited longest between two samples.
+    LongestThreadWaitMs,
+    /// On that thread's cores: by other processes, by Tailsight, and by one process that is named.
+    NeighbourCpuMs,
+    OwnCpuMs,
+    NamedNeighbourCpuMs,
 }
 
 /// A level at the instant of the scrape. Ratios run from 0 to 1.
@@ -43,6 +57,8 @@ pub enum Gauge {
     AcceptanceRate,
     /// Tokens that a request gains in one step of speculative decoding.
     AcceptedLength,
+    /// When the youngest living child of a service started, in Unix milliseconds.
+    NewestProcess,
 }
 
 impl Gauge {

@@ -22,6 +22,8 @@ pub const NOT_A_REQUEST: &str = "tailsight.set_aside";
 pub const TTFT_MS: &str = "tailsight.ttft_ms";
 /// The longest gap between two pieces of a streamed reply.
 pub const STALL_MS: &str = "tailsight.stall_ms";
+/// How many pieces of content a reply had, where its server counted no tokens.
+pub const CHUNKS: &str = "tailsight.chunks";
 /// How often the request was evicted from the KV cache.
 pub const PREEMPTIONS: &str = "tailsight.preemptions";
 /// How many prompts or texts one request held, where that is more than one.
@@ -122,6 +124,19 @@ const ALIAS_LISTS: &[&[&str]] =
 /// The other spellings of a key that a user typed.
 pub fn aliases(key: &str) -> &'static [&'static str] {
     ALIAS_LISTS.iter().copied().find(|list| list.contains(&key)).unwrap_or(&[])
+}
+
+/// How a request's prompt compares with those before it, as `proxy` found. Lengths are characters.
+pub mod prefix {
+    pub const CHARS: &str = "tailsight.prefix.of_chars";
+    /// How far it began as the request with the id [`SHARED_WITH`] did.
+    pub const SHARED: &str = "tailsight.prefix.shared_chars";
+    pub const SHARED_WITH: &str = "tailsight.prefix.shared_with";
+    /// The part in which it first differed, such as `system message`, and how far into that.
+    pub const DEPARTS_IN: &str = "tailsight.prefix.departs_in";
+    pub const DEPARTS_AT: &str = "tailsight.prefix.departs_at";
+    /// The longest passage after that which had been sent before.
+    pub const REPEATED: &str = "tailsight.prefix.repeated_chars";
 }
 
 /// The names that GPU series have once read, whatever their source. Each carries the label

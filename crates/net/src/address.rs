@@ -89,11 +89,11 @@ impl Address {
     }
 
     /// An IPv6 address has no brackets here.
-    pub(crate) fn host(&self) -> &str {
+    pub fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
     }
 
-    pub(crate) fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.url.port().unwrap_or(if self.has_tls() { 443 } else { 80 })
     }
 

@@ -15,7 +15,7 @@ use crate::failure::{Failure, FailureKind, within};
 use crate::reply::Reading;
 use crate::{Address, Error, tls};
 
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
@@ -67,6 +67,10 @@ impl Connector {
         let stream = TlsConnector::from(config).connect(name, stream).await;
         exchange.end_step(Instant::now());
         Ok(Box::new(stream.map_err(|error| FailureKind::Tls.because(error))?))
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
     }
 
     pub fn for_grpc(&self) -> Connector {

@@ -102,6 +102,16 @@ impl Endpoint {
             .await
     }
 
+    pub async fn post_protobuf(
+        &self,
+        path: &str,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        let request = self.client.post(self.join(path, &[])).body(body).timeout(timeout);
+        self.body_of(request.header(header::CONTENT_TYPE, "application/x-protobuf")).await
+    }
+
     pub async fn post_form(
         &self,
         path: &str,

@@ -161,7 +161,8 @@ async fn send(stream: &mut SendStream<Bytes>, mut rest: Bytes) -> Result<(), h2:
     Ok(())
 }
 
-fn outcome(headers: &HeaderMap) -> Result<Instant, Failure> {
+/// Of a call, by its trailers.
+pub fn outcome(headers: &HeaderMap) -> Result<Instant, Failure> {
     let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
     match headers.get("grpc-status").and_then(|status| status.to_str().ok()?.parse().ok()) {
         Some(0) => Ok(Instant::now()),

@@ -15,17 +15,20 @@ mod exchange;
 mod failure;
 pub mod grpc;
 pub mod http1;
+pub mod ids;
+mod line;
 pub mod reply;
 mod response;
 pub mod tls;
 
 pub use access::{Access, Login, header_lines, parse_header};
 pub use address::{Address, is_loopback, is_url, public_url};
-pub use connector::{Connector, Io};
+pub use connector::{CONNECT_TIMEOUT, Connector, Io};
 pub use endpoint::{Call, Endpoint, Response, distinct};
 pub use error::{Error, check_credentials};
 pub use exchange::{Exchange, Step};
 pub use failure::{Failure, FailureKind, within};
+pub use line::Line;
 pub use response::ResponseParser;
 
 const USER_AGENT: &str = concat!("tailsight/", env!("CARGO_PKG_VERSION"));

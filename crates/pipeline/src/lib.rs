@@ -7,6 +7,7 @@ mod access;
 pub mod config;
 mod inputs;
 mod memory;
+pub mod proxy;
 mod questions;
 mod remote;
 mod run;

@@ -98,6 +98,8 @@ pub fn doubts(recording: &Recording) -> Vec<String> {
     let [refused, cut] = [files(|it| it.is_refused), files(|it| it.is_cut_short)];
     let lost: u64 = [Repair::BadRecord, Repair::Untimed].map(|it| log.repairs.get(it)).iter().sum();
     let is_lossy = lost as f64 > MIN_LOST_SHARE * recording.spans.trace_ids().len() as f64;
+    let unrecorded = coverage.unrecorded_requests();
+    let has_gaps = unrecorded as f64 > MIN_LOST_SHARE * recording.spans.trace_ids().len() as f64;
     // A few requests are in flight when any recording ends.
     let orphans = log.repairs.get(Repair::OrphanDropped);
     let has_hung = orphans as f64 > MIN_ORPHAN_SHARE * log.spans_read as f64;
@@ -106,6 +108,7 @@ pub fn doubts(recording: &Recording) -> Vec<String> {
             .then(|| format!("{} belong to requests that never ended", counted(orphans, "span"))),
         (refused > 0).then(|| format!("{} could not be read", counted(refused, "file"))),
         (cut > 0).then(|| format!("{} ended early", counted(cut, "file"))),
+        has_gaps.then(|| format!("the proxy did not record {}", counted(unrecorded, "request"))),
         is_lossy.then(|| format!("{} could not be used", counted(lost, "record"))),
         (files(|it| !it.invalid_because.is_empty()) > 0)
             .then(|| "the load run is invalid".to_owned()),

@@ -23,6 +23,7 @@ mod load;
 mod metrics;
 pub mod number;
 mod perfetto;
+mod proxy;
 pub mod recording_help;
 mod server_settings;
 pub mod server_setup;
@@ -44,6 +45,7 @@ pub use input::*;
 pub use junit::JUNIT_OPENING;
 pub use load::*;
 pub use metrics::*;
+pub use proxy::*;
 pub use sweep::*;
 pub use whatif::*;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tailsight_collect::follower::{Follower, TraceFile};
 use tailsight_collect::gpu::{Gpus, Sample, Sampler};
+use tailsight_collect::machine::Machine;
 use tailsight_collect::scraper::{Scrape, keep_scraping};
 use tailsight_collect::{host_name, name_targets};
 use tailsight_model::Nanos;
@@ -17,10 +18,13 @@ use crate::health::Health;
 use crate::ingest;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+/// A longer one would blur a short wait for a core.
+const HOST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Feeds {
     pub targets: Vec<Endpoint>,
     pub gpus: Option<Box<dyn Gpus>>,
+    pub machine: Option<Machine>,
     /// Between scrapes, and between GPU samples.
     pub interval: Duration,
     /// As each Triton was given it.
@@ -44,6 +48,15 @@ impl Feeds {
         }
         for path in self.trace_files {
             tasks.spawn(destination.clone().follow(path));
+        }
+        if let Some(machine) = self.machine {
+            let destination = destination.clone();
+            let take = move |time, text: &str| destination.add_text("host", time, text.as_bytes());
+            let sampler = machine.sample(interval.min(HOST_INTERVAL), take);
+            tasks.spawn(async move {
+                let _until_dropped = sampler;
+                std::future::pending().await
+            });
         }
         if let Some(gpus) = self.gpus {
             let host = host_name();

@@ -25,6 +25,14 @@ impl AccessArgs {
     }
 }
 
+#[derive(clap::Args)]
+pub struct ProcessArgs {
+    /// The service's main process on this machine, to watch for waits for a core [default: the one
+    /// that holds its port]
+    #[arg(long, value_name = "PID")]
+    pub pid: Option<u32>,
+}
+
 pub fn duration(text: &str) -> Result<Duration, String> {
     (parse_duration(text).filter(|nanos| (10 * MILLISECOND..=MAX_DURATION).contains(nanos)))
         .map(|nanos| Duration::from_nanos(nanos as u64))

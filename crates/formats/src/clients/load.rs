@@ -13,6 +13,7 @@ use tailsight_model::{
 
 use super::load_stages::Timeline;
 use super::load_timings::Totals;
+use super::proxy::{PROXY_KEY, Relayed};
 use super::request::AT_THE_CLIENT;
 use super::{count, text};
 use crate::chunks::Chunk;
@@ -38,10 +39,13 @@ pub(crate) const LOAD: Format = Format {
 };
 
 /// What a log's first lines say of all its requests.
-struct Header {
-    name: String,
-    model: Option<String>,
-    totals: Totals,
+#[derive(Default)]
+pub(super) struct Header {
+    pub name: String,
+    pub model: Option<String>,
+    pub totals: Totals,
+    /// A request's caller stays its parent, where the caller's own spans may be at hand.
+    pub keeps_callers: bool,
 }
 
 fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result<(), ReadError> {
@@ -65,7 +69,16 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         return Ok(());
     }
     let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));
-    let header = Header { name: name.unwrap_or_default(), model, totals: totals(input.head()) };
+    let header = Header { name: name.unwrap_or_default(), model, ..Header::default() };
+    read_lines(input, recording, header)
+}
+
+pub(super) fn read_lines(
+    input: &mut Input,
+    recording: &mut Recording,
+    header: Header,
+) -> Result<(), ReadError> {
+    let header = Header { totals: totals(input.head()), ..header };
     LAYOUT.read(input, recording, |cursor, chunk, piece| read_line(cursor, chunk, piece, &header))
 }
 
@@ -127,6 +140,9 @@ struct Line {
     timeline: Timeline,
     asked_input_tokens: Option<i64>,
     input_tokens: Option<i64>,
+    output_tokens: Option<i64>,
+    chunks: i64,
+    relayed: Relayed,
 }
 
 fn read_line(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording, header: &Header) -> Parsed {
@@ -146,11 +162,11 @@ fn read_line(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording, header: 
     line.add_attributes(piece, header);
     let trace = trace_id(id.as_bytes());
     let root = NewSpan {
-        trace,
+        trace: line.relayed.trace.unwrap_or(trace),
         // As sent in `traceparent`, so that the server's span finds its parent.
         id: SpanId(trace.0 as u64),
-        parent: SpanId::NONE,
-        name: piece.strings.intern(&header.name),
+        parent: line.relayed.parent.filter(|_| header.keeps_callers).unwrap_or(SpanId::NONE),
+        name: piece.strings.intern(line.relayed.name.as_ref().unwrap_or(&header.name)),
         resource: piece.add_resource(Resource { source: chunk.source, ..Resource::default() }),
         start: Some(start),
         end: start.checked_add(latency),
@@ -199,10 +215,12 @@ impl Line {
             b"input_tokens" => self.input_tokens = count(cursor)?,
             b"asked_input_tokens" => self.asked_input_tokens = number(cursor, ASKED_TOKENS[0])?,
             b"asked_output_tokens" => drop(number(cursor, ASKED_TOKENS[1])?),
-            b"output_tokens" => drop(number(cursor, vocabulary::OUTPUT_TOKENS[0])?),
+            b"output_tokens" => self.output_tokens = number(cursor, vocabulary::OUTPUT_TOKENS[0])?,
             b"status" => drop(number(cursor, vocabulary::HTTP_STATUS[0])?),
             b"first_answer_ms" => add_time(piece, super::FIRST_ANSWER_MS, time(cursor)?),
-            b"chunks_ms" => add_time(piece, vocabulary::STALL_MS, longest_gap(cursor)?),
+            b"chunks_ms" => {
+                add_time(piece, vocabulary::STALL_MS, longest_gap(cursor, &mut self.chunks)?)
+            }
             b"priority" => add_text(piece, "request.priority", text(cursor)?.as_deref()),
             b"warm_up" => {
                 let reason = (cursor.scalar()? == Scalar::Bool(true)).then_some("warm-up");
@@ -221,8 +239,8 @@ impl Line {
                 Ok(())
             })?,
             _ => {
-                self.is_header |= key == VERSION_KEY.as_bytes();
-                cursor.skip()?;
+                self.is_header |= [VERSION_KEY, PROXY_KEY].iter().any(|it| key == it.as_bytes());
+                self.relayed.read_member(cursor, key, piece)?;
             }
         }
         Ok(())
@@ -231,6 +249,10 @@ impl Line {
     fn add_attributes(&self, piece: &mut Recording, header: &Header) {
         add_text(piece, vocabulary::REQUEST_ID[0], self.id.as_deref());
         add_text(piece, vocabulary::MODEL[0], header.model.as_deref());
+        if self.relayed.name.is_some() {
+            let uncounted = self.output_tokens.is_none().then_some(self.chunks);
+            self.relayed.add_attributes(piece, self.latency.filter(|_| self.chunks > 0), uncounted);
+        }
         add_text(piece, "error.type", self.error.as_deref());
         add_time(piece, vocabulary::TTFT_MS, self.timeline.first_token);
         add_time(piece, SENT_MS, self.timeline.has_own_dialect().then(|| self.timeline.sent()));
@@ -252,16 +274,16 @@ pub const ASKED_TOKENS: [&str; 2] = ["tailsight.asked.input", "tailsight.asked.o
 const PHASE_FIELDS: [&str; 3] =
     ["timings.predicted_ms", "eval_duration", "metrics.generation_time_ms"];
 
-fn time(cursor: &mut Cursor) -> Parsed<Option<Nanos>> {
+pub(super) fn time(cursor: &mut Cursor) -> Parsed<Option<Nanos>> {
     Ok(cursor.scalar()?.nanos(Unit::Milliseconds).filter(|time| (0..=MAX_DURATION).contains(time)))
 }
 
-fn longest_gap(cursor: &mut Cursor) -> Parsed<Option<Nanos>> {
+fn longest_gap(cursor: &mut Cursor, chunks: &mut i64) -> Parsed<Option<Nanos>> {
     let (mut last, mut longest) = (None, None);
     cursor.array(|cursor| {
         let at = time(cursor)?;
         longest = longest.max(at.zip(last).map(|(at, last): (Nanos, Nanos)| at - last));
-        last = at;
+        (last, *chunks) = (at, *chunks + 1);
         Ok(())
     })?;
     Ok(longest)
@@ -271,7 +293,7 @@ fn add_time(piece: &mut Recording, key: &str, time: Option<Nanos>) {
     time.into_iter().for_each(|time| piece.add_attribute(key, Value::Float(to_ms(time))));
 }
 
-fn add_text(piece: &mut Recording, key: &str, text: Option<&str>) {
+pub(super) fn add_text(piece: &mut Recording, key: &str, text: Option<&str>) {
     if let Some(value) = text.and_then(|text| piece.text_value(text.as_bytes())) {
         piece.add_attribute(key, value);
     }

@@ -26,7 +26,7 @@ static STREAMING: Stage = (
     Role::new(Some(StageKind::Decode), Observed, "the first token to the end of the reply"),
 );
 /// Its kind comes from its name.
-static STATED: Role = Role::new(None, Derived, "the reply's headers");
+pub(super) static STATED: Role = Role::new(None, Derived, "the reply's headers");
 
 /// Dialects number their stages from one.
 const FIRST_NUMBER: u64 = 1000;

@@ -5,6 +5,7 @@ mod guidellm;
 mod load;
 mod load_stages;
 mod load_timings;
+mod proxy;
 mod request;
 mod vllm_bench;
 
@@ -12,6 +13,8 @@ pub(crate) use aiperf::AIPERF;
 pub(crate) use guidellm::GUIDELLM;
 pub use load::{ASKED_TOKENS, LOAD_SUMMARY, LOAD_VERSION};
 pub(crate) use load::{LOAD, SENT_MS};
+pub(crate) use proxy::PROXY;
+pub use proxy::{PROXY_KEY, PROXY_SUMMARY, PROXY_VERSION, proxy_lines_as_otlp};
 use tailsight_model::{Recording, Repair};
 pub(crate) use vllm_bench::VLLM_BENCH;
 

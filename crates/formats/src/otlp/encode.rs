@@ -3,7 +3,7 @@
 //! Field numbers are those of `opentelemetry/proto/trace/v1`.
 
 use prost::encoding::{encode_varint, encoded_len_varint};
-use tailsight_model::{Nanos, SpanId, SpanKind, TraceId};
+use tailsight_model::{Nanos, SpanId, SpanKind, Strings, TraceId, Value};
 
 /// The field of a span that holds a link.
 pub const LINK: u8 = 13;
@@ -16,6 +16,17 @@ pub enum AnyValue<'a> {
     Bool(bool),
     Int(i64),
     Float(f64),
+}
+
+impl<'a> AnyValue<'a> {
+    pub fn of(value: Value, strings: &'a Strings) -> AnyValue<'a> {
+        match value {
+            Value::Text(text) => AnyValue::Text(strings.get(text).as_bytes()),
+            Value::Bool(truth) => AnyValue::Bool(truth),
+            Value::Int(int) => AnyValue::Int(int),
+            Value::Float(float) => AnyValue::Float(float),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use rand::{RngExt, SeedableRng};
+use tailsight_net::ids::{request_id, splitmix};
 
 use crate::mix::SeededRng;
-use crate::{Plan, Replayed};
-
-/// The size of the prefix blocks in Mooncake's traces.
-const BLOCK_TOKENS: u32 = 512;
+use crate::{Block, Plan, Replayed};
 
 /// Each is common enough to be one token in the usual vocabularies.
 #[rustfmt::skip]
@@ -32,15 +30,6 @@ const WORDS: [&str; 128] = [
 pub(crate) struct Id(pub [u8; 32]);
 
 impl Id {
-    /// Samplers read the low bits of a trace id, and people the first digits: both must vary.
-    fn new(run: u64, serial: u64) -> Id {
-        let number =
-            u128::from(splitmix(!run, serial)) << 64 | u128::from(splitmix(run, serial).max(1));
-        Id(std::array::from_fn(|nth| {
-            b"0123456789abcdef"[(number >> (124 - 4 * nth)) as usize & 15]
-        }))
-    }
-
     pub(crate) fn as_str(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }
@@ -55,7 +44,7 @@ pub(crate) struct Draw<'a> {
     pub priority: Option<Arc<str>>,
     /// The place of its priority among those that the user listed.
     rank: Option<usize>,
-    blocks: &'a [u64],
+    blocks: &'a [Block],
     seed: u64,
     pub rng: SeededRng,
 }
@@ -81,7 +70,7 @@ impl<'a> Draw<'a> {
         let priority = replayed.and_then(|it| it.priority.clone()).or_else(drawn);
         Draw {
             serial,
-            id: Id::new(run, serial),
+            id: Id(request_id(run, serial)),
             input_tokens: replayed.and_then(|it| it.input_tokens).unwrap_or(input_tokens),
             output_tokens: replayed.and_then(|it| it.output_tokens).unwrap_or(output_tokens),
             rank: priorities
@@ -98,8 +87,8 @@ impl<'a> Draw<'a> {
     pub(super) fn write_text(&mut self, out: &mut Vec<u8>) {
         let start = out.len();
         let mut left = self.input_tokens;
-        for &block in self.blocks {
-            let count = left.min(BLOCK_TOKENS);
+        for &Block { id: block, tokens } in self.blocks {
+            let count = left.min(tokens);
             write_words(out, count, &mut SeededRng::seed_from_u64(splitmix(self.seed, !block)));
             left -= count;
         }
@@ -118,14 +107,4 @@ fn write_words(out: &mut Vec<u8>, count: u32, rng: &mut SeededRng) {
         out.extend_from_slice(WORDS[rng.random::<u32>() as usize % WORDS.len()].as_bytes());
         out.push(b' ');
     }
-}
-
-/// SplitMix64's finaliser. For one `key`, no two values of `nth` give the same result.
-fn splitmix(key: u64, nth: u64) -> u64 {
-    let mix = |mut bits: u64| {
-        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ (bits >> 31)
-    };
-    mix(mix(key).wrapping_add(nth.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
 }

@@ -112,9 +112,7 @@ impl RequestBuilder {
     }
 
     fn own_headers(&self, request: &Request, mut add: impl FnMut(&'static str, &[u8])) {
-        let mut traceparent = *b"00-................................-................-01";
-        traceparent[3..35].copy_from_slice(&request.id.0);
-        traceparent[36..52].copy_from_slice(&request.id.0[16..]);
+        let traceparent = tailsight_net::ids::traceparent(&request.id.0);
         let priority = request.priority.as_deref().map(|name| ("x-priority", name.as_bytes()));
         let always = [("traceparent", &traceparent[..]), ("x-request-id", &request.id.0)];
         for (name, value) in always.into_iter().chain(priority) {

@@ -2,7 +2,7 @@
 
 /// Best effort: a request that finds no room fails as `client_limit`, and the run is invalid.
 #[cfg(unix)]
-pub(super) fn allow_files(wanted: u64) {
+pub fn allow_files(wanted: u64) {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     /// For the log, the runtimes and a recorder.
@@ -19,4 +19,4 @@ pub(super) fn allow_files(wanted: u64) {
 }
 
 #[cfg(not(unix))]
-pub(super) fn allow_files(_wanted: u64) {}
+pub fn allow_files(_wanted: u64) {}

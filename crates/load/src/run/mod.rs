@@ -26,6 +26,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use self::folder::Folder;
 pub use self::folder::check_unused;
+pub use self::limits::allow_files;
 use self::monitor::Monitor;
 use self::shared::Shared;
 use self::worker::{TimedRuntime, Work};

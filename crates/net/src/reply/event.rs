@@ -13,7 +13,7 @@ const INPUT_TOKENS: [&str; 4] =
 const OUTPUT_TOKENS: [&str; 4] =
     ["usage.completion_tokens", "usage.output_tokens", "eval_count", "details.generated_tokens"];
 /// Logged under these names, which the analysis knows from other clients' logs.
-const TIMINGS: [&str; 18] = [
+const TIMINGS: [&str; 19] = [
     "timings.cache_n",
     "timings.prompt_n",
     "timings.prompt_ms",
@@ -32,6 +32,7 @@ const TIMINGS: [&str; 18] = [
     "metrics.speculative_decoding.num_draft_tokens",
     "metrics.speculative_decoding.num_accepted_draft_tokens",
     "usage.prompt_tokens_details.cached_tokens",
+    "usage.input_tokens_details.cached_tokens",
 ];
 
 /// The last value of each field above that a reply had.
@@ -74,6 +75,16 @@ pub(super) struct Event {
     pub error: Option<String>,
     /// Its type says that it is an error, with or without a member that describes one.
     is_error: bool,
+    /// What its type says of its text, in the Responses API.
+    stated: Option<Text>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Text {
+    Answer,
+    Reasoning,
+    /// It repeats the request, or what the deltas have brought.
+    Repeated,
 }
 
 impl Event {
@@ -87,7 +98,28 @@ impl Event {
         if event.is_error {
             event.error.get_or_insert_with(|| json.into_owned());
         }
+        if let Some(stated) = event.stated {
+            event.has_reasoning = event.has_answer && stated == Text::Reasoning;
+            event.has_answer &= stated == Text::Answer;
+        }
         event
+    }
+
+    fn take_type(&mut self, name: &str) {
+        self.is_error |= matches!(name, "error" | "response.failed");
+        self.is_last |=
+            matches!(name, "response.completed" | "response.incomplete" | "message_stop");
+        // Anthropic's events without content.
+        self.is_known |=
+            matches!(name, "ping" | "content_block_start" | "content_block_stop" | "message_stop");
+        if name.starts_with("response.") {
+            self.is_known = true;
+            self.stated = Some(match name.ends_with(".delta") {
+                true if name.contains("reasoning") => Text::Reasoning,
+                true => Text::Answer,
+                false => Text::Repeated,
+            });
+        }
     }
 }
 
@@ -127,7 +159,7 @@ impl Place {
                 Some(Place::FinishReason)
             }
             (Place::Top, "done" | "stop" | "generated_text") => Some(Place::End),
-            (Place::Top, _) => field_under("", key),
+            (Place::Top, _) | (Place::Content, "usage") => field_under("", key),
             (Place::Field(parent), _) => field_under(parent, key),
             _ => None,
         }
@@ -208,7 +240,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 self.event.error.get_or_insert_with(|| format!("its finish_reason is {text}"));
             }
             Place::FinishReason => self.event.is_last = true,
-            Place::Type => self.event.is_error |= matches!(text, "error" | "response.failed"),
+            Place::Type => self.event.take_type(text),
             Place::Content => self.event.has_answer = true,
             Place::Reasoning => self.event.has_reasoning = true,
             Place::Error => self.event.error = Some(text.to_owned()),

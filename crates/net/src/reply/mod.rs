@@ -57,6 +57,8 @@ pub struct Reply {
     is_error_event: bool,
     is_after_return: bool,
     is_from_llama_cpp: bool,
+    /// It may have held tokens or timings, but was compressed or given up on.
+    pub is_unread: bool,
     /// When each piece of content came: text, reasoning or a tool call.
     pub chunks: Vec<Instant>,
     /// The first that was not reasoning.
@@ -80,6 +82,7 @@ impl Reply {
             is_error_event: false,
             is_after_return: false,
             is_from_llama_cpp: false,
+            is_unread: false,
             chunks: Vec::new(),
             first_answer: None,
             numbers: Numbers::default(),
@@ -123,6 +126,7 @@ impl Reply {
             Reading::Anything if is("text/plain") => Form::Undecided,
             Reading::Anything => Form::Unread,
         };
+        self.is_unread = is_compressed && status < 300 && self.reading == Reading::Tokens;
     }
 
     /// The next bytes of the body, without HTTP's framing, which came at `now`.
@@ -188,6 +192,24 @@ impl Reply {
         };
         let fault = self.error.take().or(fault.filter(|_| self.reading == Reading::Tokens));
         fault.map_or(Ok(()), |fault| Err(FailureKind::InReply.because(fault)))
+    }
+
+    /// Whether the stream has said that it is over. A client may then hang up before its last byte.
+    pub fn is_over(&self) -> bool {
+        self.has_last_event
+    }
+
+    /// What is kept in order to read it.
+    pub fn held_bytes(&self) -> usize {
+        self.body.capacity() + self.data.capacity() + self.chunks.capacity() * size_of::<Instant>()
+    }
+
+    /// Frees that, and only times the rest.
+    pub fn give_up(&mut self) {
+        self.chunks.truncate(1);
+        self.chunks.shrink_to_fit();
+        (self.body, self.data) = (Vec::new(), Vec::new());
+        (self.form, self.is_unread) = (Form::Unread, true);
     }
 
     /// llama.cpp hangs up after a stream without saying so, and the next request would be lost.

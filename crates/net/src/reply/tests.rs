@@ -107,6 +107,25 @@ fn the_first_token_is_the_first_content_and_tokens_come_from_usage() {
 }
 
 #[test]
+fn in_the_responses_api_only_deltas_are_tokens() {
+    let events = [
+        r#"{"type":"response.created","response":{"text":{"format":{"type":"text"}},"error":null}}"#,
+        r#"{"type":"response.output_item.added","item":{"type":"message"}}"#,
+        r#"{"delta":"Hm","type":"response.reasoning_summary_text.delta"}"#,
+        r#"{"type":"response.output_text.delta","delta":"a"}"#,
+        r#"{"type":"response.output_text.done","text":"a"}"#,
+        r#"{"type":"response.completed","response":{"usage":{"input_tokens":9,"output_tokens":2,"input_tokens_details":{"cached_tokens":4}}}}"#,
+    ]
+    .map(|data| format!("data: {data}\n\n"));
+    for reading in [Reading::Tokens, Reading::Anything] {
+        let seen = read_events(&events.each_ref().map(String::as_str), reading);
+        assert_eq!((seen.chunks, seen.first_answer), (vec![2, 3], Some(3)));
+        assert_eq!((seen.tokens, seen.failure), ([Some(9), Some(2)], None));
+        assert_eq!(seen.timings, [("usage.input_tokens_details.cached_tokens", 4.0)]);
+    }
+}
+
+#[test]
 fn chunks_are_never_taken_for_a_count_of_tokens() {
     let seen = read_events(&["data: {\"choices\":[{\"text\":\"a\"}]}\n\n"; 3], Reading::Tokens);
     assert_eq!((seen.chunks.len(), seen.tokens), (3, [None, None]));

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use tailsight_analysis::{Instant, Metric, Options, Study};
-use tailsight_collect::Observer;
+use tailsight_collect::{Observer, machine, recorder};
 use tailsight_formats::ReadOptions;
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
@@ -29,53 +29,62 @@ pub struct Diagnosis {
 }
 
 impl Run {
-    /// The run is saved by now, so a failure here is only a warning. Without `options` nothing is
-    /// read.
     pub fn diagnose(&self, options: Option<Options>, observer: &dyn Observer) -> Diagnosis {
         let (summary, recorded) = (&self.summary, self.recorded.as_ref());
-        let (mut inputs, mut operands) =
-            (vec![summary.folder.clone()], vec![operand(&summary.folder)]);
-        let began = recorded.map_or(0, |it| it.manifest.first.wall_ns);
-        for file in recorded.iter().flat_map(|it| &it.triton_files) {
-            let mut parts = numbered_parts(Path::new(file));
-            parts.retain(|part| !is_older(part, began));
-            if parts.is_empty() {
-                observer.note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
-            } else {
-                inputs.extend(parts);
-                operands.push(Operand::Parts(file.clone()));
-            }
-        }
-        // Triton's files may also hold requests from before the run.
-        let from = recorded.filter(|_| inputs.len() > 1).map(|it| it.manifest.first.wall_ns);
-        let mut only = Vec::new();
         let options = options.filter(|_| summary.run.requests.total > 0);
-        if options.is_some() && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES
-        {
-            inputs = summary.logs[summary.logs.len().saturating_sub(LAST_LOGS)..].to_vec();
-            only = inputs.iter().map(|log| log.display().to_string()).collect();
-            operands = inputs.iter().map(|log| operand(log)).collect();
-        }
-        let mut arguments = Arguments { inputs: operands, ..Arguments::default() };
-        if let Some(from) = from {
-            arguments = arguments.with(Flag::From, from / MILLISECOND);
-        }
-        if options.as_ref().is_some_and(|it| it.metric == Metric::Ttft) {
-            arguments = arguments.with(Flag::Metric, Metric::Ttft.name());
-        }
-        let from = from.map(Instant::Wall);
-        let study = options.map(|options| study(&inputs, Options { from, ..options })).transpose();
-        let study = study.unwrap_or_else(|error| {
-            observer.warn(&format!("there is no diagnosis: {error:#}"));
-            None
-        });
-        let analysis = study.as_ref().map(|study| {
-            let mut analysis = tailsight_causes::analyze_requests(study);
-            crate::questions::drop_fruitless_trials(study, &mut analysis);
-            analysis
-        });
-        Diagnosis { analysis, study, only, arguments }
+        diagnose(&summary.folder, &summary.logs, recorded, options, observer)
     }
+}
+
+/// The run is saved by now, so a failure here is only a warning. Without `options` nothing is read.
+pub(crate) fn diagnose(
+    folder: &Path,
+    logs: &[PathBuf],
+    recorded: Option<&recorder::Summary>,
+    options: Option<Options>,
+    observer: &dyn Observer,
+) -> Diagnosis {
+    let (mut inputs, mut operands) = (vec![folder.to_owned()], vec![operand(folder)]);
+    let began = recorded.map_or(0, |it| it.manifest.first.wall_ns);
+    for file in recorded.iter().flat_map(|it| &it.triton_files) {
+        let mut parts = numbered_parts(Path::new(file));
+        parts.retain(|part| !is_older(part, began));
+        if parts.is_empty() {
+            observer.note(&format!("Triton wrote {file}.* on its own host. Analyse them too."));
+        } else {
+            inputs.extend(parts);
+            operands.push(Operand::Parts(file.clone()));
+        }
+    }
+    // Triton's files may also hold requests from before the run.
+    let from = recorded.filter(|_| inputs.len() > 1).map(|it| it.manifest.first.wall_ns);
+    let mut only = Vec::new();
+    if options.is_some() && inputs.iter().map(|path| size(path)).sum::<u64>() > MAX_FOLDER_BYTES {
+        inputs = logs[logs.len().saturating_sub(LAST_LOGS)..].to_vec();
+        let host = folder.join(machine::FILE);
+        inputs.extend((1..MAX_FOLDER_BYTES).contains(&size(&host)).then_some(host));
+        only = inputs.iter().map(|log| log.display().to_string()).collect();
+        operands = inputs.iter().map(|log| operand(log)).collect();
+    }
+    let mut arguments = Arguments { inputs: operands, ..Arguments::default() };
+    if let Some(from) = from {
+        arguments = arguments.with(Flag::From, from / MILLISECOND);
+    }
+    if options.as_ref().is_some_and(|it| it.metric == Metric::Ttft) {
+        arguments = arguments.with(Flag::Metric, Metric::Ttft.name());
+    }
+    let from = from.map(Instant::Wall);
+    let study = options.map(|options| study(&inputs, Options { from, ..options })).transpose();
+    let study = study.unwrap_or_else(|error| {
+        observer.warn(&format!("there is no diagnosis: {error:#}"));
+        None
+    });
+    let analysis = study.as_ref().map(|study| {
+        let mut analysis = tailsight_causes::analyze_requests(study);
+        crate::questions::drop_fruitless_trials(study, &mut analysis);
+        analysis
+    });
+    Diagnosis { analysis, study, only, arguments }
 }
 
 fn study(inputs: &[PathBuf], options: Options) -> Result<Study> {

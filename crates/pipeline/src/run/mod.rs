@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::diagnose;
 pub use sources::Sources;
 pub use stops::Stops;
+use tailsight_collect::machine::Machine;
 use tailsight_collect::{Observer, recorder};
 use tailsight_load::{Control, Plan, Progress, Summary, Target};
 use tailsight_report::number::{count, duration};
@@ -51,11 +53,15 @@ impl Runner {
         sources: &Sources,
         steer: impl FnMut(&Progress) -> Control + Send + 'static,
     ) -> Result<Run> {
+        let machine = Machine::open(sources.pid, &[self.target.url()])?;
+        let machine = machine.filter(Machine::has_the_service);
         if !sources.receives && sources.scrape.is_empty() {
+            let _sampler = machine.map(|it| it.sample_into(&plan.out));
             return Ok(Run { summary: self.send(plan, steer).await?, recorded: None });
         }
         let observer = self.observer.clone();
         let mut recorder = sources.start(&plan.out, &observer).await?;
+        let _sampler = machine.map(|it| it.sample_into(&plan.out));
         let summary = {
             let recording = async {
                 recorder.run(|_| {}).await;

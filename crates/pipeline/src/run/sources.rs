@@ -22,6 +22,8 @@ pub struct Sources {
     pub interval: Duration,
     pub trace_triton: Vec<String>,
     pub credentials: Credentials,
+    /// The service's main process. Without it, that is found by its port.
+    pub pid: Option<u32>,
 }
 
 impl Sources {

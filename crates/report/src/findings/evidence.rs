@@ -5,6 +5,7 @@ use std::fmt;
 use tailsight_model::Nanos;
 
 use super::pools::{PoolQueue, Transfer};
+use super::{CoreWait, Departure};
 
 use crate::number::{count, counted, duration, figure, fine_percent, percent, timestamp};
 
@@ -301,6 +302,14 @@ pub enum Evidence {
     },
     SlowReplica {
         replica: String,
+        time: f64,
+        usual: f64,
+    },
+    CoreWait(CoreWait),
+    Departure(Departure),
+    /// The service started one while they waited.
+    NewProcess {
+        stage: String,
         time: f64,
         usual: f64,
     },
@@ -617,6 +626,13 @@ impl Evidence {
                 ms(time),
                 ms(usual)
             ),
+            CoreWait(wait) => wait.sentence(who),
+            Departure(departure) => departure.sentence(who),
+            NewProcess { stage, time, usual } => format!(
+                "{who} waited while the server started a new process, as it does to load a model: {stage} took {}, against {} usually.",
+                ms(time),
+                ms(usual)
+            ),
             PoolQueue(queue) => queue.sentence(who),
             Transfer(transfer) => transfer.sentence(who),
             Untraced { stage, time, basis } => format!(
@@ -664,7 +680,7 @@ impl fmt::Display for Victims {
 
 impl Effect {
     /// `forward takes 40 ms there, against 9.1 ms otherwise`.
-    fn clause(&self, there: &str) -> String {
+    pub(super) fn clause(&self, there: &str) -> String {
         match self {
             Effect::Time { stage, met, otherwise } => format!(
                 "{stage} takes {} {there}, against {} otherwise",

@@ -2,20 +2,24 @@
 
 mod causes;
 mod evidence;
+mod host;
 mod json;
 mod needs;
 mod next_step;
 mod pools;
+mod prompts;
 mod server_advice;
 
 use std::sync::Arc;
 
 pub use causes::CauseId;
 pub use evidence::*;
+pub use host::{CoreWait, Rival};
 pub use needs::Need;
 pub(crate) use next_step::NextCheck;
 pub use next_step::{Measurement, NextStep, Trial};
 pub use pools::{PoolQueue, Transfer};
+pub use prompts::Departure;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -125,6 +129,11 @@ impl Finding {
                 pools::remedy(pool)
             }
             Evidence::Transfer(Transfer::OrQueue { .. }) => pools::TELL_APART,
+            Evidence::CoreWait(ref wait) => wait.remedy().unwrap_or(self.cause.remedy()),
+            Evidence::Departure(_) => Departure::REMEDY,
+            Evidence::NewProcess { .. } => {
+                "If that process loads the model, keep the model loaded: in Ollama, set OLLAMA_KEEP_ALIVE=-1, and raise OLLAMA_MAX_LOADED_MODELS if models take turns."
+            }
             Evidence::NeverHits { .. } => {
                 "Check that the prefix cache is on. Put what the prompts share first, and what varies (a time, an id) last."
             }

@@ -29,6 +29,7 @@ pub enum Measurement {
     BlockingCallback,
     Heap,
     HostLoad,
+    Threads,
     GpuState,
     KeepAwake,
     Allocator,
@@ -106,6 +107,9 @@ impl Measurement {
             Measurement::Heap => "count the long-lived objects on the heap, by type",
             Measurement::HostLoad => {
                 "compare the host's CPU pressure and the container's throttling with those times"
+            }
+            Measurement::Threads => {
+                "run `tailsight record --pid PID` on the service's host, to see who has its cores"
             }
             Measurement::GpuState => {
                 return NextCheck::Command(

@@ -66,6 +66,8 @@ pub(super) fn advice(server: &str, cause: CauseId, evidence: &Evidence) -> Optio
     Some(match (cause, evidence) {
         // The remedy depends on the pool.
         (_, Evidence::PoolQueue(_)) => return None,
+        // No setting helps: the prompts must change.
+        (_, Evidence::Departure(_)) => return None,
         (CauseId::HeadOfLine, Evidence::LongJobs { tokens: Some(_), .. }) => format!(
             "{}, so that a long prompt is cut into pieces. Its own first token then comes later.",
             settings.smaller_prefills?

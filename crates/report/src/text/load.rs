@@ -89,7 +89,7 @@ fn write_counts(page: &mut Page, run: &LoadRun) {
     page.labelled("Got", &got);
 }
 
-fn write_times(page: &mut Page, label: &str, times: Option<Percentiles>, more: &str) {
+pub(super) fn write_times(page: &mut Page, label: &str, times: Option<Percentiles>, more: &str) {
     if let Some(times) = times {
         let [p50, p95, p99, max] = [times.p50, times.p95, times.p99, times.max].map(duration);
         page.labelled(label, &format!("p50 {p50}   p95 {p95}   p99 {p99}   max {max}{more}"));

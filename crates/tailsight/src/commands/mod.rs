@@ -8,6 +8,7 @@ mod diff;
 mod explain;
 mod load;
 mod metrics;
+mod proxy;
 mod record;
 mod serve;
 mod sweep;
@@ -22,6 +23,7 @@ pub enum Command {
     Check(check::Check),
     #[command(name = "whatif")]
     WhatIf(Box<whatif::WhatIf>),
+    Proxy(Box<proxy::Proxy>),
     Record(record::Record),
     Serve(serve::Serve),
     Load(Box<load::Load>),
@@ -39,6 +41,7 @@ impl Command {
             Command::Diff(command) => command.run(invocation),
             Command::Check(command) => command.run(invocation),
             Command::WhatIf(command) => command.run(),
+            Command::Proxy(command) => command.run(),
             Command::Record(command) => command.run(),
             Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),

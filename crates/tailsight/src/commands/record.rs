@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tailsight_collect::Observer;
+use tailsight_collect::machine::Machine;
 use tailsight_collect::recorder::{Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_pipeline::{Sources, Stops};
@@ -52,6 +53,8 @@ pub struct SourceArgs {
     /// afterwards. Repeat it for more
     #[arg(long, value_name = "URL")]
     trace_triton: Vec<String>,
+    #[command(flatten)]
+    process: network::ProcessArgs,
 }
 
 impl Record {
@@ -64,8 +67,12 @@ impl Record {
 
     async fn record(&self, console: Arc<dyn Observer>) -> Result<Summary> {
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
+        let urls = self.sources.scrape.iter().chain(&self.sources.trace_triton).map(String::as_str);
+        let machine = Machine::open(self.sources.process.pid, &Vec::from_iter(urls))?;
         let mut recorder =
             self.sources.describe(&self.access, true).start(&self.out, &console).await?;
+        machine.iter().for_each(|machine| console.note(&machine.describe()));
+        let _sampler = machine.map(|machine| machine.sample_into(&self.out));
         let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
@@ -88,6 +95,7 @@ impl SourceArgs {
             interval: self.interval,
             trace_triton: self.trace_triton.clone(),
             credentials: access.credentials(),
+            pid: self.process.pid,
         }
     }
 }

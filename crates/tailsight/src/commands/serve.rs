@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tailsight_collect::Observer;
 use tailsight_collect::gpu::{Gpus, Nvml};
+use tailsight_collect::machine::Machine;
 use tailsight_collect::receiver::{Listener, USUAL_ADDRESSES};
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
@@ -80,7 +81,7 @@ struct StoreArgs {
     max_size: u64,
     /// Keep no store and take no traces: read those in this ClickHouse
     #[arg(long, value_name = "URL")]
-    #[arg(conflicts_with_all = ["store", "keep_whole", "keep", "max_size", "scrape", "triton_traces"])]
+    #[arg(conflicts_with_all = ["store", "keep_whole", "keep", "max_size", "scrape", "triton_traces", "pid"])]
     clickhouse: Option<String>,
     /// Its table of spans [default: the Collector's otel_traces]
     #[arg(long, value_name = "[DATABASE.]TABLE", requires = "clickhouse")]
@@ -100,6 +101,8 @@ struct FeedArgs {
     /// Repeat it for more
     #[arg(long, value_name = "PATH")]
     triton_traces: Vec<PathBuf>,
+    #[command(flatten)]
+    process: network::ProcessArgs,
 }
 
 #[derive(clap::Args)]
@@ -225,7 +228,7 @@ impl Serve {
     }
 
     fn feeds(&self, console: &Console) -> Result<Feeds> {
-        let FeedArgs { scrape, interval, triton_traces } = &self.feeds;
+        let FeedArgs { scrape, interval, triton_traces, process } = &self.feeds;
         for path in triton_traces {
             if path.is_dir() {
                 bail!(
@@ -237,7 +240,11 @@ impl Serve {
                 console.warn(&format!("the folder of {} does not exist yet", path.display()));
             }
         }
+        let urls = Vec::from_iter(scrape.iter().map(String::as_str));
+        let machine = Machine::open(process.pid, &urls)?.filter(Machine::has_the_service);
+        machine.iter().for_each(|machine| console.note(&machine.describe()));
         Ok(Feeds {
+            machine,
             targets: self.access.credentials().endpoints(scrape)?,
             gpus: Nvml::open().ok().map(|nvml| Box::new(nvml) as Box<dyn Gpus>),
             interval: *interval,

@@ -1,6 +1,7 @@
 //! What each server means by its metrics, as data. A new server is one new file.
 
 mod container;
+mod host;
 mod llama_cpp;
 mod rules;
 mod sglang;
@@ -24,6 +25,9 @@ const DIALECTS: &[&Dialect] = &[
     &llama_cpp::DIALECT,
     &container::CPU_QUOTA,
     &container::PROCESS,
+    &host::SAMPLED,
+    &host::CONTAINER_PRESSURE,
+    &host::NODE_EXPORTER,
 ];
 const GPU_PREFIXES: &[&str] = &["DCGM_FI_DEV_", "nv_gpu_", "tailsight_gpu_"];
 
@@ -43,7 +47,13 @@ pub fn metric_use(name: &str) -> Option<MetricUse> {
     if container::PROCESS.look_up(name).is_some() {
         return Some(MetricUse::Beside { label: "instance" });
     }
-    if container::CPU_QUOTA.look_up(name).is_some() {
+    if host::NODE_EXPORTER.look_up(name).is_some() {
+        return Some(MetricUse::Beside { label: "node" });
+    }
+    if [&container::CPU_QUOTA, &host::CONTAINER_PRESSURE]
+        .iter()
+        .any(|it| it.look_up(name).is_some())
+    {
         return Some(MetricUse::Beside { label: "pod" });
     }
     let is_gpu = GPU_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
@@ -138,6 +148,10 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
     };
     let (signal, detail) = match signal {
         Signal::Bucket(_) => (signal, Detail::of_number(number("le")? * entry.unit_ms)?),
+        Signal::Counter(Counter::CpuStealMs) => {
+            let is_steal = label("mode").is_none_or(|mode| strings.get(mode) == "steal");
+            (signal, is_steal.then_some(Detail::None)?)
+        }
         Signal::Quantile(_) => (signal, Detail::of_number(number("quantile")?)?),
         Signal::Counter(Counter::BatchesOfSize | Counter::BatchTimeOfSize) => {
             (signal, Detail::of_number(number("batch_size")?)?)

@@ -122,16 +122,16 @@ impl Load {
             duration: self.duration.or((!has_end).then_some(DEFAULT_DURATION)),
             requests: self.requests,
             warm_up: self.warm_up.unwrap_or_default(),
-            ..self.workload.plan(self.out.clone().unwrap_or_else(dated_folder), arrivals)
+            ..self.workload.plan(self.out.clone().unwrap_or_else(|| dated_folder("load")), arrivals)
         })
     }
 }
 
 /// Such as `load-20260301-093000`, in UTC.
-fn dated_folder() -> PathBuf {
+pub(super) fn dated_folder(command: &str) -> PathBuf {
     let now = number::timestamp(tailsight_collect::now());
     let digits: String = now.chars().filter(char::is_ascii_digit).collect();
-    format!("load-{:.8}-{:.6}", digits, digits.get(8..).unwrap_or_default()).into()
+    format!("{command}-{:.8}-{:.6}", digits, digits.get(8..).unwrap_or_default()).into()
 }
 
 pub(super) fn rate(text: &str) -> Result<f64, &'static str> {

@@ -96,7 +96,10 @@ impl ReplayArgs {
             );
             output::complain("warning", &message);
         }
-        arrivals.iter().for_each(|it| recorded.add(it.start, it.tokens, it.priority.as_deref()));
+        for it in arrivals {
+            recorded.add(it.start, it.tokens, it.priority.as_deref());
+            it.prefix.into_iter().for_each(|it| recorded.begin_like(it.id, it.like, it.share));
+        }
         Ok(())
     }
 }

@@ -1,0 +1,82 @@
+//! A prompt differs from the earlier ones near its head, so the text that follows, which they had
+//! too, is computed again.
+
+use tailsight_analysis::stats::{mean_to_ms, quantile_of};
+use tailsight_analysis::traces::CACHED_TOKENS;
+use tailsight_model::StageKind;
+use tailsight_model::vocabulary::prefix;
+use tailsight_report::{Departure, Evidence, Strength};
+
+use crate::case::{Case, Claims, Item, Row, View};
+use crate::contrast::Contrasts;
+use crate::verdict::Verdict;
+
+/// About 64 tokens. Caches keep whole blocks, so less has little to gain.
+const MIN_REPEATED_CHARS: f64 = 256.0;
+/// Of what was computed. With less, the prompts are mostly different.
+const MIN_WASTED_SHARE: f64 = 1.0 / 3.0;
+/// Where the wait for the first token holds a queue too, the quickest requests show the work alone.
+const UNQUEUED: f64 = 0.1;
+
+pub(crate) fn examine(case: &Case) -> Option<Verdict> {
+    let (study, recording) = (case.study, &case.study.recording);
+    let [chars, shared, repeated, part, at] =
+        [prefix::CHARS, prefix::SHARED, prefix::REPEATED, prefix::DEPARTS_IN, prefix::DEPARTS_AT]
+            .map(|key| recording.keys(&[key]));
+    let view = work_on_prompt(case).filter(|_| !repeated.is_empty())?;
+    let cached_keys = study.keys_ending(CACHED_TOKENS);
+    let number = |row: &Row, keys: &[_]| study.nearby_number(row.span, keys);
+    // The share of what the server computed that a cache would have spared.
+    let wasted = |row: &Row| {
+        let (chars, shared) = (number(row, &chars)?, number(row, &shared)?);
+        let stated = number(row, &cached_keys).zip(study.input_length(row.span));
+        let cached = stated.map_or(shared, |(cached, all)| chars * cached / all.max(1.0));
+        let spared = number(row, &repeated)? - (cached - shared).max(0.0);
+        let share = (spared / (chars - cached).max(1.0)).min(1.0);
+        (spared >= MIN_REPEATED_CHARS && share >= MIN_WASTED_SHARE).then_some(share)
+    };
+    let departing = Vec::from_iter(view.rows.iter().filter(|row| wasted(row).is_some()));
+    let share = departing.len() as f64 / view.rows.len() as f64;
+    let is_timed = case.kind(view.stage) == StageKind::Prefill;
+    let unqueued = quantile_of(departing.iter().map(|row| row.time), UNQUEUED);
+    let cost =
+        |row: &Row| Some(wasted(row)? * if is_timed { row.time } else { row.time.min(unqueued) });
+    if case.is_tail() {
+        let meets = |row: &Row| number(row, &chars).map(|_| wasted(row).is_some());
+        Contrasts::telling(case, [view].into_iter(), meets).0.first()?;
+    }
+    let claim =
+        |(idx, item): (usize, &Item)| Some((idx, (cost(&item.row)? / item.excess).min(1.0)));
+    let claims: Claims = case.items_in(view).filter_map(claim).collect();
+
+    let part_of = |item: &Item| study.nearby_attribute(item.row.span, &part);
+    let worth_in = |wanted| {
+        case.worth(
+            &claims.iter().copied().filter(|it| part_of(case.item(it.0)) == wanted).collect(),
+        )
+    };
+    let parts = claims.iter().map(|it| part_of(case.item(it.0)));
+    let main = parts.max_by(|&a, &b| worth_in(a).total_cmp(&worth_in(b)))?;
+    let departure = Departure {
+        part: main?.text(&recording.strings).into_owned(),
+        at: case.median_of(&claims, |it| number(&it.row, &at).filter(|_| part_of(it) == main)),
+        share,
+        repeated_chars: case.median_of(&claims, |it| number(&it.row, &repeated)),
+        cost: mean_to_ms(case.median_of(&claims, |it| cost(&it.row))),
+        is_timed,
+    };
+    let strength = if is_timed { Strength::Direct } else { Strength::Hypothesis };
+    Some(Verdict::explains(strength, claims, Evidence::Departure(departure)))
+}
+
+/// Without a prefill stage, the one that ends at the first token.
+fn work_on_prompt<'a>(case: &'a Case) -> Option<&'a View> {
+    let stages = &case.attribution.profile.catalog().stages;
+    let has = |kind| stages.iter().any(|it| it.kind == kind);
+    let kind = match () {
+        _ if has(StageKind::Prefill) => StageKind::Prefill,
+        _ if has(StageKind::Decode) => StageKind::Unobserved,
+        _ => return None,
+    };
+    case.open_views().find(|view| case.kind(view.stage) == kind)
+}
