@@ -4,8 +4,12 @@ mod bench;
 mod bench_clickhouse;
 #[cfg(target_os = "linux")]
 mod bench_load;
+#[cfg(target_os = "linux")]
+mod bench_proxy;
 mod bench_serve;
 mod generate;
+#[cfg(target_os = "linux")]
+mod healthy_proxy;
 mod process;
 mod scorecard;
 mod validate;
@@ -29,6 +33,12 @@ enum Job {
     /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
     #[cfg(target_os = "linux")]
     BenchLoad(bench_load::Args),
+    /// Check the speed of `tailsight proxy` against nginx, the delay that it adds, and its memory
+    #[cfg(target_os = "linux")]
+    BenchProxy(bench_proxy::Args),
+    /// Check that `tailsight proxy` names no cause in ten healthy minutes of a real llama.cpp
+    #[cfg(target_os = "linux")]
+    HealthyProxy(healthy_proxy::Args),
     /// Count how often `tailsight analyze` names the faults of real and simulated services
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
@@ -43,6 +53,10 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::BenchServe(args) => bench_serve::run(&args),
         #[cfg(target_os = "linux")]
         Job::BenchLoad(args) => bench_load::run(&args),
+        #[cfg(target_os = "linux")]
+        Job::BenchProxy(args) => bench_proxy::run(&args),
+        #[cfg(target_os = "linux")]
+        Job::HealthyProxy(args) => healthy_proxy::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
     }

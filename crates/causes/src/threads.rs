@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use tailsight_analysis::Study;
 use tailsight_analysis::counters::{Step, Track};
+use tailsight_analysis::intervals::merge;
 use tailsight_analysis::stats::median;
 use tailsight_model::signals::{Counter, Detail, Signal};
-use tailsight_model::time::to_ms;
-use tailsight_model::{Clock, StageKind};
+use tailsight_model::time::{MAX_INSTANT, to_ms};
+use tailsight_model::{Clock, Nanos, StageKind};
 use tailsight_report::{CauseId, CoreWait, Evidence, Rival, Strength};
 
 use crate::case::{Case, Claims, Item, Part, Row, View};
@@ -81,18 +82,45 @@ fn stalled_ms(step: &Step) -> f64 {
     mean.max(step.count(Counter::LongestThreadWaitMs)).min(length)
 }
 
-/// The share of the row's time in which the service was kept from running. `None` if it was not
-/// sampled then. A request that sleeps loses no more than the service did meanwhile.
-fn lost_share(tracks: &[&Track], row: &Row, lost: impl Fn(&Step) -> f64) -> Option<f64> {
-    let within = |step: &Step| {
-        let (lost, length) = (lost(step), to_ms(step.length()));
-        let runnable = step.count(Counter::ThreadRunMs) + lost.max(stalled_ms(step));
-        let overlap = row.end.min(step.to) - row.start.max(step.from.unwrap_or(step.to));
-        lost * (to_ms(overlap) / runnable.min(length).max(f64::MIN_POSITIVE)).min(1.0)
-    };
-    let steps = tracks.iter().flat_map(|track| overlapping(track, row.start, row.end));
-    let lost = steps.map(within).reduce(|a, b| a + b)?;
-    Some((lost / to_ms((row.end - row.start).max(1))).min(1.0))
+/// When any request was in flight, with the length of all earlier stretches.
+struct InFlight(Vec<(Nanos, Nanos, Nanos)>);
+
+impl InFlight {
+    /// A sample of the requests leaves no time that is known to be idle.
+    fn of(case: &Case) -> InFlight {
+        let (spans, groups) = (&case.study.recording.spans, case.study.groups().iter());
+        let roots = groups.flat_map(|group| &group.requests).map(|it| it.root as usize);
+        let mut stretches = match case.is_sampled {
+            true => vec![(0, MAX_INSTANT)],
+            false => Vec::from_iter(roots.map(|root| (spans.start[root], spans.end[root]))),
+        };
+        merge(&mut stretches);
+        let add = |sum: &mut Nanos, (from, to): (Nanos, Nanos)| {
+            Some((from, to, std::mem::replace(sum, *sum + to - from)))
+        };
+        InFlight(stretches.into_iter().scan(0, add).collect())
+    }
+
+    fn until(&self, time: Nanos) -> Nanos {
+        let begun = &self.0[..self.0.partition_point(|it| it.0 < time)];
+        begun.last().map_or(0, |(from, to, earlier)| earlier + time.min(*to) - from)
+    }
+
+    /// The share of the row's time in which the service was kept from running, or `None` if it was
+    /// not sampled then. What it lost between two samples is spread over the time in which it had
+    /// requests, so one that mostly sleeps, as beside a GPU, loses little.
+    fn lost_share(&self, tracks: &[&Track], row: &Row, lost: impl Fn(&Step) -> f64) -> Option<f64> {
+        let within = |step: &Step| {
+            let (lost, from) = (lost(step), step.from.unwrap_or(step.to));
+            let runnable = step.count(Counter::ThreadRunMs) + lost.max(stalled_ms(step));
+            let busy = to_ms(self.until(step.to) - self.until(from)).max(runnable);
+            let overlap = to_ms(row.end.min(step.to) - row.start.max(from));
+            lost * (overlap / busy.min(to_ms(step.length())).max(f64::MIN_POSITIVE)).min(1.0)
+        };
+        let steps = tracks.iter().flat_map(|track| overlapping(track, row.start, row.end));
+        let lost = steps.map(within).reduce(|a, b| a + b)?;
+        Some((lost / to_ms((row.end - row.start).max(1))).min(1.0))
+    }
 }
 
 fn judge(
@@ -109,8 +137,10 @@ fn judge(
     if tracks.is_empty() || !(is_alone || case.is_tail()) {
         return Verdict::Silent;
     }
-    let share =
-        |row: &Row| lost_share(&tracks, row, lost).filter(|_| case.clock(row) == Clock::Wall);
+    let in_flight = InFlight::of(case);
+    let share = |row: &Row| {
+        in_flight.lost_share(&tracks, row, lost).filter(|_| case.clock(row) == Clock::Wall)
+    };
     let Found { mut claims, effect, usual } = find(case, share);
     if claims.is_empty() {
         let spared = case.claim(|it| is_alone && share(&it.row).is_some_and(|it| it < MIN_RISE));

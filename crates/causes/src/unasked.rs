@@ -12,6 +12,8 @@ use crate::{departures, threads};
 
 /// Of fewer, none is typical.
 const MIN_REQUESTS: usize = 5;
+/// On any shared machine a thread now and then waits out one time slice, which is shorter.
+const MIN_MS: f64 = 5.0;
 /// Work on the prompt delays the first token, which a user feels more than the whole reply's time.
 const FIRST_TOKEN_WEIGHT: f64 = 5.0;
 
@@ -31,7 +33,7 @@ pub(crate) fn add_findings(inquiry: Inquiry, report: &mut report::Group) {
     {
         let Verdict::Explains(mut found) = examine(&case) else { continue };
         let ms = mean_to_ms(case.worth(&found.claims));
-        if is_notable(ms, 0.0) && is_notable(weight * ms, report.latency_ms.p50) {
+        if ms >= MIN_MS && is_notable(weight * ms, report.latency_ms.p50) {
             found.claims = case.take(found.claims);
             won.push((cause, *found));
         }

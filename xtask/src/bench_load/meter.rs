@@ -57,7 +57,7 @@ pub(super) fn measure(
 }
 
 /// In user and kernel mode, of a process and its living descendants.
-fn processor_seconds(pid: u32) -> f64 {
+pub fn processor_seconds(pid: u32) -> f64 {
     let (mut pending, mut ticks) = (vec![pid.to_string()], 0.0);
     while let Some(pid) = pending.pop() {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();

@@ -2,8 +2,8 @@
 //! one core, and each client in turn another.
 
 mod clients;
-mod meter;
-mod server;
+pub mod meter;
+pub mod server;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -77,7 +77,7 @@ fn message(object: &str, choices: Value, output_tokens: Option<u64>) -> Value {
     })
 }
 
-pub(super) fn whole_reply() -> Vec<String> {
+pub fn whole_reply() -> Vec<String> {
     let answer = json!({"role": "assistant", "content": "word"});
     let choices = json!([{"index": 0, "message": answer, "finish_reason": "length"}]);
     let body = message("chat.completion", choices, Some(1)).to_string();
@@ -85,7 +85,7 @@ pub(super) fn whole_reply() -> Vec<String> {
     vec![format!("{head} {}\r\n\r\n{body}", body.len())]
 }
 
-pub(super) fn streamed_reply(chunks: u64) -> Vec<String> {
+pub fn streamed_reply(chunks: u64) -> Vec<String> {
     let event = |data: &dyn std::fmt::Display| {
         let event = format!("data: {data}\n\n");
         format!("{:x}\r\n{event}\r\n", event.len())

@@ -4,6 +4,7 @@ mod agents;
 mod bad_input;
 mod causes;
 mod causes_in_clusters;
+mod causes_in_host_samples;
 mod causes_in_load;
 mod causes_in_metrics;
 mod causes_in_recordings;

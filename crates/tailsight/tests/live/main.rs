@@ -12,6 +12,7 @@ mod instrumented;
 mod load;
 mod mock;
 mod process;
+mod proxy;
 mod real_load;
 mod real_servers;
 mod receiver;

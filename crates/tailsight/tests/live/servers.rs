@@ -123,7 +123,7 @@ fn models() -> Folder {
 /// llama.cpp with SmolLM2-135M-Instruct, on one thread.
 pub struct Llama {
     pub url: String,
-    _process: Process,
+    process: Process,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -142,11 +142,50 @@ impl Llama {
         let (mut process, url) = (Process::start(&mut command), format!("http://{address}"));
         let health = format!("{url}/health");
         process.wait_until(|_| get(&health).is_some_and(|reply| reply.status == 200));
-        Llama { url, _process: process, _turn: turn }
+        Llama { url, process, _turn: turn }
     }
 
     pub fn metrics_url(&self) -> String {
         format!("{}/metrics", self.url)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+}
+
+/// Ollama with the same model, which it calls `smol` and has not loaded yet.
+pub struct Ollama {
+    pub url: String,
+    _process: Process,
+    _home: Folder,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Ollama {
+    pub fn start() -> Ollama {
+        let (turn, [address]) = (take_turn(), free_addresses());
+        let weights = std::fs::canonicalize(installed("llama/smol.gguf")).unwrap();
+        let recipe = format!("FROM {}\nPARAMETER num_thread 1\n", weights.display());
+        let home = Folder::with(&[("Modelfile", recipe.as_bytes())]);
+        let ollama = || {
+            let mut command = Command::new(installed("ollama/bin/ollama"));
+            command.env("HOME", home.path("")).env("OLLAMA_MODELS", home.path("models"));
+            command.env("OLLAMA_HOST", &address).env("OLLAMA_NO_CLOUD", "1");
+            command
+        };
+        let (mut process, url) =
+            (Process::start(ollama().arg("serve")), format!("http://{address}"));
+        process.wait_until(|_| get(&url).is_some());
+        Process::start(ollama().args(["create", "smol", "--file", &home.path("Modelfile")]))
+            .finish()
+            .text();
+        Ollama { url, _process: process, _home: home, _turn: turn }
+    }
+
+    pub fn unload(&self) {
+        let body = json!({"model": "smol", "keep_alive": 0}).to_string();
+        assert_eq!(post(&format!("{}/api/generate", self.url), &[], body).status, 200);
     }
 }
 

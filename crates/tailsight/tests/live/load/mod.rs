@@ -47,12 +47,7 @@ impl Out {
 
     /// The requests that have ended, in the order in which they were due.
     fn lines(&self) -> Vec<Value> {
-        let log = std::fs::read_to_string(format!("{}/requests.jsonl", self.path));
-        let log = log.unwrap_or_default();
-        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(1);
-        let mut lines: Vec<Value> = whole.map(|line| serde_json::from_str(line).unwrap()).collect();
-        lines.sort_by_key(|line| line["n"].as_u64());
-        lines
+        lines_in(&self.path)
     }
 
     /// When each was due, in nanoseconds after the first.
@@ -61,6 +56,15 @@ impl Out {
             self.lines().iter().map(|it| it["start_ns"].as_i64().unwrap()).collect();
         starts.iter().map(|start| start - starts[0]).collect()
     }
+}
+
+pub fn lines_in(folder: &str) -> Vec<Value> {
+    let log = std::fs::read_to_string(format!("{folder}/requests.jsonl"));
+    let log = log.unwrap_or_default();
+    let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(1);
+    let mut lines: Vec<Value> = whole.map(|line| serde_json::from_str(line).unwrap()).collect();
+    lines.sort_by_key(|line| line["n"].as_u64());
+    lines
 }
 
 #[track_caller]
