@@ -13,6 +13,8 @@ const FIRST_STEP: u32 = 8;
 /// A passage ends when its highest hash has stood for so many bytes. Unlike a test of the hash's
 /// bits, that also cuts a text which repeats one sentence.
 const PASSAGE_WINDOW: u32 = 32;
+/// Of either kind, for a part of a few thousand characters.
+const USUAL_HASHES: usize = 48;
 /// These bound the memory and the time for a request. Beyond them only the ends of parts are marked.
 const MAX_MARKS: usize = 2048;
 const MAX_PASSAGES: usize = 2048;
@@ -58,6 +60,8 @@ impl Text {
     pub(super) fn begin_part(&mut self, name: &'static str, rank: u8) {
         if self.parts.len() < MAX_PARTS {
             self.end_part();
+            self.marks.reserve(USUAL_HASHES);
+            self.passages.reserve(USUAL_HASHES);
             let (marks, passages) = (self.marks.len(), self.passages.len());
             let (marks, passages) = (marks..marks, passages..passages);
             self.parts.push(Part { name, rank, chars: 0, marks, passages });
