@@ -7,23 +7,24 @@ use tailsight_model::StageKind;
 use tailsight_model::vocabulary::prefix;
 use tailsight_report::{Departure, Evidence, Strength};
 
-use crate::case::{Case, Claims, Item, Row, View};
+use crate::case::{Case, Claims, Item, Row};
 use crate::contrast::Contrasts;
+use crate::slots::{UNQUEUED, until_first_token};
 use crate::verdict::Verdict;
 
 /// About 64 tokens. Caches keep whole blocks, so less has little to gain.
 const MIN_REPEATED_CHARS: f64 = 256.0;
 /// Of what was computed. With less, the prompts are mostly different.
 const MIN_WASTED_SHARE: f64 = 1.0 / 3.0;
-/// Where the wait for the first token holds a queue too, the quickest requests show the work alone.
-const UNQUEUED: f64 = 0.1;
 
 pub(crate) fn examine(case: &Case) -> Option<Verdict> {
     let (study, recording) = (case.study, &case.study.recording);
     let [chars, shared, repeated, part, at] =
         [prefix::CHARS, prefix::SHARED, prefix::REPEATED, prefix::DEPARTS_IN, prefix::DEPARTS_AT]
             .map(|key| recording.keys(&[key]));
-    let view = work_on_prompt(case).filter(|_| !repeated.is_empty())?;
+    let mut prefills = case.open_views().filter(|it| case.kind(it.stage) == StageKind::Prefill);
+    let view =
+        prefills.next().or_else(|| until_first_token(case)).filter(|_| !repeated.is_empty())?;
     let cached_keys = study.keys_ending(CACHED_TOKENS);
     let number = |row: &Row, keys: &[_]| study.nearby_number(row.span, keys);
     // The share of what the server computed that a cache would have spared.
@@ -67,16 +68,4 @@ pub(crate) fn examine(case: &Case) -> Option<Verdict> {
     };
     let strength = if is_timed { Strength::Direct } else { Strength::Hypothesis };
     Some(Verdict::explains(strength, claims, Evidence::Departure(departure)))
-}
-
-/// Without a prefill stage, the one that ends at the first token.
-fn work_on_prompt<'a>(case: &'a Case) -> Option<&'a View> {
-    let stages = &case.attribution.profile.catalog().stages;
-    let has = |kind| stages.iter().any(|it| it.kind == kind);
-    let kind = match () {
-        _ if has(StageKind::Prefill) => StageKind::Prefill,
-        _ if has(StageKind::Decode) => StageKind::Unobserved,
-        _ => return None,
-    };
-    case.open_views().find(|view| case.kind(view.stage) == kind)
 }

@@ -54,6 +54,7 @@ mod retry;
 mod saturation;
 mod serial_calls;
 mod short_pool;
+mod slots;
 mod slow_dependency;
 mod slow_input_class;
 mod slow_instance;
@@ -101,6 +102,7 @@ const CAUSES: &[Cause] = &[
     serial_calls::CAUSE,
     short_pool::CAUSE,
     short_pool::IN_HANDOVER,
+    slots::CAUSE,
     slow_dependency::CAUSE,
     slow_input_class::CAUSE,
     slow_instance::CAUSE,

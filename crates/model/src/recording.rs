@@ -114,6 +114,12 @@ impl Recording {
         &self.log.coverage
     }
 
+    /// The samples of a host say something only beside requests, so they do not count.
+    pub fn has_metrics(&self) -> bool {
+        let mut names = self.series.all().iter().map(|it| self.strings.get(it.key.name));
+        names.any(|name| !name.starts_with(vocabulary::HOST_SAMPLES))
+    }
+
     pub fn resources(&self) -> &[Resource] {
         &self.resources.all
     }

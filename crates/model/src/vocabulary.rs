@@ -126,6 +126,9 @@ pub fn aliases(key: &str) -> &'static [&'static str] {
     ALIAS_LISTS.iter().copied().find(|list| list.contains(&key)).unwrap_or(&[])
 }
 
+/// How the names of the series begin that Tailsight samples of a host.
+pub const HOST_SAMPLES: &str = "tailsight_host_";
+
 /// How a request's prompt compares with those before it, as `proxy` found. Lengths are characters.
 pub mod prefix {
     pub const CHARS: &str = "tailsight.prefix.of_chars";

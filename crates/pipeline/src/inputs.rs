@@ -56,7 +56,7 @@ impl Inputs {
     pub fn open_metrics(&self, asked: &MetricsOptions, watchers: Watchers) -> Result<Study> {
         let mut range = Options { from: asked.from, to: asked.to, ..Options::default() };
         let recording = self.read_all(&mut range, false, watchers)?;
-        if recording.series.is_empty() {
+        if !recording.has_metrics() {
             let remedy = match recording.log.spans_read {
                 0 => "Pass the reply of the server's /metrics, or of a query for its raw series"
                     .into(),
@@ -82,7 +82,7 @@ impl Inputs {
     ) -> Result<(Recording, Options)> {
         options.kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let recording = self.read_all(&mut options, true, watchers)?;
-        if recording.log.spans_read == 0 && recording.series.is_empty() {
+        if recording.log.spans_read == 0 && !recording.has_metrics() {
             let remedy = "Check that tracing is on and that the service has had requests";
             return Err(self.found_none("spans", remedy, &recording, watchers));
         }

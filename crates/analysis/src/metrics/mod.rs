@@ -105,7 +105,7 @@ pub fn metrics_at(study: &Study, percentiles: &[f64]) -> Result<Option<Metrics>,
 
 /// `None` unless the input has metrics and no requests.
 pub fn options_if_alone(study: &Study) -> Result<Option<MetricsOptions>, Error> {
-    if !study.groups().is_empty() || study.recording.series.is_empty() {
+    if !study.groups().is_empty() || !study.recording.has_metrics() {
         return Ok(None);
     }
     let asked = &study.options;

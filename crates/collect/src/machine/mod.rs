@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use tailsight_model::Nanos;
 use tailsight_model::time::{MILLISECOND, SECOND};
+use tailsight_model::vocabulary::HOST_SAMPLES;
 use tailsight_net::{Access, Address, is_loopback};
 use tailsight_report::Flag;
 
@@ -174,7 +175,7 @@ impl Machine {
         let (host, mut text) = (&self.host, String::new());
         let mut write = |name: &str, labels: &str, value: f64, time: Nanos| {
             let (value, ms) = ((value * 1e4).round() / 1e4, time / MILLISECOND);
-            let _ = writeln!(text, "tailsight_host_{name}{{host=\"{host}\"{labels}}} {value} {ms}");
+            let _ = writeln!(text, "{HOST_SAMPLES}{name}{{host=\"{host}\"{labels}}} {value} {ms}");
         };
         // A service that has gone must not seem idle.
         let is_known =

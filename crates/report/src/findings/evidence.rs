@@ -305,6 +305,11 @@ pub enum Evidence {
         time: f64,
         usual: f64,
     },
+    /// As a client sees them.
+    Slots {
+        waited: f64,
+        slots: u64,
+    },
     CoreWait(CoreWait),
     Departure(Departure),
     /// The service started one while they waited.
@@ -625,6 +630,11 @@ impl Evidence {
                 "On {replica} the model takes {} for a request, against {} on the other replicas, with no more traffic.",
                 ms(time),
                 ms(usual)
+            ),
+            Slots { waited, slots } => format!(
+                "{who} waited about {} for a slot: no more than {} streamed at once, and theirs began only after an earlier one had ended.",
+                ms(waited),
+                if *slots == 1 { "one reply".to_owned() } else { format!("{slots} replies") }
             ),
             CoreWait(wait) => wait.sentence(who),
             Departure(departure) => departure.sentence(who),

@@ -130,6 +130,9 @@ impl Finding {
             }
             Evidence::Transfer(Transfer::OrQueue { .. }) => pools::TELL_APART,
             Evidence::CoreWait(ref wait) => wait.remedy().unwrap_or(self.cause.remedy()),
+            Evidence::Slots { .. } => {
+                "If its memory has room, let the server run more requests at once (OLLAMA_NUM_PARALLEL, llama.cpp's -np, vLLM's --max-num-seqs). Each reply then streams more slowly. Add replicas only after that."
+            }
             Evidence::Departure(_) => Departure::REMEDY,
             Evidence::NewProcess { .. } => {
                 "If that process loads the model, keep the model loaded: in Ollama, set OLLAMA_KEEP_ALIVE=-1, and raise OLLAMA_MAX_LOADED_MODELS if models take turns."

@@ -8,6 +8,7 @@ mod causes_in_host_samples;
 mod causes_in_load;
 mod causes_in_metrics;
 mod causes_in_recordings;
+mod causes_in_streams;
 mod causes_pauses;
 mod check;
 mod check_file;

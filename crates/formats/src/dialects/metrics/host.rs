@@ -7,7 +7,7 @@ use super::rules::*;
 
 pub(super) const SAMPLED: Dialect = Dialect {
     server: Server { name: "host samples", ..Server::UNDESCRIBED },
-    prefixes: &["tailsight_host_"],
+    prefixes: &[tailsight_model::vocabulary::HOST_SAMPLES],
     rules: &[
         seconds(CpuPressureMs, &["cpu_pressure_seconds"]),
         seconds(CpuStealMs, &["steal_seconds"]),

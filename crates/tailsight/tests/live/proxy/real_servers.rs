@@ -73,7 +73,11 @@ fn openai_to_ollama() {
     let ollama = Ollama::start();
     assert_same_replies(&ollama.url);
 
-    // Through OpenAI's route Ollama gives no timings, so only its new process shows the reload.
+    // Through OpenAI's route Ollama gives no timings, so only the streams show its one slot, and
+    // only its new process shows a reload.
+    let report = recorded(&ollama.url, |base| drop(app("openai", &[base, "burst", "6"])));
+    assert_contains(finding(&report, "saturation")["summary"].as_str().unwrap(), "one reply");
+
     let report = recorded(&ollama.url, |base| {
         app("openai", &[base, "steady", "6"]);
         ollama.unload();
