@@ -108,12 +108,21 @@ pub async fn run(mut plan: Plan, observer: Arc<dyn Observer>) -> Result<Run> {
     };
     let relaying = async {
         let _ = timeout(plan.duration.unwrap_or(Duration::MAX), stops.next()).await;
-        if let waiting @ 1.. = log.summary().requests.in_flight {
-            let (waiting, most) =
-                (counted(waiting, "request"), duration(plan.drain.as_secs_f64() * 1e3));
+        let hurry = async {
+            sleep(HEARTBEAT).await;
+            let waiting = match log.summary().requests.in_flight {
+                0 => "open connections".to_owned(),
+                requests => counted(requests, "request"),
+            };
+            let most = duration(plan.drain.as_secs_f64() * 1e3);
             observer.note(&format!("Waiting up to {most} for {waiting}. Ctrl-C ends that."));
-        }
-        relay.drain(async { _ = timeout(plan.drain, stops.next()).await }).await;
+            sleep(plan.drain.saturating_sub(HEARTBEAT)).await;
+        };
+        relay
+            .drain(async {
+                tokio::select! { () = hurry => {}, () = stops.next() => {} }
+            })
+            .await;
     };
     tokio::select! { () = relaying => {}, () = telling => {}, () = recording => {} }
 

@@ -125,7 +125,7 @@ impl Relayed {
         if let Some(since) = self.handed_over.take() {
             self.watch.with(|record| record.held_by_client += since.elapsed());
         }
-        if let Some(Lease::Http1(connection)) = &mut self.lease {
+        if let Some(Lease::Http1(connection, _)) = &mut self.lease {
             connection.drive(context);
         }
         let frame = match ready!(Pin::new(&mut self.body).poll_frame(context)) {
@@ -163,8 +163,8 @@ impl Drop for Relayed {
             record.has_whole_reply = is_whole;
             is_reusable &= !record.exchange.reply.ends_connection();
         });
-        if let Some(Lease::Http1(connection)) = self.lease.take().filter(|_| is_reusable) {
-            self.watch.relay.connections.give_back(connection, Instant::now());
+        if let Some(Lease::Http1(connection, client)) = self.lease.take().filter(|_| is_reusable) {
+            client.give_back(connection);
         }
     }
 }

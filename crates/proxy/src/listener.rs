@@ -16,7 +16,9 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::relay::Relay;
-use crate::upstream::{BUFFER_BYTES, CONNECTION_WINDOW, OnThisThread, PREFACE, STREAM_WINDOW};
+use crate::upstream::{
+    BUFFER_BYTES, CONNECTION_WINDOW, Client, OnThisThread, PREFACE, STREAM_WINDOW,
+};
 use crate::{Error, Log, Upstream};
 
 /// Further clients wait to be accepted. This bounds the memory.
@@ -103,8 +105,7 @@ async fn accept(socket: TcpListener, relay: Rc<Relay>, draining: watch::Receiver
             }
         }
     };
-    let (mut told, sweeper) = (draining.clone(), relay.clone());
-    spawn_local(async move { sweeper.connections.keep_closing_idle().await });
+    let mut told = draining.clone();
     tokio::select! { () = accepting => {}, _ = told.changed() => {} }
     drop(socket);
     let _ = places.acquire_many(MAX_CONNECTIONS).await;
@@ -123,8 +124,8 @@ async fn serve(
         _ = draining.changed() => return,
     };
     let Ok(Ok(is_http2)) = is_http2 else { return };
-    let (stream, place) = (TokioIo::new(stream), Rc::new(place));
-    let service = service_fn(move |request| relay.clone().pass_on(request, place.clone()));
+    let (stream, client) = (TokioIo::new(stream), Rc::new(Client::new(place)));
+    let service = service_fn(move |request| relay.clone().pass_on(request, client.clone()));
     if is_http2 {
         let connection = http2::Builder::new(OnThisThread)
             .auto_date_header(false)

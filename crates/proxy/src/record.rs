@@ -16,8 +16,11 @@ use crate::labels::Label;
 use crate::prompt::Prefix;
 use crate::relay::Relay;
 
-/// For reading all the replies in flight. One that would need more is only timed.
-const MAX_HELD_BYTES: usize = 32 << 20;
+/// For reading one reply, and all those in flight. A reply that would need more is only timed.
+const MAX_HELD_BYTES: usize = 8 << 20;
+const MAX_HELD_BY_ALL: usize = 32 << 20;
+/// A few large replies must not leave a token's bytes without room.
+const ALWAYS_HELD_BYTES: usize = 4 << 10;
 /// Less is the proxy's own work between two pieces.
 const MIN_HELD_BY_CLIENT: Duration = Duration::from_millis(5);
 
@@ -86,7 +89,8 @@ impl Record {
         let grown = reply.held_bytes().saturating_sub(self.held_bytes);
         if grown > 0 {
             self.held_bytes += grown;
-            if all.fetch_add(grown, Relaxed) + grown > MAX_HELD_BYTES {
+            let has_room = all.fetch_add(grown, Relaxed) + grown <= MAX_HELD_BY_ALL;
+            if self.held_bytes > if has_room { MAX_HELD_BYTES } else { ALWAYS_HELD_BYTES } {
                 reply.give_up();
                 all.fetch_sub(std::mem::take(&mut self.held_bytes), Relaxed);
             }

@@ -14,14 +14,13 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tailsight_net::reply::Reading;
 use tailsight_net::{Failure, FailureKind, grpc, ids};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::bodies::{Reader, ReplyBody, RequestBody};
 use crate::headers::{self, Destination};
 use crate::labels::Labels;
 use crate::prompt::{Prefixes, Scanner};
 use crate::record::{Record, Watch};
-use crate::upstream::{Connections, Lease};
+use crate::upstream::{Client, Connections, Lease};
 use crate::{Log, Upstream};
 
 pub(crate) struct Relay {
@@ -46,11 +45,11 @@ impl Relay {
     }
 
     /// hyper drops this future, or later the reply's body, when the client hangs up. That ends the
-    /// call to the upstream, and logs the request. `place` is that of the client's connection.
+    /// call to the upstream, and logs the request.
     pub(crate) async fn pass_on(
         self: Rc<Self>,
         request: Request<Incoming>,
-        place: Rc<OwnedSemaphorePermit>,
+        client: Rc<Client>,
     ) -> Result<Response<ReplyBody>, Infallible> {
         let (start, (mut head, body)) = (Instant::now(), request.into_parts());
         if head.method == Method::CONNECT {
@@ -72,7 +71,7 @@ impl Relay {
         let request = Request::from_parts(head, RequestBody::new(body, reader, &watch));
         let answer = match is_http2 {
             true => Box::pin(self.connections.send_http2(request, &watch)).await,
-            false => self.connections.send_http1(request, &watch).await,
+            false => self.connections.send_http1(request, &client, &watch).await,
         };
         let (mut response, lease) = match answer {
             Ok(answer) => answer,
@@ -93,13 +92,9 @@ impl Relay {
         *response.version_mut() = Version::HTTP_11;
         let lease = match upgrade {
             None => Some(lease),
-            Some(client) => {
-                tokio::task::spawn_local(tunnel(
-                    client,
-                    hyper::upgrade::on(&mut response),
-                    lease,
-                    place,
-                ));
+            Some(upgrade) => {
+                let upgraded = hyper::upgrade::on(&mut response);
+                tokio::task::spawn_local(tunnel(upgrade, upgraded, lease));
                 None
             }
         };
@@ -166,16 +161,10 @@ fn refusal(status: StatusCode, why: &str, is_grpc: bool) -> Response<ReplyBody> 
     response.body(ReplyBody::Own(body)).expect("these headers are ASCII")
 }
 
-/// Only the handshake is logged. The tunnel keeps its connection's place, so a drain waits for it.
-async fn tunnel(
-    client: OnUpgrade,
-    server: OnUpgrade,
-    lease: Lease,
-    _place: Rc<OwnedSemaphorePermit>,
-) {
-    if let Lease::Http1(connection) = lease
-        && let Some(driver) = connection.driver
-    {
+/// Only the handshake is logged. The tunnel keeps its client's place, so a drain waits for it.
+async fn tunnel(client: OnUpgrade, server: OnUpgrade, lease: Lease) {
+    let Lease::Http1(connection, _place) = lease else { return };
+    if let Some(driver) = connection.driver {
         driver.await;
     }
     if let (Ok(client), Ok(server)) = (client.await, server.await) {

@@ -1,7 +1,6 @@
 //! The one server to which requests go, and the connections to it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -19,8 +18,8 @@ use tailsight_net::{
     Access, Address, CONNECT_TIMEOUT, Connector, Exchange, Failure, FailureKind, Io, Step,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit};
+use tokio::time::timeout;
 
 use crate::Error;
 use crate::bodies::RequestBody;
@@ -71,11 +70,13 @@ impl<Task: Future + 'static> hyper::rt::Executor<Task> for OnThisThread {
     }
 }
 
+type Http2 = http2::SendRequest<RequestBody>;
+
 /// What a request holds until its reply has ended.
 pub(crate) enum Lease {
-    Http1(Http1),
+    Http1(Http1, Rc<Client>),
     /// The count of references is the count of calls.
-    Http2(#[allow(dead_code)] Rc<http2::SendRequest<RequestBody>>),
+    Http2(#[allow(dead_code)] Rc<Http2>),
 }
 
 /// Whoever waits for its reply drives it. A task of its own would add a hop to every chunk.
@@ -95,13 +96,38 @@ impl Http1 {
     }
 }
 
+/// One connection of a client. Its connections to the upstream are its own, and end with it, so
+/// the upstream sees them opened and reused as it would without a proxy.
+pub(crate) struct Client {
+    /// Each with the time of its last use, the latest last. Only HTTP/2 can leave several.
+    idle: RefCell<Vec<(Http1, Instant)>>,
+    /// Among the connections that may be open.
+    _place: OwnedSemaphorePermit,
+}
+
+impl Client {
+    pub(crate) fn new(place: OwnedSemaphorePermit) -> Client {
+        Client { idle: RefCell::default(), _place: place }
+    }
+
+    pub(crate) fn give_back(&self, mut connection: Http1) {
+        if connection.takes_a_request() {
+            self.idle.borrow_mut().push((connection, Instant::now()));
+        }
+    }
+
+    fn take_idle(&self) -> Option<Http1> {
+        let mut idle = self.idle.borrow_mut();
+        idle.retain(|(_, since)| since.elapsed() < MAX_IDLE);
+        std::iter::from_fn(|| idle.pop()).find_map(|(mut it, _)| it.takes_a_request().then_some(it))
+    }
+}
+
 pub(crate) struct Connections {
     pub address: Address,
     connector: RefCell<Connector>,
     looked_up: Cell<Instant>,
-    /// Each with the time of its last use, the latest last.
-    idle: RefCell<VecDeque<(Http1, Instant)>>,
-    multiplexed: Mutex<Vec<Rc<http2::SendRequest<RequestBody>>>>,
+    multiplexed: Mutex<Vec<Rc<Http2>>>,
     speaks_http2: OnceCell<bool>,
 }
 
@@ -112,7 +138,6 @@ impl Connections {
             address,
             connector: connector.into(),
             looked_up: Instant::now().into(),
-            idle: RefCell::default(),
             multiplexed: Mutex::default(),
         }
     }
@@ -140,9 +165,10 @@ impl Connections {
     pub(crate) async fn send_http1(
         &self,
         request: Request<RequestBody>,
+        client: &Rc<Client>,
         watch: &Watch,
     ) -> Result<(Response<Incoming>, Lease), Failure> {
-        let mut connection = match self.take_idle() {
+        let mut connection = match client.take_idle() {
             Some(connection) => connection,
             // Boxed, since a handshake's state would make every request's task large.
             None => Box::pin(self.open_http1(watch)).await?,
@@ -153,49 +179,41 @@ impl Connections {
             connection.drive(context);
             response.as_mut().poll(context)
         });
-        Ok((response.await.map_err(|it| failure_of(&it))?, Lease::Http1(connection)))
+        Ok((
+            response.await.map_err(|it| failure_of(&it))?,
+            Lease::Http1(connection, client.clone()),
+        ))
     }
 
     pub(crate) async fn send_http2(
         &self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         watch: &Watch,
     ) -> Result<(Response<Incoming>, Lease), Failure> {
+        loop {
+            let (sender, is_new) = self.choose_http2(watch).await?;
+            watch.begin_sending(request.body());
+            let mut refusal = match (*sender).clone().try_send_request(request).await {
+                Ok(response) => return Ok((response, Lease::Http2(sender))),
+                Err(refusal) => refusal,
+            };
+            // A GOAWAY shows only when a connection is next used. It then hands the request back.
+            let unsent = refusal.take_message().filter(|_| !is_new);
+            request = unsent.ok_or_else(|| failure_of(refusal.error()))?;
+            self.multiplexed.lock().await.retain(|other| !Rc::ptr_eq(other, &sender));
+        }
+    }
+
+    /// With whether it was opened for this call.
+    async fn choose_http2(&self, watch: &Watch) -> Result<(Rc<Http2>, bool), Failure> {
         let mut open = self.multiplexed.lock().await;
         open.retain(|sender| !sender.is_closed());
-        let has_room = |it: &&Rc<_>| Rc::strong_count(it) <= CALLS_PER_CONNECTION;
-        let sender = match open.iter().find(has_room).cloned() {
-            Some(sender) => sender,
-            None => {
-                let sender = Rc::new(self.open_http2(watch).await?);
-                open.push(sender.clone());
-                sender
-            }
-        };
-        drop(open);
-        watch.begin_sending(request.body());
-        let response = (*sender).clone().send_request(request).await;
-        Ok((response.map_err(|it| failure_of(&it))?, Lease::Http2(sender)))
-    }
-
-    pub(crate) fn give_back(&self, mut connection: Http1, now: Instant) {
-        if connection.takes_a_request() {
-            self.idle.borrow_mut().push_back((connection, now));
+        if let Some(sender) = open.iter().find(|it| Rc::strong_count(it) <= CALLS_PER_CONNECTION) {
+            return Ok((sender.clone(), false));
         }
-    }
-
-    /// A server with a thread for each connection would keep one for each that idles here.
-    pub(crate) async fn keep_closing_idle(&self) {
-        loop {
-            sleep(MAX_IDLE / 8).await;
-            self.idle.borrow_mut().retain(|(_, since)| since.elapsed() < MAX_IDLE);
-        }
-    }
-
-    /// The latest is taken, so that no more stay open than the traffic needs.
-    fn take_idle(&self) -> Option<Http1> {
-        let mut latest_first = std::iter::from_fn(|| self.idle.borrow_mut().pop_back());
-        latest_first.find_map(|(mut it, _)| it.takes_a_request().then_some(it))
+        let sender = Rc::new(self.open_http2(watch).await?);
+        open.push(sender.clone());
+        Ok((sender, true))
     }
 
     async fn open_http1(&self, watch: &Watch) -> Result<Http1, Failure> {
@@ -207,7 +225,7 @@ impl Connections {
         Ok(Http1 { sender, driver: Some(Box::pin(driver)) })
     }
 
-    async fn open_http2(&self, watch: &Watch) -> Result<http2::SendRequest<RequestBody>, Failure> {
+    async fn open_http2(&self, watch: &Watch) -> Result<Http2, Failure> {
         let handshake = http2::Builder::new(OnThisThread)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)

@@ -125,4 +125,5 @@ fn huge_bodies_and_a_reader_that_stalls_take_little_memory() {
     drop(stalled);
     let counts = &proxy.stop()["run"]["requests"];
     assert_eq!([&counts["ok"], &counts["cancelled"]], [1, 3]);
+    assert!(number(&counts["unread"]) >= 1.0);
 }

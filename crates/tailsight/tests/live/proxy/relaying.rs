@@ -108,9 +108,11 @@ fn only_the_headers_of_the_hop_change_and_nothing_goes_elsewhere() {
         other.at("/a"),
         &other.url["http://".len()..]
     );
-    let reply = read_until(&mut proxy.send(&head, "\0é"), "{}");
+    let mut socket = proxy.send(&head, "\0é");
+    let reply = read_until(&mut socket, "{}");
     assert!(reply.starts_with("HTTP/1.1 307 Go\r\nx-a: 1\r\n"), "{reply}");
-    read_until(&mut proxy.send("GET /v1/b HTTP/1.1\r\nhost: page.test", ""), "{}");
+    socket.write_all(b"GET /v1/b HTTP/1.1\r\nhost: page.test\r\n\r\n").unwrap();
+    read_until(&mut socket, "{}");
     let tunnel = format!("CONNECT {} HTTP/1.1", &other.url["http://".len()..]);
     assert_contains(&read_until(&mut proxy.send(&tunnel, ""), "\r\n"), "405");
 
