@@ -17,6 +17,11 @@ pub enum Error {
         "cannot start the process that restores Triton's settings: {0}. Check the limit on processes"
     )]
     Watchdog(io::Error),
+    #[error(
+        "cannot watch the process {pid}: {reason}. Give {} the id of the service's main process on this machine",
+        Flag::Pid
+    )]
+    NoProcess { pid: u32, reason: &'static str },
     #[error("cannot write {}: {cause}. Check its permissions and the free space", path.display())]
     Write { path: PathBuf, cause: io::Error },
 }

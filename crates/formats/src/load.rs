@@ -11,8 +11,8 @@ use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
 use crate::{
-    ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet, prometheus,
-    refusal, request_log, triton, zipkin,
+    ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet,
+    prometheus, refusal, request_log, triton, zipkin,
 };
 
 /// Files up to this size are read side by side; a larger one has all threads to itself.
@@ -22,6 +22,7 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 const FORMATS: &[&Format] = &[
     &parquet::FORMAT,
     &clients::LOAD,
+    &clients::PROXY,
     &otlp::PROTOBUF,
     &otlp::JSON,
     &clients::GUIDELLM,

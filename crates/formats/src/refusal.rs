@@ -35,10 +35,12 @@ pub(crate) fn refuse(file: &str, head: &[u8], options: &ReadOptions) -> ReadErro
         (_, Some(b'{' | b'[')) if has(&"\":") => "The nearest is a request log in JSON, which has \
             an object for each request with a key such as `latency_ms`. "
             .into(),
-        _ if line.zip(lines.find(|line| !line.is_empty())).is_some_and(are_rows) => "The nearest is a \
+        _ if line.zip(lines.find(|line| !line.is_empty())).is_some_and(are_rows) => {
+            "The nearest is a \
             request log as a table, whose header names a total such as `latency_ms`, or a `start` \
             and an `end`. "
-            .into(),
+                .into()
+        }
         _ => {
             let like = resembled_log(head)
                 .map(|name| format!("It is like the {name}, but no line fits that layout. "));

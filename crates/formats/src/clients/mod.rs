@@ -6,6 +6,7 @@ mod load;
 mod load_stages;
 mod load_timings;
 mod perf_analyzer;
+mod proxy;
 mod request;
 mod vllm_bench;
 
@@ -14,6 +15,8 @@ pub(crate) use guidellm::GUIDELLM;
 pub use load::{ASKED_TOKENS, LOAD_SUMMARY, LOAD_VERSION};
 pub(crate) use load::{LOAD, SENT_MS};
 pub(crate) use perf_analyzer::PERF_ANALYZER;
+pub(crate) use proxy::PROXY;
+pub use proxy::{PROXY_KEY, PROXY_SUMMARY, PROXY_VERSION, proxy_lines_as_otlp};
 pub(crate) use request::untimed_failure;
 use tailsight_model::{Recording, Repair};
 pub(crate) use vllm_bench::VLLM_BENCH;

@@ -36,9 +36,8 @@ fn read_experiment(cursor: &mut Cursor, chunk: &Chunk, piece: &mut Recording) ->
         piece.add_resource(Resource { source: chunk.source, service, ..Resource::default() });
     let (mut level, mut requests) = ([None, None], Vec::new());
     let outcome = cursor.object(|cursor, key| match key {
-        b"experiment" => {
-            cursor.object(|cursor, key| text(cursor).map(|it| level[usize::from(key != b"mode")] = it))
-        }
+        b"experiment" => cursor
+            .object(|cursor, key| text(cursor).map(|it| level[usize::from(key != b"mode")] = it)),
         b"requests" => cursor.array(|cursor| read_request(cursor).map(|it| requests.push(it))),
         _ => cursor.skip(),
     });

@@ -110,7 +110,8 @@ pub(super) fn settle_bookkeeping(table: &mut Table) {
                 table.rows.iter().filter_map(|row| Some(end.get(row)? - start.get(row)?)).max()
             };
             let end = stated.iter().find(|column| column.meaning == Meaning::Instant(Edge::End));
-            let is_ever_short = end.and_then(work).is_none_or(|work| waits.iter().any(|&it| it <= work));
+            let is_ever_short =
+                end.and_then(work).is_none_or(|work| waits.iter().any(|&it| it <= work));
             let is_arrival = nearly_all(waits.iter().map(|&wait| wait >= 0)) && is_ever_short;
             (!is_arrival).then_some(Meaning::Stored)
         }

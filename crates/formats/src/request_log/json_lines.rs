@@ -15,7 +15,9 @@ use super::lines::{JsonOfLines, lines};
 use super::meaning::Meaning;
 use super::numbers::DecimalMark;
 use super::reader::{self, RowReader};
-use super::table::{Column, MAX_SAMPLE_ROWS, Table, find_nested_total, has_times_of_requests, is_value};
+use super::table::{
+    Column, MAX_SAMPLE_ROWS, Table, find_nested_total, has_times_of_requests, is_value,
+};
 use super::wrapped::{self, OnlyArrays};
 use crate::chunks::Chunk;
 use crate::input::Input;

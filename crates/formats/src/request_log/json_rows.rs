@@ -107,7 +107,8 @@ impl Flattener {
         // Elasticsearch puts each row inside an object of its own.
         let title = path.strip_prefix(b"_source.").unwrap_or(path);
         let parent_len = parent_len.saturating_sub(path.len() - title.len());
-        self.columns.push(Column::new(idx, Header::nested(&String::from_utf8_lossy(title), parent_len)));
+        self.columns
+            .push(Column::new(idx, Header::nested(&String::from_utf8_lossy(title), parent_len)));
         self.by_path.insert(path.to_vec(), idx);
         Some(idx)
     }

@@ -110,11 +110,10 @@ impl Meaning {
         // Nested times are mostly a server's own account, which overlaps the rest.
         match (by_name(&header.leaf().words.concat()), by_words(header)) {
             (Some(known @ Meaning::Known(_)), _) if header.parent() == Some("usage") => known,
-            (Some(own @ (Meaning::Outcome(OutcomeKind::Unspecified) | Meaning::Endpoint(0 | 1))), _)
-                if header.parent().is_some_and(is_the_exchange) =>
-            {
-                own
-            }
+            (
+                Some(own @ (Meaning::Outcome(OutcomeKind::Unspecified) | Meaning::Endpoint(0 | 1))),
+                _,
+            ) if header.parent().is_some_and(is_the_exchange) => own,
             _ if header.parent().is_some_and(is_attribute_map) => {
                 match by_name(&header.leaf().words.concat()) {
                     Some(host @ (Meaning::Host | Meaning::Pod)) => host,
@@ -179,9 +178,8 @@ fn by_name(name: &str) -> Option<Meaning> {
         "spanid" => SpanId,
         "parentspanid" | "parentid" | "parent" | "parentspan" => ParentId,
         "endpoint" | "route" | "httproute" | "handler" | "api" | "rpcmethod" => Endpoint(0),
-        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "requesturl" | "url" => {
-            Endpoint(1)
-        }
+        "path" | "urlpath" | "httppath" | "requestpath" | "uri" | "requesturi" | "requesturl"
+        | "url" => Endpoint(1),
         "model" | "modelname" | "modelid" | "genairequestmodel" => Endpoint(2),
         "operation" | "operationname" | "op" | "name" | "spanname" | "span" | "component"
         | "event" => Operation,

@@ -144,7 +144,8 @@ impl RequestLayout {
         let is_zero_timed =
             table.rows.iter().filter(took_no_time).any(|row| outcomes.status(row) == Status::Ok);
         layout.is_zero_untimed = !is_zero_timed;
-        let n_others = table.rows.iter().filter(|row| layout.is_other_message(row, &outcomes)).count();
+        let n_others =
+            table.rows.iter().filter(|row| layout.is_other_message(row, &outcomes)).count();
         layout.has_other_messages = n_others >= MIN_OTHER_MESSAGES.max(table.rows.len() / 10);
         if layout.has_other_messages {
             notes.push(

@@ -235,7 +235,8 @@ pub(super) fn find_nested_total(columns: &mut [Column]) {
     let count = |test: fn(Meaning) -> bool| columns.iter().filter(|it| test(it.meaning)).count();
     let n_instants = count(|it| matches!(it, Meaning::Instant(_)));
     let is_row = n_instants + count(|it| matches!(it, Meaning::RequestId | Meaning::TraceId)) > 0;
-    if !is_row || n_instants > 1 || count(|it| matches!(it, Meaning::Total | Meaning::Duration)) > 0 {
+    if !is_row || n_instants > 1 || count(|it| matches!(it, Meaning::Total | Meaning::Duration)) > 0
+    {
         return;
     }
     let mut totals = columns.iter_mut().filter(|column| {

@@ -27,6 +27,8 @@ pub struct Sources {
     pub triton_headers: Vec<String>,
     /// Prompts and secrets are written as they come.
     pub keeps_content: bool,
+    /// The service's main process. Without it, that is found by its port.
+    pub pid: Option<u32>,
 }
 
 impl Sources {

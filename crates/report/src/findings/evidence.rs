@@ -5,6 +5,7 @@ use std::fmt;
 use tailsight_model::Nanos;
 
 use super::pools::{PoolQueue, Transfer};
+use super::{CoreWait, Departure};
 
 use crate::number::{count, counted, duration, figure, fine_percent, percent, timestamp};
 
@@ -305,6 +306,19 @@ pub enum Evidence {
     },
     SlowReplica {
         replica: String,
+        time: f64,
+        usual: f64,
+    },
+    /// As a client sees them.
+    Slots {
+        waited: f64,
+        slots: u64,
+    },
+    CoreWait(CoreWait),
+    Departure(Departure),
+    /// The service started one while they waited.
+    NewProcess {
+        stage: String,
         time: f64,
         usual: f64,
     },
@@ -630,6 +644,18 @@ impl Evidence {
                 ms(time),
                 ms(usual)
             ),
+            Slots { waited, slots } => format!(
+                "{who} waited about {} for a slot: no more than {} streamed at once, and theirs began only after an earlier one had ended.",
+                ms(waited),
+                if *slots == 1 { "one reply".to_owned() } else { format!("{slots} replies") }
+            ),
+            CoreWait(wait) => wait.sentence(who),
+            Departure(departure) => departure.sentence(who),
+            NewProcess { stage, time, usual } => format!(
+                "{who} waited while the server started a new process, as it does to load a model: {stage} took {}, against {} usually.",
+                ms(time),
+                ms(usual)
+            ),
             PoolQueue(queue) => queue.sentence(who),
             Transfer(transfer) => transfer.sentence(who),
             Untraced { stage, time, basis } => format!(
@@ -677,7 +703,7 @@ impl fmt::Display for Victims {
 
 impl Effect {
     /// `forward takes 40 ms there, against 9.1 ms otherwise`.
-    fn clause(&self, there: &str) -> String {
+    pub(super) fn clause(&self, there: &str) -> String {
         match self {
             Effect::Time { stage, met, otherwise } => format!(
                 "{stage} takes {} {there}, against {} otherwise",

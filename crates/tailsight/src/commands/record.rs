@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tailsight_collect::Observer;
+use tailsight_collect::machine::Machine;
 use tailsight_collect::recorder::{Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
 use tailsight_pipeline::{Sources, Stops};
@@ -62,6 +63,8 @@ pub struct SourceArgs {
     /// Write traces and scrapes as they come, with their prompts and secrets
     #[arg(long)]
     keep_content: bool,
+    #[command(flatten)]
+    process: network::ProcessArgs,
 }
 
 impl Record {
@@ -74,12 +77,16 @@ impl Record {
 
     async fn record(&self, console: Arc<dyn Observer>) -> Result<Summary> {
         let mut stops = Stops::catch().context("cannot catch Ctrl-C")?;
+        let urls = self.sources.scrape.iter().chain(&self.sources.trace_triton).map(String::as_str);
+        let machine = Machine::open(self.sources.process.pid, &Vec::from_iter(urls))?;
         let mut sources = self.sources.describe(&self.access, true);
         sources.credentials.lend_headers(vec![
             (Flag::ScrapeHeader, &sources.scrape, &mut sources.scrape_headers),
             (Flag::TritonHeader, &sources.trace_triton, &mut sources.triton_headers),
         ])?;
         let mut recorder = sources.start(&self.out, &console).await?;
+        machine.iter().for_each(|machine| console.note(&machine.describe()));
+        let _sampler = machine.map(|machine| machine.sample_into(&self.out));
         let end = self.duration.map_or("until Ctrl-C".to_owned(), |duration| {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
@@ -105,6 +112,7 @@ impl SourceArgs {
             scrape_headers: self.scrape_header.clone(),
             triton_headers: self.triton_header.clone(),
             keeps_content: self.keep_content,
+            pid: self.process.pid,
         }
     }
 }

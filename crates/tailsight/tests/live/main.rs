@@ -13,6 +13,7 @@ mod load;
 mod mock;
 mod privacy;
 mod process;
+mod proxy;
 mod real_load;
 mod real_logs;
 mod real_servers;

@@ -2,6 +2,7 @@
 
 mod bentoml;
 mod container;
+mod host;
 mod kserve;
 mod llama_cpp;
 mod ordinary;
@@ -41,6 +42,9 @@ const DIALECTS: &[&Dialect] = &[
     &ray_serve::DEPLOYMENT,
     &container::CPU_QUOTA,
     &container::PROCESS,
+    &host::SAMPLED,
+    &host::CONTAINER_PRESSURE,
+    &host::NODE_EXPORTER,
 ];
 const GPU_PREFIXES: &[&str] = &["DCGM_FI_DEV_", "nv_gpu_", "tailsight_gpu_"];
 
@@ -60,7 +64,13 @@ pub fn metric_use(name: &str) -> Option<MetricUse> {
     if container::PROCESS.look_up(name).is_some() {
         return Some(MetricUse::Beside { label: "instance" });
     }
-    if container::CPU_QUOTA.look_up(name).is_some() {
+    if host::NODE_EXPORTER.look_up(name).is_some() {
+        return Some(MetricUse::Beside { label: "node" });
+    }
+    if [&container::CPU_QUOTA, &host::CONTAINER_PRESSURE]
+        .iter()
+        .any(|it| it.look_up(name).is_some())
+    {
         return Some(MetricUse::Beside { label: "pod" });
     }
     let is_gpu = GPU_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
@@ -205,6 +215,10 @@ fn meaning(entry: &Entry, key: &SeriesKey, model_key: Sym, strings: &Strings) ->
         Signal::Sum(_) if failure.is_some() => (Signal::Sum(Timing::FailedRequest), Detail::None),
         Signal::Bucket(_) | Signal::Quantile(_) if failure.is_some() => return None,
         Signal::Bucket(_) => (signal, Detail::of_number(number("le")? * entry.unit_ms)?),
+        Signal::Counter(Counter::CpuStealMs) => {
+            let is_steal = label("mode").is_none_or(|mode| strings.get(mode) == "steal");
+            (signal, is_steal.then_some(Detail::None)?)
+        }
         Signal::Quantile(_) => (signal, Detail::of_number(number("quantile")?)?),
         Signal::Counter(Counter::BatchesOfSize | Counter::BatchTimeOfSize) => {
             (signal, Detail::of_number(number("batch_size")?)?)

@@ -131,7 +131,9 @@ impl Binding {
         let timings = [total, layout.column("value")].into_iter().flatten();
         let cells = timings.flat_map(|column| rows.iter().filter_map(move |row| row.value(column)));
         let mark = match source.decimal_mark {
-            DecimalMark::Unproven => DecimalMark::settle(cells, false).unwrap_or(DecimalMark::Unproven),
+            DecimalMark::Unproven => {
+                DecimalMark::settle(cells, false).unwrap_or(DecimalMark::Unproven)
+            }
             proven => proven,
         };
         let table = table(layout, others, rows, mark, notes);
@@ -152,7 +154,8 @@ impl Binding {
         let measures = uses().filter(|(_, usage)| usage.is_measure()).map(|(column, usage)| {
             (column, usage, table.columns[column].header.unit.unwrap_or(layout.unit))
         });
-        let with = |is_such: fn(&Use) -> bool| uses().filter(|it| is_such(it.1)).map(|it| it.0).collect();
+        let with =
+            |is_such: fn(&Use) -> bool| uses().filter(|it| is_such(it.1)).map(|it| it.0).collect();
         let columns = Columns {
             start: with(|it| matches!(it, Use::Start)),
             end: with(|it| matches!(it, Use::End)),
@@ -186,7 +189,7 @@ impl Binding {
     /// The columns that make spans, and are no attributes.
     pub(in crate::request_log) fn used_columns(&self) -> Vec<usize> {
         let uses = self.layout.columns().enumerate();
-uses.filter(|(_, (_, usage))| !matches!(usage, Use::Is(_))).map(|it| it.0).collect()
+        uses.filter(|(_, (_, usage))| !matches!(usage, Use::Is(_))).map(|it| it.0).collect()
     }
 
     /// Whether a request's rows must be put together.
@@ -207,7 +210,8 @@ uses.filter(|(_, (_, usage))| !matches!(usage, Use::Is(_))).map(|it| it.0).colle
     #[inline]
     pub(super) fn dates(&self, row: &Row, last: &mut LastDate) -> [Option<Nanos>; 2] {
         let mut date = |cell: Option<&[u8]>| self.date(cell?, last);
-        let (start, end) = (date(first(row, &self.columns.start)), date(first(row, &self.columns.end)));
+        let (start, end) =
+            (date(first(row, &self.columns.start)), date(first(row, &self.columns.end)));
         match end {
             Some(end) if end % SECOND == 0 => {
                 let is_near = |at: &Nanos| (end..end.saturating_add(COLLECTOR_LAG)).contains(at);

@@ -49,6 +49,7 @@ pub(super) fn nest(recording: &mut Recording) {
     for (hop, parent) in parents {
         let deployment = recording.strings.get(recording.resource_of(hop as SpanIdx).service);
         let name = format!("{deployment} {}", recording.name_of(hop as SpanIdx));
-        (recording.spans.name[hop], recording.spans.parent[hop]) = (recording.strings.intern(&name), parent);
+        (recording.spans.name[hop], recording.spans.parent[hop]) =
+            (recording.strings.intern(&name), parent);
     }
 }

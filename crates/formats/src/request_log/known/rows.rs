@@ -71,7 +71,11 @@ impl<'a> KnownRows<'a> {
             binding,
             file,
             request_id: binding.table.first(Meaning::RequestId),
-            outcome: binding.table.columns.iter().position(|it| matches!(it.meaning, Meaning::Outcome(_))),
+            outcome: binding
+                .table
+                .columns
+                .iter()
+                .position(|it| matches!(it.meaning, Meaning::Outcome(_))),
             amended: Row::default(),
             last_date: LastDate::default(),
             pieces: Vec::new(),
@@ -115,7 +119,8 @@ impl<'a> KnownRows<'a> {
         piece: &mut Recording,
     ) -> RowResult<'static> {
         let (binding, status) = (self.binding, fields.status(row));
-        let (timings, [start, end]) = (self.read_timings(row)?, binding.dates(row, &mut self.last_date));
+        let (timings, [start, end]) =
+            (self.read_timings(row)?, binding.dates(row, &mut self.last_date));
         let is_summed = binding.layout.sums_stages && !timings.is_open && !self.pieces.is_empty();
         let measured = || end?.checked_sub(start?);
         let timed = timings.total.or(is_summed.then_some(timings.sum)).or_else(measured);
@@ -140,7 +145,8 @@ impl<'a> KnownRows<'a> {
             return Err(Fault::Other("it has no usable timestamp"));
         };
         let first_token = first(row, &binding.columns.first_token);
-        let ttft = first_token.and_then(|cell| binding.date(cell, &mut self.last_date)?.checked_sub(start));
+        let ttft = first_token
+            .and_then(|cell| binding.date(cell, &mut self.last_date)?.checked_sub(start));
         // A reply that was not streamed has its first token at its end.
         if let Some(ttft) = ttft.filter(|ttft| (1..length - MILLISECOND).contains(ttft)) {
             piece.add_attribute(vocabulary::TTFT_MS, Value::Float(to_ms(ttft)));
@@ -332,10 +338,8 @@ impl<'a> KnownRows<'a> {
         let peers = list(&self.binding.columns.peer);
         let statuses = list(&self.binding.columns.peer_status);
         // A colon parts the calls of an internal redirect, which is no retry.
-        let n_retries = list(&self.binding.columns.attempts)
-            .windows(2)
-            .filter(|pair| pair == b", ")
-            .count();
+        let n_retries =
+            list(&self.binding.columns.attempts).windows(2).filter(|pair| pair == b", ").count();
         for (nth, &Piece { stage, length, attempt }) in self.pieces.iter().enumerate() {
             let is_optional =
                 matches!(stage.role.kind, Some(Network | tailsight_model::StageKind::Unobserved));

@@ -281,7 +281,9 @@ pub(super) static KSERVE: Layout = Layout {
         // It is the path with dots for slashes, or in older versions the function that served it.
         if let Some(handler) = handler.as_ref().and_then(|it| it.strip_prefix("io.")) {
             let route = match handler.strip_prefix("kserve.").and_then(|it| it.rsplit('.').next()) {
-                Some(function) => function.trim_end_matches("_handler").trim_start_matches("model_"),
+                Some(function) => {
+                    function.trim_end_matches("_handler").trim_start_matches("model_")
+                }
                 None => handler,
             };
             entry.set("handler", format_args!("/{}", route.replace('.', "/")));

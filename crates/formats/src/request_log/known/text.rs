@@ -16,11 +16,11 @@ use crate::chunks::Chunk;
 use crate::format::Format;
 use crate::input::Input;
 use crate::request_log::durations::is_beyond_rounding;
-use crate::request_log::numbers::DecimalMark;
-use crate::request_log::statistics::most;
 use crate::request_log::header::Header;
 use crate::request_log::lines::{Unwrapper, last_line_end, lines};
+use crate::request_log::numbers::DecimalMark;
 use crate::request_log::reader::{self, RowReader};
+use crate::request_log::statistics::most;
 use crate::request_log::table::{Column, MAX_SAMPLE_ROWS};
 use crate::row::Row;
 use crate::{ReadError, ReadOptions};
@@ -183,10 +183,12 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     let sample = |second_unlabelled| {
         let mut sampler =
             LineReader { learns_labels: true, second_unlabelled, ..LineReader::new(grammar, &[]) };
-        let rows = lines(input.head()).filter_map(|it| sampler.read(it.1).map(|_| sampler.row.clone()));
+        let rows =
+            lines(input.head()).filter_map(|it| sampler.read(it.1).map(|_| sampler.row.clone()));
         (Vec::from_iter(rows.take(MAX_SAMPLE_ROWS)), sampler)
     };
-    let attempts = grammar.layout.columns().position(|(_, usage)| matches!(usage, Use::Attempts(_)));
+    let attempts =
+        grammar.layout.columns().position(|(_, usage)| matches!(usage, Use::Attempts(_)));
     let (mut rows, mut sampler) = sample(attempts);
     if sampler.has_unlabelled_total && !are_upstream_times(&rows, grammar.total.zip(attempts)) {
         (rows, sampler) = sample(None);
@@ -203,7 +205,11 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     let binding = Binding::of_text(grammar.layout, others.collect(), rows, &mut notes);
     reader::read_known(input, binding, notes, &mut last_line_end, recording, |chunk, reader| {
         let second_unlabelled = sampler.second_unlabelled;
-split(chunk, LineReader { second_unlabelled, ..LineReader::new(grammar, &sampler.others) }, reader);
+        split(
+            chunk,
+            LineReader { second_unlabelled, ..LineReader::new(grammar, &sampler.others) },
+            reader,
+        );
     })
 }
 
@@ -211,7 +217,8 @@ split(chunk, LineReader { second_unlabelled, ..LineReader::new(grammar, &sampler
 /// takes next to nothing.
 fn are_upstream_times(rows: &[Row], columns: Option<(usize, usize)>) -> bool {
     let Some((total, upstream)) = columns else { return false };
-    let time = |row: &Row, column| DecimalMark::Point.duration(row.value(column)?, Some(Unit::Seconds));
+    let time =
+        |row: &Row, column| DecimalMark::Point.duration(row.value(column)?, Some(Unit::Seconds));
     let pairs = || rows.iter().filter_map(|row| time(row, total).zip(time(row, upstream)));
     most(pairs().map(|(total, upstream)| upstream >= total / 2))
         && pairs().all(|(total, upstream)| !is_beyond_rounding(upstream, total, ROUNDING))

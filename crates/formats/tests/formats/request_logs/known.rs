@@ -164,7 +164,10 @@ fn times_without_labels_give_only_the_request() {
     let log = format!("{line} 0.002 0.040 1773480000.250 .\n");
     check_with_problems(log, &["GET /a 40"], &["the times have no labels"]);
     let usual = format!("{line} 0.040 0.039 .\n{line} 0.537 0.521, 0.016 .\n");
-    let attempts = ["GET /a 40: nginx and client 0+1, upstream 1+39", "GET /a 537: upstream 0+521, upstream 521+16"];
+    let attempts = [
+        "GET /a 40: nginx and client 0+1, upstream 1+39",
+        "GET /a 537: upstream 0+521, upstream 521+16",
+    ];
     check_with_problems(usual, &attempts, &["the times have no labels"]);
     check_with_problems(format!("{line} 0.040 0.001\n"), &["GET /a 40"], &["no labels"]);
     check_refused(format!("{line} 3.456 ms\n"), "not in a format");

@@ -83,14 +83,25 @@ fn a_total_a_status_and_a_path_are_found_under_nested_keys() {
 
 #[test]
 fn a_programs_other_messages_are_no_faults() {
-    let pair = |nth| format!("{{\"reqId\": {nth}, \"msg\": \"incoming\"}}\n{{\"reqId\": {nth}, \"took_ms\": 7}}\n");
-    let log = check_with_problems(String::from_iter((0..5).map(pair)), &["request 7"; 5], &["other messages"]);
+    let pair = |nth| {
+        format!(
+            "{{\"reqId\": {nth}, \"msg\": \"incoming\"}}\n{{\"reqId\": {nth}, \"took_ms\": 7}}\n"
+        )
+    };
+    let log = check_with_problems(
+        String::from_iter((0..5).map(pair)),
+        &["request 7"; 5],
+        &["other messages"],
+    );
     assert_eq!(log.log.repairs.iter().count(), 0);
 }
 
 #[test]
 fn a_list_of_attempts_is_their_sum() {
-    check("total_s,upstream_s\n0.02,0.019\n0.54,\"0.52, 0.016\"\n", &["request 20: upstream 0+19", "request 540: upstream 0+536"]);
+    check(
+        "total_s,upstream_s\n0.02,0.019\n0.54,\"0.52, 0.016\"\n",
+        &["request 20: upstream 0+19", "request 540: upstream 0+536"],
+    );
 }
 
 #[test]
