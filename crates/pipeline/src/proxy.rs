@@ -167,7 +167,7 @@ async fn find_metrics(
         let mut names = text.lines().filter_map(|line| line.split(['{', ' ']).next());
         names.any(|name| metric_use(name) == Some(MetricUse::Always))
     };
-    for page in sources.credentials.endpoints(&pages)? {
+    for page in sources.credentials.others(Flag::ScrapeHeader, &sources.scrape_headers, &pages)? {
         let found = timeout(PROBE_TIMEOUT, scraper::scrape(&page)).await;
         if found.is_ok_and(|it| it.is_ok_and(|it| has_model_metrics(&it.text))) {
             observer.note(&format!("Scraping {}.", page.name()));

@@ -61,6 +61,7 @@ flags! {
     Metric "metric",
     Model "model",
     NoStream "no-stream",
+    OtlpHeader "otlp-header",
     Out "out",
     Percentile "percentile",
     Pid "pid",

@@ -8,7 +8,7 @@ use anyhow::Result;
 use tailsight_collect::Observer;
 use tailsight_pipeline::proxy::{self, Plan};
 use tailsight_pipeline::{Credentials, Sources};
-use tailsight_report::SCHEMA_VERSION;
+use tailsight_report::{Flag, SCHEMA_VERSION};
 
 use super::load::args::DiagnosisArgs;
 use super::load::dated_folder;
@@ -109,11 +109,8 @@ impl Proxy {
     fn plan(&self) -> Result<Plan> {
         let SourceArgs { scrape, scrape_header, interval, process } = &self.sources;
         let ExportArgs { otlp, otlp_header, service_name } = &self.export;
-        let access = |headers: &[String]| Credentials {
-            headers: headers.into(),
-            ca_file: self.ca_file.clone(),
-        };
-        let receiver = access(otlp_header).endpoints(otlp.as_slice())?.pop();
+        let credentials = Credentials { headers: Vec::new(), ca_file: self.ca_file.clone() };
+        let receiver = credentials.others(Flag::OtlpHeader, otlp_header, otlp.as_slice())?.pop();
         let out = self.out.clone().or_else(|| otlp.is_none().then(|| dated_folder("proxy")));
         if out.is_none() && (!scrape.is_empty() || process.pid.is_some()) {
             anyhow::bail!(
@@ -133,7 +130,10 @@ impl Proxy {
                 scrape: scrape.clone(),
                 interval: *interval,
                 trace_triton: Vec::new(),
-                credentials: access(scrape_header),
+                credentials,
+                scrape_headers: scrape_header.clone(),
+                triton_headers: Vec::new(),
+                keeps_content: false,
                 pid: process.pid,
             },
         })
