@@ -13,6 +13,7 @@ use crate::contrast::{Contrasts, threshold};
 use crate::counters::{Counted, Counters};
 use crate::head_of_line::is_blocked;
 use crate::queues::{Waits, waits};
+use crate::slots::until_first_token;
 use crate::verdict::{Cause, Rank, Verdict};
 
 pub(super) const CAUSE: Cause =
@@ -65,14 +66,19 @@ fn examine(case: &Case) -> Verdict {
     {
         return Verdict::Ordinary(claims);
     }
-    let evidence = Evidence::Backlog {
+    // To a client, a server with one slot looks like one worker. More slots are the cheaper fix.
+    let is_one_slot =
+        station.workers == 1 && until_first_token(case).is_some_and(|it| it.stage == stage);
+    let evidence = match is_one_slot {
+        true => Evidence::Slots { waited: ms(waited), slots: 1 },
+        false => Evidence::Backlog {
         waited: ms(waited),
         workers: station.workers,
         busy: (!station.is_continuous()).then_some(busy),
         is_bursty: is_bursty && busy < BUSY,
         ahead: in_front.max(1.0) as u64,
         fuller_batches,
-    };
+    }};
     Verdict::explains(Strength::Direct, claims, evidence).or(also_fits)
 }
 

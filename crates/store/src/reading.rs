@@ -94,8 +94,13 @@ impl Source for Store {
 impl Store {
     fn reporting<T>(&self, places: &[Place], outcome: Result<T, Error>) -> Result<T, Error> {
         let Err(Error::Damaged(_)) = outcome else { return outcome };
-        self.suspects.lock().unwrap_or_else(PoisonError::into_inner).extend(places);
+        self.suspect(places);
         Err(Error::DamagedSummary)
+    }
+
+    /// Has the upkeep look for damage in these cells.
+    pub(crate) fn suspect(&self, places: &[Place]) {
+        self.suspects.lock().unwrap_or_else(PoisonError::into_inner).extend(places);
     }
 }
 

@@ -297,6 +297,9 @@ impl Upkeep {
             // A minute must be made, or its seconds would never be dropped. An hour is only a shortcut.
             let (cell, damaged) = cells::of_the_sound(connection, &inside, merge)?;
             let is_made = !inside.is_empty() && (damaged == 0 || width == MINUTE);
+            if !is_made {
+                self.writer.store.suspect(&inside);
+            }
             Ok(Some((place, is_made.then(|| Packed::new(place, &cell)), damaged)))
         })?;
         let Some((Place { width, start }, packed, damaged)) = made else { return Ok(false) };

@@ -47,8 +47,11 @@ pub(super) fn find(traces: &Traces, roots: impl Iterator<Item = SpanIdx>) -> Opt
         // The Collector counts whole milliseconds, and in some versions wants more than its threshold.
         let round = [at, at - MILLISECOND].into_iter().find(|&it| is_round(it / MILLISECOND));
         let least = MIN_DEPENDENCE[usize::from(round.is_none())];
-        (dependence(traces, at, near, below.len())? >= least)
-            .then_some((round.unwrap_or(at), sharpness))
+        let longest = near.iter().map(|it| Some(longest_stage(traces, it.1)?.min(it.0)));
+        let longest = longest.collect::<Option<Vec<_>>>()?;
+        let is_unexplained = !is_timer(&longest[below.len()..], edge)
+            && dependence(at, near, &longest, below.len()) >= least;
+        is_unexplained.then_some((round.unwrap_or(at), sharpness))
     };
     let mut candidates =
         Vec::from_iter(all.iter().flat_map(|it| thresholds_below(it.0 / MILLISECOND)));
@@ -80,20 +83,26 @@ fn sharpness(at: Nanos, near: &[Timed], n_below: usize) -> f64 {
     side(n_below) + side(near.len() - n_below) - best_smooth
 }
 
+/// Whether half of these times are alike. A batch's window that runs out makes a step of its own,
+/// since only the requests that joined late wait less.
+fn is_timer(times: &[Nanos], alike: Nanos) -> bool {
+    let mut times = times.to_vec();
+    times.sort_unstable();
+    times.windows(times.len().div_ceil(2)).any(|half| half[half.len() - 1] - half[0] <= alike)
+}
+
 /// A sleep or a timeout gives one stage a floor, which the other stages blur in the total. If the
 /// parts are independent, as many requests fall below the edge when each is given another's rest.
-/// This is by how many standard deviations more do. `None` for requests without stages.
-fn dependence(traces: &Traces, at: Nanos, near: &[Timed], n_below: usize) -> Option<f64> {
-    let longest = near.iter().map(|it| Some(longest_stage(traces, it.1)?.min(it.0)));
-    let longest = longest.collect::<Option<Vec<_>>>()?;
-    let mut rests = Vec::from_iter(near.iter().zip(&longest).map(|(it, longest)| it.0 - longest));
+/// This is by how many standard deviations more do.
+fn dependence(at: Nanos, near: &[Timed], longest: &[Nanos], n_below: usize) -> f64 {
+    let mut rests = Vec::from_iter(near.iter().zip(longest).map(|(it, longest)| it.0 - longest));
     rests.sort_unstable();
     let chance = |longest: &Nanos| {
         rests.partition_point(|rest| longest + rest < at) as f64 / rests.len() as f64
     };
     let chances = || longest.iter().map(chance);
     let variance: f64 = chances().map(|it| it * (1.0 - it)).sum();
-    Some((chances().sum::<f64>() - n_below as f64) / variance.max(1.0).sqrt())
+    (chances().sum::<f64>() - n_below as f64) / variance.max(1.0).sqrt()
 }
 
 /// Of those with nothing inside them.

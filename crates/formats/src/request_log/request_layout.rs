@@ -248,8 +248,12 @@ impl RequestLayout {
 
     fn check_ids(&self, table: &Table, notes: &mut Vec<String>) {
         let Some(column) = self.request_id.or(self.trace_id) else { return };
-        let n_ids = table.values(column).collect::<foldhash::HashSet<_>>().len();
-        if self.stages.is_empty() && n_ids > 0 && 2 * n_ids <= table.values(column).count() {
+        // The program's other messages about a request carry its id too.
+        let is_timed = |row: &&Row| self.total.as_ref().is_none_or(|it| it.get(row).is_some());
+        let ids =
+            Vec::from_iter(table.rows.iter().filter(is_timed).filter_map(|row| row.value(column)));
+        let n_ids = ids.iter().collect::<foldhash::HashSet<_>>().len();
+        if self.stages.is_empty() && n_ids > 0 && 2 * n_ids <= ids.len() {
             notes.push(format!(
                 "the ids in `{}` repeat, and each row was taken for a request. If the rows are \
                  stages, name the column that says which `stage`",

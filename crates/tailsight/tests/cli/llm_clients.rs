@@ -58,9 +58,9 @@ fn aiperf_keeps_failures_and_reads_on_past_a_bad_line() {
     assert_eq!(
         sizes(&report),
         [
-            "aiperf (failed, not timed) [outcome=timed_out]=1",
             "aiperf [outcome=ok]=1",
             "aiperf [outcome=rejected]=1",
+            "aiperf (failed, not timed) [outcome=timed_out]=1",
         ]
     );
     assert_eq!(repairs(&report), ["bad_record=1"]);

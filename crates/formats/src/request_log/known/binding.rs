@@ -192,6 +192,10 @@ impl Binding {
         uses.filter(|(_, (_, usage))| !matches!(usage, Use::Is(_))).map(|it| it.0).collect()
     }
 
+    pub(super) fn measures_any(&self, row: &Row) -> bool {
+        self.measures.iter().any(|&(column, ..)| row.value(column).is_some())
+    }
+
     /// Whether a request's rows must be put together.
     pub(in crate::request_log) fn is_in_parts(&self) -> bool {
         matches!(self.layout.records, Records::Lines | Records::Metrics)

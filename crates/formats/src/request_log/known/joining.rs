@@ -98,6 +98,8 @@ impl<'a> Joiner<'a> {
                     }
                     open.rank = part.rank;
                 }
+                // Another request's line that times nothing came between.
+                Some(open) if open.rank == part.rank && !self.binding.measures_any(row) => {}
                 _ => complete.extend(self.open.insert(key, part)),
             }
         }

@@ -39,8 +39,8 @@ const SAMPLES: &[(&str, &str, &[&str], &[&str])] = &[
     ("kserve.log", "KServe log", &[
         "POST /predict 35: parsing and replying 0+2, preprocess 2+2, predict 4+30, postprocess 34+1",
         "GET /ready 1",
-        "POST /v1/models/m:predict 25.529385: parsing and replying 0+0.956534, preprocess 0.956534+3.293753, \
-         predict 4.250287+21.27099, postprocess 25.521277+0.008108",
+        "POST /v1/models/m:predict 25.529385: parsing and replying 0+0.956536, preprocess 0.956536+3.293753, \
+         predict 4.250289+21.27099, postprocess 25.521279+0.008106",
     ], LOOP),
     ("ray.log", "Ray Serve log", &["POST /embed 90: default_Front POST /embed 64+25"], &[]),
     ("ray.jsonl", "Ray Serve log", &["POST /embed 25"], &["give the proxy's log too"]),

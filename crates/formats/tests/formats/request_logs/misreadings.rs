@@ -72,7 +72,8 @@ fn rows_are_found_inside_an_object_and_ids_inside_rows() {
 #[test]
 fn a_total_a_status_and_a_path_are_found_under_nested_keys() {
     let row = r#"{"ts": 1773480000281, "req": {"url": "/a"}, "res": {"statusCode": 500}, "timing": {"total_ms": 9, "db_ms": 2, "model_ms": 6}}"#;
-    let log = check(format!("{row}\n{row}\n"), &["/a 9: db 0+2, model 2+6"; 2]);
+    let later = row.replace("281", "381");
+    let log = check(format!("{row}\n{later}\n"), &["/a 9: db 0+2, model 2+6"; 2]);
     assert_eq!(log.spans.status[0], Status::Failed);
 
     let hit = r#"{"_id": "a", "_source": {"@timestamp": "2026-03-14T10:00:00Z", "event": {"duration": 5000000}}}"#;
