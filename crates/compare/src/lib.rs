@@ -6,4 +6,4 @@ mod budget;
 mod diff;
 
 pub use budget::*;
-pub use diff::diff;
+pub use diff::{Sides, diff, diff_runs};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tailsight_analysis::{Instant, Options, Study};
 use tailsight_formats::ModelConfig;
 use tailsight_model::{Change, ChangeKind, Recording};
-use tailsight_report::Flag::Split;
+use tailsight_report::Flag::{After, Split};
 use tailsight_report::{AnalyzeReport, Arguments};
 use tailsight_whatif as whatif;
 
@@ -14,8 +14,8 @@ use crate::{Inputs, Watchers, urls};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
-/// The names and the studies, before and after.
-type Sides = ([String; 2], [Study; 2]);
+/// The runs before and those after, each with its name.
+type Sides = [Vec<(String, Study)>; 2];
 
 /// `arguments` go into the commands that the findings suggest.
 pub fn analyze(
@@ -44,21 +44,34 @@ pub(crate) fn drop_fruitless_trials(study: &Study, analysis: &mut tailsight_repo
 }
 
 impl Inputs {
-    /// Each of the two inputs as a run.
-    pub fn open_pair(&self, options: Options, watchers: Watchers) -> Result<Sides> {
-        let Ok(names) = <[String; 2]>::try_from(self.names()) else {
+    /// Each input as a run. The first `n_before` are the earlier side, or else there are just two.
+    pub fn open_runs(
+        &self,
+        n_before: Option<usize>,
+        options: Options,
+        watchers: Watchers,
+    ) -> Result<Sides> {
+        let names = self.names();
+        if n_before.is_none() && names.len() != 2 {
             bail!(
-                "diff takes two inputs, BEFORE and AFTER, or one source and {Split} TIME. Put the files of each run in a folder of its own"
+                "diff takes two inputs, BEFORE and AFTER, or one source and {Split} TIME. Put the files of each run in a folder of its own. For several runs a side, write BEFORE... {After} AFTER..."
             );
-        };
-        if names == ["-", "-"] {
+        }
+        if names.iter().filter(|name| *name == "-").count() > 1 {
             bail!("standard input can be only one of the two runs. Save the other to a file");
         }
-        let study = |side: usize, when: &str| {
-            let run = self.only(vec![self.paths[side].clone()]);
-            run.open(options.clone(), watchers).context(format!("in the run {when}"))
-        };
-        Ok((names, [study(0, "before")?, study(1, "after")?]))
+        let mut sides = [Vec::<(String, Study)>::new(), Vec::new()];
+        for (nth, (name, path)) in names.into_iter().zip(&self.paths).enumerate() {
+            let side = usize::from(nth >= n_before.unwrap_or(1));
+            // It would pass for a run with no drift at all.
+            if sides[side].iter().any(|it| it.0 == name) {
+                bail!("{name} is given twice on one side. Give each run once");
+            }
+            let study = self.only(vec![path.clone()]).open(options.clone(), watchers);
+            sides[side]
+                .push((name, study.context(format!("in the run {}", ["before", "after"][side]))?));
+        }
+        Ok(sides)
     }
 
     /// The requests before `time`, and those from then on.
@@ -95,10 +108,10 @@ impl Inputs {
             let after = Study::new(recording, Options { from: Some(time), ..whole });
             [before, after].map(|study| Ok(study?))
         };
-        Ok((
-            ["up to", "from"].map(|side| format!("{name} {side} the split")),
-            [before.context(format!("before {Split}"))?, after.context(format!("after {Split}"))?],
-        ))
+        Ok([
+            vec![(format!("{name} up to the split"), before.context(format!("before {Split}"))?)],
+            vec![(format!("{name} from the split"), after.context(format!("after {Split}"))?)],
+        ])
     }
 
     /// The run to replay, the others that only feed the fit, and the settings in the server's files.

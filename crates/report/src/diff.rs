@@ -18,8 +18,13 @@ pub struct Diff {
     pub threshold: f64,
     /// `requests`, from traces or logs, or `metrics`, which give means only.
     pub basis: String,
+    /// The first run of each side.
     pub before: DiffSide,
     pub after: DiffSide,
+    /// The further runs, before and after. Each figure is the mean over its side's runs.
+    pub repeats: [Vec<DiffSide>; 2],
+    /// The ranges hold the spread between runs, which only repeats can show.
+    pub allows_for_drift: bool,
     /// Those that both runs have, the gravest verdict first, and then the largest.
     pub groups: Vec<GroupDiff>,
     /// Those that only one run has, largest first. They get no verdict.
@@ -27,6 +32,13 @@ pub struct Diff {
     /// Why a gate cannot pass on these runs, whatever the verdicts: partial, invalid or too little
     /// data, or an endpoint that vanished.
     pub doubts: Vec<String>,
+}
+
+impl Diff {
+    /// Of one side: 0 is before, and 1 after.
+    pub fn runs(&self, side: usize) -> impl Iterator<Item = &DiffSide> {
+        std::iter::once([&self.before, &self.after][side]).chain(&self.repeats[side])
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -82,8 +94,10 @@ pub struct GroupDiff {
     /// What a change end to end is put down to: `service`, `workload`, or `unclear` where both
     /// may have a part. `null` if there is no such change.
     pub attribution: Option<String>,
-    /// Before and after, failed ones included.
+    /// Before and after, in all runs, failed ones included.
     pub requests: [u64; 2],
+    /// All runs had the same arrivals, so each stretch of time was compared with its like.
+    pub is_paired: bool,
     /// For `inconclusive`: about how many more each run needs. `null` if more would not help.
     pub more_requests_needed: Option<u64>,
     pub change_ms: LatencyChange,
@@ -144,7 +158,7 @@ pub struct StageChange {
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct RunCondition {
-    /// `rate`, `input_length`, `output_length`, `cache_hit_rate`, `failures`, `fallbacks`,
+    /// `rate`, `input_length`, `output_length`, `cached_tokens`, `cache_hit_rate`, `failures`, `fallbacks`,
     /// `versions`, `sampling` or `view`.
     pub name: String,
     /// Before and after: per second, mean tokens, or a share of one. `null` for a text.

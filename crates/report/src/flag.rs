@@ -33,6 +33,7 @@ impl fmt::Display for Flag {
 
 flags! {
     Admit "admit",
+    After "after",
     AlertmanagerHeader "alertmanager-header",
     AllowPartial "allow-partial",
     Anchor "anchor",

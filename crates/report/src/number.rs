@@ -73,6 +73,15 @@ pub fn signed_percent(share: f64) -> String {
     format!("{}{}", if share >= 0.005 { "+" } else { "" }, percent(share))
 }
 
+/// `+25%`, or `12x` for a large rise. `None` for a rise from next to nothing.
+pub fn relative(before: f64, after: f64) -> Option<String> {
+    match after / before {
+        factor @ ..10.0 => Some(signed_percent(factor - 1.0)),
+        factor @ ..1000.0 => Some(format!("{}x", figure(factor))),
+        _ => None,
+    }
+}
+
 /// As [`percent`], but a small share keeps its digits: `0.25%`.
 pub fn fine_percent(share: f64) -> String {
     match share * 100.0 {

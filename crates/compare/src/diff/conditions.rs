@@ -3,7 +3,8 @@
 use tailsight_report::RunCondition;
 use tailsight_report::number::{figure, fine_percent, list};
 
-use super::estimate::{Change, Estimate};
+use super::change::Test;
+use super::estimate::Estimate;
 use super::run::{Run, Share, Tracing};
 
 /// At a utilisation of 0.7, this much more work adds 30% to a queue's latency.
@@ -34,19 +35,20 @@ impl Conditions {
     pub(super) fn new(runs: [&Run; 2]) -> Conditions {
         let [before, after] = runs.map(|run| &run.workload);
         let all = [
-            amount("rate", [before.rate, after.rate], ["less traffic", "more traffic"], "/s"),
+            amount("rate", [&before.rate, &after.rate], ["less traffic", "more traffic"], "/s"),
             amount(
                 "input_length",
-                [before.input_tokens, after.input_tokens],
+                [&before.input_tokens, &after.input_tokens],
                 ["shorter inputs", "longer inputs"],
                 " tokens",
             ),
             amount(
                 "output_length",
-                [before.output_tokens, after.output_tokens],
+                [&before.output_tokens, &after.output_tokens],
                 ["shorter outputs", "longer outputs"],
                 " tokens",
             ),
+            cached_tokens([&before.uncached, &after.uncached]),
             cache(runs.map(|run| run.workload.cache_hits)),
             price("failures", runs.map(failures)),
             price("fallbacks", fallbacks(runs)),
@@ -91,15 +93,33 @@ fn condition(
     RunCondition { name: name.to_owned(), values, differs, summary }
 }
 
-fn amount(name: &str, sides: [Option<Estimate>; 2], words: [&str; 2], unit: &str) -> Checked {
-    let change = Change { before: sides[0]?, after: sides[1]?, errors: ERRORS };
+/// The two values, and if they differ, the one of `words` for a fall or for a rise.
+fn compared(
+    sides: [&Option<Estimate>; 2],
+    words: [&str; 2],
+) -> Option<([f64; 2], Option<String>, Effect)> {
+    // The workload is what it was, however much it varied from run to run.
+    let [before, after] = sides.map(|it| it.clone().map(Estimate::without_drift));
+    let change = Test::plain(ERRORS).of([&before?, &after?]);
     let is_clear = change.is_significant() || change.interval().is_none();
     let has_risen = change.amount() > 0.0;
     let difference = (is_clear && change.reaches(MIN_WORKLOAD_CHANGE))
         .then(|| words[usize::from(has_risen)].to_owned());
-    let texts = change.values().map(|value| figure(value) + unit);
-    let effect = if has_risen { Effect::Heavier } else { Effect::Lighter };
-    Some((condition(name, Some(change.values()), texts, difference), effect))
+    Some((change.values(), difference, if has_risen { Effect::Heavier } else { Effect::Lighter }))
+}
+
+fn amount(name: &str, sides: [&Option<Estimate>; 2], words: [&str; 2], unit: &str) -> Checked {
+    let (values, difference, effect) = compared(sides, words)?;
+    let texts = values.map(|value| figure(value) + unit);
+    Some((condition(name, Some(values), texts, difference), effect))
+}
+
+/// It is the tokens that no cache held that cost time.
+fn cached_tokens(uncached: [&Option<Estimate>; 2]) -> Checked {
+    let (values, difference, effect) =
+        compared(uncached, ["more cached tokens", "fewer cached tokens"])?;
+    let shares = Some(values.map(|it| 1.0 - it)).filter(|it| *it != [0.0; 2])?;
+    Some((condition("cached_tokens", Some(shares), shares.map(fine_percent), difference), effect))
 }
 
 /// `words` are for a fall and for a rise, by at least `least`.
@@ -131,7 +151,7 @@ fn price(name: &str, [before, after]: [Option<Share>; 2]) -> Checked {
 }
 
 fn failures(run: &Run) -> Option<Share> {
-    Some(Share { share: run.failures?.value, among: run.requests as f64 })
+    Some(Share { share: run.failures.as_ref()?.value, among: run.requests as f64 })
 }
 
 /// A service writes the attribute only once it has a fallback, so its absence means none.

@@ -1,6 +1,6 @@
-//! A figure of one run with its noise, and the change between two such figures.
+//! A figure of one side with its noise.
 //!
-//! Neighbouring requests share a queue, so whole blocks of time are resampled, in each run alone.
+//! Neighbouring requests share a queue, so whole blocks of time are resampled.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -26,6 +26,13 @@ pub(super) fn resamples(n_blocks: usize) -> Vec<Draws> {
     (0..REPLICATES).map(resample).collect()
 }
 
+/// What runs with the same arrivals all draw: each block alone, and then resamples of the stretches.
+pub(super) fn shared_draws(stretches: &[usize; BLOCKS]) -> Vec<Draws> {
+    let alone = (0..BLOCKS).map(|block| std::array::from_fn(|nth| f64::from(nth == block)));
+    let drawn = resamples(stretches[BLOCKS - 1] + 1).into_iter();
+    alone.chain(drawn.map(|draws| stretches.map(|stretch| draws[stretch]))).collect()
+}
+
 /// The sum of a figure of each block, over one resample.
 pub(super) fn drawn(by_block: &[f64; BLOCKS], draws: &Draws) -> f64 {
     by_block.iter().zip(draws).map(|(value, times)| value * times).sum()
@@ -45,25 +52,31 @@ impl BlockMean {
     }
 
     /// `None` if nothing was counted.
+    pub(super) fn of(&self, draws: &Draws) -> Option<f64> {
+        let count = drawn(&self.counts, draws);
+        (count > 0.0).then(|| drawn(&self.sums, draws) / count)
+    }
+
     pub(super) fn estimate(&self, resamples: &[Draws]) -> Option<Estimate> {
-        let mean = |draws: &Draws| {
-            let count = drawn(&self.counts, draws);
-            (count > 0.0).then(|| drawn(&self.sums, draws) / count)
-        };
-        Some(Estimate::new(mean(&WHOLE_RUN)?, &Vec::from_iter(resamples.iter().filter_map(mean))))
+        let replicates = Vec::from_iter(resamples.iter().filter_map(|draws| self.of(draws)));
+        Some(Estimate::new(self.of(&WHOLE_RUN)?, &replicates))
     }
 }
 
 /// Never negative.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub(super) struct Estimate {
     pub value: f64,
     /// `None` with too little data to tell.
     noise: Option<Noise>,
+    /// Its value in each of the [`shared_draws`]; empty unless the runs are paired.
+    pub shared: Vec<f64>,
+    /// Its value in each run; empty if there is only one.
+    pub repeats: Vec<f64>,
 }
 
 /// Standard errors.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default)]
 struct Noise {
     plain: f64,
     of_logarithm: f64,
@@ -72,21 +85,48 @@ struct Noise {
 impl Estimate {
     /// The time in a stage that a run does not have.
     pub(super) const ZERO: Estimate =
-        Estimate { value: 0.0, noise: Some(Noise { plain: 0.0, of_logarithm: 0.0 }) };
+        Estimate::with(0.0, Some(Noise { plain: 0.0, of_logarithm: 0.0 }));
+
+    const fn with(value: f64, noise: Option<Noise>) -> Estimate {
+        Estimate { value, noise, shared: Vec::new(), repeats: Vec::new() }
+    }
 
     pub(super) fn new(value: f64, replicates: &[f64]) -> Estimate {
-        let floor = (FLOOR * value).max(f64::MIN_POSITIVE);
         let noise = (!replicates.is_empty()).then(|| Noise {
             plain: deviation(replicates.iter().copied()),
-            of_logarithm: deviation(replicates.iter().map(|it| it.max(floor).ln())),
+            of_logarithm: deviation(replicates.iter().map(|it| logarithm(*it, value))),
         });
-        Estimate { value, noise }
+        Estimate::with(value, noise)
+    }
+
+    /// The mean over several runs. `None` if there are none.
+    pub(super) fn mean_of(runs: Vec<&Estimate>) -> Option<Estimate> {
+        let count = runs.len() as f64;
+        let noises: Option<Vec<Noise>> = runs.iter().map(|it| it.noise).collect();
+        let noise = noises.map(|noises| {
+            let of_mean =
+                |of: fn(&Noise) -> f64| noises.iter().map(of).fold(0.0, f64::hypot) / count;
+            Noise { plain: of_mean(|it| it.plain), of_logarithm: of_mean(|it| it.of_logarithm) }
+        });
+        let n_shared = runs.iter().map(|it| it.shared.len()).min()?;
+        let mean =
+            |of: &dyn Fn(&Estimate) -> f64| runs.iter().map(|it| of(it)).sum::<f64>() / count;
+        Some(Estimate {
+            value: mean(&|it| it.value),
+            noise,
+            shared: (0..n_shared).map(|nth| mean(&|it| it.shared[nth])).collect(),
+            repeats: runs.iter().map(|it| it.value).collect(),
+        })
+    }
+
+    pub(super) fn without_drift(self) -> Estimate {
+        Estimate { repeats: Vec::new(), ..self }
     }
 
     /// A rate that rests on `count` independent events.
     pub(super) fn of_events(value: f64, count: f64) -> Estimate {
         let relative = count.max(1.0).sqrt().recip();
-        Estimate { value, noise: Some(Noise { plain: value * relative, of_logarithm: relative }) }
+        Estimate::with(value, Some(Noise { plain: value * relative, of_logarithm: relative }))
     }
 
     /// Zero with too little data to tell.
@@ -96,7 +136,7 @@ impl Estimate {
 
     /// How far the truth may lie below and above. A queue's noise grows with its length, so the
     /// bounds are factors; but one burst would make the upper factor absurd.
-    fn reach(&self, errors: f64) -> Option<[f64; 2]> {
+    pub(super) fn reach(&self, errors: f64) -> Option<[f64; 2]> {
         let noise = self.noise?;
         let factor = (errors * noise.of_logarithm).min(f64::MAX_EXP as f64 / 2.0).exp();
         let most = 2.0 * errors * noise.plain;
@@ -105,47 +145,13 @@ impl Estimate {
     }
 }
 
-fn deviation(values: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
+/// Of one of the values that a figure takes, which is usually near `usual`.
+pub(super) fn logarithm(value: f64, usual: f64) -> f64 {
+    value.max(FLOOR * usual).max(f64::MIN_POSITIVE).ln()
+}
+
+pub(super) fn deviation(values: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
     let count = values.len() as f64;
     let mean = values.clone().sum::<f64>() / count;
     (values.map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt()
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Change {
-    pub before: Estimate,
-    pub after: Estimate,
-    /// How many standard errors its interval reaches.
-    pub errors: f64,
-}
-
-impl Change {
-    pub(super) fn values(&self) -> [f64; 2] {
-        [self.before.value, self.after.value]
-    }
-
-    pub(super) fn amount(&self) -> f64 {
-        self.after.value - self.before.value
-    }
-
-    /// Whether it is at least `share` of the figure before, either way.
-    pub(super) fn reaches(&self, share: f64) -> bool {
-        self.amount() != 0.0 && self.amount().abs() >= share * self.before.value
-    }
-
-    /// Each end joins the two runs' reaches in its direction, as independent errors add.
-    pub(super) fn interval(&self) -> Option<[f64; 2]> {
-        let (before, after) = (self.before.reach(self.errors)?, self.after.reach(self.errors)?);
-        Some([self.amount() - after[0].hypot(before[1]), self.amount() + after[1].hypot(before[0])])
-    }
-
-    pub(super) fn is_significant(&self) -> bool {
-        // Sums of equal times differ in their last digits.
-        self.reaches(1e-9) && self.interval().is_some_and(|[low, high]| low > 0.0 || high < 0.0)
-    }
-
-    /// Whether half the interval would exclude zero: no proof, but too much to pass over.
-    pub(super) fn is_likely(&self) -> bool {
-        Change { errors: self.errors / 2.0, ..*self }.is_significant()
-    }
 }

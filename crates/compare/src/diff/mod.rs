@@ -1,78 +1,154 @@
 //! Builds the report of `tailsight diff`: did it get better, or did the waiting move?
 //!
-//! Each group of each input becomes a [`Run`], two runs a [`Pair`], and a pair gets a verdict.
+//! Each group of each side becomes a [`Run`], two of those a [`Pair`], and a pair gets a verdict.
 
+mod arrivals;
+mod change;
 mod conditions;
 mod estimate;
+mod matching;
 mod of_metrics;
 mod of_requests;
 mod pair;
+mod repeats;
 mod run;
 mod verdict;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
+use tailsight_analysis::groups::Group;
 use tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS;
 use tailsight_analysis::{Error, Study};
 use tailsight_model::Repairs;
 use tailsight_report::Flag::MaxMemory;
-use tailsight_report::number::{duration, list};
+use tailsight_report::number::{counted, duration, list};
 use tailsight_report::{
     Diff, DiffSide, DiffVerdict, GroupDiff, LatencyChange, Quantile, UnmatchedGroup,
 };
 
+use self::arrivals::Pairing;
+use self::matching::{Named, match_groups};
 use self::pair::{Pair, presence};
 use self::run::{MEAN, Run};
 
 const MAX_GROUPS_NAMED: usize = 4;
 
+/// The runs before and those after, each with its name. A side has at least one.
+pub type Sides<'a> = [Vec<(String, &'a Study)>; 2];
+
+/// One group on both sides.
+struct Compared {
+    runs: [Run; 2],
+    pairing: Option<Pairing>,
+    /// Each with the number of its run among all.
+    repairs: Vec<(usize, Repairs)>,
+}
+
 /// Each array holds before and after. `threshold` is the least change that counts, as a share.
 pub fn diff(studies: [&Study; 2], names: [String; 2], threshold: f64) -> Result<Diff, Error> {
-    let has_requests = studies.map(|study| !study.groups().is_empty());
-    let is_of_requests = has_requests == [true; 2];
-    let mut repairs = [Repairs::default(), Repairs::default()];
-    let mut runs = [Vec::new(), Vec::new()];
-    for side in 0..2 {
-        runs[side] = match is_of_requests {
-            true => runs_of_requests(studies[side], &mut repairs[side]),
-            false => of_metrics::runs(studies[side])?,
-        };
+    let [before, after] = names;
+    diff_runs(&[vec![(before, studies[0])], vec![(after, studies[1])]], threshold)
+}
+
+pub fn diff_runs(sides: &Sides, threshold: f64) -> Result<Diff, Error> {
+    let all = || sides.iter().flatten();
+    let is_of_requests = all().all(|(_, study)| !study.groups().is_empty());
+    let (compared, unmatched_groups) =
+        if is_of_requests { from_requests(sides)? } else { from_metrics(sides)? };
+    let n_tested = compared.iter().filter(|it| it.runs.iter().all(|run| run.n_blocks > 0)).count();
+    let mut doubts = Vec::new();
+    for (runs, when) in sides.iter().zip(["before", "after"]) {
+        for (name, study) in runs {
+            let place = if runs.len() > 1 { format!("in {name}") } else { when.to_owned() };
+            doubts.extend(study.doubts().iter().map(|it| format!("{it} {place}")));
+        }
     }
-    let is_empty = |side: &usize| runs[*side].is_empty();
-    if let Some(side) = (0..2).filter(is_empty).min_by_key(|&side| has_requests[side]) {
-        let [name, other] = [side, 1 - side].map(|side| names[side].clone());
-        return Err(match has_requests[side] {
-            true => Error::UnlikeInputs { requests: name, metrics: other },
-            false => Error::NothingToCompare { name },
-        });
-    }
-    let (pairs, unmatched_groups) = match_groups(&runs)?;
-    let n_tested = pairs.iter().filter(|runs| runs.iter().all(|run| run.n_blocks > 0)).count();
-    let of_side = |(study, when): (&Study, &str)| {
-        Vec::from_iter(study.doubts().iter().map(|it| format!("{it} {when}")))
+    let is_tail_sampled = all().any(|(_, study)| study.is_tail_sampled());
+    let described = |it: &Compared| {
+        describe(Pair::new(it.runs.each_ref(), it.pairing.as_ref(), threshold, n_tested), &doubts, is_tail_sampled)
     };
-    let mut doubts = Vec::from_iter(studies.into_iter().zip(["before", "after"]).flat_map(of_side));
-    let is_tail_sampled = studies.iter().any(|study| study.is_tail_sampled());
-    let described = |runs| describe(Pair::new(runs, threshold, n_tested), &doubts, is_tail_sampled);
-    let mut groups: Vec<GroupDiff> = pairs.into_iter().map(described).collect();
+    let mut groups: Vec<GroupDiff> = compared.iter().map(described).collect();
     doubts.extend(lack_of_requests(&groups, &unmatched_groups));
     groups.sort_by_key(|group| group.verdict);
-    let side = |side: usize| DiffSide {
-        name: names[side].clone(),
-        input: studies[side].input(&repairs[side]),
-    };
+    let mut repairs = Vec::from_iter(all().map(|_| Repairs::default()));
+    compared.iter().flat_map(|it| &it.repairs).for_each(|(nth, own)| repairs[*nth].absorb(own));
+    let mut repairs = repairs.iter();
+    let mut repeats = sides.each_ref().map(|runs| {
+        let side = |((name, study), repairs): (&(String, &Study), &Repairs)| DiffSide {
+            name: name.clone(),
+            input: study.input(repairs),
+        };
+        Vec::from_iter(runs.iter().zip(&mut repairs).map(side))
+    });
+    let [before, after] = repeats.each_mut().map(|runs| runs.remove(0));
+    let options = &sides[0][0].1.options;
     Ok(Diff {
         schema: tailsight_report::SCHEMA_VERSION,
-        metric: studies[0].options.metric.name().to_owned(),
-        percentile: studies[0].options.percentile,
+        metric: options.metric.name().to_owned(),
+        percentile: options.percentile,
         threshold,
         basis: if is_of_requests { "requests" } else { "metrics" }.to_owned(),
-        before: side(0),
-        after: side(1),
+        before,
+        after,
+        allows_for_drift: all().count() > 2,
+        repeats,
         groups,
         unmatched_groups,
         doubts,
     })
+}
+
+fn from_requests<'a>(sides: &Sides<'a>) -> Result<(Vec<Compared>, Vec<UnmatchedGroup>), Error> {
+    let mut numbers = 0..;
+    let named = sides.each_ref().map(|runs| {
+        let of_run = |(&(_, study), nth): (&(String, &'a Study), usize)| {
+            Vec::from_iter(study.groups().iter().map(|group| Named {
+                name: group.name.clone(),
+                requests: group.requests.len() as u64,
+                runs: vec![(nth, (study, group))],
+            }))
+        };
+        runs.iter().zip(&mut numbers).map(of_run).collect()
+    });
+    let (matched, unmatched) = match_groups(named)?;
+    let compare = |sides: &[Vec<(usize, (&Study, &Group))>; 2]| {
+        let (numbers, groups): (Vec<usize>, Vec<_>) = sides.iter().flatten().copied().unzip();
+        let pairing = Pairing::find(&groups);
+        let run = |(nth, &(study, group)): (usize, &(&Study, &Group))| {
+            of_requests::run(study, group, pairing.as_ref().map(|it| (it, nth)))
+        };
+        let (mut before, repairs): (Vec<Run>, Vec<_>) = groups.iter().enumerate().map(run).unzip();
+        let after = before.split_off(sides[0].len());
+        let repairs = numbers.into_iter().zip(repairs).collect();
+        Compared { runs: [before, after].map(repeats::merge), pairing, repairs }
+    };
+    Ok((matched.par_iter().map(compare).collect(), unmatched))
+}
+
+fn from_metrics(sides: &Sides) -> Result<(Vec<Compared>, Vec<UnmatchedGroup>), Error> {
+    let named =
+        |run: Run| Named { name: run.name.clone(), requests: run.requests, runs: vec![run] };
+    let mut runs = [Vec::new(), Vec::new()];
+    for (side, own) in sides.iter().zip(&mut runs) {
+        for (_, study) in side {
+            own.push(Vec::from_iter(of_metrics::runs(study)?.into_iter().map(named)));
+        }
+    }
+    let has_requests = |run: &&(String, &Study)| !run.1.groups().is_empty();
+    let empty = sides.iter().flatten().zip(runs.iter().flatten()).filter(|it| it.1.is_empty());
+    if let Some(run) = empty.map(|it| it.0).min_by_key(has_requests) {
+        let (name, other) = (run.0.clone(), sides.iter().flatten().find(|it| !has_requests(it)));
+        return Err(match other.filter(|_| has_requests(&run)) {
+            Some(other) => Error::UnlikeInputs { requests: name, metrics: other.0.clone() },
+            None => Error::NothingToCompare { name },
+        });
+    }
+    let (matched, unmatched) = match_groups(runs)?;
+    let compare = |sides: [Vec<Run>; 2]| Compared {
+        runs: sides.map(repeats::merge),
+        pairing: None,
+        repairs: Vec::new(),
+    };
+    Ok((matched.into_iter().map(compare).collect(), unmatched))
 }
 
 fn lack_of_requests(groups: &[GroupDiff], unmatched: &[UnmatchedGroup]) -> Vec<String> {
@@ -103,38 +179,6 @@ fn lack_of_requests(groups: &[GroupDiff], unmatched: &[UnmatchedGroup]) -> Vec<S
         .collect()
 }
 
-fn runs_of_requests(study: &Study, repairs: &mut Repairs) -> Vec<Run> {
-    let runs: Vec<_> = study.groups().par_iter().map(|it| of_requests::run(study, it)).collect();
-    runs.iter().for_each(|(_, of_group)| repairs.absorb(of_group));
-    runs.into_iter().map(|(run, _)| run).collect()
-}
-
-fn match_groups(runs: &[Vec<Run>; 2]) -> Result<(Vec<[&Run; 2]>, Vec<UnmatchedGroup>), Error> {
-    // One model against another, or logs that are named after their files.
-    if let ([before], [after]) = (&runs[0][..], &runs[1][..]) {
-        return Ok((vec![[before, after]], Vec::new()));
-    }
-    // Reversed, so that of two namesakes the larger stays.
-    let by_name =
-        runs.each_ref().map(|runs| HashMap::from_iter(runs.iter().rev().map(|it| (&it.name, it))));
-    let pairs: Vec<[&Run; 2]> =
-        runs[1].iter().filter_map(|after| Some([*by_name[0].get(&after.name)?, after])).collect();
-    if pairs.is_empty() {
-        let [before, after] = runs.each_ref().map(|runs| {
-            list(&Vec::from_iter(runs.iter().take(MAX_GROUPS_NAMED).map(|run| run.name.clone())))
-        });
-        return Err(Error::NoCommonGroup { before, after });
-    }
-    let alone = |run: &Run| {
-        let is_in = by_name.each_ref().map(|names| names.contains_key(&run.name));
-        let (name, presence) = (run.name.clone(), presence(is_in).to_owned());
-        (is_in != [true; 2]).then_some(UnmatchedGroup { name, presence, requests: run.requests })
-    };
-    let mut unmatched: Vec<_> = runs.iter().flatten().filter_map(alone).collect();
-    unmatched.sort_by_key(|group| std::cmp::Reverse(group.requests));
-    Ok((pairs, unmatched))
-}
-
 fn describe(pair: Pair, doubts: &[String], is_tail_sampled: bool) -> GroupDiff {
     let judgement = verdict::judge(&pair).unless(doubts, is_tail_sampled);
     let [p50, p95, p99, mean] =
@@ -145,6 +189,7 @@ fn describe(pair: Pair, doubts: &[String], is_tail_sampled: bool) -> GroupDiff {
         summary: judgement.summary,
         attribution: judgement.attribution.map(str::to_owned),
         requests: pair.runs.map(|run| run.requests),
+        is_paired: pair.pairing.is_some(),
         more_requests_needed: judgement.more_requests,
         change_ms: LatencyChange { p50, p95, p99, mean },
         figures: pair.figure_changes(),
@@ -163,7 +208,12 @@ fn caveats(pair: &Pair) -> Vec<String> {
         })
         .map(|(name, _)| (*name).to_owned())
         .collect();
+    let warm_up: usize = pair.pairing.iter().flat_map(|it| &it.runs).map(|it| it.warm_up).sum();
     let caveats = [
+        (warm_up > 0).then(|| {
+            let requests = counted(warm_up as u64, "request");
+            format!("Left out as a warm-up: {requests} before the arrivals that all runs have.")
+        }),
         (before.name != after.name)
             .then(|| format!("Compared with {}, the only group of the earlier run.", before.name)),
         pair.runs.iter().flat_map(|run| &run.tracing).any(|it| it.is_thinned).then(|| {

@@ -6,7 +6,7 @@ use tailsight_analysis::metrics::{ModelBlocks, blocks_by_model};
 use tailsight_analysis::{Error, Metric, Study};
 use tailsight_model::StageKind;
 use tailsight_model::signals::Timing;
-use tailsight_report::{MeanTime, Period};
+use tailsight_report::{MeanTime, Period, Quantile};
 
 use super::estimate::{BLOCKS, BlockMean, Estimate, resamples};
 use super::of_requests::MIN_REQUESTS;
@@ -23,6 +23,19 @@ pub(super) fn runs(study: &Study) -> Result<Vec<Run>, Error> {
     let mut runs: Vec<Run> = models.into_iter().map(|model| run(model, metric)).collect();
     runs.sort_by_key(|run| Reverse(run.requests));
     Ok(runs)
+}
+
+/// What holds for each percentile in every one of these runs.
+pub(super) fn widest_bounds(runs: &[Run]) -> Vec<Quantile> {
+    let widened = |first: &Quantile| {
+        runs.iter().try_fold(first.clone(), |mut all, run| {
+            let own = run.bounds.iter().find(|it| it.percentile == all.percentile)?;
+            all.low_ms = all.low_ms.min(own.low_ms);
+            all.high_ms = all.high_ms.zip(own.high_ms).map(|(a, b)| a.max(b));
+            Some(all)
+        })
+    };
+    runs[0].bounds.iter().filter_map(widened).collect()
 }
 
 fn latency(period: &Period, metric: Metric) -> Option<&MeanTime> {
@@ -67,13 +80,14 @@ fn run(model: ModelBlocks, metric: Metric) -> Run {
     let mean = estimate(&timed);
     let queued: f64 =
         stages.iter().filter(|it| it.kind == StageKind::Queue.name()).map(|it| it.mean.value).sum();
-    let work = mean.map(|mean| (Default::default(), (mean.value - queued, 1.0)));
+    let work = mean.as_ref().map(|mean| (Default::default(), (mean.value - queued, 1.0)));
     let share = |share: f64| Share { share, among: requests as f64 };
     let arrivals =
         |rate: f64| Estimate::of_events(rate * requests as f64 / succeeded as f64, requests as f64);
     Run {
         name,
         requests,
+        n_repeats: 0,
         n_blocks: if is_enough { blocks.len() } else { 0 },
         figures: Vec::from_iter(mean.map(|mean| (MEAN.to_owned(), mean))),
         bounds: quantiles,
@@ -82,6 +96,7 @@ fn run(model: ModelBlocks, metric: Metric) -> Run {
             rate: whole.requests_per_second.filter(|_| succeeded > 0).map(arrivals),
             input_tokens: tokens(|block| block.input_tokens),
             output_tokens: tokens(|block| block.output_tokens),
+            uncached: None,
             cache_hits: whole.cache_hit_rate.or(whole.prefix_cache_hit_rate).map(share),
             work: work.into_iter().collect(),
         },

@@ -6,12 +6,15 @@ use tailsight_analysis::Study;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::stats::mean_to_ms;
 use tailsight_analysis::tail::{Attribution, Excess};
-use tailsight_analysis::traces::{Request, Seen};
+use tailsight_analysis::traces::{CACHED_TOKENS, Request, Seen};
 use tailsight_model::quantile::{RANK_TOLERANCE, nearest_rank};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
 
-use super::estimate::{BLOCKS, BlockMean, Draws, Estimate, WHOLE_RUN, drawn, resamples};
+use super::arrivals::Pairing;
+use super::estimate::{
+    BLOCKS, BlockMean, Draws, Estimate, WHOLE_RUN, drawn, resamples, shared_draws,
+};
 use super::run::{MEAN, Run, RunStage, Share, Tracing, Workload};
 
 /// Two for each block.
@@ -25,13 +28,24 @@ const STRIDE: usize = 16;
 /// Lengths within a factor of about 1.2 are alike.
 const CLASSES_PER_DOUBLING: f64 = 4.0;
 
-pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
+/// `paired` also has this run's number in the pairing.
+pub(super) fn run(
+    study: &Study,
+    whole: &Group,
+    paired: Option<(&Pairing, usize)>,
+) -> (Run, Repairs) {
+    let has_warm_up =
+        |(pairing, _): &(&Pairing, usize)| pairing.runs.iter().any(|it| it.warm_up > 0);
+    let common = paired
+        .filter(has_warm_up)
+        .map(|(it, nth)| without_first(study, whole, it.runs[nth].warm_up));
+    let group = common.as_ref().unwrap_or(whole);
     let attribution = Attribution::new(study, group);
     let count = group.requests.len();
     let n_blocks = if count >= MIN_REQUESTS { BLOCKS } else { 0 };
     let resamples = if n_blocks > 0 { resamples(n_blocks) } else { Vec::new() };
-    let blocks = Blocks::new(&attribution, resamples);
-    let counters = study.check_against_counters(group);
+    let blocks = Blocks::new(&attribution, resamples, paired);
+    let counters = study.check_against_counters(whole);
     let untraced = seen_by_client_only(study, group);
     let traced_share = match group.requests.iter().any(|request| request.is_weighted) {
         true => count as f64 / attribution.cohorts.total_weight,
@@ -69,6 +83,12 @@ pub(super) fn run(study: &Study, group: &Group) -> (Run, Repairs) {
     (run, attribution.profile.repairs)
 }
 
+fn without_first(study: &Study, group: &Group, count: usize) -> Group {
+    let rest = &group.requests[count..];
+    let start = |nth: usize| study.recording.spans.start[rest[nth].root as usize];
+    Group { recorded: Some(start(rest.len() - 1) - start(0)), ..group.with_requests(rest.to_vec()) }
+}
+
 /// The requests of a joined group that the server's traces lack. Those that it turned away are
 /// among them, and a run must not look better for having lost them.
 fn seen_by_client_only<'a>(study: &'a Study, group: &Group) -> Vec<&'a Request> {
@@ -98,7 +118,11 @@ fn failures(study: &Study, group: &Group, untraced: &[&Request]) -> BlockMean {
 /// A group's requests cut into blocks of time.
 struct Blocks<'a> {
     attribution: &'a Attribution,
+    /// The block of each request.
+    numbers: Vec<u8>,
     resamples: Vec<Draws>,
+    /// Empty unless the runs are paired.
+    shared: Vec<Draws>,
     /// Each block's weight among the fastest 0, `STRIDE`, 2 `STRIDE`... requests, so that a
     /// resample's percentile takes a search and not a pass.
     running: Vec<[f64; BLOCKS]>,
@@ -106,9 +130,24 @@ struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    fn new(attribution: &'a Attribution, resamples: Vec<Draws>) -> Blocks<'a> {
-        let mut blocks =
-            Blocks { attribution, resamples, running: Vec::new(), weights: [0.0; BLOCKS] };
+    fn new(
+        attribution: &'a Attribution,
+        resamples: Vec<Draws>,
+        paired: Option<(&Pairing, usize)>,
+    ) -> Blocks<'a> {
+        let count = attribution.profile.len();
+        let number = |request: usize| match paired {
+            Some((it, nth)) => (it.runs[nth].edges.partition_point(|&at| at <= request) - 1) as u8,
+            None => (request * BLOCKS / count) as u8,
+        };
+        let mut blocks = Blocks {
+            attribution,
+            numbers: (0..count).map(number).collect(),
+            resamples,
+            shared: paired.map_or(Vec::new(), |(it, _)| shared_draws(&it.stretches)),
+            running: Vec::new(),
+            weights: [0.0; BLOCKS],
+        };
         for stride in attribution.cohorts.ranked.chunks(STRIDE) {
             blocks.running.push(blocks.weights);
             for request in stride.iter().map(|&request| request as usize) {
@@ -119,7 +158,20 @@ impl<'a> Blocks<'a> {
     }
 
     fn block_of(&self, request: usize) -> usize {
-        request * BLOCKS / self.attribution.profile.len()
+        self.numbers[request].into()
+    }
+
+    fn estimate(&self, of: impl Fn(&Draws) -> f64) -> Estimate {
+        let replicates = Vec::from_iter(self.resamples.iter().map(&of));
+        let mut estimate = Estimate::new(of(&WHOLE_RUN), &replicates);
+        estimate.shared = self.shared.iter().map(of).collect();
+        estimate
+    }
+
+    fn mean(&self, mean: &BlockMean) -> Option<Estimate> {
+        let mut estimate = mean.estimate(&self.resamples)?;
+        estimate.shared = self.shared.iter().map(|it| mean.of(it).unwrap_or(0.0)).collect();
+        Some(estimate)
     }
 
     fn weighted(&self, request: u32, draws: &Draws) -> (u32, f64) {
@@ -144,8 +196,9 @@ impl<'a> Blocks<'a> {
         let at_percentile = |percentile: f64| {
             let at = |draws: &Draws| self.quantile_ms(percentile / 100.0, draws);
             let is_firm = profile.len() as f64 * (100.0 - percentile) >= 100.0 * MIN_BEYOND;
-            let replicates: Vec<f64> = self.resamples.iter().filter(|_| is_firm).map(at).collect();
-            (format!("p{percentile}"), Estimate::new(at(&WHOLE_RUN), &replicates))
+            let estimate =
+                if is_firm { self.estimate(at) } else { Estimate::new(at(&WHOLE_RUN), &[]) };
+            (format!("p{percentile}"), estimate)
         };
         let mut mean = BlockMean::default();
         for (request, (&latency, &weight)) in
@@ -153,7 +206,7 @@ impl<'a> Blocks<'a> {
         {
             mean.add(self.block_of(request), to_ms(latency), weight);
         }
-        let mean = mean.estimate(&self.resamples).map(|mean| (MEAN.to_owned(), mean));
+        let mean = self.mean(&mean).map(|mean| (MEAN.to_owned(), mean));
         percentiles.into_iter().map(at_percentile).chain(mean).collect()
     }
 
@@ -177,7 +230,7 @@ impl<'a> Blocks<'a> {
                 name: labels[idx].name.clone(),
                 kind: profile.catalog().stages[idx].kind.name().to_owned(),
                 requests,
-                mean: mean.estimate(&self.resamples).filter(|_| requests > 0)?,
+                mean: self.mean(&mean).filter(|_| requests > 0)?,
                 tail: Some(Estimate::new(mean_to_ms(self.attribution.tail_time(idx)), &replicates)),
             })
         };
@@ -210,6 +263,7 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         [vocabulary::CACHE_HIT, vocabulary::FALLBACK_USED].map(|key| recording.keys(&[key]));
     let version_keys = recording.keys(&[vocabulary::MODEL_VERSION, &["service.version"]].concat());
     let (mut lengths, mut workload) = ([BlockMean::default(); 2], Workload::default());
+    let (cached_keys, mut uncached) = (study.keys_ending(CACHED_TOKENS), BlockMean::default());
     let (mut fell_back, mut hit, mut is_cached) = (0.0, 0.0, false);
     let (mut spans, mut versions) = (Vec::<SpanIdx>::new(), BTreeSet::new());
     for (nth, request) in group.requests.iter().enumerate() {
@@ -234,6 +288,12 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
         for (mean, tokens) in lengths.iter_mut().zip(tokens) {
             tokens.into_iter().for_each(|it| mean.add(blocks.block_of(nth), it, request.weight));
         }
+        if let Some(input) = tokens[0].filter(|it| *it > 0.0 && !cached_keys.is_empty()) {
+            let cached =
+                first(&cached_keys).and_then(|it| it.number(strings)).filter(|it| *it >= 0.0);
+            let share = 1.0 - (cached.unwrap_or(0.0) / input).min(1.0);
+            uncached.add(blocks.block_of(nth), share, input * request.weight);
+        }
         let has_hit = truths(&cache_keys).into_iter().reduce(|a, b| a && b);
         let weight_if = |holds: bool| if holds { request.weight } else { 0.0 };
         is_cached |= has_hit.is_some();
@@ -256,7 +316,8 @@ fn read_attributes(study: &Study, group: &Group, blocks: &Blocks, run: &mut Run)
     let share = |weight: f64| Share { share: weight / total, among: profile.len() as f64 };
     let [input_tokens, output_tokens] = lengths.map(|mean| mean.estimate(&blocks.resamples));
     let cache_hits = is_cached.then(|| share(hit));
-    run.workload = Workload { input_tokens, output_tokens, cache_hits, ..workload };
+    let uncached = uncached.estimate(&blocks.resamples);
+    run.workload = Workload { input_tokens, output_tokens, uncached, cache_hits, ..workload };
 
     run.fallbacks = (fell_back > 0.0).then(|| share(fell_back));
     run.versions = versions.into_iter().map(Into::into).collect();

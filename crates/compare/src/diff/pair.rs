@@ -6,8 +6,10 @@ use tailsight_model::StageKind;
 use tailsight_report::number::{duration, fine_percent, list};
 use tailsight_report::{FigureChange, Quantile, StageChange};
 
+use super::arrivals::Pairing;
+use super::change::{Change, Test, allowing_for};
 use super::conditions::Conditions;
-use super::estimate::{BLOCKS, Change, Estimate};
+use super::estimate::{BLOCKS, Estimate};
 use super::run::{MEAN, Run, RunStage};
 
 /// Plain 95% tests of three percentiles call a fifth of all unchanged queues changed.
@@ -23,6 +25,7 @@ const MAX_STAGES_LISTED: usize = 4;
 pub(super) struct Pair<'a> {
     pub runs: [&'a Run; 2],
     pub threshold: f64,
+    pub pairing: Option<&'a Pairing>,
     pub figures: Vec<(&'a str, Change)>,
     /// By the size of the change in the mean, largest first.
     pub stages: Vec<StagePair<'a>>,
@@ -39,21 +42,27 @@ pub(super) struct StagePair<'a> {
 
 impl<'a> Pair<'a> {
     /// `n_groups` is how many are tested: a gate fails on any one of them.
-    pub(super) fn new(runs: [&'a Run; 2], threshold: f64, n_groups: usize) -> Pair<'a> {
-        let errors = errors(runs, n_groups);
-        let change = |before, after| Change { before, after, errors };
+    pub(super) fn new(
+        runs: [&'a Run; 2],
+        pairing: Option<&'a Pairing>,
+        threshold: f64,
+        n_groups: usize,
+    ) -> Pair<'a> {
+        let n_stretches = pairing.map_or(0, Pairing::n_stretches);
+        let test = Test { errors: errors(runs, n_groups), n_groups, n_stretches };
+        let absent = Estimate::ZERO;
         let figures = runs[0].figures.iter().zip(&runs[1].figures);
         let by_id = runs.map(|run| HashMap::from_iter(run.stages.iter().map(|it| (&it.id, it))));
         let vanished = runs[0].stages.iter().filter(|stage| !by_id[1].contains_key(&stage.id));
         let paired = |stage: &'a RunStage| {
             let sides = by_id.each_ref().map(|stages| stages.get(&stage.id));
-            let means = sides.map(|side| side.map_or(Estimate::ZERO, |it| it.mean));
-            let tails = sides.map(|side| side.and_then(|it| it.tail).unwrap_or(Estimate::ZERO));
+            let means = sides.map(|side| side.map_or(&absent, |it| &it.mean));
+            let tails = sides.map(|side| side.and_then(|it| it.tail.as_ref()).unwrap_or(&absent));
             StagePair {
                 stage,
                 is_in: sides.map(|side| side.is_some()),
-                mean: change(means[0], means[1]),
-                tail: stage.tail.map(|_| change(tails[0], tails[1])),
+                mean: test.of(means),
+                tail: stage.tail.as_ref().map(|_| test.of(tails)),
             }
         };
         let mut stages: Vec<_> = runs[1].stages.iter().chain(vanished).map(paired).collect();
@@ -64,7 +73,8 @@ impl<'a> Pair<'a> {
         Pair {
             runs,
             threshold,
-            figures: figures.map(|(a, b)| (a.0.as_str(), change(a.1, b.1))).collect(),
+            pairing,
+            figures: figures.map(|(a, b)| (a.0.as_str(), test.of([&a.1, &b.1]))).collect(),
             stages,
             conditions: Conditions::new(runs),
         }
@@ -125,8 +135,8 @@ impl<'a> Pair<'a> {
     pub(super) fn figure_changes(&self) -> Vec<FigureChange> {
         let described = |&(name, change): &(&str, Change)| FigureChange {
             name: name.to_owned(),
-            before_ms: change.before.value,
-            after_ms: change.after.value,
+            before_ms: change.before,
+            after_ms: change.after,
             change_ms: change.amount(),
             interval_ms: change.interval(),
             is_significant: change.is_significant(),
@@ -160,11 +170,17 @@ pub(super) fn presence(is_in: [bool; 2]) -> &'static str {
     }
 }
 
+/// In requests, on the side with the shorter runs.
+pub(super) fn shortest_run(runs: [&Run; 2]) -> u64 {
+    let [before, after] = runs.map(|run| run.requests / (run.n_repeats + 1));
+    before.min(after)
+}
+
 /// More for many groups, for few blocks, and for blocks so short that they share a queue.
 fn errors(runs: [&Run; 2], n_groups: usize) -> f64 {
-    let for_groups = (ERRORS * ERRORS + 2.0 * (n_groups.max(1) as f64).ln()).sqrt();
+    let for_groups = allowing_for(ERRORS, n_groups);
     let n_blocks = runs[0].n_blocks.min(runs[1].n_blocks).max(1);
-    let fewest = runs[0].requests.min(runs[1].requests).max(1) as f64;
+    let fewest = shortest_run(runs).max(1) as f64;
     let widening = (LONG_RUN / fewest).cbrt().clamp(1.0, MAX_WIDENING);
     for_groups * (BLOCKS as f64 / n_blocks as f64).sqrt() * widening
 }

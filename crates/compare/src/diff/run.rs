@@ -1,4 +1,4 @@
-//! One group in one run, reduced to what is compared, whether it came from requests or metrics.
+//! One group on one side, reduced to what is compared, whether it came from requests or metrics.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,10 @@ pub(super) const MEAN: &str = "mean";
 #[derive(Default)]
 pub(super) struct Run {
     pub name: String,
+    /// In all its runs.
     pub requests: u64,
+    /// The runs beyond the first.
+    pub n_repeats: u64,
     /// How many blocks of time were resampled; zero if the data is too little for that.
     pub n_blocks: usize,
     /// The percentiles in order, and then the mean.
@@ -45,6 +48,8 @@ pub(super) struct Workload {
     pub rate: Option<Estimate>,
     pub input_tokens: Option<Estimate>,
     pub output_tokens: Option<Estimate>,
+    /// The share of input tokens that no cache held.
+    pub uncached: Option<Estimate>,
     pub cache_hits: Option<Share>,
     /// For each class of like requests: their time outside queues, summed, and their number.
     pub work: BTreeMap<Class, (f64, f64)>,

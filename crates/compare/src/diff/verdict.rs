@@ -1,13 +1,13 @@
 //! One verdict for a group, and the sentences that give its reason.
 
 use tailsight_analysis::tail::MIN_REQUESTS_FOR_INTERVALS;
-use tailsight_report::number::{count, counted, duration, fine_percent, list, signed_percent};
+use tailsight_report::number::{count, counted, duration, fine_percent, list, relative};
 use tailsight_report::{DiffVerdict, Quantile};
 
+use super::change::Change;
 use super::conditions::{Effect, like_for_like_ms};
-use super::estimate::Change;
 use super::of_metrics::MIN_BLOCKS;
-use super::pair::{Pair, StagePair};
+use super::pair::{Pair, StagePair, shortest_run};
 use super::run::MEAN;
 
 /// This many more of all requests failing is a regression, however fast they fail.
@@ -101,7 +101,7 @@ fn failing(pair: &Pair, better: &[(&str, Change)]) -> Option<Judgement> {
     /// No chance burst takes this share of a run.
     const OUTAGE: f64 = 0.1;
     pair.conditions.with(Effect::Price).find(|it| it.name == "failures")?;
-    let [before, after] = [pair.runs[0].failures?, pair.runs[1].failures?];
+    let [before, after] = [pair.runs[0].failures.as_ref()?, pair.runs[1].failures.as_ref()?];
     let rise = Some(after.value - before.value).filter(|rise| *rise >= GRAVE_FAILURE_RISE)?;
     let price = pair.conditions.words(&[Effect::Price])?;
     let reason = match better.is_empty() {
@@ -133,7 +133,7 @@ fn changes(figures: &[(&str, Change)]) -> String {
         let [before, after] = change.values();
         let name = if name == MEAN { "the mean" } else { name };
         let verb = if after > before { "rose" } else { "fell" };
-        let share = (before > 0.0).then(|| format!(" ({})", signed_percent(after / before - 1.0)));
+        let share = relative(before, after).map(|share| format!(" ({share})"));
         let [before, after] = change.values().map(duration);
         format!("{name} {verb} from {before} to {after}{}", share.unwrap_or_default())
     };
@@ -215,7 +215,7 @@ fn moved(pair: &Pair) -> Option<Judgement> {
     let largest = |sign: f64| {
         pair.stages.iter().find(|it| {
             it.is_in == [true; 2]
-                && sign * it.mean.amount() >= MIN_MOVE * mean.before.value
+                && sign * it.mean.amount() >= MIN_MOVE * mean.before
                 && it.mean.is_likely()
         })
     };
@@ -241,7 +241,7 @@ fn moved(pair: &Pair) -> Option<Judgement> {
 /// of the requests or fewer, and gets twice the room.
 fn allowance_ms(pair: &Pair, name: &str, change: &Change) -> f64 {
     let room = if name.starts_with("p99") { 2.0 } else { 1.0 };
-    room * pair.threshold * change.before.value
+    room * pair.threshold * change.before
 }
 
 fn unchanged(pair: &Pair) -> Option<Judgement> {
@@ -262,7 +262,7 @@ fn unchanged(pair: &Pair) -> Option<Judgement> {
         false => format!("p50, p95, p99 and the mean are within {threshold} of what they were."),
     };
     let open_rise = pair.figure("p99").and_then(|p99| {
-        let most = p99.interval()?[1] / p99.before.value;
+        let most = p99.interval()?[1] / p99.before;
         (most > pair.threshold)
             .then(|| format!("A rise of up to {} at p99 is not ruled out.", fine_percent(most)))
     });
@@ -327,13 +327,21 @@ fn growth_to_show(figures: &[(&str, Change)]) -> Option<f64> {
 fn asking_for_more(pair: &Pair, reason: &str, growth: Option<f64>) -> Judgement {
     /// The estimate is rough, so never ask for a trifle.
     const MIN_GROWTH: f64 = 1.5;
+    const MAX_GROWTH: f64 = 200.0;
     const GROWTH_FOR_AN_INTERVAL: f64 = 5.0;
     let growth = growth.filter(|it| it.is_finite()).unwrap_or(GROWTH_FOR_AN_INTERVAL);
-    let more = (pair.fewest_requests() as f64 * (growth.max(MIN_GROWTH) - 1.0)).max(10.0);
+    let judgement = Judgement::new(DiffVerdict::Inconclusive, reason);
+    if growth > MAX_GROWTH {
+        let remedy = match pair.pairing {
+            Some(_) => "Record on a quieter machine, or at a lower rate.",
+            None => "Replay the same arrivals in both.",
+        };
+        return judgement.and(Some(format!("Longer runs would hardly help. {remedy}")));
+    }
+    let more = (shortest_run(pair.runs) as f64 * (growth.max(MIN_GROWTH) - 1.0)).max(10.0);
     let step = 10f64.powf(more.log10().floor() - 1.0);
     let more = ((more / step).ceil() * step) as u64;
     let sentence =
         format!("It would take about {} more requests in each run to tell.", count(more));
-    let judgement = Judgement::new(DiffVerdict::Inconclusive, reason).and(Some(sentence));
-    Judgement { more_requests: Some(more), ..judgement }
+    Judgement { more_requests: Some(more), ..judgement.and(Some(sentence)) }
 }

@@ -1,5 +1,7 @@
 //! `tailsight diff`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use tailsight_analysis::Instant;
 use tailsight_report::{DiffVerdict, html};
@@ -14,12 +16,17 @@ use crate::reading::reading;
 /// Compare two runs: did it get better, or did the waiting only move?
 #[derive(clap::Args)]
 #[command(override_usage = "tailsight diff [OPTIONS] <BEFORE> <AFTER>
+       tailsight diff [OPTIONS] <BEFORE>... --after <AFTER>...
        tailsight diff [OPTIONS] <INPUT>... --split <TIME>")]
 #[command(after_help = "Examples:
   tailsight diff before.jsonl.gz after.jsonl.gz
   tailsight diff main/ branch/ --fail-on regressed --markdown
+  tailsight diff old1/ old2/ old3/ --after new1/ new2/ new3/
   tailsight diff http://prometheus:9090 --since 2h --split 2026-03-01T09:30:00Z")]
 pub struct Diff {
+    /// The runs after the change. Each other input is then a run before it
+    #[arg(long, value_name = "INPUT", num_args = 1.., conflicts_with = "split")]
+    after: Vec<PathBuf>,
     /// Compare one source before and after this time; written as for --from
     #[arg(long, value_name = "TIME", value_parser = instant, allow_hyphen_values = true)]
     split: Option<Instant>,
@@ -48,22 +55,28 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, invocation: &Invocation) -> Result<()> {
-        let (inputs, options) = (self.input.describe(), self.input.options(&self.selection));
-        let (names, studies) = reading(|watchers| match self.split {
+        let (mut inputs, options) = (self.input.describe(), self.input.options(&self.selection));
+        let n_before = (!self.after.is_empty()).then_some(inputs.paths.len());
+        inputs.paths.extend(self.after);
+        let opened = reading(|watchers| match self.split {
             Some(time) => inputs.open_around(time, options, watchers),
-            None => inputs.open_pair(options, watchers),
+            None => inputs.open_runs(n_before, options, watchers),
         })?;
-        let report = tailsight_compare::diff(studies.each_ref(), names, self.threshold)?;
+        let sides = opened
+            .each_ref()
+            .map(|runs| Vec::from_iter(runs.iter().map(|it| (it.0.clone(), &it.1))));
+        let report = tailsight_compare::diff_runs(&sides, self.threshold)?;
         self.page.write(invocation, |invocation| {
             html::diff_page(
                 &report,
-                &tailsight_charts::diff_charts(studies.each_ref(), &report),
+                &tailsight_charts::diff_charts(sides.each_ref().map(|runs| runs[0].1), &report),
                 invocation,
             )
         })?;
         // Two windows of one source have the same problems.
         let earlier = self.split.is_none().then_some(&report.before.input);
-        earlier.into_iter().for_each(output::warn_of);
+        let repeats = report.repeats.iter().flatten().map(|it| &it.input);
+        earlier.into_iter().chain(repeats).for_each(output::warn_of);
         if self.markdown {
             output::warn_of(&report.after.input);
             output::print_plain(&report.markdown(self.output.all))?;

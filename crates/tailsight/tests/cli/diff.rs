@@ -133,6 +133,16 @@ fn versions_cache_hits_and_sampling_are_compared() {
 }
 
 #[test]
+fn a_prompt_cache_that_went_cold_is_part_of_the_workload() {
+    let run = |cached: u64, ms: f64| {
+        let spans = marked(steady(1.0, ms), 1, "gen_ai.usage.input_tokens", json!(100));
+        marked(spans, 1, "gen_ai.usage.cache_read.input_tokens", json!(cached))
+    };
+    let colder = group(&run(90, 10.0), &run(10, 80.0));
+    assert_verdict(&colder, "regressed", "may be why: fewer cached tokens (90% to 10%)");
+}
+
+#[test]
 fn a_gain_bought_with_failures_or_fallbacks_says_so() {
     let (before, faster) = (steady(10.0, 10.0), || steady(2.0, 10.0));
     let shedding = marked(faster(), 10, "http.response.status_code", json!(503));

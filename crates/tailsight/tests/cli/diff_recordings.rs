@@ -53,3 +53,13 @@ fn length_buckets_improve_the_tail_and_a_rerun_does_not_change_it() {
         assert_eq!(named(&rerun["figures"], "p99")["is_significant"], false);
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_short_pair_of_llm_runs_gets_a_verdict() {
+    let [before, after] = ["before", "after"]
+        .map(|run| shared(&format!("cases/pairs/vllm-one-sequence/{run}.pb.gz")));
+    let verdict = |runs: [&str; 2]| tailsight(&["diff", runs[0], runs[1], "--json"]).json();
+    assert_verdict(&verdict([&before, &after])["groups"][0], "regressed", "rise is in queue");
+    assert_verdict(&verdict([&after, &before])["groups"][0], "improved", "fall is in queue");
+}

@@ -1,6 +1,6 @@
 //! The cells and sentences that the text and the Markdown of a diff share.
 
-use crate::number::{change, count, counted, figure, list, signed_percent};
+use crate::number::{change, count, counted, figure, list, relative};
 use crate::{Diff, DiffVerdict, FigureChange, GroupDiff, StageChange};
 
 pub(super) const KEY: &str = "~ could be noise: the range of the change includes zero, or there is too little data for one. Stages are mean times on the critical path.";
@@ -66,10 +66,7 @@ fn compared([before, after]: [f64; 2], interval: Option<[f64; 2]>, is_clear: boo
         figure(after),
         marked(change(after - before), is_clear),
         interval.map(|ends| ends.map(change).join("..")).unwrap_or_default(),
-        match before > 0.0 {
-            true if is_clear => signed_percent(after / before - 1.0),
-            _ => String::new(),
-        },
+        relative(before, after).filter(|_| is_clear).unwrap_or_default(),
     ]
 }
 
@@ -89,7 +86,9 @@ pub(super) fn requests(group: &GroupDiff) -> String {
     if group.requests == [0, 0] {
         return "requests not counted".to_owned();
     }
-    format!("{} before, {} after", counted(group.requests[0], "request"), count(group.requests[1]))
+    let paired = if group.is_paired { ", the same arrivals" } else { "" };
+    let [before, after] = group.requests;
+    format!("{} before, {} after{paired}", counted(before, "request"), count(after))
 }
 
 /// `None` for a single group, whose own verdict says it all.
@@ -113,7 +112,7 @@ pub(super) fn comparability(group: &GroupDiff) -> Option<String> {
     sentences.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
 }
 
-pub(super) fn unmatched(diff: &Diff, shows_all: bool) -> Vec<String> {
+pub(super) fn notes(diff: &Diff, shows_all: bool) -> Vec<String> {
     let sentence = |(presence, opening): (&str, &str)| {
         let mut names: Vec<String> = (diff.unmatched_groups.iter())
             .filter(|group| group.presence == presence)
@@ -127,9 +126,22 @@ pub(super) fn unmatched(diff: &Diff, shows_all: bool) -> Vec<String> {
     };
     let doubts = (!diff.doubts.is_empty())
         .then(|| format!("No gate can pass on this: {}.", list(&diff.doubts)));
+    let drift = match diff.allows_for_drift {
+        true => {
+            let [before, after] = [0, 1].map(|side| diff.runs(side).count() as u64);
+            let runs = counted(before, "run");
+            format!(
+                "Figures are means of {runs} before and {after} after. Ranges allow for drift between them."
+            )
+        }
+        false => {
+            "One run a side cannot show drift between runs, which looks like a change.".to_owned()
+        }
+    };
     [("new", "New"), ("vanished", "Vanished")]
         .into_iter()
         .filter_map(sentence)
         .chain(doubts)
+        .chain([drift])
         .collect()
 }

@@ -14,8 +14,10 @@ impl Diff {
             blocks.push(table(&cells::GROUP_HEADINGS, rows.collect()));
         }
         blocks.extend((n_hidden > 0).then(|| hidden_groups(n_hidden)));
-        blocks.extend(cells::unmatched(self, shows_all).iter().map(|sentence| escaped(sentence)));
-        let inputs = format!("Before: {}. After: {}.", self.before.name, self.after.name);
+        blocks.extend(cells::notes(self, shows_all).iter().map(|sentence| escaped(sentence)));
+        let [before, after] =
+            [0, 1].map(|side| Vec::from_iter(self.runs(side).map(|it| &*it.name)).join(", "));
+        let inputs = format!("Before: {before}. After: {after}.");
         blocks.push(escaped(&format!("{inputs} {}", cells::KEY)));
         blocks.join("\n\n") + "\n"
     }

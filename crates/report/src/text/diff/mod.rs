@@ -30,13 +30,15 @@ impl Report for Diff {
             page.paragraph(DIM, &format!("  {}", hidden_groups(n_hidden)));
         }
         page.gap();
-        for sentence in cells::unmatched(self, page.shows_all) {
+        for sentence in cells::notes(self, page.shows_all) {
             page.labelled("Note", &sentence);
         }
         if !self.groups.iter().all(|group| group.figures.is_empty()) {
             page.labelled("Key", cells::KEY);
         }
-        for (label, when, side) in [("Read", "Before", &self.before), ("", "After", &self.after)] {
+        let runs = |side: usize| self.runs(side).map(move |run| (["Before", "After"][side], run));
+        for (nth, (when, side)) in runs(0).chain(runs(1)).enumerate() {
+            let label = if nth == 0 { "Read" } else { "" };
             input::write_labelled(page, label, &format!("{when}, {}: ", side.name), &side.input);
         }
     }
