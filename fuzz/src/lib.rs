@@ -38,9 +38,12 @@ pub fn check_of(parser: &str) -> Option<Check> {
         "json-log" => |bytes| is_json(bytes) && read_as(&["request log"], bytes),
         "text-log" => |bytes| !is_table(bytes) && files::read_as_a_tools(bytes),
         "tool-table" => |bytes| is_table(bytes) && files::read_as_a_tools(bytes),
-        "clients" => {
-            |bytes| read_as(&["tailsight load", "GuideLLM", "AIPerf", "vllm bench serve"], bytes)
-        }
+        "clients" => |bytes| {
+            read_as(
+                &["tailsight load", "tailsight proxy", "GuideLLM", "AIPerf", "vllm bench serve"],
+                bytes,
+            )
+        },
         "gpu" => |bytes| read_as(&["nvidia-smi", "AIPerf GPU telemetry"], bytes),
         "metrics" => {
             |bytes| read_as(&["Prometheus text", "Prometheus query", "Triton statistics"], bytes)

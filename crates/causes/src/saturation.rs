@@ -72,13 +72,14 @@ fn examine(case: &Case) -> Verdict {
     let evidence = match is_one_slot {
         true => Evidence::Slots { waited: ms(waited), slots: 1 },
         false => Evidence::Backlog {
-        waited: ms(waited),
-        workers: station.workers,
-        busy: (!station.is_continuous()).then_some(busy),
-        is_bursty: is_bursty && busy < BUSY,
-        ahead: in_front.max(1.0) as u64,
-        fuller_batches,
-    }};
+            waited: ms(waited),
+            workers: station.workers,
+            busy: (!station.is_continuous()).then_some(busy),
+            is_bursty: is_bursty && busy < BUSY,
+            ahead: in_front.max(1.0) as u64,
+            fuller_batches,
+        },
+    };
     Verdict::explains(Strength::Direct, claims, evidence).or(also_fits)
 }
 

@@ -64,7 +64,11 @@ pub fn diff_runs(sides: &Sides, threshold: f64) -> Result<Diff, Error> {
     }
     let is_tail_sampled = all().any(|(_, study)| study.is_tail_sampled());
     let described = |it: &Compared| {
-        describe(Pair::new(it.runs.each_ref(), it.pairing.as_ref(), threshold, n_tested), &doubts, is_tail_sampled)
+        describe(
+            Pair::new(it.runs.each_ref(), it.pairing.as_ref(), threshold, n_tested),
+            &doubts,
+            is_tail_sampled,
+        )
     };
     let mut groups: Vec<GroupDiff> = compared.iter().map(described).collect();
     doubts.extend(lack_of_requests(&groups, &unmatched_groups));
