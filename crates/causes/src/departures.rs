@@ -58,12 +58,13 @@ pub(crate) fn examine(case: &Case) -> Option<Verdict> {
     };
     let parts = claims.iter().map(|it| part_of(case.item(it.0)));
     let main = parts.max_by(|&a, &b| worth_in(a).total_cmp(&worth_in(b)))?;
+    let costs = claims.iter().filter_map(|it| cost(&case.item(it.0).row));
     let departure = Departure {
         part: main?.text(&recording.strings).into_owned(),
         at: case.median_of(&claims, |it| number(&it.row, &at).filter(|_| part_of(it) == main)),
         share,
         repeated_chars: case.median_of(&claims, |it| number(&it.row, &repeated)),
-        cost: mean_to_ms(case.median_of(&claims, |it| cost(&it.row))),
+        cost: mean_to_ms(costs.sum::<f64>() / claims.len() as f64),
         is_timed,
     };
     let strength = if is_timed { Strength::Direct } else { Strength::Hypothesis };

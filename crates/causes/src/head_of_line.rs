@@ -2,8 +2,9 @@
 
 use tailsight_analysis::activity::{Reach, Visit};
 use tailsight_analysis::intervals::union_length;
+use tailsight_analysis::path::Node;
 use tailsight_analysis::stats::{mean_to_ms as ms, median};
-use tailsight_model::StageKind;
+use tailsight_model::{SpanIdx, StageKind};
 use tailsight_report::{CauseId, Evidence, Need, Strength};
 
 use crate::case::{Case, Claims, Item, Part};
@@ -98,23 +99,26 @@ fn is_outlier(job: &Visit) -> bool {
 /// In an engine that runs everyone in one step, another request's long input stalls a stream, or
 /// slows the short inputs that are packed with it.
 fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
-    if case.is_sampled || !case.has_clock() || !case.is_model(item.stage) {
+    let awaited = awaited_prefill(case, item);
+    if case.is_sampled || !case.has_clock() || !(case.is_model(item.stage) || awaited.is_some()) {
         return None;
     }
-    let is_generation = matches!(case.kind(item.stage), StageKind::Prefill | StageKind::Decode);
-    let visit =
-        case.study.visit(item.row.span, if is_generation { Reach::Step } else { Reach::Whole })?;
+    let is_held_up = awaited.is_some() || case.kind(item.stage) == StageKind::Decode;
+    let is_generation = is_held_up || case.kind(item.stage) == StageKind::Prefill;
+    let reach = if is_generation { Reach::Step } else { Reach::Whole };
+    let visit = case.study.visit(awaited.unwrap_or(item.row.span), reach)?;
     let (station, own) = (&visit.station, visit.station.execution_of(visit.job));
     let job_in =
         |execution: usize| Visit { job: station.largest_job(execution), station: station.clone() };
-    if case.kind(item.stage) != StageKind::Decode {
+    if !is_held_up {
         let is_short = 2.0 * station.jobs[visit.job].length <= visit.execution().longest
             && !station.has_missing_members;
         return (is_short && station.has_long_input(visit.execution()) && is_outlier(&visit))
             .then(|| (1.0, job_in(own)));
     }
     // Those that piled up behind a long prompt stall it too, with their own prefills.
-    let (runs, arrived) = (&station.executions, station.jobs[visit.job].arrived);
+    let (runs, arrived) =
+        (&station.executions, station.jobs[visit.job].arrived.min(item.row.start));
     let earlier = (0..own).rev().take(MAX_NEIGHBOURS).filter(|&it| runs[it].end > arrived);
     let later = (own + 1..runs.len()).take_while(|&it| runs[it].start < item.row.end);
     let others = Vec::from_iter(earlier.chain(later));
@@ -127,4 +131,14 @@ fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
     let stalled = union_length(stalls.into_iter()) - culprit.execution().normal;
     (station.kind == StageKind::Prefill && stalled > 0)
         .then(|| (stalled as f64 / item.excess, culprit))
+}
+
+/// The prefill that follows an unobserved gap. Even with a free slot, it starts only when the step
+/// under way has ended.
+fn awaited_prefill(case: &Case, item: &Item) -> Option<SpanIdx> {
+    let nodes = &case.subject(item).nodes;
+    let follows =
+        |it: &&Node| case.kind(it.stage) == StageKind::Prefill && it.whole.0 == item.row.end;
+    let is_gap = case.kind(item.stage) == StageKind::Unobserved;
+    Some(nodes.iter().filter(|_| is_gap).find(follows)?.span)
 }

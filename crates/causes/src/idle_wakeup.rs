@@ -95,9 +95,9 @@ fn idle_times<'a>(case: &'a Case, view: &View) -> Option<impl Fn(&Row) -> Option
             return Some(0.0);
         }
         let since = stretches[own.checked_sub(1)?].1.max(watched_from);
-        // One that was there already made the gap itself, with its earlier stages.
-        let was_there = spans.start[case.study.entry_of(row.span) as usize] < since;
-        Some(if was_there { 0.0 } else { (stretches[own].0 - since) as f64 })
+        // Once it is there, a request makes the gap itself, with its earlier stages.
+        let arrived = spans.start[case.study.entry_of(row.span) as usize];
+        Some((stretches[own].0.min(arrived) - since).max(0) as f64)
     })
 }
 

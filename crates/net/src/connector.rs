@@ -31,6 +31,16 @@ impl Connector {
     /// For HTTP/1.1. It settles on the first of the host's addresses that takes a connection, which
     /// it tries with HTTP/2 if `is_grpc`.
     pub async fn resolve(address: &Address, is_grpc: bool) -> Result<Connector, Error> {
+        let (connector, outage) = Connector::resolve_even_if_down(address, is_grpc).await?;
+        outage.map_or(Ok(connector), Err)
+    }
+
+    /// If no address takes a connection, it is one of them with the reason. That is an IPv4 address
+    /// where there is one, since more servers listen there.
+    pub async fn resolve_even_if_down(
+        address: &Address,
+        is_grpc: bool,
+    ) -> Result<(Connector, Option<Error>), Error> {
         let unreachable = |reason, remedy| Error::unreachable(&address.name_of(""), reason, remedy);
         let bad_name = |reason| unreachable(reason, Some("Check the host's name"));
         let mut tls = None;
@@ -43,18 +53,23 @@ impl Connector {
         let peers = timeout(CONNECT_TIMEOUT, lookup_host((address.host(), address.port()))).await;
         let peers = peers.unwrap_or_else(|late| Err(late.into()));
         let mut failure = FailureKind::Connect.because("the host has no address");
-        for peer in peers.map_err(|error| bad_name(error.to_string()))? {
+        let peers = Vec::from_iter(peers.map_err(|error| bad_name(error.to_string()))?);
+        for &peer in &peers {
             let connector = Connector { peer, tls: tls.clone() };
             let trial = if is_grpc { connector.for_grpc() } else { connector.clone() };
             match within(CONNECT_TIMEOUT, trial.connect(&mut Exchange::new(Reading::Keep))).await {
-                Ok(_) => return Ok(connector),
+                Ok(_) => return Ok((connector, None)),
                 Err(latest) if failure.kind != FailureKind::Tls => failure = latest,
                 Err(_) => {}
             }
         }
         let remedy = (failure.kind == FailureKind::Tls)
             .then_some("Check that the server speaks TLS on this port");
-        Err(unreachable(failure.detail, remedy))
+        let error = unreachable(failure.detail, remedy);
+        match peers.into_iter().min_by_key(SocketAddr::is_ipv6).filter(|_| remedy.is_none()) {
+            Some(peer) => Ok((Connector { peer, tls }, Some(error))),
+            None => Err(error),
+        }
     }
 
     pub async fn connect(&self, exchange: &mut Exchange) -> Result<Box<dyn Io>, Failure> {

@@ -58,10 +58,13 @@ pub async fn run(mut plan: Plan, observer: Arc<dyn Observer>) -> Result<Run> {
     #[cfg(unix)]
     let _caught = tokio::signal::unix::signal(libc::SIGXFSZ.into())?;
     plan.out.as_deref().map(tailsight_load::check_unused).transpose()?;
-    // Before the port is opened, so that the proxy cannot be its own upstream.
-    let upstream =
+    let (upstream, outage) =
         Upstream::reach(&plan.upstream, plan.sources.credentials.ca_file.as_deref()).await?;
     let listener = Listener::bind(&plan.listen).await?;
+    upstream.check_apart_from(listener.address)?;
+    if let Some(outage) = outage {
+        observer.warn(&format!("{outage}. Until it answers, clients get a 502"));
+    }
     let (name, address) = (upstream.address.name().to_owned(), listener.address);
     let sinks = [plan.out.as_ref().map(|_| Sink::Folder), plan.otlp.as_ref().map(|_| Sink::Otlp)];
     let log = Arc::new(Log::new(&name, sinks.into_iter().flatten(), tailsight_collect::now()));

@@ -14,6 +14,8 @@ pub enum Error {
          those that its client sent"
     )]
     HasCredentials,
+    #[error("{0} is both the upstream and the proxy's own address. Give another with {flag}", flag = Flag::Listen)]
+    OwnUpstream(std::net::SocketAddr),
     #[error("cannot listen on {address}: {cause}. Give a free HOST:PORT with {}", Flag::Listen)]
     Listen { address: String, cause: io::Error },
     #[error("cannot write {}: {cause}. Check its permissions and the free space", path.display())]

@@ -12,6 +12,13 @@ const MAX_KEPT: usize = 1000;
 const MAX_SEGMENTS: usize = 12;
 /// A hex number this long is an id or a key.
 const MIN_ID_DIGITS: usize = 12;
+/// With more, it is a user's text.
+const MAX_ROUTE_WORDS: usize = 3;
+const MAX_MODEL_WORDS: usize = 2;
+/// In a path, what follows one of these is a model's name, or else somebody's id or secret.
+const BEFORE_MODELS: &[&str] = &["model", "models", "deployments", "predictions", "endpoints"];
+const BEFORE_IDS: &[&str] =
+    &["accounts", "customers", "keys", "reset", "sessions", "tenants", "tokens", "user", "users"];
 const ID: &str = "{id}";
 
 /// Escaped for JSON.
@@ -32,7 +39,9 @@ impl Labels {
         }
         let label = escaped(&match method {
             Some(method) => {
-                let segments = Vec::from_iter(path.split('/').take(MAX_SEGMENTS).map(segment));
+                let parts = || path.split('/').take(MAX_SEGMENTS);
+                let after = std::iter::once("").chain(parts()).zip(parts());
+                let segments = Vec::from_iter(after.map(|(before, it)| route_word(before, it)));
                 format!("{} {}", segment(method.as_str()), segments.join("/"))
             }
             None if path.contains("/inference.") && path.ends_with("Infer") => {
@@ -51,7 +60,9 @@ impl Labels {
         if let Some(label) = self.models.get(name) {
             return label.clone();
         }
-        let text = str::from_utf8(name).ok().filter(|text| !text.is_empty());
+        let text = str::from_utf8(name)
+            .ok()
+            .filter(|text| (1..=MAX_MODEL_WORDS).contains(&text.split_whitespace().count()));
         let label = text.and_then(|it| privacy::shown_text(vocabulary::MODEL[0], it));
         let label = label.as_deref().map(escaped);
         if self.models.len() >= MAX_KEPT {
@@ -60,6 +71,17 @@ impl Labels {
         self.models.insert(name.to_owned(), label.clone());
         label
     }
+}
+
+/// A route is made of a few plain words. Anything else in a path is a value.
+fn route_word<'a>(before: &str, text: &'a str) -> &'a str {
+    let is_among = |words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(before));
+    let words = || text.split(['-', '_', ':']);
+    let is_plain = words().count() <= MAX_ROUTE_WORDS
+        && words().all(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    let is_route =
+        is_among(BEFORE_MODELS) && !text.contains([';', '=']) || is_plain && !is_among(BEFORE_IDS);
+    if is_route || text.is_empty() { segment(text) } else { ID }
 }
 
 /// What had to be percent-encoded is a user's text, and no part of a route.
@@ -91,11 +113,16 @@ mod tests {
             ("/users/alice%40example.com", "POST /users/{id}"),
             ("/ask/my%20rash", "POST /ask/{id}"),
             ("/k/0123456789abcdef0123456789abcdef", "POST /k/{id}"),
-            ("/a\"b", "POST /a\\\"b"),
+            ("/a;jsessionid=abc", "POST /{id}"),
+            ("/users/alice/chat", "POST /users/{id}/chat"),
+            ("/tts/i-have-a-cough", "POST /tts/{id}"),
+            ("/v1/models/qwen-2.5-7b-chat:predict", "POST /v1/models/qwen-2.5-7b-chat:predict"),
+            ("/models/a\"b", "POST /models/a\\\"b"),
         ] {
             assert_eq!(&*labels.route(Some(&Method::POST), path), name);
         }
-        assert_eq!(&*labels.route(Some(&Method::GET), "/a\"b"), "GET /a\\\"b");
+        assert_eq!(&*labels.route(Some(&Method::GET), "/ask/my%20rash"), "GET /ask/{id}");
+        assert_eq!(labels.model(b"what is my rash"), None);
         assert_eq!(labels.model(b"sk-A1b2C3d4E5f6G7h8I9j0K1l2"), None);
         assert_eq!(labels.model(b"org/smol:135m").as_deref(), Some("org/smol:135m"));
     }

@@ -47,13 +47,27 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// It must take a connection now, so that a slip in the URL shows at once.
-    pub async fn reach(url: &str, ca_file: Option<&Path>) -> Result<Upstream, Error> {
+    /// With the reason if it takes no connection now. It may be starting beside the proxy.
+    pub async fn reach(
+        url: &str,
+        ca_file: Option<&Path>,
+    ) -> Result<(Upstream, Option<Error>), Error> {
         let address = Address::http_or_grpc(url, &Access::new(&[], ca_file)?)?;
         if !address.headers().is_empty() || !address.query().is_empty() {
             return Err(Error::HasCredentials);
         }
-        Ok(Upstream { connector: Connector::resolve(&address, address.is_grpc()).await?, address })
+        let (connector, outage) =
+            Connector::resolve_even_if_down(&address, address.is_grpc()).await?;
+        Ok((Upstream { connector, address }, outage.map(Error::from)))
+    }
+
+    /// Refuses a proxy that would relay to itself without end.
+    pub fn check_apart_from(&self, own: SocketAddr) -> Result<(), Error> {
+        let peer = self.peer();
+        let is_here = || std::net::UdpSocket::bind((peer.ip(), 0)).is_ok();
+        let is_any = own.ip().is_unspecified() || peer.ip().is_unspecified();
+        let is_same = peer == own || is_any && peer.port() == own.port() && is_here();
+        if is_same { Err(Error::OwnUpstream(own)) } else { Ok(()) }
     }
 
     pub fn peer(&self) -> SocketAddr {

@@ -9,7 +9,10 @@ pub(super) struct Stat {
     pub name: String,
     pub is_dead: bool,
     pub parent: u32,
+    /// A process counts that of its ended threads too.
     pub cpu: f64,
+    /// Of the children that have ended.
+    pub reaped_cpu: f64,
     /// After the boot.
     pub started: f64,
     pub last_core: usize,
@@ -32,6 +35,7 @@ impl Stat {
             is_dead: matches!(*fields.first()?, "Z" | "X"),
             parent: field(4)? as u32,
             cpu: (field(14)? + field(15)?) / TICKS_PER_SECOND,
+            reaped_cpu: (field(16)? + field(17)?) / TICKS_PER_SECOND,
             started: field(22)? / TICKS_PER_SECOND,
             last_core: field(39)? as usize,
         })

@@ -16,6 +16,8 @@ const IDLE: f64 = 0.005;
 const CONTENDED: f64 = 0.1;
 /// Idle time comes in ticks, so what is left for other processes errs either way by this much.
 const MAX_ERROR_SECONDS: f64 = 0.05;
+/// Less running than this says nothing of how long threads wait.
+const MIN_SEEN_SECONDS: f64 = 0.005;
 const MAX_DEPTH: usize = 64;
 
 pub(super) struct Service {
@@ -27,6 +29,7 @@ pub(super) struct Service {
     known: BTreeMap<u32, (u32, f64)>,
     threads: Threads,
     own_threads: Threads,
+    ended: EndedThreads,
     throttling: Option<[f64; 3]>,
     /// The others' seconds that have not been counted yet. It is never above zero for long.
     owed: f64,
@@ -44,7 +47,7 @@ pub(super) struct Seen {
 struct Threads(Option<BTreeMap<u32, [f64; 2]>>);
 
 impl Threads {
-    /// Since the last call, for those that moved. A thread that has ended takes its counters along.
+    /// Since the last call, for those that moved and are still there.
     fn advance(&mut self, pids: &[u32]) -> Vec<(u32, [f64; 2])> {
         let threads = pids
             .iter()
@@ -56,6 +59,29 @@ impl Threads {
             (then != now).then(|| (*thread, [0, 1].map(|it| (now[it] - then[it]).max(0.0))))
         };
         self.0.iter().flatten().filter_map(since).collect()
+    }
+}
+
+/// The threads and processes that came and went between two samples, as with one for each request.
+#[derive(Default)]
+struct EndedThreads {
+    family_cpu: Option<f64>,
+    /// That time comes in ticks, so it lags the threads' own counters by a little.
+    unseen: f64,
+    /// What the threads that were seen ran and waited of late.
+    recent: [f64; 2],
+}
+
+impl EndedThreads {
+    /// The seconds that they ran, and waited if they fared like those that were `seen`.
+    fn advance(&mut self, family_cpu: f64, seen: [f64; 2]) -> [f64; 2] {
+        const MEMORY: f64 = 0.7;
+        let Some(before) = self.family_cpu.replace(family_cpu) else { return [0.0; 2] };
+        self.unseen = (self.unseen + family_cpu - before - seen[0]).max(-MAX_ERROR_SECONDS);
+        let run = self.unseen.max(0.0);
+        self.unseen -= run;
+        self.recent = [0, 1].map(|nth| MEMORY * self.recent[nth] + seen[nth]);
+        [run, run * self.recent[1] / self.recent[0].max(MIN_SEEN_SECONDS)]
     }
 }
 
@@ -73,6 +99,7 @@ impl Service {
             known: BTreeMap::new(),
             threads: Threads::default(),
             own_threads: Threads::default(),
+            ended: EndedThreads::default(),
             throttling: None,
             owed: 0.0,
             neighbours: Neighbours::default(),
@@ -99,7 +126,11 @@ impl Service {
         totals.insert(NEWEST_PROCESS, newest.fold(0.0, f64::max));
 
         let threads = self.threads.advance(&family);
-        let [run, wait] = [0, 1].map(|nth| threads.iter().fold(0.0, |sum, it| sum + it.1[nth]));
+        let seen = [0, 1].map(|nth| threads.iter().fold(0.0, |sum, it| sum + it.1[nth]));
+        let cpu = |it: Stat| it.cpu + if self.has_family { it.reaped_cpu } else { 0.0 };
+        let family_cpu = family.iter().filter_map(|&pid| Stat::of(pid)).map(cpu).sum();
+        let ended = self.ended.advance(family_cpu, seen);
+        let [run, wait] = [0, 1].map(|nth| seen[nth] + ended[nth]);
         // Threads may be pinned apart, so the cores that matter are those of the one that waited most.
         let worst = threads.iter().max_by(|a, b| a.1[1].total_cmp(&b.1[1]));
         let may_use = affinity(worst.map_or(self.pid, |it| it.0));
@@ -115,7 +146,8 @@ impl Service {
             here.fold(0.0, |sum, it| sum + it.1[0])
         };
         let own = run_here(&self.own_threads.advance(&[std::process::id()]));
-        self.owed = (self.owed + busy - run_here(&threads) - own).max(-MAX_ERROR_SECONDS);
+        self.owed =
+            (self.owed + busy - run_here(&threads) - ended[0] - own).max(-MAX_ERROR_SECONDS);
         let others = self.owed.max(0.0);
         self.owed -= others;
 
@@ -165,5 +197,20 @@ impl Service {
         let lineage = |pid| std::iter::successors(Some(pid), |it| Some(self.known.get(it)?.0));
         let is_member = |&pid: &u32| lineage(pid).take(MAX_DEPTH).any(|it| it == self.pid);
         self.known.keys().copied().filter(is_member).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_ended_unseen_ran_and_waited_like_the_others() {
+        let mut ended = EndedThreads::default();
+        assert_eq!(ended.advance(8.0, [0.0; 2]), [0.0; 2]);
+        assert_eq!(ended.advance(8.5, [0.125, 0.25]), [0.375, 0.75]);
+        // The process's ticks catch up with what its threads showed earlier.
+        assert_eq!(ended.advance(8.5, [0.031_25, 0.0]), [0.0; 2]);
+        assert_eq!(ended.advance(8.531_25, [0.0; 2]), [0.0; 2]);
     }
 }

@@ -36,3 +36,28 @@ fn a_stall_and_slow_prompts_are_no_wait_for_a_slot() {
         assert!(!findings.to_string().contains("for a slot"), "{findings:#}");
     }
 }
+
+#[test]
+fn a_wait_with_free_slots_is_for_the_long_prompt_under_way() {
+    let line = |start_ms: u64, [wait, prefill, tokens]: [u64; 3]| {
+        let server = json!({"timings.prompt_n": tokens, "timings.prompt_ms": prefill,
+                            "timings.predicted_n": 6, "timings.predicted_ms": 200});
+        let line = json!({"id": format!("r{start_ms}"), "start_ns": (1_800_000_000_000 + start_ms) * 1_000_000,
+            "latency_ms": wait + prefill + 200, "sent_ms": 0.1, "first_token_ms": wait + prefill,
+            "input_tokens": tokens, "output_tokens": 6, "server": server});
+        format!("{line}\n")
+    };
+    let mut log = "{\"tailsight_proxy\":1}\n".to_owned();
+    for nth in 0..120 {
+        let at = 3000 * nth;
+        if nth % 40 == 20 {
+            log += &line(at, [5, 1500, 400]);
+            log.extend([100, 200, 300].map(|after| line(at + after, [1505 - after, 190, 23])));
+        } else {
+            log.extend([0, 150].map(|after| line(at + after, [5, 180 + nth % 20, 23])));
+        }
+    }
+    let findings = analyze_text(&log, &[])["groups"][0]["findings"].take();
+    assert_eq!(findings[0]["cause"], "head_of_line", "{findings:#}");
+    assert!(!findings.to_string().contains("untraced"), "{findings:#}");
+}

@@ -163,3 +163,16 @@ fn a_client_of_either_version_reaches_a_tls_upstream() {
     proxy.stop();
     assert!(proxy.lines().iter().all(|line| line["secured_ms"].is_f64()));
 }
+
+#[test]
+fn it_starts_before_its_server_but_is_not_its_own() {
+    let vacant = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let url = format!("http://{vacant}");
+    let out = Folder::with(&[]);
+    let own = tailsight(&["proxy", &url, "--listen", &vacant.to_string(), "--out", &out.path("a")]);
+    assert_contains(&own.error(), "both the upstream and the proxy's own address");
+    let mut proxy = Proxy::start(&url, &[]);
+    assert_eq!(get(&proxy.at("/")).unwrap().status, 502);
+    assert_contains(&proxy.process.stderr(), "Until it answers");
+    assert_eq!(proxy.stop()["run"]["failures"], json!([{"error": "connect", "count": 1}]));
+}
