@@ -24,7 +24,8 @@ fn examine(case: &Case) -> Verdict {
     let mut blocked: Vec<(usize, f64, Visit)> = Vec::new();
     for (idx, item) in case.open_items() {
         // The job in front may itself have been stalled by a long prompt.
-        let is_slow = matches!(item.part, Part::Own | Part::Behind { is_subject: true, .. });
+        let is_slow =
+            matches!(item.part, Part::Own | Part::Idle(_) | Part::Behind { is_subject: true, .. });
         match (&item.part, is_slow.then(|| held_in_step(case, item)).flatten()) {
             (Part::Behind { job, .. }, stalled) if is_blocked(case, item) => {
                 blocked.push((idx, 1.0, stalled.map_or_else(|| job.clone(), |it| it.1)))
@@ -136,9 +137,10 @@ fn held_in_step(case: &Case, item: &Item) -> Option<(f64, Visit)> {
 /// The prefill that follows an unobserved gap. Even with a free slot, it starts only when the step
 /// under way has ended.
 fn awaited_prefill(case: &Case, item: &Item) -> Option<SpanIdx> {
-    let nodes = &case.subject(item).nodes;
-    let follows =
-        |it: &&Node| case.kind(it.stage) == StageKind::Prefill && it.whole.0 == item.row.end;
+    let (nodes, starts) = (&case.subject(item).nodes, &case.study.recording.spans.start);
+    let follows = |it: &&Node| {
+        case.kind(it.stage) == StageKind::Prefill && starts[it.span as usize] == item.row.end
+    };
     let is_gap = case.kind(item.stage) == StageKind::Unobserved;
     Some(nodes.iter().filter(|_| is_gap).find(follows)?.span)
 }

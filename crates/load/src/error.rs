@@ -22,6 +22,8 @@ pub enum Error {
     FolderInUse { path: PathBuf },
     #[error("cannot write {}: {cause}. Check the free space and the permissions", path.display())]
     Write { path: PathBuf, cause: io::Error },
+    #[error("a request failed ({0})")]
+    Unanswered(String),
     #[error("cannot set up networking: {0}")]
     Setup(io::Error),
 }

@@ -22,4 +22,4 @@ pub use plan::{Arrivals, Block, Plan, Priorities, Replayed, Spacing, Workload};
 pub use replay::Recorded;
 pub use run::{allow_files, check_unused, run};
 pub use summary::{Control, Ended, Ending, Latencies, Progress, Summary};
-pub use target::{Bodies, Protocol, Shape, Target, TargetSpec};
+pub use target::{Bodies, Protocol, Shape, Target, TargetSpec, is_listening};

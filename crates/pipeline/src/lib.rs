@@ -12,12 +12,14 @@ mod questions;
 mod remote;
 mod run;
 mod stores;
+pub mod tune;
 mod urls;
 
 pub use access::{Credentials, block_on, read_secret};
 pub use inputs::{Inputs, Watchers};
 pub use questions::analyze;
 pub use remote::clickhouse_setup;
+pub use run::steering::{nanos, steer};
 pub use run::watchdog::{WATCHDOG_COMMAND, watch_over_tritons};
 pub use run::{Diagnosis, Run, Runner, Sources, Stops};
 pub use stores::{ExtractError, open_extract};

@@ -84,7 +84,7 @@ pub struct Group {
 }
 
 /// Nearest rank, over requests, weighted where they carry a sampling weight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, serde::Deserialize, JsonSchema)]
 pub struct Percentiles {
     pub p50: f64,
     pub p95: f64,

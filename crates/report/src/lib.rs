@@ -29,6 +29,7 @@ mod server_settings;
 pub mod server_setup;
 mod sweep;
 pub mod text;
+mod tune;
 mod whatif;
 
 pub use activity::*;
@@ -47,6 +48,7 @@ pub use load::*;
 pub use metrics::*;
 pub use proxy::*;
 pub use sweep::*;
+pub use tune::*;
 pub use whatif::*;
 
 /// The `schema` of every report. It changes only if a key changes its meaning.

@@ -109,6 +109,13 @@ impl SweepObjective {
     pub fn describe(&self) -> String {
         format!("{} < {}", self.name, self.unit.show(self.limit))
     }
+
+    /// Whether, of so many requests, none lies beyond its percentile.
+    pub(crate) fn lacks_requests(&self, requests: u64) -> bool {
+        let percentile =
+            self.name.rsplit(' ').next().and_then(|it| it.strip_prefix('p')?.parse().ok());
+        percentile.is_some_and(|at: f64| at < 100.0 && requests as f64 * (100.0 - at) < 100.0)
+    }
 }
 
 impl StepOutcome {

@@ -178,6 +178,50 @@ impl Objectives {
         self.all.iter().map(Objective::describe).collect()
     }
 
+    /// The same, with each limit on time so many times as long.
+    pub fn scaled(&self, factor: f64) -> Objectives {
+        let mut scaled = self.clone();
+        for objective in &mut scaled.all {
+            if let Rule::Time { most, .. } = &mut objective.0 {
+                *most = (*most as f64 * factor) as Nanos;
+            }
+        }
+        scaled
+    }
+
+    /// `measured` has a figure for each.
+    pub fn hold(&self, measured: &[Option<f64>]) -> bool {
+        self.all
+            .iter()
+            .zip(measured)
+            .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit))
+    }
+
+    /// The highest of the times, as a multiple of its limit. `None` if one is missing.
+    pub fn worst_ratio(&self, measured: &[Option<f64>]) -> Option<f64> {
+        let timed = self.all.iter().enumerate().filter(|it| matches!(it.1.0, Rule::Time { .. }));
+        let mut ratios = timed.map(|(nth, it)| Some((*measured.get(nth)?)? / it.describe().limit));
+        ratios.try_fold(0.0, |worst: f64, it| Some(worst.max(it?)))
+    }
+
+    pub fn has_too_many_failures(&self, measured: &[Option<f64>]) -> bool {
+        let is_over = |(it, value): (&Objective, &Option<f64>)| matches!(it.0, Rule::Errors { share } if *value > Some(share));
+        self.all.iter().zip(measured).any(is_over)
+    }
+
+    pub fn has_time_limit(&self) -> bool {
+        self.all.iter().any(|it| matches!(it.0, Rule::Time { .. }))
+    }
+
+    /// The highest that any limit on time is of.
+    pub fn percentile(&self) -> Option<f64> {
+        let of = |it: &Objective| match it.0 {
+            Rule::Time { percentile, .. } => percentile.filter(|at| *at < 100.0),
+            Rule::Errors { .. } => None,
+        };
+        self.all.iter().filter_map(of).reduce(f64::max)
+    }
+
     /// Of those on latency and on the time to the first token.
     pub fn tightest_limit(&self) -> Option<Nanos> {
         let limit = |objective: &Objective| match objective.0 {

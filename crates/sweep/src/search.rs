@@ -19,6 +19,8 @@ const MAX_STEPS: usize = 40;
 /// trying, at which they hardly ever meet.
 const FIRST_SHARE: f64 = 0.25;
 const LOWEST_SHARE: f64 = 1.0 / 32.0;
+/// Of the capacity. Few objectives hold nearer to it.
+const CAPACITY_SHARE: f64 = 0.6;
 const MIN_RATE: f64 = 0.001;
 const MIN_LENGTH: Nanos = 10 * SECOND;
 /// In unloaded latencies: how long a queue needs to show at all, and to show a slight overload.
@@ -32,7 +34,7 @@ const MAX_REPEAT: Nanos = 300 * SECOND;
 /// requests beyond the percentile, where they can be had in this time.
 const STEADY_TAIL: f64 = 40.0;
 const MAX_STEADY: Nanos = 40 * SECOND;
-/// Fewer would say nothing, whatever the user asked for.
+/// Fewer would say nothing, whatever the user asked for. Nor would fewer than a percentile needs.
 const MIN_REQUESTS: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +96,12 @@ impl Search {
         }
     }
 
+    /// `capacity` is the rate at which several callers were answered. It may be too low.
+    pub fn starting_near(self, capacity: f64) -> Search {
+        let first = rounded(CAPACITY_SHARE * capacity).min(self.bounds.highest);
+        Search { first: first.max(self.first), ..self }
+    }
+
     pub fn next(&self, steps: &[SweepStep]) -> Next {
         let levels = Level::all(steps);
         match self.choose(&levels) {
@@ -149,7 +157,9 @@ impl Search {
         Order {
             rate: Some(rate),
             warm_up: self.bounds.warm_up.unwrap_or((usual / 10).max(latencies(2.0))),
-            length: (factor * usual).max(stretched).max(time_for(MIN_REQUESTS)),
+            length: (factor * usual)
+                .max(stretched)
+                .max(time_for(MIN_REQUESTS.max(self.requests_needed))),
         }
     }
 }

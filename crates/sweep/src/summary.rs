@@ -1,6 +1,6 @@
 //! What the steps add up to: the limit in a sentence, the knee, and the stage that grows.
 
-use tailsight_report::number::{count, counted, list, rate};
+use tailsight_report::number::{counted, list, rate};
 use tailsight_report::{
     Flag, LimitUnit, SCHEMA_VERSION, StepOutcome, StepStage, Sweep, SweepStep, SweepVerdict,
 };
@@ -36,7 +36,7 @@ pub fn report(
         caveats: Vec::new(),
     };
     report.summary = summary(&report);
-    report.caveats = caveats(&report, &levels, objectives.requests_needed as u64);
+    report.caveats = caveats(&report, &levels);
     report
 }
 
@@ -118,7 +118,7 @@ fn summary(report: &Sweep) -> String {
     }
 }
 
-fn caveats(report: &Sweep, levels: &[Level], requests_needed: u64) -> Vec<String> {
+fn caveats(report: &Sweep, levels: &[Level]) -> Vec<String> {
     let mut caveats = Vec::new();
     let with = |outcome| report.steps.iter().filter(move |step| step.outcome == outcome);
     let over_alone = with(StepOutcome::Baseline)
@@ -132,20 +132,8 @@ fn caveats(report: &Sweep, levels: &[Level], requests_needed: u64) -> Vec<String
             objective.unit.show(value)
         ));
     }
-    if let Some(met) = report.met_rate {
-        let at_rate = with(StepOutcome::Met).filter(|step| step.rate == Some(met));
-        let requests: u64 = at_rate.map(|step| step.requests).sum();
-        if !report.is_confirmed {
-            caveats.push(format!("Only one step met the objective at {}.", rate(met)));
-        }
-        if requests < requests_needed {
-            caveats.push(format!(
-                "The result rests on {}, and the objective needs {}. Raise {}.",
-                counted(requests, "request"),
-                count(requests_needed),
-                Flag::Duration
-            ));
-        }
+    if let Some(met) = report.met_rate.filter(|_| !report.is_confirmed) {
+        caveats.push(format!("Only one step met the objective at {}.", rate(met)));
     }
     let mixed = levels.iter().filter(|level| level.met > 0 && level.missed > 0);
     let mixed: Vec<_> = mixed.map(|level| rate(level.rate)).collect();

@@ -124,11 +124,12 @@ impl Trial {
         let has_backlog = self.excess(watched).is_some();
         let outcome = match rate {
             None => StepOutcome::Baseline,
-            Some(_) if self.holds(&measured) && !has_backlog => match is_valid || self.is_on_time()
-            {
-                true => StepOutcome::Met,
-                false => StepOutcome::ClientLimited,
-            },
+            Some(_) if self.objectives.hold(&measured) && !has_backlog => {
+                match is_valid || self.is_on_time() {
+                    true => StepOutcome::Met,
+                    false => StepOutcome::ClientLimited,
+                }
+            }
             Some(_) if !is_valid => StepOutcome::ClientLimited,
             Some(_) if has_backlog => StepOutcome::Backlog,
             Some(_) if self.is_lost_to_lag(&measured) => StepOutcome::ClientLimited,
@@ -150,11 +151,6 @@ impl Trial {
             findings: Vec::new(),
             folder: None,
         }
-    }
-
-    fn holds(&self, measured: &[Option<f64>]) -> bool {
-        (self.objectives.all.iter().zip(measured))
-            .all(|(it, value)| value.is_some_and(|value| value <= it.describe().limit))
     }
 
     /// Whether the server got the whole load, nearly in time. Times count from when a request was
@@ -181,7 +177,7 @@ impl Trial {
             let added = measured[nth].zip(without[nth]).map(|(with, without)| with - without);
             added > Some(LAG_SHARE * objectives[nth].describe().limit)
         };
-        self.holds(&without) && (0..objectives.len()).any(is_large)
+        self.objectives.hold(&without) && (0..objectives.len()).any(is_large)
     }
 
     fn latency(&self) -> Option<Percentiles> {

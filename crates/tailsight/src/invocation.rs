@@ -7,8 +7,8 @@ use tailsight_report::{Arguments, Operand, html, shell_word};
 
 use crate::arguments::{InputArgs, SelectionArgs};
 
-/// A body may hold a key as well as a header may.
-const SECRET_FLAGS: [&str; 3] = ["header", "body", "extra"];
+/// The ends of their names. A body or a command may hold a key as well as a header may.
+const SECRET_FLAGS: [&str; 4] = ["header", "body", "extra", "start"];
 
 #[derive(Default)]
 pub struct Invocation {
@@ -52,7 +52,8 @@ impl Invocation {
 
 /// One for each operand, and for each time that a flag was given.
 fn values(arg: &Arg, matches: &ArgMatches) -> Vec<String> {
-    let is_secret = arg.get_long().is_some_and(|long| SECRET_FLAGS.contains(&long));
+    let is_secret =
+        arg.get_long().is_some_and(|long| SECRET_FLAGS.iter().any(|it| long.ends_with(it)));
     let shown = |value: &std::ffi::OsStr| match value.to_string_lossy() {
         _ if is_secret => "...".to_owned(),
         value => public_url(&value).unwrap_or(value.into_owned()),

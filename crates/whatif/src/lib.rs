@@ -82,6 +82,29 @@ pub fn helps(study: &Study, group: &Group, change: Option<&Change>) -> bool {
     search::any_gains(model.as_ref(), &changes, study.options.metric)
 }
 
+/// For each set of changes, its figure at the study's percentile over today's, and whether that needs
+/// something that no run showed. It is quicker than `whatif`, since it gives no ranges.
+pub fn ratios(
+    study: &Study,
+    other_runs: &[Study],
+    current: &[Change],
+    candidates: &[Vec<Change>],
+) -> Vec<Option<(f64, bool)>> {
+    let Some(group) = study.groups().first().filter(|_| !candidates.is_empty()) else {
+        return Vec::new();
+    };
+    let basis = Basis {
+        study,
+        group,
+        other_runs,
+        configured: &[],
+        current,
+        most_requests: MAX_TRIED_REQUESTS,
+    };
+    let model = model_of(basis, &candidates.concat()).ok();
+    model.and_then(|it| search::ratios(it.as_ref(), candidates, &study.options)).unwrap_or_default()
+}
+
 fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
     let Basis { study, group, .. } = basis;
     let profile = Profile::new(study, &group.requests);

@@ -1,6 +1,6 @@
 //! With no change named: tries the model's candidates, and ranks the best few.
 
-use tailsight_analysis::Metric;
+use tailsight_analysis::{Metric, Options};
 use tailsight_model::{Change, What};
 use tailsight_report::Prediction;
 
@@ -62,6 +62,26 @@ pub(super) fn any_gains(model: &dyn Model, changes: &[Change], metric: Metric) -
     };
     misfit(&forecaster.baseline, model.measured().latency.len() as u64).is_none()
         && changes.iter().any(gains)
+}
+
+/// `None` if the model does not fit.
+pub(super) fn ratios(
+    model: &dyn Model,
+    candidates: &[Vec<Change>],
+    options: &Options,
+) -> Option<Vec<Option<(f64, bool)>>> {
+    let forecaster = Forecaster::of_runs(model, 0, RUNS).ok()?;
+    let figure = if options.metric == Metric::Ttft { TTFT } else { LATENCY };
+    // The nearest of p50, p95 and p99.
+    let rank = [75.0, 97.0].iter().filter(|&&it| options.percentile > it).count();
+    let before = typical(&forecaster.unchanged, figure)?[rank];
+    let ratio = |changes: &Vec<Change>| {
+        let scenario = model.scenario(changes).ok()?;
+        let after = typical(&forecaster.central(scenario.as_ref(), RUNS), figure)?[rank];
+        Some((after / before, !scenario.remarks().unseen.is_empty())).filter(|it| it.0.is_finite())
+    };
+    let fits = misfit(&forecaster.baseline, model.measured().latency.len() as u64).is_none();
+    fits.then(|| candidates.iter().map(ratio).collect())
 }
 
 fn score(

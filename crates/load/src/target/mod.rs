@@ -1,5 +1,6 @@
 //! A server, and the way to call it.
 
+mod answers;
 mod kserve;
 mod probe;
 mod prompts;
@@ -14,6 +15,7 @@ use tailsight_net::reply::Reading;
 use tailsight_net::{Access, Address, Connector, grpc, http1, parse_header};
 use tailsight_report::Flag;
 
+pub use self::answers::is_listening;
 use self::probe::Probe;
 use self::route::Route;
 pub use self::spec::{Bodies, Protocol, Shape, TargetSpec};

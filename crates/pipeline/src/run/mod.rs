@@ -2,6 +2,7 @@
 
 mod diagnosis;
 mod sources;
+pub mod steering;
 mod stops;
 pub mod watchdog;
 

@@ -14,6 +14,7 @@ use tailsight_report::{Flag, number};
 use super::watchdog;
 use crate::Credentials;
 
+#[derive(Clone)]
 pub struct Sources {
     /// Otherwise no port is opened.
     pub receives: bool,

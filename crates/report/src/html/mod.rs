@@ -15,6 +15,7 @@ pub mod scale;
 pub mod stages;
 mod sweep;
 pub mod trends;
+mod tune;
 pub mod waterfall;
 
 pub use analyze::{analysis_page, group_section};
@@ -23,6 +24,7 @@ use markup::{name, text};
 pub use maud::Markup as Html;
 use maud::{DOCTYPE, PreEscaped, html};
 pub use sweep::sweep_page;
+pub use tune::tune_page;
 
 pub const STYLE: &str = include_str!("style.css");
 

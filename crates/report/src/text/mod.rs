@@ -14,6 +14,7 @@ mod page;
 mod proxy;
 mod sweep;
 mod table;
+mod tune;
 mod whatif;
 
 pub use page::{Page, printable, printable_json};

@@ -168,8 +168,19 @@ fn the_knee_is_where_queueing_theory_puts_it() {
 }
 
 #[test]
-fn too_few_requests_for_the_percentile_are_pointed_out() {
+fn no_percentile_is_met_on_too_few_requests() {
     let report = sweep(ONE_SLOT, "p99.9<50ms", Bounds { length: Some(SECOND), ..OPEN });
-    assert!(report.caveats[0].contains("the objective needs 1,000"), "{:?}", report.caveats);
-    assert_eq!(sweep(ONE_SLOT, "p99.9<50ms", OPEN).caveats, [""; 0]);
+    let met = report.steps.iter().filter(|step| step.outcome == StepOutcome::Met);
+    assert!(met.map(|step| step.requests).min() >= Some(999), "{:?}", report.steps);
+}
+
+#[test]
+fn the_first_rate_is_near_the_capacity_that_a_probe_showed() {
+    let objectives = Objectives::new(vec!["1s".parse().unwrap()]);
+    let first =
+        |capacity| match Search::new(&objectives, OPEN, 10.0).starting_near(capacity).next(&[]) {
+            Next::Run(order) => order.rate,
+            Next::End(_) => None,
+        };
+    assert_eq!([800.0, 0.0].map(first), [Some(480.0), Some(25.0)]);
 }

@@ -12,7 +12,10 @@ mod proxy;
 mod record;
 mod serve;
 mod sweep;
+mod tune;
 mod whatif;
+
+use tailsight_pipeline::tune::keeper;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,10 +31,15 @@ pub enum Command {
     Serve(serve::Serve),
     Load(Box<load::Load>),
     Sweep(Box<sweep::Sweep>),
+    Tune(Box<tune::Tune>),
     Demo(demo::Demo),
     Completions(completions::Completions),
     #[command(name = tailsight_pipeline::WATCHDOG_COMMAND, hide = true)]
     Watchdog,
+    #[command(name = keeper::KEEPER_COMMAND, hide = true)]
+    Keeper {
+        command: Vec<String>,
+    },
 }
 
 impl Command {
@@ -48,9 +56,11 @@ impl Command {
             Command::Serve(command) => command.run(),
             Command::Load(command) => command.run(),
             Command::Sweep(command) => command.run(invocation),
+            Command::Tune(command) => command.run(invocation),
             Command::Demo(command) => command.run(),
             Command::Completions(command) => command.run(),
             Command::Watchdog => tailsight_pipeline::watch_over_tritons(),
+            Command::Keeper { command } => keeper::keep_server(&command),
         }
     }
 }

@@ -54,7 +54,9 @@ fn a_wait_with_free_slots_is_for_the_long_prompt_under_way() {
             log += &line(at, [5, 1500, 400]);
             log.extend([100, 200, 300].map(|after| line(at + after, [1505 - after, 190, 23])));
         } else {
-            log.extend([0, 150].map(|after| line(at + after, [5, 180 + nth % 20, 23])));
+            log.extend(
+                [0, 150, 160, 170, 180].map(|after| line(at + after, [5, 180 + nth % 20, 23])),
+            );
         }
     }
     let findings = analyze_text(&log, &[])["groups"][0]["findings"].take();

@@ -23,4 +23,5 @@ mod serve;
 mod servers;
 mod stores;
 mod sweep;
+mod tune;
 mod urls;

@@ -1,4 +1,4 @@
-//! The flags that `load` and `sweep` share: what to call, and with what.
+//! The flags that `load`, `sweep` and `tune` share: what to call, and with what.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -56,6 +56,10 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// It blocks, so call it outside the runtime.
     pub fn discover(&self) -> Result<Target> {
+        Ok(Target::discover(&self.spec()?)?)
+    }
+
+    pub fn spec(&self) -> Result<TargetSpec> {
         let template = self.body.as_ref().map(|body| match body.strip_prefix('@') {
             Some(path) => Bodies::TemplateFile(path.into()),
             None => Bodies::Template(body.clone()),
@@ -64,7 +68,7 @@ impl TargetArgs {
         let extra = serde_json::from_str(self.extra.as_deref().unwrap_or("{}")).map_err(|_| {
             anyhow!("--extra is not a JSON object. Write it as '{{\"temperature\": 0}}'")
         })?;
-        Ok(Target::discover(&TargetSpec {
+        Ok(TargetSpec {
             url: self.url.clone(),
             headers: self.access.credentials().headers()?,
             ca_file: self.access.ca_file.clone(),
@@ -75,7 +79,7 @@ impl TargetArgs {
             shapes: self.shapes.clone(),
             bodies: template.or(self.bodies.clone().map(Bodies::Lines)),
             method: self.method.clone(),
-        })?)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! `tailsight load`.
 
 pub(super) mod args;
+pub(super) mod pace;
 mod replay;
 
 use std::path::PathBuf;
@@ -8,14 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::ArgGroup;
 use tailsight_collect::Observer;
-use tailsight_load::{Arrivals, Control, Plan, Spacing};
+use tailsight_load::{Arrivals, Control, Plan};
 use tailsight_pipeline::Runner;
 use tailsight_report::{SCHEMA_VERSION, number};
 
-use self::args::{DiagnosisArgs, RecordingArgs, TargetArgs, WorkloadArgs, up_to};
-use self::replay::ReplayArgs;
+use self::args::{DiagnosisArgs, RecordingArgs, TargetArgs, WorkloadArgs};
+use self::pace::PaceArgs;
 use crate::arguments::OutputArgs;
 use crate::console::Console;
 use crate::{network, output};
@@ -24,7 +24,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 
 /// Send requests at set times, time each one, and diagnose the result
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("pace").required(true).args(["rate", "concurrency", "replay"]))]
+#[command(mut_group("pace", |group| group.required(true)))]
 #[command(after_help = "Examples:
   tailsight load http://localhost:8000 --rate 100 --duration 30s --out run1
   tailsight load http://localhost:8000/v1/chat/completions --rate 2 --duration 5m \\
@@ -32,33 +32,14 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
   tailsight load grpc://localhost:8001/resnet --concurrency 8 --scrape http://localhost:8002/metrics
   tailsight load https://example.com/score --body '{\"text\": \"{{text}}\"}' --replay traces.jsonl")]
 pub struct Load {
-    /// Requests a second, whatever the server does
-    #[arg(long, value_name = "N", value_parser = rate)]
-    rate: Option<f64>,
-    /// The spacing of --rate: constant, poisson, bursty or bursty:CV
-    #[arg(long, value_name = "KIND", default_value = "poisson")]
-    #[arg(conflicts_with_all = ["concurrency", "replay"])]
-    arrivals: Spacing,
-    /// A closed loop of N callers, each of which waits for its reply
-    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
-    concurrency: Option<usize>,
-    /// How long to send for [default: 30s, or all of --requests or --replay]
-    #[arg(long, value_parser = network::duration)]
-    duration: Option<Duration>,
-    /// How many requests to send
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    requests: Option<u64>,
-    /// Send for this long first, and leave those requests out of every figure
-    #[arg(long, value_name = "DURATION", value_parser = warm_up)]
-    warm_up: Option<Duration>,
     /// A new or empty folder [default: load-DATE-TIME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    #[command(flatten)]
-    replay: ReplayArgs,
     /// Exit with 0 even if the client held the run up, which makes it invalid
     #[arg(long)]
     allow_invalid: bool,
+    #[command(flatten)]
+    pace: PaceArgs,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -112,18 +93,10 @@ impl Load {
     }
 
     fn plan(&self) -> Result<Plan> {
-        let arrivals = match (self.rate, self.concurrency) {
-            (Some(per_second), _) => Arrivals::Rate { per_second, spacing: self.arrivals },
-            (_, Some(callers)) => Arrivals::Concurrency(callers),
-            _ => self.replay.arrivals()?,
-        };
-        let has_end = self.requests.is_some() || matches!(arrivals, Arrivals::Replay { .. });
-        Ok(Plan {
-            duration: self.duration.or((!has_end).then_some(DEFAULT_DURATION)),
-            requests: self.requests,
-            warm_up: self.warm_up.unwrap_or_default(),
-            ..self.workload.plan(self.out.clone().unwrap_or_else(|| dated_folder("load")), arrivals)
-        })
+        let out = self.out.clone().unwrap_or_else(|| dated_folder("load"));
+        let plan = self.pace.plan(&self.workload, out)?;
+        let has_end = plan.requests.is_some() || matches!(plan.arrivals, Arrivals::Replay { .. });
+        Ok(Plan { duration: plan.duration.or((!has_end).then_some(DEFAULT_DURATION)), ..plan })
     }
 }
 

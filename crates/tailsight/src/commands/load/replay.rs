@@ -36,6 +36,10 @@ pub struct ReplayArgs {
 const OTHER_PACES: [&str; 2] = ["rate", "concurrency"];
 
 impl ReplayArgs {
+    pub fn is_given(&self) -> bool {
+        !self.replay.is_empty()
+    }
+
     pub fn arrivals(&self) -> Result<Arrivals> {
         let (mut recorded, mut telemetry) = (Recorded::default(), Vec::new());
         for path in &self.replay {

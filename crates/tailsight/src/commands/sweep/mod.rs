@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tailsight_collect::Observer;
 use tailsight_load::{Spacing, Target};
-use tailsight_pipeline::Runner;
+use tailsight_pipeline::{Runner, nanos};
 use tailsight_report::{Input, SweepStep, SweepVerdict, html};
 use tailsight_sweep::{Bounds, Next, Objective, Objectives, Order, Search};
 
-use self::steps::{Steps, nanos};
+use self::steps::Steps;
 use super::load::args::{RecordingArgs, TargetArgs, WorkloadArgs};
 use super::load::{rate, warm_up};
 use crate::arguments::OutputArgs;
@@ -35,7 +35,7 @@ pub struct Sweep {
     /// 'errors<0.1%'. Repeat it for more. Unless you say otherwise, errors<1% must hold too
     #[arg(long, value_name = "OBJECTIVE", required = true, value_delimiter = ',')]
     slo: Vec<Objective>,
-    /// The first and lowest rate, in requests a second [default: from the unloaded latency]
+    /// The first and lowest rate, in requests a second [default: from a short probe]
     #[arg(long, value_name = "N", value_parser = rate)]
     min_rate: Option<f64>,
     /// Never send more requests a second
@@ -112,7 +112,13 @@ impl Sweep {
             length: self.duration.map(nanos),
             warm_up: self.warm_up.map(nanos),
         };
-        let search = Search::new(objectives, bounds, unloaded_ms(objectives, baseline)?);
+        let unloaded_ms = unloaded_ms(objectives, baseline)?;
+        let mut search = Search::new(objectives, bounds, unloaded_ms);
+        if self.min_rate.is_none()
+            && let Some(capacity) = steps.probe_capacity(unloaded_ms).await?
+        {
+            search = search.starting_near(capacity);
+        }
         loop {
             let order = match search.next(&steps.done) {
                 Next::End(verdict) => return Ok(verdict),

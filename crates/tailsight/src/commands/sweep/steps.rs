@@ -6,17 +6,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use tailsight_analysis::{Metric, Options, RequestTable};
-use tailsight_load::{Arrivals, Control, Ended, Plan, Progress};
+use tailsight_load::{Arrivals, Control, Plan, Progress};
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
-use tailsight_pipeline::{Run, Runner};
+use tailsight_pipeline::{Run, Runner, steer};
 use tailsight_report::{CauseId, Finding, StepOutcome, SweepStep, number};
-use tailsight_sweep::{Ending, Objectives, Order, Sample, Trial};
+use tailsight_sweep::{Objectives, Order, Trial};
 use tempfile::TempDir;
 
 use super::Sweep;
 
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(120);
+const PROBE_CALLERS: usize = 8;
+const MIN_PROBE: Duration = Duration::from_secs(1);
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 
 pub(super) struct Steps<'a> {
@@ -51,14 +53,15 @@ impl<'a> Steps<'a> {
             ..self.plan(kept.clone().unwrap_or(scratch.path().to_owned()), arrivals)
         };
         let trial = Arc::new(Mutex::new(Trial::new(self.objectives, order)));
-        let steer = {
+        let steering = {
             let trial = trial.clone();
             move |progress: &Progress| {
-                steer(&mut trial.lock().unwrap_or_else(PoisonError::into_inner), progress)
+                let trial = &mut trial.lock().unwrap_or_else(PoisonError::into_inner);
+                if steer(trial, progress) { Control::Drain } else { Control::Continue }
             }
         };
         let sent =
-            self.runner.run(plan, &args.recording.describe(&args.target.access), steer).await?;
+            self.runner.run(plan, &args.recording.describe(&args.target.access), steering).await?;
         let run = &sent.summary.run;
         let mut trial = trial.lock().unwrap_or_else(PoisonError::into_inner);
         trial.stop(order.warm_up + (run.duration_ms * MILLISECOND as f64) as Nanos);
@@ -80,6 +83,22 @@ impl<'a> Steps<'a> {
             Some(failure) => bail!("{failure}"),
             None => Ok(()),
         }
+    }
+
+    /// The replies a second that several callers get. `None` if they might exceed the highest rate.
+    pub(super) async fn probe_capacity(&mut self, unloaded_ms: f64) -> Result<Option<f64>> {
+        let unloaded = Duration::from_secs_f64(unloaded_ms / 1e3);
+        if PROBE_CALLERS as f64 > self.args.max_rate * unloaded.as_secs_f64() {
+            return Ok(None);
+        }
+        let (scratch, began) = (scratch_folder()?, Instant::now());
+        let plan = self.plan(scratch.path().to_owned(), Arrivals::Concurrency(PROBE_CALLERS));
+        let probe = Plan { duration: Some(MIN_PROBE.max(2 * unloaded)), ..plan };
+        // A server that turns callers away would otherwise be flooded.
+        let steering =
+            |it: &Progress| if it.failed > 0 { Control::Drain } else { Control::Continue };
+        let answered = self.runner.send(probe, steering).await?.ok_latency.count();
+        Ok(Some(answered as f64 / began.elapsed().as_secs_f64()))
     }
 
     /// Every run has a seed of its own, or a prefix cache would remember its prompts.
@@ -141,33 +160,6 @@ impl<'a> Steps<'a> {
         }
         Ok(false)
     }
-}
-
-fn steer(trial: &mut Trial, progress: &Progress) -> Control {
-    progress.ended.iter().for_each(|ended| trial.add(sample(ended)));
-    match trial.watch(nanos(progress.elapsed), progress.in_flight) {
-        true => Control::Drain,
-        false => Control::Continue,
-    }
-}
-
-fn sample(ended: &Ended) -> Sample {
-    Sample {
-        due: nanos(ended.due),
-        latency: nanos(ended.latency),
-        ttft: ended.ttft.map(nanos),
-        lag: nanos(ended.lag),
-        output_tokens: ended.output_tokens,
-        ending: match ended.ending {
-            tailsight_load::Ending::Succeeded => Ending::Succeeded,
-            tailsight_load::Ending::TimedOut => Ending::TimedOut,
-            tailsight_load::Ending::Failed => Ending::Failed,
-        },
-    }
-}
-
-pub(super) fn nanos(time: Duration) -> Nanos {
-    time.as_nanos() as Nanos
 }
 
 fn scratch_folder() -> Result<TempDir> {

@@ -1,0 +1,52 @@
+//! Single requests whose replies are kept, outside any run.
+
+use tailsight_net::reply::Reading;
+use tailsight_net::{Connector, Exchange, grpc, http1, within};
+
+use super::{Target, TargetSpec, address};
+use crate::request::Head;
+use crate::{Error, Plan};
+
+/// Whether anything takes a connection at the address.
+pub async fn is_listening(spec: &TargetSpec) -> Result<bool, Error> {
+    let address = address(spec)?;
+    let found = Connector::resolve_even_if_down(&address, address.is_grpc()).await?;
+    Ok(found.1.is_none())
+}
+
+impl Target {
+    /// Sends the first requests of the plan's seed one by one, with the same text at each call.
+    /// It fails at the first that does.
+    pub fn answers(&self, plan: &Plan, count: u64) -> Result<Vec<Vec<u8>>, Error> {
+        // A cache must not have seen the text of the run itself.
+        let plan = Plan { repeats_content: true, seed: !plan.seed.rotate_left(32), ..plan.clone() };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        tokio::task::LocalSet::new().block_on(&runtime.map_err(Error::Setup)?, async {
+            let pool = http1::Pool::new(self.connector.clone());
+            let (channels, mut replies) = (grpc::Channels::new(&self.connector), Vec::new());
+            for serial in 0..count {
+                let mut request = self.builder.make(&plan, plan.seed, serial, None);
+                let (bytes, mut exchange) =
+                    (std::mem::take(&mut request.bytes), Exchange::new(Reading::Keep));
+                let call = async {
+                    match &self.builder.head {
+                        Head::Http(_) => pool.call(bytes, &mut exchange).await,
+                        Head::Grpc(head) => {
+                            let head = self.builder.grpc_head(head, &request);
+                            channels.call(head, bytes.into(), &mut exchange).await
+                        }
+                    }
+                };
+                let outcome = within(plan.timeout, call).await.map_err(|it| it.kind.to_string());
+                match (outcome, exchange.reply.status) {
+                    (Ok(_), Some(..300) | None) => replies.push(exchange.reply.body),
+                    (Ok(_), Some(status)) => {
+                        return Err(Error::Unanswered(format!("status {status}")));
+                    }
+                    (Err(failure), _) => return Err(Error::Unanswered(failure)),
+                }
+            }
+            Ok(replies)
+        })
+    }
+}

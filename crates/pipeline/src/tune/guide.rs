@@ -1,0 +1,59 @@
+//! What the best run so far says of the next: its diagnosis, and the simulator's predictions.
+
+use std::path::Path;
+
+use anyhow::Result;
+use tailsight_analysis::{Metric, Options, Study};
+use tailsight_formats::ReadOptions;
+use tailsight_report::{TrialOutcome, TuneTrial};
+use tailsight_tune::{Guide, Prediction};
+
+use super::Plan;
+
+const MAX_PREDICTIONS: usize = 64;
+const MAX_OTHER_RUNS: usize = 4;
+
+pub(super) fn study(plan: &Plan, run: &str) -> Result<Study> {
+    let objectives = &plan.objectives;
+    let options = Options {
+        slo: objectives.tightest_limit(),
+        metric: if objectives.end_at_first_token() { Metric::Ttft } else { Metric::Latency },
+        percentile: objectives.percentile().unwrap_or(Options::default().percentile),
+        ..Options::default()
+    };
+    let recording =
+        tailsight_formats::load(&[plan.out.join(Path::new(run))], &ReadOptions::default(), &())?;
+    Ok(Study::new(recording, options)?)
+}
+
+/// Without one, the search still goes on.
+pub(super) fn of(plan: &Plan, trials: &[TuneTrial], best: usize) -> Option<Guide> {
+    let space = &plan.launch.space;
+    let read = |trial: &TuneTrial| study(plan, trial.run.as_ref()?).ok();
+    let (own, choice) = (read(&trials[best])?, space.choice_of(&trials[best].settings)?);
+    let analysis = tailsight_causes::analyze_requests(&own);
+    let causes = analysis.groups.first()?.findings.iter().map(|it| it.cause).collect();
+
+    let choices = space.simulated_from(&choice, MAX_PREDICTIONS);
+    let is_comparable = |(nth, trial): &(usize, &TuneTrial)| {
+        *nth != best
+            && !choices.is_empty()
+            && trial.outcome == TrialOutcome::Measured
+            && space.choice_of(&trial.settings).is_some_and(|it| space.has_like_costs(&it, &choice))
+    };
+    let others = trials.iter().enumerate().rev().filter(is_comparable).take(MAX_OTHER_RUNS);
+    let others = Vec::from_iter(others.filter_map(|it| read(it.1)));
+    let current = space.changes(&choice);
+    let moved =
+        |it| Vec::from_iter(space.changes(it).into_iter().filter(|it| !current.contains(it)));
+    let ratios = tailsight_whatif::ratios(
+        &own,
+        &others,
+        &current,
+        &Vec::from_iter(choices.iter().map(moved)),
+    );
+    let predictions = choices.into_iter().zip(ratios).filter_map(|(choice, predicted)| {
+        predicted.map(|(ratio, is_guess)| Prediction { choice, ratio, is_guess })
+    });
+    Some(Guide { causes, predictions: predictions.collect() })
+}

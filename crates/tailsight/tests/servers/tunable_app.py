@@ -1,0 +1,45 @@
+"""A service with so many workers that sleep. Usage: PORT WORKERS MODE FOLDER.
+
+It notes its own process and a child's in FOLDER, so that a test can see that both have ended.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+port, workers, mode, folder = sys.argv[1:]
+child = subprocess.Popen(["sleep", "300"])
+for pid in (os.getpid(), child.pid):
+    (Path(folder) / f"pid-{pid}").touch()
+if mode == "crash":
+    sys.exit("out of memory")
+if mode == "hang":
+    time.sleep(300)
+places = threading.Semaphore(int(workers))
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        text = self.rfile.read(int(self.headers["content-length"]))
+        with places:
+            time.sleep(0.005 if mode == "sloppy" else 0.04)
+        body = json.dumps({"label": 0 if mode == "sloppy" else len(text)}).encode()
+        self.send_response(200)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+ThreadingHTTPServer.request_queue_size = 512
+ThreadingHTTPServer(("127.0.0.1", int(port)), Handler).serve_forever()
