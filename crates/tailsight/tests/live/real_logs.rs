@@ -38,7 +38,7 @@ fn llama_cpps_log_and_replies_show_a_lost_prompt_cache() {
     let llama = Llama::start(1);
     let shared = "The quick brown fox jumps over the lazy dog. ".repeat(12);
     let ask = |nth: usize| {
-        let body = json!({"prompt": format!("{shared}{nth}"), "n_predict": 2, "ignore_eos": true, "cache_prompt": nth % 8 != 0});
+        let body = json!({"prompt": format!("{shared}{nth}"), "n_predict": 2, "ignore_eos": true, "cache_prompt": !nth.is_multiple_of(8)});
         reply(&format!("{}/completion", llama.url), body)
     };
     let replies: String = (0..REQUESTS).map(ask).collect();
