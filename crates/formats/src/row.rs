@@ -28,7 +28,9 @@ impl Row {
             }
         }
         if self.text.len() > start {
-            self.cells.resize(self.cells.len().max(column + 1), 0..0);
+            if self.cells.len() <= column {
+                self.cells.resize(column + 1, 0..0);
+            }
             self.cells[column] = start..self.text.len();
         }
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use tailsight_net::FailureKind;
 use tailsight_report::Flag;
 
 /// No message holds a header's value, or a URL's credentials or query.
@@ -23,7 +24,15 @@ pub enum Error {
     #[error("cannot write {}: {cause}. Check the free space and the permissions", path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error("a request failed ({0})")]
-    Unanswered(String),
+    Unanswered(FailureKind),
     #[error("cannot set up networking: {0}")]
     Setup(io::Error),
+}
+
+impl Error {
+    /// Whether the server is up, and the request is what is wrong.
+    pub fn is_the_callers(&self) -> bool {
+        use FailureKind::Http;
+        matches!(self, Error::Usage(_) | Error::BadFile { .. } | Error::Unanswered(Http(400..=405 | 413..=422)))
+    }
 }

@@ -77,6 +77,11 @@ pub struct Slice {
 }
 
 impl Coverage {
+    /// For a caller who knows that the load generator's delays are too small to matter to it.
+    pub fn forgive_clients(&mut self) {
+        self.sources.values_mut().for_each(|it| it.invalid_because.clear());
+    }
+
     #[inline]
     pub fn of(&self, source: SourceId) -> Option<&SourceCoverage> {
         self.sources.get(&source)

@@ -76,6 +76,10 @@ pub fn signed_percent(share: f64) -> String {
 /// `+25%`, or `12x` for a large rise. `None` for a rise from next to nothing.
 pub fn relative(before: f64, after: f64) -> Option<String> {
     match after / before {
+        // Rounded, it would seem to have vanished.
+        factor @ ..0.005 if factor > 0.0 => {
+            Some(format!("-{}%", (1000.0 * (1.0 - factor)).floor() / 10.0))
+        }
         factor @ ..10.0 => Some(signed_percent(factor - 1.0)),
         factor @ ..1000.0 => Some(format!("{}x", figure(factor))),
         _ => None,

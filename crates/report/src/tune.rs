@@ -31,7 +31,10 @@ pub struct Tune {
     pub pruned: u64,
     /// The search was cut short, and the same command goes on with it.
     pub can_resume: bool,
+    /// Of the best setting, or else of the trial that did best.
     pub verification: Option<Verification>,
+    /// Of the other trials that beat today's, and then changed the answers or failed more.
+    pub rejected: Vec<Verification>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -79,10 +82,12 @@ pub struct TuneTrial {
     pub rate: Option<f64>,
     pub requests: u64,
     pub failures: u64,
-    /// For each objective, in its unit.
+    /// For each objective, in its unit. Empty if the requests in flight were not awaited.
     pub measured: Vec<Option<f64>>,
     pub latency_ms: Option<Percentiles>,
-    /// The client sent its requests late, so the figures may be too high.
+    /// How late the client sent its requests, at p99. The times include that.
+    pub send_lag_ms: Option<f64>,
+    /// The client held the run up by enough to matter to the objectives.
     pub was_held_up: bool,
     /// The end of the server's log, if it crashed or hung.
     pub log_end: Vec<String>,
@@ -133,6 +138,11 @@ pub enum Answers {
 impl Verification {
     pub fn holds(&self) -> bool {
         self.has_gained && !self.has_more_failures && self.answers != Answers::Different
+    }
+
+    /// Whether the setting does harm, and not merely too little good.
+    pub fn shows_harm(&self) -> bool {
+        self.has_more_failures || self.answers == Answers::Different
     }
 }
 

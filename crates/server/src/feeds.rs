@@ -24,7 +24,7 @@ const HOST_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Feeds {
     pub targets: Vec<Endpoint>,
     pub gpus: Option<Box<dyn Gpus>>,
-    pub machine: Option<Machine>,
+    pub machine: Option<Box<Machine>>,
     /// Between scrapes, and between GPU samples.
     pub interval: Duration,
     /// As each Triton was given it.

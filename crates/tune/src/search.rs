@@ -130,6 +130,14 @@ impl Search<'_> {
             let has_moved = self.tried.iter().any(|it| it.choice[nth] != 0);
             let is_ordered = setting.order().is_some();
             for (is_up, mut places) in [true, false].into_iter().zip(self.sides(best, nth)) {
+                // Between two values that did alike lies the dip, if there is one.
+                let ties = |&place: &usize| {
+                    let mut runs =
+                        self.tried.iter().filter(|it| it.choice == with(best, nth, place));
+                    is_ordered && runs.any(|it| !self.tried[self.best()].beats(it, NOISE))
+                };
+                let tie = places.iter().position(ties).filter(|&at| at > 0);
+                places.truncate(tie.unwrap_or(places.len()));
                 places.retain(|&place| {
                     let moved = with(best, nth, place);
                     !(self.has_tried(&moved)
@@ -151,7 +159,8 @@ impl Search<'_> {
                     None => Reason::Unmoved { setting: name },
                 };
                 // Each setting has one turn before any has more, so that none is starved.
-                let rank = (has_moved, cause.unwrap_or(usize::MAX), Reverse(places.len()));
+                let rank =
+                    (has_moved, tie.is_none(), cause.unwrap_or(usize::MAX), Reverse(places.len()));
                 moves.push((rank, with(best, nth, place), reason));
             }
         }
@@ -223,6 +232,18 @@ mod tests {
         for best in (0..48).map(|it| [it % 4, it / 4 % 4, it / 16]) {
             assert_eq!(run(9, dip(best), |_| Guide::default()).0, best);
         }
+    }
+
+    #[test]
+    fn the_value_between_two_that_tie_is_tried_next() {
+        let space = Space::new(vec!["a=1,2,3,4,5".parse().unwrap()], &["{a}"]).unwrap();
+        let run = |(place, score)| Tried {
+            choice: vec![place],
+            score: Some(score),
+            was_predicted: false,
+        };
+        let tried = [(0, 2.0), (3, 1.0), (1, 1.01)].map(run);
+        assert_eq!(Search { space: &space, tried: &tried }.next(&Guide::default()).unwrap().0, [2]);
     }
 
     #[test]

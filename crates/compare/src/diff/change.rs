@@ -11,6 +11,8 @@ const UNSEEN_DRIFT: f64 = 1.07;
 /// Standard errors for 99%, and for 98%: a range that drift widens must pass both tests.
 const PAIRED_ERRORS: f64 = 2.58;
 const DRIFT_ERRORS: f64 = 2.33;
+/// Two runs that differ widely give a factor in the thousands, which tells no more than this does.
+const MAX_OF_WORST_RUN: f64 = 3.0;
 
 type Range = [f64; 2];
 
@@ -49,6 +51,8 @@ impl Test {
                 range = [range[0].max(low), range[1].min(high)];
             }
             if let Some([low, high]) = drift.map(|it| scaled([-reach * it, reach * it])) {
+                let worst = sides[1].repeats.iter().fold(sides[1].value, |most, it| it.max(most));
+                let high = high.min(MAX_OF_WORST_RUN * worst.max(sides[0].value));
                 range = [range[0].min(low), range[1].max(high)];
             }
             Some(range)

@@ -9,7 +9,7 @@ use tailsight_analysis::tail::{Attribution, Excess};
 use tailsight_analysis::traces::{CACHED_TOKENS, Request, Seen};
 use tailsight_model::quantile::{RANK_TOLERANCE, nearest_rank};
 use tailsight_model::time::to_ms;
-use tailsight_model::{Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
+use tailsight_model::{Nanos, Repairs, SpanIdx, StageKind, Status, Sym, vocabulary};
 
 use super::arrivals::Pairing;
 use super::estimate::{
@@ -79,8 +79,18 @@ pub(super) fn run(
     read_attributes(study, group, &blocks, &mut run);
     let served = count as f64 / traced_share.max(f64::MIN_POSITIVE);
     let rate = |length| Estimate::of_events(served * 1000.0 / to_ms(length), count as f64);
-    run.workload.rate = group.recorded.map(rate);
+    run.workload.rate = arriving(study, group).map(rate);
     (run, attribution.profile.repairs)
+}
+
+/// For how long requests arrived. A server that falls behind answers for much longer.
+fn arriving(study: &Study, group: &Group) -> Option<Nanos> {
+    let start = |it: &Request| study.recording.spans.start[it.root as usize];
+    let (recorded, starts) = (group.recorded?, || group.requests.iter().map(start));
+    let span = Some(starts().max()? - starts().min()?).filter(|it| *it > 0 && group.timelines == 1);
+    // The first and the last are one gap short of the whole.
+    let whole = span.map(|it| it + it / (group.requests.len() as Nanos - 1));
+    Some(whole.map_or(recorded, |it| it.min(recorded)))
 }
 
 fn without_first(study: &Study, group: &Group, count: usize) -> Group {

@@ -104,7 +104,10 @@ impl<'a> Found<'a> {
         };
         match self.spans.get_mut(at) {
             // The later word counts, as an end does that follows a start.
-            Some(known) if known.nodes.len() < MAX_COPIES => known.nodes.insert_many(0, span.nodes),
+            Some(known) if known.nodes.len() < MAX_COPIES => {
+                known.nodes.insert_many(0, span.nodes);
+                known.parent = known.parent.take().or(span.parent);
+            }
             Some(_) => {}
             None => self.spans.push(span),
         }

@@ -13,6 +13,9 @@ use crate::dialects::agents::{CHUNK_EVENTS, FIRST_TOKEN_EVENT, is_model_call};
 use crate::ids::{span_id, trace_id};
 use crate::skipped::skip_span;
 
+const UNREADABLE_EVENT: &str = "the time of a first token or an event cannot be read, and was left \
+    out. Export it again, with dates that begin with the year";
+
 impl Tool {
     pub(crate) fn read_record(
         &self,
@@ -63,7 +66,9 @@ fn push(span: &Span, trace_text: &[u8], source: SourceId, piece: &mut Recording)
         attributes.add(vocabulary::REQUEST_ID[0], id, piece);
     }
     let resource = attributes.write(source, piece);
-    add_events(span, piece);
+    if !add_events(span, piece) {
+        piece.log.problem(source, || UNREADABLE_EVENT.to_owned());
+    }
 
     let is_label = |name: &Text| shown_text("", &String::from_utf8_lossy(name)).is_some();
     let name = span.text(layout.name_if_label).filter(is_label).or_else(|| span.text(layout.name));
@@ -148,13 +153,19 @@ fn path_of(url: &[u8]) -> &[u8] {
     memchr::memchr(b'/', rest).map_or(b"/", |at| &rest[at..])
 }
 
-/// Under the names that the agents' dialect knows.
-fn add_events(span: &Span, piece: &mut Recording) {
-    let mut first_token = span.text(span.layout.first_token).and_then(|it| instant(&it, None));
+/// Under the names that the agents' dialect knows. Says whether all their times could be read.
+fn add_events(span: &Span, piece: &mut Recording) -> bool {
+    let mut is_whole = true;
+    let mut time_of = |text: Text| {
+        let time = instant(&text, None);
+        is_whole &= time.is_some();
+        time
+    };
+    let mut first_token = span.text(span.layout.first_token).and_then(&mut time_of);
     let events = span.values(&["events"]).map(Node::members).find(|it| !it.is_empty());
     for (_, event) in events.unwrap_or_default() {
         let text = |paths: &[&str]| paths.iter().find_map(|path| event.get(path)?.text());
-        let time = text(&["time", "timestamp", "time_unix_nano"]).and_then(|it| instant(&it, None));
+        let time = text(&["time", "timestamp", "time_unix_nano"]).and_then(&mut time_of);
         let Some((name, time)) = text(&["name"]).zip(time) else { continue };
         let name = match span.layout.chunk_events {
             Some((first, any)) if name.starts_with(any.as_bytes()) => {
@@ -170,4 +181,5 @@ fn add_events(span: &Span, piece: &mut Recording) {
     if let Some(time) = first_token {
         piece.spans.add_event(piece.strings.intern(FIRST_TOKEN_EVENT), time);
     }
+    is_whole
 }

@@ -2,13 +2,15 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use memchr::{memchr, memmem};
+use memchr::{memchr, memchr2, memmem};
 
 use super::stamps::{clock_len, is_clock};
 use crate::json::Cursor;
 use crate::limits::MAX_RECORD_BYTES;
 
 const ESCAPE: u8 = 0x1b;
+/// Text that was copied from a web page has it for spaces.
+const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
 
 /// Empty where the line's prefix does not say.
 #[derive(Default)]
@@ -55,8 +57,8 @@ impl Unwrapper {
             let [inner, time, host] = &self.members;
             (text, line.time, line.host) = (inner, time, host);
         }
-        if memchr(ESCAPE, text).is_some() {
-            remove_colours(text, &mut self.plain);
+        if memchr2(ESCAPE, NO_BREAK_SPACE[0], text).is_some() {
+            make_plain(text, &mut self.plain);
             text = &self.plain;
         }
         line.whole = text.trim_ascii_end();
@@ -141,7 +143,7 @@ fn read_envelope(line: &[u8], members: &mut [Vec<u8>; 3]) -> bool {
     read.is_ok()
 }
 
-fn remove_colours(mut text: &[u8], plain: &mut Vec<u8>) {
+fn make_plain(mut text: &[u8], plain: &mut Vec<u8>) {
     plain.clear();
     while let Some(at) = memchr(ESCAPE, text) {
         plain.extend_from_slice(&text[..at]);
@@ -152,6 +154,14 @@ fn remove_colours(mut text: &[u8], plain: &mut Vec<u8>) {
         }
     }
     plain.extend_from_slice(text);
+    let mut from = 0;
+    while let Some(at) = memmem::find(&plain[from..], NO_BREAK_SPACE).map(|at| from + at) {
+        (plain[at], plain[at + 1], from) = (b' ', 0xff, at + 2);
+    }
+    // UTF-8 never has this byte, so it can mark what goes.
+    if from > 0 {
+        plain.retain(|&byte| byte != 0xff);
+    }
 }
 
 /// The JSON that is left of each line without its prefix, with the pod or host put into it. Any

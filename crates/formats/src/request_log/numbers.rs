@@ -90,6 +90,11 @@ impl DecimalMark {
         {
             return Some(number);
         }
+        // Addresses and versions come here, and have nothing to leave out.
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b",'".contains(byte);
+        if self != DecimalMark::Comma && cell.iter().all(is_plain) {
+            return None;
+        }
         let mut plain = [0; MAX_NUMBER_BYTES];
         let len = self.write_plain(str::from_utf8(cell).ok()?, &mut plain)?;
         parse(&plain[..len])

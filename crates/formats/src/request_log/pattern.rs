@@ -96,8 +96,8 @@ pub(super) fn read(
 ) -> Result<(), ReadError> {
     let pattern = options.pattern.as_ref().ok_or_else(|| ReadError::unrecognised(&input.name))?;
     let mut matcher = pattern.matcher();
-    let rows =
-        lines(input.head()).filter_map(|(_, it)| matcher.read(it).then(|| matcher.row.clone()));
+    let row_of = |(_, line)| matcher.read(line).then(|| matcher.row.clone());
+    let rows = lines(input.head()).filter_map(row_of);
     let table = Table::new(pattern.columns(), rows.take(MAX_SAMPLE_ROWS).collect(), false)
         .map_err(|message| input.unusable(message))?;
     reader::read_unknown(input, options, &table, &mut last_line_end, recording, |chunk, reader| {

@@ -1,7 +1,7 @@
 //! Single requests whose replies are kept, outside any run.
 
 use tailsight_net::reply::Reading;
-use tailsight_net::{Connector, Exchange, grpc, http1, within};
+use tailsight_net::{Connector, Exchange, FailureKind, grpc, http1, within};
 
 use super::{Target, TargetSpec, address};
 use crate::request::Head;
@@ -37,11 +37,11 @@ impl Target {
                         }
                     }
                 };
-                let outcome = within(plan.timeout, call).await.map_err(|it| it.kind.to_string());
+                let outcome = within(plan.timeout, call).await.map_err(|it| it.kind);
                 match (outcome, exchange.reply.status) {
                     (Ok(_), Some(..300) | None) => replies.push(exchange.reply.body),
                     (Ok(_), Some(status)) => {
-                        return Err(Error::Unanswered(format!("status {status}")));
+                        return Err(Error::Unanswered(FailureKind::Http(status)));
                     }
                     (Err(failure), _) => return Err(Error::Unanswered(failure)),
                 }

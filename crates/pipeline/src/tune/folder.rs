@@ -1,6 +1,6 @@
 //! What a search keeps, so that it can go on after a stop.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ pub(super) struct State {
 pub(super) struct Folder {
     pub root: PathBuf,
     pub state: State,
+    _lock: File,
 }
 
 impl Folder {
@@ -61,7 +62,15 @@ impl Folder {
             startup_seconds: None,
             trials: Vec::new(),
         });
-        Ok(Folder { root: root.to_owned(), state })
+        let lock = File::open(root).with_context(|| format!("cannot read {}", root.display()))?;
+        // Some file systems have no locks, which is no reason to refuse.
+        let is_taken = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+        ensure!(
+            !is_taken,
+            "another search is running in {}. Stop it, or give {flag} a new folder",
+            root.display()
+        );
+        Ok(Folder { root: root.to_owned(), state, _lock: lock })
     }
 
     pub(super) fn save(&self) -> Result<()> {

@@ -13,7 +13,8 @@ use super::Plan;
 const MAX_PREDICTIONS: usize = 64;
 const MAX_OTHER_RUNS: usize = 4;
 
-pub(super) fn study(plan: &Plan, run: &str) -> Result<Study> {
+/// With `forgives_client`, a run that the client held up counts as valid.
+pub(super) fn study(plan: &Plan, run: &str, forgives_client: bool) -> Result<Study> {
     let objectives = &plan.objectives;
     let options = Options {
         slo: objectives.tightest_limit(),
@@ -21,15 +22,18 @@ pub(super) fn study(plan: &Plan, run: &str) -> Result<Study> {
         percentile: objectives.percentile().unwrap_or(Options::default().percentile),
         ..Options::default()
     };
-    let recording =
+    let mut recording =
         tailsight_formats::load(&[plan.out.join(Path::new(run))], &ReadOptions::default(), &())?;
+    if forgives_client {
+        recording.log.coverage.forgive_clients();
+    }
     Ok(Study::new(recording, options)?)
 }
 
 /// Without one, the search still goes on.
 pub(super) fn of(plan: &Plan, trials: &[TuneTrial], best: usize) -> Option<Guide> {
     let space = &plan.launch.space;
-    let read = |trial: &TuneTrial| study(plan, trial.run.as_ref()?).ok();
+    let read = |trial: &TuneTrial| study(plan, trial.run.as_ref()?, false).ok();
     let (own, choice) = (read(&trials[best])?, space.choice_of(&trials[best].settings)?);
     let analysis = tailsight_causes::analyze_requests(&own);
     let causes = analysis.groups.first()?.findings.iter().map(|it| it.cause).collect();

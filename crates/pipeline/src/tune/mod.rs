@@ -111,6 +111,12 @@ impl Plan {
             );
         }
         ensure!(
+            self.load.duration.is_none_or(|it| 2 * it < self.time),
+            "{} leaves no room for two runs. Raise it, or shorten {}",
+            Flag::Time,
+            Flag::Duration
+        );
+        ensure!(
             self.objectives.has_time_limit(),
             "there is nothing to improve. Give {} a limit on time, such as 'p99<200ms'",
             Flag::Slo
@@ -156,11 +162,20 @@ impl<'a> Tuner<'a> {
                 Flag::Duration
             );
         };
-        let tried = self.tried()?;
-        let leader = Search { space, tried: &tried }.best();
-        let verification = match leader {
-            0 => None,
-            _ => self.verify(leader, &tried[leader].choice).await?,
+        let (mut tried, mut rejected) = (self.tried()?, Vec::new());
+        let (leader, verification) = loop {
+            let leader = Search { space, tried: &tried }.best();
+            let verification = match leader {
+                0 => None,
+                _ => self.verify(leader, &tried[leader].choice).await?,
+            };
+            match verification {
+                // The next best may be both quicker than today's and right.
+                Some(proof) if proof.shows_harm() => rejected.push(proof),
+                None if leader == 0 && !rejected.is_empty() => break (0, Some(rejected.remove(0))),
+                verification => break (leader, verification),
+            }
+            tried[leader].score = None;
         };
         let (verdict, trial) = match &verification {
             Some(proof) if proof.holds() => (TuneVerdict::Improved, leader),
@@ -189,6 +204,7 @@ impl<'a> Tuner<'a> {
             pruned: pruned as u64,
             can_resume: !is_whole || verdict == TuneVerdict::Unverified,
             verification,
+            rejected,
         })
     }
 
@@ -268,7 +284,7 @@ impl<'a> Tuner<'a> {
             Start::Failed(_, log_end) if best.is_none() => {
                 log_end.iter().for_each(|line| self.observer.note(line));
                 bail!(
-                    "the server did not start with today's setting. The end of its log is above. Check {} and {}",
+                    "the server did not answer with today's setting. The end of its log is above. Check {} and {}",
                     Flag::Start,
                     Flag::Url
                 );

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tailsight_collect::Observer;
 use tailsight_load::{Arrivals, Control, Plan as Load, Progress, Target, TargetSpec};
-use tailsight_report::{Flag, StepOutcome, TrialOutcome, TuneTrial};
+use tailsight_report::{Flag, TrialOutcome, TuneTrial};
 use tailsight_sweep::{Objectives, Order, Trial};
 use tailsight_tune::Choice;
 use tokio::task::spawn_blocking;
@@ -19,6 +19,12 @@ use super::{Deadline, Plan};
 use crate::run::steering::{follow, nanos, steer};
 use crate::{Runner, Sources};
 
+/// A server that is still loading may not know its routes yet, but soon does.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
+/// A server has hung if it answers nothing for this long, and for so many times the limit.
+const SILENCE: (Duration, u32) = (Duration::from_secs(1), 3);
+/// Send lag of this share of a limit can decide whether it holds.
+const LAG_SHARE: f64 = 0.1;
 const POLL: Duration = Duration::from_millis(100);
 /// The first requests pay for loading and compiling.
 const WARM_UP_REQUESTS: u64 = 3;
@@ -84,17 +90,25 @@ impl<'a> Session<'a> {
         let (began, mut obstacle) = (Instant::now(), "it gave no reply".to_owned());
         let load = Load { seed: WARM_UP_SEED, ..plan.load.clone() };
         let asking = async {
+            let mut refused_since = None;
             loop {
                 let (spec, load) = (spec.clone(), load.clone());
                 let warm_up = move || {
                     let target = Target::discover(&spec)?;
                     target.answers(&load, WARM_UP_REQUESTS).map(|_| target)
                 };
-                match spawn_blocking(warm_up).await? {
-                    Ok(target) => return anyhow::Ok(target),
-                    Err(error) => obstacle = error.to_string(),
+                let error = match spawn_blocking(warm_up).await? {
+                    Ok(target) => return anyhow::Ok(Ok(target)),
+                    Err(error) => error,
+                };
+                obstacle = error.to_string();
+                refused_since =
+                    refused_since.or(Some(Instant::now())).filter(|_| error.is_the_callers());
+                if refused_since.is_some_and(|it| it.elapsed() > REFUSAL_PATIENCE) {
+                    return Ok(Err(Some(TrialOutcome::TooManyFailures)));
                 }
-                observer.progress(&format!("starting; {obstacle}"));
+                let reason = (began.elapsed() > REFUSAL_PATIENCE).then(|| format!("; {obstacle}"));
+                observer.progress(&format!("starting{}", reason.unwrap_or_default()));
                 sleep(POLL).await;
             }
         };
@@ -108,7 +122,7 @@ impl<'a> Session<'a> {
             TrialOutcome::Crashed
         };
         let ready = tokio::select! {
-            target = asking => Ok(target?),
+            target = asking => target?,
             outcome = failing => Err(Some(outcome)),
             () = deadline.passes() => Err(None),
         };
@@ -123,6 +137,10 @@ impl<'a> Session<'a> {
                 );
                 Start::Failed(TrialOutcome::Hung, [server.log_end(), vec![why]].concat())
             }
+            Err(Some(outcome @ TrialOutcome::TooManyFailures)) => Start::Failed(
+                outcome,
+                [server.log_end(), vec![format!("It is up, but {obstacle}.")]].concat(),
+            ),
             Err(Some(outcome)) => Start::Failed(outcome, server.log_end()),
             Err(None) => {
                 if !deadline.is_stopped() {
@@ -162,25 +180,18 @@ impl<'a> Session<'a> {
             warm_up: nanos(load.warm_up),
             length: nanos(expected.length),
         };
-        let trial = Arc::new(Mutex::new(Trial::new(&self.plan.objectives, order)));
-        let gave_up = Arc::new(Mutex::new(None));
-        let mut watched = hopeless.map(|(limits, control)| (Trial::new(&limits, order), control));
+        let watch = Arc::new(Mutex::new(Watch {
+            trial: Trial::new(&self.plan.objectives, order),
+            hopeless: hopeless.map(|(limits, control)| (Trial::new(&limits, order), control)),
+            control: Control::Continue,
+            last_reply: Duration::ZERO,
+            silence: Duration::ZERO,
+        }));
         let steering = {
-            let (trial, gave_up, end) = (trial.clone(), gave_up.clone(), deadline.at);
+            let (watch, end) = (watch.clone(), deadline.at);
             move |progress: &Progress| {
-                follow(&mut trial.lock().unwrap_or_else(PoisonError::into_inner), progress);
-                let mut gave_up = gave_up.lock().unwrap_or_else(PoisonError::into_inner);
-                if let Some((watched, control)) = &mut watched
-                    && steer(watched, progress)
-                    && gave_up.is_none()
-                {
-                    *gave_up = Some(*control);
-                }
-                if Instant::now() >= end {
-                    Control::Abandon
-                } else {
-                    gave_up.unwrap_or(Control::Continue)
-                }
+                let control = watch.lock().unwrap_or_else(PoisonError::into_inner).steer(progress);
+                if Instant::now() >= end { Control::Abandon } else { control }
             }
         };
         let is_open_loop = !matches!(load.arrivals, Arrivals::Concurrency(_));
@@ -189,19 +200,28 @@ impl<'a> Session<'a> {
         if deadline.has_passed().await {
             return Ok(None);
         }
-        let step =
-            trial.lock().unwrap_or_else(PoisonError::into_inner).conclude(sent.summary.run.valid);
+        let (step, control, silence) = {
+            let watch = watch.lock().unwrap_or_else(PoisonError::into_inner);
+            (watch.trial.conclude(true), watch.control, watch.silence)
+        };
+        let limit = Duration::from_nanos(self.plan.objectives.tightest_limit().unwrap_or(0) as u64);
+        let is_silent = control == Control::Abandon && silence > SILENCE.0.max(SILENCE.1 * limit);
         let has_failed = self.plan.objectives.has_too_many_failures(&step.measured);
         if has_failed {
             sleep(DEATH_WAIT).await;
         }
-        let outcome = match *gave_up.lock().unwrap_or_else(PoisonError::into_inner) {
+        let outcome = match control {
             _ if self.server.has_ended() => TrialOutcome::Crashed,
-            _ if step.requests == 0 && sent.summary.run.requests.total > 0 => TrialOutcome::Hung,
+            _ if is_silent => TrialOutcome::Hung,
             _ if has_failed => TrialOutcome::TooManyFailures,
-            Some(_) => TrialOutcome::StoppedEarly,
-            None => TrialOutcome::Measured,
+            Control::Continue => TrialOutcome::Measured,
+            _ => TrialOutcome::StoppedEarly,
         };
+        // The requests that had ended by then are the quick ones.
+        let is_whole = control != Control::Abandon || has_failed;
+        let run = &sent.summary.run;
+        let send_lag_ms = run.send_lag_ms.filter(|_| is_open_loop).map(|it| it.p99);
+        let is_slight = send_lag_ms.is_some_and(|it| it <= LAG_SHARE * limit.as_secs_f64() * 1e3);
         let is_lost = matches!(outcome, TrialOutcome::Crashed | TrialOutcome::Hung);
         Ok(Some(TuneTrial {
             outcome,
@@ -210,10 +230,10 @@ impl<'a> Session<'a> {
             rate: is_open_loop.then_some(expected.rate),
             requests: step.requests,
             failures: step.failures,
-            latency_ms: step.latency_ms,
-            was_held_up: step.outcome == StepOutcome::ClientLimited
-                && outcome == TrialOutcome::Measured,
-            measured: step.measured,
+            latency_ms: step.latency_ms.filter(|_| is_whole),
+            send_lag_ms,
+            was_held_up: !run.valid && !is_slight && outcome == TrialOutcome::Measured,
+            measured: if is_whole { step.measured } else { Vec::new() },
             log_end: if is_lost { self.server.log_end() } else { Vec::new() },
             run: out.strip_prefix(&self.plan.out).ok().map(|it| it.display().to_string()),
             ..TuneTrial::default()
@@ -229,6 +249,34 @@ impl<'a> Session<'a> {
             trace_triton: own.trace_triton.iter().map(filled).collect(),
             ..own.clone()
         }
+    }
+}
+
+/// A run as it goes.
+struct Watch {
+    trial: Trial,
+    hopeless: Option<(Trial, Control)>,
+    control: Control,
+    last_reply: Duration,
+    /// For how long requests had been waiting with no reply at all, when it was last looked at.
+    silence: Duration,
+}
+
+impl Watch {
+    fn steer(&mut self, progress: &Progress) -> Control {
+        follow(&mut self.trial, progress);
+        if !progress.ended.is_empty() || progress.in_flight == 0 {
+            self.last_reply = progress.elapsed;
+        }
+        self.silence = progress.elapsed - self.last_reply;
+        if let Some((trial, control)) = &mut self.hopeless
+            && steer(trial, progress)
+        {
+            // A silent server gets the time to show whether it has hung.
+            let is_unclear = (POLL * 3..2 * SILENCE.0).contains(&self.silence);
+            self.control = self.control.max(if is_unclear { Control::Drain } else { *control });
+        }
+        self.control
     }
 }
 

@@ -9,6 +9,8 @@ use super::{Deadline, Plan, Traffic};
 
 /// A trial ends when it is sure to be this many times worse than the best so far.
 const HOPELESS: f64 = 1.3;
+/// Where none has worked yet, only failures and a backlog end a trial.
+const ANY_TIME: f64 = 1e6;
 /// A rate is known to within this factor, and a setting must beat the best by as much.
 const RATE_STEP: f64 = 1.15;
 const MAX_RUNS: usize = 10;
@@ -38,8 +40,8 @@ pub(super) async fn measure(
     if let Some(best) = best.filter(|it| it.rate.is_none()) {
         expected.rate = best.requests as f64 / expected.length.as_secs_f64();
     }
-    let limits =
-        best.and_then(|it| score(plan, it)).map(|it| plan.objectives.scaled(HOPELESS * it));
+    let factor = best.map(|it| score(plan, it).map_or(ANY_TIME, |it| HOPELESS * it));
+    let limits = factor.map(|it| plan.objectives.scaled(it));
     session.run(load, limits.map(|it| (it, Control::Abandon)), expected, deadline).await
 }
 

@@ -1,10 +1,12 @@
 //! Fresh runs of today's setting and of the best trial's, in turn. A trial that won may have been
 //! lucky, and the machine may have changed since today's was run.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use tailsight_load::Plan as Load;
 use tailsight_report::{
-    Answers, Diff, DiffVerdict, Goal, Reason, TrialOutcome, TuneTrial, Verification,
+    Answers, Diff, DiffVerdict, Goal, LimitUnit, Reason, TrialOutcome, TuneTrial, Verification,
 };
 use tailsight_tune::{Choice, compare_answers};
 
@@ -12,6 +14,9 @@ use super::session::Start;
 use super::{Tuner, guide, trials};
 
 pub(super) const PAIRS: usize = 3;
+const TIMEOUT_LIMITS: u32 = 20;
+/// Send lag of this share of the gain cannot have made it.
+const HARMLESS_LAG: f64 = 0.25;
 const ANSWERS: u64 = 4;
 /// The least gain that is worth a change.
 const THRESHOLD: f64 = 0.05;
@@ -29,13 +34,21 @@ impl Tuner<'_> {
         let rate = self.folder.state.trials[trial].rate.filter(|_| plan.goal == Goal::Rate);
         let (load, expected) = self.traffic.at(rate);
         // Other arrivals than those of the search, which the best may happen to suit.
-        let load = Load { seed: load.seed.wrapping_add(1), ..load };
+        let mut load = Load { seed: load.seed.wrapping_add(1), ..load };
+        if rate.is_some() {
+            // At the best one's rate, today's setting may fall minutes behind.
+            let limit = Duration::from_nanos(plan.objectives.tightest_limit().unwrap_or(0) as u64);
+            load.timeout = load.timeout.min(expected.length.max(TIMEOUT_LIMITS * limit));
+        }
         let (mut runs, mut answers) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
         'pairs: for pair in 1..=PAIRS {
             for (side, choice) in [&plan.launch.space.today(), choice].into_iter().enumerate() {
-                let place =
-                    self.folder.place(&format!("verify-{pair}-{}", ["today", "best"][side]))?;
-                let began = std::time::Instant::now();
+                let place = self.folder.place(&format!(
+                    "verify-{:02}-{pair}-{}",
+                    trial + 1,
+                    ["today", "best"][side]
+                ))?;
+                let began = Instant::now();
                 let run = match self.start(choice, place).await? {
                     Start::OutOfTime => None,
                     Start::Failed(outcome, log_end) => {
@@ -47,7 +60,7 @@ impl Tuner<'_> {
                         }
                         let run =
                             session.run(load.clone(), None, expected, &mut self.deadline).await?;
-                        // The machine may have stalled the client for a moment, which `diff` does not forgive.
+                        // The machine may have stalled the client for a moment.
                         match run {
                             Some(run) if run.was_held_up => {
                                 session
@@ -60,6 +73,9 @@ impl Tuner<'_> {
                 };
                 let Some(run) = run else { break 'pairs };
                 runs[side].push(self.conclude(run, choice, &Reason::Verifying, began));
+            }
+            if pair > 1 && compare(&answers) == Answers::Different {
+                break;
             }
         }
         let n_pairs = runs[1].len();
@@ -76,20 +92,30 @@ impl Tuner<'_> {
                 Ok(_) => group.map(|it| it.summary.clone()).unwrap_or_default(),
                 Err(error) => format!("They could not be compared: {error:#}."),
             },
-            has_gained: diff.is_ok_and(|diff| self.has_gained(&diff, &runs)),
-            has_more_failures: has_more_failures(&runs),
-            answers: answers[1]
-                .first()
-                .map_or(Answers::NotRepeatable, |it| compare_answers(&answers[0], it)),
+            has_gained: self.works(&runs[1])
+                && (!self.works(&runs[0]) && has_more_failures([&runs[1], &runs[0]])
+                    || diff.is_ok_and(|diff| self.is_quicker(&diff, &runs))),
+            has_more_failures: has_more_failures([&runs[0], &runs[1]]),
+            answers: compare(&answers),
             runs,
         }))
     }
 
     fn diff(&self, runs: &[Vec<TuneTrial>; 2]) -> Result<Diff> {
+        let objective = |runs: &[TuneTrial]| {
+            let limits = self.plan.objectives.describe();
+            let nth = limits.iter().position(|it| it.unit == LimitUnit::Ms).unwrap_or(0);
+            runs.iter().filter_map(|it| *it.measured.get(nth)?).sum::<f64>()
+        };
+        let gain_ms = (objective(&runs[0]) - objective(&runs[1])) / runs[1].len() as f64;
+        let is_harmless =
+            |run: &TuneTrial| run.send_lag_ms.is_some_and(|it| it <= HARMLESS_LAG * gain_ms);
         let read = |runs: &Vec<TuneTrial>| -> Result<Vec<_>> {
-            let names = runs.iter().filter_map(|it| it.run.clone());
-            let studies: Vec<_> =
-                names.map(|it| Ok((guide::study(self.plan, &it)?, it))).collect::<Result<_>>()?;
+            let named = runs.iter().filter_map(|it| Some((it.run.clone()?, is_harmless(it))));
+            let read = |(name, forgives): (String, bool)| {
+                Ok((guide::study(self.plan, &name, forgives)?, name))
+            };
+            let studies: Vec<_> = named.map(read).collect::<Result<_>>()?;
             anyhow::ensure!(!studies.is_empty(), "the server did not start");
             Ok(studies)
         };
@@ -101,8 +127,8 @@ impl Tuner<'_> {
     }
 
     /// The objectives decide. Their figure may fall at the price of another, which `diff` calls mixed.
-    fn has_gained(&self, diff: &Diff, runs: &[Vec<TuneTrial>; 2]) -> bool {
-        let (plan, objectives) = (self.plan, &self.plan.objectives);
+    fn is_quicker(&self, diff: &Diff, runs: &[Vec<TuneTrial>; 2]) -> bool {
+        let objectives = &self.plan.objectives;
         let [before, after] = runs.each_ref().map(|runs| {
             let ratio =
                 |it: &TuneTrial| objectives.worst_ratio(&it.measured).unwrap_or(f64::INFINITY);
@@ -116,18 +142,30 @@ impl Tuner<'_> {
                 group.verdict == DiffVerdict::Improved
                     || diff.doubts.is_empty() && falls.any(|it| it.name == own)
             });
-        let n_scored = runs[1].iter().filter(|it| trials::score(plan, it).is_some()).count();
-        is_beyond_noise && after <= (1.0 - THRESHOLD) * before && 2 * n_scored > runs[1].len()
+        is_beyond_noise && after <= (1.0 - THRESHOLD) * before
+    }
+
+    /// Whether most of its runs kept within the limit on failures, and in a search for a rate all limits.
+    fn works(&self, runs: &[TuneTrial]) -> bool {
+        2 * runs.iter().filter(|it| trials::score(self.plan, it).is_some()).count() > runs.len()
     }
 }
 
-fn has_more_failures(runs: &[Vec<TuneTrial>; 2]) -> bool {
-    let sums = |figure: fn(&TuneTrial) -> u64| {
-        runs.each_ref().map(|it| it.iter().map(figure).sum::<u64>() as f64)
-    };
+/// Today's rounds of replies, and the candidate's one.
+fn compare([today, candidate]: &[Vec<Vec<Vec<u8>>>; 2]) -> Answers {
+    candidate.first().map_or(Answers::NotRepeatable, |it| compare_answers(today, it))
+}
+
+/// Whether the second has more than the first.
+fn has_more_failures(runs: [&[TuneTrial]; 2]) -> bool {
+    let sums =
+        |figure: fn(&TuneTrial) -> u64| runs.map(|it| it.iter().map(figure).sum::<u64>() as f64);
     let lost =
         sums(|it| u64::from(matches!(it.outcome, TrialOutcome::Crashed | TrialOutcome::Hung)));
     let (failures, requests) = (sums(|it| it.failures), sums(|it| it.requests));
     let usual = failures[0] * requests[1] / requests[0].max(1.0);
-    lost[1] > lost[0] || failures[1] - usual > FAILURE_ERRORS * (failures[1] + usual).sqrt()
+    let is_new = failures[0] == 0.0 && runs[1].iter().all(|it| it.failures > 0);
+    lost[1] > lost[0]
+        || is_new
+        || failures[1] - usual > FAILURE_ERRORS * (failures[1] + usual).sqrt()
 }

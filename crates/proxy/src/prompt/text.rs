@@ -3,6 +3,7 @@
 //! A *mark* is the hash of a part up to a set length, which finds a shared beginning. A *passage*
 //! ends where its own text decides, so it is found again wherever it has moved to.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 /// A random number for each byte.
@@ -85,12 +86,13 @@ impl Text {
                 it.chars = (it.chars + 1).min(MAX_CHARS);
             }
             let number = key[byte as usize];
-            it.so_far = mix(it.so_far, number);
+            // Each byte waits for the last one's result, and a small factor is quicker than `mix`.
+            it.so_far = (it.so_far ^ number).wrapping_mul(9).rotate_left(23);
             it.rolling = (it.rolling << 1).wrapping_add(number as u32);
-            it.since_highest += 1;
-            if it.rolling > it.highest {
-                (it.highest, it.since_highest) = (it.rolling, 0);
-            } else if it.since_highest == PASSAGE_WINDOW {
+            it.since_highest =
+                select_unpredictable(it.rolling > it.highest, 0, it.since_highest + 1);
+            it.highest = it.highest.max(it.rolling);
+            if it.since_highest == PASSAGE_WINDOW {
                 // With the one before it, so that passages in another order are not taken for one.
                 let pair = u64::from(it.highest_before) << 32 | u64::from(it.highest);
                 if self.passages.len() < MAX_PASSAGES {

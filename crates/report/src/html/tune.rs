@@ -10,9 +10,6 @@ use crate::number::{duration, rate};
 use crate::text::outline;
 use crate::{Goal, LimitUnit, TrialOutcome, Tune, TuneTrial};
 
-/// Beyond the highest figure on an axis.
-const ROOM: f64 = 1.05;
-
 pub fn tune_page(report: &Tune, invocation: &Invocation) -> String {
     let body = prose::titled(&outline::of_report(report, ""), |_, table| {
         let timed = (0..report.objectives.len())
@@ -41,10 +38,12 @@ fn trade_off(report: &Tune, nth: usize) -> Option<Html> {
         Goal::Latency => Some(trial.latency_ms?.p50),
         Goal::Rate => trial.rate,
     };
-    let most = ROOM * trials.iter().filter_map(|it| across(it.0)).reduce(f64::max)?;
+    let places = Vec::from_iter(trials.iter().filter_map(|it| across(it.0)));
+    let x = Scale::log_around(places.iter().copied());
     let (x, against) = match report.goal {
-        Goal::Latency => (Scale::linear(most).of_time(), "the median latency"),
-        Goal::Rate => (Scale::linear(most), "the rate"),
+        _ if places.is_empty() => return None,
+        Goal::Latency => (x.of_time(), "the median latency"),
+        Goal::Rate => (x, "the rate"),
     };
     let heights = trials.iter().map(|it| it.2).chain([objective.limit]);
     let plot = Plot { x, y: Scale::log_around(heights).of_time() };
@@ -52,8 +51,8 @@ fn trade_off(report: &Tune, nth: usize) -> Option<Html> {
         Some(plot.dots(&format!("{class} few"), &[[across(trial)?, ms]]))
     };
     let marks = html! {
-        (plot.line("rest dashed", &[[0.0, objective.limit], [most, objective.limit]]))
-        (join(trials.iter().filter_map(dot)))
+        (plot.line("rest dashed", &[[f64::MIN_POSITIVE, objective.limit], [f64::MAX, objective.limit]]))
+        @for class in ["c1", "c0", "c2"] { (join(trials.iter().filter(|it| it.1 == class).filter_map(dot))) }
     };
     let limit = format!("limit, {}", duration(objective.limit));
     let best = (report.best.trial > 0).then_some(("c2", "best"));
@@ -70,7 +69,7 @@ fn trade_off(report: &Tune, nth: usize) -> Option<Html> {
     Some(card(
         &format!("objective{nth}"),
         &heading,
-        "A dot is a trial. Time is on a log axis upwards.",
+        "A dot is a trial. Both axes are logarithmic.",
         content,
     ))
 }

@@ -52,11 +52,7 @@ impl Tune {
             (TuneVerdict::Unproven, Some(proof)) => format!(
                 "Keep today's setting. {} did best, but {}.",
                 self.trials[proof.trial].name(),
-                match proof {
-                    Verification { answers: Answers::Different, .. } => "it changes the answers",
-                    Verification { has_more_failures: true, .. } => "more of its requests fail",
-                    _ => "fresh runs did not confirm the gain",
-                }
+                objection(proof)
             ),
             (TuneVerdict::Unverified, _) if self.best.trial > 0 => format!(
                 "{} did best so far, but is not verified: {}.",
@@ -127,8 +123,11 @@ impl Tune {
     fn write_proof(&self, page: &mut Page, proof: &Verification) {
         let runs = counted(proof.runs[1].len() as u64, "fresh run");
         page.labelled("Proof", &format!("{runs} of each, in turn. {}", proof.diff_summary));
-        let failures =
-            if proof.has_more_failures { "Failures rose" } else { "Failures did not rise" };
+        let failures = if proof.has_more_failures {
+            "Failures rose"
+        } else {
+            "Failures did not rise beyond chance"
+        };
         let answers = match proof.answers {
             Answers::Same => "the answers are the same".to_owned(),
             Answers::Different => "the answers differ".to_owned(),
@@ -156,8 +155,12 @@ impl Tune {
         let n_held_up = self.trials.iter().filter(|it| it.was_held_up).count() as u64;
         let is_short = self.objectives.iter().any(|it| it.lacks_requests(best.requests));
         let notes = [
-            (2 * runs.iter().filter(|it| it.meets_objectives).count() <= runs.len())
-                .then(|| "Even the best setting misses the objectives.".to_owned()),
+            (2 * runs.iter().filter(|it| it.meets_objectives).count() <= runs.len()).then(|| {
+                format!(
+                    "{} misses the objectives.",
+                    if self.best.trial == 0 { "Today's setting" } else { "Even this setting" }
+                )
+            }),
             is_short.then(|| {
                 let requests = counted(best.requests, "request");
                 format!(
@@ -180,7 +183,10 @@ impl Tune {
                 )
             }),
         ];
-        notes.into_iter().flatten().collect()
+        let rejected = |it: &Verification| {
+            format!("{} was set aside: {}.", self.trials[it.trial].name(), objection(it))
+        };
+        self.rejected.iter().map(rejected).chain(notes.into_iter().flatten()).collect()
     }
 }
 
@@ -219,6 +225,14 @@ impl TuneTrial {
             String::from_iter(figures),
             self.why
         )
+    }
+}
+
+fn objection(proof: &Verification) -> &'static str {
+    match proof {
+        Verification { answers: Answers::Different, .. } => "it changes the answers",
+        Verification { has_more_failures: true, .. } => "more of its requests fail",
+        _ => "fresh runs did not confirm the gain",
     }
 }
 

@@ -265,7 +265,7 @@ impl Serve {
         let machine = Machine::open(process.pid, &urls)?.filter(Machine::has_the_service);
         machine.iter().for_each(|machine| console.note(&machine.describe()));
         Ok(Feeds {
-            machine,
+            machine: machine.map(Box::new),
             targets: self.access.credentials().others(Flag::ScrapeHeader, scrape_header, scrape)?,
             gpus: Nvml::open().ok().map(|nvml| Box::new(nvml) as Box<dyn Gpus>),
             interval: *interval,

@@ -11,6 +11,7 @@ use crate::servers::installed;
 use crate::support::*;
 
 const LOAD: &str = "--slo p95<150ms --rate 30 --duration 3s";
+const SHORT_LOAD: &str = "--slo p95<150ms --rate 60 --duration 1500ms";
 
 fn start(folder: &Folder, settings: &[&str], flags: &str) -> Process {
     let app = repository().join("crates/tailsight/tests/servers/tunable_app.py");
@@ -91,18 +92,28 @@ fn the_best_is_verified_and_a_crash_or_a_hang_is_a_result() {
 
 #[test]
 #[ignore = "needs Python, and a minute"]
-fn a_quicker_setting_that_changes_the_answers_is_not_taken() {
+fn the_runner_up_is_taken_if_the_quickest_changes_the_answers() {
     let (folder, _turn) = (Folder::with(&[]), take_turn());
-    let report = finish(start(
-        &folder,
-        &["mode=plain,sloppy"],
-        "--slo p95<150ms --rate 60 --duration 1500ms",
-    ));
-    assert_eq!(report["verification"]["answers"], "different", "{report:#}");
+    let report = finish(start(&folder, &["mode=plain,sloppy,brisk"], SHORT_LOAD));
+    assert_eq!(report["rejected"][0]["answers"], "different", "{report:#}");
     assert_eq!(
         (&report["verdict"], &report["best"]["settings"]["mode"]),
-        (&json!("unproven"), &json!("plain"))
+        (&json!("improved"), &json!("brisk")),
+        "{report:#}"
     );
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_slower_setting_that_works_beats_one_that_fails_and_a_deadlock_is_a_hang() {
+    let (folder, _turn) = (Folder::with(&[]), take_turn());
+    let report = finish(start(&folder, &["mode=flaky,freeze,plain"], SHORT_LOAD));
+    assert_eq!(
+        (&report["verdict"], &report["best"]["settings"]["mode"]),
+        (&json!("improved"), &json!("plain")),
+        "{report:#}"
+    );
+    assert_eq!(outcome_of(&report, "freeze")["outcome"], "hung", "{report:#}");
 }
 
 #[test]
@@ -112,6 +123,7 @@ fn no_server_outlives_a_stop_or_a_kill_and_the_search_goes_on_afterwards() {
     for (signal, n_started) in [(Signal::INT, 4), (Signal::KILL, 6)] {
         let mut tune = start(&folder, &["workers=8,1"], LOAD);
         tune.wait_until(|_| started(&folder).len() >= n_started);
+        assert_contains(&start(&folder, &["workers=8,1"], LOAD).finish().error(), "another search");
         tune.stop(signal);
         assert_nothing_is_left(&folder);
     }
@@ -166,7 +178,7 @@ fn a_server_that_was_already_there_is_not_measured_and_a_bad_command_shows_its_l
     let failed =
         tune("PORT={port} cat {template}/m/config {template}/m/weights", "http://127.0.0.1:{port}");
     assert_contains(&failed, "size: 7 { x }w");
-    assert_contains(&failed, "did not start with today's setting");
+    assert_contains(&failed, "did not answer with today's setting");
     assert_eq!(
         std::fs::read_to_string(folder.path("models/m/config")).unwrap(),
         "size: {size} { x }"
@@ -192,7 +204,7 @@ fn more_slots_bring_llama_cpps_first_token_sooner() {
         "http://127.0.0.1:{port}",
     ]);
     command.args(
-        "--slo ttft.p50<1s --concurrency 4 --requests 60 --input-tokens 2 --output-tokens 4 --json"
+        "--slo ttft.p50<1s --concurrency 4 --requests 48 --input-tokens 2 --output-tokens 4 --json"
             .split(' '),
     );
     command.args(["--extra", r#"{"temperature": 0}"#, "--out", &folder.path("out")]);

@@ -3,6 +3,7 @@
 It notes its own process and a child's in FOLDER, so that a test can see that both have ended.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -20,6 +21,8 @@ if mode == "crash":
     sys.exit("out of memory")
 if mode == "hang":
     time.sleep(300)
+SECONDS = {"sloppy": 0.005, "flaky": 0.005, "brisk": 0.015}
+served = itertools.count()
 places = threading.Semaphore(int(workers))
 
 
@@ -30,9 +33,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["content-length"]))
         with places:
-            time.sleep(0.005 if mode == "sloppy" else 0.04)
+            time.sleep(SECONDS.get(mode, 0.04))
+        nth = next(served)
+        if mode == "freeze" and nth > 20:
+            time.sleep(300)
         body = json.dumps({"label": 0 if mode == "sloppy" else len(text)}).encode()
-        self.send_response(200)
+        self.send_response(500 if mode == "flaky" and nth % 8 == 7 else 200)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
