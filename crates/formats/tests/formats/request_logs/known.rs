@@ -104,7 +104,8 @@ fn each_sample_is_read_with_no_flag() {
 
 #[test]
 fn prefixes_colours_and_other_lines_change_no_request() {
-    let prefixes: [fn(&str) -> String; 8] = [
+    let prefixes: [fn(&str) -> String; 9] = [
+        |line| if line.starts_with('{') { line.into() } else { line.replace(' ', "\u{a0}") },
         |line| format!("[pod/embed-0/server] {line}"),
         |line| format!("[pod/embed-0/server] 2026-03-14T09:20:00.500000000Z {line}"),
         |line| format!("\x1b[36membed-0  | \x1b[0m{}", line.replace("INFO", "\x1b[32mINFO\x1b[0m")),
