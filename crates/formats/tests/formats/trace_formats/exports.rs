@@ -225,5 +225,6 @@ fn tables_that_only_resemble_an_export_are_request_logs() {
 fn an_end_that_comes_before_its_start_keeps_the_parent() {
     let batch: serde_json::Value = serde_json::from_str(&sample("langsmith-batch.json")).unwrap();
     let reversed = format!(r#"{{"patch": {}, "post": {}}}"#, batch["patch"], batch["post"]);
-    assert_eq!(tree(&read(&reversed)), tree(&read(&sample("langsmith-batch.json"))));
+    let tree_of = |text: &str| tree(&read(text.as_bytes()).unwrap());
+    assert_eq!(tree_of(&reversed), tree_of(&sample("langsmith-batch.json")));
 }
