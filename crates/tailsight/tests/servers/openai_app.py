@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from openai import OpenAI
 
-client = OpenAI(base_url=sys.argv[1], api_key="sk-not-to-be-kept", max_retries=0, timeout=120)
+client = OpenAI(
+    base_url=sys.argv[1], api_key="sk-not-to-be-kept", max_retries=0, timeout=120
+)
 RULES = (
     "Answer in one short sentence, and never promise a delivery date. Returns are free for thirty "
     "days if the goods are unused. A refund goes to the card that paid, within a week. Do not talk "
@@ -22,8 +24,16 @@ RULES = (
 
 
 def ask(question, system="Be brief.", tokens=4, **more):
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
-    settings = {"model": "smol", "messages": messages, "max_tokens": tokens, "temperature": 0}
+    messages = [
+        {"role": "system", "content": system},
+        {"role": "user", "content": question},
+    ]
+    settings = {
+        "model": "smol",
+        "messages": messages,
+        "max_tokens": tokens,
+        "temperature": 0,
+    }
     return client.chat.completions.create(**settings, **more)
 
 
@@ -41,7 +51,11 @@ def replies(_):
     ask("Name a colour.")
     whole = ask("Name a colour.")
     events = client.responses.create(
-        model="smol", input="Name a colour.", max_output_tokens=4, temperature=0, stream=True
+        model="smol",
+        input="Name a colour.",
+        max_output_tokens=4,
+        temperature=0,
+        stream=True,
     )
     return {
         "responses": [[event.type, getattr(event, "delta", None)] for event in events],

@@ -16,7 +16,9 @@ def inputs(value):
     return [tensor]
 
 
-said = [client.infer("encoder", inputs(nth)).as_numpy("OUT").tolist() for nth in range(10)]
+said = [
+    client.infer("encoder", inputs(nth)).as_numpy("OUT").tolist() for nth in range(10)
+]
 said.append(client.get_model_metadata("encoder", as_json=True))
 for model, limit in [("missing", None), ("preprocess", 0.1)]:
     try:
