@@ -265,6 +265,10 @@ struct Watch {
 impl Watch {
     fn steer(&mut self, progress: &Progress) -> Control {
         follow(&mut self.trial, progress);
+        // Giving up ends the requests in flight, which is no reply.
+        if self.control == Control::Abandon {
+            return self.control;
+        }
         if !progress.ended.is_empty() || progress.in_flight == 0 {
             self.last_reply = progress.elapsed;
         }
