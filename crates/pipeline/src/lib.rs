@@ -21,5 +21,5 @@ pub use questions::analyze;
 pub use remote::clickhouse_setup;
 pub use run::steering::{nanos, steer};
 pub use run::watchdog::{WATCHDOG_COMMAND, watch_over_tritons};
-pub use run::{Diagnosis, Run, Runner, Sources, Stops};
+pub use run::{Diagnosis, Run, Runner, Sources, Stops, options_for};
 pub use stores::{ExtractError, open_extract};

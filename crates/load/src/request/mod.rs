@@ -7,9 +7,10 @@ pub(crate) mod template;
 pub(crate) mod tensor;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::{HeaderMap, HeaderValue};
-use tailsight_net::http1;
+use tailsight_net::{Exchange, Failure, grpc, http1};
 
 use self::draw::{Draw, Id};
 use self::kserve::Inference;
@@ -97,11 +98,24 @@ impl RequestBuilder {
         request
     }
 
-    pub(crate) fn grpc_head(
+    /// Takes the request's bytes, and says when its reply ended.
+    pub(crate) async fn send(
         &self,
-        shared: &http::Request<()>,
-        request: &Request,
-    ) -> http::Request<()> {
+        request: &mut Request,
+        (pool, channels): (&http1::Pool, &grpc::Channels),
+        exchange: &mut Exchange,
+    ) -> Result<Instant, Failure> {
+        let bytes = std::mem::take(&mut request.bytes);
+        match &self.head {
+            Head::Http(_) => pool.call(bytes, exchange).await,
+            Head::Grpc(head) => {
+                let head = self.grpc_head(head, request);
+                Box::pin(channels.call(head, bytes.into(), exchange)).await
+            }
+        }
+    }
+
+    fn grpc_head(&self, shared: &http::Request<()>, request: &Request) -> http::Request<()> {
         let mut head = shared.clone();
         self.own_headers(request, |name, value| {
             head.headers_mut().extend(

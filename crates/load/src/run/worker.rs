@@ -18,7 +18,6 @@ use tokio::time::timeout_at;
 use super::line;
 use super::outcome::{Job, Outcome};
 use super::shared::Shared;
-use crate::request::Head;
 
 pub(super) enum Work {
     /// What the pacer hands over.
@@ -141,14 +140,7 @@ impl InFlight {
 
     async fn call(&mut self) -> Result<Instant, Failure> {
         let InFlight { worker, job: Job { request, .. }, exchange, .. } = self;
-        let (builder, bytes) = (&worker.shared.target.builder, std::mem::take(&mut request.bytes));
-        match &builder.head {
-            Head::Http(_) => worker.pool.call(bytes, exchange).await,
-            Head::Grpc(head) => {
-                let head = builder.grpc_head(head, request);
-                Box::pin(worker.channels.call(head, bytes.into(), exchange)).await
-            }
-        }
+        worker.shared.target.builder.send(request, (&worker.pool, &worker.channels), exchange).await
     }
 }
 

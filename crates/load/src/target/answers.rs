@@ -4,7 +4,6 @@ use tailsight_net::reply::Reading;
 use tailsight_net::{Connector, Exchange, FailureKind, grpc, http1, within};
 
 use super::{Target, TargetSpec, address};
-use crate::request::Head;
 use crate::{Error, Plan};
 
 /// Whether anything takes a connection at the address.
@@ -26,17 +25,8 @@ impl Target {
             let (channels, mut replies) = (grpc::Channels::new(&self.connector), Vec::new());
             for serial in 0..count {
                 let mut request = self.builder.make(&plan, plan.seed, serial, None);
-                let (bytes, mut exchange) =
-                    (std::mem::take(&mut request.bytes), Exchange::new(Reading::Keep));
-                let call = async {
-                    match &self.builder.head {
-                        Head::Http(_) => pool.call(bytes, &mut exchange).await,
-                        Head::Grpc(head) => {
-                            let head = self.builder.grpc_head(head, &request);
-                            channels.call(head, bytes.into(), &mut exchange).await
-                        }
-                    }
-                };
+                let mut exchange = Exchange::new(Reading::Keep);
+                let call = self.builder.send(&mut request, (&pool, &channels), &mut exchange);
                 let outcome = within(plan.timeout, call).await.map_err(|it| it.kind);
                 match (outcome, exchange.reply.status) {
                     (Ok(_), Some(..300) | None) => replies.push(exchange.reply.body),

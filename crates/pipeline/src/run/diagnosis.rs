@@ -11,6 +11,7 @@ use tailsight_formats::ReadOptions;
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
 use tailsight_report::{Analysis, Arguments, Flag, Operand};
+use tailsight_sweep::Objectives;
 
 use super::Run;
 
@@ -26,6 +27,15 @@ pub struct Diagnosis {
     pub only: Vec<String>,
     /// What gives `analyze` the same requests.
     pub arguments: Arguments,
+}
+
+/// What to explain of a run that is held to these objectives.
+pub fn options_for(objectives: &Objectives) -> Options {
+    Options {
+        slo: objectives.tightest_limit(),
+        metric: if objectives.end_at_first_token() { Metric::Ttft } else { Metric::Latency },
+        ..Options::default()
+    }
 }
 
 impl Run {

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::diagnose;
+pub use diagnosis::{Diagnosis, options_for};
 pub use sources::Sources;
 pub use stops::Stops;
 use tailsight_collect::machine::Machine;

@@ -1,29 +1,23 @@
 //! What the best run so far says of the next: its diagnosis, and the simulator's predictions.
 
-use std::path::Path;
-
 use anyhow::Result;
-use tailsight_analysis::{Metric, Options, Study};
+use tailsight_analysis::Study;
 use tailsight_formats::ReadOptions;
 use tailsight_report::{TrialOutcome, TuneTrial};
 use tailsight_tune::{Guide, Prediction};
 
 use super::Plan;
+use crate::options_for;
 
 const MAX_PREDICTIONS: usize = 64;
 const MAX_OTHER_RUNS: usize = 4;
 
 /// With `forgives_client`, a run that the client held up counts as valid.
 pub(super) fn study(plan: &Plan, run: &str, forgives_client: bool) -> Result<Study> {
-    let objectives = &plan.objectives;
-    let options = Options {
-        slo: objectives.tightest_limit(),
-        metric: if objectives.end_at_first_token() { Metric::Ttft } else { Metric::Latency },
-        percentile: objectives.percentile().unwrap_or(Options::default().percentile),
-        ..Options::default()
-    };
+    let mut options = options_for(&plan.objectives);
+    options.percentile = plan.objectives.percentile().unwrap_or(options.percentile);
     let mut recording =
-        tailsight_formats::load(&[plan.out.join(Path::new(run))], &ReadOptions::default(), &())?;
+        tailsight_formats::load(&[plan.out.join(run)], &ReadOptions::default(), &())?;
     if forgives_client {
         recording.log.coverage.forgive_clients();
     }

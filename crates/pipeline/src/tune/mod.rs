@@ -129,6 +129,11 @@ impl Plan {
         Ok(())
     }
 
+    /// The tightest on the latency or the first token, or zero if there is none.
+    fn limit(&self) -> Duration {
+        Duration::from_nanos(self.objectives.tightest_limit().unwrap_or(0) as u64)
+    }
+
     fn default_length(&self) -> Option<Duration> {
         let Load { duration, requests, arrivals, .. } = &self.load;
         let share = self.time / RUNS_IN_TIME[usize::from(self.goal == Goal::Rate)];

@@ -204,7 +204,7 @@ impl<'a> Session<'a> {
             let watch = watch.lock().unwrap_or_else(PoisonError::into_inner);
             (watch.trial.conclude(true), watch.control, watch.silence)
         };
-        let limit = Duration::from_nanos(self.plan.objectives.tightest_limit().unwrap_or(0) as u64);
+        let limit = self.plan.limit();
         let is_silent = control == Control::Abandon && silence > SILENCE.0.max(SILENCE.1 * limit);
         let has_failed = self.plan.objectives.has_too_many_failures(&step.measured);
         if has_failed {
@@ -222,7 +222,6 @@ impl<'a> Session<'a> {
         let run = &sent.summary.run;
         let send_lag_ms = run.send_lag_ms.filter(|_| is_open_loop).map(|it| it.p99);
         let is_slight = send_lag_ms.is_some_and(|it| it <= LAG_SHARE * limit.as_secs_f64() * 1e3);
-        let is_lost = matches!(outcome, TrialOutcome::Crashed | TrialOutcome::Hung);
         Ok(Some(TuneTrial {
             outcome,
             meets_objectives: outcome == TrialOutcome::Measured
@@ -234,7 +233,7 @@ impl<'a> Session<'a> {
             send_lag_ms,
             was_held_up: !run.valid && !is_slight && outcome == TrialOutcome::Measured,
             measured: if is_whole { step.measured } else { Vec::new() },
-            log_end: if is_lost { self.server.log_end() } else { Vec::new() },
+            log_end: if is_lost(outcome) { self.server.log_end() } else { Vec::new() },
             run: out.strip_prefix(&self.plan.out).ok().map(|it| it.display().to_string()),
             ..TuneTrial::default()
         }))
@@ -250,6 +249,11 @@ impl<'a> Session<'a> {
             ..own.clone()
         }
     }
+}
+
+/// Whether the server answers no more.
+pub(super) fn is_lost(outcome: TrialOutcome) -> bool {
+    matches!(outcome, TrialOutcome::Crashed | TrialOutcome::Hung)
 }
 
 /// A run as it goes.

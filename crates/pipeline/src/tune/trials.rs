@@ -4,7 +4,7 @@ use anyhow::Result;
 use tailsight_load::Control;
 use tailsight_report::{Goal, TrialOutcome, TuneTrial};
 
-use super::session::Session;
+use super::session::{Session, is_lost};
 use super::{Deadline, Plan, Traffic};
 
 /// A trial ends when it is sure to be this many times worse than the best so far.
@@ -63,11 +63,11 @@ async fn highest_rate(
         let Some(run) = session.run(load, limits, expected, deadline).await? else {
             return Ok(None);
         };
-        let is_lost = matches!(run.outcome, TrialOutcome::Crashed | TrialOutcome::Hung);
+        let outcome = run.outcome;
         let side = if run.meets_objectives { &mut met } else { &mut missed };
         *side = Some(run);
         rate = match [&met, &missed].map(|it| it.as_ref().and_then(|it| it.rate)) {
-            _ if is_lost => break,
+            _ if is_lost(outcome) => break,
             [Some(low), None] => 2.0 * low,
             [None, Some(high)] if to_beat.is_none() && high > traffic.least_rate() => high / 2.0,
             [Some(low), Some(high)] if high > RATE_STEP * low => (low * high).sqrt(),

@@ -1,16 +1,16 @@
 //! Fresh runs of today's setting and of the best trial's, in turn. A trial that won may have been
 //! lucky, and the machine may have changed since today's was run.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use tailsight_load::Plan as Load;
 use tailsight_report::{
-    Answers, Diff, DiffVerdict, Goal, LimitUnit, Reason, TrialOutcome, TuneTrial, Verification,
+    Answers, Diff, DiffVerdict, Goal, LimitUnit, Reason, TuneTrial, Verification,
 };
 use tailsight_tune::{Choice, compare_answers};
 
-use super::session::Start;
+use super::session::{Start, is_lost};
 use super::{Tuner, guide, trials};
 
 pub(super) const PAIRS: usize = 3;
@@ -37,8 +37,7 @@ impl Tuner<'_> {
         let mut load = Load { seed: load.seed.wrapping_add(1), ..load };
         if rate.is_some() {
             // At the best one's rate, today's setting may fall minutes behind.
-            let limit = Duration::from_nanos(plan.objectives.tightest_limit().unwrap_or(0) as u64);
-            load.timeout = load.timeout.min(expected.length.max(TIMEOUT_LIMITS * limit));
+            load.timeout = load.timeout.min(expected.length.max(TIMEOUT_LIMITS * plan.limit()));
         }
         let (mut runs, mut answers) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
         'pairs: for pair in 1..=PAIRS {
@@ -160,8 +159,7 @@ fn compare([today, candidate]: &[Vec<Vec<Vec<u8>>>; 2]) -> Answers {
 fn has_more_failures(runs: [&[TuneTrial]; 2]) -> bool {
     let sums =
         |figure: fn(&TuneTrial) -> u64| runs.map(|it| it.iter().map(figure).sum::<u64>() as f64);
-    let lost =
-        sums(|it| u64::from(matches!(it.outcome, TrialOutcome::Crashed | TrialOutcome::Hung)));
+    let lost = sums(|it| u64::from(is_lost(it.outcome)));
     let (failures, requests) = (sums(|it| it.failures), sums(|it| it.requests));
     let usual = failures[0] * requests[1] / requests[0].max(1.0);
     let is_new = failures[0] == 0.0 && runs[1].iter().all(|it| it.failures > 0);

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use tailsight_analysis::{Metric, Options, RequestTable};
+use tailsight_analysis::RequestTable;
 use tailsight_load::{Arrivals, Control, Plan, Progress};
 use tailsight_model::Nanos;
 use tailsight_model::time::MILLISECOND;
-use tailsight_pipeline::{Run, Runner, steer};
+use tailsight_pipeline::{Run, Runner, options_for, steer};
 use tailsight_report::{CauseId, Finding, StepOutcome, SweepStep, number};
 use tailsight_sweep::{Objectives, Order, Trial};
 use tempfile::TempDir;
@@ -109,12 +109,7 @@ impl<'a> Steps<'a> {
     }
 
     fn diagnose(&self, step: &mut SweepStep, run: &Run) {
-        let is_ttft = self.objectives.end_at_first_token();
-        let options = Options {
-            slo: self.objectives.tightest_limit(),
-            metric: if is_ttft { Metric::Ttft } else { Metric::Latency },
-            ..Options::default()
-        };
+        let options = options_for(self.objectives);
         let diagnosis = run
             .diagnose((step.failures < step.requests).then_some(options), &*self.runner.observer);
         let Some((mut analysis, study)) = diagnosis.analysis.zip(diagnosis.study) else { return };
