@@ -43,6 +43,8 @@ enum Job {
     Scorecard(scorecard::Args),
     /// Change real servers as `tailsight whatif` was asked, and compare its predictions
     Validate(validate::Args),
+    /// Compare what `tailsight tune` finds on real servers with a full grid and a random search
+    ValidateTune(validate::Args),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -59,5 +61,6 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::HealthyProxy(args) => healthy_proxy::run(&args),
         Job::Scorecard(args) => scorecard::run(&args),
         Job::Validate(args) => validate::run(&args),
+        Job::ValidateTune(args) => validate::run_tune(&args),
     }
 }

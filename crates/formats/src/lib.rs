@@ -42,7 +42,7 @@ mod zipkin;
 
 pub use clients::{ASKED_TOKENS, LOAD_SUMMARY, LOAD_VERSION};
 pub use clients::{PROXY_KEY, PROXY_SUMMARY, PROXY_VERSION, proxy_lines_as_otlp};
-pub use dialects::metrics::{MetricUse, metric_use};
+pub use dialects::metrics::{MetricUse, metric_use, stated_settings};
 pub use error::ReadError;
 pub use export::is_export;
 pub use format::{ReadOptions, Stamp};

@@ -29,6 +29,8 @@ pub enum What {
     Balance,
     Continuous(bool),
     KvTokens(u64),
+    /// The most tokens that one step computes, so that a longer prompt is prefilled in chunks.
+    StepTokens(Option<u32>),
     Speculative {
         draft_tokens: u32,
         acceptance: f64,
@@ -69,6 +71,7 @@ change_kinds! {
     Admit "admit",
     Continuous "continuous",
     KvTokens "kv-tokens",
+    StepTokens "step-tokens",
     Speculative "speculative",
     Speedup "speedup",
     Remove "remove",
@@ -89,6 +92,7 @@ impl What {
             What::Balance => ChangeKind::Balance,
             What::Continuous { .. } => ChangeKind::Continuous,
             What::KvTokens { .. } => ChangeKind::KvTokens,
+            What::StepTokens { .. } => ChangeKind::StepTokens,
             What::Speculative { .. } => ChangeKind::Speculative,
             What::Admit { .. } => ChangeKind::Admit,
             What::Speedup { .. } => ChangeKind::Speedup,
@@ -114,6 +118,7 @@ impl What {
             }
             What::Continuous(is_on) => is_on.to_string(),
             What::KvTokens(tokens) => tokens.to_string(),
+            What::StepTokens(most) => most.map_or("none".to_owned(), |it| it.to_string()),
             What::Speculative { draft_tokens: 0, .. } => "none".to_owned(),
             What::Speculative { draft_tokens, acceptance } => {
                 format!("{draft_tokens},{acceptance}")
@@ -146,6 +151,8 @@ impl What {
                 What::Continuous(text.parse().map_err(|_| "give true or false")?)
             }
             ChangeKind::KvTokens => What::KvTokens(whole(text, 1e12)?),
+            ChangeKind::StepTokens if is_none => What::StepTokens(None),
+            ChangeKind::StepTokens => What::StepTokens(Some(count(1e9)?)),
             ChangeKind::Speculative if is_none => {
                 What::Speculative { draft_tokens: 0, acceptance: 0.0 }
             }

@@ -85,6 +85,8 @@ pub struct ReadLog {
     pub spans_read: u64,
     pub repairs: Repairs,
     pub coverage: Coverage,
+    /// What a server told a client of its own settings.
+    pub settings: Vec<crate::Change>,
     problems: BTreeMap<SourceId, Vec<String>>,
 }
 
@@ -121,6 +123,7 @@ impl ReadLog {
         self.spans_read += other.spans_read;
         self.coverage.absorb(&other.coverage);
         self.repairs.absorb(&other.repairs);
+        self.settings.extend_from_slice(&other.settings);
         for problem in other.problems() {
             self.problem(problem.source, || problem.message);
         }

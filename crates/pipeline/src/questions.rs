@@ -134,7 +134,8 @@ impl Inputs {
                 others.push(Study::new(its_own, Options { service, kinds, ..Options::default() })?);
             }
         }
-        let configured = read_model_configs(&mut recording)?;
+        let mut configured = read_model_configs(&mut recording)?;
+        configured.extend(tailsight_formats::stated_settings(&recording));
         Ok((Study::new(recording, chosen)?, others, configured))
     }
 

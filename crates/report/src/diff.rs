@@ -159,7 +159,7 @@ pub struct StageChange {
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct RunCondition {
     /// `rate`, `input_length`, `output_length`, `cached_tokens`, `cache_hit_rate`, `failures`, `fallbacks`,
-    /// `versions`, `sampling` or `view`.
+    /// `versions`, `cpu_contention`, `cpu_throttle`, `sampling` or `view`.
     pub name: String,
     /// Before and after: per second, mean tokens, or a share of one. `null` for a text.
     pub values: Option<[f64; 2]>,

@@ -82,6 +82,7 @@ flags! {
     Stamp "stamp",
     Start "start",
     Startup "startup",
+    StepTokens "step-tokens",
     Store "store",
     Strict "strict",
     Table "table",

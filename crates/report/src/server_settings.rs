@@ -31,6 +31,7 @@ const FOR_BATCHES: &[Spelling] = &[
 /// `{count}` is the first of two values, and `{blocks}` the value in vLLM's blocks of 16 tokens.
 const FOR_TOKENS: &[Spelling] = &[
     (MaxBatch, "vLLM", "--max-num-seqs {}"),
+    (StepTokens, "vLLM", "--max-num-batched-tokens {}"),
     (Instances, "vLLM", "--data-parallel-size {}, or as many servers"),
     (
         KvTokens,
@@ -49,6 +50,7 @@ const FOR_TOKENS: &[Spelling] = &[
     ),
     (Cache, "vLLM", "--enable-prefix-caching, with what prompts share put first"),
     (MaxBatch, "llama.cpp", "--parallel {}, with --ctx-size enough for each slot"),
+    (StepTokens, "llama.cpp", "--batch-size {}"),
     (Instances, "llama.cpp", "{} servers behind a load balancer"),
     (KvTokens, "llama.cpp", "--ctx-size {} --kv-unified"),
     (Speculative, "llama.cpp", "--spec-draft-n-max {count}, with a --spec-type"),
@@ -72,6 +74,7 @@ impl ServerSetting {
 
 fn spelled(spellings: &[Spelling], what: &What) -> Vec<ServerSetting> {
     let fill = |setting: &str| match what {
+        What::StepTokens(None) => None,
         What::Priority(None) | What::Speculative { draft_tokens: 0, .. } => None,
         What::Buckets(edges) if edges.is_empty() => None,
         What::Window(time) => Some(setting.replace("{us}", &(time / MICROSECOND).to_string())),

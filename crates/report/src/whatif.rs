@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::Input;
 use crate::number::figure;
+use crate::{Input, SweepObjective};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct WhatIf {
@@ -15,6 +15,10 @@ pub struct WhatIf {
     pub requests: u64,
     /// Requests a second in the recording.
     pub rate: Option<f64>,
+    /// `latency` or `ttft`: what a search improves, and what the text leads with.
+    pub metric: String,
+    /// Those of `--slo`.
+    pub objectives: Vec<SweepObjective>,
     /// Why there is no prediction; `null` if there is.
     pub refused: Option<String>,
     /// Today's settings.
@@ -47,7 +51,8 @@ pub struct Setting {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(with = "String")]
-/// `inferred`, `lower_bound` (the trace never reached the limit), `config` or `flag`.
+/// `inferred`, `lower_bound` (the trace never reached the limit), `config` (the server or its files
+/// said so) or `flag`.
 pub enum SettingSource {
     Inferred,
     LowerBound,
@@ -82,6 +87,10 @@ pub struct Baseline {
     pub latency: Fidelity,
     pub ttft: Option<Fidelity>,
     pub time_per_token: Option<Fidelity>,
+    /// Those that are simulated.
+    pub stages: Vec<StageFidelity>,
+    /// As measured; `null` without `--slo`.
+    pub slo: Option<SloResult>,
     /// The most requests a second that the queues could serve.
     pub throughput_limit: Option<f64>,
 }
@@ -95,6 +104,23 @@ pub struct Fidelity {
     pub error: Option<Ranks<f64>>,
 }
 
+/// A stage's mean in the unchanged run.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct StageFidelity {
+    pub name: String,
+    pub measured_ms: f64,
+    pub simulated_ms: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct SloResult {
+    /// One for each objective, in its unit.
+    pub figures: Vec<Option<f64>>,
+    pub holds: bool,
+    /// The share of runs like this one in which all would hold; `null` for a measurement.
+    pub chance: Option<f64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Prediction {
     /// As flags, such as `--buckets 32,128`.
@@ -105,6 +131,10 @@ pub struct Prediction {
     pub interval_ms: Ranks<[f64; 2]>,
     pub ttft: Option<Forecast>,
     pub time_per_token: Option<Forecast>,
+    pub slo: Option<SloResult>,
+    /// The longest wait between two tokens of a reply, without the change and with it, where the
+    /// change is to the size of a step.
+    pub longest_stall_ms: Option<[f64; 2]>,
     /// The most requests a second that the queues could serve.
     pub throughput_limit: Option<f64>,
     /// More arrives than can be served, so latency grows for as long as the traffic lasts.
@@ -119,7 +149,7 @@ pub struct Prediction {
     /// The run that would show it.
     pub calibration: Option<Calibration>,
     pub assumptions: Vec<String>,
-    /// How to make the change.
+    /// How to make the change. Empty if it gains nothing.
     pub server_settings: Vec<ServerSetting>,
 }
 
@@ -137,7 +167,10 @@ pub struct CohortChange {
     /// Simulated, without the change and with it.
     pub baseline_ms: Ranks<f64>,
     pub latency_ms: Ranks<f64>,
-    /// Its p50 or p95 rises by 5% or more.
+    /// The same two for the first token and for the time per token, where tokens are generated.
+    pub ttft_ms: Option<[Ranks<f64>; 2]>,
+    pub time_per_token_ms: Option<[Ranks<f64>; 2]>,
+    /// The p50 or p95 of its latency or of its first token rises by 5% or more.
     pub loses: bool,
 }
 

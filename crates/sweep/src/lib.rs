@@ -13,7 +13,7 @@ mod summary;
 mod trial;
 
 pub use backlog::backlog_of;
-pub use objective::{Objective, Objectives};
+pub use objective::{Objective, Objectives, Timed};
 pub use sample::{Ending, Sample};
 pub use search::{Bounds, Next, Order, Search, has_recovered};
 pub use summary::{compare_stages, mean_stages, report};

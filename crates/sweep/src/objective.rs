@@ -31,7 +31,7 @@ enum Rule {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Timed {
+pub enum Timed {
     Latency,
     Ttft,
     TimePerToken,
@@ -202,6 +202,23 @@ impl Objectives {
         let timed = self.all.iter().enumerate().filter(|it| matches!(it.1.0, Rule::Time { .. }));
         let mut ratios = timed.map(|(nth, it)| Some((*measured.get(nth)?)? / it.describe().limit));
         ratios.try_fold(0.0, |worst: f64, it| Some(worst.max(it?)))
+    }
+
+    /// A figure for each, from a statistic of times: a percentile, or else the mean.
+    pub fn measure_with(
+        &self,
+        time_ms: impl Fn(Timed, Option<f64>) -> Option<f64>,
+        error_share: f64,
+    ) -> Vec<Option<f64>> {
+        let measure = |it: &Objective| match it.0 {
+            Rule::Time { timed, percentile, .. } => time_ms(timed, percentile),
+            Rule::Errors { .. } => Some(error_share),
+        };
+        self.all.iter().map(measure).collect()
+    }
+
+    pub fn limits(&self, wanted: Timed) -> bool {
+        self.all.iter().any(|it| matches!(it.0, Rule::Time { timed, .. } if timed == wanted))
     }
 
     pub fn has_too_many_failures(&self, measured: &[Option<f64>]) -> bool {

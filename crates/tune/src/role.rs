@@ -13,16 +13,19 @@ pub(crate) enum Role {
     Threads,
     /// The most tokens of one step.
     TokenBudget,
+    /// The pieces in which a step is computed, which nobody can join.
+    MicroBatch,
     MaxBatch,
     Instances,
 }
 
 /// The first that fits counts: `max_num_batched_tokens` is no limit on requests.
-const WORDS: [(Role, &str); 6] = [
+const WORDS: [(Role, &str); 7] = [
     (Role::Window(None), "window delay wait"),
     (Role::Buckets, "bucket buckets"),
     (Role::Threads, "t tb thread threads"),
-    (Role::TokenBudget, "b ub ubatch tokens prefill"),
+    (Role::MicroBatch, "ub ubatch"),
+    (Role::TokenBudget, "b tokens prefill"),
     (Role::MaxBatch, "batch slots seqs sequences parallel np running"),
     (Role::Instances, "instance instances workers replicas count"),
 ];
@@ -53,7 +56,8 @@ impl Role {
             Role::Buckets => (ChangeKind::Buckets, value.to_owned()),
             Role::MaxBatch => (ChangeKind::MaxBatch, value.to_owned()),
             Role::Instances => (ChangeKind::Instances, value.to_owned()),
-            Role::Threads | Role::TokenBudget => return None,
+            Role::TokenBudget => (ChangeKind::StepTokens, value.to_owned()),
+            Role::Threads | Role::MicroBatch => return None,
         };
         Change::parse(kind, &value).ok()
     }

@@ -4,14 +4,13 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use tailsight_analysis::stats::{median, quantile_of};
-use tailsight_model::Change;
 use tailsight_model::quantile::nearest_rank;
-use tailsight_report::Flag::{Current, From as FromTime, To};
-use tailsight_report::number::duration;
+use tailsight_model::{Change, What};
 use tailsight_report::{
-    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, change_flags,
+    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SloResult, StageFidelity, change_flags,
 };
 
+use super::aim::Aim;
 use super::model::{Cohort, Draw, Model, Outcome, Scenario, Unanswered};
 
 const SHARES: [f64; 3] = [0.5, 0.95, 0.99];
@@ -20,13 +19,14 @@ const CENTRAL_RUNS: (usize, usize, usize) = (300_000, 3, 41);
 const WIDE_RUNS: (usize, usize, usize) = (1_000_000, 20, 200);
 /// Neighbours share a queue, so requests are resampled in so many stretches.
 const BLOCKS: usize = 20;
-const MIN_LOSS: f64 = 1.05;
+/// A smaller factor is no change, either way.
+const MIN_CHANGE: f64 = 1.05;
 
 /// Where the three figures of an [`Outcome`] are.
 pub(super) type Figure = fn(&Outcome) -> &[f64];
 pub(super) const LATENCY: Figure = |outcome| &outcome.latency;
 pub(super) const TTFT: Figure = |outcome| &outcome.ttft;
-const TIME_PER_TOKEN: Figure = |outcome| &outcome.time_per_token;
+pub(super) const TIME_PER_TOKEN: Figure = |outcome| &outcome.time_per_token;
 const FIGURES: [Figure; 3] = [LATENCY, TTFT, TIME_PER_TOKEN];
 
 pub(super) struct Forecaster {
@@ -56,7 +56,14 @@ impl Forecaster {
             FIGURES.map(|figure| fidelity(measured, &unchanged, figure));
         let (latency, throughput_limit) =
             (latency.unwrap_or_default(), scenario.remarks().throughput_limit);
-        forecaster.baseline = Baseline { latency, ttft, time_per_token, throughput_limit };
+        let stage = |(nth, name): (usize, String)| StageFidelity {
+            name,
+            measured_ms: measured.stages[nth],
+            simulated_ms: median(unchanged.iter().map(|run| run.stages[nth])),
+        };
+        let stages = model.stage_names().into_iter().enumerate().map(stage).collect();
+        forecaster.baseline =
+            Baseline { latency, ttft, time_per_token, stages, slo: None, throughput_limit };
         Ok(Forecaster { unchanged, ..forecaster })
     }
 
@@ -66,16 +73,18 @@ impl Forecaster {
         runs.into_par_iter().map(|nth| scenario.run(self.draw(nth, true))).collect()
     }
 
-    pub(super) fn predict(&self, changes: &[Change], scenario: &dyn Scenario) -> Prediction {
+    pub(super) fn predict(&self, changes: &[Change], scenario: &dyn Scenario, aim: Aim) -> Prediction {
         let central = self.central(scenario, usize::MAX);
-        let wide: Vec<[Option<[f64; 3]>; 3]> = (0..self.runs(WIDE_RUNS))
+        let (wide, met): (Vec<[Option<[f64; 3]>; 3]>, Vec<bool>) = (0..self.runs(WIDE_RUNS))
             .into_par_iter()
             .map(|nth| {
                 let draw = self.draw(nth, false);
                 let (outcome, chosen) = (scenario.run(draw), self.resample(draw));
-                FIGURES.map(|figure| ranks(&outcome, figure, chosen.iter().copied()))
+                let figures = FIGURES.map(|figure| ranks(&outcome, figure, chosen.iter().copied()));
+                (figures, aim.is_met(&outcome, &chosen))
             })
-            .collect();
+            .unzip();
+        let chance = Some(met.iter().filter(|&&it| it).count() as f64 / met.len() as f64);
         let Baseline { latency, ttft, time_per_token, .. } = &self.baseline;
         let fidelities = [Some(latency), ttft.as_ref(), time_per_token.as_ref()];
         let [latency, ttft, time_per_token] = [0, 1, 2].map(|nth| {
@@ -84,12 +93,18 @@ impl Forecaster {
         });
         let latency = latency.unwrap_or_else(|| forecast([0.0; 3], &[], None));
         let remarks = scenario.remarks();
-        Prediction {
+        let mut prediction = Prediction {
             change: change_flags(changes),
             latency_ms: latency.predicted_ms,
             interval_ms: latency.interval_ms,
             ttft,
             time_per_token,
+            slo: aim.slo(&central).map(|it| SloResult {
+                holds: it.holds && !remarks.is_overloaded,
+                chance: if remarks.is_overloaded { Some(0.0) } else { chance },
+                ..it
+            }),
+            longest_stall_ms: remarks.longest_stall_ms,
             throughput_limit: remarks.throughput_limit,
             is_overloaded: remarks.is_overloaded,
             refused_share: median(central.iter().map(refused_share)),
@@ -99,20 +114,57 @@ impl Forecaster {
             calibration: remarks.calibration,
             assumptions: remarks.assumptions,
             server_settings: remarks.server_settings,
+        };
+        // A guess may yet gain, and its settings are needed for the run that would tell.
+        if prediction.unseen.is_empty() && !self.gains(&prediction, changes) {
+            prediction.server_settings.clear();
         }
+        prediction
+    }
+
+    /// Whether anybody is better off, or the service has more room. With other traffic, today's
+    /// figures are not the ones to beat.
+    fn gains(&self, prediction: &Prediction, changes: &[Change]) -> bool {
+        let falls = |[before, after]: [Ranks<f64>; 2]| {
+            before.all().iter().zip(after.all()).any(|(before, after)| *before >= MIN_CHANGE * after)
+        };
+        let pair = |before: Option<&Fidelity>, after: Option<Ranks<f64>>| {
+            Some([before?.simulated_ms?, after?])
+        };
+        let Baseline { latency, ttft, time_per_token, throughput_limit, .. } = &self.baseline;
+        let predicted = |it: &Option<Forecast>| it.as_ref().map(|it| it.predicted_ms);
+        let overall = [
+            pair(Some(latency), Some(prediction.latency_ms)),
+            pair(ttft.as_ref(), predicted(&prediction.ttft)),
+            pair(time_per_token.as_ref(), predicted(&prediction.time_per_token)),
+        ];
+        let cohorts = (prediction.cohorts.iter())
+            .flat_map(|it| [Some([it.baseline_ms, it.latency_ms]), it.ttft_ms, it.time_per_token_ms]);
+        overall.into_iter().chain(cohorts).flatten().any(falls)
+            || prediction.longest_stall_ms.is_some_and(|[before, after]| before >= MIN_CHANGE * after)
+            || prediction.throughput_limit > throughput_limit.map(|it| MIN_CHANGE * it)
+            || changes.iter().any(|it| matches!(it.what, What::Traffic(_)))
     }
 
     fn compare(&self, cohort: &Cohort, changed: &[Outcome]) -> Option<CohortChange> {
         let members = || cohort.members.iter().map(|&member| member as usize);
-        let [before, after] = [&self.unchanged[..], changed]
-            .map(|runs| middle(runs.iter().filter_map(|run| ranks(run, LATENCY, members()))));
-        let (before, after) = (before?, after?);
+        let [latency, ttft, time_per_token] = FIGURES.map(|figure| {
+            let [before, after] = [&self.unchanged[..], changed]
+                .map(|runs| middle(runs.iter().filter_map(|run| ranks(run, figure, members()))));
+            Some([before?, after?].map(Ranks::from))
+        });
+        let rises = |[before, after]: &[Ranks<f64>; 2]| {
+            after.p50 >= MIN_CHANGE * before.p50 || after.p95 >= MIN_CHANGE * before.p95
+        };
+        let [baseline_ms, latency_ms] = latency?;
         Some(CohortChange {
             name: cohort.name.clone(),
             requests: cohort.members.len() as u64,
-            baseline_ms: before.into(),
-            latency_ms: after.into(),
-            loses: (0..2).any(|rank| after[rank] >= MIN_LOSS * before[rank]),
+            baseline_ms,
+            latency_ms,
+            ttft_ms: ttft,
+            time_per_token_ms: time_per_token,
+            loses: latency.iter().chain(&ttft).any(rises),
         })
     }
 
@@ -164,13 +216,7 @@ fn ranks(
     figure: Figure,
     chosen: impl Iterator<Item = usize>,
 ) -> Option<[f64; 3]> {
-    let weighted = |nth: usize| {
-        let value = *figure(outcome).get(nth).filter(|value| !value.is_nan())?;
-        Some((value, outcome.weight.get(nth).copied().unwrap_or(1.0)))
-    };
-    let mut values: Vec<(f64, f64)> = chosen.filter_map(weighted).collect();
-    values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let total = values.iter().map(|&(_, weight)| weight).sum();
+    let (values, total) = outcome.sorted(figure, chosen);
     let [p50, p95, p99] = SHARES.map(|share| nearest_rank(values.iter().copied(), total, share));
     Some([p50?, p95?, p99?])
 }
@@ -202,24 +248,4 @@ fn forecast(point: [f64; 3], spread: &[[f64; 3]], fidelity: Option<&Fidelity>) -
         ]
     };
     Forecast { predicted_ms: point.into(), interval_ms: [0, 1, 2].map(interval).into() }
-}
-
-/// Why the unchanged run is not reproduced well enough to predict from.
-pub(super) fn misfit(baseline: &Baseline, requests: u64) -> Option<String> {
-    // Each with the error allowed, and the requests that make it more than a few freaks.
-    const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 400)];
-    let (measured, simulated) = (baseline.latency.measured_ms, baseline.latency.simulated_ms?);
-    let pairs = measured.all().into_iter().zip(simulated.all());
-    pairs.zip(LIMITS).find_map(|((measured, simulated), (rank, allowed, least))| {
-        (requests >= least && (simulated - measured).abs() > allowed * measured).then(|| {
-            format!(
-                "The model does not reproduce the unchanged run: its {rank} is {}, and the real one \
-                 {}. A setting may be wrong (correct it with {Current}), the settings may have \
-                 changed meanwhile (choose a stretch with {FromTime} and {To}), the traces may be a \
-                 sample, or a log may be stamped at each request's end.",
-                duration(simulated),
-                duration(measured)
-            )
-        })
-    })
 }

@@ -1,5 +1,6 @@
 //! What a change would buy: fits a model to the recording, and replays its arrivals.
 
+mod aim;
 mod batched;
 mod clients;
 mod forecast;
@@ -8,20 +9,23 @@ mod model;
 mod pool;
 mod runs;
 mod search;
+mod self_check;
 mod stages;
 
+use aim::Aim;
 use forecast::Forecaster;
 pub use llm::hold_out;
 use model::{Basis, Model, Outcome, Unanswered};
 pub use runs::separate_runs;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::path::Profile;
-use tailsight_analysis::{Error, Study};
+use tailsight_analysis::{Error, Metric, Study};
 use tailsight_model::time::to_ms;
-use tailsight_model::{Change, StageKind, What};
-use tailsight_report::Flag::{Percentile, Where};
+use tailsight_model::{Change, StageKind, Status, What};
+use tailsight_report::Flag::{Percentile, Slo, Where};
 use tailsight_report::number::{count, counted};
 use tailsight_report::{Prediction, SCHEMA_VERSION, WhatIf};
+use tailsight_sweep::Objectives;
 
 /// Fewer cannot show a cost, a setting or a percentile.
 const MIN_REQUESTS: usize = 10;
@@ -41,6 +45,7 @@ pub struct Question {
     /// Today's settings, from the server's own files and as the user corrected them.
     pub configured: Vec<Change>,
     pub current: Vec<Change>,
+    pub objectives: Option<Objectives>,
     pub seed: u64,
 }
 
@@ -115,6 +120,8 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
         group: group.name.clone(),
         requests: group.requests.len() as u64,
         rate: None,
+        metric: study.options.metric.name().to_owned(),
+        objectives: question.objectives.as_ref().map(Objectives::describe).unwrap_or_default(),
         refused: None,
         queues: Vec::new(),
         baseline: forecast::unsimulated(&measured),
@@ -124,7 +131,7 @@ fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
         input: study.input(&profile.repairs),
     };
     match model_of(basis, &question.changes)
-        .and_then(|model| predict(model.as_ref(), study, question, &mut report))
+        .and_then(|model| predict(model.as_ref(), basis, question, &mut report))
     {
         Ok(predictions) => report.predictions = predictions,
         Err(Unanswered::Refused(reason)) => report.refused = Some(reason),
@@ -182,7 +189,7 @@ fn is_disaggregated(basis: Basis) -> bool {
 
 fn predict(
     model: &dyn Model,
-    study: &Study,
+    basis: Basis,
     question: &Question,
     report: &mut WhatIf,
 ) -> Result<Vec<Prediction>, Unanswered> {
@@ -190,15 +197,46 @@ fn predict(
     (report.rate, report.queues, report.caveats) = (model.rate(), model.today(), model.caveats());
     let forecaster = Forecaster::new(model, question.seed)?;
     report.baseline = forecaster.baseline.clone();
+    let aim = aim_of(basis, question, report.baseline.ttft.is_some());
+    if aim.is_of_ttft {
+        Metric::Ttft.name().clone_into(&mut report.metric);
+    }
+    report.baseline.slo = aim.slo(std::slice::from_ref(model.measured()));
     // A slip in the question is worth knowing of, even if there would be no answer.
     let asked = model.scenario(&question.changes)?;
-    if let Some(reason) = forecast::misfit(&report.baseline, report.requests) {
+    if report.baseline.slo.iter().any(|slo| slo.figures.contains(&None)) {
+        return Err(Unanswered::Refused(format!(
+            "The input does not show every figure of {Slo}. That takes each request's first token \
+             and its number of output tokens."
+        )));
+    }
+    if let Some(reason) = self_check::misfit(&report.baseline, report.requests, aim.needs_ttft()) {
         return Err(Unanswered::Refused(reason));
     }
-    Ok(match question.changes.is_empty() {
-        true => search::best(model, &forecaster, study.options.metric),
-        false => vec![forecaster.predict(&question.changes, asked.as_ref())],
-    })
+    let (mut predictions, unjudged) = match question.changes.is_empty() {
+        true => search::best(model, &forecaster, aim),
+        false => (vec![forecaster.predict(&question.changes, asked.as_ref(), aim)], None),
+    };
+    report.caveats.extend(unjudged);
+    if let Some(miss) = self_check::ttft_misfit(&report.baseline, report.requests) {
+        for prediction in &mut predictions {
+            prediction.ttft = None;
+            prediction.cohorts.iter_mut().for_each(|cohort| cohort.ttft_ms = None);
+        }
+        report.caveats.push(format!("The first token is not predicted, since the model misses it: {miss}."));
+    }
+    Ok(predictions)
+}
+
+fn aim_of<'a>(basis: Basis, question: &'a Question, has_ttft: bool) -> Aim<'a> {
+    let (objectives, requests) = (question.objectives.as_ref(), &basis.group.requests);
+    let weight = |failed_only: bool| {
+        let counted = requests.iter().filter(|it| !failed_only || it.status != Status::Ok);
+        counted.map(|it| it.weight).sum::<f64>()
+    };
+    let wants_ttft = basis.study.options.metric == Metric::Ttft
+        || objectives.is_some_and(Objectives::end_at_first_token);
+    Aim { is_of_ttft: wants_ttft && has_ttft, objectives, failures: weight(true) / weight(false) }
 }
 
 /// What the answer covers, and what it does not.

@@ -26,6 +26,11 @@ pub(super) trait Model: Sync {
     /// What the replayed requests really took.
     fn measured(&self) -> &Outcome;
 
+    /// Those of [`Outcome::stages`].
+    fn stage_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Requests a second in the recording.
     fn rate(&self) -> Option<f64>;
 
@@ -68,6 +73,26 @@ pub(super) struct Outcome {
     pub weight: Vec<f64>,
     /// The share of the requests that got a default in place of an answer.
     pub defaulted: f64,
+    /// The mean of each stage that is simulated.
+    pub stages: Vec<f64>,
+}
+
+impl Outcome {
+    /// The values that the chosen requests have, in order and each with its weight, and the sum of those.
+    pub(super) fn sorted(
+        &self,
+        figure: fn(&Outcome) -> &[f64],
+        chosen: impl Iterator<Item = usize>,
+    ) -> (Vec<(f64, f64)>, f64) {
+        let weighted = |nth: usize| {
+            let value = *figure(self).get(nth).filter(|value| !value.is_nan())?;
+            Some((value, self.weight.get(nth).copied().unwrap_or(1.0)))
+        };
+        let mut values: Vec<(f64, f64)> = chosen.filter_map(weighted).collect();
+        values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let total = values.iter().map(|&(_, weight)| weight).sum();
+        (values, total)
+    }
 }
 
 /// What a prediction says besides its percentiles. See [`tailsight_report::Prediction`].
@@ -75,6 +100,7 @@ pub(super) struct Outcome {
 pub(super) struct Remarks {
     pub throughput_limit: Option<f64>,
     pub is_overloaded: bool,
+    pub longest_stall_ms: Option<[f64; 2]>,
     pub cohorts: Vec<Cohort>,
     pub unseen: Vec<String>,
     pub calibration: Option<Calibration>,
@@ -95,7 +121,7 @@ impl Cohort {
         names: [String; 2],
         sides: impl Iterator<Item = Option<bool>>,
     ) -> Vec<Cohort> {
-        const MIN_MEMBERS: usize = 10;
+        const MIN_MEMBERS: usize = 5;
         let mut pair = names.map(|name| Cohort { name, members: Vec::new() });
         for (nth, is_second) in (0..).zip(sides).filter_map(|(nth, side)| Some((nth, side?))) {
             pair[usize::from(is_second)].members.push(nth);

@@ -2,15 +2,15 @@
 
 use tailsight_analysis::{Metric, Options};
 use tailsight_model::{Change, What};
-use tailsight_report::Prediction;
+use tailsight_report::{Calibration, Prediction, change_flags};
 
-use super::forecast::{Forecaster, LATENCY, TTFT, misfit, refused_share, typical};
+use super::aim::Aim;
+use super::forecast::{Forecaster, LATENCY, TTFT, refused_share, typical};
 use super::model::Model;
+use super::self_check::misfit;
 
 const RUNS: usize = 7;
-/// Of p50, p95 and p99 in a score. The tail counts most, but is not bought at any price.
-const WEIGHTS: [f64; 3] = [0.2, 0.3, 0.5];
-/// A score is the weighted logarithm of new over old. This gain is worth a line.
+/// A score is the logarithm of new over old. This gain is worth a line.
 const MIN_GAIN: f64 = 0.05;
 /// Candidates come simplest first, and a later one must be better by this much.
 const MARGIN: f64 = 0.02;
@@ -21,8 +21,9 @@ struct Scored {
     score: f64,
 }
 
-pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -> Vec<Prediction> {
-    let score = |changes| score(model, forecaster, metric, changes);
+/// With a sentence on a change that the recording cannot judge.
+pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, aim: Aim) -> (Vec<Prediction>, Option<String>) {
+    let score = |changes| score(model, forecaster, aim, changes);
     let candidates = model.candidates();
     let mut singles: Vec<Scored> = Vec::new();
     for scored in candidates.iter().filter_map(|change| score(vec![change.clone()])) {
@@ -40,27 +41,34 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, metric: Metric) -
     singles.truncate(MAX_SHOWN);
 
     // Where there is something to gain, a change that the data cannot judge is worth a run.
-    let needs_calibration = |scored: &Scored| {
-        let is_about_batches = matches!(scored.changes[0].what, What::MaxBatch(_));
-        is_about_batches
-            && model.scenario(&scored.changes).is_ok_and(|it| it.remarks().calibration.is_some())
+    let unjudged = |Scored { changes, .. }: &Scored| {
+        let is_about_batches = matches!(changes[0].what, What::MaxBatch(_));
+        let scenario = model.scenario(changes).ok().filter(|_| is_about_batches)?;
+        let Calibration { setup, command } = scenario.remarks().calibration?;
+        let change = change_flags(changes);
+        Some(format!("The recording cannot tell what {change} would do. {setup} Send it: {command}"))
     };
-    let unjudged = fruitless.into_iter().filter(|_| !singles.is_empty()).find(needs_calibration);
+    let unjudged = fruitless.iter().filter(|_| !singles.is_empty()).find_map(unjudged);
     let predict = |Scored { changes, .. }| {
-        Some(forecaster.predict(&changes, model.scenario(&changes).ok()?.as_ref()))
+        Some(forecaster.predict(&changes, model.scenario(&changes).ok()?.as_ref(), aim))
     };
-    singles.into_iter().chain(unjudged).filter_map(predict).collect()
+    let mut predictions = Vec::from_iter(singles.into_iter().filter_map(predict));
+    // Of those that meet the objectives, one that was seen to is better than a quicker guess.
+    predictions.sort_by_key(|it| it.slo.as_ref().map(|slo| (!slo.holds, slo.holds && !it.unseen.is_empty())));
+    (predictions, unjudged)
 }
 
 /// A quick look, which stops at the first gain.
 pub(super) fn any_gains(model: &dyn Model, changes: &[Change], metric: Metric) -> bool {
     let Ok(forecaster) = Forecaster::of_runs(model, 0, 3) else { return false };
+    let is_of_ttft = metric == Metric::Ttft && forecaster.baseline.ttft.is_some();
+    let aim = Aim { is_of_ttft, ..Aim::default() };
     // With a margin, since more runs will give a slightly different figure.
     let gains = |change: &Change| {
-        score(model, &forecaster, metric, vec![change.clone()])
+        score(model, &forecaster, aim, vec![change.clone()])
             .is_some_and(|it| it.score <= -MIN_GAIN - MARGIN)
     };
-    misfit(&forecaster.baseline, model.measured().latency.len() as u64).is_none()
+    misfit(&forecaster.baseline, model.measured().latency.len() as u64, is_of_ttft).is_none()
         && changes.iter().any(gains)
 }
 
@@ -71,7 +79,8 @@ pub(super) fn ratios(
     options: &Options,
 ) -> Option<Vec<Option<(f64, bool)>>> {
     let forecaster = Forecaster::of_runs(model, 0, RUNS).ok()?;
-    let figure = if options.metric == Metric::Ttft { TTFT } else { LATENCY };
+    let is_of_ttft = options.metric == Metric::Ttft;
+    let figure = if is_of_ttft { TTFT } else { LATENCY };
     // The nearest of p50, p95 and p99.
     let rank = [75.0, 97.0].iter().filter(|&&it| options.percentile > it).count();
     let before = typical(&forecaster.unchanged, figure)?[rank];
@@ -80,26 +89,17 @@ pub(super) fn ratios(
         let after = typical(&forecaster.central(scenario.as_ref(), RUNS), figure)?[rank];
         Some((after / before, !scenario.remarks().unseen.is_empty())).filter(|it| it.0.is_finite())
     };
-    let fits = misfit(&forecaster.baseline, model.measured().latency.len() as u64).is_none();
+    let fits = misfit(&forecaster.baseline, model.measured().latency.len() as u64, is_of_ttft).is_none();
     fits.then(|| candidates.iter().map(ratio).collect())
 }
 
-fn score(
-    model: &dyn Model,
-    forecaster: &Forecaster,
-    metric: Metric,
-    changes: Vec<Change>,
-) -> Option<Scored> {
+fn score(model: &dyn Model, forecaster: &Forecaster, aim: Aim, changes: Vec<Change>) -> Option<Scored> {
     let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
-    let is_of_ttft = metric == Metric::Ttft && typical(unchanged, TTFT).is_some();
-    let figure = if is_of_ttft { TTFT } else { LATENCY };
-    let before = typical(unchanged, figure)?;
     let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), unchanged.len());
+    let score = aim.level(&runs)? - aim.level(unchanged)?;
     // Turning requests away is no way to win.
-    let after = typical(&runs, figure)
-        .filter(|_| refused_share(&runs[0]) <= refused_share(&unchanged[0]))?;
-    let score = (0..3).map(|rank| WEIGHTS[rank] * (after[rank] / before[rank]).ln()).sum();
-    Some(Scored { changes, score }).filter(|scored| scored.score.is_finite())
+    let is_fair = refused_share(&runs[0]) <= refused_share(&unchanged[0]);
+    (is_fair && score.is_finite()).then_some(Scored { changes, score })
 }
 
 /// Adds to the best change that costs neither hardware nor answers, for as long as that gains.

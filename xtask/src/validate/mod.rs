@@ -1,9 +1,10 @@
 //! Checks `whatif` against real servers: predicts each change from a baseline, makes the change, and
-//! measures it several times in turn with the baseline.
+//! measures it several times in turn with the baseline. Checks `tune` on the same servers.
 
 mod record;
 mod suites;
 mod table;
+mod tuning;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -19,7 +20,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "embedding,triton,llama")]
     servers: Vec<Suite>,
     /// How often each configuration is measured
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=50))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=50))]
     rounds: u32,
     /// Where the recordings are kept. Those already there are not made again
     #[arg(long, value_name = "DIR")]
@@ -44,30 +45,47 @@ struct Bench {
 }
 
 impl Bench {
+    fn new(args: &Args) -> Result<Bench> {
+        let target = process::target_dir();
+        Ok(Bench {
+            tailsight: args.binary.clone().map_or_else(process::build_release, Ok)?,
+            embedding_server: (args.embedding_server.clone())
+                .unwrap_or_else(|| target.join("embedding/debug/embedding-server")),
+            folder: std::path::absolute(
+                args.folder.clone().unwrap_or_else(|| target.join("validation")),
+            )?,
+            rounds: args.rounds,
+        })
+    }
+
     fn run_folder(&self, suite: Suite, setup: &suites::Setup, round: u32) -> PathBuf {
         self.folder.join(suite.name()).join(setup.name).join(round.to_string())
     }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let target = process::target_dir();
-    let bench = Bench {
-        tailsight: args.binary.clone().map_or_else(process::build_release, Ok)?,
-        embedding_server: (args.embedding_server.clone())
-            .unwrap_or_else(|| target.join("embedding/debug/embedding-server")),
-        folder: std::path::absolute(
-            args.folder.clone().unwrap_or_else(|| target.join("validation")),
-        )?,
-        rounds: args.rounds,
-    };
+    let bench = Bench::new(args)?;
     for &suite in &args.servers {
         // In turn, so that a machine that drifts slows all configurations alike.
         for round in 0..args.rounds {
             for setup in suite.setups() {
-                record::run(&bench, suite, setup, round)?;
+                let folder = bench.run_folder(suite, setup, round);
+                record::run(&bench, suite, setup.server, suite.seconds(), &folder)?;
             }
         }
     }
     let is_met = args.only_record || table::print(&bench, &args.servers)?;
+    Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn run_tune(args: &Args) -> Result<ExitCode> {
+    let (bench, mut is_met) = (Bench::new(args)?, true);
+    if !args.only_record {
+        println!("{}", tuning::HEADING);
+    }
+    for &suite in &args.servers {
+        let grid = tuning::Grid::measure(&bench, suite)?;
+        is_met &= args.only_record || grid.compare_with_tune(&bench)?;
+    }
     Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

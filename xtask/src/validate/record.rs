@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Bench;
-use super::suites::{Setup, Suite};
+use super::suites::Suite;
 use crate::process;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,8 +33,8 @@ impl Drop for Server {
     }
 }
 
-pub(super) fn run(bench: &Bench, suite: Suite, setup: &Setup, round: u32) -> Result<()> {
-    let folder = bench.run_folder(suite, setup, round);
+/// `told` is the server's setting. A run that is already in `folder` is kept.
+pub(super) fn run(bench: &Bench, suite: Suite, told: &str, seconds: u32, folder: &Path) -> Result<()> {
     if folder.exists() {
         return Ok(());
     }
@@ -42,7 +43,7 @@ pub(super) fn run(bench: &Bench, suite: Suite, setup: &Setup, round: u32) -> Res
     let _ = fs::remove_dir_all(&partial);
     fs::create_dir_all(&partial)?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let mut command = suite.server(bench, setup, address.port(), &partial)?;
+    let mut command = suite.server(bench, told, &address.port().to_string(), &partial)?;
     let log = File::create(partial.join("server.log"))?;
     let started = command.stdout(log.try_clone()?).stderr(log).spawn();
     let program = command.get_program().display();
@@ -59,7 +60,7 @@ pub(super) fn run(bench: &Bench, suite: Suite, setup: &Setup, round: u32) -> Res
     }
     let mut load = Command::new(&bench.tailsight);
     load.arg("load")
-        .args(suite.workload(&address, &partial)?)
+        .args(suite.workload(&address, seconds, &partial)?)
         .args(["--no-diagnosis", "--allow-invalid"]);
     load.arg("--out").arg(partial.join("load")).stderr(File::create(partial.join("load.log"))?);
     process::run(&mut load).with_context(|| format!("see {}/load.log", partial.display()))?;

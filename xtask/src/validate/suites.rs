@@ -24,7 +24,7 @@ pub struct Setup {
     /// What `whatif` is asked; empty for the baseline, which comes first.
     pub change: &'static str,
     /// What the server is told: flags, or for Triton the batch size, delay and instances.
-    server: &'static str,
+    pub server: &'static str,
 }
 
 const fn setup(name: &'static str, change: &'static str, server: &'static str) -> Setup {
@@ -32,11 +32,11 @@ const fn setup(name: &'static str, change: &'static str, server: &'static str) -
 }
 
 const EMBEDDING: &[Setup] = &[
-    setup("baseline", "", "--window 20ms"),
-    setup("buckets", "--buckets 32,128", "--window 20ms --buckets 32,128"),
-    setup("priority", "--priority request.priority=interactive", "--window 20ms --policy priority"),
-    setup("window-5", "--window 5ms", "--window 5ms"),
-    setup("buckets-window-0", "--buckets 32 --window 0ms", "--window 0ms --buckets 32"),
+    setup("baseline", "", "--max-batch 8 --window 20ms"),
+    setup("buckets", "--buckets 32,128", "--max-batch 8 --window 20ms --buckets 32,128"),
+    setup("priority", "--priority request.priority=interactive", "--max-batch 8 --window 20ms --policy priority"),
+    setup("window-5", "--window 5ms", "--max-batch 8 --window 5ms"),
+    setup("buckets-window-0", "--buckets 32 --window 0ms", "--max-batch 8 --window 0ms --buckets 32"),
 ];
 const TRITON: &[Setup] = &[
     setup("baseline", "", "4 2000 1"),
@@ -81,19 +81,25 @@ impl Suite {
         }
     }
 
+    /// Of a run that checks a prediction, so that its p99 is not its slowest request.
+    pub fn seconds(self) -> u32 {
+        [50, 20, 90][self as usize]
+    }
+
     /// The arguments of `tailsight load`. Its default seed gives every run the same arrivals.
-    pub fn workload(self, address: &str, run: &Path) -> Result<Vec<String>> {
+    pub fn workload(self, address: &str, seconds: u32, run: &Path) -> Result<Vec<String>> {
         let (path, flags) = match self {
             Suite::Embedding => (
                 "/v1/embeddings",
-                "--rate 20 --duration 18s --input-tokens 8-16=96%,140-250=4% \
+                "--rate 20 --input-tokens 8-16=96%,140-250=4% \
                  --priority interactive=80%,background=20%",
             ),
-            Suite::Triton => ("/v2/models/ranker/infer", "--rate 90 --duration 10s"),
-            Suite::Llama => ("/v1/completions", "--rate 1.6 --duration 24s --warm-up 1s"),
+            Suite::Triton => ("/v2/models/ranker/infer", "--rate 90"),
+            Suite::Llama => ("/v1/completions", "--rate 2.4 --warm-up 1s"),
         };
         let mut words = vec![format!("http://{address}{path}")];
         words.extend(flags.split_whitespace().map(str::to_owned));
+        words.extend(["--duration".to_owned(), format!("{seconds}s")]);
         if self == Suite::Llama {
             fs::write(run.join("bodies.jsonl"), repetitive_prompts())?;
             words.extend(["--bodies".to_owned(), run.join("bodies.jsonl").display().to_string()]);
@@ -101,18 +107,14 @@ impl Suite {
         Ok(words)
     }
 
-    pub fn server(self, bench: &Bench, setup: &Setup, port: u16, run: &Path) -> Result<Command> {
-        let (traces, flags) = (run.join("traces.json"), setup.server.split(' '));
+    /// `told` is as in [`Setup::server`]. It and `port` may hold the placeholders of `tune`.
+    pub fn server(self, bench: &Bench, told: &str, port: &str, run: &Path) -> Result<Command> {
+        let (traces, flags) = (run.join("traces.json"), told.split(' '));
         let mut command;
         match self {
             Suite::Embedding => {
                 command = Command::new(&bench.embedding_server);
-                command.args(flags).args([
-                    "--max-batch",
-                    "8",
-                    "--listen",
-                    &format!("127.0.0.1:{port}"),
-                ]);
+                command.args(flags).args(["--listen", &format!("127.0.0.1:{port}")]);
                 command
                     .arg("--model")
                     .arg(installed("embedding/model"))
@@ -147,7 +149,7 @@ impl Suite {
                 command = Command::new(installed("llama/bin/llama-server"));
                 command.arg("--model").arg(installed("llama/smol.gguf")).args(flags);
                 command.args(["--offline", "--threads", "1", "--ctx-size", "2048"]);
-                command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
+                command.args(["--host", "127.0.0.1", "--port", port]);
             }
         }
         Ok(command)
@@ -175,13 +177,13 @@ fn write_triton_model(folder: &Path, settings: &[&str]) -> Result<()> {
 /// A model carries a repeated phrase on, so that drafts from n-grams have a chance.
 fn repetitive_prompts() -> String {
     let body = |nth: usize| {
-        let prompt = "red green blue yellow ".repeat(2 + nth * 7 % 3);
+        let prompt = "red green blue yellow ".repeat(2);
         let body = json!({
-            "prompt": prompt.trim_end(), "max_tokens": 4 + nth * 5 % 13, "temperature": 0,
+            "prompt": prompt.trim_end(), "max_tokens": 3 + nth * 5 % 7, "temperature": 0,
             "ignore_eos": true, "cache_prompt": false, "stream": true,
             "stream_options": {"include_usage": true},
         });
         format!("{body}\n")
     };
-    (0..39).map(body).collect()
+    (0..7).map(body).collect()
 }

@@ -10,8 +10,8 @@ use super::suites::{Setup, Suite};
 use crate::process;
 
 /// Each with the median error that is allowed.
-const RANKS: [(&str, f64); 2] = [("p50", 0.05), ("p99", 0.09)];
-const MIN_INSIDE: f64 = 0.8;
+const RANKS: [(&str, f64); 2] = [("p50", 0.05), ("p99", 0.08)];
+const MIN_INSIDE: f64 = 0.85;
 
 /// One change at one percentile. Times are milliseconds.
 struct Comparison {
@@ -152,7 +152,7 @@ fn noise(runs: &[f64]) -> f64 {
     runs.iter().map(|run| (run / median_of(runs) - 1.0).abs()).sum::<f64>() / runs.len() as f64
 }
 
-fn median_of(values: &[f64]) -> f64 {
+pub(super) fn median_of(values: &[f64]) -> f64 {
     median(values.iter().copied())
 }
 

@@ -1,8 +1,9 @@
 //! Finds the latency from which a sampler kept every request, where no service could have made the
 //! same shape by itself.
 
+use foldhash::HashMap;
 use tailsight_model::time::MILLISECOND;
-use tailsight_model::{Nanos, SpanIdx};
+use tailsight_model::{Nanos, SpanIdx, Sym};
 
 use crate::traces::Traces;
 
@@ -20,6 +21,8 @@ const MIN_DEPENDENCE: [f64; 2] = [2.5, 5.0];
 
 /// A latency and its request.
 type Timed = (Nanos, SpanIdx);
+/// The length of a request's longest stage, and its name.
+type Longest = (Nanos, Sym);
 
 pub(super) fn find(traces: &Traces, roots: impl Iterator<Item = SpanIdx>) -> Option<Nanos> {
     let mut all = Vec::from_iter(roots.map(|root| (traces.recording.spans.duration(root), root)));
@@ -47,7 +50,7 @@ pub(super) fn find(traces: &Traces, roots: impl Iterator<Item = SpanIdx>) -> Opt
         // The Collector counts whole milliseconds, and in some versions wants more than its threshold.
         let round = [at, at - MILLISECOND].into_iter().find(|&it| is_round(it / MILLISECOND));
         let least = MIN_DEPENDENCE[usize::from(round.is_none())];
-        let longest = near.iter().map(|it| Some(longest_stage(traces, it.1)?.min(it.0)));
+        let longest = near.iter().map(|&it| longest_stage(traces, it));
         let longest = longest.collect::<Option<Vec<_>>>()?;
         let is_unexplained = !is_timer(&longest[below.len()..], edge)
             && dependence(at, near, &longest, below.len()) >= least;
@@ -85,8 +88,8 @@ fn sharpness(at: Nanos, near: &[Timed], n_below: usize) -> f64 {
 
 /// Whether half of these times are alike. A batch's window that runs out makes a step of its own,
 /// since only the requests that joined late wait less.
-fn is_timer(times: &[Nanos], alike: Nanos) -> bool {
-    let mut times = times.to_vec();
+fn is_timer(longest: &[Longest], alike: Nanos) -> bool {
+    let mut times = Vec::from_iter(longest.iter().map(|it| it.0));
     times.sort_unstable();
     times.windows(times.len().div_ceil(2)).any(|half| half[half.len() - 1] - half[0] <= alike)
 }
@@ -94,11 +97,18 @@ fn is_timer(times: &[Nanos], alike: Nanos) -> bool {
 /// A sleep or a timeout gives one stage a floor, which the other stages blur in the total. If the
 /// parts are independent, as many requests fall below the edge when each is given another's rest.
 /// This is by how many standard deviations more do.
-fn dependence(at: Nanos, near: &[Timed], longest: &[Nanos], n_below: usize) -> f64 {
-    let mut rests = Vec::from_iter(near.iter().zip(longest).map(|(it, longest)| it.0 - longest));
-    rests.sort_unstable();
-    let chance = |longest: &Nanos| {
-        rests.partition_point(|rest| longest + rest < at) as f64 / rests.len() as f64
+///
+/// Rests are swapped only among requests with the same longest stage. A pause adds the same time to
+/// whichever stage it meets, so between stages a longer one always goes with a shorter rest.
+fn dependence(at: Nanos, near: &[Timed], longest: &[Longest], n_below: usize) -> f64 {
+    let mut rests = HashMap::<Sym, Vec<Nanos>>::default();
+    for (&(latency, _), &(length, name)) in near.iter().zip(longest) {
+        rests.entry(name).or_default().push(latency - length);
+    }
+    rests.values_mut().for_each(|rests| rests.sort_unstable());
+    let chance = |(length, name): &Longest| {
+        let rests = &rests[name];
+        rests.partition_point(|rest| length + rest < at) as f64 / rests.len() as f64
     };
     let chances = || longest.iter().map(chance);
     let variance: f64 = chances().map(|it| it * (1.0 - it)).sum();
@@ -106,11 +116,15 @@ fn dependence(at: Nanos, near: &[Timed], longest: &[Nanos], n_below: usize) -> f
 }
 
 /// Of those with nothing inside them.
-fn longest_stage(traces: &Traces, root: SpanIdx) -> Option<Nanos> {
+fn longest_stage(traces: &Traces, (latency, root): Timed) -> Option<Longest> {
     let (mut open, mut longest) = (traces.forest.children(root).to_vec(), None);
+    let spans = &traces.recording.spans;
     while let Some(span) = open.pop() {
         match traces.forest.children(span) {
-            [] => longest = longest.max(Some(traces.recording.spans.duration(span))),
+            [] => {
+                let own = (spans.duration(span).min(latency), spans.name[span as usize]);
+                longest = longest.max(Some(own));
+            }
             children => open.extend(children),
         }
     }

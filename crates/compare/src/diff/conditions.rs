@@ -5,6 +5,7 @@ use tailsight_report::number::{figure, fine_percent, list};
 
 use super::change::Test;
 use super::estimate::Estimate;
+use super::machine::Machine;
 use super::run::{Run, Share, Tracing};
 
 /// At a utilisation of 0.7, this much more work adds 30% to a queue's latency.
@@ -15,6 +16,8 @@ const MIN_SHARE_CHANGE: f64 = 0.001;
 const MIN_SAMPLING_FACTOR: f64 = 1.25;
 /// Like for like says little if fewer of the requests have their like in the other run.
 const MIN_OVERLAP: f64 = 0.2;
+/// Of a run's length. A smaller loss of processor time hardly shows in a percentile.
+const MIN_MACHINE_CHANGE: f64 = 0.05;
 const MAX_VERSIONS_LISTED: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +25,9 @@ pub(super) enum Effect {
     /// The workload asks more of the service, or less.
     Heavier,
     Lighter,
+    /// The machine left the service less of its processors, or more.
+    Busier,
+    Quieter,
     /// More requests went without a proper answer.
     Price,
     /// The two runs do not measure the same thing.
@@ -53,6 +59,8 @@ impl Conditions {
             price("failures", runs.map(failures)),
             price("fallbacks", fallbacks(runs)),
             versions(runs),
+            machine(runs, "cpu_contention", "waiting behind other processes", |it| it.contended),
+            machine(runs, "cpu_throttle", "time stopped by the CPU quota", |it| it.throttled),
         ];
         let tracing = runs[0].tracing.as_ref().zip(runs[1].tracing.as_ref());
         let recording = tracing.into_iter().flat_map(|(a, b)| [sampling([a, b]), view([a, b])]);
@@ -171,6 +179,16 @@ fn versions(runs: [&Run; 2]) -> Checked {
     let difference = (runs[0].versions != runs[1].versions).then(|| "other versions".to_owned());
     let is_known = runs.iter().all(|run| !run.versions.is_empty());
     is_known.then(|| (condition("versions", None, texts, difference), Effect::Neutral))
+}
+
+fn machine(runs: [&Run; 2], name: &str, noun: &str, share: fn(&Machine) -> f64) -> Checked {
+    let shares = Some([share(&runs[0].machine?), share(&runs[1].machine?)]);
+    let [before, after] = shares.filter(|it| *it != [0.0; 2])?;
+    let (word, effect) =
+        if after > before { ("more", Effect::Busier) } else { ("less", Effect::Quieter) };
+    let difference =
+        ((after - before).abs() >= MIN_MACHINE_CHANGE).then(|| format!("{word} {noun}"));
+    Some((condition(name, shares, [before, after].map(fine_percent), difference), effect))
 }
 
 fn sampling(sides: [&Tracing; 2]) -> Checked {

@@ -6,6 +6,7 @@ mod arrivals;
 mod change;
 mod conditions;
 mod estimate;
+mod machine;
 mod matching;
 mod of_metrics;
 mod of_requests;

@@ -105,6 +105,7 @@ fn run(model: ModelBlocks, metric: Metric) -> Run {
             Some((block.failures? as f64 / ended.max(1) as f64, ended))
         }),
         fallbacks: None,
+        machine: None,
         versions,
         ends_in_failure: false,
         tracing: None,

@@ -59,6 +59,7 @@ pub(super) fn run(
         n_blocks,
         figures: blocks.figures(study.options.percentile),
         stages: blocks.stages(),
+        machine: super::machine::Machine::during(study, group),
         failures: failures(study, group, &untraced).estimate(&blocks.resamples),
         ends_in_failure: group
             .requests

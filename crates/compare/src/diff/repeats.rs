@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::estimate::Estimate;
+use super::machine::Machine;
 use super::run::{Run, RunStage, Share, Tracing, Workload};
 
 static ABSENT: Estimate = Estimate::ZERO;
@@ -39,6 +40,8 @@ pub(super) fn merge(mut runs: Vec<Run>) -> Run {
             cache_hits: share(&runs, |run| run.workload.cache_hits),
             work,
         },
+        machine: (runs.iter().map(|run| run.machine).collect::<Option<Vec<_>>>())
+            .map(|all| Machine::mean(&all)),
         failures: mean(&|run| run.failures.as_ref()),
         ends_in_failure: runs.iter().any(|run| run.ends_in_failure),
         fallbacks: share(&runs, |run| run.fallbacks),

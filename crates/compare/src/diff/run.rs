@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tailsight_report::Quantile;
 
 use super::estimate::Estimate;
+use super::machine::Machine;
 
 pub(super) const MEAN: &str = "mean";
 
@@ -24,6 +25,7 @@ pub(super) struct Run {
     pub bounds: Vec<Quantile>,
     pub stages: Vec<RunStage>,
     pub workload: Workload,
+    pub machine: Option<Machine>,
     /// The share of requests that failed.
     pub failures: Option<Estimate>,
     pub ends_in_failure: bool,

@@ -141,20 +141,22 @@ fn changes(figures: &[(&str, Change)]) -> String {
 }
 
 fn changed(pair: &Pair, verdict: DiffVerdict, figures: &[(&str, Change)]) -> Judgement {
-    let (sign, effect) = match verdict {
-        DiffVerdict::Regressed => (1.0, Effect::Heavier),
-        _ => (-1.0, Effect::Lighter),
+    let (sign, effect, of_machine) = match verdict {
+        DiffVerdict::Regressed => (1.0, Effect::Heavier, Effect::Busier),
+        _ => (-1.0, Effect::Lighter, Effect::Quieter),
     };
+    let machine = pair.conditions.words(&[of_machine]);
+    let machine = machine.map(|it| format!("The machine changed too, and may be why: {it}."));
     let reason = changes(figures) + ".";
     let place = largest_stage(pair, sign, figures);
     let Some(workload) = pair.conditions.words(&[effect]) else {
         let despite = (pair.conditions.words(&[Effect::Heavier, Effect::Lighter]))
             .map(|workload| format!("That is in spite of {workload}."));
         let is_known = pair.runs.iter().all(|run| run.workload.rate.is_some());
-        let attribution = Some(if is_known { "service" } else { "unclear" });
+        let attribution = Some(if is_known && machine.is_none() { "service" } else { "unclear" });
         return Judgement {
             attribution,
-            ..Judgement::new(verdict, &reason).and(place).and(despite)
+            ..Judgement::new(verdict, &reason).and(place).and(machine).and(despite)
         };
     };
     // Counters cannot pick out like requests, so they can only allow for the rate.
@@ -176,7 +178,7 @@ fn changed(pair: &Pair, verdict: DiffVerdict, figures: &[(&str, Change)]) -> Jud
     let remedy = is_unproven.then(|| "Repeat it with the same workload.".to_owned());
     let verdict = if is_unproven { DiffVerdict::Inconclusive } else { verdict };
     let judgement = Judgement::new(verdict, &reason).and(place).and(Some(cause)).and(alike);
-    Judgement { attribution: Some(attribution), ..judgement.and(remedy) }
+    Judgement { attribution: Some(attribution), ..judgement.and(machine).and(remedy) }
 }
 
 /// Where most of the change lies: in the tail, unless the typical request changed too.

@@ -9,6 +9,7 @@ use tailsight_formats::{LOAD_VERSION, private};
 use tailsight_report::LoadRun;
 
 use crate::Error;
+use crate::target::Settings;
 
 /// A long run's log comes in parts that can each be read alone.
 const PART_BYTES: usize = 32 << 20;
@@ -23,11 +24,14 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn create(root: &Path, name: &str, model: Option<&str>) -> Result<Folder, Error> {
+    pub(super) fn create(root: &Path, name: &str, model: Option<&str>, settings: &Settings) -> Result<Folder, Error> {
         private::create_folder(root).map_err(at(root))?;
         let (name, model) = (json!(name), json!(model));
-        let header =
-            format!("{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}}}\n");
+        let settings =
+            if settings.is_empty() { String::new() } else { format!(",\"settings\":{}", json!(settings)) };
+        let header = format!(
+            "{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}{settings}}}\n"
+        );
         let mut folder =
             Folder { root: root.to_owned(), header, logs: Vec::new(), part: None, part_bytes: 0 };
         folder.part = Some(folder.begin_part()?);
@@ -92,7 +96,7 @@ mod tests {
     #[test]
     fn a_long_log_comes_in_parts_that_can_each_be_read_alone() {
         let root = tempfile::tempdir().unwrap();
-        let mut folder = Folder::create(root.path(), "GET /\"x", None).unwrap();
+        let mut folder = Folder::create(root.path(), "GET /\"x", None, &Settings::new()).unwrap();
         for nth in 1..=5 {
             let padding = " ".repeat(PART_BYTES / 4);
             let line = format!("{{\"id\":\"{nth}\",\"start_ns\":1,\"latency_ms\":2}}{padding}\n");
@@ -104,6 +108,6 @@ mod tests {
             recording.log.spans_read
         };
         assert_eq!(Vec::from_iter(folder.logs.iter().map(requests)), [4, 1]);
-        assert!(matches!(Folder::create(root.path(), "", None), Err(Error::FolderInUse { .. })));
+        assert!(matches!(Folder::create(root.path(), "", None, &Settings::new()), Err(Error::FolderInUse { .. })));
     }
 }

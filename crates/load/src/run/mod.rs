@@ -48,7 +48,7 @@ pub fn run(
     limits::allow_files(plan.max_in_flight.max(callers) as u64);
     let runtimes = (0..plan.threads).map(|_| TimedRuntime::new()).collect::<Result<Vec<_>, _>>();
     let runtimes = runtimes.map_err(Error::Setup)?;
-    let folder = Folder::create(&plan.out, target.name(), target.model())?;
+    let folder = Folder::create(&plan.out, target.name(), target.model(), &target.settings)?;
     let shared = &Arc::new(Shared::new(target, plan));
     let mut monitor = Monitor::new(shared, folder);
 

@@ -5,6 +5,7 @@ mod kserve;
 mod probe;
 mod prompts;
 mod route;
+mod settings;
 mod spec;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ use tailsight_report::Flag;
 pub use self::answers::is_listening;
 use self::probe::Probe;
 use self::route::Route;
+pub(crate) use self::settings::Settings;
 pub use self::spec::{Bodies, Protocol, Shape, TargetSpec};
 use crate::request::kserve::Encoding;
 use crate::request::messages::SERVICE;
@@ -32,6 +34,7 @@ pub struct Target {
     name: String,
     protocol: Protocol,
     model: Option<String>,
+    pub(crate) settings: Settings,
     pub(crate) address: Address,
     pub(crate) connector: Connector,
     pub(crate) builder: Arc<RequestBuilder>,
@@ -75,6 +78,10 @@ impl Target {
                 (Body::Template(template), model)
             }
         };
+        let settings = match route.protocol {
+            Protocol::Chat | Protocol::Completions => settings::ask(&probe, &route.base).await,
+            _ => Settings::new(),
+        };
         let Probe { address, connector } = probe;
         let (name, head) = match (route.protocol, &model) {
             (Protocol::KserveGrpc, Some(model)) => {
@@ -88,6 +95,7 @@ impl Target {
             name,
             protocol: route.protocol,
             model,
+            settings,
             builder: Arc::new(RequestBuilder { head, body, headers: address.headers().clone() }),
             address,
             connector,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tailsight_analysis::{Instant, Metric, Options, Study};
 use tailsight_collect::{Observer, machine, recorder};
 use tailsight_formats::ReadOptions;
@@ -39,6 +39,18 @@ pub fn options_for(objectives: &Objectives) -> Options {
 }
 
 impl Run {
+    /// Copies Triton's trace files into the run's folder, since its next start writes over them.
+    pub(crate) fn keep_triton_files(&self) -> Result<()> {
+        let Some(recorded) = &self.recorded else { return Ok(()) };
+        let parts = recorded.triton_files.iter().flat_map(|file| numbered_parts(Path::new(file)));
+        let parts = parts.filter(|part| !is_older(part, recorded.manifest.first.wall_ns));
+        for (nth, part) in parts.enumerate() {
+            let copy = self.summary.folder.join(format!("triton.{nth}.json"));
+            fs::copy(&part, copy).with_context(|| format!("cannot copy {}", part.display()))?;
+        }
+        Ok(())
+    }
+
     pub fn diagnose(&self, options: Option<Options>, observer: &dyn Observer) -> Diagnosis {
         let (summary, recorded) = (&self.summary, self.recorded.as_ref());
         let options = options.filter(|_| summary.run.requests.total > 0);

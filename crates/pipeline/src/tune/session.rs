@@ -151,16 +151,16 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// The replies to the same few requests, whatever the run. Empty if any fails.
+    /// The replies to the same few requests, whatever the run. `None` if any fails.
     pub(super) async fn answers(
         &self,
         count: u64,
         deadline: &mut Deadline,
-    ) -> Result<Vec<Vec<u8>>> {
+    ) -> Result<Option<Vec<Vec<u8>>>> {
         let (target, load) = (self.target.clone(), self.plan.load.clone());
         tokio::select! {
-            replies = spawn_blocking(move || target.answers(&load, count)) => Ok(replies?.unwrap_or_default()),
-            () = deadline.passes() => Ok(Vec::new()),
+            replies = spawn_blocking(move || target.answers(&load, count)) => Ok(replies?.ok()),
+            () = deadline.passes() => Ok(None),
         }
     }
 
@@ -186,6 +186,7 @@ impl<'a> Session<'a> {
             control: Control::Continue,
             last_reply: Duration::ZERO,
             silence: Duration::ZERO,
+            hang: SILENCE.0.max(SILENCE.1 * self.plan.limit()),
         }));
         let steering = {
             let (watch, end) = (watch.clone(), deadline.at);
@@ -200,12 +201,13 @@ impl<'a> Session<'a> {
         if deadline.has_passed().await {
             return Ok(None);
         }
-        let (step, control, silence) = {
+        sent.keep_triton_files()?;
+        let (step, control, has_hung) = {
             let watch = watch.lock().unwrap_or_else(PoisonError::into_inner);
-            (watch.trial.conclude(true), watch.control, watch.silence)
+            (watch.trial.conclude(true), watch.control, watch.silence > watch.hang)
         };
         let limit = self.plan.limit();
-        let is_silent = control == Control::Abandon && silence > SILENCE.0.max(SILENCE.1 * limit);
+        let is_silent = control == Control::Abandon && has_hung;
         let has_failed = self.plan.objectives.has_too_many_failures(&step.measured);
         if has_failed {
             sleep(DEATH_WAIT).await;
@@ -264,6 +266,8 @@ struct Watch {
     last_reply: Duration,
     /// For how long requests had been waiting with no reply at all, when it was last looked at.
     silence: Duration,
+    /// A longer silence is a hang.
+    hang: Duration,
 }
 
 impl Watch {
@@ -281,7 +285,7 @@ impl Watch {
             && steer(trial, progress)
         {
             // A silent server gets the time to show whether it has hung.
-            let is_unclear = (POLL * 3..2 * SILENCE.0).contains(&self.silence);
+            let is_unclear = (POLL * 3..self.hang + SILENCE.0).contains(&self.silence);
             self.control = self.control.max(if is_unclear { Control::Drain } else { *control });
         }
         self.control

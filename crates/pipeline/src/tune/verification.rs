@@ -150,9 +150,15 @@ impl Tuner<'_> {
     }
 }
 
-/// Today's rounds of replies, and the candidate's one.
-fn compare([today, candidate]: &[Vec<Vec<Vec<u8>>>; 2]) -> Answers {
-    candidate.first().map_or(Answers::NotRepeatable, |it| compare_answers(today, it))
+/// Today's rounds of replies, and the candidate's one. A round in which a request failed is `None`.
+fn compare([today, candidate]: &[Vec<Option<Vec<Vec<u8>>>>; 2]) -> Answers {
+    let answered = Vec::from_iter(today.iter().flatten().cloned());
+    match candidate.first() {
+        Some(Some(replies)) => compare_answers(&answered, replies),
+        // It refuses what today's setting always answers.
+        Some(None) if answered.len() == today.len() => Answers::Different,
+        _ => Answers::NotRepeatable,
+    }
 }
 
 /// Whether the second has more than the first.
@@ -166,4 +172,17 @@ fn has_more_failures(runs: [&[TuneTrial]; 2]) -> bool {
     lost[1] > lost[0]
         || is_new
         || failures[1] - usual > FAILURE_ERRORS * (failures[1] + usual).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_that_fails_the_questions_has_other_answers() {
+        let round = || Some(vec![b"7".to_vec()]);
+        assert_eq!(compare(&[vec![round(), round()], vec![round()]]), Answers::Same);
+        assert_eq!(compare(&[vec![round(), round()], vec![None]]), Answers::Different);
+        assert_eq!(compare(&[vec![round(), None], vec![None]]), Answers::NotRepeatable);
+    }
 }

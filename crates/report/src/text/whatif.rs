@@ -3,9 +3,9 @@
 use super::input;
 use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
-use crate::number::{counted, duration, figure, fine_percent, list, signed_percent};
+use crate::number::{counted, duration, figure, fine_percent, list, percent, signed_percent};
 use crate::{
-    CohortChange, Fidelity, Forecast, Prediction, QueueSettings, Ranks, Report, SettingSource,
+    Baseline, CohortChange, Fidelity, Forecast, LimitUnit, SloResult, StageFidelity, Prediction, QueueSettings, Ranks, Report, SettingSource,
     WhatIf,
 };
 
@@ -22,13 +22,16 @@ impl Report for WhatIf {
             page.labelled(if nth == 0 { "Today" } else { "" }, &today(queue));
         }
         // Without a queue the replay is exact, and proves nothing.
-        if let Some(check) = check(&self.baseline.latency).filter(|_| !self.queues.is_empty()) {
+        if let Some(check) = check(&self.baseline).filter(|_| !self.queues.is_empty()) {
             page.labelled("Check", &check);
         }
         page.gap();
         page.paragraph(BOLD, &self.verdict());
         self.write_tables(page);
         page.gap();
+        for (nth, line) in self.slo_lines().iter().enumerate() {
+            page.labelled(if nth == 0 { "SLO" } else { "" }, line);
+        }
         for (nth, prediction) in self.predictions.iter().enumerate() {
             let is_told = nth == 0 || page.shows_all || prediction.calibration.is_some();
             if self.predictions.len() > 1 && is_told {
@@ -70,9 +73,9 @@ impl WhatIf {
                  would grow for as long as the traffic lasted, unless clients wait for their replies."
             );
         }
-        let latency = &self.baseline.latency;
-        let (before, after) =
-            (latency.simulated_ms.unwrap_or(latency.measured_ms), best.latency_ms);
+        let (today, forecast) = self.lead(best);
+        let (before, after) = (today.simulated_ms.unwrap_or(today.measured_ms), forecast.predicted_ms);
+        let p99 = if self.leads_with_ttft(best) { "the first token's p99" } else { "p99" };
         let moves = |rank: &str, before: f64, after: f64| match after / before - 1.0 {
             change if change <= -MIN_CHANGE => {
                 format!("cut {rank} by {}, to", signed_percent(change).trim_start_matches('-'))
@@ -82,10 +85,10 @@ impl WhatIf {
             }
             _ => format!("leave {rank} at about"),
         };
-        let [low, high] = best.interval_ms.p99.map(duration);
+        let [low, high] = forecast.interval_ms.p99.map(duration);
         if self.cannot_tell(best) {
             return format!(
-                "The recording cannot tell what {change} would do: p99, {} today, might be anything \
+                "The recording cannot tell what {change} would do: {p99}, {} today, might be anything \
                  from {low} to {high}.",
                 duration(before.p99)
             );
@@ -93,29 +96,63 @@ impl WhatIf {
         let doubt = if best.unseen.is_empty() { "" } else { " That rests on a guess: see below." };
         format!(
             "{subject} would {} {} ({low} to {high}), and {} {}.{doubt}",
-            moves("p99", before.p99, after.p99),
+            moves(p99, before.p99, after.p99),
             duration(after.p99),
             moves("p50", before.p50, after.p50),
             duration(after.p50)
         )
     }
 
+    fn leads_with_ttft(&self, prediction: &Prediction) -> bool {
+        self.metric == "ttft" && prediction.ttft.is_some()
+    }
+
+    /// The figure that matters most: today, and with the change.
+    fn lead(&self, prediction: &Prediction) -> (&Fidelity, Forecast) {
+        let ttft = self.baseline.ttft.as_ref().zip(prediction.ttft.clone());
+        ttft.filter(|_| self.leads_with_ttft(prediction))
+            .unwrap_or((&self.baseline.latency, latency(prediction)))
+    }
+
+    fn slo_lines(&self) -> Vec<String> {
+        let line = |subject: &str, slo: &SloResult| {
+            let pairs = self.objectives.iter().zip(&slo.figures);
+            let figures = pairs.filter_map(|(objective, figure)| {
+                let (name, figure) = (&objective.name, (*figure)?);
+                let [value, limit] = [figure, objective.limit].map(match objective.unit {
+                    LimitUnit::Ms => duration,
+                    LimitUnit::Share => fine_percent,
+                });
+                (objective.unit == LimitUnit::Ms || figure > objective.limit)
+                    .then(|| format!("{name} {value} against {limit}"))
+            });
+            let verdict = match (slo.chance, slo.holds) {
+                (None, true) => "holds".to_owned(),
+                (None, false) => "is missed".to_owned(),
+                (Some(chance), true) => format!("holds in {} of runs", percent(chance)),
+                (Some(chance), false) => format!("is missed in {} of runs", percent(1.0 - chance)),
+            };
+            format!("{subject} it {verdict}: {}.", list(&Vec::from_iter(figures)))
+        };
+        let changed = (self.predictions.iter())
+            .filter_map(|it| Some(line(&format!("With {}", it.change), it.slo.as_ref()?)));
+        self.baseline.slo.iter().map(|slo| line("Today", slo)).chain(changed).collect()
+    }
+
     /// It is a guess that could well go either way.
     fn cannot_tell(&self, prediction: &Prediction) -> bool {
-        let (today, [low, high]) =
-            (self.baseline.latency.measured_ms.p99, prediction.interval_ms.p99);
+        let (today, forecast) = self.lead(prediction);
+        let (today, [low, high]) = (today.measured_ms.p99, forecast.interval_ms.p99);
         !prediction.unseen.is_empty() && low < 0.8 * today && high > 1.2 * today
     }
 
     fn write_tables(&self, page: &mut Page) {
-        if self.predictions.is_empty() {
-            return;
-        }
-        let latency = |it: &Prediction| {
-            Some(Forecast { predicted_ms: it.latency_ms, interval_ms: it.interval_ms })
-        };
-        self.write_table(page, "latency", Some(&self.baseline.latency), latency);
-        self.write_table(page, "first token", self.baseline.ttft.as_ref(), |it| it.ttft.clone());
+        let Some(best) = self.predictions.first() else { return };
+        let ttft = best.ttft.as_ref().and(self.baseline.ttft.as_ref());
+        let (first, second) = if self.leads_with_ttft(best) { (ttft, None) } else { (None, ttft) };
+        self.write_table(page, "first token", first, |it| it.ttft.clone());
+        self.write_table(page, "latency", Some(&self.baseline.latency), |it| Some(latency(it)));
+        self.write_table(page, "first token", second, |it| it.ttft.clone());
         let per_token = self.baseline.time_per_token.as_ref();
         self.write_table(page, "time per token", per_token, |it| it.time_per_token.clone());
     }
@@ -179,10 +216,24 @@ fn today(queue: &QueueSettings) -> String {
     format!("{}: {}. {cost}.", queue.name, Vec::from_iter(settings).join(", "))
 }
 
-fn check(latency: &Fidelity) -> Option<String> {
-    let errors = latency.error?.all().map(signed_percent);
-    let errors = errors.iter().zip(RANKS).map(|(error, rank)| format!("{error} at {rank}"));
-    Some(format!("Replayed unchanged, the model is off by {}.", list(&Vec::from_iter(errors))))
+fn latency(prediction: &Prediction) -> Forecast {
+    Forecast { predicted_ms: prediction.latency_ms, interval_ms: prediction.interval_ms }
+}
+
+fn check(baseline: &Baseline) -> Option<String> {
+    let errors = |fidelity: &Fidelity| {
+        let errors = fidelity.error?.all().map(signed_percent);
+        let errors = errors.iter().zip(RANKS).map(|(error, rank)| format!("{error} at {rank}"));
+        Some(list(&Vec::from_iter(errors)))
+    };
+    let ttft = baseline.ttft.as_ref().and_then(errors).map(|it| format!("; for the first token, by {it}"));
+    let off = |stage: &StageFidelity| (stage.simulated_ms - stage.measured_ms).abs();
+    let worst = baseline.stages.iter().max_by(|a, b| off(a).total_cmp(&off(b))).map(|it| {
+        let [simulated, measured] = [it.simulated_ms, it.measured_ms].map(duration);
+        format!(" Its worst stage is {}: {simulated} on average, against {measured}.", it.name)
+    });
+    let [ttft, worst] = [ttft, worst].map(Option::unwrap_or_default);
+    Some(format!("Replayed unchanged, the model is off by {}{ttft}.{worst}", errors(&baseline.latency)?))
 }
 
 fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
@@ -203,7 +254,10 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
         let prices = shares
             .map(|(share, fate)| format!("{} of the requests would {fate}.", fine_percent(share)));
         write("Loses", prices.chain(cohorts(true)).collect());
-        write("Who", cohorts(false).take(most).collect());
+        let stall = prediction.longest_stall_ms.map(|it| it.map(duration)).map(|[before, after]| {
+            format!("The longest wait between two tokens of a reply: {before} to {after}.")
+        });
+        write("Who", stall.into_iter().chain(cohorts(false).take(most)).collect());
         write(
             "Set",
             prediction
@@ -222,10 +276,16 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
 }
 
 fn cohort(cohort: &CohortChange) -> String {
-    let pairs = cohort.baseline_ms.all().into_iter().zip(cohort.latency_ms.all());
-    let changes = pairs
-        .zip(RANKS)
-        .map(|((before, after), rank)| format!("{rank} {} to {}", figure(before), figure(after)));
-    let requests = crate::number::count(cohort.requests);
-    format!("The {requests} {}: {} ms.", cohort.name, Vec::from_iter(changes).join(", "))
+    let changes = |[before, after]: [Ranks<f64>; 2], n_ranks: usize| {
+        let pairs = before.all().into_iter().zip(after.all()).zip(RANKS).take(n_ranks);
+        let changes = pairs
+            .map(|((before, after), rank)| format!("{rank} {} to {}", figure(before), figure(after)));
+        Vec::from_iter(changes).join(", ") + " ms"
+    };
+    let latency = [cohort.baseline_ms, cohort.latency_ms];
+    let figures = match cohort.ttft_ms {
+        Some(ttft) => format!("{}; first token {}", changes(latency, 2), changes(ttft, 2)),
+        None => changes(latency, 3),
+    };
+    format!("The {} {}: {figures}.", crate::number::count(cohort.requests), cohort.name)
 }

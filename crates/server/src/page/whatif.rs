@@ -22,6 +22,7 @@ fn example(kind: ChangeKind) -> &'static str {
         Admit => "100",
         Balance | Continuous => "true",
         KvTokens => "65536",
+        StepTokens => "512",
         Speculative => "4,0.7",
         Speedup => "STAGE=2",
         Remove | BatchCalls => "STAGE",

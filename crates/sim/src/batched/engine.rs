@@ -131,6 +131,7 @@ impl Engine<'_> {
                 let job = Job::new((node, work)).length(work.length).priority(work.priority);
                 let batcher = &mut self.queues[queue as usize].batcher;
                 if !is_refused && batcher.offer(clock(now), job).is_ok() {
+                    self.queues[queue as usize].workers.usage.waited -= now as f64;
                     self.queues[queue as usize].top_up(&mut self.batch);
                     return self.dispatch(queue, now, true);
                 }

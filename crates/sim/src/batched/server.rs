@@ -64,6 +64,9 @@ pub struct Usage {
     pub jobs: u64,
     /// Summed over the workers.
     pub busy: Nanos,
+    /// Summed over the jobs: from arrival to their batch's start, and from then to its end.
+    pub waited: f64,
+    pub worked: f64,
     /// The jobs in batches of a shape that was never seen.
     pub unseen_jobs: u64,
 }
@@ -125,6 +128,8 @@ impl<'a> Workers<'a> {
         self.usage.unseen_jobs +=
             if server.cost.has_seen(shape) { 0 } else { u64::from(shape.size) };
         let start = now.saturating_add(wake_up);
+        self.usage.waited += f64::from(shape.size) * start as f64;
+        self.usage.worked += f64::from(shape.size) * length as f64;
         (start.saturating_add(length), start.saturating_add(held))
     }
 

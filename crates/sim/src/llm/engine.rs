@@ -27,6 +27,8 @@ pub(super) struct Ledger<'a> {
     pub replies: Vec<f64>,
     /// Seconds spent in steps, by their number of decoding rows.
     pub time_by_rows: Vec<f64>,
+    /// The longest step in which anybody was decoding.
+    pub longest_step: f64,
     /// The fraction of a token that each job has earned and not been given.
     pub credit: Vec<f64>,
     /// How long each job was at its engine before its clock started.
@@ -154,6 +156,9 @@ impl Engine {
             }
         }
         let (mut stride, gain) = time(step, &self.cost, ledger, now);
+        if !step.decoding.is_empty() {
+            ledger.longest_step = ledger.longest_step.max(stride.first);
+        }
         if step.prefilling.is_empty() && step.preempted.is_empty() && self.inbox.is_empty() {
             let to_end = |work: &Work| {
                 let tokens = f64::from(work.left) - ledger.credit[work.key] - ROUNDING;

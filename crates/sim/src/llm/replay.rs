@@ -12,6 +12,8 @@ pub struct Replay {
     pub outcomes: Vec<JobOutcome>,
     /// Seconds spent in steps, by their number of decoding rows.
     pub time_by_rows: Vec<f64>,
+    /// Of those in which anybody was decoding: the longest that a reply stood still.
+    pub longest_step: f64,
 }
 
 pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
@@ -22,6 +24,7 @@ pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
         outcomes: vec![JobOutcome::default(); jobs.len()],
         replies: Vec::new(),
         time_by_rows: Vec::new(),
+        longest_step: 0.0,
         credit: vec![0.0; jobs.len()],
         untimed: vec![0.0; jobs.len()],
     };
@@ -47,7 +50,8 @@ pub fn replay(jobs: &[Job], settings: &Settings, cost: &StepCost) -> Replay {
             (None, None) => break,
         }
     }
-    Replay { outcomes: ledger.outcomes, time_by_rows: ledger.time_by_rows }
+    let Ledger { outcomes, time_by_rows, longest_step, .. } = ledger;
+    Replay { outcomes, time_by_rows, longest_step }
 }
 
 #[derive(Default)]

@@ -51,6 +51,8 @@ pub struct Known {
     pub is_continuous: Option<bool>,
     pub slots: Option<u32>,
     pub kv_tokens: Option<u64>,
+    /// Given as none, a step has no limit.
+    pub step_tokens: Option<Option<u32>>,
 }
 
 pub(super) struct Search<'a> {
@@ -126,11 +128,19 @@ impl<'a> Search<'a> {
         let limited =
             |guess| self.with_best_kv(self.with_best_slots(self.with_best_structure(guess)));
         let first = limited(guess);
-        if first.settings.limits.kv_tokens == guess.settings.limits.kv_tokens {
-            first
-        } else {
-            limited(first)
+        let is_settled = first.settings.limits.kv_tokens == guess.settings.limits.kv_tokens;
+        self.without_needless_slots(if is_settled { first } else { limited(first) })
+    }
+
+    /// A full KV cache also keeps requests out while the same number run. That number is a limit
+    /// only if the cache alone does not explain the waits.
+    fn without_needless_slots(&self, guess: Guess) -> Guess {
+        let Limits { slots, kv_tokens, .. } = guess.settings.limits;
+        if self.known.slots.is_some() || slots.is_none() || kv_tokens.is_none() {
+            return guess;
         }
+        let without = self.with_best_kv(guess.with(|limits| limits.slots = None));
+        if self.loss_of(&guess) + self.price() < self.loss_of(&without) { guess } else { without }
     }
 
     fn fit(&self, guess: &Guess) -> Fit {
@@ -184,7 +194,8 @@ impl<'a> Search<'a> {
             false => closest_quantile(prompts(), 0.05).unwrap_or(0.0) as u32,
         };
         let mut candidates = Vec::new();
-        for step_tokens in budgets.map(Some).chain([None]) {
+        let budgets = Vec::from_iter(budgets.map(Some).chain([None]));
+        for step_tokens in self.known.step_tokens.map_or(budgets, |given| vec![given]) {
             for plans_ahead in [false, true].into_iter().take(1 + usize::from(self.run.has_starts))
             {
                 let mut candidate = guess.with(|limits| limits.step_tokens = step_tokens);

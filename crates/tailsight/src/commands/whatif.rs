@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use tailsight_model::{Change, ChangeKind};
+use tailsight_sweep::{Objective, Objectives};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
@@ -15,11 +16,16 @@ use crate::reading::reading;
   tailsight whatif traces.jsonl
   tailsight whatif traces.jsonl --buckets 32,128 --traffic 1.5
   tailsight whatif trace.json models/ranker/config.pbtxt --instances ranker=2
+  tailsight whatif run1 --slo 'ttft.p95<1s'
   tailsight whatif traces.jsonl calibration.jsonl --max-batch 16")]
 pub struct WhatIf {
     /// Correct one of today's settings, such as max-batch=8 or instances=MODEL=2
     #[arg(long, value_name = "SETTING=VALUE", value_parser = Change::parse_current)]
     current: Vec<Change>,
+    /// Say whether this would hold, and search for a change that makes it hold: 'p99<200ms',
+    /// 'ttft.p95<1s' or 'tpot.mean<40ms'. Repeat it for more
+    #[arg(long, value_name = "OBJECTIVE", value_delimiter = ',')]
+    slo: Vec<Objective>,
     /// The same seed gives the same answer
     #[arg(long, value_name = "N", default_value = "1")]
     seed: u64,
@@ -61,6 +67,9 @@ struct ChangeArgs {
     /// The tokens that the KV cache holds
     #[arg(long, value_name = "N", value_parser = change(ChangeKind::KvTokens))]
     kv_tokens: Vec<Change>,
+    /// The most tokens of one step, so that longer prompts are prefilled in chunks; or none
+    #[arg(long, value_name = "N", value_parser = change(ChangeKind::StepTokens))]
+    step_tokens: Vec<Change>,
     /// Speculative decoding: the tokens drafted a step and the share accepted, such as 4,0.7
     #[arg(long, value_name = "DRAFT_TOKENS,ACCEPTANCE", value_parser = change(ChangeKind::Speculative))]
     speculative: Vec<Change>,
@@ -99,7 +108,7 @@ impl ChangeArgs {
             [self.buckets, priority, self.max_batch, self.window, self.instances, self.admit];
         let balance =
             Vec::from_iter(self.balance.then(|| Change::new(tailsight_model::What::Balance)));
-        let of_engines = [balance, continuous, self.kv_tokens, self.speculative];
+        let of_engines = [balance, continuous, self.kv_tokens, self.step_tokens, self.speculative];
         let of_stages = [self.speedup, self.remove, self.timeout, self.batch_calls, self.cache];
         Change::latest(
             [of_queues.concat(), of_engines.concat(), of_stages.concat(), traffic].concat(),
@@ -116,6 +125,7 @@ impl WhatIf {
             changes: self.changes.all(),
             configured,
             current: self.current,
+            objectives: (!self.slo.is_empty()).then(|| Objectives::new(self.slo)),
             seed: self.seed,
         };
         let report = whatif::whatif(&study, &other_runs, &question)?;

@@ -15,6 +15,16 @@ fn exponential(dice: &mut Dice, mean: f64) -> f64 {
     -mean * (1.0 - dice.random::<f64>()).ln()
 }
 
+fn shifted(stages: &[(&str, f64)], nth: i64) -> impl Iterator<Item = Span> + use<> {
+    let at = nth * 50_000;
+    pipeline("POST /a", stages).into_iter().map(move |it| Span {
+        trace: nth as u64 + 1,
+        start_us: it.start_us + at,
+        end_us: it.end_us + at,
+        ..it
+    })
+}
+
 /// Of 12,000 requests with the wait that `wait` draws: those of `from_ms` on, and one in 20.
 fn sampled(seed: u64, from_ms: f64, wait: impl Fn(&mut Dice) -> f64) -> Vec<Span> {
     let dice = &mut Dice::seed_from_u64(seed);
@@ -22,13 +32,7 @@ fn sampled(seed: u64, from_ms: f64, wait: impl Fn(&mut Dice) -> f64) -> Vec<Span
     for nth in 0..if from_ms > 0.0 { 12_000 } else { 1500 } {
         let stages = [("queue", wait(dice)), ("forward", dice.random_range(15.0..25.0))];
         if stages[0].1 + stages[1].1 >= from_ms || dice.random_bool(0.05) {
-            let at = nth * 50_000;
-            kept.extend(pipeline("POST /a", &stages).into_iter().map(|it| Span {
-                trace: nth as u64 + 1,
-                start_us: it.start_us + at,
-                end_us: it.end_us + at,
-                ..it
-            }));
+            kept.extend(shifted(&stages, nth));
         }
     }
     kept
@@ -93,6 +97,23 @@ fn sleeps_and_timeouts_of_round_length_are_no_sampler() {
     ];
     for (seed, wait) in (0..10).zip(waits.into_iter().cycle()) {
         assert_eq!(recognised(&otlp(&sampled(seed, 0.0, sometimes(wait)))), Value::Null, "{seed}");
+    }
+}
+
+#[test]
+fn pauses_that_meet_any_stage_are_no_sampler() {
+    for seed in 0..5 {
+        let dice = &mut Dice::seed_from_u64(seed);
+        let mut spans = Vec::new();
+        for nth in 0..1500 {
+            let mut stages = [("rules", 90.0), ("search", 40.0), ("forward", 20.0)]
+                .map(|(name, usual)| (name, usual + dice.random_range(0.0..1.0)));
+            if nth % 10 == 0 {
+                stages[dice.random_range(0..3)].1 += dice.random_range(450.0..600.0);
+            }
+            spans.extend(shifted(&stages, nth));
+        }
+        assert_eq!(recognised(&otlp(&spans)), Value::Null, "{seed}");
     }
 }
 

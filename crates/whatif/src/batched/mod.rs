@@ -68,6 +68,7 @@ impl<'a> Pipeline<'a> {
         let measured = Outcome {
             latency: outline.requests.iter().map(|request| to_ms(request.latency)).collect(),
             weight: requests.iter().map(|request| request.weight).collect(),
+            stages: queues.iter().flat_map(Queue::mean_stages_ms).collect(),
             ..Outcome::default()
         };
         let mut pipeline = Pipeline {
@@ -126,9 +127,14 @@ impl Model for Pipeline<'_> {
         &self.measured
     }
 
+    fn stage_names(&self) -> Vec<String> {
+        let names = |queue: &Queue| [format!("the wait for {}", queue.name), queue.name.clone()];
+        self.queues.iter().flat_map(names).collect()
+    }
+
     fn rate(&self) -> Option<f64> {
-        let (requests, length): (f64, Nanos) = // Up to the last arrival: an overloaded service goes on for longer.
- match self.group.timelines == 1 && self.group.is_timed {
+        // Up to the last arrival: an overloaded service goes on for longer.
+        let (requests, length): (f64, Nanos) = match self.group.timelines == 1 && self.group.is_timed {
             true => (self.measured.weight.iter().sum(), self.outline.requests.last()?.arrival),
             false => (self.group.requests.iter().map(|it| it.weight).sum(), self.group.recorded?),
         };

@@ -102,6 +102,12 @@ impl Queue {
         self.jobs.iter().map(wait).sum::<f64>() / self.jobs.len() as f64
     }
 
+    /// A job's wait, and its batch's work.
+    pub(super) fn mean_stages_ms(&self) -> [f64; 2] {
+        let work = self.jobs.iter().map(|job| (job.spans.end - job.spans.start) as f64);
+        [self.mean_wait(), work.sum::<f64>() / self.jobs.len() as f64].map(mean_to_ms)
+    }
+
     pub(super) fn mean_work(&self) -> f64 {
         self.busy as f64 / self.batches.len() as f64
     }

@@ -3,6 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tailsight_analysis::Error;
+use tailsight_analysis::stats::mean_to_ms;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Change, Nanos, What};
 use tailsight_report::Flag;
@@ -114,6 +115,9 @@ impl<'a> Plan<'a> {
             latency: times.iter().map(latency).collect(),
             weight: measured.weight.clone(),
             defaulted: defaulted / measured.weight.iter().sum::<f64>(),
+            stages: (run.usage.iter())
+                .flat_map(|it| [it.waited, it.worked].map(|sum| mean_to_ms(sum / it.jobs.max(1) as f64)))
+                .collect(),
             ..Outcome::default()
         };
         (outcome, run.usage)

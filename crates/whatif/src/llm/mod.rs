@@ -17,10 +17,10 @@ use setup::Setup;
 use tailsight_analysis::Study;
 use tailsight_analysis::groups::Group;
 use tailsight_model::time::to_ms;
-use tailsight_model::{Change, What};
+use tailsight_model::{Change, ChangeKind, What};
 use tailsight_report::Flag::Service;
 use tailsight_report::QueueSettings;
-use tailsight_sim::llm::{Known, Mode, Run, Server};
+use tailsight_sim::llm::{Known, Mode, Run, Server, Timing};
 use traffic::{Traffic, start_of};
 
 use super::batched::replayed;
@@ -32,12 +32,17 @@ const MIN_REQUESTS: usize = 3;
 const MAX_REQUESTS: usize = 5000;
 /// The share of the requests that may be left out, though they took the engine's time.
 const MAX_LEFT_OUT: f64 = 0.1;
+/// The least that a search tries.
+const MIN_STEP_TOKENS: u32 = 32;
+const MS_PER_SECOND: f64 = 1000.0;
 
 pub(super) struct Engines<'a> {
     study: &'a Study,
     group: &'a Group,
     /// Today's settings as the user corrected them.
     current: &'a [Change],
+    /// Those that the server stated, and the user did not correct.
+    stated: Vec<Change>,
     traffic: Traffic,
     server: Server,
     today: Setup,
@@ -66,24 +71,39 @@ impl<'a> Engines<'a> {
         let Basis { study, group, current, .. } = basis;
         require_whole_traffic(basis, &traffic)?;
         let mut today = Setup::of_run(&traffic.run);
-        for change in current {
+        let is_open = |it: &&Change| {
+            it.target.is_none() && current.iter().all(|given| given.what.kind() != it.what.kind())
+        };
+        let mut stated = Vec::from_iter(basis.configured.iter().filter(is_open).cloned());
+        let kv_size = stated.extract_if(.., |it| matches!(it.what, What::KvTokens(_))).last();
+        for change in stated.iter().chain(current) {
             today.change(change, &traffic.name)?;
         }
         today.apply(study, &traffic.generations, &mut traffic.run.jobs)?;
         let others: Vec<Run> =
             basis.other_runs.iter().filter_map(|it| other_run(it, group)).collect();
         let limits = today.limits;
-        let is_mode_given = current.iter().any(|change| matches!(change.what, What::Continuous(_)));
+        let is_given = |kind| stated.iter().chain(current).any(|it| it.what.kind() == kind);
         let known = Known {
-            is_continuous: is_mode_given.then_some(limits.mode == Mode::Continuous),
+            step_tokens: is_given(ChangeKind::StepTokens).then_some(limits.step_tokens),
+            is_continuous: is_given(ChangeKind::Continuous).then_some(limits.mode == Mode::Continuous),
             slots: limits.slots,
             kv_tokens: limits.kv_tokens,
         };
-        let server = Server::fit(&traffic.run, &others, known).ok_or_else(|| {
+        let mut server = Server::fit(&traffic.run, &others, known).ok_or_else(|| {
             let reason = "No reply has more than one token, so the cost of a step is unknown. \
                           Record some longer replies.";
             Unanswered::Refused(reason.to_owned())
         })?;
+        if let Some(size @ Change { what: What::KvTokens(tokens), .. }) = kv_size {
+            // A shared prefix is held once and counted here for each request, so a cache that seems
+            // overfull while nobody was kept out has more room than its size.
+            if server.settings.limits.kv_tokens.is_some() || server.peak_kv_tokens <= tokens {
+                let known = Known { kv_tokens: Some(tokens), ..known };
+                server = Server::fit(&traffic.run, &others, known).unwrap_or(server);
+                stated.push(size);
+            }
+        }
         today.adopt(&server);
 
         let times = traffic.generations.iter().map(|generation| {
@@ -93,18 +113,26 @@ impl<'a> Engines<'a> {
         let closed_loop = ClosedLoop::detect(&Vec::from_iter(times));
         let times = |idx: usize| {
             let generation = &traffic.generations[idx];
-            (to_ms(generation.latency), generation.ttft.map_or(f64::NAN, to_ms))
+            let ttft = generation.ttft.map_or(f64::NAN, to_ms);
+            (to_ms(generation.latency), ttft, traffic.run.timings[idx].unwrap_or_default())
         };
         let measured = outcome(&traffic, times);
-        Ok(Engines { study, group, current, traffic, server, today, closed_loop, measured })
+        Ok(Engines { study, group, current, stated, traffic, server, today, closed_loop, measured })
     }
 }
 
-/// Of the group's own requests. `times` gives a job's latency and TTFT.
-fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64)) -> Outcome {
-    let mut outcome = Outcome::default();
+/// Of the group's own requests. `times` gives a job's latency, its TTFT and its way through the engine.
+fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64, Timing)) -> Outcome {
+    let mut outcome = Outcome { stages: vec![0.0; stage_names(traffic).len()], ..Outcome::default() };
+    let is_timed = |idx: usize| traffic.run.timings[idx].is_some();
+    let n_timed = traffic.own.iter().filter(|&&idx| is_timed(idx)).count() as f64;
     for &idx in &traffic.own {
-        let (generation, (latency, ttft)) = (&traffic.generations[idx], times(idx));
+        let (generation, (latency, ttft, at)) = (&traffic.generations[idx], times(idx));
+        let start = if traffic.run.has_starts { at.start } else { 0.0 };
+        let stages = [start, at.first_token - start, at.end - at.first_token];
+        for (mean, seconds) in outcome.stages.iter_mut().rev().zip(stages.into_iter().rev()) {
+            *mean += if is_timed(idx) { MS_PER_SECOND * seconds / n_timed } else { 0.0 };
+        }
         let ttft = if generation.ttft.is_some() { ttft } else { f64::NAN };
         let later_tokens = Some(generation.output - 1).filter(|&tokens| tokens > 0);
         outcome.latency.push(latency);
@@ -113,6 +141,13 @@ fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64)) -> Outcome {
             .push(later_tokens.map_or(f64::NAN, |tokens| (latency - ttft) / f64::from(tokens)));
     }
     outcome
+}
+
+fn stage_names(traffic: &Traffic) -> &'static [&'static str] {
+    match traffic.run.has_starts {
+        true => &["the wait", "prefill", "decode"],
+        false => &["the wait and prefill", "decode"],
+    }
 }
 
 fn other_run(study: &Study, like: &Group) -> Option<Run> {
@@ -161,6 +196,10 @@ impl Model for Engines<'_> {
         &self.measured
     }
 
+    fn stage_names(&self) -> Vec<String> {
+        stage_names(&self.traffic).iter().map(|&it| it.to_owned()).collect()
+    }
+
     fn rate(&self) -> Option<f64> {
         let (jobs, own) = (&self.server.jobs, &self.traffic.own);
         let length = jobs[*own.last()?].sent - jobs[own[0]].sent;
@@ -182,10 +221,17 @@ impl Model for Engines<'_> {
             .into_iter()
             .filter(|&it| (1..batch).contains(&it));
         let kv = limits.kv_tokens.into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
+        // A step must hold a token of every sequence, and gains only by cutting some prompt.
+        let longest = self.server.jobs.iter().map(|job| job.prompt - job.cached).max().unwrap_or(0);
+        let today = limits.step_tokens.map_or(longest, |most| most.min(longest)).next_power_of_two();
+        let budgets = [today / 4, today / 16, today * 4].into_iter().filter(|&it| {
+            it >= MIN_STEP_TOKENS.max(2 * batch) && (it < today || limits.step_tokens.is_some())
+        });
         let mut settings: Vec<What> = ((instances > 1).then_some(What::Balance).into_iter())
             .chain(more.chain(fewer).map(What::MaxBatch))
             .chain((limits.mode != Mode::Continuous).then_some(What::Continuous(true)))
             .chain(kv.map(What::KvTokens))
+            .chain(budgets.map(|most| What::StepTokens(Some(most))))
             .chain([What::Instances(instances + instances.div_ceil(2))])
             .collect();
         settings.dedup();

@@ -7,6 +7,7 @@ use tailsight_report::number::{count, counted, percent};
 use tailsight_report::{Calibration, ServerSetting};
 use tailsight_sim::llm::{Job, Replay, capacity};
 
+use super::MS_PER_SECOND;
 use super::scenario::Plan;
 use super::stage_edits::prefix_hit_rate;
 use crate::model::{Cohort, Draw, Model, Remarks};
@@ -17,9 +18,10 @@ const MIN_UNSEEN_SHARE: f64 = 0.05;
 const NEW_SIZE: f64 = 1.2;
 /// A prompt or a reply is long from this many times the median.
 const LONG: f64 = 2.0;
+const CENTRAL: Draw = Draw { seed: 0, is_central: true };
 
 pub(super) fn about(plan: &Plan) -> Remarks {
-    let (replay, jobs, _) = plan.simulate(Draw { seed: 0, is_central: true });
+    let (replay, jobs, _) = plan.simulate(CENTRAL);
     let most_rows = replay.time_by_rows.len().saturating_sub(1) as u32;
     let sequences = most_rows.div_ceil(1 + plan.setup.limits.draft_tokens).max(1);
     let throughput_limit = throughput_limit(plan, &jobs, sequences);
@@ -32,6 +34,7 @@ pub(super) fn about(plan: &Plan) -> Remarks {
             && offered
                 .zip(throughput_limit)
                 .is_some_and(|(rate, limit)| rate * plan.traffic > limit),
+        longest_stall_ms: longest_stall_ms(plan, &replay),
         cohorts: cohorts(plan),
         calibration: new_steps.is_some().then(|| calibration(plan, sequences)),
         unseen: new_steps
@@ -48,6 +51,13 @@ pub(super) fn about(plan: &Plan) -> Remarks {
             .flat_map(|change| ServerSetting::for_tokens(&change.what))
             .collect(),
     }
+}
+
+/// Chunks are for the sake of the replies that a prefill would stop, which no mean shows.
+fn longest_stall_ms(plan: &Plan, changed: &Replay) -> Option<[f64; 2]> {
+    plan.changes.iter().find(|it| matches!(it.what, What::StepTokens(_)))?;
+    let today = Plan::new(plan.engines, &[]).ok()?.simulate(CENTRAL).0;
+    Some([&today, changed].map(|it| MS_PER_SECOND * it.longest_step))
 }
 
 /// Of the group's own requests. Without a known limit, batches are as large as they have been.
@@ -147,6 +157,7 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
         What::KvTokens(tokens) if today.kv_tokens.is_none() && *tokens >= server.peak_kv_tokens => {
             "The KV cache was never seen to be full, so a larger one helps only with larger batches."
         }
+        What::StepTokens(_) => "Running sequences go first in a step, and prompts fill the rest in order of arrival.",
         What::Priority(Some(_)) => "Those requests are admitted first, and evict nobody.",
         What::Admit(_) => {
             "The percentiles are of the requests that are served, and nobody retries."

@@ -50,6 +50,7 @@ impl Setup {
         match change.what.clone() {
             What::MaxBatch(slots) => limits.slots = Some(slots),
             What::KvTokens(tokens) => limits.kv_tokens = Some(tokens),
+            What::StepTokens(most) => limits.step_tokens = most,
             What::Admit(waiting) => limits.max_queue = Some(waiting),
             What::Instances(count) => self.instances = count,
             What::Balance => self.is_balanced = true,

@@ -1,9 +1,9 @@
 //! Today's settings and cost in words, and what holds for every prediction.
 
 use tailsight_analysis::stats::median;
-use tailsight_model::What;
+use tailsight_model::{Change, What};
 use tailsight_report::Flag::Where;
-use tailsight_report::number::{count, counted, duration, list, percent};
+use tailsight_report::number::{counted, duration, list, percent};
 use tailsight_report::{QueueSettings, Setting, SettingSource};
 use tailsight_sim::llm::{Job, Mode};
 
@@ -28,17 +28,19 @@ pub(super) fn describe(engines: &Engines) -> QueueSettings {
         Some((What::Instances(today.instances), true)),
         Some((What::MaxBatch(limits.slots.unwrap_or(server.peak_running)), limits.slots.is_some())),
         has_prompts.then_some((kv_tokens, limits.kv_tokens.is_some())),
+        limits.step_tokens.map(|most| (What::StepTokens(Some(most)), true)),
         Some((What::Continuous(limits.mode == Mode::Continuous), true)),
         (limits.draft_tokens > 0).then_some((speculative, true)),
         today.priority.is_some().then(|| (What::Priority(today.priority.clone()), true)),
         limits.max_queue.map(|waiting| (What::Admit(waiting), true)),
     ];
     let setting = |(what, is_shown): (What, bool)| {
-        let is_given = engines.current.iter().any(|given| given.what.kind() == what.kind());
-        let source = match (is_given, is_shown) {
-            (true, _) => SettingSource::Flag,
-            (false, true) => SettingSource::Inferred,
-            (false, false) => SettingSource::LowerBound,
+        let is_among = |all: &[Change]| all.iter().any(|it| it.what.kind() == what.kind());
+        let source = match is_shown {
+            _ if is_among(engines.current) => SettingSource::Flag,
+            _ if is_among(&engines.stated) => SettingSource::Config,
+            true => SettingSource::Inferred,
+            false => SettingSource::LowerBound,
         };
         Setting { name: what.kind().name().to_owned(), value: what.value(), source }
     };
@@ -63,12 +65,7 @@ fn cost_in_words(engines: &Engines) -> String {
     let budget = server.settings.limits.step_tokens;
     let chunk = budget.map_or(prompt, |most| prompt.min(most.into()));
     let prefill = time(server.cost.prompt(chunk) * prompt / chunk);
-    let parts = [
-        Some(format!("A step costs {}", list(&steps))),
-        Some(format!("a prefill of {} {prefill}", counted(prompt as u64, "token"))),
-        budget.map(|most| format!("a step holds about {} tokens", count(most.into()))),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join("; ")
+    format!("A step costs {}; a prefill of {} {prefill}", list(&steps), counted(prompt as u64, "token"))
 }
 
 pub(super) fn caveats(engines: &Engines) -> Vec<String> {

@@ -8,6 +8,7 @@ mod llama_cpp;
 mod ordinary;
 mod ray_serve;
 mod rules;
+mod settings;
 mod sglang;
 mod tei;
 mod tgi;
@@ -26,6 +27,7 @@ use tailsight_model::{Recording, SeriesKey, Status, Strings, Sym};
 
 use self::ordinary::Family;
 use self::rules::{ANY_STAGE, Dialect, Entry};
+pub use self::settings::stated_settings;
 use crate::request_log::OutcomeKind;
 
 const DIALECTS: &[&Dialect] = &[
