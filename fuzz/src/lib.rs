@@ -4,6 +4,7 @@
 
 mod diagnosis;
 mod files;
+mod profiles;
 mod replies;
 mod typed;
 
@@ -48,6 +49,8 @@ pub fn check_of(parser: &str) -> Option<Check> {
         "metrics" => {
             |bytes| read_as(&["Prometheus text", "Prometheus query", "Triton statistics"], bytes)
         }
+        "trace-events" => |bytes| is_json(bytes) && profiles::run(bytes),
+        "nsight" => |bytes| bytes.starts_with(b"SQLite") && profiles::run(bytes),
         "replies" => replies::read,
         "typed" => typed::read,
         "diagnosis" => diagnosis::run,

@@ -4,6 +4,7 @@ mod bench;
 mod bench_clickhouse;
 #[cfg(target_os = "linux")]
 mod bench_load;
+mod bench_profile;
 #[cfg(target_os = "linux")]
 mod bench_proxy;
 mod bench_serve;
@@ -28,6 +29,8 @@ enum Job {
     Bench(bench::Args),
     /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
     BenchClickhouse(bench_clickhouse::Args),
+    /// Check the speed and memory of `tailsight profile` against Holistic Trace Analysis
+    BenchProfile(bench_profile::Args),
     /// Feed `tailsight serve` 200,000 spans a second, and check its memory and its answers meanwhile
     BenchServe(bench_serve::Args),
     /// Check the speed of `tailsight load` against AIPerf and wrk, and its send lag
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Job::Generate(args) => generate::run(&args).map(|_| ExitCode::SUCCESS),
         Job::Bench(args) => bench::run(&args),
         Job::BenchClickhouse(args) => bench_clickhouse::run(&args),
+        Job::BenchProfile(args) => bench_profile::run(&args),
         Job::BenchServe(args) => bench_serve::run(&args),
         #[cfg(target_os = "linux")]
         Job::BenchLoad(args) => bench_load::run(&args),

@@ -16,6 +16,7 @@ pub mod path;
 
 pub mod activity;
 pub mod groups;
+pub mod steps;
 pub mod streams;
 
 mod study;

@@ -1,6 +1,7 @@
 //! A recording made ready for questions: linked into trees, its requests chosen and grouped.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
@@ -9,6 +10,7 @@ use tailsight_report::number::counted;
 use crate::activity::{Activity, Reach, Site, Visit};
 use crate::counters::{Comparisons, FAVOURED_SLOW, LOST_SLOW, View};
 use crate::groups::{self, Chosen, Group};
+use crate::steps::{self, Timeline};
 use crate::traces::{Request, Seen, Traces, fetched_weight};
 use crate::{Error, Options};
 
@@ -21,6 +23,7 @@ pub struct Study {
     chosen: Chosen,
     activity: Activity,
     comparisons: Comparisons,
+    timelines: OnceLock<Vec<Timeline>>,
 }
 
 impl std::ops::Deref for Study {
@@ -49,7 +52,16 @@ impl Study {
                 is_corrected: compared.reweighting.is_some(),
             });
         }
-        Ok(Study { traces, counters, chosen, activity, comparisons })
+        Ok(Study { traces, counters, chosen, activity, comparisons, timelines: OnceLock::new() })
+    }
+
+    /// Of the profiles among its inputs.
+    pub fn timelines(&self) -> &[Timeline] {
+        // Not built inside the lock: a thread that waits for its parallel work may take up a task that asks too.
+        if self.timelines.get().is_none() {
+            let _ = self.timelines.set(steps::timelines(&self.recording.profiles, None));
+        }
+        self.timelines.get().map_or(&[], Vec::as_slice)
     }
 
     /// The visit that `span` is part of: as the wait, or as the work or a piece of it.

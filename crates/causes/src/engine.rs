@@ -29,6 +29,7 @@ pub(crate) fn diagnose(causes: &[Cause], inquiry: Inquiry, report: &mut report::
                 .extend(won.into_iter().map(|(cause, found)| finding(&case, cause, found)));
             if scope == Scope::Tail || !report.tail_is_notable {
                 (report.ruled_out, report.not_checked) = (ruled_out, not_checked);
+                report.inside = crate::in_steps::inside(&case);
             }
         }
     }

@@ -16,9 +16,11 @@ mod key_words;
 mod lengths;
 mod pools;
 mod prefix_cache;
+mod profile;
 mod queues;
 mod series;
 mod stalls;
+mod step_losses;
 mod threads;
 mod trial;
 mod unasked;
@@ -39,6 +41,7 @@ mod hardware;
 mod head_of_line;
 mod idle_wakeup;
 mod imbalance;
+mod in_steps;
 mod kv_preemption;
 mod kv_transfer;
 mod lock_wait;
@@ -63,6 +66,7 @@ mod untraced;
 mod worker_restart;
 
 pub use holders::{inferred_queue, replica_queues};
+pub use profile::profile;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::{self, MetricsOptions};
 use tailsight_analysis::{Error, Study, summary};
@@ -85,6 +89,8 @@ const CAUSES: &[Cause] = &[
     head_of_line::CAUSE,
     idle_wakeup::CAUSE,
     imbalance::CAUSE,
+    in_steps::EVENT,
+    in_steps::PLACE,
     kv_preemption::CAUSE,
     kv_transfer::CAUSE,
     kv_transfer::OR_QUEUE,

@@ -2,7 +2,7 @@
 
 use tailsight_analysis::stats::mean_to_ms as ms;
 use tailsight_model::StageKind;
-use tailsight_report::{CauseId, Evidence, Scope, Strength};
+use tailsight_report::{CauseId, Evidence, NextStep, Scope, Strength};
 
 use crate::case::Case;
 use crate::verdict::{Cause, Rank, Verdict};
@@ -34,5 +34,7 @@ fn examine(case: &Case) -> Verdict {
         }
         _ => Evidence::Unexplained { stage: name, time: ms(usual), usual: None },
     };
-    Verdict::explains(Strength::Hypothesis, claims, evidence)
+    let lacks_profile = case.is_model(stage) && case.study.recording.profiles.is_empty();
+    let next = if lacks_profile { NextStep::TakeProfile } else { NextStep::Explain };
+    Verdict::explains(Strength::Hypothesis, claims, evidence).then(next)
 }

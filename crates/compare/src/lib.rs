@@ -4,6 +4,8 @@
 
 mod budget;
 mod diff;
+mod profiles;
 
 pub use budget::*;
 pub use diff::{Sides, diff, diff_runs};
+pub use profiles::diff_profiles;

@@ -2,7 +2,7 @@
 
 const FORMATS: &str = "Tailsight reads OTLP (JSON and protobuf), Jaeger, Zipkin, Parquet, the \
     OpenTelemetry console exporter, Triton trace files, Prometheus metrics, the logs of common \
-    model servers and proxies, the results of common load tools, nvidia-smi logs, and request logs \
+    model servers and proxies, the results of common load tools, nvidia-smi logs, profiles, and request logs \
     with a header row or as JSON lines";
 
 #[derive(Debug, thiserror::Error)]

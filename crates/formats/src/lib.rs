@@ -28,6 +28,7 @@ mod otlp;
 mod parallel;
 mod parquet;
 pub mod private;
+mod profiles;
 mod prometheus;
 mod refusal;
 mod request_log;

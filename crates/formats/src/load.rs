@@ -11,7 +11,7 @@ use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
 use crate::{
-    ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet,
+    ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet, profiles,
     prometheus, refusal, request_log, triton, zipkin,
 };
 
@@ -21,6 +21,9 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// The first match wins, so looser formats come later.
 const FORMATS: &[&Format] = &[
     &parquet::FORMAT,
+    &profiles::nsight::FORMAT,
+    &profiles::trace_events::KINETO,
+    &profiles::trace_events::ONNX_RUNTIME,
     &clients::LOAD,
     &clients::PROXY,
     &otlp::PROTOBUF,

@@ -11,6 +11,7 @@ mod digits;
 mod ids;
 mod memory_limit;
 pub mod privacy;
+pub mod profile;
 pub mod quantile;
 mod read_log;
 mod recording;

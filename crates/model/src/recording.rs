@@ -30,6 +30,7 @@ pub struct Recording {
     pub strings: Strings,
     pub spans: Spans,
     pub series: SeriesSet,
+    pub profiles: Vec<Arc<crate::profile::Profile>>,
     pub anchors: Vec<SavedAnchor>,
     pub log: ReadLog,
     /// Filled in last, in the joined recording only.
@@ -170,6 +171,7 @@ impl Recording {
             // Taking a large first piece over, not copying it, halves the peak memory.
             std::mem::swap(self, &mut piece);
             std::mem::swap(&mut self.log, &mut piece.log);
+            std::mem::swap(&mut self.profiles, &mut piece.profiles);
             std::mem::swap(&mut self.thinner, &mut piece.thinner);
             self.spans.discard_pending();
         }
@@ -180,6 +182,7 @@ impl Recording {
         self.spans.absorb(&piece.spans, &syms, &resources);
         self.series.absorb(piece.series, &syms);
         self.anchors.extend(piece.anchors);
+        self.profiles.extend(piece.profiles);
         self.log.absorb(&piece.log);
         drop(piece.spans);
         self.keep_within_limit();

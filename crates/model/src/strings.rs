@@ -117,7 +117,7 @@ impl Strings {
     }
 
     /// Interns all of `other`; the result maps its handles to ours.
-    pub(crate) fn absorb(&mut self, other: &Strings) -> Vec<Sym> {
+    pub fn absorb(&mut self, other: &Strings) -> Vec<Sym> {
         (0..other.count()).map(|n| self.intern(other.get(Sym(n as u32)))).collect()
     }
 

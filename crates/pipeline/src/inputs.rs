@@ -83,6 +83,9 @@ impl Inputs {
     ) -> Result<(Recording, Options)> {
         options.kinds = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let recording = self.read_all(&mut options, true, watchers)?;
+        if recording.log.spans_read == 0 && !recording.profiles.is_empty() {
+            return Err(crate::OnlyProfiles.into());
+        }
         if recording.log.spans_read == 0 && !recording.has_metrics() {
             let remedy = "Check that tracing is on and that the service has had requests";
             return Err(self.found_none("spans", remedy, &recording, watchers));

@@ -7,6 +7,7 @@ mod access;
 pub mod config;
 mod inputs;
 mod memory;
+mod profiles;
 pub mod proxy;
 mod questions;
 mod remote;
@@ -17,8 +18,10 @@ mod urls;
 
 pub use access::{Credentials, block_on, read_secret};
 pub use inputs::{Inputs, Watchers};
+pub use profiles::{OnlyProfiles, diff_profiles, profile};
 pub use questions::analyze;
 pub use remote::clickhouse_setup;
+pub use run::profiler::Profiler;
 pub use run::steering::{nanos, steer};
 pub use run::watchdog::{WATCHDOG_COMMAND, watch_over_tritons};
 pub use run::{Diagnosis, Run, Runner, Sources, Stops, options_for};

@@ -73,6 +73,8 @@ pub struct Group {
     pub episodes: Vec<Episode>,
     /// `null` unless the slow requests come at a fixed interval.
     pub recurrence: Option<crate::Recurrence>,
+    /// The slow requests' steps, where a profile of the same time is among the inputs.
+    pub inside: Option<crate::Inside>,
     /// By time explained, largest first.
     pub findings: Vec<Finding>,
     pub ruled_out: Vec<RuledOut>,

@@ -20,6 +20,8 @@ pub struct Explanation {
     pub control: Option<Timeline>,
     /// The request that held this one up, where one did.
     pub holder: Option<Holder>,
+    /// Its steps, where a profile of the same time is among the inputs.
+    pub inside: Option<crate::Inside>,
     /// By difference, largest first. Each column sums to its request's latency.
     pub stages: Vec<StageComparison>,
     pub caveats: Vec<String>,

@@ -7,7 +7,8 @@ use tailsight_analysis::stats::{median, quantile_of};
 use tailsight_model::quantile::nearest_rank;
 use tailsight_model::{Change, What};
 use tailsight_report::{
-    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SloResult, StageFidelity, change_flags,
+    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SloResult, StageFidelity,
+    change_flags,
 };
 
 use super::aim::Aim;
@@ -73,7 +74,12 @@ impl Forecaster {
         runs.into_par_iter().map(|nth| scenario.run(self.draw(nth, true))).collect()
     }
 
-    pub(super) fn predict(&self, changes: &[Change], scenario: &dyn Scenario, aim: Aim) -> Prediction {
+    pub(super) fn predict(
+        &self,
+        changes: &[Change],
+        scenario: &dyn Scenario,
+        aim: Aim,
+    ) -> Prediction {
         let central = self.central(scenario, usize::MAX);
         let (wide, met): (Vec<[Option<[f64; 3]>; 3]>, Vec<bool>) = (0..self.runs(WIDE_RUNS))
             .into_par_iter()
@@ -126,7 +132,11 @@ impl Forecaster {
     /// figures are not the ones to beat.
     fn gains(&self, prediction: &Prediction, changes: &[Change]) -> bool {
         let falls = |[before, after]: [Ranks<f64>; 2]| {
-            before.all().iter().zip(after.all()).any(|(before, after)| *before >= MIN_CHANGE * after)
+            before
+                .all()
+                .iter()
+                .zip(after.all())
+                .any(|(before, after)| *before >= MIN_CHANGE * after)
         };
         let pair = |before: Option<&Fidelity>, after: Option<Ranks<f64>>| {
             Some([before?.simulated_ms?, after?])
@@ -138,10 +148,13 @@ impl Forecaster {
             pair(ttft.as_ref(), predicted(&prediction.ttft)),
             pair(time_per_token.as_ref(), predicted(&prediction.time_per_token)),
         ];
-        let cohorts = (prediction.cohorts.iter())
-            .flat_map(|it| [Some([it.baseline_ms, it.latency_ms]), it.ttft_ms, it.time_per_token_ms]);
+        let cohorts = (prediction.cohorts.iter()).flat_map(|it| {
+            [Some([it.baseline_ms, it.latency_ms]), it.ttft_ms, it.time_per_token_ms]
+        });
         overall.into_iter().chain(cohorts).flatten().any(falls)
-            || prediction.longest_stall_ms.is_some_and(|[before, after]| before >= MIN_CHANGE * after)
+            || prediction
+                .longest_stall_ms
+                .is_some_and(|[before, after]| before >= MIN_CHANGE * after)
             || prediction.throughput_limit > throughput_limit.map(|it| MIN_CHANGE * it)
             || changes.iter().any(|it| matches!(it.what, What::Traffic(_)))
     }

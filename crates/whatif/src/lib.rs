@@ -223,7 +223,9 @@ fn predict(
             prediction.ttft = None;
             prediction.cohorts.iter_mut().for_each(|cohort| cohort.ttft_ms = None);
         }
-        report.caveats.push(format!("The first token is not predicted, since the model misses it: {miss}."));
+        report
+            .caveats
+            .push(format!("The first token is not predicted, since the model misses it: {miss}."));
     }
     Ok(predictions)
 }

@@ -22,7 +22,11 @@ struct Scored {
 }
 
 /// With a sentence on a change that the recording cannot judge.
-pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, aim: Aim) -> (Vec<Prediction>, Option<String>) {
+pub(super) fn best(
+    model: &dyn Model,
+    forecaster: &Forecaster,
+    aim: Aim,
+) -> (Vec<Prediction>, Option<String>) {
     let score = |changes| score(model, forecaster, aim, changes);
     let candidates = model.candidates();
     let mut singles: Vec<Scored> = Vec::new();
@@ -46,7 +50,9 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, aim: Aim) -> (Vec
         let scenario = model.scenario(changes).ok().filter(|_| is_about_batches)?;
         let Calibration { setup, command } = scenario.remarks().calibration?;
         let change = change_flags(changes);
-        Some(format!("The recording cannot tell what {change} would do. {setup} Send it: {command}"))
+        Some(format!(
+            "The recording cannot tell what {change} would do. {setup} Send it: {command}"
+        ))
     };
     let unjudged = fruitless.iter().filter(|_| !singles.is_empty()).find_map(unjudged);
     let predict = |Scored { changes, .. }| {
@@ -54,7 +60,9 @@ pub(super) fn best(model: &dyn Model, forecaster: &Forecaster, aim: Aim) -> (Vec
     };
     let mut predictions = Vec::from_iter(singles.into_iter().filter_map(predict));
     // Of those that meet the objectives, one that was seen to is better than a quicker guess.
-    predictions.sort_by_key(|it| it.slo.as_ref().map(|slo| (!slo.holds, slo.holds && !it.unseen.is_empty())));
+    predictions.sort_by_key(|it| {
+        it.slo.as_ref().map(|slo| (!slo.holds, slo.holds && !it.unseen.is_empty()))
+    });
     (predictions, unjudged)
 }
 
@@ -89,11 +97,17 @@ pub(super) fn ratios(
         let after = typical(&forecaster.central(scenario.as_ref(), RUNS), figure)?[rank];
         Some((after / before, !scenario.remarks().unseen.is_empty())).filter(|it| it.0.is_finite())
     };
-    let fits = misfit(&forecaster.baseline, model.measured().latency.len() as u64, is_of_ttft).is_none();
+    let fits =
+        misfit(&forecaster.baseline, model.measured().latency.len() as u64, is_of_ttft).is_none();
     fits.then(|| candidates.iter().map(ratio).collect())
 }
 
-fn score(model: &dyn Model, forecaster: &Forecaster, aim: Aim, changes: Vec<Change>) -> Option<Scored> {
+fn score(
+    model: &dyn Model,
+    forecaster: &Forecaster,
+    aim: Aim,
+    changes: Vec<Change>,
+) -> Option<Scored> {
     let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
     let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), unchanged.len());
     let score = aim.level(&runs)? - aim.level(unchanged)?;

@@ -37,7 +37,8 @@ fn percentile_misfit(fidelity: &Fidelity, whose: &str, requests: u64) -> Option<
 
 fn stage_misfit(stages: &[StageFidelity]) -> Option<String> {
     let allowed = STAGE_LIMIT * stages.iter().map(|it| it.measured_ms).sum::<f64>();
-    let off = |sign: f64| stages.iter().find(|it| sign * (it.simulated_ms - it.measured_ms) > allowed);
+    let off =
+        |sign: f64| stages.iter().find(|it| sign * (it.simulated_ms - it.measured_ms) > allowed);
     let (long, _short) = (off(1.0)?, off(-1.0)?);
     Some(miss(&format!("mean for {}", long.name), long.simulated_ms, long.measured_ms))
 }

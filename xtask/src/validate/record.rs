@@ -34,7 +34,13 @@ impl Drop for Server {
 }
 
 /// `told` is the server's setting. A run that is already in `folder` is kept.
-pub(super) fn run(bench: &Bench, suite: Suite, told: &str, seconds: u32, folder: &Path) -> Result<()> {
+pub(super) fn run(
+    bench: &Bench,
+    suite: Suite,
+    told: &str,
+    seconds: u32,
+    folder: &Path,
+) -> Result<()> {
     if folder.exists() {
         return Ok(());
     }

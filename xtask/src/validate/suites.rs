@@ -34,9 +34,17 @@ const fn setup(name: &'static str, change: &'static str, server: &'static str) -
 const EMBEDDING: &[Setup] = &[
     setup("baseline", "", "--max-batch 8 --window 20ms"),
     setup("buckets", "--buckets 32,128", "--max-batch 8 --window 20ms --buckets 32,128"),
-    setup("priority", "--priority request.priority=interactive", "--max-batch 8 --window 20ms --policy priority"),
+    setup(
+        "priority",
+        "--priority request.priority=interactive",
+        "--max-batch 8 --window 20ms --policy priority",
+    ),
     setup("window-5", "--window 5ms", "--max-batch 8 --window 5ms"),
-    setup("buckets-window-0", "--buckets 32 --window 0ms", "--max-batch 8 --window 0ms --buckets 32"),
+    setup(
+        "buckets-window-0",
+        "--buckets 32 --window 0ms",
+        "--max-batch 8 --window 0ms --buckets 32",
+    ),
 ];
 const TRITON: &[Setup] = &[
     setup("baseline", "", "4 2000 1"),

@@ -85,13 +85,14 @@ impl Grid {
             json(&mut analyze)?["groups"][0]["latency_ms"]["p95"].as_f64().context("no p95")
         };
         let [first, second, third] = space.settings.map(|it| it.1);
-        let all = first.iter().flat_map(|&a| {
-            second.iter().flat_map(move |&b| third.iter().map(move |&c| [a, b, c]))
-        });
+        let all = first
+            .iter()
+            .flat_map(|&a| second.iter().flat_map(move |&b| third.iter().map(move |&c| [a, b, c])));
         let mut cells: Vec<_> = all.map(|it| Ok((it, p95(it, 0)?))).collect::<Result<_>>()?;
         // The least of many noisy runs was lucky, so it is measured again.
         let leader = cells.iter_mut().min_by(|a, b| a.1.total_cmp(&b.1)).context("no grid")?;
-        let runs: Vec<f64> = (0..bench.rounds).map(|it| p95(leader.0, it)).collect::<Result<_>>()?;
+        let runs: Vec<f64> =
+            (0..bench.rounds).map(|it| p95(leader.0, it)).collect::<Result<_>>()?;
         leader.1 = median_of(&runs);
         let best = leader.1;
         let noise = runs.iter().map(|it| (it / best - 1.0).abs()).fold(0.0, f64::max);

@@ -7,12 +7,13 @@ mod timeline;
 use std::collections::BTreeSet;
 
 use tailsight_model::time::to_ms;
-use tailsight_model::{SpanIdx, Status};
+use tailsight_model::{SpanIdx, Status, TimeClass};
 use tailsight_report as report;
 use tailsight_report::Flag::Where;
 
 use crate::groups::Group;
 use crate::path::StageId;
+use crate::steps::{Joined, Stay};
 use crate::summary::Inquiry;
 use crate::tail::Attribution;
 use crate::traces::Request;
@@ -48,7 +49,27 @@ pub fn explain(
     let origin = study.recording.spans.start[group.requests[request].root as usize];
     let holder = holder_of(Inquiry::new(study, group, &attribution), request)
         .map(|(cause, span)| holder::describe(study, cause, span, origin));
-    Ok(report::Explanation { caveats, holder, ..explanation })
+    let inside = inside(study, &attribution, group.requests[request].root);
+    Ok(report::Explanation { caveats, holder, inside, ..explanation })
+}
+
+/// The steps of the longest piece of the request's own work that a profile covers.
+fn inside(study: &Study, attribution: &Attribution, root: SpanIdx) -> Option<report::Inside> {
+    const MAX_TRIED: usize = 3;
+    study.recording.profiles.first()?;
+    let mut tracer = attribution.profile.tracer.clone();
+    tracer.follow(study, root);
+    let mut work = Vec::from_iter(
+        tracer.path.iter().filter(|it| tracer.catalog[it.0].kind.class() != TimeClass::Waiting),
+    );
+    work.sort_by_key(|it| it.1.start - it.1.end);
+    work.iter().take(MAX_TRIED).find_map(|(stage, segment)| {
+        let node = &tracer.tree.nodes[segment.node];
+        let origin = study.recording.spans.start[node.span as usize] - node.whole.0;
+        let stay =
+            Stay { span: node.span, start: origin + segment.start, end: origin + segment.end };
+        Some(Joined::of(study, &[stay])?.describe(&attribution.labels.get(stage.index())?.name))
+    })
 }
 
 fn representative(study: &Study, group: &Group, attribution: &Attribution) -> Option<usize> {
@@ -78,6 +99,7 @@ pub fn explain_in(
         request: timeline::build(study, group, attribution, request),
         control: control.map(|control| timeline::build(study, group, attribution, control)),
         holder: None,
+        inside: None,
         caveats: Vec::new(),
     })
 }

@@ -139,6 +139,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         workers: Vec::new(),
         replicas: Vec::new(),
         episodes: Vec::new(),
+        inside: None,
         recurrence: period::recurrence(study, group, &attribution),
         findings: Vec::new(),
         ruled_out: Vec::new(),

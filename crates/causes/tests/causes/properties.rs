@@ -28,10 +28,17 @@ fn scramble(span: &mut Span) {
     span.children.iter_mut().for_each(scramble);
 }
 
+/// The others show only in a profile, and the command's tests plant them there.
+fn of_traces() -> impl Iterator<Item = &'static CauseId> {
+    use CauseId::*;
+    let of_profiles = [Communication, Compilation, DeviceSync, HostBound, MemoryCopy, SlowOperator];
+    CauseId::ALL.iter().filter(move |it| !of_profiles.contains(it))
+}
+
 #[test]
 fn meaningless_names_change_no_cause() {
     // It is time outside the model, and only a name says which stage that is.
-    for &cause in CauseId::ALL.iter().filter(|&&it| it != CauseId::Overhead) {
+    for &cause in of_traces().filter(|&&it| it != CauseId::Overhead) {
         let mut timeline = service(cause, 11);
         timeline.requests.iter_mut().for_each(scramble);
         let group = timeline.diagnose();
@@ -46,7 +53,7 @@ fn meaningless_names_change_no_cause() {
 #[test]
 fn the_order_of_the_causes_changes_nothing() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    for &cause in CauseId::ALL {
+    for &cause in of_traces() {
         let study = service(cause, 12).study();
         let [one, other] =
             [(); 2].map(|()| tailsight_causes::analyze_in_order(&study, || rng.random()));
@@ -57,7 +64,7 @@ fn the_order_of_the_causes_changes_nothing() {
 #[test]
 fn a_planted_cause_is_never_ruled_out() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(2);
-    for &cause in CauseId::ALL {
+    for &cause in of_traces() {
         let whole = service(cause, 13);
         let mut sampled = whole.clone();
         // A sample that does not say that it is one.

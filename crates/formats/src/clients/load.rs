@@ -69,7 +69,8 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
         return Ok(());
     }
     let stated = first["settings"].as_object().into_iter().flatten();
-    let stated = stated.map(|(name, value)| tailsight_model::Change::parse_current(&format!("{name}={value}")));
+    let stated = stated
+        .map(|(name, value)| tailsight_model::Change::parse_current(&format!("{name}={value}")));
     recording.log.settings.extend(stated.flatten());
     let [name, model] = ["name", "model"].map(|key| first[key].as_str().map(str::to_owned));
     let header = Header { name: name.unwrap_or_default(), model, ..Header::default() };

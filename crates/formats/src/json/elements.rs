@@ -7,7 +7,7 @@ use super::scan::next_string_stop;
 use crate::chunks::Cutter;
 
 /// Cuts a document between the values at one depth, by counting brackets outside strings.
-pub(super) struct Elements {
+pub(crate) struct Elements {
     record_depth: usize,
     depth: usize,
     in_string: bool,
@@ -16,13 +16,13 @@ pub(super) struct Elements {
 }
 
 impl Elements {
-    pub(super) fn new(head: &[u8], envelope: &[&str]) -> Elements {
+    pub(crate) fn new(head: &[u8], envelope: &[&str]) -> Elements {
         let (record_depth, _) = first_record(Cursor::new(head, 0), envelope);
         Elements { record_depth, depth: 0, in_string: false, scanned: 0, record_start: 0 }
     }
 
     /// Whether the input ended between two records, with the document still open.
-    pub(super) fn is_left_open(&self) -> bool {
+    pub(crate) fn is_left_open(&self) -> bool {
         (1..=self.record_depth).contains(&self.depth)
     }
 }
@@ -74,7 +74,7 @@ impl Cutter for Elements {
 }
 
 /// How many brackets are open where the first record starts, and where that is.
-pub(super) fn first_record(mut cursor: Cursor, envelope: &[&str]) -> (usize, usize) {
+pub(crate) fn first_record(mut cursor: Cursor, envelope: &[&str]) -> (usize, usize) {
     let (mut depth, mut at) = (0, cursor.position());
     while cursor.eat(b'[') || enter_envelope(&mut cursor, envelope) {
         (depth, at) = (depth + 1, cursor.position());

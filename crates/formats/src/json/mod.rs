@@ -9,6 +9,7 @@ mod scalar;
 mod scan;
 
 pub(crate) use cursor::{Cursor, Parsed};
+pub(crate) use elements::{Elements, first_record};
 pub(crate) use expected::Expected;
 pub(crate) use records::{Layout, read_records};
 pub(crate) use scalar::Scalar;

@@ -24,11 +24,19 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn create(root: &Path, name: &str, model: Option<&str>, settings: &Settings) -> Result<Folder, Error> {
+    pub(super) fn create(
+        root: &Path,
+        name: &str,
+        model: Option<&str>,
+        settings: &Settings,
+    ) -> Result<Folder, Error> {
         private::create_folder(root).map_err(at(root))?;
         let (name, model) = (json!(name), json!(model));
-        let settings =
-            if settings.is_empty() { String::new() } else { format!(",\"settings\":{}", json!(settings)) };
+        let settings = if settings.is_empty() {
+            String::new()
+        } else {
+            format!(",\"settings\":{}", json!(settings))
+        };
         let header = format!(
             "{{\"tailsight_load\":{LOAD_VERSION},\"name\":{name},\"model\":{model}{settings}}}\n"
         );
@@ -108,6 +116,9 @@ mod tests {
             recording.log.spans_read
         };
         assert_eq!(Vec::from_iter(folder.logs.iter().map(requests)), [4, 1]);
-        assert!(matches!(Folder::create(root.path(), "", None, &Settings::new()), Err(Error::FolderInUse { .. })));
+        assert!(matches!(
+            Folder::create(root.path(), "", None, &Settings::new()),
+            Err(Error::FolderInUse { .. })
+        ));
     }
 }

@@ -30,7 +30,8 @@ const PAGES: [Page; 2] = [
 /// `base` is the path of its OpenAI routes. Empty if it does not say.
 pub(super) async fn ask(probe: &Probe, base: &str) -> Settings {
     let models = probe.get::<Value>(&format!("{base}/models")).await.unwrap_or_default();
-    let Some((_, path, keys)) = PAGES.iter().find(|it| models["data"][0]["owned_by"] == it.0) else {
+    let Some((_, path, keys)) = PAGES.iter().find(|it| models["data"][0]["owned_by"] == it.0)
+    else {
         return Settings::new();
     };
     let root = base.strip_suffix("/v1").unwrap_or(base);

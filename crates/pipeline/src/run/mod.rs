@@ -1,6 +1,7 @@
 //! From a target and a plan to a run, with what was recorded of the server meanwhile.
 
 mod diagnosis;
+pub(crate) mod profiler;
 mod sources;
 pub mod steering;
 mod stops;

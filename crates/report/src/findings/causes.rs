@@ -24,17 +24,23 @@ macro_rules! causes {
 causes! {
     BatchWindow "batch_window"
         "Shorten the batch window, or start a batch as soon as a worker is free.",
-        BlockedProcess "blocked_process"
+    BlockedProcess "blocked_process"
         "Move that work off the event loop or the interpreter: await it, or give it a thread or a process of its own.",
     CacheMiss "cache_miss"
         "The tail is the cost of a miss: make that cheaper, or raise the hit rate (size, lifetime, warming, routing by key).",
     ColdStart "cold_start"
         "Warm the model up, with every input shape, before it is marked ready; keep it loaded.",
-        CpuContention "cpu_contention"
+    Communication "communication"
+        "Overlap the collectives with compute, send fewer and larger ones, split the model over fewer devices, or use a faster link.",
+    Compilation "compilation"
+        "Warm up with every shape before serving, pad inputs to a few shapes or mark them dynamic, and keep the compiler's cache. TORCH_LOGS=recompiles says what changed.",
+    CpuContention "cpu_contention"
         "Find what else uses the cores at those times. Move it, limit it, or reserve cores for the service.",
     CpuThrottle "cpu_throttle"
         "Raise or remove the container's CPU limit, and size thread pools to the quota, not to the host's cores.",
-        ExtraStep "extra_step"
+    DeviceSync "device_sync"
+        "Keep that value on the device, or read it a step later from pinned memory, so that the host can launch work ahead.",
+    ExtraStep "extra_step"
         "Do that step ahead of time or in the background, or less often, so that no request waits for it.",
     FanoutStraggler "fanout_straggler"
         "Give each call a time-out with a default, or hedge it; if one key or shard is to blame, fix or cache that one.",
@@ -44,18 +50,22 @@ causes! {
         "Check the GPU's cooling and power limit, or lock its clock at a speed that it can hold.",
     HeadOfLine "head_of_line"
         "Give long or background work a lane of its own, or cut it into pieces (chunked prefill, smaller batches).",
+    HostBound "host_bound"
+        "Launch less: capture the step as a CUDA graph, fuse it with torch.compile, or run larger batches. Move other host work off that thread. A faster GPU would not help.",
     IdleWakeup "idle_wakeup"
         "Keep it awake: send a request now and then, lock the GPU's clock, or keep connections alive.",
-        Imbalance "imbalance"
+    Imbalance "imbalance"
         "Balance by requests in flight, and for each request rather than each connection. The capacity is there.",
     KvPreemption "kv_preemption"
         "Give the KV cache more room (memory share, a quantised cache), or run fewer sequences at once.",
     KvTransfer "kv_transfer"
         "Check that the cache moves over RDMA or NVLink and not TCP, put both pools on one fast network, or send less (a quantised cache).",
-        LockWait "lock_wait"
+    LockWait "lock_wait"
         "Hold the lock for less time: do slow work outside it, or split what it guards.",
     LongInput "long_input"
         "This is the work that was asked for: limit or split long requests, or set the budget per token.",
+    MemoryCopy "memory_copy"
+        "Copy from pinned memory on a stream of its own, ahead of the compute. Copy less: smaller types, and preprocessing on the device.",
     MemoryPressure "memory_pressure"
         "Use fewer distinct shapes (pad to buckets), lower the largest batch, or let the allocator grow its segments.",
     Overhead "overhead"
@@ -76,6 +86,8 @@ causes! {
         "Profile the stage on one such input. Until it is fixed, give that class a lane or a limit of its own.",
     SlowInstance "slow_instance"
         "Take it out of rotation or roll it back, then compare its hardware, settings and load with the others'.",
+    SlowOperator "slow_operator"
+        "Find what takes the model down that path, or what in its input makes that operator slow. Then bound it, or give those inputs a lane of their own.",
     Unexplained "unexplained"
         "Add the telemetry under \"not checked\", or spans inside the stage, and record again.",
     Untraced "untraced"

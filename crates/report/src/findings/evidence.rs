@@ -5,7 +5,7 @@ use std::fmt;
 use tailsight_model::Nanos;
 
 use super::pools::{PoolQueue, Transfer};
-use super::{CoreWait, Departure};
+use super::{CoreWait, Departure, StepLoss};
 
 use crate::number::{count, counted, duration, figure, fine_percent, percent, timestamp};
 
@@ -315,6 +315,7 @@ pub enum Evidence {
         slots: u64,
     },
     CoreWait(CoreWait),
+    InSteps(StepLoss),
     Departure(Departure),
     /// The service started one while they waited.
     NewProcess {
@@ -650,6 +651,7 @@ impl Evidence {
                 if *slots == 1 { "one reply".to_owned() } else { format!("{slots} replies") }
             ),
             CoreWait(wait) => wait.sentence(who),
+            InSteps(loss) => loss.sentence(&who.to_string()),
             Departure(departure) => departure.sentence(who),
             NewProcess { stage, time, usual } => format!(
                 "{who} waited while the server started a new process, as it does to load a model: {stage} took {}, against {} usually.",

@@ -9,6 +9,7 @@ mod next_step;
 mod pools;
 mod prompts;
 mod server_advice;
+mod steps;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use pools::{PoolQueue, Transfer};
 pub use prompts::Departure;
 use schemars::JsonSchema;
 use serde::Serialize;
+pub use steps::{LossDetail, StepLoss};
 
 use crate::{Arguments, THINNED_FOR_MEMORY};
 
@@ -133,6 +135,7 @@ impl Finding {
             Evidence::Slots { .. } => {
                 "If its memory has room, let the server run more requests at once (OLLAMA_NUM_PARALLEL, llama.cpp's -np, vLLM's --max-num-seqs). Each reply then streams more slowly. Add replicas only after that."
             }
+            Evidence::InSteps(ref loss) => loss.remedy(),
             Evidence::Departure(_) => Departure::REMEDY,
             Evidence::NewProcess { .. } => {
                 "If that process loads the model, keep the model loaded: in Ollama, set OLLAMA_KEEP_ALIVE=-1, and raise OLLAMA_MAX_LOADED_MODELS if models take turns."

@@ -19,6 +19,8 @@ pub enum NextStep {
     /// Analyse again, as this service saw its requests.
     Service(String),
     Metrics,
+    /// Profile the model, and analyse again with the profile.
+    TakeProfile,
     Measure(Measurement),
 }
 
@@ -70,6 +72,9 @@ impl Finding {
         };
         let command = match self.next_step.as_ref()? {
             NextStep::Measure(measurement) => return Some(measurement.check()),
+            NextStep::TakeProfile => {
+                return Some(NextCheck::Task(super::steps::how_to_profile(self.server)));
+            }
             NextStep::Explain => {
                 let id = shell_word(self.examples.first()?);
                 format!("tailsight explain {} --request {id}", arguments()?.selection())

@@ -9,6 +9,7 @@ mod diff;
 pub mod findings;
 pub mod markup;
 pub mod plot;
+mod profile;
 pub mod prose;
 pub mod repeat;
 pub mod scale;
@@ -23,6 +24,7 @@ pub use diff::{changes, diff_page, diff_sections};
 use markup::{name, text};
 pub use maud::Markup as Html;
 use maud::{DOCTYPE, PreEscaped, html};
+pub use profile::{profile_diff_page, profile_page};
 pub use sweep::sweep_page;
 pub use tune::tune_page;
 

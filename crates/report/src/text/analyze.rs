@@ -111,6 +111,7 @@ pub(super) fn write_notes(page: &mut Page, group: &Group) {
         page.labelled("Why", "No cause stands out.");
     }
     findings::write_when(page, group);
+    group.inside.iter().for_each(|inside| super::profile::write_inside(page, inside));
     // An engine's limits are what the remedy for a wait in it turns on.
     let is_of_engine = |it: &Finding| {
         matches!(it.cause, CauseId::Saturation | CauseId::HeadOfLine | CauseId::KvPreemption)

@@ -26,6 +26,10 @@ impl Report for Explanation {
         page.paragraph(BOLD, &self.verdict());
         page.gap();
         self.write_comparison(page);
+        if let Some(inside) = &self.inside {
+            page.gap();
+            super::profile::write_inside(page, inside);
+        }
 
         let scale = self.control.iter().fold(self.request.latency_ms, |a, b| a.max(b.latency_ms));
         let mut sources = Vec::new();

@@ -11,6 +11,7 @@ mod load;
 mod metrics;
 pub(crate) mod outline;
 mod page;
+mod profile;
 mod proxy;
 mod sweep;
 mod table;

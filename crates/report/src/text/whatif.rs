@@ -5,8 +5,8 @@ use super::page::{BOLD, CULPRIT, DIM, PLAIN, Page};
 use super::table::Table;
 use crate::number::{counted, duration, figure, fine_percent, list, percent, signed_percent};
 use crate::{
-    Baseline, CohortChange, Fidelity, Forecast, LimitUnit, SloResult, StageFidelity, Prediction, QueueSettings, Ranks, Report, SettingSource,
-    WhatIf,
+    Baseline, CohortChange, Fidelity, Forecast, LimitUnit, Prediction, QueueSettings, Ranks,
+    Report, SettingSource, SloResult, StageFidelity, WhatIf,
 };
 
 const RANKS: [&str; 3] = ["p50", "p95", "p99"];
@@ -74,7 +74,8 @@ impl WhatIf {
             );
         }
         let (today, forecast) = self.lead(best);
-        let (before, after) = (today.simulated_ms.unwrap_or(today.measured_ms), forecast.predicted_ms);
+        let (before, after) =
+            (today.simulated_ms.unwrap_or(today.measured_ms), forecast.predicted_ms);
         let p99 = if self.leads_with_ttft(best) { "the first token's p99" } else { "p99" };
         let moves = |rank: &str, before: f64, after: f64| match after / before - 1.0 {
             change if change <= -MIN_CHANGE => {
@@ -226,14 +227,18 @@ fn check(baseline: &Baseline) -> Option<String> {
         let errors = errors.iter().zip(RANKS).map(|(error, rank)| format!("{error} at {rank}"));
         Some(list(&Vec::from_iter(errors)))
     };
-    let ttft = baseline.ttft.as_ref().and_then(errors).map(|it| format!("; for the first token, by {it}"));
+    let ttft =
+        baseline.ttft.as_ref().and_then(errors).map(|it| format!("; for the first token, by {it}"));
     let off = |stage: &StageFidelity| (stage.simulated_ms - stage.measured_ms).abs();
     let worst = baseline.stages.iter().max_by(|a, b| off(a).total_cmp(&off(b))).map(|it| {
         let [simulated, measured] = [it.simulated_ms, it.measured_ms].map(duration);
         format!(" Its worst stage is {}: {simulated} on average, against {measured}.", it.name)
     });
     let [ttft, worst] = [ttft, worst].map(Option::unwrap_or_default);
-    Some(format!("Replayed unchanged, the model is off by {}{ttft}.{worst}", errors(&baseline.latency)?))
+    Some(format!(
+        "Replayed unchanged, the model is off by {}{ttft}.{worst}",
+        errors(&baseline.latency)?
+    ))
 }
 
 fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
@@ -254,9 +259,10 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
         let prices = shares
             .map(|(share, fate)| format!("{} of the requests would {fate}.", fine_percent(share)));
         write("Loses", prices.chain(cohorts(true)).collect());
-        let stall = prediction.longest_stall_ms.map(|it| it.map(duration)).map(|[before, after]| {
-            format!("The longest wait between two tokens of a reply: {before} to {after}.")
-        });
+        let stall =
+            prediction.longest_stall_ms.map(|it| it.map(duration)).map(|[before, after]| {
+                format!("The longest wait between two tokens of a reply: {before} to {after}.")
+            });
         write("Who", stall.into_iter().chain(cohorts(false).take(most)).collect());
         write(
             "Set",
@@ -278,8 +284,9 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
 fn cohort(cohort: &CohortChange) -> String {
     let changes = |[before, after]: [Ranks<f64>; 2], n_ranks: usize| {
         let pairs = before.all().into_iter().zip(after.all()).zip(RANKS).take(n_ranks);
-        let changes = pairs
-            .map(|((before, after), rank)| format!("{rank} {} to {}", figure(before), figure(after)));
+        let changes = pairs.map(|((before, after), rank)| {
+            format!("{rank} {} to {}", figure(before), figure(after))
+        });
         Vec::from_iter(changes).join(", ") + " ms"
     };
     let latency = [cohort.baseline_ms, cohort.latency_ms];

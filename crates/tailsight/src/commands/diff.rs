@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tailsight_analysis::Instant;
-use tailsight_report::{DiffVerdict, html};
+use tailsight_pipeline::OnlyProfiles;
+use tailsight_report::{DiffVerdict, Input, html};
 
 use crate::arguments::{InputArgs, OutputArgs, SelectionArgs, instant};
 use crate::gate::GateFailed;
@@ -57,11 +58,15 @@ impl Diff {
     pub fn run(self, invocation: &Invocation) -> Result<()> {
         let (mut inputs, options) = (self.input.describe(), self.input.options(&self.selection));
         let n_before = (!self.after.is_empty()).then_some(inputs.paths.len());
-        inputs.paths.extend(self.after);
+        inputs.paths.extend_from_slice(&self.after);
         let opened = reading(|watchers| match self.split {
             Some(time) => inputs.open_around(time, options, watchers),
             None => inputs.open_runs(n_before, options, watchers),
-        })?;
+        });
+        if opened.as_ref().is_err_and(|it| it.is::<OnlyProfiles>()) && self.split.is_none() {
+            return self.of_profiles(&inputs.paths, invocation);
+        }
+        let opened = opened?;
         let sides = opened
             .each_ref()
             .map(|runs| Vec::from_iter(runs.iter().map(|it| (it.0.clone(), &it.1))));
@@ -83,10 +88,29 @@ impl Diff {
         } else {
             output::print(&report, &report.after.input, &self.output)?;
         }
-        let is_unproven =
-            !(self.fail_on.is_empty() || self.allow_partial || report.doubts.is_empty());
-        match is_unproven || report.groups.iter().any(|group| self.fail_on.contains(&group.verdict))
-        {
+        self.gate(report.groups.iter().map(|it| it.verdict), &report.doubts)
+    }
+
+    fn of_profiles(&self, paths: &[PathBuf], invocation: &Invocation) -> Result<()> {
+        ensure!(!self.markdown, "profiles have no Markdown report. Leave out --markdown");
+        let report =
+            reading(|watchers| tailsight_pipeline::diff_profiles(paths, self.threshold, watchers))?;
+        self.page.write(invocation, |invocation| html::profile_diff_page(&report, invocation))?;
+        output::print(
+            &report,
+            &Input { problems: report.problems.clone(), ..Input::default() },
+            &self.output,
+        )?;
+        self.gate(report.groups.iter().map(|it| it.verdict), &report.doubts)
+    }
+
+    fn gate(
+        &self,
+        mut verdicts: impl Iterator<Item = DiffVerdict>,
+        doubts: &[String],
+    ) -> Result<()> {
+        let is_unproven = !(self.fail_on.is_empty() || self.allow_partial || doubts.is_empty());
+        match is_unproven || verdicts.any(|it| self.fail_on.contains(&it)) {
             true => Err(GateFailed.into()),
             false => Ok(()),
         }

@@ -8,6 +8,7 @@ mod diff;
 mod explain;
 mod load;
 mod metrics;
+mod profile;
 mod proxy;
 mod record;
 mod serve;
@@ -22,6 +23,7 @@ pub enum Command {
     Analyze(analyze::Analyze),
     Explain(explain::Explain),
     Metrics(metrics::Metrics),
+    Profile(profile::Profile),
     Diff(diff::Diff),
     Check(check::Check),
     #[command(name = "whatif")]
@@ -48,6 +50,7 @@ impl Command {
             Command::Analyze(command) => command.run(invocation),
             Command::Explain(command) => command.run(),
             Command::Metrics(command) => command.run(),
+            Command::Profile(command) => command.run(invocation),
             Command::Diff(command) => command.run(invocation),
             Command::Check(command) => command.run(invocation),
             Command::WhatIf(command) => command.run(),

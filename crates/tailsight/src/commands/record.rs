@@ -10,7 +10,7 @@ use tailsight_collect::Observer;
 use tailsight_collect::machine::Machine;
 use tailsight_collect::recorder::{Summary, Tally};
 use tailsight_model::time::{MILLISECOND, to_ms};
-use tailsight_pipeline::{Sources, Stops};
+use tailsight_pipeline::{Profiler, Sources, Stops};
 use tailsight_report::Flag;
 use tailsight_report::number::{self, counted};
 use tailsight_report::text::printable;
@@ -32,6 +32,15 @@ pub struct Record {
     /// Stop after this long, such as 90s or 1h [default: at Ctrl-C]
     #[arg(long, value_parser = network::duration)]
     duration: Option<Duration>,
+    /// Have the vLLM or SGLang at this address profile itself at the start. That slows it meanwhile
+    #[arg(long, value_name = "URL")]
+    profile: Option<String>,
+    /// For how long
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = network::duration, requires = "profile")]
+    profile_for: Duration,
+    /// Send this header to that server
+    #[arg(long, value_name = "NAME: VALUE", requires = "profile")]
+    profile_header: Vec<String>,
     #[command(flatten)]
     sources: SourceArgs,
     #[command(flatten)]
@@ -72,7 +81,7 @@ impl Record {
         let console = Arc::new(Console::new());
         let summary = tailsight_pipeline::block_on(self.record(console.clone()));
         console.clear();
-        conclude(&self.out, summary?)
+        conclude(&self.out, summary?, self.profile.is_some())
     }
 
     async fn record(&self, console: Arc<dyn Observer>) -> Result<Summary> {
@@ -80,10 +89,17 @@ impl Record {
         let urls = self.sources.scrape.iter().chain(&self.sources.trace_triton).map(String::as_str);
         let machine = Machine::open(self.sources.process.pid, &Vec::from_iter(urls))?;
         let mut sources = self.sources.describe(&self.access, true);
+        let (profiled, mut headers) = (self.profile.as_slice(), self.profile_header.clone());
         sources.credentials.lend_headers(vec![
+            (Flag::ProfileHeader, profiled, &mut headers),
             (Flag::ScrapeHeader, &sources.scrape, &mut sources.scrape_headers),
             (Flag::TritonHeader, &sources.trace_triton, &mut sources.triton_headers),
         ])?;
+        let profiler = sources
+            .credentials
+            .others(Flag::ProfileHeader, &headers, profiled)?
+            .pop()
+            .map(Profiler);
         let mut recorder = sources.start(&self.out, &console).await?;
         machine.iter().for_each(|machine| console.note(&machine.describe()));
         let _sampler = machine.map(|machine| machine.sample_into(&self.out));
@@ -91,12 +107,33 @@ impl Record {
             format!("for {}", number::duration(duration.as_secs_f64() * 1e3))
         });
         console.note(&format!("Recording into {} {end}.", self.out.display()));
-        tokio::select! {
-            () = recorder.run(|tally| console.progress(&describe(tally))) => {}
-            () = stops.next() => {}
-            () = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)) => {}
+        let end = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX));
+        let until_the_end = async {
+            if let Some(profiler) = &profiler {
+                profiler.start().await?;
+                // However the recording ends, the server must not be left profiling.
+                let length = self.profile_for.min(self.duration.unwrap_or(Duration::MAX));
+                let was_stopped = tokio::time::timeout(length, stops.next()).await.is_ok();
+                profiler.stop().await?;
+                console.note("The server wrote its profile into its own profiler folder. Give that to analyze too, or to profile.");
+                if was_stopped {
+                    return Ok(());
+                }
+            }
+            tokio::select! {
+                () = stops.next() => anyhow::Ok(()),
+                () = end => Ok(()),
+            }
+        };
+        let outcome = tokio::select! {
+            () = recorder.run(|tally| console.progress(&describe(tally))) => None,
+            outcome = until_the_end => Some(outcome),
+        };
+        if let (None, Some(profiler)) = (&outcome, &profiler) {
+            let _ = profiler.stop().await;
         }
-        Ok(recorder.finish(stops.next()).await)
+        let summary = recorder.finish(stops.next()).await;
+        outcome.unwrap_or(Ok(())).map(|()| summary)
     }
 }
 
@@ -117,7 +154,7 @@ impl SourceArgs {
     }
 }
 
-fn conclude(out: &Path, summary: Summary) -> Result<()> {
+fn conclude(out: &Path, summary: Summary, has_profile: bool) -> Result<()> {
     let Summary { tally, manifest, triton_files, mut failures } = summary;
     let length = number::duration(to_ms(manifest.last.wall_ns - manifest.first.wall_ns));
     let folder = out.to_string_lossy();
@@ -143,7 +180,7 @@ fn conclude(out: &Path, summary: Summary) -> Result<()> {
     failures.iter().for_each(|failure| output::complain("error", &failure.to_string()));
     match last_failure {
         Some(failure) => Err(failure.into()),
-        None if next.is_none() => bail!(
+        None if next.is_none() && !has_profile => bail!(
             "nothing arrived. Point the service's OTLP exporter at this receiver, or give --scrape \
              the address of its /metrics page"
         ),

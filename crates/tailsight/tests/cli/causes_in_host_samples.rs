@@ -11,13 +11,21 @@ fn in_spell(second: u64) -> bool {
     (80..90).contains(&second)
 }
 
-/// A request each second, which takes 500 ms, or twice that if it `is_slow`. Each series has its
-/// usual rate, and its rate while the service `is_hit`.
 fn diagnose(
     is_slow: fn(u64) -> bool,
     is_hit: fn(u64) -> bool,
     series: &[(&str, f64, f64)],
 ) -> Value {
+    analyze(&[recording(is_slow, is_hit, series).path("")])["groups"][0].take()
+}
+
+/// A request each second, which takes 500 ms, or twice that if it `is_slow`. Each series has its
+/// usual rate, and its rate while the service `is_hit`.
+fn recording(
+    is_slow: fn(u64) -> bool,
+    is_hit: fn(u64) -> bool,
+    series: &[(&str, f64, f64)],
+) -> Folder {
     let (mut log, mut samples) = ("{\"tailsight_proxy\":1}\n".to_owned(), String::new());
     for second in 0..SECONDS {
         let ms = if is_slow(second) { 990 } else { 500 } + second % 7;
@@ -32,9 +40,7 @@ fn diagnose(
             samples += &format!("{prefix}{name} {} {}\n", total + 0.0, START_MS + 1000 * second);
         }
     }
-    let folder =
-        Folder::with(&[("requests.jsonl", log.as_bytes()), ("host.prom", samples.as_bytes())]);
-    analyze(&[folder.path("")])["groups"][0].take()
+    Folder::with(&[("requests.jsonl", log.as_bytes()), ("host.prom", samples.as_bytes())])
 }
 
 const WAITING: [(&str, f64, f64); 3] = [
@@ -124,4 +130,18 @@ fn exporters_show_pressure_and_steal() {
     let working =
         diagnose(in_spell, in_spell, &[("node_cpu_seconds_total{mode=\"user\"}", 0.01, 0.5)]);
     assert!(!causes(&working["findings"]).contains(&"cpu_contention"));
+}
+
+#[test]
+fn a_regression_on_a_busier_machine_is_not_laid_on_the_service() {
+    let series = [&WAITING[..], &[("others_seconds_total", 0.01, 0.5)]].concat();
+    let before = recording(|_| false, |_| false, &series);
+    let diff = |is_hit| {
+        let after = recording(|_| true, is_hit, &series);
+        tailsight(&["diff", &before.path(""), &after.path(""), "--json"]).json()["groups"][0].take()
+    };
+    assert_eq!(diff(|_| false)["attribution"], "service");
+    let busier = diff(|_| true);
+    assert_eq!([&busier["verdict"], &busier["attribution"]], ["regressed", "unclear"]);
+    assert_contains(busier["summary"].as_str().unwrap(), "more waiting behind other processes");
 }

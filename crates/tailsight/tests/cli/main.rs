@@ -44,6 +44,8 @@ mod metrics_recordings;
 mod metrics_sampling;
 mod metrics_servers;
 mod output;
+mod profile;
+mod profile_recordings;
 mod properties;
 mod public_stacks;
 mod public_traces;

@@ -160,3 +160,30 @@ fn the_search_offers_no_gain_that_the_data_does_not_show() {
     let best = &items(&report["predictions"])[0];
     assert_eq!(best["change"], "--instances 2");
 }
+
+#[test]
+fn an_objective_is_judged_today_and_after_and_its_figure_leads() {
+    let report = whatif(&pairs(), "--slo ttft.p95<200ms").json();
+    assert_eq!(
+        (&report["metric"], &report["baseline"]["slo"]["holds"]),
+        (&json!("ttft"), &json!(false))
+    );
+    assert_close(&report["baseline"]["slo"]["figures"][0], 600.0, 1.0);
+    assert_eq!(report["predictions"][0]["slo"]["holds"], true);
+    assert!(number(&report["predictions"][0]["slo"]["chance"]) > 0.9);
+    assert_eq!(predict(&pairs(), "--slo ttft.p95<200ms --speedup decode=2")["slo"]["holds"], false);
+    let text =
+        piped(&["whatif", "-", "--metric", "ttft", "--instances", "2"], pairs().as_bytes()).text();
+    assert_contains(&text, "would cut the first token's p99 by 83%");
+    assert!(text.find("first token (ms)") < text.find("latency (ms)"), "{text}");
+}
+
+#[test]
+fn each_stage_is_checked_and_a_change_that_gains_nothing_is_not_spelled_out() {
+    let report = whatif(&pairs(), "--kv-tokens 9000").json();
+    for (stage, mean) in [("the wait", 250.0), ("prefill", 100.0), ("decode", 400.0)] {
+        let checked = named(&report["baseline"]["stages"], stage);
+        ["measured_ms", "simulated_ms"].iter().for_each(|it| assert_close(&checked[it], mean, 2.0));
+    }
+    assert_eq!(report["predictions"][0]["server_settings"], json!([]));
+}

@@ -71,10 +71,31 @@ fn the_settings_of_real_servers_are_found() {
     assert_eq!(found("llama.cpp/load-slots4", "max-batch"), "4 (inferred)");
     assert_eq!(found("ollama/queue", "max-batch"), "1 (inferred)");
     assert_eq!(found("llama.cpp/spec-ngram", "speculative"), "4,0.9 (inferred)");
-    let kv = found("vllm/kv-preemption", "kv-tokens");
+    assert_eq!(found("vllm/kv-preemption", "kv-tokens"), "832 (config)");
+    // Without the scrapes, which state it.
+    let kv = found("vllm/kv-preemption/otlp", "kv-tokens");
     let tokens: u32 = kv.strip_suffix(" (inferred)").unwrap().parse().unwrap();
     // Six requests place 26 blocks of 32 tokens to within a tenth.
     assert!(tokens.abs_diff(26 * 32) < 84, "{kv}");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_sequences_that_fill_a_kv_cache_are_not_taken_for_a_limit() {
+    let input = shared("cases/llm/vllm-kv-preemption");
+    let report = tailsight(&["whatif", &input, "--kv-tokens", "8000", "--json"]).json();
+    assert_eq!(setting(&report, "max-batch"), "5 (lower_bound)");
+    let today = number(&report["baseline"]["measured_ms"]["p99"]);
+    assert!(number(&report["predictions"][0]["latency_ms"]["p99"]) < 0.7 * today);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn smaller_steps_shorten_a_stall() {
+    let prediction = &whatif("vllm/prefill-stall", "--step-tokens 64")["predictions"][0];
+    let [before, after] = [0, 1].map(|it| number(&prediction["longest_stall_ms"][it]));
+    assert!(after < before / 2.0, "{prediction:#}");
+    assert_eq!(prediction["server_settings"][0]["setting"], "--max-num-batched-tokens 64");
 }
 
 /// Prints a row of the table, and gives the errors of p50 and p99 for latency, TTFT and time per token.

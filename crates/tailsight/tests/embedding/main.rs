@@ -15,6 +15,7 @@ mod process;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod onnx_profile;
 mod server;
 mod tutorial;
 

@@ -18,8 +18,8 @@ fn commands() -> String {
 }
 
 #[test]
-#[ignore = "needs .ci/install-embedding, and two minutes of a quiet machine"]
-fn padding_is_diagnosed_and_buckets_cut_p99() {
+#[ignore = "needs .ci/install-embedding, and three minutes of a quiet machine"]
+fn padding_is_diagnosed_and_tune_proves_a_better_setting() {
     let _turn = take_turn();
     let folder = Folder::with(&[("cache/tailsight/.keep", b"")]);
     let cached_model = folder.path("cache/tailsight/all-MiniLM-L6-v2");
@@ -28,8 +28,9 @@ fn padding_is_diagnosed_and_buckets_cut_p99() {
     let programs = [server_binary(), env!("CARGO_BIN_EXE_tailsight").into()];
     let ours = programs.iter().filter_map(|program| program.parent().map(Path::to_owned));
     let path = env::join_paths(ours.chain(env::split_paths(&env::var_os("PATH").unwrap())));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let script = commands().replace("127.0.0.1:8080", &address);
+    let held = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [server, proxy] = held.map(|it| it.local_addr().unwrap().to_string());
+    let script = commands().replace("127.0.0.1:8080", &server).replace("127.0.0.1:7100", &proxy);
 
     let mut shell = Command::new("bash");
     // A command that fails must not leave the server running.
@@ -41,9 +42,9 @@ fn padding_is_diagnosed_and_buckets_cut_p99() {
     assert_contains(&printed, "Why padding");
     assert_contains(&printed, "Improved: ");
 
-    let (before, after) = (folder.path("fifo.jsonl"), folder.path("buckets.jsonl"));
-    assert_eq!(analyze(&[&before])["groups"][0]["findings"][0]["cause"], "padding");
-    let whatif = tailsight(&["whatif", &before, "--buckets", "32,128", "--json"]).json();
+    let inputs = ["run1", "today.jsonl"].map(|it| folder.path(it));
+    assert_eq!(analyze(&inputs)["groups"][0]["findings"][0]["cause"], "padding");
+    let whatif = tailsight(&["whatif", &inputs[1], "--buckets", "32,128", "--json"]).json();
     match whatif["refused"].as_str() {
         // A few milliseconds decide whether a long batch fills the next, so a replay may miss the run.
         Some(reason) => assert_contains(reason, "does not reproduce the unchanged run"),
@@ -52,7 +53,4 @@ fn padding_is_diagnosed_and_buckets_cut_p99() {
             assert!(number(&whatif["predictions"][0]["latency_ms"]["p99"]) < today, "{whatif}");
         }
     }
-    let diff = tailsight(&["diff", &before, &after, "--json"]).json();
-    let p99 = named(&diff["groups"][0]["figures"], "p99");
-    assert!(p99["is_significant"] == true && number(&p99["change_ms"]) < 0.0, "{p99}");
 }

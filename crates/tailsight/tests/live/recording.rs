@@ -191,3 +191,32 @@ fn a_port_in_use_is_named_before_anything_is_written() {
     assert_contains(&run.error(), &format!("cannot listen on {}", first.address));
     assert!(entries(&parent.path("")).is_empty());
 }
+
+#[test]
+fn a_profile_is_started_and_stopped_even_at_ctrl_c() {
+    let (server, folder) = (Mock::start(|_| ok("")), Folder::with(&[]));
+    let paths = || Vec::from_iter(server.requests().iter().map(|it| it.path().to_owned()));
+    record(&folder.path("timed"), &["--duration", "100ms", "--profile", &server.url]).text();
+    assert_eq!(paths(), ["/start_profile", "/stop_profile"]);
+
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tailsight"));
+    command.args([
+        "record",
+        "--listen",
+        "127.0.0.1:0",
+        "--profile-for",
+        "10m",
+        "--profile",
+        &server.url,
+    ]);
+    let mut recorder = Process::start(command.args(["--out", &folder.path("stopped")]));
+    recorder.wait_until(|_| paths().len() == 3);
+    recorder.stop(Signal::INT);
+    assert_eq!(paths()[2..], ["/start_profile", "/stop_profile"]);
+
+    let without = Mock::start(|_| status("404 Not Found", ""));
+    assert_contains(
+        &record(&folder.path("none"), &["--profile", &without.url]).error(),
+        "--profiler-config",
+    );
+}

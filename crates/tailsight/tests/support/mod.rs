@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 pub mod browser;
+pub mod kineto;
 pub mod llm;
 pub mod scrapes;
 pub mod spans;

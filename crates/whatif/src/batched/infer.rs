@@ -71,7 +71,9 @@ fn settings(queue: &mut Queue, basis: Basis) -> Result<(), Error> {
     }
     mark_lower_bounds(queue, study)?;
 
-    for change in Vec::from_iter(basis.configured.iter().filter(|it| it.target.is_some() && queue.is_meant_by(it))) {
+    for change in Vec::from_iter(
+        basis.configured.iter().filter(|it| it.target.is_some() && queue.is_meant_by(it)),
+    ) {
         configure(queue, study, change)?;
     }
     for change in Vec::from_iter(basis.current.iter().filter(|it| queue.is_meant_by(it))) {

@@ -134,7 +134,9 @@ impl Model for Pipeline<'_> {
 
     fn rate(&self) -> Option<f64> {
         // Up to the last arrival: an overloaded service goes on for longer.
-        let (requests, length): (f64, Nanos) = match self.group.timelines == 1 && self.group.is_timed {
+        let (requests, length): (f64, Nanos) = match self.group.timelines == 1
+            && self.group.is_timed
+        {
             true => (self.measured.weight.iter().sum(), self.outline.requests.last()?.arrival),
             false => (self.group.requests.iter().map(|it| it.weight).sum(), self.group.recorded?),
         };

@@ -116,7 +116,9 @@ impl<'a> Plan<'a> {
             weight: measured.weight.clone(),
             defaulted: defaulted / measured.weight.iter().sum::<f64>(),
             stages: (run.usage.iter())
-                .flat_map(|it| [it.waited, it.worked].map(|sum| mean_to_ms(sum / it.jobs.max(1) as f64)))
+                .flat_map(|it| {
+                    [it.waited, it.worked].map(|sum| mean_to_ms(sum / it.jobs.max(1) as f64))
+                })
                 .collect(),
             ..Outcome::default()
         };

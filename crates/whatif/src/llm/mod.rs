@@ -86,7 +86,8 @@ impl<'a> Engines<'a> {
         let is_given = |kind| stated.iter().chain(current).any(|it| it.what.kind() == kind);
         let known = Known {
             step_tokens: is_given(ChangeKind::StepTokens).then_some(limits.step_tokens),
-            is_continuous: is_given(ChangeKind::Continuous).then_some(limits.mode == Mode::Continuous),
+            is_continuous: is_given(ChangeKind::Continuous)
+                .then_some(limits.mode == Mode::Continuous),
             slots: limits.slots,
             kv_tokens: limits.kv_tokens,
         };
@@ -123,7 +124,8 @@ impl<'a> Engines<'a> {
 
 /// Of the group's own requests. `times` gives a job's latency, its TTFT and its way through the engine.
 fn outcome(traffic: &Traffic, times: impl Fn(usize) -> (f64, f64, Timing)) -> Outcome {
-    let mut outcome = Outcome { stages: vec![0.0; stage_names(traffic).len()], ..Outcome::default() };
+    let mut outcome =
+        Outcome { stages: vec![0.0; stage_names(traffic).len()], ..Outcome::default() };
     let is_timed = |idx: usize| traffic.run.timings[idx].is_some();
     let n_timed = traffic.own.iter().filter(|&&idx| is_timed(idx)).count() as f64;
     for &idx in &traffic.own {
@@ -223,7 +225,8 @@ impl Model for Engines<'_> {
         let kv = limits.kv_tokens.into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
         // A step must hold a token of every sequence, and gains only by cutting some prompt.
         let longest = self.server.jobs.iter().map(|job| job.prompt - job.cached).max().unwrap_or(0);
-        let today = limits.step_tokens.map_or(longest, |most| most.min(longest)).next_power_of_two();
+        let today =
+            limits.step_tokens.map_or(longest, |most| most.min(longest)).next_power_of_two();
         let budgets = [today / 4, today / 16, today * 4].into_iter().filter(|&it| {
             it >= MIN_STEP_TOKENS.max(2 * batch) && (it < today || limits.step_tokens.is_some())
         });

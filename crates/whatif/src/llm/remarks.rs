@@ -157,7 +157,9 @@ fn assumption(plan: &Plan, what: &What) -> Option<String> {
         What::KvTokens(tokens) if today.kv_tokens.is_none() && *tokens >= server.peak_kv_tokens => {
             "The KV cache was never seen to be full, so a larger one helps only with larger batches."
         }
-        What::StepTokens(_) => "Running sequences go first in a step, and prompts fill the rest in order of arrival.",
+        What::StepTokens(_) => {
+            "Running sequences go first in a step, and prompts fill the rest in order of arrival."
+        }
         What::Priority(Some(_)) => "Those requests are admitted first, and evict nobody.",
         What::Admit(_) => {
             "The percentiles are of the requests that are served, and nobody retries."

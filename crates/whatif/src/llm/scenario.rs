@@ -49,7 +49,9 @@ impl<'a> Plan<'a> {
         let length = |job: &Job| u64::from(job.prompt) + u64::from(job.output);
         let urgent = self.jobs.iter().filter(|job| job.is_urgent).count();
         match what {
-            What::KvTokens(_) | What::StepTokens(_) | What::Cache(_) if !has_prompts() && !self.edits.has_outer() => {
+            What::KvTokens(_) | What::StepTokens(_) | What::Cache(_)
+                if !has_prompts() && !self.edits.has_outer() =>
+            {
                 Some(format!(
                     "{} needs the lengths of the prompts. Log gen_ai.usage.input_tokens.",
                     Flag::Change(what.kind())
@@ -58,9 +60,18 @@ impl<'a> Plan<'a> {
             What::KvTokens(tokens) if self.jobs.iter().all(|job| length(job) > *tokens) => {
                 Some(format!("No request would fit into a KV cache of {tokens} tokens."))
             }
-            &What::StepTokens(Some(most)) if most < self.engines.server.peak_running.min(self.setup.limits.slots.unwrap_or(u32::MAX)) => Some(format!(
-                "A step of {most} tokens has no room for a token of each running sequence. Give more."
-            )),
+            &What::StepTokens(Some(most))
+                if most
+                    < self
+                        .engines
+                        .server
+                        .peak_running
+                        .min(self.setup.limits.slots.unwrap_or(u32::MAX)) =>
+            {
+                Some(format!(
+                    "A step of {most} tokens has no room for a token of each running sequence. Give more."
+                ))
+            }
             What::Balance if self.setup.instances == 1 => Some(format!(
                 "The input shows one replica, so there is nothing to balance. Add some with {}.",
                 Flag::Instances
@@ -116,9 +127,11 @@ impl Scenario for Plan<'_> {
         let (Replay { outcomes, .. }, jobs, defaulted) = self.simulate(draw);
         let times = |idx: usize| match (&outcomes[idx], &jobs[idx]) {
             (outcome, _) if outcome.refusal.is_some() => (f64::NAN, f64::NAN, outcome.timing),
-            (outcome, job) => {
-                (MS_PER_SECOND * outcome.latency(job), MS_PER_SECOND * outcome.ttft(job), outcome.timing)
-            }
+            (outcome, job) => (
+                MS_PER_SECOND * outcome.latency(job),
+                MS_PER_SECOND * outcome.ttft(job),
+                outcome.timing,
+            ),
         };
         Outcome { defaulted, ..outcome(&self.engines.traffic, times) }
     }

@@ -65,7 +65,11 @@ fn cost_in_words(engines: &Engines) -> String {
     let budget = server.settings.limits.step_tokens;
     let chunk = budget.map_or(prompt, |most| prompt.min(most.into()));
     let prefill = time(server.cost.prompt(chunk) * prompt / chunk);
-    format!("A step costs {}; a prefill of {} {prefill}", list(&steps), counted(prompt as u64, "token"))
+    format!(
+        "A step costs {}; a prefill of {} {prefill}",
+        list(&steps),
+        counted(prompt as u64, "token")
+    )
 }
 
 pub(super) fn caveats(engines: &Engines) -> Vec<String> {
