@@ -26,7 +26,9 @@ pub mod tail;
 mod arrivals;
 pub mod explain;
 mod export;
+pub mod failures;
 pub mod metrics;
+pub mod services;
 pub mod summary;
 mod timings;
 

@@ -28,6 +28,14 @@ pub struct EndpointName<'a> {
     pub name: &'a str,
 }
 
+impl EndpointName<'_> {
+    fn of(group: &Group) -> EndpointName<'_> {
+        let service = group.service.as_deref().unwrap_or_default();
+        let bare = group.name.strip_prefix(service).and_then(|rest| rest.strip_prefix(": "));
+        EndpointName { group: &group.name, service, name: bare.unwrap_or(&group.name) }
+    }
+}
+
 /// One group.
 pub struct Timings<'a> {
     pub endpoint: EndpointName<'a>,
@@ -39,11 +47,7 @@ pub struct Timings<'a> {
 
 /// The largest group first. Each is worked out only when it is asked for.
 pub fn timings(study: &Study) -> impl Iterator<Item = Timings<'_>> {
-    study.groups().iter().zip(study.endpoints()).map(move |(group, endpoint)| {
-        let profile = Profile::new(study, &group.requests);
-        let stages = labels(profile.catalog(), &study.recording.strings);
-        Timings { endpoint, stages, study, group, profile }
-    })
+    (0..study.groups().len()).map(|nth| study.timings(nth))
 }
 
 impl Timings<'_> {
@@ -77,11 +81,15 @@ impl Timings<'_> {
 impl Study {
     /// One for each group, in their order.
     pub fn endpoints(&self) -> impl Iterator<Item = EndpointName<'_>> {
-        self.groups().iter().map(|group| {
-            let service = group.service.as_deref().unwrap_or_default();
-            let bare = group.name.strip_prefix(service).and_then(|rest| rest.strip_prefix(": "));
-            EndpointName { group: &group.name, service, name: bare.unwrap_or(&group.name) }
-        })
+        self.groups().iter().map(EndpointName::of)
+    }
+
+    /// Of the group at this place.
+    pub fn timings(&self, nth: usize) -> Timings<'_> {
+        let group = &self.groups()[nth];
+        let profile = Profile::new(self, &group.requests);
+        let stages = labels(profile.catalog(), &self.recording.strings);
+        Timings { endpoint: EndpointName::of(group), stages, study: self, group, profile }
     }
 
     /// For each group, the time in which its requests start.

@@ -58,6 +58,6 @@ fn coloured(compared: &GroupDiff) -> Vec<StageName> {
     let mut stages: Vec<&StageChange> =
         compared.stages.iter().filter(|stage| share(stage) >= MIN_COLOURED_SHARE).collect();
     stages.sort_by(|a, b| share(b).total_cmp(&share(a)));
-    let named = |stage: &StageChange| StageName { id: stage.id.clone(), name: stage.name.clone() };
+    let named = |stage: &StageChange| StageName::new(&stage.id, &stage.name);
     stages.into_iter().take(MAX_COLOURED).map(named).collect()
 }

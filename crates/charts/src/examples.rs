@@ -61,6 +61,16 @@ pub fn example(mut explanation: report::Explanation) -> Example {
     Example { explanation, omitted_rows }
 }
 
+/// With every row that a page can bear.
+pub fn whole_example(mut explanation: report::Explanation) -> Example {
+    const MOST: usize = 2000;
+    let cut = |timeline: &mut Timeline| {
+        timeline.rows.drain(MOST.min(timeline.rows.len())..).count() as u64
+    };
+    let omitted_rows = [cut(&mut explanation.request), explanation.control.as_mut().map_or(0, cut)];
+    Example { explanation, omitted_rows }
+}
+
 /// Keeps the longest rows, blocking ones first, in their order. Returns how many it dropped.
 fn shorten(timeline: &mut Timeline) -> u64 {
     let length = |row: &Row| row.end_ms - row.start_ms;

@@ -8,7 +8,7 @@ mod scatter;
 mod stages;
 
 pub use comparison::diff_charts;
-pub use examples::example;
+pub use examples::{example, whole_example};
 use rayon::prelude::*;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::MetricsOptions;

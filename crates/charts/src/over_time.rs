@@ -74,8 +74,13 @@ pub(super) fn of_group(
         strips.extend(gpu_clocks(study, window));
     }
     let length_ms = window.offset(window.to);
-    let latency =
-        scatter::thinned(attribution, |at| Some(window.offset(stay(at).0)), |ms| ms / length_ms);
+    let latency = scatter::thinned(
+        study,
+        group,
+        attribution,
+        |at| Some(window.offset(stay(at).0)),
+        |ms| ms / length_ms,
+    );
     Some(OverTime {
         began_at: is_dated.then_some(window.from),
         length_ms,

@@ -27,7 +27,13 @@ pub(super) fn by_length(
     let lengths: Vec<Option<f64>> =
         group.requests.iter().map(|request| input_length(study, request.root)).collect();
     let range = extent(lengths.iter().flatten().copied()).filter(|[least, most]| least < most)?;
-    Some(thinned(attribution, |request| lengths[request], |length| log_share(length, range)))
+    Some(thinned(
+        study,
+        group,
+        attribution,
+        |request| lengths[request],
+        |length| log_share(length, range),
+    ))
 }
 
 /// The outermost that any span of the request states.
@@ -53,6 +59,8 @@ fn extent(values: impl Iterator<Item = f64>) -> Option<[f64; 2]> {
 
 /// `x_of` places a request, and `across` says how far along the axis that is, from 0 to 1.
 pub(super) fn thinned(
+    study: &Study,
+    group: &Group,
     attribution: &Attribution,
     x_of: impl Fn(usize) -> Option<f64>,
     across: impl Fn(f64) -> f64,
@@ -75,6 +83,8 @@ pub(super) fn thinned(
         let cell = bin(across(x), COLUMNS) * ROWS + bin(log_share(ms, range), ROWS);
         if !std::mem::replace(&mut is_taken[cell][usize::from(is_tail)], true) {
             if is_tail { &mut scatter.tail } else { &mut scatter.ordinary }.push([x, ms]);
+            let trace = study.recording.spans.trace_id(group.requests[request].root);
+            scatter.traces.push(([x, ms], trace));
         }
         let slice = bin(across(x), slices.len());
         slices[slice].push((x, (ms, profile.weight[request])));

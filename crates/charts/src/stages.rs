@@ -23,7 +23,7 @@ const MIN_OF_LONGEST: f64 = 1e-6;
 
 fn stage_name(attribution: &Attribution, stage: usize) -> StageName {
     let label = &attribution.labels[stage];
-    StageName { id: label.id.clone(), name: label.name.clone() }
+    StageName::new(&label.id, &label.name)
 }
 
 fn index_of(attribution: &Attribution, id: &str) -> Option<usize> {
@@ -90,7 +90,7 @@ pub(super) fn histograms(
             |at| Some((profile.cell(at, StageId(idx as u32))?.duration, profile.weight[at]));
         Some((stage_name(attribution, idx), (0..profile.len()).filter_map(timed).collect()))
     };
-    let whole = StageName { id: String::new(), name: "whole request".to_owned() };
+    let whole = StageName::new("", "whole request");
     let mut rows: Vec<(StageName, Vec<(Nanos, f64)>)> = vec![(
         whole,
         profile.latency.iter().copied().zip(profile.weight.iter().copied()).collect(),

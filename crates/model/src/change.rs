@@ -205,6 +205,16 @@ impl Change {
         Ok(Change { target, what })
     }
 
+    /// As [`Change::parse`] takes it.
+    pub fn argument(&self) -> String {
+        match (&self.target, self.what.value()) {
+            (None, _) if self.what == What::Balance => "true".to_owned(),
+            (None, value) => value,
+            (Some(target), value) if value.is_empty() => target.clone(),
+            (Some(target), value) => format!("{target}={value}"),
+        }
+    }
+
     /// Of a setting that is given twice, the later counts.
     pub fn latest(changes: Vec<Change>) -> Vec<Change> {
         let is_last =

@@ -26,6 +26,7 @@ pub mod stage_names;
 mod strings;
 mod thinning;
 pub mod time;
+pub mod timeline;
 pub mod vocabulary;
 
 pub use anchor::{Anchor, SavedAnchor};

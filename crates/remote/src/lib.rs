@@ -18,6 +18,7 @@ use clickhouse::ClickHouse;
 pub use error::Error;
 use search::Api;
 use tailsight_formats::InMemory;
+use tailsight_model::timeline::widened;
 use tailsight_model::{Nanos, Recording, Selection, Slice, SourceId};
 use tailsight_net::Endpoint;
 
@@ -113,10 +114,6 @@ const CONTEXT: Nanos = 5 * tailsight_model::time::SECOND;
 
 fn all_of(range: &Range<Nanos>) -> Slice {
     Slice { core: range.clone(), whole: widened(range, CONTEXT, CONTEXT), weight: 1.0 }
-}
-
-fn widened(range: &Range<Nanos>, before: Nanos, after: Nanos) -> Range<Nanos> {
-    (range.start - before).max(0)..range.end.saturating_add(after)
 }
 
 fn now() -> Nanos {

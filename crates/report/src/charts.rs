@@ -2,6 +2,8 @@
 //!
 //! These types are no part of the JSON, and may change in any release.
 
+use tailsight_model::TraceId;
+
 use crate::{Explanation, Group, MetricSeries};
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +57,14 @@ pub struct GroupCharts {
 pub struct StageName {
     pub id: String,
     pub name: String,
+    /// Which of the colours it has in other views. Without one, its place in its list decides.
+    pub colour: Option<usize>,
+}
+
+impl StageName {
+    pub fn new(id: &str, name: &str) -> StageName {
+        StageName { id: id.to_owned(), name: name.to_owned(), colour: None }
+    }
 }
 
 /// The latency at a percentile, divided as it is in the requests around that rank.
@@ -89,6 +99,8 @@ pub struct Scatter {
     pub ordinary: Vec<[f64; 2]>,
     pub tail: Vec<[f64; 2]>,
     pub median: Vec<[f64; 2]>,
+    /// Each dot again, with its request's trace.
+    pub traces: Vec<([f64; 2], TraceId)>,
 }
 
 /// Every x is milliseconds from the start.

@@ -63,16 +63,14 @@ pub fn shell_word(text: &str) -> String {
 
 /// As `whatif` takes them.
 pub fn change_flags(changes: &[Change]) -> String {
-    let spell = |Change { target, what }: &Change| {
-        let (flag, value) = (Flag::Change(what.kind()), what.value());
+    let spell = |change @ Change { target, what }: &Change| {
+        let flag = Flag::Change(what.kind());
         let argument = match target {
             None if matches!(what, What::Continuous(true) | What::Balance) => {
                 return flag.to_string();
             }
             None if *what == What::Continuous(false) => return format!("{flag}=false"),
-            None => value,
-            Some(target) if value.is_empty() => target.clone(),
-            Some(target) => format!("{target}={value}"),
+            _ => change.argument(),
         };
         let is_plain = argument.chars().all(|c| c.is_ascii_alphanumeric() || "=,._-".contains(c));
         format!("{flag} {}", if is_plain { argument } else { shell_word(&argument) })

@@ -125,6 +125,8 @@ pub struct SloResult {
 pub struct Prediction {
     /// As flags, such as `--buckets 32,128`.
     pub change: String,
+    #[serde(skip)]
+    pub changes: Vec<tailsight_model::Change>,
     /// Of the requests that are served.
     pub latency_ms: Ranks<f64>,
     /// Where nine of ten runs should fall.

@@ -12,6 +12,7 @@ use crate::alerts::Board;
 use crate::error::Unanswered;
 use crate::health::Health;
 use crate::metrics::Histograms;
+use crate::page::Palettes;
 
 pub(crate) struct App {
     pub source: Arc<dyn Source>,
@@ -25,6 +26,7 @@ pub(crate) struct App {
     pub health: Arc<Health>,
     pub board: Mutex<Board>,
     pub histograms: Mutex<Histograms>,
+    pub palettes: Mutex<Palettes>,
     /// Otherwise the privacy rule guards all that is read.
     pub keeps_content: bool,
     pub lanes: Arc<Lanes>,

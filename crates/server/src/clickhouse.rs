@@ -276,6 +276,11 @@ impl Source for TableSource {
         Ok(self.fetch(query, false)?.0)
     }
 
+    fn locate(&self, trace: TraceId, range: Range<Nanos>) -> Result<Option<Nanos>, Error> {
+        let range = range.start.max(0)..range.end.min(now() + SECOND);
+        self.ask(async |store| store.start_of(trace, &range).await)
+    }
+
     fn extract_ended(&self, query: &Query) -> Result<Extract, Error> {
         self.fetch_ended(query, &mut locked(&self.ledger))
     }

@@ -17,12 +17,15 @@ use tailsight_store::{Detail, Ended, Extract, Query};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
+use crate::api::usual_step;
 use crate::app::App;
 use crate::error::Unanswered;
 use crate::parameters::{self, BASELINE, Parameters, SELECTION, show_time};
 
 /// What one question reads whole. This many take about a second and 150 MB.
 pub(crate) const MAX_SPANS: u64 = 500_000;
+/// Enough to say which replicas and versions there were, in a tenth of the time.
+const SKETCH_SPANS: u64 = 50_000;
 const USUAL_LENGTH: Nanos = 900 * SECOND;
 const SHORTEST_USUAL_LENGTH: Nanos = 60 * SECOND;
 const SOURCE_NAME: &str = "the store";
@@ -101,6 +104,57 @@ impl App {
         Ok(Some(extent.start..last.end))
     }
 
+    /// The question as it is, or moved to the time of the trace that it asks for.
+    pub(crate) fn at_its_request(&self, asked: Parameters) -> Result<Parameters, Unanswered> {
+        let Some(trace) = asked_trace(&asked) else { return Ok(asked) };
+        if self.source.locate(trace, self.range(&asked)?)?.is_some() {
+            return Ok(asked);
+        }
+        Ok(match self.source.locate(trace, 0..Nanos::MAX)? {
+            Some(start) => {
+                let from = (start / SECOND * SECOND - USUAL_LENGTH / 2).max(0);
+                asked.during(&(from..from + USUAL_LENGTH))
+            }
+            None => asked,
+        })
+    }
+
+    /// The part of `range` from its first request to its last.
+    pub(crate) fn busy_part(
+        &self,
+        range: &Range<Nanos>,
+        detail: Detail,
+    ) -> Result<Option<Range<Nanos>>, Unanswered> {
+        const STEPS: Nanos = 45;
+        let outline = |range: &Range<Nanos>| {
+            let steps = self.source.history(range.clone(), usual_step(range, STEPS), detail)?;
+            let ends = steps.first().zip(steps.last());
+            Ok::<_, Unanswered>(ends.map(|it| [it.0, it.1].map(|it| overlap(&it.range, range))))
+        };
+        let Some(mut ends) = outline(range)? else { return Ok(None) };
+        for (side, end) in ends.iter_mut().enumerate() {
+            while end.end - end.start > SECOND {
+                match outline(end)?.map(|finer| finer[side].clone()) {
+                    Some(finer) if finer != *end => *end = finer,
+                    _ => break,
+                }
+            }
+        }
+        Ok(Some(ends[0].start..ends[1].end))
+    }
+
+    /// All requests of a range, or a small sample of them.
+    pub(crate) fn sketch(&self, range: &Range<Nanos>) -> Result<Study, Unanswered> {
+        let extract = |query: &Query| {
+            self.source.extract(&Query {
+                range: query.range.clone(),
+                max_spans: SKETCH_SPANS,
+                trace: None,
+            })
+        };
+        Ok(self.window_of(&Parameters::default(), range, extract)?.study)
+    }
+
     pub(crate) fn window(
         &self,
         asked: &Parameters,
@@ -133,9 +187,7 @@ impl App {
         extract: impl FnOnce(&Query) -> Result<Extract, tailsight_store::Error>,
     ) -> Result<Window, Unanswered> {
         let options = self.options(asked, range)?;
-        let hex = asked.get("request").map(|id| id.trim().trim_start_matches("0x"));
-        let trace = hex.and_then(|hex| u128::from_str_radix(hex, 16).ok()).map(TraceId);
-        let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace };
+        let query = Query { range: range.clone(), max_spans: MAX_SPANS, trace: asked_trace(asked) };
         let mut extract = Extract { withholds_content: !self.keeps_content, ..extract(&query)? };
         if let Some(Ended { offset, ignored_offset, .. }) = &extract.ended {
             let judged =
@@ -216,18 +268,17 @@ impl App {
         Ok(tailsight_causes::explain(&self.window(asked, range)?.study, id)?)
     }
 
-    /// The studies are of the baseline, and of `range`.
+    /// The baseline comes first.
     pub(crate) fn diff(
         &self,
         asked: &Parameters,
-        range: &Range<Nanos>,
+        ranges: [Range<Nanos>; 2],
     ) -> Result<(Diff, [Study; 2]), Unanswered> {
-        let ranges = [baseline(asked, range)?, range.clone()];
         let before = self.window(asked, &ranges[0]).map_err(|error| match error {
             Unanswered::NoData(reason) => Unanswered::NoData(format!("in the baseline, {reason}")),
             other => other,
         })?;
-        let studies = [before.study, self.window(asked, range)?.study];
+        let studies = [before.study, self.window(asked, &ranges[1])?.study];
         let names = ranges.map(|it| format!("{} to {}", show_time(it.start), show_time(it.end)));
         Ok((tailsight_compare::diff(studies.each_ref(), names, DIFF_THRESHOLD)?, studies))
     }
@@ -259,4 +310,14 @@ pub(crate) fn baseline(
 ) -> Result<Range<Nanos>, Unanswered> {
     let before = (range.start - (range.end - range.start)).max(0)..range.start;
     Ok(asked.range(BASELINE)?.unwrap_or(before))
+}
+
+fn asked_trace(asked: &Parameters) -> Option<TraceId> {
+    let hex = asked.get("request")?.trim().trim_start_matches("0x");
+    u128::from_str_radix(hex, 16).ok().map(TraceId)
+}
+
+/// Empty if they have none.
+pub(crate) fn overlap(a: &Range<Nanos>, b: &Range<Nanos>) -> Range<Nanos> {
+    a.start.max(b.start)..a.end.min(b.end)
 }

@@ -14,10 +14,11 @@ use tailsight_collect::receiver::{self, Listener};
 use tailsight_store::{Retention, Source, Upkeep, Writer};
 use tokio::task::JoinSet;
 
+use crate::alerts::Board;
 use crate::app::{App, Lanes};
 use crate::clickhouse::{self, Table, TableSource};
 use crate::guard::Guard;
-use crate::health::Health;
+use crate::health::{Health, locked};
 use crate::ingest::Ingest;
 use crate::keeper::Keeper;
 use crate::{Alerting, Error, Feeds, Tls, Token, api, listening, metrics, page};
@@ -69,6 +70,7 @@ impl Server {
                 health: health.clone(),
                 board: Mutex::default(),
                 histograms: Mutex::default(),
+                palettes: Mutex::default(),
                 keeps_content: plan.keeps_content,
                 lanes: Arc::new(Lanes::new()),
             })
@@ -79,6 +81,7 @@ impl Server {
                 let writer = Arc::new(Writer::open(&folder)?);
                 let upkeep = Upkeep::new(writer.clone(), retention, plan.kinds.clone())?;
                 let app = app(Arc::new(writer.store.clone()) as Arc<dyn Source>, None);
+                *locked(&app.board) = Board::remembering(&writer);
                 let (ingest, committer) =
                     Ingest::start(writer.clone(), health.clone(), plan.keeps_content);
                 feeds.start(writer.clone(), health.clone(), plan.keeps_content, &mut tasks);

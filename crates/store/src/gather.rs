@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use foldhash::HashSet;
 use rusqlite::Connection;
 use tailsight_formats::encode::Request;
+use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
 
 use crate::batch::{Second, cost, second_of};
@@ -45,13 +46,36 @@ impl TraceSelection {
             }
             if found > 0 {
                 selection.cost += (batch.cost * found).div_ceil(all);
-                selection.seconds.end = selection.seconds.end.max(batch.last_end + 1);
+                selection.seconds.end = selection.seconds.end.max(second_of(batch.time.end) + 1);
             }
             Ok(if selection.cost > max_cost { ControlFlow::Break(()) } else { NEXT })
         })?;
         let end = selection.seconds.end.min(seconds.end + MAX_REACH);
         selection.seconds = seconds.start - SKEW..end + SKEW;
         Ok((selection.cost <= max_cost).then_some(selection))
+    }
+
+    /// For a stretch that is no whole seconds, which the indexes cannot tell from the rest of them.
+    pub(crate) fn exactly(
+        connection: &Connection,
+        range: &Range<Nanos>,
+        mut is_wanted: impl FnMut(u32) -> bool,
+    ) -> Result<TraceSelection, Error> {
+        let seconds = second_of(range.start)..second_of(range.end) + 1;
+        let (mut keys, mut cost, mut end) = (HashSet::default(), 0, seconds.end);
+        each_batch(connection, &seconds, |batch| {
+            if batch.time.end < range.start || batch.time.start >= range.end {
+                return Ok(NEXT);
+            }
+            let body = index::body(connection, batch.id)?;
+            for span in otlp::spans(&body).filter(|span| range.contains(&span.start())) {
+                keys.extend(Some(trace_key(span.trace)).filter(|&key| is_wanted(key)));
+                (cost, end) = (cost + 1, end.max(second_of(batch.time.end) + 1));
+            }
+            Ok(NEXT)
+        })?;
+        let seconds = seconds.start - SKEW..end.min(seconds.end + MAX_REACH) + SKEW;
+        Ok(TraceSelection { keys, cost, seconds })
     }
 
     /// The spans of those traces that `is_wanted` takes, and the spans that link to them, as one
@@ -87,7 +111,8 @@ const NEXT: ControlFlow<()> = ControlFlow::Continue(());
 struct Listed<'a> {
     id: i64,
     cost: u64,
-    last_end: Second,
+    /// From its first start to its last end.
+    time: Range<Nanos>,
     index: &'a [u8],
 }
 
@@ -99,17 +124,18 @@ fn each_batch(
     mut visit: impl FnMut(Listed) -> Result<ControlFlow<()>, Error>,
 ) -> Result<u64, Error> {
     let mut statement = connection.prepare_cached(
-        "SELECT id, cost, last_end, traces, spans FROM batches INDEXED BY batches_by_time
+        "SELECT id, cost, last_end, traces, spans, first_start
+         FROM batches INDEXED BY batches_by_time
          WHERE last_end >= ? AND first_start < ?",
     )?;
     let mut rows = statement.query([seconds.start * SECOND, seconds.end * SECOND])?;
     let mut damaged = 0;
     while let Some(row) = rows.next()? {
         let (id, cost, last_end) = (row.get(0)?, row.get::<_, i64>(1)? as u64, row.get(2)?);
+        let time = row.get(5)?..last_end;
         let stored = row.get_ref(3)?.as_blob().unwrap_or_default();
-        let outcome = index::checked(connection, id, last_end, stored).and_then(|index| {
-            visit(Listed { id, cost, last_end: second_of(last_end), index: &index })
-        });
+        let outcome = index::checked(connection, id, last_end, stored)
+            .and_then(|index| visit(Listed { id, cost, time, index: &index }));
         match outcome {
             Err(Error::Damaged(_)) => damaged += row.get::<_, i64>(4)? as u64,
             Ok(NEXT) => {}

@@ -3,7 +3,7 @@
 
 use tailsight_formats::encode::LINK;
 use tailsight_formats::wire::{Field, fields};
-use tailsight_model::{Nanos, TraceId};
+use tailsight_model::{Nanos, SpanId, TraceId};
 
 pub(crate) struct Span<'a> {
     pub trace: TraceId,
@@ -22,6 +22,14 @@ impl<'a> Span<'a> {
             _ => None,
         });
         start.unwrap_or_default()
+    }
+
+    /// Its own id, and its parent's if it has one.
+    pub(crate) fn ids(&self) -> [Option<SpanId>; 2] {
+        [2, 4].map(|number| {
+            let id = nested(self.bytes, number).next()?.first_chunk()?;
+            Some(SpanId(u64::from_be_bytes(*id)))
+        })
     }
 
     pub(crate) fn linked_traces(&self) -> impl Iterator<Item = TraceId> {

@@ -13,15 +13,27 @@ use crate::cells::{self, HOUR, MINUTE, Place};
 use crate::database::{DIGESTED, setting};
 use crate::gather::TraceSelection;
 use crate::index::trace_key;
+use crate::locate::locate;
 use crate::lost::Loss;
-use crate::{Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes};
+use crate::{
+    Detail, Ended, Error, Extract, Query, Source, Step, Store, Summary, otlp, scrapes, slices,
+};
 
 /// A range is read with this much on either side, for the queues that its requests met.
 const CONTEXT: Second = 5;
 /// More of a sample adds little but time.
 const MAX_SAMPLE_SPANS: u64 = 200_000;
+/// Where slices come with it, they get the rest of that time.
+const MAX_SAMPLE_SPANS_WITH_SLICES: u64 = 100_000;
 /// A sample is made of at least about this many cells, as each has only so many traces.
 const MIN_CELLS: Second = 5;
+
+/// Whether a sample comes with whole slices, where their spans are still there.
+#[derive(Clone, Copy, PartialEq)]
+enum Slices {
+    With,
+    Without,
+}
 
 impl Source for Store {
     fn extent(&self) -> Result<Option<Range<Nanos>>, Error> {
@@ -29,12 +41,20 @@ impl Source for Store {
     }
 
     fn extract(&self, query: &Query) -> Result<Extract, Error> {
-        self.read(|connection| Ok(extract(connection, query)?.0))
+        self.read(|connection| Ok(extract(connection, query, Slices::With)?.0))
+    }
+
+    fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error> {
+        self.read(|connection| Ok(extract(connection, query, Slices::Without)?.0))
+    }
+
+    fn locate(&self, trace: TraceId, range: Range<Nanos>) -> Result<Option<Nanos>, Error> {
+        self.read(|connection| locate(connection, trace, &within_time(&range)))
     }
 
     fn extract_ended(&self, query: &Query) -> Result<Extract, Error> {
         self.read(|connection| {
-            let (mut extract, from) = extract(connection, query)?;
+            let (mut extract, from) = extract(connection, query, Slices::Without)?;
             let range = within_time(&query.range);
             extract.ended = Some(Ended::read(connection, range, from, &mut extract.otlp)?);
             Ok(extract)
@@ -109,7 +129,11 @@ fn tiles_of(connection: &Connection, range: &Range<Nanos>) -> Result<Vec<Place>,
 }
 
 /// With the first second whose requests it stands for.
-fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), Error> {
+fn extract(
+    connection: &Connection,
+    query: &Query,
+    slices: Slices,
+) -> Result<(Extract, Second), Error> {
     let range = within_time(&query.range);
     let seconds = seconds_of(&range);
     let (scrapes, extent) = (scrapes::read(connection, &range)?, extent(connection)?);
@@ -126,7 +150,11 @@ fn extract(connection: &Connection, query: &Query) -> Result<(Extract, Second), 
     }
     let reason = if is_final { SampleReason::Retention } else { SampleReason::LongRange };
     let Extract { scrapes, extent, .. } = blank;
-    Ok((Extract { scrapes, extent, ..sample(connection, &seconds, query, reason)? }, seconds.start))
+    // One request is read with its own spans, which would count as no part of the sample.
+    let has_slices = slices == Slices::With && !is_final && query.trace.is_none();
+    let unsettled = extent.filter(|_| has_slices).map(|[_, last]| second_of(last) - CONTEXT);
+    let sample = sample(connection, &seconds, query, reason, unsettled)?;
+    Ok((Extract { scrapes, extent, ..sample }, seconds.start))
 }
 
 fn within_time(range: &Range<Nanos>) -> Range<Nanos> {
@@ -153,20 +181,28 @@ fn extent(connection: &Connection) -> Result<Option<[Nanos; 2]>, Error> {
     Ok(first.zip(last).map(Into::into))
 }
 
+/// With `unsettled`, slices are taken from the time before that second.
 fn sample(
     connection: &Connection,
     seconds: &Range<Second>,
     query: &Query,
     reason: SampleReason,
+    unsettled: Option<Second>,
 ) -> Result<Extract, Error> {
     let coarsest = cells::tiles(connection, seconds, HOUR)?;
     let length: Second = coarsest.iter().map(|tile| tile.width).sum();
     let tiles = cells::tiles(connection, seconds, (length / MIN_CELLS).max(1))?;
-    let max_spans = query.max_spans.min(MAX_SAMPLE_SPANS);
+    let most = if unsettled.is_some() { MAX_SAMPLE_SPANS_WITH_SLICES } else { MAX_SAMPLE_SPANS };
+    let max_spans = query.max_spans.min(most);
     let draw = |tiles: &[_]| cells::sample(connection, tiles, |_, _| true, |_| max_spans);
     let (sample, damaged) = cells::of_the_sound(connection, &tiles, draw)?;
     let drawn_spans = otlp::spans(&sample.traces).count() as u64;
+    let room = query.max_spans - max_spans;
+    let slices = (unsettled.filter(|_| room > 0))
+        .map(|unsettled| slices::read(connection, (&sample, &tiles), unsettled, room));
+    let (in_slices, selection) = slices.transpose()?.flatten().unzip();
     let mut otlp = sample.traces;
+    otlp.extend(in_slices.unwrap_or_default());
     let is_picked = |trace: &TraceId| sample.picks.iter().any(|pick| pick.trace() == *trace);
     if let Some(key) = query.trace.filter(|trace| !is_picked(trace)).map(trace_key)
         && let Some(selection) =
@@ -187,7 +223,9 @@ fn sample(
     // The sample of a quiet service has all its requests.
     let kept_spans = if weights.is_empty() { spans } else { drawn_spans };
     let sample = Some(SampleSize { reason, spans, kept_spans });
-    let coverage = SourceCoverage { sample, pending_spans, ..SourceCoverage::default() };
+    // A selection carries the weights itself.
+    let weights = if selection.is_some() { BTreeMap::new() } else { weights };
+    let coverage = SourceCoverage { sample, selection, pending_spans, ..SourceCoverage::default() };
     Ok(Extract { otlp, coverage, weights, ..Extract::default() }
         .lacking(Loss::Late.count(connection, seconds)?, Loss::Late)
         .lacking(Loss::Damaged.count(connection, seconds)?.max(damaged), Loss::Damaged))

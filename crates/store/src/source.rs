@@ -14,6 +14,9 @@ pub trait Source: Send + Sync {
     /// The traces of a range, with the scrapes around it. It may hold more than was asked for.
     fn extract(&self, query: &Query) -> Result<Extract, Error>;
 
+    /// About when a trace started, if that was in `range` and it is still kept.
+    fn locate(&self, trace: TraceId, range: Range<Nanos>) -> Result<Option<Nanos>, Error>;
+
     /// Totals over all requests, in order, for each `step` from the epoch that has any. `step` is
     /// whole seconds. A source may answer with longer ones where it has nothing finer.
     fn history(&self, range: Range<Nanos>, step: Nanos, detail: Detail)
@@ -32,14 +35,13 @@ pub trait Source: Send + Sync {
     fn extract_ended(&self, query: &Query) -> Result<Extract, Error>;
 
     /// As [`Source::extract`], for a replay. A source may give a part of the range whole.
-    fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error> {
-        self.extract(query)
-    }
+    fn extract_unbroken(&self, query: &Query) -> Result<Extract, Error>;
 }
 
 pub struct Query {
     pub range: Range<Nanos>,
-    /// With more spans than this, the answer is a weighted sample of fewer.
+    /// With more spans than this, the answer is a weighted sample of fewer, and as many whole
+    /// slices of time as there is room for.
     pub max_spans: u64,
     /// To be included even in a sample, if it is still kept.
     pub trace: Option<TraceId>,

@@ -60,7 +60,7 @@ impl Aim<'_> {
             };
             let (values, total) = run.sorted(figure, chosen.iter().copied());
             match percentile {
-                Some(at) => nearest_rank(values.into_iter(), total, at / 100.0),
+                Some(at) => nearest_rank(values, total, at / 100.0),
                 None => Some(values.iter().map(|it| it.0 * it.1).sum::<f64>() / total)
                     .filter(|mean| mean.is_finite()),
             }

@@ -81,7 +81,7 @@ impl Forecaster {
         aim: Aim,
     ) -> Prediction {
         let central = self.central(scenario, usize::MAX);
-        let (wide, met): (Vec<[Option<[f64; 3]>; 3]>, Vec<bool>) = (0..self.runs(WIDE_RUNS))
+        let (wide, met): (Vec<[_; 3]>, Vec<bool>) = (0..self.runs(WIDE_RUNS))
             .into_par_iter()
             .map(|nth| {
                 let draw = self.draw(nth, false);
@@ -101,6 +101,7 @@ impl Forecaster {
         let remarks = scenario.remarks();
         let mut prediction = Prediction {
             change: change_flags(changes),
+            changes: changes.to_vec(),
             latency_ms: latency.predicted_ms,
             interval_ms: latency.interval_ms,
             ttft,

@@ -3,6 +3,7 @@
 
 mod sender;
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -26,6 +27,8 @@ const MIN_COVERAGE: f64 = 0.9;
 const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(10);
 /// It is broken, so that every evaluation also looks for the cause.
 const BUDGET: &str = "version = 1\nlatency = { p99 = \"20ms\" }\n";
+/// The generated service pads short inputs to the length of a batch's longest.
+const PLANTED_CAUSE: &str = "padding";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +47,8 @@ struct Diagnosis {
     seconds: f64,
     /// Of the requests in its range. `None` before a whole minute has passed.
     coverage: Option<f64>,
-    stage: String,
+    /// That of its first finding, and that of the alert at the time.
+    causes: [String; 2],
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -67,9 +71,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     times.sort_by(f64::total_cmp);
     let (median, slowest) = (times[times.len() / 2], times[times.len() - 1]);
     let coverage = diagnoses.iter().filter_map(|diagnosis| diagnosis.coverage).reduce(f64::min);
-    let mut stages: Vec<&str> = diagnoses.iter().map(|diagnosis| &*diagnosis.stage).collect();
-    stages.sort_unstable();
-    stages.dedup();
+    let [by_page, by_alert] = [0, 1].map(|nth| {
+        let mut causes = BTreeMap::<&str, usize>::new();
+        diagnoses.iter().for_each(|it| *causes.entry(&it.causes[nth]).or_default() += 1);
+        causes
+    });
+    let is_named = diagnoses.last().is_some_and(|it| it.causes == [PLANTED_CAUSE; 2]);
     let cores = (usage.utime + usage.stime).as_secs_f64() / args.seconds as f64;
     println!(
         "{spans} spans in {} s, {rate:.0} a second; {retries} exports sent again",
@@ -78,9 +85,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     println!("longest wait for an acknowledgement {delay:.2} s");
     println!("server: {megabytes:.0} MB at its peak, {cores:.2} cores");
     println!(
-        "{} diagnoses: median {median:.2} s, slowest {slowest:.2} s, top stage {stages:?}",
+        "{} diagnoses: median {median:.2} s, slowest {slowest:.2} s, with the causes {by_page:?}",
         times.len()
     );
+    println!("the alert's cause at those times: {by_alert:?}");
     coverage
         .iter()
         .for_each(|it| println!("each stood for at least {:.1}% of its minute", 100.0 * it));
@@ -91,6 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (megabytes < MAX_MEGABYTES, "the server needs too much memory"),
         (slowest < MAX_DIAGNOSIS_SECONDS, "a diagnosis is too slow"),
         (coverage.is_none_or(|it| it >= MIN_COVERAGE), "a diagnosis misses too much of its minute"),
+        (is_named, "the last diagnosis or alert does not name the planted cause"),
         (counted == requests, "requests were lost or counted twice"),
     ];
     let missed: Vec<_> = targets.iter().filter(|(is_met, _)| !is_met).collect();
@@ -135,10 +144,13 @@ fn measure(args: &Args, address: &str, tally: &Tally) -> Result<(Vec<Diagnosis>,
             let per_minute = tally.requests.load(Relaxed) as f64 * 60.0 / elapsed;
             let group = get(&mut connection, "analyze?since=1m")?["groups"][0].take();
             let requests = group["estimated_requests"].as_f64().context("no requests")?;
+            let seconds = asked.elapsed().as_secs_f64();
+            let alert = get(&mut connection, "alerts")?["alerts"][0].take();
+            let causes = [&group["findings"][0]["cause"], &alert["annotations"]["cause"]];
             diagnoses.push(Diagnosis {
-                seconds: asked.elapsed().as_secs_f64(),
+                seconds,
                 coverage: (elapsed > 60.0).then_some(requests / per_minute),
-                stage: group["stages"][0]["name"].as_str().unwrap_or_default().to_owned(),
+                causes: causes.map(|it| it.as_str().unwrap_or("none").to_owned()),
             });
         }
         hosts.into_iter().try_for_each(|host| host.join().expect("a host's thread panicked"))

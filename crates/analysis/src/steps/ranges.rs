@@ -163,7 +163,7 @@ impl Ranges {
                     .flat_map(|it| it.1.input_sizes.map(|size| (it.1.name, size))),
             )
         };
-        let mut by_kind = vec![Vec::new(); self.kinds.len()];
+        let mut by_kind = Vec::from_iter(self.kinds.iter().map(|_| Vec::new()));
         self.all.iter_mut().filter(|it| it.size == 0.0).for_each(|it| by_kind[it.kind].push(it));
         for mut own in by_kind {
             let all = Vec::from_iter(own.iter().map(|it| sizes(it)));

@@ -108,8 +108,11 @@ pub fn caveat(traces: &Traces, group: &Group, were_used: bool) -> Option<String>
         Some(_) => "The figures come from a sample, weighted by the store's count of all requests.",
         None => "The figures are estimates from a part of the time.",
     };
+    // A server chooses for itself how much it reads.
+    let is_of_server = traces.recording.coverage().sources().any(|it| it.1.sample.is_some());
     Some(match were_used {
         true => format!("{figures} Causes, queues and batches come from {slices}."),
+        false if is_of_server => format!("{figures} For queues and batches, take a shorter range."),
         false => {
             format!("{figures} For queues and batches, take a shorter range or raise {MaxSpans}.")
         }

@@ -7,9 +7,15 @@ use crate::timeline::{Dice, Timeline};
 
 macro_rules! planted {
     ($($service:ident $cause:ident $stage:literal,)*) => {
-        /// Every cause has a service, or this does not compile.
+        /// Every cause that traces show has a service, or this does not compile.
         pub fn service(cause: CauseId, seed: u64) -> Timeline {
-            match cause { $(CauseId::$cause => services::$service(&mut Dice::new(seed)),)* }
+            use CauseId::*;
+            match cause {
+                $($cause => services::$service(&mut Dice::new(seed)),)*
+                Communication | Compilation | DeviceSync | HostBound | MemoryCopy | SlowOperator => {
+                    panic!("only a profile shows {cause}")
+                }
+            }
         }
 
         $(#[test]
@@ -21,21 +27,21 @@ macro_rules! planted {
 
 planted! {
     batch_window BatchWindow "queue",
-        blocked_process BlockedProcess "",
+    blocked_process BlockedProcess "",
     cache_miss CacheMiss "forward",
     cold_start ColdStart "forward",
-        cpu_contention CpuContention "forward",
+    cpu_contention CpuContention "forward",
     cpu_throttle CpuThrottle "forward",
-        extra_step ExtraStep "refresh",
+    extra_step ExtraStep "refresh",
     fanout_straggler FanoutStraggler "search",
     global_pause GlobalPause "",
     gpu_throttle GpuThrottle "forward",
     head_of_line HeadOfLine "queue",
     idle_wakeup IdleWakeup "forward",
-        imbalance Imbalance "queue",
+    imbalance Imbalance "queue",
     kv_preemption KvPreemption "decode",
     kv_transfer KvTransfer "handover",
-        lock_wait LockWait "guard",
+    lock_wait LockWait "guard",
     long_input LongInput "forward",
     memory_pressure MemoryPressure "forward",
     overhead Overhead "tokenize",

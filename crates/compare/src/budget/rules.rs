@@ -86,6 +86,13 @@ impl Budget {
         !self.rules_for(names).is_empty()
     }
 
+    /// What the server's own time must keep to at this percentile, or on average without one.
+    pub fn latency_limit(&self, names: &[&str], percentile: Option<f64>) -> Option<Nanos> {
+        let rules = self.rules_for(names);
+        let total = rules.total(percentile.map_or(Statistic::Mean, Statistic::Percentile))?;
+        Some(total - rules.network.unwrap_or(0))
+    }
+
     /// The rules for all, overridden by those of each entry that fits a group with these names,
     /// the most specific last.
     pub(super) fn rules_for(&self, names: &[&str]) -> Rules {

@@ -67,7 +67,7 @@ impl ClickHouse {
         self.extent_where(&format!("WHERE {filter}")).await
     }
 
-    async fn extent_where(&self, clause: &str) -> Result<Option<Extent>, Error> {
+    pub(super) async fn extent_where(&self, clause: &str) -> Result<Option<Extent>, Error> {
         let Table { name, start, .. } = &self.table;
         let [first, last] =
             ["min", "max"].map(|end| start.nanos_of(&format!("{end}({})", start.column)));

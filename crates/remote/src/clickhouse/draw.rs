@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
+use tailsight_model::timeline::Windows;
 use tailsight_model::{Nanos, Slice, vocabulary};
 
 use super::census::{Census, SampledRequest, Stratum};
 use super::connection::ClickHouse;
 use super::rows::Row;
-use super::slices::Windows;
 use super::sql::{float, joined, list, literal};
 use crate::{Ask, Error};
 
@@ -154,6 +154,18 @@ impl ClickHouse {
             *failures.get_mut(stratum).ok_or_else(|| self.client.cut_short())? = failed;
         }
         Ok(failures)
+    }
+
+    /// When the trace with this id started, if that was in `range`.
+    pub async fn start_of(
+        &self,
+        trace: tailsight_model::TraceId,
+        range: &std::ops::Range<tailsight_model::Nanos>,
+    ) -> Result<Option<tailsight_model::Nanos>, Error> {
+        let (table, ids) = (&self.table, spellings(&format!("{:032x}", trace.0)));
+        let filter = table.filter(std::slice::from_ref(range), None);
+        let clause = format!("WHERE {filter} AND {} IN ({ids})", table.trace);
+        Ok(self.extent_where(&clause).await?.map(|extent| extent.range.start))
     }
 
     /// The requests of the traces that have the id which was asked for, as theirs or as an attribute.

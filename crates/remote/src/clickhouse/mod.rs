@@ -30,8 +30,8 @@ use entries::EntryRule;
 pub use ledger::{Ledger, Straggler};
 pub use mapping::Columns;
 pub use series::{Likeness, Sample};
-use slices::Timeline;
 use tailsight_model::time::SECOND;
+use tailsight_model::timeline::MAX_SLICES;
 use tailsight_model::{Nanos, Selection, Slice};
 use traces::{TraceFetcher, TraceRef};
 
@@ -92,14 +92,14 @@ impl ClickHouse {
         let in_slices = affordable - if ask.needs_one_stretch { 0.0 } else { sample_size };
         // Slices hold the requests of all endpoints, whichever were counted.
         let in_slices = in_slices * census.requests() / census.all_requests;
-        let timeline = Timeline::measure(self, ask, extent, &census, in_slices).await?;
+        let timeline = self.timeline(ask, extent, &census, in_slices).await?;
         if ask.needs_one_stretch {
             let stretch = timeline.one_stretch();
             let notes = vec![one_stretch_note(&stretch.core)];
             return Ok(Fetched { notes, ..self.whole(ask, stretch, reach).await? });
         }
         let asked = self.find_request(ask, &census).await?;
-        let slices = timeline.slices(asked.first().map(|request| request.start));
+        let slices = timeline.slices(MAX_SLICES, asked.first().map(|request| request.start));
         let share_read = (SPANS_IN_WINDOWS * ask.max_spans) as f64 / extent.spans as f64;
         let is_clustered = is_large && census.requests() > 2.0 * sample_size;
         let windows = is_clustered.then(|| timeline.windows(share_read));

@@ -4,7 +4,8 @@ use maud::html;
 
 use super::markup::{join, name, text};
 use super::{
-    Html, Invocation, batches, card, document, findings, prose, repeat, stages, trends, waterfall,
+    Html, Invocation, Links, batches, card, document, findings, prose, repeat, stages, trends,
+    waterfall,
 };
 use crate::charts::{Charts, GroupCharts};
 use crate::number::{count, counted, figure, list};
@@ -41,8 +42,9 @@ fn of_requests(report: &Analysis, charts: &Charts) -> Html {
     }
     let drawn = || report.groups.iter().zip(&charts.groups).enumerate();
     let others = report.groups.get(charts.groups.len()..).filter(|others| !others.is_empty());
-    let sections = drawn()
-        .map(|(nth, (group, charts))| group_section(&format!("g{nth}"), report, group, charts));
+    let sections = drawn().map(|(nth, (group, charts))| {
+        group_section(&format!("g{nth}"), report, group, charts, None)
+    });
     html! {
         @if report.groups.len() > 1 {
             nav.chips {
@@ -58,8 +60,16 @@ fn of_requests(report: &Analysis, charts: &Charts) -> Html {
     }
 }
 
-/// Every id inside it starts with `id`.
-pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupCharts) -> Html {
+/// Every id inside it starts with `id`. A server gives its links, and what follows the first finding.
+pub fn group_section(
+    id: &str,
+    report: &Analysis,
+    group: &Group,
+    charts: &GroupCharts,
+    live: Option<(&dyn Links, Html)>,
+) -> Html {
+    let (links, after_cause) = live.unzip();
+    let mut findings = group.findings.iter().map(|it| findings::finding(id, it, charts, links));
     let part = |part: &str| format!("{id}-{part}");
     let words = outline::of_group(report, group);
     let bands = stages::by_percentile(&part("percentiles"), &[("", charts)]);
@@ -70,8 +80,10 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
         table_caption,
         prose::blocks(&words.tables),
     );
-    let by_length =
-        charts.by_length.as_ref().map(|points| trends::by_length(&part("length"), &[("", points)]));
+    let by_length = charts
+        .by_length
+        .as_ref()
+        .map(|points| trends::by_length(&part("length"), &[("", points)], links));
     let batches = (!charts.batches.is_empty())
         .then(|| batches::composition(&part("batches"), "", &charts.batches));
     let notes = html! { (prose::blocks(&words.notes)) (join(not_drawn(charts))) };
@@ -81,12 +93,14 @@ pub fn group_section(id: &str, report: &Analysis, group: &Group, charts: &GroupC
                 (header(&words.heading, &words.verdict))
                 @if let Some(sampling) = &group.tail_sampling { p { b { (text(&sampling.sentence())) } } }
             }
-            @for finding in &group.findings { (findings::finding(id, finding, charts)) }
+            (join(findings.next())) (join(after_cause)) (join(findings))
             div.pair { (join(bands)) (table) }
             (join(stages::distributions(&part("distributions"), &[("", charts)])))
-            @if let Some(it) = &charts.over_time { (trends::over_time(&part("time"), &[("", it)])) }
+            @if let Some(it) = &charts.over_time {
+                (trends::over_time(&part("time"), &[("", it)], links))
+            }
             div.pair { (join(by_length)) (join(batches)) }
-            (waterfall::waterfalls(&part("requests"), "", charts))
+            (waterfall::waterfalls(&part("requests"), "", charts, links))
             (card(&part("notes"), "Notes", "", notes))
         }
     }
@@ -147,7 +161,7 @@ fn of_metrics(report: &Metrics, charts: &Charts, invocation: &Invocation) -> Htm
         let chart = charts
             .series
             .get(nth)
-            .map(|chart| trends::over_time(&format!("g{nth}-time"), &[("", chart)]));
+            .map(|chart| trends::over_time(&format!("g{nth}-time"), &[("", chart)], None));
         html! { (join(chart)) (figures) }
     })
 }

@@ -121,16 +121,16 @@ fn evidence(id: &str, runs: &[RunCharts; 2]) -> Html {
         drawn.iter().filter(|(_, charts)| !charts.batches.is_empty()).map(|(when, charts)| {
             batches::composition(&format!("{id}-batches{when}"), when, &charts.batches)
         });
-    let waterfalls = drawn
-        .iter()
-        .map(|(when, charts)| waterfall::waterfalls(&format!("{id}-requests{when}"), when, charts));
+    let waterfalls = drawn.iter().map(|(when, charts)| {
+        waterfall::waterfalls(&format!("{id}-requests{when}"), when, charts, None)
+    });
     html! {
         div.pair {
             (join(stages::by_percentile(&format!("{id}-percentiles"), &drawn)))
             (join(stages::distributions(&format!("{id}-distributions"), &drawn)))
         }
-        div.pair { (trends::over_time(&format!("{id}-time"), &timed)) }
-        div.pair { (trends::by_length(&format!("{id}-length"), &by_length)) }
+        div.pair { (trends::over_time(&format!("{id}-time"), &timed, None)) }
+        div.pair { (trends::by_length(&format!("{id}-length"), &by_length, None)) }
         div.pair { (join(batches)) }
         (join(waterfalls))
     }

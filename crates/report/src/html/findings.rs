@@ -3,14 +3,19 @@
 use maud::html;
 
 use super::markup::text;
-use super::{Html, prose, waterfall};
+use super::{Html, Links, prose, waterfall};
 use crate::charts::GroupCharts;
 use crate::text::findings::size;
-use crate::text::outline;
-use crate::{CauseId, Finding};
+use crate::text::outline::{self, Block};
+use crate::{CauseId, Finding, NextStep, change_flags};
 
 /// `group` is the id that the group's charts start theirs with.
-pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
+pub fn finding(
+    group: &str,
+    finding: &Finding,
+    charts: &GroupCharts,
+    links: Option<&dyn Links>,
+) -> Html {
     let requests = format!("{group}-requests");
     let named = finding.examples.iter().chain(finding.culprits.iter().map(|one| &one.request));
     let mut drawn: Vec<usize> = Vec::new();
@@ -39,10 +44,39 @@ pub fn finding(group: &str, finding: &Finding, charts: &GroupCharts) -> Html {
         section.card.finding {
             h2 { a href={ "#" (example) } { (cause) " " small { (size(finding)) } } }
             p { (text(&finding.summary())) }
-            (prose::blocks(advice))
+            @for note in advice {
+                (links.and_then(|it| as_link(note, finding, it)).unwrap_or_else(|| prose::block(note)))
+            }
             (prose::note("See", evidence))
         }
     }
+}
+
+/// In place of a command that the page can carry out itself.
+fn as_link(note: &Block, finding: &Finding, links: &dyn Links) -> Option<Html> {
+    let Block::Note { label, is_command: true, .. } = note else { return None };
+    let (link, words) = match label.as_str() {
+        "Try" => {
+            let trial = finding.trial.as_ref()?;
+            let words = match &trial.change {
+                Some(it) => {
+                    format!("Predict what {} would buy", change_flags(std::slice::from_ref(it)))
+                }
+                None => "Search for the change that would buy most".to_owned(),
+            };
+            (links.trial(trial), words)
+        }
+        _ => {
+            let words = match finding.next_step.as_ref()? {
+                NextStep::SplitBy(key) => format!("Split the requests by {key}"),
+                NextStep::SkipStart(_) => "Leave out the start".to_owned(),
+                NextStep::Service(name) => format!("See the requests as {name} saw them"),
+                _ => "Open one of those requests".to_owned(),
+            };
+            (links.next_step(finding)?, words)
+        }
+    };
+    Some(prose::note(label, html! { a.action href=(text(&link)) { (text(&words)) } }))
 }
 
 fn chart_for(cause: CauseId, charts: &GroupCharts) -> (&'static str, &'static str) {

@@ -41,6 +41,16 @@ pub struct Invocation {
     pub arguments: String,
 }
 
+/// Where a server's page leads from a group's section. A file has nowhere to lead to.
+pub trait Links {
+    /// To the prediction for a finding's trial.
+    fn trial(&self, trial: &crate::Trial) -> String;
+    /// `None` if the step is taken elsewhere.
+    fn next_step(&self, finding: &crate::Finding) -> Option<String>;
+    /// To a request with all its spans. The id comes last, so that a script can add another.
+    fn request(&self, trace: &str) -> String;
+}
+
 pub fn document(title: &str, body: Html) -> String {
     let page = html! {
         (DOCTYPE)

@@ -15,7 +15,7 @@ pub struct Plot {
 }
 
 impl Plot {
-    fn position(&self, [x, y]: [f64; 2]) -> String {
+    pub(super) fn position(&self, [x, y]: [f64; 2]) -> String {
         let on_square = |percent: f64| num((percent * SIDE / 100.0).round());
         format!("{} {}", on_square(self.x.percent(x)), on_square(100.0 - self.y.percent(y)))
     }

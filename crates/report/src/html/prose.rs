@@ -53,7 +53,7 @@ pub(super) fn titled(all: &[Block], arrange: impl Fn(usize, Html) -> Html) -> Ht
     join(all.chunk_by(|_, next| !is_title(next)).map(section))
 }
 
-fn block(block: &Block) -> Html {
+pub(super) fn block(block: &Block) -> Html {
     match block {
         Block::Title { name: title, figures } => {
             html! { h1 { (name(title)) " " small { (text(figures)) } } }
@@ -115,22 +115,41 @@ fn table(lines: &[Line]) -> Html {
     let columns: Vec<usize> = (0..last_heading.cells.len())
         .filter(|&column| rows.iter().any(|row| !cell(row, column).is_empty()))
         .collect();
-    let heading = |column: usize| {
+    let heading = |&column: &usize| {
         let words: Vec<String> = headings.iter().map(|line| cell(line, column)).collect();
-        text(words.join(" ").trim())
+        words.join(" ").trim().to_owned()
+    };
+    let headings = [last_heading.name.clone()].into_iter().chain(columns.iter().map(heading));
+    let row = |row: &Line| TableRow {
+        class: class(row.tone),
+        name: html! { (name(&row.name)) },
+        cells: columns.iter().map(|&at| html! { (text(&cell(row, at))) }).collect(),
     };
     let more = rows.len().saturating_sub(MAX_TABLE_ROWS);
     html! {
+        (table_of_markup(&Vec::from_iter(headings), rows.iter().take(MAX_TABLE_ROWS).map(row)))
+        @if more > 0 { p.quiet { (more) " more rows; --json has them all." } }
+    }
+}
+
+pub struct TableRow {
+    pub class: &'static str,
+    pub name: Html,
+    pub cells: Vec<Html>,
+}
+
+/// Each cell carries its heading, for a screen on which a row has to wrap.
+pub fn table_of_markup(headings: &[impl AsRef<str>], rows: impl Iterator<Item = TableRow>) -> Html {
+    let headings = || headings.iter().map(|it| text(it.as_ref()));
+    html! {
         div.scrolls { table {
-            thead { tr {
-                th { (text(&last_heading.name)) }
-                @for &at in &columns { th { (heading(at)) } }
-            } }
-            tbody { @for row in rows.iter().take(MAX_TABLE_ROWS) { tr.(class(row.tone)) {
-                th { (name(&row.name)) }
-                @for &at in &columns { td { (text(&cell(row, at))) } }
+            thead { tr { @for heading in headings() { th { (heading) } } } }
+            tbody { @for row in rows { tr.(row.class) {
+                th { (row.name) }
+                @for (cell, heading) in row.cells.into_iter().zip(headings().skip(1)) {
+                    td data-label=(heading) { (cell) }
+                }
             } } }
         } }
-        @if more > 0 { p.quiet { (more) " more rows; --json has them all." } }
     }
 }

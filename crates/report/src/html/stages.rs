@@ -9,16 +9,13 @@ use super::{Html, Runs, card};
 use crate::charts::{Band, GroupCharts, Histogram, StageName};
 use crate::number::{counted, duration, percent};
 
-pub(super) const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
+pub const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
 pub(super) const NO_COLOUR: &str = "rest";
 
 /// The class that gives a stage the same colour in every chart.
 pub fn colour(coloured: &[StageName], id: &str) -> &'static str {
-    coloured
-        .iter()
-        .zip(COLOURS)
-        .find(|(stage, _)| stage.id == id)
-        .map_or(NO_COLOUR, |found| found.1)
+    let found = coloured.iter().enumerate().find(|(_, stage)| stage.id == id);
+    found.and_then(|(at, stage)| COLOURS.get(stage.colour.unwrap_or(at))).unwrap_or(&NO_COLOUR)
 }
 
 /// The runs share one axis, and must share their coloured stages.

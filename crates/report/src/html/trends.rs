@@ -2,10 +2,10 @@
 
 use maud::html;
 
-use super::markup::{join, name};
+use super::markup::{join, name, text};
 use super::plot::{self, Plot};
 use super::scale::Scale;
-use super::{Html, Runs, card, of_run};
+use super::{Html, Links, Runs, card, of_run};
 use crate::charts::{OverTime, Quantity, Scatter, Strip};
 use crate::number::{figure, timestamp};
 
@@ -14,7 +14,7 @@ const THINNED: &str = "A dot is a request, at its start; where many coincide, on
 const FEW_DOTS: usize = 100;
 
 /// A card for each run, all with the same upright axes.
-pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
+pub fn over_time(id: &str, runs: &Runs<OverTime>, links: Option<&dyn Links>) -> Html {
     let y = axis_of(runs.iter().filter_map(|(_, chart)| chart.latency.as_ref()), 1).of_time();
     let highest = |quantity| {
         let strips = runs
@@ -27,7 +27,8 @@ pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
         let (heading, x) =
             (of_run("Latency over time", run), Scale::linear(chart.length_ms).of_time());
         let start = chart.began_at.map_or("the first request".to_owned(), timestamp);
-        let latency = chart.latency.as_ref().map(|points| scatter(Plot { x, y }, points, &heading));
+        let latency =
+            chart.latency.as_ref().map(|points| scatter(Plot { x, y }, points, &heading, links));
         let thinned = if latency.is_some() { THINNED } else { "" };
         let strips = chart.strips.iter().map(|one| strip(x, one, highest(one.quantity)));
         let content = html! { (join(latency)) (join(strips)) div.plot { (plot::axis(&x)) } };
@@ -38,12 +39,12 @@ pub fn over_time(id: &str, runs: &Runs<OverTime>) -> Html {
 }
 
 /// A card for each run, all on the same axes.
-pub fn by_length(id: &str, runs: &Runs<Scatter>) -> Html {
+pub fn by_length(id: &str, runs: &Runs<Scatter>, links: Option<&dyn Links>) -> Html {
     let [x, y] = [0, 1].map(|coordinate| axis_of(runs.iter().map(|run| run.1), coordinate));
     let caption = "Input tokens, on a log axis. A slow request with a short input was held up by something else.";
     let one = |&(run, points): &(&str, &Scatter)| {
         let heading = of_run("Latency against input length", run);
-        let dots = scatter(Plot { x, y: y.of_time() }, points, &heading);
+        let dots = scatter(Plot { x, y: y.of_time() }, points, &heading, links);
         card(
             &format!("{id}{run}"),
             &heading,
@@ -59,7 +60,7 @@ fn axis_of<'a>(all: impl Iterator<Item = &'a Scatter> + Clone, coordinate: usize
     Scale::log_around(points.map(|point| point[coordinate]))
 }
 
-fn scatter(plot: Plot, points: &Scatter, label: &str) -> Html {
+fn scatter(plot: Plot, points: &Scatter, label: &str, links: Option<&dyn Links>) -> Html {
     let class = if points.ordinary.len() < FEW_DOTS { "ordinary few" } else { "ordinary" };
     let marks = html! {
         (plot.dots(class, &points.ordinary))
@@ -68,7 +69,16 @@ fn scatter(plot: Plot, points: &Scatter, label: &str) -> Html {
     };
     let median = (points.median.len() > 1).then_some(("median", "median"));
     let legend = [("tail", "the tail"), ("ordinary", "other requests")].into_iter().chain(median);
-    html! { (plot::legend(legend)) (plot.framed("tall", label, 6, marks)) }
+    let chart = plot.framed("tall", label, 6, marks);
+    let dots = points.traces.iter().map(|(at, trace)| format!("{} {trace}", plot.position(*at)));
+    html! {
+        (plot::legend(legend))
+        @if let Some(links) = links {
+            div.dotted data-link=(text(&links.request(""))) data-dots=(Vec::from_iter(dots).join(",")) {
+                (chart)
+            }
+        } @else { (chart) }
+    }
 }
 
 fn strip(x: Scale, strip: &Strip, highest: f64) -> Html {

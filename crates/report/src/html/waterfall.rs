@@ -5,7 +5,7 @@ use maud::html;
 use super::markup::{name, num, shortened, text};
 use super::scale::Scale;
 use super::stages::colour;
-use super::{Html, card, of_run, plot, prose};
+use super::{Html, Links, card, of_run, plot, prose};
 use crate::charts::{Example, GroupCharts, StageName};
 use crate::number::{counted, duration};
 use crate::text::outline;
@@ -25,7 +25,7 @@ pub(super) fn label(request: &Timeline) -> Html {
     }
 }
 
-pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts) -> Html {
+pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts, links: Option<&dyn Links>) -> Html {
     let examples = || charts.examples.iter().enumerate();
     let caption =
         "Solid bars held the request up. Pale ones only contain other spans, or ran beside them.";
@@ -39,6 +39,10 @@ pub fn waterfalls(id: &str, run: &str, charts: &GroupCharts) -> Html {
                 } }
             }
             (beside_control(example, &charts.coloured))
+            @if let Some(links) = links {
+                @let link = links.request(&example.explanation.request.trace_id);
+                p { a.action href=(text(&link)) { "Open it with every span" } }
+            }
         } } }
     };
     card(id, &of_run("A slow request beside a typical one", run), caption, panels)

@@ -3,12 +3,13 @@
 
 use std::ops::Range;
 
+use tailsight_analysis::failures::{Outcome, Sign, failing_stage};
 use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, StageLabel, StageSelector, is_within};
 use tailsight_report::number::{duration, percent};
 use tailsight_report::text::printable;
-use tailsight_report::{Analysis, CauseId, CheckedGroup, CheckedLimit, Finding, Group, Stage};
+use tailsight_report::{Analysis, CheckedGroup, CheckedLimit, Finding, Group, Stage};
 use tailsight_store::{EndpointSummary, StageSummary};
 
 use super::conditions::Subject;
@@ -31,8 +32,6 @@ enum View {
     /// first are the slowest and lack their neighbours, which would look like a cold start.
     Started,
     StartedFirstToken,
-    /// The newest seconds of a window that was too large to be read whole.
-    WholeEnd,
 }
 
 struct Culprit {
@@ -49,7 +48,7 @@ pub(super) struct Diagnoses<'a> {
     app: &'a App,
     window: &'a Window,
     range: Range<Nanos>,
-    analyses: [Option<Option<Analysis>>; 5],
+    analyses: [Option<Option<Analysis>>; 4],
 }
 
 pub(super) fn plain(subject: &Subject, message: &str, stage: Option<&str>) -> Labels {
@@ -71,8 +70,8 @@ impl<'a> Diagnoses<'a> {
         limit: &CheckedLimit,
     ) -> Labels {
         let view = match limit.rule.as_str() {
-            // The reports say where time goes, and not where requests fail.
-            "error_rate" | "fallback_rate" => return plain(subject, &limit.message, None),
+            "error_rate" => return self.of_failures(subject, limit, Outcome::Error),
+            "fallback_rate" => return self.of_failures(subject, limit, Outcome::Fallback),
             "ttft" => View::FirstToken,
             _ => View::Latency,
         };
@@ -96,19 +95,28 @@ impl<'a> Diagnoses<'a> {
         annotations
     }
 
-    /// A sample cannot show queues and batches. Its newest seconds can, if they have the same tail.
+    fn of_failures(&self, subject: &Subject, limit: &CheckedLimit, outcome: Outcome) -> Labels {
+        let study = &self.window.study;
+        let group = study.groups().iter().find(|group| group.name == subject.group);
+        let Some(stage) = group.and_then(|group| failing_stage(study, group, outcome)) else {
+            return plain(subject, &limit.message, None);
+        };
+        let what = match stage.sign {
+            Sign::Failed => "had a failure in",
+            Sign::Flagged => "fell back in",
+            Sign::Last => "got no further than",
+        };
+        let (share, name) = (percent(stage.share.min(1.0)), &stage.name);
+        plain(subject, &format!("{} {share} of them {what} {name}.", limit.message), Some(name))
+    }
+
     fn finding(&mut self, view: View, subject: &Subject, of: &Group, id: &str) -> Option<Finding> {
         let is_ttft = matches!(view, View::FirstToken);
         let started =
             self.group(if is_ttft { View::StartedFirstToken } else { View::Started }, subject);
         // Requests that outlast the window leave a lesser tail in it, which has other causes.
         let of = &started.filter(|it| it.latency_ms.max >= of.percentile_ms / 2.0)?;
-        let found = finding_about(of, id)?;
-        let top = |group: &Group| group.stages.first().map(|stage| stage.id.clone());
-        let is_open = found.cause == CauseId::Unexplained && !is_ttft;
-        let end = is_open.then(|| self.group(View::WholeEnd, subject)).flatten();
-        let end = end.filter(|end| top(end) == top(of));
-        Some(end.as_ref().and_then(|end| finding_about(end, id)).unwrap_or(found).clone())
+        finding_about(of, id).cloned()
     }
 
     fn group(&mut self, view: View, subject: &Subject) -> Option<Group> {
@@ -120,9 +128,6 @@ impl<'a> Diagnoses<'a> {
             View::FirstToken => of(app.window_of_ended(&ttft, range)),
             View::Started => of(app.window(&plain, range)),
             View::StartedFirstToken => of(app.window(&ttft, range)),
-            View::WholeEnd => {
-                of(app.window(&plain, &(range.end - window.whole_length(range)?..range.end)))
-            }
         });
         let is_subject = |group: &&Group| {
             group.service.as_deref().unwrap_or_default() == subject.service

@@ -32,6 +32,8 @@ const EVALUATIONS_PER_WINDOW: Nanos = 20;
 const MAX_DELAY: Nanos = 10 * SECOND;
 /// In the store, so that a restart resolves what was firing and announces nothing twice.
 const SAVED_ALERTS: &str = "firing_alerts";
+const SAVED_HISTORY: &str = "resolved_alerts";
+const MAX_HISTORY: usize = 500;
 
 pub struct Alerting {
     pub budget: Budget,
@@ -49,11 +51,18 @@ pub struct Alerting {
 pub(crate) struct Board {
     pub evaluated_at: Option<Nanos>,
     pub alerts: Vec<Alert>,
+    /// The latest first.
+    pub resolved: Vec<Alert>,
     /// By service and endpoint, for those that had a limit judged: whether any was broken.
     is_over: BTreeMap<(String, String), bool>,
 }
 
 impl Board {
+    /// With the history that a store has, which a server without a budget shows too.
+    pub(crate) fn remembering(store: &Writer) -> Board {
+        Board { resolved: saved(store, SAVED_HISTORY), ..Board::default() }
+    }
+
     pub(crate) fn firing(&self) -> impl Iterator<Item = &Alert> {
         self.alerts.iter().filter(|alert| alert.status == states::FIRING)
     }
@@ -81,11 +90,7 @@ impl Board {
 impl Alerting {
     /// Evaluates until the future is dropped. Without `memory`, a restart forgets what was firing.
     pub(crate) async fn watch(mut self, app: Arc<App>, memory: Option<Arc<Writer>>) {
-        let saved = memory.as_ref().and_then(|store| store.setting::<String>(SAVED_ALERTS).ok()?);
-        let mut firing: Vec<Alert> =
-            serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
-        // An older server's may quote what is withheld now. One that is still true comes back.
-        firing.iter_mut().for_each(|alert| drop(alert.annotations.remove("finding")));
+        let firing = memory.as_ref().map(|it| saved(it, SAVED_ALERTS)).unwrap_or_default();
         let mut states = States::new(self.hold, self.window, firing, now());
         let (managers, hooks) = (&mut self.alertmanagers, &mut self.webhooks);
         let mut notifier = Notifier::new(std::mem::take(managers), std::mem::take(hooks));
@@ -103,15 +108,30 @@ impl Alerting {
             let time = now();
             let changes = states.update(evaluation.conditions, evaluation.is_blind, time);
             let (alerts, is_over) = (states.all(), evaluation.is_over);
-            *locked(&app.board) = Board { evaluated_at: Some(time), alerts, is_over };
+            let mut resolved = changes.clone();
+            resolved.retain(|alert| alert.status == states::RESOLVED);
+            resolved.extend(locked(&app.board).resolved.iter().cloned());
+            resolved.truncate(MAX_HISTORY);
+            *locked(&app.board) =
+                Board { evaluated_at: Some(time), alerts, resolved: resolved.clone(), is_over };
             let firing: Vec<Alert> = locked(&app.board).firing().cloned().collect();
             changes.iter().for_each(|alert| app.health.observer.note(&notify::line(alert)));
             notifier.send(&app, &firing, &changes).await;
             if let Some(store) = memory.as_ref().filter(|_| !changes.is_empty()) {
-                let json = serde_json::to_string(&firing).unwrap_or_default();
-                block_in_place(|| store.set(SAVED_ALERTS, json))
-                    .unwrap_or_else(|error| app.health.store_failed(&error));
+                for (key, alerts) in [(SAVED_HISTORY, &resolved), (SAVED_ALERTS, &firing)] {
+                    let json = serde_json::to_string(alerts).unwrap_or_default();
+                    block_in_place(|| store.set(key, json))
+                        .unwrap_or_else(|error| app.health.store_failed(&error));
+                }
             }
         }
     }
+}
+
+fn saved(store: &Writer, key: &str) -> Vec<Alert> {
+    let json = store.setting::<String>(key).ok().flatten().unwrap_or_default();
+    let mut alerts: Vec<Alert> = serde_json::from_str(&json).unwrap_or_default();
+    // An older server's may quote what is withheld now. One that is still true comes back.
+    alerts.iter_mut().for_each(|alert| drop(alert.annotations.remove("finding")));
+    alerts
 }

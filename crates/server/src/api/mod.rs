@@ -125,13 +125,13 @@ fn analyze(app: &App, asked: &Parameters) -> Answer {
 }
 
 fn explain(app: &App, asked: &Parameters) -> Answer {
-    let (asked, range) = narrowed(app, asked)?;
+    let (asked, range) = narrowed(app, &app.at_its_request(asked.clone())?)?;
     to_json(&app.explain(&asked, &range)?)
 }
 
 fn diff(app: &App, asked: &Parameters) -> Answer {
     let (asked, range) = narrowed(app, asked)?;
-    to_json(&app.diff(&asked, &range)?.0)
+    to_json(&app.diff(&asked, [questions::baseline(&asked, &range)?, range])?.0)
 }
 
 fn check(app: &App, asked: &Parameters) -> Answer {
@@ -167,7 +167,8 @@ fn status(app: &App) -> Answer {
 fn alerts(app: &App) -> Answer {
     let board = locked(&app.board);
     let evaluated_at = board.evaluated_at.map(show_time);
-    to_json(&Alerts { schema: SCHEMA_VERSION, evaluated_at, alerts: board.alerts.clone() })
+    let (alerts, resolved) = (board.alerts.clone(), board.resolved.clone());
+    to_json(&Alerts { schema: SCHEMA_VERSION, evaluated_at, alerts, resolved })
 }
 
 pub(crate) fn unknown(uri: &Uri) -> Response {

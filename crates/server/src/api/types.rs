@@ -87,13 +87,15 @@ pub struct Alerts {
     /// `null` without a budget, and before the first evaluation.
     pub evaluated_at: Option<String>,
     pub alerts: Vec<Alert>,
+    /// The last 500 that fired and have ended, the latest first.
+    pub resolved: Vec<Alert>,
 }
 
 /// The keys are those of Alertmanager's webhook.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Alert {
-    /// `pending` or `firing`; in a notification, `firing` or `resolved`.
+    /// `pending`, `firing` or `resolved`. One that is pending is not notified.
     pub status: String,
     /// Its identity: `alertname`, `severity`, `instance`, and where they apply `service`,
     /// `endpoint`, `stage` (an id, or the budget's pattern or kind) and `statistic`.

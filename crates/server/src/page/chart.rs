@@ -13,8 +13,9 @@ use tailsight_report::html::stages::colour;
 use tailsight_report::html::{self as parts, Html};
 use tailsight_report::number::{counted, duration, figure, timestamp};
 
+use super::View;
 use super::frame::chip;
-use super::{View, compare};
+use super::marks::Marks;
 use crate::api::{self, History, Step};
 use crate::error::Unanswered;
 use crate::parameters::BASELINE;
@@ -26,41 +27,50 @@ const MAX_COLOURED: usize = 7;
 /// A stage that never has this much of the highest bar gets no colour of its own.
 const MIN_COLOURED_SHARE: f64 = 0.02;
 const MAX_TICKS: Nanos = 6;
+const KEYS: &str = "The arrow keys choose a bar, Shift adds more, and Enter opens them.";
 const DAY: Nanos = 24 * 3600 * SECOND;
 
 struct Chart<'a> {
     history: &'a History,
     shown: Range<Nanos>,
     is_of_mean: bool,
+    marks: Marks,
 }
 
-/// `coloured` are the stages that have colours elsewhere on the page.
-pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswered> {
+/// `coloured` are the stages that have colours elsewhere on the page. `compared` are the ranges
+/// before and after, in a comparison.
+pub(super) fn card(
+    view: &View,
+    coloured: &[StageName],
+    compared: Option<[Range<Nanos>; 2]>,
+) -> Result<Html, Unanswered> {
     let View { app, asked, range, .. } = view;
     let Some(endpoint) = asked.get("endpoint") else { return Ok(Html::default()) };
-    let is_comparison = view.path == compare::PATH;
-    let baseline = is_comparison.then(|| questions::baseline(asked, range)).transpose()?;
-    let shown = (asked.range(SHOWN)?.iter().chain(&baseline))
+    let shown = (asked.range(SHOWN)?.iter().chain(compared.iter().flatten()))
         .fold(range.clone(), |all, one| all.start.min(one.start)..all.end.max(one.end));
     let history = &api::history(app, endpoint, &shown, None, asked.percentile()?)?;
-    let chart = Chart { history, shown, is_of_mean: asked.get("split") == Some("mean") };
+    let is_of_mean = asked.get("split") == Some("mean");
+    let marks = Marks::of(app, endpoint, &shown, (!is_of_mean).then_some(history.percentile));
+    let chart = Chart { history, shown, is_of_mean, marks };
 
     let here = (*asked).clone().during(range).with_range(SHOWN, &chart.shown);
-    let (keys, caption) = match is_comparison {
+    let (keys, caption) = match view.path == super::compare::PATH {
         true => (BASELINE, "Drag over a time to compare with it."),
         false => (["from", "to"], "Drag over a time to diagnose it."),
     };
-    let chosen = Some(range).filter(|it| **it != chart.shown);
-    let bands = [
-        chosen.map(|range| chart.band("chosen", is_comparison.then_some("after"), range)),
-        baseline.map(|range| chart.band("baseline", Some("before"), &range)),
-    ];
+    let bands = match &compared {
+        Some([before, after]) => html! {
+            (chart.band("baseline", Some("before"), before))
+            (chart.band("chosen", Some("after"), after))
+        },
+        None => join((*range != chart.shown).then(|| chart.band("chosen", None, range))),
+    };
     let step_ms = history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms);
     let [from_ms, to_ms] = [chart.shown.start, chart.shown.end].map(|time| num(to_ms(time)));
     let overlay = html! {
         svg.drag data-link=(text(&view.link(&here))) data-keys=(keys.join(" "))
             data-from=(from_ms) data-to=(to_ms) data-step=(step_ms) {
-            (join(bands.into_iter().flatten())) rect.dragged height="100%" {}
+            (bands) rect.dragged height="100%" {}
         }
     };
     let percentile = format!("p{}", history.percentile);
@@ -82,10 +92,11 @@ pub(super) fn card(view: &View, coloured: &[StageName]) -> Result<Html, Unanswer
             )
         }
     };
-    let is_narrowed = asked.only(&[&["where", "service", "metric"]]).pairs().next().is_some();
+    let is_narrowed = asked.only(&[&["where", "metric"]]).pairs().next().is_some();
     let scope = if is_narrowed { ", over all requests, end to end" } else { "" };
-    let caption = format!("{bar}{scope}. {caption} Times are UTC.");
-    let content = html! { nav.chips.corner { (join(chips)) } (chart.draw(coloured, overlay)) };
+    let caption = format!("{bar}{scope}. {caption}");
+    let content =
+        html! { nav.chips.corner { (join(chips)) } (chart.draw(view, coloured, overlay)) };
     Ok(parts::card("history", "Latency by stage", &caption, content))
 }
 
@@ -108,7 +119,7 @@ impl Chart<'_> {
         }
     }
 
-    fn draw(&self, coloured: &[StageName], overlay: Html) -> Html {
+    fn draw(&self, view: &View, coloured: &[StageName], overlay: Html) -> Html {
         let History { steps, stages, .. } = self.history;
         let height = |step: &Step| self.parts(step).iter().sum::<f64>().max(step.p50_ms);
         let highest = steps.iter().map(height).fold(0.0, f64::max);
@@ -119,33 +130,36 @@ impl Chart<'_> {
         let mut coloured = coloured.to_vec();
         for stage in seen.iter().map(|&at| &stages[at]) {
             if coloured.len() < MAX_COLOURED && coloured.iter().all(|own| own.id != stage.id) {
-                coloured.push(StageName { id: stage.id.clone(), name: stage.name.clone() });
+                coloured.push(StageName::new(&stage.id, &stage.name));
             }
         }
+        view.paint(&mut coloured);
         // The steadiest lies lowest, so that a change shows at the top.
         seen.retain(|&at| coloured.iter().any(|own| own.id == stages[at].id));
         seen.reverse();
         let layers: Vec<_> =
             seen.iter().map(|&at| (at, colour(&coloured, &stages[at].id))).collect();
 
-        let y = Scale::linear(1.05 * highest).of_time();
+        let y = Scale::linear(1.05 * self.marks.with_limit(highest)).of_time();
         let bars = join(steps.iter().map(|step| self.bar(step, &layers, y)));
         let per_second = |step: &Step| 1e3 * step.requests / (step.to_ms - step.from_ms) as f64;
         let rate = Scale::linear(steps.iter().map(per_second).fold(0.0, f64::max));
         let rates =
             steps.iter().map(|it| self.rect(it, "c5 pale", [0.0, rate.percent(per_second(it))]));
-        let bars = html! { (plot::levels(&y, 6)) (bars) };
+        let bars =
+            html! { (plot::levels(&y, 6)) (bars) (self.marks.draw(|time| self.x(time), &y)) };
         let rates = html! { (plot::levels(&rate, 3)) (join(rates)) };
         let legend = layers.iter().rev().map(|&(at, class)| (class, stages[at].name.as_str()));
         html! {
             (plot::legend(legend.chain([("rest", "other stages"), ("median", "p50")])))
-            div.draggable {
+            div.draggable tabindex="0" role="group" aria-label=(KEYS) {
                 (plot::frame("tall", "Latency by stage over time", bars))
                 (overlay)
                 h3.strip { "Requests a second" }
                 (plot::frame("low", "Requests a second", rates))
             }
             div.plot { (self.axis()) }
+            p.keys { (KEYS) }
         }
     }
 
@@ -165,8 +179,7 @@ impl Chart<'_> {
             .rev()
             .map(|&(at, _)| format!("{} {}", stages[at].name, figure(parts[at])));
         let tip = format!(
-            "{}: {}, p50 {}, p{} {}. In ms: {}",
-            clock(step.from_ms * MILLISECOND, SECOND),
+            "{}, p50 {}, p{} {}. In ms: {}",
             counted(step.requests.round() as u64, "request"),
             duration(step.p50_ms),
             self.history.percentile,
@@ -175,7 +188,9 @@ impl Chart<'_> {
         );
         let median = y.percent(step.p50_ms);
         let median = self.rect(step, "median", [median - 0.3, median + 0.3]);
-        html! { g { title { (text(&tip)) } (rects) (median) } }
+        clock(step.from_ms * MILLISECOND, SECOND, |clock, label| {
+            html! { g { title data-clock=(clock) { (label) ": " (text(&tip)) } (rects) (median) } }
+        })
     }
 
     /// Between two heights in percent.
@@ -189,20 +204,26 @@ impl Chart<'_> {
         let step = api::usual_step(&self.shown, MAX_TICKS);
         let times = (self.shown.start / step + 1..).map(|nth| nth * step);
         let times = times.take_while(|time| *time < self.shown.end);
-        html! {
-            svg.axis aria-hidden="true" {
-                @for time in times { text x=(pct(self.x(time))) y="13" { (clock(time, step)) } }
-            }
-        }
+        let tick = |time| {
+            let x = pct(self.x(time));
+            clock(
+                time,
+                step,
+                |clock, label| html! { text x=(x) y="13" data-clock=(clock) { (label) } },
+            )
+        };
+        html! { svg.axis aria-hidden="true" { (join(times.map(tick))) } }
     }
 }
 
-/// As much of a time as tells it from those a `step` away.
-pub(super) fn clock(time: Nanos, step: Nanos) -> String {
+/// As much of a time as tells it from those a `step` away. `element` gets the attribute with
+/// which a script puts it in the reader's zone, and the text that it must start with.
+pub(super) fn clock(time: Nanos, step: Nanos, element: impl FnOnce(String, &str) -> Html) -> Html {
     let part = match step {
         DAY.. => 5..10,
         _ if step >= 60 * SECOND => 11..16,
         _ => 11..19,
     };
-    timestamp(time).get(part).unwrap_or_default().to_owned()
+    let clock = format!("{} {} {}", time / MILLISECOND, part.start, part.end);
+    element(clock, timestamp(time).get(part).unwrap_or_default())
 }

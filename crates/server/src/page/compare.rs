@@ -10,49 +10,69 @@ use tailsight_report::html::markup::{join, text};
 use tailsight_report::html::{Html, diff_sections};
 use tailsight_store::Detail;
 
-use super::frame::field;
+use super::frame::time_field;
 use super::{View, chart, is_named};
 use crate::error::Unanswered;
 use crate::parameters::{BASELINE, show_time};
 use crate::{api, questions};
 
 pub(super) const PATH: &str = "compare";
-/// How finely the time that has requests is found.
-const STEPS: Nanos = 1000;
+
+/// What is compared, the earlier first.
+pub(super) struct Compared {
+    pub ranges: [Range<Nanos>; 2],
+    /// Why they are not the baseline and the range.
+    notice: Option<&'static str>,
+}
+
+pub(super) fn ranges(view: &View) -> Result<Compared, Unanswered> {
+    let detail = view.asked.get("endpoint").map_or(Detail::Endpoints, Detail::Endpoint);
+    let (baseline, range) = (questions::baseline(view.asked, &view.range)?, view.range.clone());
+    if view.asked.range(BASELINE)?.is_some() {
+        let same = "the baseline and the range are the same time. Drag over a part of it";
+        return apart(baseline, range).ok_or(Unanswered::BadQuestion(same.to_owned()));
+    }
+    let step = api::usual_step(&baseline, 1);
+    if (baseline.is_empty() || view.app.source.history(baseline.clone(), step, detail)?.is_empty())
+        && let Some(Range { start, end }) = view.app.busy_part(&range, detail)?
+        && let middle = start.midpoint(end) / SECOND * SECOND
+        && start < middle
+    {
+        let notice =
+            "There were no requests just before this range, so its two halves are compared.";
+        return Ok(Compared { ranges: [start..middle, middle..end], notice: Some(notice) });
+    }
+    Ok(Compared { ranges: [baseline, range], notice: None })
+}
+
+/// What they share goes to the baseline, which was chosen last, unless that leaves no range.
+fn apart(baseline: Range<Nanos>, range: Range<Nanos>) -> Option<Compared> {
+    let outside = |whole: &Range<Nanos>, part: &Range<Nanos>| {
+        let sides = [whole.start..part.start.min(whole.end), part.end.max(whole.start)..whole.end];
+        sides.into_iter().filter(|it| !it.is_empty()).max_by_key(|it| it.end - it.start)
+    };
+    let mut ranges = match outside(&range, &baseline) {
+        Some(rest) => [baseline.clone(), rest],
+        None => [outside(&baseline, &range)?, range.clone()],
+    };
+    let is_swapped = ranges[0].start > ranges[1].start;
+    ranges.sort_by_key(|it| it.start);
+    let notice = match (questions::overlap(&baseline, &range).is_empty(), is_swapped) {
+        (true, false) => None,
+        (true, true) => Some("The baseline is the later time, so it counts as after."),
+        (false, _) => {
+            Some("The two times overlapped, and were cut apart. The earlier counts as before.")
+        }
+    };
+    Some(Compared { ranges, notice })
+}
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
-    let Some([before, after]) = halves(view)? else { return compared(view, None) };
-    let asked = &view.asked.clone().during(&after).with_range(BASELINE, &before);
-    let notice = "There were no requests just before this range, so its two halves are compared.";
-    compared(&View { app: view.app, asked, range: after, path: view.path }, Some(notice))
-}
-
-/// Of the part of the range that has requests, if no baseline is given and the usual one has none.
-fn halves(view: &View) -> Result<Option<[Range<Nanos>; 2]>, Unanswered> {
-    let detail = view.asked.get("endpoint").map_or(Detail::Endpoints, Detail::Endpoint);
-    let steps = |range: &Range<Nanos>, count| {
-        view.app.source.history(range.clone(), api::usual_step(range, count), detail)
-    };
-    let usual = questions::baseline(view.asked, &view.range)?;
-    if view.asked.range(BASELINE)?.is_some() || !(usual.is_empty() || steps(&usual, 1)?.is_empty())
-    {
-        return Ok(None);
-    }
-    let steps = steps(&view.range, STEPS)?;
-    let Some((first, last)) = steps.first().zip(steps.last()) else { return Ok(None) };
-    let (start, end) =
-        (first.range.start.max(view.range.start), last.range.end.min(view.range.end));
-    let middle = start.midpoint(end) / SECOND * SECOND;
-    Ok((start < middle).then_some([start..middle, middle..end]))
-}
-
-fn compared(view: &View, notice: Option<&str>) -> Result<Html, Unanswered> {
-    let (mut report, studies) = view.app.diff(view.asked, &view.range)?;
+    let Compared { ranges, notice } = ranges(view)?;
+    let (mut report, studies) = view.app.diff(view.asked, ranges.clone())?;
     view.hide_context(&mut report.before.input);
     view.hide_context(&mut report.after.input);
-    if let Some(endpoint) =
-        view.asked.get("endpoint").filter(|_| view.asked.get("service").is_none())
-    {
+    if let Some(endpoint) = view.asked.get("endpoint") {
         let service_of = |name: &str| {
             let mut known = studies.iter().flat_map(|study| study.endpoints());
             known.find(|it| it.group == name).map(|it| it.service)
@@ -64,17 +84,20 @@ fn compared(view: &View, notice: Option<&str>) -> Result<Html, Unanswered> {
             return Err(Unanswered::NoData(message.to_owned()));
         }
     }
-    let charts = diff_charts(studies.each_ref(), &report);
+    let mut charts = diff_charts(studies.each_ref(), &report);
+    for (_, charts) in charts.groups.iter_mut().flatten().filter_map(|it| it.requests.as_mut()) {
+        view.paint(&mut charts.coloured);
+    }
     let first = charts.groups.first().and_then(|runs| runs[1].requests.as_ref());
-    let baseline = questions::baseline(view.asked, &view.range)?;
+    let baseline = view.asked.range(BASELINE)?.unwrap_or(ranges[0].clone());
     let fields =
         [("baseline from", baseline.start), ("to", baseline.end)].into_iter().zip(BASELINE);
-    let fields = fields.map(|((label, time), key)| field(label, key, &show_time(time), ""));
+    let fields = fields.map(|((label, time), key)| time_field(label, key, &show_time(time)));
     Ok(html! {
         (view.tabs())
         @if let Some(notice) = notice { p.notice { (notice) } }
-        (chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured))?)
-        (view.form("times", &view.shared(), join(fields), "Compare"))
+        (chart::card(view, first.map_or(&[], |(_, charts)| &charts.coloured), Some(ranges))?)
+        (view.form("times", &view.shared().without(&BASELINE), join(fields), "Compare"))
         (view.selection_form())
         @for side in [&report.before, &report.after] {
             @for it in &side.input.problems {
@@ -83,4 +106,25 @@ fn compared(view: &View, notice: Option<&str>) -> Result<Html, Unanswered> {
         }
         (diff_sections(&report, &charts))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_ranges_are_put_in_order_and_kept_apart() {
+        let cases = [
+            (0..5, 5..9, Some([0..5, 5..9])),
+            (7..9, 0..5, Some([0..5, 7..9])),
+            (0..6, 4..9, Some([0..6, 6..9])),
+            (1..3, 0..9, Some([1..3, 3..9])),
+            (6..8, 0..9, Some([0..6, 6..8])),
+            (0..9, 6..8, Some([0..6, 6..8])),
+            (0..9, 0..9, None),
+        ];
+        for (baseline, range, expected) in cases {
+            assert_eq!(apart(baseline, range).map(|it| it.ranges), expected);
+        }
+    }
 }

@@ -1,12 +1,13 @@
 //! What surrounds every view: the document, the choice of a range, and the tabs.
 
 use maud::{DOCTYPE, html};
+use tailsight_model::time::SECOND;
 use tailsight_report::html::Html;
 use tailsight_report::html::markup::{join, name, text, with_whole_times};
 
-use super::{View, chart, compare, diagnosis, request, whatif};
+use super::{SHARED, View, chart, compare, diagnosis, request, whatif};
 use crate::error::Unanswered;
-use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION, show_time};
+use crate::parameters::{Parameters, RANGE, SELECTION, show_time};
 
 const RECENT: [&str; 6] = ["5m", "15m", "1h", "6h", "24h", "7d"];
 const TABS: [(&str, &str); 4] = [
@@ -29,10 +30,10 @@ fn document(root: &str, title: &str, controls: Html, body: Html) -> String {
                 script src={ (text(root)) "page.js" } defer {}
                 title { (name(title)) " · Tailsight" }
             }
-            body { main {
-                div.bar { a.brand href=(text(root)) { "Tailsight" } (controls) }
-                (body)
-            } }
+            body {
+                main { div.bar { a.brand href=(text(root)) { "Tailsight" } (controls) } (body) }
+                p #stale role="status" hidden {}
+            }
         }
     };
     page.into_string()
@@ -70,33 +71,70 @@ pub(super) fn field(label: &str, key: &str, value: &str, example: &str) -> Html 
     }
 }
 
+/// A script makes it a picker, in the reader's zone.
+pub(super) fn time_field(label: &str, key: &str, value: &str) -> Html {
+    html! { label { (label) input.time name=(key) value=(text(value)) spellcheck="false"; } }
+}
+
 impl View<'_> {
-    pub(super) fn document(&self, body: Html) -> String {
-        let rangeless = self.asked.clone().without(RANGE).without(&chart::SHOWN).without(&BASELINE);
+    /// `typed` has the times as they were given, which may be wrong.
+    pub(super) fn document(&self, typed: &Parameters, body: Html) -> String {
+        let rangeless = self.asked.clone().without(RANGE).without(&chart::SHOWN);
         let recent = |since: &&str| {
             let link = self.link(&rangeless.clone().with("since", since));
             chip(since, &link, self.asked.get("since") == Some(since))
         };
-        let times = [("from", self.range.start), ("to", self.range.end)];
-        let fields = times.map(|(key, time)| field(key, key, &show_time(time), ""));
+        let is_mistyped = self.app.range(typed).is_err();
+        let times = [("from", self.range.start), ("to", self.range.end)].map(|(key, time)| {
+            let typed = typed.get(key).filter(|_| is_mistyped).map(str::to_owned);
+            time_field(key, key, &typed.unwrap_or(show_time(time)))
+        });
         let controls = html! {
+            (self.liveness(&rangeless))
             nav.chips aria-label="Recent" { (join(RECENT.iter().map(recent))) }
-            (self.form("times", &rangeless, join(fields), "Show"))
+            details.picker open[is_mistyped] {
+                summary { "Pick times" }
+                (self.form("times", &rangeless, join(times), "Show"))
+            }
+            button #zone type="button" hidden {}
         };
-        document("./", self.asked.get("endpoint").unwrap_or("Services"), controls, body)
+        document("./", self.subject().unwrap_or("Services"), controls, body)
+    }
+
+    fn liveness(&self, rangeless: &Parameters) -> Html {
+        let [from, to] = [self.range.start, self.range.end].map(show_time);
+        // With no range given, a store that gets nothing shows the last time in which it did.
+        let is_silent = self.range.end < crate::questions::present() - 60 * SECOND;
+        let (pause, resume) =
+            (self.asked.clone().during(&self.range), rangeless.clone().without(&["request"]));
+        html! {
+            // The overview has the present alerts, whatever its range.
+            p.liveness data-renews[self.is_live() || self.path.is_empty()] {
+                @if self.is_live() {
+                    span.state.within { "live" } " "
+                    @if is_silent { "No spans since " time { (to) } ". " }
+                    a href=(text(&self.link(&pause))) { "Pause" }
+                } @else {
+                    span.state.paused { "paused" } " " time { (from) } " to " time { (to) } " "
+                    a href=(text(&self.link(&resume))) { "Back to live" }
+                }
+            }
+        }
     }
 
     /// With the chart if it can be drawn, so that another range can be dragged.
     pub(super) fn failure(&self, error: &Unanswered) -> Html {
         let controls = match self.path {
             "" => Html::default(),
-            request::PATH => html! { (self.tabs()) (request::form(self)) },
-            whatif::PATH => html! { (self.tabs()) (whatif::form(self)) },
-            _ => {
-                html! { (self.tabs()) (join(chart::card(self, &[]).ok())) (self.selection_form()) }
+            request::PATH => request::form(self),
+            whatif::PATH => whatif::asked_changes(self),
+            path => {
+                let compared = compare::ranges(self).ok().filter(|_| path == compare::PATH);
+                let chart = chart::card(self, &[], compared.map(|it| it.ranges)).ok();
+                html! { (join(chart)) (self.selection_form()) }
             }
         };
-        html! { (controls) (notice(error)) }
+        html! { @if !self.path.is_empty() { (self.tabs()) } (notice(error)) (controls) }
     }
 
     /// To this view.
@@ -104,9 +142,9 @@ impl View<'_> {
         format!("./{}", asked.link(self.path))
     }
 
-    /// What the views of one endpoint share, with the range pinned so that a link stays true.
+    /// What the views of one endpoint share. A live view leads to live ones.
     pub(super) fn shared(&self) -> Parameters {
-        self.asked.only(&[&["endpoint"], SELECTION, &chart::SHOWN]).during(&self.range)
+        self.asked.only(&[&[RANGE], SHARED].concat())
     }
 
     pub(super) fn tabs(&self) -> Html {
@@ -117,9 +155,9 @@ impl View<'_> {
             div.tabs {
                 b {
                     a href={ "./" (text(&self.asked.only(&[RANGE]).link(""))) } { "Services" } " › "
-                    (name(self.asked.get("endpoint").unwrap_or("all requests")))
+                    (name(self.subject().unwrap_or("all requests")))
                 }
-                nav { (join(TABS.iter().map(tab))) }
+                nav aria-label="Views" { (join(TABS.iter().map(tab))) }
             }
         }
     }
@@ -137,7 +175,7 @@ impl View<'_> {
     }
 
     /// One for each value that `key` has, or else an empty one.
-    pub(super) fn fields(&self, key: &str, example: &str) -> Html {
+    fn fields(&self, key: &str, example: &str) -> Html {
         let values: Vec<_> = self.asked.all(key).collect();
         let values = if values.is_empty() { vec![""] } else { values };
         join(values.into_iter().map(|value| field(key, key, value, example)))

@@ -1,11 +1,17 @@
-//! The web page. Every view is a URL and is rendered here; the script only adds dragging.
+//! The web page. Every view is a URL and is rendered here; the scripts only renew it, and add
+//! dragging, clicking on dots and local time.
 
+mod alerts;
 mod chart;
+mod colours;
 mod compare;
 mod diagnosis;
 mod frame;
+mod links;
+mod marks;
 mod overview;
 mod request;
+mod services;
 mod welcome;
 mod whatif;
 
@@ -18,14 +24,21 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html as HtmlReply, IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
-use tailsight_model::Nanos;
+use tailsight_model::{ChangeKind, Nanos};
 use tailsight_report::Input;
 use tailsight_report::html::{self, Html};
 use tailsight_store::folds_into;
 
+pub(crate) use self::colours::Palettes;
 use crate::app::{App, Lane};
 use crate::error::Unanswered;
-use crate::parameters::Parameters;
+use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION};
+use crate::questions::CURRENT;
+
+/// What the views of one endpoint share, besides their range.
+const SHARED: &[&[&str]] = &[&["endpoint", "split"], SELECTION, &chart::SHOWN, &BASELINE];
+const SCRIPT: &str =
+    concat!(include_str!("times.js"), include_str!("charts.js"), include_str!("renewal.js"));
 
 /// One question to the page.
 struct View<'a> {
@@ -36,39 +49,94 @@ struct View<'a> {
     path: &'static str,
 }
 
-type Render = fn(&View) -> Result<Html, Unanswered>;
+#[derive(Clone, Copy)]
+struct Page {
+    path: &'static str,
+    lane: Lane,
+    /// Those that no other page takes.
+    parameters: &'static [&'static [&'static str]],
+    /// Turns what its forms send into the question that they mean.
+    prepare: fn(&App, Parameters) -> Result<Parameters, Unanswered>,
+    render: fn(&View) -> Result<Html, Unanswered>,
+}
 
 pub(crate) fn routes() -> Router<Arc<App>> {
-    let views: [(&str, Lane, Render); 5] = [
-        ("", Lane::Totals, overview::render),
-        (diagnosis::PATH, Lane::Spans, diagnosis::render),
-        (compare::PATH, Lane::Spans, compare::render),
-        (request::PATH, Lane::Spans, request::render),
-        (whatif::PATH, Lane::Search, whatif::render),
+    let page = |path, render| Page {
+        path,
+        lane: Lane::Spans,
+        parameters: &[],
+        prepare: |_, asked| Ok(asked),
+        render,
+    };
+    let pages = [
+        Page {
+            lane: Lane::Totals,
+            parameters: &[&[overview::SEARCH]],
+            ..page("", overview::render)
+        },
+        page(diagnosis::PATH, diagnosis::render),
+        page(compare::PATH, compare::render),
+        Page {
+            parameters: &[&["request", request::ROWS]],
+            prepare: App::at_its_request,
+            ..page(request::PATH, request::render)
+        },
+        Page {
+            lane: Lane::Search,
+            parameters: &[&[CURRENT], ChangeKind::NAMES],
+            prepare: |_, asked| Ok(whatif::with_targets(&asked)),
+            ..page(whatif::PATH, whatif::render)
+        },
     ];
     let style = format!("{}{}", html::STYLE, include_str!("page.css"));
     let files = Router::new()
         .route("/page.css", get(([(CONTENT_TYPE, "text/css; charset=utf-8")], style)))
-        .route("/page.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("page.js"))));
-    (views.into_iter())
-        .fold(files, |all, (path, lane, it)| all.route(&format!("/{path}"), route(path, lane, it)))
+        .route("/page.js", get(([(CONTENT_TYPE, "text/javascript; charset=utf-8")], SCRIPT)));
+    pages.into_iter().fold(files, |all, page| all.route(&format!("/{}", page.path), route(page)))
 }
 
-fn route(path: &'static str, lane: Lane, render: Render) -> MethodRouter<Arc<App>> {
+fn route(page: Page) -> MethodRouter<Arc<App>> {
     get(async move |State(app): State<Arc<App>>, RawQuery(query)| {
-        let asked = Parameters::parse(query.as_deref());
-        let page = app.answer(lane, move |app| {
-            let view = View { app, asked: &asked, range: app.range(&asked)?, path };
-            // With the controls, by which the question can be put right.
-            Ok(match render(&view) {
-                Ok(body) => (StatusCode::OK, view.document(body)),
-                Err(error) => (error.status(), view.document(view.failure(&error))),
-            })
-        });
-        let (status, page) =
-            page.await.unwrap_or_else(|error| (error.status(), frame::bare("./", &error)));
-        (status, HtmlReply(page)).into_response()
+        let typed = Parameters::parse(query.as_deref());
+        let answer = app.answer(page.lane, move |app| page.answer(app, &typed)).await;
+        let (status, body) =
+            answer.unwrap_or_else(|error| (error.status(), frame::bare("./", &error)));
+        (status, HtmlReply(body)).into_response()
     })
+}
+
+impl Page {
+    /// A question that cannot be answered still gets the controls by which it can be put right.
+    fn answer(&self, app: &App, typed: &Parameters) -> Result<(StatusCode, String), Unanswered> {
+        let known = [&[RANGE], SHARED, self.parameters].concat();
+        let prepared = (self.prepare)(app, typed.clone());
+        let asked = of_one_subject(prepared.as_ref().unwrap_or(typed).only(&known));
+        let checked = prepared.and_then(|it| it.refuse_all_but(&known));
+        let (asked, range, checked) = match app.range(&asked) {
+            Ok(range) => (asked, range, checked),
+            Err(error) => {
+                let asked = asked.without(RANGE);
+                let range = app.range(&asked)?;
+                (asked, range, Err(error))
+            }
+        };
+        let view = View { app, asked: &asked, range, path: self.path };
+        Ok(match checked.and_then(|()| (self.render)(&view)) {
+            Ok(body) => (StatusCode::OK, view.document(typed, body)),
+            Err(error) => (error.status(), view.document(typed, view.failure(&error))),
+        })
+    }
+}
+
+/// An inner service's requests are not the endpoint's, and must not stand under its name.
+fn of_one_subject(asked: Parameters) -> Parameters {
+    match asked.get("service").zip(asked.get("endpoint")) {
+        Some((service, endpoint)) if endpoint.starts_with(&format!("{service}: ")) => {
+            asked.without(&["service"])
+        }
+        Some(_) => asked.without(&["endpoint"]),
+        None => asked,
+    }
 }
 
 pub(crate) fn unknown(uri: &Uri) -> Response {
@@ -78,6 +146,16 @@ pub(crate) fn unknown(uri: &Uri) -> Response {
 }
 
 impl View<'_> {
+    /// Its range ends at the present, whenever it is asked.
+    fn is_live(&self) -> bool {
+        self.asked.get("to").is_none()
+    }
+
+    /// The endpoint or the service that it is about.
+    fn subject(&self) -> Option<&str> {
+        self.asked.get("endpoint").or(self.asked.get("service"))
+    }
+
     /// The seconds around a range are read too, and are left out by no filter of the user's.
     fn hide_context(&self, input: &mut Input) {
         if ["where", "metric"].iter().all(|key| self.asked.get(key).is_none()) {

@@ -1,56 +1,120 @@
-//! The first view: alerts, and each service's endpoints with their budget state.
+//! The first view: alerts, and the endpoints in most trouble first.
+
+use std::cmp::Ordering;
 
 use maud::html;
 use tailsight_model::time::{SECOND, to_ms};
 use tailsight_report::html::markup::{join, name, pct, text};
-use tailsight_report::html::{Html, card, prose};
+use tailsight_report::html::prose::{self, TableRow};
+use tailsight_report::html::{Html, card};
 use tailsight_report::number::{count, duration, figure, fine_percent};
 use tailsight_report::{AnalyzeReport, shell_word};
 use tailsight_store::{Detail, Step};
 
-use super::{View, diagnosis, welcome};
-use crate::api::{self, Alert, Endpoint};
+use super::frame::field;
+use super::{View, alerts, diagnosis, request, services, welcome};
+use crate::api::{self, Endpoint};
 use crate::error::Unanswered;
-use crate::health::locked;
 use crate::parameters::{RANGE, show_time};
 use crate::questions;
 
+pub(super) const SEARCH: &str = "search";
 const SPARKLINE_STEPS: i64 = 45;
+/// As in a budget that sets no limit on errors.
+const NOTABLE_FAILURES: f64 = 0.01;
+
+/// What endpoints, services and replicas all have.
+pub(super) struct Figures {
+    pub requests: f64,
+    pub failed: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+}
+
+impl Figures {
+    pub(super) const HEADINGS: [&str; 5] = ["requests", "a second", "failed", "p50", "p99"];
+
+    fn of(&Endpoint { requests, failed, p50_ms, p99_ms, .. }: &Endpoint) -> Figures {
+        Figures { requests, failed, p50_ms, p99_ms }
+    }
+
+    /// The share that failed, if that is notable.
+    pub(super) fn failing(&self) -> Option<f64> {
+        Some(self.failed / self.requests).filter(|share| *share >= NOTABLE_FAILURES)
+    }
+
+    /// By failures, and then by how far the tail lies beyond the median.
+    pub(super) fn compare_trouble(&self, other: &Figures) -> Ordering {
+        let trouble = |it: &Figures| (it.failing(), it.p99_ms / it.p50_ms.max(1.0));
+        trouble(self).partial_cmp(&trouble(other)).unwrap_or(Ordering::Equal)
+    }
+
+    pub(super) fn cells(&self, seconds: f64) -> [Html; 5] {
+        let failed = fine_percent(self.failed / self.requests);
+        [
+            html! { (count(self.requests.round() as u64)) },
+            html! { (figure(self.requests / seconds)) },
+            html! { @if self.failing().is_some() { span.state.firing { (failed) } } @else { (failed) } },
+            html! { (duration(self.p50_ms)) },
+            html! { (duration(self.p99_ms)) },
+        ]
+    }
+}
 
 pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
-    let View { app, range, .. } = view;
-    let endpoints = api::endpoints(app, range)?.endpoints;
+    let endpoints = api::endpoints(view.app, &view.range)?.endpoints;
     let body = match endpoints.is_empty() {
         true => without_requests(view)?,
-        false => {
-            let step = api::usual_step(range, SPARKLINE_STEPS);
-            let steps = app.source.history(range.clone(), step, Detail::Endpoints)?;
-            let services = endpoints.chunk_by(|a, b| a.service == b.service);
-            html! {
-                @for endpoints in services { (service(view, endpoints, &steps)) }
-                @if app.budget.is_none() { p.quiet {
-                    "For alerts, propose a budget from a healthy time with "
-                    code {
-                        "tailsight check --init --budget budget.toml " (text(&shell_word(&app.url)))
-                        " --since 1h"
-                    }
-                    " and start the server with " code { "--budget budget.toml" } "."
-                } }
-            }
-        }
+        false => with_requests(view, endpoints)?,
     };
-    let alerts = locked(&app.board).alerts.clone();
-    // Only a range that ends now has anything new to show.
-    let class = if view.asked.get("to").is_none() { "live" } else { "past" };
+    Ok(html! { (alerts::current(view)) (body) (alerts::history(view)) })
+}
+
+/// Whether the search, if there is one, takes in this name.
+pub(super) fn is_sought(view: &View, name: &str) -> bool {
+    let (name, words) = (name.to_lowercase(), view.asked.get(SEARCH).unwrap_or_default());
+    words.to_lowercase().split_whitespace().all(|word| name.contains(word))
+}
+
+fn with_requests(view: &View, mut endpoints: Vec<Endpoint>) -> Result<Html, Unanswered> {
+    let View { app, asked, range, .. } = view;
+    let step = api::usual_step(range, SPARKLINE_STEPS);
+    let steps = app.source.history(range.clone(), step, Detail::Endpoints)?;
+    let busy = app.busy_part(range, Detail::Endpoints)?.unwrap_or(range.clone());
+    let seconds = (busy.end - busy.start) as f64 / SECOND as f64;
+    endpoints.retain(|endpoint| is_sought(view, &endpoint.id));
+    endpoints.sort_by(|a, b| {
+        let [a_is_over, b_is_over] = [a, b].map(|it| it.budget == "over");
+        b_is_over.cmp(&a_is_over).then(Figures::of(b).compare_trouble(&Figures::of(a)))
+    });
+    let headings =
+        [&["endpoint", "budget now"], &Figures::HEADINGS[..], &["p99 over time", "longest at p99"]];
+    let rows = endpoints.iter().map(|endpoint| row(view, endpoint, &steps, seconds));
+    let table = match endpoints.is_empty() {
+        true => html! { p { "No endpoint has those words in its name." } },
+        false => html! { div.endpoints { (prose::table_of_markup(&headings.concat(), rows)) } },
+    };
+    let caption =
+        "Those over budget come first, then those that fail, then those with the longest tails.";
+    let search =
+        field("Search", SEARCH, asked.get(SEARCH).unwrap_or_default(), "endpoint or service");
+    let to_request = View { app, asked, range: range.clone(), path: request::PATH };
+    let trace = field("Trace id", "request", "", "from any time");
     Ok(html! {
-        div.(class) {
-            @if !alerts.is_empty() {
-                section.card.finding #alerts {
-                    h2 { "Alerts" } @for it in &alerts { (alert(it, &app.url)) }
-                }
-            }
-            (body)
+        div.finders {
+            (view.form("times search", &asked.only(&[RANGE]), search, "Find"))
+            (to_request.form("times search", &asked.only(&[RANGE]), trace, "Open"))
         }
+        (card("endpoints", "Endpoints", caption, table))
+        (services::render(view, seconds))
+        @if app.budget.is_none() { p.quiet {
+            "For alerts, propose a budget from a healthy time with "
+            code {
+                "tailsight check --init --budget budget.toml " (text(&shell_word(&app.url)))
+                " --since 1h"
+            }
+            " and start the server with " code { "--budget budget.toml" } "."
+        } }
     })
 }
 
@@ -75,68 +139,25 @@ fn without_requests(view: &View) -> Result<Html, Unanswered> {
     Ok(card("nothing", "No requests in this range", "", content))
 }
 
-fn alert(alert: &Alert, url: &str) -> Html {
-    let [summary, finding] = ["summary", "finding"].map(|key| alert.annotations.get(key));
-    let link = alert.generator_url.strip_prefix(url).unwrap_or("/");
-    html! {
-        div.alert {
-            span.state.(alert.status) { (alert.status) }
-            div {
-                a href={ "." (text(link)) } { @if let Some(it) = summary { (text(it)) } } " "
-                small { "since " @if let Some(time) = alert.starts_at.get(..19) { (time) "Z" } }
-                @if let Some(finding) = finding { p.quiet { (text(finding)) } }
-            }
-        }
-    }
-}
-
-fn service(view: &View, endpoints: &[Endpoint], steps: &[Step]) -> Html {
-    let seconds = (view.range.end - view.range.start) as f64 / SECOND as f64;
-    let row = |endpoint: &Endpoint| {
-        let (class, state) = match endpoint.budget.as_str() {
-            "over" => ("firing", "over budget"),
-            "within" => ("within", "within budget"),
-            "not_checked" => ("", "not checked"),
-            _ => ("", "no budget"),
-        };
-        let link = view.asked.only(&[RANGE]).with("endpoint", &endpoint.id).link(diagnosis::PATH);
-        let cells = [
-            count(endpoint.requests.round() as u64),
-            figure(endpoint.requests / seconds),
-            fine_percent(endpoint.failed / endpoint.requests),
-            duration(endpoint.p50_ms),
-            duration(endpoint.p99_ms),
-        ];
-        html! {
-            tr {
-                th { a href=(text(&link)) { (name(&endpoint.name)) } }
-                td { span.state.(class) { (state) } }
-                @for cell in cells { td { (cell) } }
-                td { (sparkline(view, endpoint, steps)) }
-                td { @if let Some(stage) = &endpoint.tail_stage { (name(stage)) } }
-            }
+fn row(view: &View, endpoint: &Endpoint, steps: &[Step], seconds: f64) -> TableRow {
+    let (class, state) = match endpoint.budget.as_str() {
+        "over" => ("firing", "over budget"),
+        "within" => ("within", "within budget"),
+        "not_checked" => ("", "not checked"),
+        _ => ("", "no budget"),
+    };
+    let link = view.asked.only(&[RANGE]).with("endpoint", &endpoint.id).link(diagnosis::PATH);
+    let mut cells = vec![html! { span.state.(class) { (state) } }];
+    cells.extend(Figures::of(endpoint).cells(seconds));
+    cells.push(sparkline(view, endpoint, steps));
+    cells.push(html! { @if let Some(stage) = &endpoint.tail_stage { (name(stage)) } });
+    let name = html! {
+        a href=(text(&link)) {
+            @if let Some(service) = &endpoint.service { small { (name(service)) } " " }
+            (name(&endpoint.name))
         }
     };
-    let headings = [
-        "endpoint",
-        "now",
-        "requests",
-        "a second",
-        "failed",
-        "p50",
-        "p99",
-        "p99 over time",
-        "longest at p99",
-    ];
-    html! {
-        section.card {
-            h2 { (name(endpoints[0].service.as_deref().unwrap_or("No service name"))) }
-            div.scrolls { table.endpoints {
-                thead { tr { @for heading in headings { th { (heading) } } } }
-                tbody { (join(endpoints.iter().map(row))) }
-            } }
-        }
-    }
+    TableRow { class: "", name, cells }
 }
 
 fn sparkline(view: &View, endpoint: &Endpoint, steps: &[Step]) -> Html {

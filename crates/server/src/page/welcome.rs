@@ -45,7 +45,8 @@ pub(super) fn render(app: &App) -> Html {
         (
             "A recording of OTLP JSON, a request a line",
             format!(
-                "while read -r line; do printf %s \"$line\" | curl {url}/v1/traces \\\n  \
+                "while read -r line || [ -n \"$line\" ]; do\n  \
+                 printf %s \"$line\" | curl {url}/v1/traces \\\n    \
                  -H 'Content-Type: application/json'{} --data-binary @-\ndone < traces.jsonl",
                 with_token(" -H 'Authorization: Bearer TOKEN'")
             ),

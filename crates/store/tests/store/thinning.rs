@@ -134,3 +134,43 @@ fn a_store_is_full_only_while_its_spans_are_too_new_to_be_thinned() {
     fixture.wait(0);
     assert!(!fixture.upkeep.is_full);
 }
+
+#[test]
+fn a_trace_is_located_by_its_id_for_as_long_as_it_is_kept() {
+    let mut fixture = busy(ROOMY);
+    let store = fixture.writer.store.clone();
+    let slowest = fixture.analyze(ALL, 1 << 20).groups[0].findings[0].examples[0].clone();
+    let slowest = TraceId(u128::from_str_radix(&slowest, 16).unwrap());
+    let start = store.locate(slowest, ALL).unwrap().unwrap();
+    assert_eq!(store.locate(TraceId(1), ALL).unwrap(), Some(START));
+    assert_eq!(store.locate(TraceId(1), START + SECOND..START + HOUR).unwrap(), None);
+    assert_eq!(store.locate(TraceId(1 << 70), ALL).unwrap(), None);
+    fixture.wait(25 * HOUR);
+    assert_eq!(store.locate(slowest, ALL).unwrap(), Some(start));
+}
+
+#[test]
+fn a_queue_is_found_in_the_whole_slices_of_a_large_range() {
+    let (mut fixture, mut free, mut spans) = (Fixture::new(ROOMY), 0, Vec::new());
+    // One worker takes a millisecond for each, and every two seconds thirty come at once.
+    for nth in 0..100_000 {
+        let arrival = 2 * MILLISECOND * if nth % 1000 < 30 { nth / 1000 * 1000 } else { nth };
+        let wait = (free - arrival).max(0) + 1000;
+        free = arrival + wait + MILLISECOND;
+        spans.extend(request(
+            nth as u64 + 1,
+            arrival,
+            "embed",
+            &[("queue", wait), ("forward", MILLISECOND)],
+        ));
+    }
+    fixture.send(&spans);
+    fixture.wait(0);
+    let [whole, sliced, sampled] = [1 << 20, 200_000, 100_000].map(|it| fixture.analyze(ALL, it));
+    let cause = |it: &Analysis| it.groups[0].findings[0].cause.name();
+    assert_eq!([cause(&whole), cause(&sliced)], ["saturation"; 2]);
+    assert_ne!(cause(&sampled), "saturation");
+    let [sliced, whole] = [sliced, whole].map(|it| it.groups[0].clone());
+    assert_eq!(sliced.estimated_requests.round(), 100_000.0);
+    assert!((sliced.latency_ms.p99 / whole.latency_ms.p99 - 1.0).abs() < 0.01);
+}

@@ -46,7 +46,8 @@ fn a_busy_device_has_no_finding_and_its_parts_sum() {
 
 #[test]
 fn each_cause_of_a_slow_step_is_named_with_its_place_and_its_cost() {
-    let faults: [(&str, &str, fn(&mut Kineto)); 6] = [
+    type Plant = fn(&mut Kineto);
+    let faults: [(&str, &str, Plant); 6] = [
         ("host_bound", "grammar.py(9): mask", |it| {
             it.spend("python_function", "grammar.py(9): mask", 20_500.0)
         }),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use crate::process::{Process, take_turn};
-use crate::support::{Folder, analyze, assert_contains, named, number, repository, tailsight};
+use crate::support::{Folder, analyze, assert_contains, number, repository, tailsight};
 use crate::{installed, server_binary};
 
 /// Every shell block but the one that installs the two programs, which are built already.

@@ -118,6 +118,50 @@ impl Browser {
         reply["result"]["value"].clone()
     }
 
+    /// Until the expression is true.
+    pub fn wait_until(&mut self, expression: &str) {
+        let start = std::time::Instant::now();
+        while self.evaluate(expression) != true {
+            assert!(
+                start.elapsed() < PATIENCE,
+                "{expression} stays false in {}",
+                self.text("body")
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// What the first such element shows.
+    pub fn text(&mut self, selector: &str) -> String {
+        let text = self.evaluate(&format!("document.querySelector('{selector}').innerText"));
+        text.as_str().unwrap().to_owned()
+    }
+
+    pub fn resize(&mut self, [width, height]: [u32; 2]) {
+        let screen =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+    }
+
+    /// A key such as `Enter` or `Shift+ArrowLeft`.
+    pub fn press(&mut self, key: &str) {
+        let (modifiers, key) = key.strip_prefix("Shift+").map_or((0, key), |key| (8, key));
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            _ => (0, ""),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            let event = json!({"type": kind, "key": key, "modifiers": modifiers, "text": text, "windowsVirtualKeyCode": code});
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    pub fn fill(&mut self, selector: &str, text: &str) {
+        self.click(selector);
+        self.call("Input.insertText", json!({"text": text}));
+    }
+
     /// With the mouse, so that a hidden or covered element is missed.
     pub fn click(&mut self, selector: &str) {
         self.drag(selector, [0.5; 2]);
@@ -127,7 +171,7 @@ impl Browser {
     pub fn drag(&mut self, selector: &str, [from, to]: [f64; 2]) {
         let found = self.evaluate(&format!(
             "{{ const it = document.querySelector('{selector}'); it.scrollIntoView();
-               const box = it.getBoundingClientRect();
+               const box = it.getClientRects()[0];
                [box.x + box.width * {from}, box.x + box.width * {to}, box.y + box.height / 2] }}"
         ));
         for (kind, x) in [("mousePressed", 0), ("mouseMoved", 1), ("mouseReleased", 1)] {

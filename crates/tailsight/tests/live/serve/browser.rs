@@ -1,16 +1,14 @@
 //! The page, in a real browser.
 
-use serde_json::json;
-
 use super::served::*;
 use crate::support::browser::Browser;
 use crate::support::spans::{pipeline, requests};
 use crate::support::{SCRIPT, *};
 
-const TEN_MINUTES: &str = "from=2026-01-01T00:00:00Z&to=2026-01-01T00:10:00Z";
+pub(super) const TEN_MINUTES: &str = "from=2026-01-01T00:00:00Z&to=2026-01-01T00:10:00Z";
 
 /// A request a second. `forward` has the tail at first, and `tokenize` a longer one from half time.
-fn with_incident(endpoint: &str, stage: &str) -> Served {
+pub(super) fn with_incident(endpoint: &str, stage: &str) -> Served {
     let mut served = Served::start(&[]);
     served.send(&requests(600, |nth| {
         let noise = (nth * 37 % 11) as f64 / 10.0;
@@ -23,7 +21,7 @@ fn with_incident(endpoint: &str, stage: &str) -> Served {
 }
 
 #[track_caller]
-fn assert_shows(browser: &mut Browser, served: &Served, words: &str) {
+pub(super) fn assert_shows(browser: &mut Browser, served: &Served, words: &str) {
     assert_contains(browser.evaluate("document.body.innerText").as_str().unwrap(), words);
     assert_eq!(browser.console(), [""; 0]);
     assert!(browser.requests().iter().all(|url| url.starts_with(&served.url)));
@@ -61,8 +59,8 @@ fn an_incident_is_found_diagnosed_compared_and_opened() {
     assert_eq!(browser.evaluate("document.querySelectorAll('#waterfall .spans rect').length"), 6);
 
     browser.follow(|it| it.click(".tabs nav a:nth-child(4)"));
-    browser.click("[name=speedup]");
-    browser.call("Input.insertText", json!({"text": "forward=2"}));
+    assert_eq!(browser.text("#changes option"), "forward");
+    browser.fill("[name^=speedup]", "2");
     browser.follow(|it| it.click("#changes button"));
     assert_shows(&mut browser, &served, "--speedup forward=2");
 }
@@ -77,9 +75,7 @@ fn an_empty_server_says_how_to_send_it_data_and_shows_it_by_itself() {
         &placed(pipeline("embed", &[("forward", 9.0)]), 1, now_us() - 1_000_000)
             .collect::<Vec<_>>(),
     );
-    while browser.evaluate("document.querySelector('.endpoints') === null") == true {
-        browser.follow(|_| {});
-    }
+    browser.wait_until("document.querySelector('.endpoints') !== null");
     assert_shows(&mut browser, &served, "embed no budget 1");
 }
 
@@ -87,8 +83,7 @@ fn an_empty_server_says_how_to_send_it_data_and_shows_it_by_itself() {
 #[ignore = "needs Chromium"]
 fn names_like_a_script_stay_text_in_every_view_on_a_phone() {
     let (served, mut browser) = (with_incident(SCRIPT, SCRIPT), Browser::start());
-    let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
-    browser.call("Emulation.setDeviceMetricsOverride", phone);
+    browser.resize([360, 740]);
     browser.visit(&format!("{}/?from=2026-01-01T00:05:00Z&to=2026-01-01T00:10:00Z", served.url));
     let tabs = (2..=4).map(|nth| format!(".tabs nav a:nth-child({nth})"));
     for link in [None, Some(".endpoints a".to_owned())].into_iter().chain(tabs.map(Some)) {

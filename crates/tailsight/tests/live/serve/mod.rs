@@ -8,6 +8,7 @@ mod browser;
 mod durability;
 mod feeds;
 mod hardship;
+mod on_call;
 mod page;
 mod real_servers;
 pub mod served;
