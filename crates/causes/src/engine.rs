@@ -30,6 +30,9 @@ pub(crate) fn diagnose(causes: &[Cause], inquiry: Inquiry, report: &mut report::
             if scope == Scope::Tail || !report.tail_is_notable {
                 (report.ruled_out, report.not_checked) = (ruled_out, not_checked);
                 report.inside = crate::in_steps::inside(&case);
+                if report.inside.is_none() && !case.study.recording.profiles.is_empty() {
+                    report.caveats.push(crate::in_steps::UNUSED.to_owned());
+                }
             }
         }
     }

@@ -15,6 +15,9 @@ pub(super) const EVENT: Cause =
 pub(super) const PLACE: Cause =
     Cause::new(CauseId::SlowOperator, Rank::Shape, |it| examine(it, false));
 
+pub(crate) const UNUSED: &str = "The profile was not used: none of its steps lies in the time that \
+    the slow requests lost. It may be of another time, or of another process.";
+
 /// A request's steps explain its time only if they lost this share of it.
 const MIN_SHARE: f64 = 0.3;
 const MAX_STAGES: usize = 3;
@@ -76,8 +79,7 @@ fn explain(case: &Case, view: &View, is_event: bool) -> Option<(Claims, StepLoss
     };
     let found = Vec::from_iter((0..items.len()).filter_map(|nth| Some((nth, loss_of(nth)?))));
     // The same cause in another operator is another fault, or chance.
-    let is_like =
-        |a: &StepLoss, b: &StepLoss| a.cause == b.cause && (is_event || a.place == b.place);
+    let is_like = |a: &StepLoss, b: &StepLoss| a.identity() == b.identity();
     let claims_of = |leader: &StepLoss| -> Claims {
         let alike = found.iter().filter(|it| is_like(&it.1, leader));
         alike.map(|(nth, it)| (items[*nth].0, it.ms / mean_to_ms(items[*nth].1.excess))).collect()

@@ -1,22 +1,27 @@
 //! The findings of a profile on its own: what its slow steps lost, and what all of it did.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailsight_analysis::stats::mean_to_ms;
+use tailsight_analysis::stats::{mean_to_ms, weighted_quantile};
 use tailsight_analysis::steps::{self, Comparison, Like, Step, Tally, Timeline};
+use tailsight_model::Nanos;
 use tailsight_model::profile::{HostKind, Profile};
+use tailsight_model::time::MILLISECOND;
 use tailsight_report::number::{duration, percent};
 use tailsight_report::{
     self as report, CauseId, DeviceActivity as Activity, LossDetail, ProfileFinding, RankWait,
     StepLoss,
 };
 
-use crate::step_losses::{could_be_chance, losses};
+use crate::step_losses::{cause_of, could_be_chance, losses};
 
 /// Of a device's whole time. TraceLens calls a device idle from the same share.
 const MIN_SHARE_OF_ALL: f64 = 0.15;
 /// Of a slow step's extra time.
 const MIN_SHARE_OF_EXCESS: f64 = 0.3;
+/// Preparing a launch takes far less. Gaps this long are other work of the host.
+const LONG_GAP: Nanos = MILLISECOND;
 /// One rank is late if it kept the others waiting this many times as long as any other did.
 const LATE: f64 = 3.0;
 
@@ -28,7 +33,7 @@ pub fn profile(profiles: &[Arc<Profile>], step: Option<&str>) -> report::Profile
     let mut findings = Vec::new();
     for like in &likes {
         let of_slow = Vec::from_iter(
-            (0..like.timeline.kinds.len()).flat_map(|kind| of_slow_steps(like, kind)),
+            (0..like.timeline.kinds.len()).flat_map(|kind| of_slow_steps(like, kind, &ranks)),
         );
         let mut of_all = of_whole(like.timeline, &ranks);
         // What the slow steps alone lose is told of them, with the same milliseconds.
@@ -39,7 +44,12 @@ pub fn profile(profiles: &[Arc<Profile>], step: Option<&str>) -> report::Profile
         findings
             .extend(of_slow.into_iter().chain(of_all.into_iter().map(|it| (it.explains_ms, it))));
     }
-    findings.sort_by(|a, b| b.0.total_cmp(&a.0));
+    // What is wrong with a rank that the others wait for matters before what they lose.
+    let is_of_late = |it: &ProfileFinding| {
+        it.cause != CauseId::Communication
+            && late_rank(&ranks).is_some_and(|late| late.device == it.device)
+    };
+    findings.sort_by(|a, b| is_of_late(&b.1).cmp(&is_of_late(&a.1)).then(b.0.total_cmp(&a.0)));
     let devices = Vec::from_iter(timelines.iter().map(steps::describe_device));
     report::Profile {
         schema: report::SCHEMA_VERSION,
@@ -55,28 +65,32 @@ pub fn profile(profiles: &[Arc<Profile>], step: Option<&str>) -> report::Profile
 
 /// Each with the milliseconds that all its steps lost. Slow steps may have unlike causes, so they
 /// are sorted by their largest loss before any is averaged.
-fn of_slow_steps(like: &Like, kind: usize) -> Vec<(f64, ProfileFinding)> {
+fn of_slow_steps(like: &Like, kind: usize, ranks: &[RankWait]) -> Vec<(f64, ProfileFinding)> {
     let timeline = like.timeline;
     let main_loss = |comparison: &Comparison| {
         let least = MIN_SHARE_OF_EXCESS * mean_to_ms(comparison.excess(|_| true));
         losses(timeline, comparison).into_iter().next().filter(|it| it.ms >= least)
     };
-    let mut alike = std::collections::BTreeMap::<_, Vec<&Step>>::new();
+    let (mut alike, mut all_lost) = (BTreeMap::<_, Vec<(&Step, f64)>>::new(), 0.0);
     for step in like.slow_steps(kind) {
-        if let Some(StepLoss { cause, place, .. }) = main_loss(&like.compare([step].into_iter())) {
-            alike
-                .entry((cause, place.filter(|_| cause == CauseId::SlowOperator)))
-                .or_default()
-                .push(step);
+        let comparison = like.compare([step].into_iter());
+        all_lost += mean_to_ms(comparison.excess(|_| true));
+        if let Some(loss) = main_loss(&comparison) {
+            let (cause, place) = loss.identity();
+            alike.entry((cause, place.map(str::to_owned))).or_default().push((step, loss.ms));
         }
     }
     let of_kind = || timeline.steps.iter().filter(|it| it.kind == kind);
-    let n_slow = if alike.is_empty() { 0 } else { like.slow_steps(kind).count() };
-    let finding = |steps: Vec<&Step>| {
+    let finding = |own: Vec<(&Step, f64)>| {
+        // A thread that loses its core for a moment may do so in the same place.
+        let usual = weighted_quantile(own.iter().map(|it| (it.1, it.1)), 0.5);
+        let steps = Vec::from_iter(own.iter().filter(|it| it.1 >= usual / 4.0).map(|it| it.0));
         let comparison = like.compare(steps.iter().copied());
         let loss = main_loss(&comparison).filter(|it| !could_be_chance(it, steps.len()))?;
+        let loss = with_late_rank(loss, steps.len(), timeline, ranks);
         // Where steps are slow in one operator after another, the machine was disturbed.
-        let is_scattered = could_be_chance(&loss, 0) && 2 * steps.len() <= n_slow;
+        let is_scattered =
+            could_be_chance(&loss, 0) && 3.0 * loss.ms * (steps.len() as f64) < all_lost;
         // The first step fills the allocator's cache, which is no pressure.
         let is_first = loss.cause == CauseId::MemoryPressure
             && steps.len() == 1
@@ -104,43 +118,58 @@ fn of_whole(timeline: &Timeline, ranks: &[RankWait]) -> Vec<ProfileFinding> {
     let judge = |mut loss: StepLoss| {
         match loss.cause {
             CauseId::SlowOperator | CauseId::Untraced => return None,
+            CauseId::HostBound if timeline.device.is_none() => return None,
             // Any program allocates while it starts.
             CauseId::MemoryPressure if timeline.steps.iter().filter(allocates).count() < 3 => {
                 return None;
             }
             CauseId::HostBound => {
                 let busy = whole.slow.sum(|it| it.activity.is_busy());
-                let outside =
-                    whole.slow.by(|it| (it.activity == Activity::HostCode).then_some(it.name));
-                // One function that holds most of it is the better answer.
-                if outside
-                    .iter()
-                    .all(|it| it.0.is_empty() || 2.0 * mean_to_ms(it.1.nanos) < loss.ms)
-                {
+                let is_own = |it: &steps::Key| cause_of(timeline, it.activity) == Some(loss.cause);
+                if 2.0 * mean_to_ms(timeline.time_in_stretches(LONG_GAP, is_own)) < loss.ms {
                     loss.detail = LossDetail::Launches {
                         count: busy.calls,
                         mean_ms: mean_to_ms(busy.nanos / busy.calls),
                     };
                 }
             }
-            CauseId::Communication => {
-                let waited = ranks
-                    .iter()
-                    .find(|it| it.device == timeline.name)
-                    .map_or(0.0, |it| it.waited_ms);
-                if let Some(late) = late_rank(ranks)
-                    .filter(|it| it.device != timeline.name && 2.0 * waited >= loss.ms)
-                {
-                    (loss.ms, loss.detail) =
-                        (waited.min(loss.ms), LossDetail::Late(late.device.clone()));
-                }
-            }
+            CauseId::Communication => loss = with_late_rank(loss, 1, timeline, ranks),
             _ => {}
         }
         (loss.ms >= MIN_SHARE_OF_ALL * in_use)
             .then(|| ProfileFinding::new(&loss, &timeline.name, None, in_use))
     };
-    losses(timeline, &whole).into_iter().filter_map(judge).collect()
+    // On a CPU, any model spends some time between its operators.
+    let outside = whole.slow.by(|it| (it.activity == Activity::HostCode).then_some(it.name));
+    let mut outside = outside.into_iter().map(|(name, it)| (name, mean_to_ms(it.nanos), it.calls));
+    let holder =
+        outside.find(|it| timeline.device.is_none() && !it.0.is_empty() && 2.0 * it.1 > in_use);
+    let held = holder.map(|(name, ms, calls)| {
+        let detail = LossDetail::Against { ms: [ms, 0.0], calls: [calls, 0.0] };
+        let loss =
+            StepLoss { cause: CauseId::HostBound, ms, place: Some(timeline.text(name)), detail };
+        ProfileFinding::new(&loss, &timeline.name, None, in_use)
+    });
+    losses(timeline, &whole).into_iter().filter_map(judge).chain(held).collect()
+}
+
+/// Of a loss that so many steps had each, if it is mostly a wait in collectives for one other rank.
+fn with_late_rank(
+    loss: StepLoss,
+    n_steps: usize,
+    timeline: &Timeline,
+    ranks: &[RankWait],
+) -> StepLoss {
+    let own = ranks.iter().find(|it| it.device == timeline.name);
+    let waited = own.map_or(0.0, |it| it.waited_ms) / n_steps as f64;
+    match late_rank(ranks).filter(|it| it.device != timeline.name) {
+        Some(late) if loss.cause == CauseId::Communication && 2.0 * waited >= loss.ms => StepLoss {
+            ms: waited.min(loss.ms),
+            detail: LossDetail::Late(late.device.clone()),
+            ..loss
+        },
+        _ => loss,
+    }
 }
 
 fn late_rank(ranks: &[RankWait]) -> Option<&RankWait> {

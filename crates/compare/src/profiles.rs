@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailsight_analysis::stats::{mean_to_ms, median};
 use tailsight_analysis::steps::{Comparison, Tally, Timeline};
 use tailsight_report::number::{duration, figure, fine_percent, relative};
-use tailsight_report::{DiffVerdict, ProfileDiff, SCHEMA_VERSION, StepDiff};
+use tailsight_report::{ContrastRow, DiffVerdict, ProfileDiff, SCHEMA_VERSION, StepDiff};
 
 /// Fewer steps cannot show how far their mean might move.
 const MIN_STEPS: usize = 5;
@@ -13,6 +13,8 @@ const MIN_STEPS: usize = 5;
 const ERRORS: f64 = 2.5;
 /// Steps whose median sizes are further apart do other work.
 const LIKE_SIZE: f64 = 1.25;
+/// An operator runs more or less often from this factor on.
+const OTHER_CALLS: f64 = 1.5;
 const WHOLE: &str = "the whole profile";
 
 /// The steps of one kind on one device, or all its time if it has none.
@@ -121,8 +123,30 @@ fn compare(name: String, [before, after]: [Side; 2], threshold: f64) -> StepDiff
         let [earlier, later] = [earlier, later].map(|it| duration(mean_to_ms(it)));
         format!("the {name} step went from {earlier} to {later}{share}")
     };
+    let steps = [before.lengths.len() as u64, after.lengths.len() as u64];
+    let comparison =
+        Comparison { count: after.lengths.len(), slow: after.mean, typical: before.mean };
+    let change = comparison.describe([after.timeline, before.timeline]);
+    // A busy machine makes a few steps slow too, but it runs no operator more or less often.
+    let runs_otherwise = |it: &&ContrastRow| {
+        it.slow_calls.max(it.typical_calls) > OTHER_CALLS * it.slow_calls.min(it.typical_calls)
+    };
+    let by_calls = change.operators.iter().filter(runs_otherwise);
+    let by_calls: f64 = by_calls.map(|it| it.slow_ms - it.typical_ms).sum();
+    let [mean, middle] = &figures;
     let moved = |sign: f64| {
-        figures.iter().find(|(_, it, noise)| sign * (it[1] - it[0]) > noise.max(threshold * it[0]))
+        let is_beyond = |(_, it, noise): &(&str, [f64; 2], f64), noise_counts: bool| {
+            sign * (it[1] - it[0])
+                > (threshold * it[0]).max(if noise_counts { *noise } else { 0.0 })
+        };
+        let has_other_work = sign * by_calls > threshold * mean_to_ms(mean.1[0]);
+        match () {
+            _ if is_beyond(middle, true) => Some(told(middle)),
+            _ if has_other_work && is_beyond(mean, false) => {
+                Some(format!("{}, since some steps run other operators", told(mean)))
+            }
+            _ => None,
+        }
     };
     let sizes = [before.size, after.size];
     let (verdict, reason) = if before.lengths.len().min(after.lengths.len()) < MIN_STEPS {
@@ -145,9 +169,9 @@ fn compare(name: String, [before, after]: [Side; 2], threshold: f64) -> StepDiff
             ),
         )
     } else if let Some(rise) = moved(1.0) {
-        (DiffVerdict::Regressed, told(rise))
+        (DiffVerdict::Regressed, rise)
     } else if let Some(fall) = moved(-1.0) {
-        (DiffVerdict::Improved, told(fall))
+        (DiffVerdict::Improved, fall)
     } else if figures
         .iter()
         .all(|(_, it, noise)| (it[1] - it[0]).abs() + noise <= threshold * it[0])
@@ -162,18 +186,19 @@ fn compare(name: String, [before, after]: [Side; 2], threshold: f64) -> StepDiff
     } else {
         (
             DiffVerdict::Inconclusive,
-            format!("{}, which could be noise. Profile more steps", told(&figures[0])),
+            format!(
+                "{}, and {}, which could be noise. Profile more steps",
+                told(mean),
+                told(middle)
+            ),
         )
     };
     let (initial, rest) = verdict.name().split_at(1);
-    let steps = [before.lengths.len() as u64, after.lengths.len() as u64];
-    let comparison =
-        Comparison { count: after.lengths.len(), slow: after.mean, typical: before.mean };
     StepDiff {
         name,
         verdict,
         summary: format!("{}{rest}: {reason}.", initial.to_uppercase()),
         steps,
-        change: comparison.describe([after.timeline, before.timeline]),
+        change,
     }
 }

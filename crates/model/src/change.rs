@@ -231,8 +231,12 @@ impl Change {
         let (name, value) = text.split_once('=').ok_or("write SETTING=VALUE, as in max-batch=8")?;
         let wanted = name.trim().trim_start_matches('-').replace('_', "-");
         let kind = ChangeKind::ALL.iter().find(|kind| kind.name() == wanted);
-        let change =
-            Change::parse(*kind.ok_or(format!("there is no setting named {wanted:?}"))?, value)?;
+        let unknown = || {
+            format!(
+                "there is no setting named {wanted:?}. Use a name from the line \"Today\", such as max-batch"
+            )
+        };
+        let change = Change::parse(*kind.ok_or_else(unknown)?, value)?;
         match change.what.is_of_stage() || matches!(change.what, What::Traffic(_) | What::Balance) {
             true => Err(format!("{name} is a change, and not one of today's settings")),
             false => Ok(change),

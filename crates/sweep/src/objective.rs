@@ -49,6 +49,11 @@ impl FromStr for Objective {
 
     fn from_str(text: &str) -> Result<Objective, String> {
         let text = text.to_lowercase();
+        if text.contains('>') {
+            return Err(
+                "an objective is an upper limit, so write it with <, as in 'p99<200ms'".to_owned()
+            );
+        }
         let (subject, limit) = text.split_once('<').unwrap_or(("", &text));
         let (subject, limit) = (subject.trim(), limit.trim_start_matches('=').trim());
         if ["errors", "error", "error_rate", "error-rate"].contains(&subject) {
@@ -68,10 +73,17 @@ impl FromStr for Objective {
             other => Some(
                 (other.strip_prefix('p').and_then(|digits| digits.parse().ok()))
                     .filter(|at: &f64| *at > 0.0 && *at <= 100.0)
-                    .ok_or(USAGE)?,
+                    .ok_or_else(|| {
+                        format!("{subject:?} is no figure. Give a percentile or mean, alone or after ttft. or time_per_token., as in 'ttft.p95<1s'")
+                    })?,
             ),
         };
-        let most = parse_duration(limit).filter(|most| *most > 0).ok_or(USAGE)?;
+        let remedy = if subject.is_empty() {
+            USAGE
+        } else {
+            "give the limit as a time with its unit, as in 'p99<200ms'"
+        };
+        let most = parse_duration(limit).filter(|most| *most > 0).ok_or(remedy)?;
         Ok(Objective(Rule::Time { timed, percentile, most }))
     }
 }

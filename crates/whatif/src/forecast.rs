@@ -7,8 +7,8 @@ use tailsight_analysis::stats::{median, quantile_of};
 use tailsight_model::quantile::nearest_rank;
 use tailsight_model::{Change, What};
 use tailsight_report::{
-    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SloResult, StageFidelity,
-    change_flags,
+    Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SettingSource, SloResult,
+    StageFidelity, change_flags,
 };
 
 use super::aim::Aim;
@@ -36,6 +36,8 @@ pub(super) struct Forecaster {
     pub unchanged: Vec<Outcome>,
     seed: u64,
     requests: usize,
+    /// The settings that were never reached, and so may be higher today than any that is asked about.
+    open_limits: Vec<String>,
 }
 
 impl Forecaster {
@@ -51,7 +53,11 @@ impl Forecaster {
     ) -> Result<Forecaster, Unanswered> {
         let (measured, scenario) = (model.measured(), model.scenario(&[])?);
         let (baseline, requests) = (Baseline::default(), measured.latency.len());
-        let mut forecaster = Forecaster { baseline, unchanged: Vec::new(), seed, requests };
+        let settings = model.today().into_iter().flat_map(|queue| queue.settings);
+        let open = settings.filter(|it| it.source == SettingSource::LowerBound);
+        let open_limits = open.map(|it| it.name).collect();
+        let mut forecaster =
+            Forecaster { baseline, unchanged: Vec::new(), seed, requests, open_limits };
         let unchanged = forecaster.central(scenario.as_ref(), most);
         let [latency, ttft, time_per_token] =
             FIGURES.map(|figure| fidelity(measured, &unchanged, figure));
@@ -152,11 +158,15 @@ impl Forecaster {
         let cohorts = (prediction.cohorts.iter()).flat_map(|it| {
             [Some([it.baseline_ms, it.latency_ms]), it.ttft_ms, it.time_per_token_ms]
         });
+        let is_of_open_limit = changes
+            .iter()
+            .any(|it| self.open_limits.iter().any(|name| name == it.what.kind().name()));
         overall.into_iter().chain(cohorts).flatten().any(falls)
             || prediction
                 .longest_stall_ms
                 .is_some_and(|[before, after]| before >= MIN_CHANGE * after)
-            || prediction.throughput_limit > throughput_limit.map(|it| MIN_CHANGE * it)
+            || !is_of_open_limit
+                && prediction.throughput_limit > throughput_limit.map(|it| MIN_CHANGE * it)
             || changes.iter().any(|it| matches!(it.what, What::Traffic(_)))
     }
 

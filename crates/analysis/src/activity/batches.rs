@@ -13,6 +13,7 @@ use crate::traces::Traces;
 
 /// Spans opened one after another around one call differ by about this much.
 const MAX_STAMP_DIFFERENCE: Nanos = 200 * MICROSECOND;
+const LAST_DIGITS: [Nanos; 4] = [MILLISECOND, 100 * MICROSECOND, 10 * MICROSECOND, MICROSECOND];
 /// With several workers, other batches may start between the members of one.
 const MAX_INTERLEAVED: usize = 4;
 
@@ -131,9 +132,19 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
                 let (other_start, other_end) = times(&jobs[other as usize]);
                 let (late, longer) =
                     ((start - other_start).abs(), (end - start - (other_end - other_start)).abs());
+                let is_of_both = |tick: &Nanos| {
+                    [end - start, other_end - other_start].iter().all(|it| it % tick == 0)
+                };
                 match () {
                     // Ids start again after a restart.
                     _ if is_stated => start < other_end || start == other_start,
+                    // A log rounds the stages and their total apart, so the last may be cut by a digit.
+                    _ if is_derived
+                        && LAST_DIGITS.into_iter().find(is_of_both) == Some(longer)
+                        && longer < MILLISECOND =>
+                    {
+                        late <= MILLISECOND.min((end - start) / 4)
+                    }
                     // Jobs that merely overlap often have the same length in whole milliseconds.
                     _ if is_derived && (end - start) % MILLISECOND == 0 => {
                         longer <= 2 && late <= MILLISECOND.min((end - start) / 4)

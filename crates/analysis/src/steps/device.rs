@@ -114,6 +114,8 @@ impl<'a> Gaps<'a> {
         let to = next.work.start;
         let launched = next.launch.map_or(from, |it| it.end.clamp(from, to));
         if let Some(launch) = next.launch.filter(|_| launched > from) {
+            // A later gap that no lead would have bridged has a cause of its own.
+            self.lead.take_if(|lead| lead.0 < launched - from);
             self.note_wait(launch.thread, from);
             let begins = self
                 .ranges

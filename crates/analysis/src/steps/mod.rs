@@ -91,6 +91,15 @@ pub fn timelines(profiles: &[Arc<Profile>], step: Option<&str>) -> Vec<Timeline>
 }
 
 impl Timeline {
+    /// The time of the unbroken stretches of what `counts` that last at least so long.
+    pub fn time_in_stretches(&self, least: Nanos, counts: impl Fn(&Key) -> bool) -> f64 {
+        let joined =
+            |a: &Segment, b: &Segment| a.end == b.start && counts(&a.key) && counts(&b.key);
+        let stretches = self.segments.chunk_by(joined).filter(|it| counts(&it[0].key));
+        let lengths = stretches.map(|it| it[it.len() - 1].end - it[0].start);
+        lengths.filter(|&length| length >= least).map(|length| length as f64).sum()
+    }
+
     fn all_of(
         profile: &Arc<Profile>,
         host: &Arc<Host>,

@@ -10,6 +10,8 @@ use super::{NO_STEP, names};
 
 /// A range that the program named is a step if it comes so often.
 const MIN_REPEATS: usize = 3;
+/// Ranges with less, such as those that a library puts around its own calls, are no steps.
+const MIN_SHARE_OF_WORK: f64 = 0.2;
 /// A step's input is looked for among its first so many operators.
 const FIRST_OPERATORS: usize = 4;
 /// So many ranges of other threads may begin while one runs.
@@ -76,7 +78,12 @@ pub(super) fn find(profile: &Profile, host: &Host, wanted: Option<&str>) -> Rang
     let own =
         own.map(|it| Ranges::new(host, it)).filter(|it| it.all.len() > MIN_REPEATS * stated.len());
     match own {
-        Some(own) if stated.is_empty() || own.hold_most_operators(host) => own,
+        Some(own)
+            if own.share_of_work(host)
+                > if stated.is_empty() { MIN_SHARE_OF_WORK } else { 0.5 } =>
+        {
+            own
+        }
         _ if !stated.is_empty() => Ranges::new(host, stated),
         _ => Ranges::new(
             host,
@@ -180,10 +187,12 @@ impl Ranges {
         }
     }
 
-    fn hold_most_operators(&self, host: &Host) -> bool {
-        let operators = || host.events.iter().filter(|it| it.kind == HostKind::Operator);
-        2 * operators().filter(|it| self.at(it.thread, it.start) != NO_STEP).count()
-            > operators().count()
+    /// Of the operators and launches, by their number.
+    fn share_of_work(&self, host: &Host) -> f64 {
+        let is_work = |it: &&HostEvent| matches!(it.kind, HostKind::Operator | HostKind::Call);
+        let work = || host.events.iter().filter(is_work);
+        let outside = work().filter(|it| self.at(it.thread, it.start) == NO_STEP).count();
+        1.0 - outside as f64 / work().count().max(1) as f64
     }
 
     /// The one of that thread, or else of another, since a backward pass has a thread of its own.

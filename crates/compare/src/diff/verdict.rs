@@ -229,7 +229,7 @@ fn moved(pair: &Pair) -> Option<Judgement> {
     }
     let [before, after] = mean.values().map(duration);
     let reason = format!(
-        "{} lost {} and {} gained {}. The client is no better off, as far as this shows: the mean was {before} and is {after}.",
+        "{} takes {} less and {} takes {} more. The client is no better off, as far as this shows: the mean was {before} and is {after}.",
         shrunk.stage.name,
         duration(lost),
         grown.stage.name,

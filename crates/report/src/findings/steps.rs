@@ -21,6 +21,11 @@ pub enum LossDetail {
         ms: [f64; 2],
         calls: [f64; 2],
     },
+    /// Several operators that typical steps do not run. The place is the longest, and took so long.
+    Path {
+        operators: usize,
+        longest_ms: f64,
+    },
     /// How many pieces of work the device was given, and their mean length.
     Launches {
         count: f64,
@@ -48,6 +53,13 @@ impl StepLoss {
                 "{who} gave the model an input of about {} elements, against {} usually, which cost {lost}{most}.",
                 figure(*own),
                 figure(*usual)
+            ),
+            (CauseId::HostBound, LossDetail::Against { ms, .. }) => {
+                format!("{who} spent {} in {place}, outside any operator.", duration(ms[0]))
+            }
+            (_, LossDetail::Path { operators, longest_ms }) => format!(
+                "{who} spent {lost} in {operators} operators that typical steps do not run. The longest is {place}, with {}.",
+                duration(*longest_ms)
             ),
             (_, LossDetail::Against { calls: [_, ..0.05], .. }) => {
                 format!("{who} spent {lost} in {place}, which typical steps do not run.")
@@ -93,10 +105,24 @@ impl StepLoss {
         }
     }
 
+    /// Losses with the same are one fault. Which operator of a rare path is the longest is chance.
+    pub fn identity(&self) -> (CauseId, Option<&str>) {
+        let is_of_place = match self.detail {
+            LossDetail::Against { calls: [_, usual], .. } => {
+                usual >= 0.05 || self.cause == CauseId::HostBound
+            }
+            _ => false,
+        };
+        (self.cause, self.place.as_deref().filter(|_| is_of_place))
+    }
+
     pub(crate) fn remedy(&self) -> &'static str {
         match self.detail {
             LossDetail::Late(_) => {
                 "Look at that rank's own steps, its host and its share of the work. A faster network would not help."
+            }
+            LossDetail::None | LossDetail::Against { .. } if self.cause == CauseId::HostBound => {
+                "Do less of that work, or do it ahead or in another process, such as a data loader's workers, so that the model need not wait for it. A faster model would not help."
             }
             _ => self.cause.remedy(),
         }

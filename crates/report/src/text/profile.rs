@@ -60,14 +60,32 @@ impl Profile {
                 if nth == 0 { "Why" } else { "Also" },
                 &format!("{}: {}", it.cause, it.summary),
             );
-            let whole = if it.step.is_some() { "such a step's" } else { "the profile's" };
+            let whole = match it.step {
+                Some(_) => format!("such a step's {}", duration(it.of_ms)),
+                None => format!("the {} that it was in use", duration(it.of_ms)),
+            };
             let gain = format!(
-                "It would buy at most {} of {whole} {} ({}).",
+                "It would buy at most {} of {whole} ({}).",
                 duration(it.explains_ms),
-                duration(it.of_ms),
                 percent(it.explains_ms / it.of_ms)
             );
             page.labelled("Fix", &format!("{} {gain}", it.remedy));
+        }
+        let own = || self.findings.iter().filter(|it| it.device == device.name);
+        let mut others = self.findings.iter().filter(|it| own().all(|own| own.remedy != it.remedy));
+        if let Some(it) = others.next().filter(|_| !page.has_room()) {
+            let place =
+                if it.step.is_some() { format!("On {}, ", it.device) } else { String::new() };
+            page.labelled(
+                "Also",
+                &format!("{}: {place}{}", it.cause, it.summary.replacen("One of", "one of", 1)),
+            );
+        }
+        if own().next().is_none() && kinds().any(|it| it.slow.is_some()) {
+            page.labelled(
+                "Why",
+                "No one cause stands out in the slow steps. A busy machine looks like this.",
+            );
         }
         page.gap();
         let mut table = Table::new(&["ms", "share", "the whole profile"]);
@@ -155,7 +173,7 @@ fn write_kinds(page: &mut Page, kinds: &[&StepKind]) {
         page.labelled(
             "Slow",
             &format!(
-                "A slow {} step took {own}, against {usual} for a typical one of like size.",
+                "On average, a slow {} step took {own}, against {usual} for a typical one of like size.",
                 kind.name
             ),
         );
@@ -206,10 +224,8 @@ fn write_contrast(page: &mut Page, contrast: &StepContrast, sides: [&str; 2]) {
 
 pub(super) fn write_inside(page: &mut Page, inside: &Inside) {
     let Inside { stage, device, requests, steps } = inside;
-    let covers = format!(
-        "The profile of {device} covers {stage} in {}.",
-        counted(*requests, "such request")
-    );
+    let covers =
+        format!("The profile of {device} covers {stage} in {}.", counted(*requests, "request"));
     if steps.operators.is_empty() {
         return page.labelled(
             "Steps",
@@ -236,8 +252,12 @@ impl Report for ProfileDiff {
             write_contrast(page, &group.change, ["after", "before"]);
         }
         page.gap();
+        page.labelled(
+            "Note",
+            "One profile a side cannot show a machine's drift, which looks like a change.",
+        );
         if !self.doubts.is_empty() {
-            page.labelled("Note", &format!("No gate passes, since {}.", list(&self.doubts)));
+            page.labelled("", &format!("No gate passes, since {}.", list(&self.doubts)));
         }
     }
 }

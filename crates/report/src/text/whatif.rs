@@ -26,7 +26,10 @@ impl Report for WhatIf {
             page.labelled("Check", &check);
         }
         page.gap();
-        page.paragraph(BOLD, &self.verdict());
+        page.paragraph(
+            BOLD,
+            &format!("{}{}{}", self.objective_verdict(), self.verdict(), self.stall_verdict()),
+        );
         self.write_tables(page);
         page.gap();
         for (nth, line) in self.slo_lines().iter().enumerate() {
@@ -66,6 +69,12 @@ impl WhatIf {
         } else {
             change.clone()
         };
+        if best.refused_share >= 0.5 {
+            return format!(
+                "{subject} would turn away {} of the requests.",
+                percent(best.refused_share)
+            );
+        }
         if best.is_overloaded {
             let limit = figure(best.throughput_limit.unwrap_or_default());
             return format!(
@@ -102,6 +111,31 @@ impl WhatIf {
             moves("p50", before.p50, after.p50),
             duration(after.p50)
         )
+    }
+
+    /// It comes first, since it is what was asked.
+    fn objective_verdict(&self) -> &'static str {
+        let holds = |slo: &Option<SloResult>| slo.as_ref().map(|it| it.holds);
+        let changed = self.predictions.first().and_then(|it| holds(&it.slo));
+        match (holds(&self.baseline.slo).filter(|_| self.refused.is_none()), changed) {
+            (None, _) => "",
+            (Some(true), _) if self.is_search => "The objective holds already. ",
+            (Some(false), Some(false) | None) if self.is_search => {
+                "No change that was tried meets the objective. "
+            }
+            (Some(true), Some(true)) => "The objective would still hold. ",
+            (Some(false), Some(true)) => "The objective would be met. ",
+            (Some(_), _) => "The objective would be missed. ",
+        }
+    }
+
+    /// Smaller steps are for the sake of this, which no percentile shows.
+    fn stall_verdict(&self) -> String {
+        let stall = self.predictions.first().and_then(|it| it.longest_stall_ms);
+        stall.map_or(String::new(), |it| {
+            let [before, after] = it.map(duration);
+            format!(" The longest wait between two tokens would go from {before} to {after}.")
+        })
     }
 
     fn leads_with_ttft(&self, prediction: &Prediction) -> bool {
@@ -259,11 +293,7 @@ fn write_remarks(page: &mut Page, prediction: &Prediction, is_in_full: bool) {
         let prices = shares
             .map(|(share, fate)| format!("{} of the requests would {fate}.", fine_percent(share)));
         write("Loses", prices.chain(cohorts(true)).collect());
-        let stall =
-            prediction.longest_stall_ms.map(|it| it.map(duration)).map(|[before, after]| {
-                format!("The longest wait between two tokens of a reply: {before} to {after}.")
-            });
-        write("Who", stall.into_iter().chain(cohorts(false).take(most)).collect());
+        write("Who", cohorts(false).take(most).collect());
         write(
             "Set",
             prediction

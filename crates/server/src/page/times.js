@@ -19,7 +19,7 @@ function makePicker(input) {
   const ms = Date.parse(input.value);
   // A mistyped time stays as it was typed.
   if (!INSTANT.test(input.value) || Number.isNaN(ms)) return;
-  Object.assign(input, { type: 'datetime-local', step: 1, value: clockAt(ms).slice(0, 19) });
+  Object.assign(input, { value: clockAt(ms).slice(0, 19), type: 'datetime-local', step: 1 });
   input.form.addEventListener('formdata', ({ formData }) => {
     if (input.value) formData.set(input.name, inUtc(Date.parse(input.value + (isLocal ? '' : 'Z'))));
   });

@@ -15,6 +15,8 @@ use super::waits::{Waits, batches};
 
 /// Servers' budgets for a step are powers of two, unless somebody has chosen another.
 const STEP_TOKENS: [u32; 10] = [32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16_384];
+/// A cache that holds less of its size has room, however its blocks round up.
+const ROOMY_KV: f64 = 0.6;
 const PREFIX_STEPS: u32 = 12;
 /// Below these, a smaller error of the decodes and of the prefills is no evidence of anything.
 const ERROR_FLOORS: [f64; 2] = [0.005, 0.01];
@@ -133,14 +135,17 @@ impl<'a> Search<'a> {
     }
 
     /// A full KV cache also keeps requests out while the same number run. That number is a limit
-    /// only if the cache alone does not explain the waits.
+    /// only if somebody also waited for it while the cache had room.
     fn without_needless_slots(&self, guess: Guess) -> Guess {
         let Limits { slots, kv_tokens, .. } = guess.settings.limits;
-        if self.known.slots.is_some() || slots.is_none() || kv_tokens.is_none() {
+        if self.known.slots.is_some() || slots.is_none() || !self.run.has_preemptions {
             return guess;
         }
-        let without = self.with_best_kv(guess.with(|limits| limits.slots = None));
-        if self.loss_of(&guess) + self.price() < self.loss_of(&without) { guess } else { without }
+        let limit = kv_tokens.map_or(self.waits.peak_kv, |tokens| tokens as f64);
+        match self.waits.least_kv_at_peak.is_some_and(|held| held < ROOMY_KV * limit) {
+            true => guess,
+            false => self.with_best_kv(guess.with(|limits| limits.slots = None)),
+        }
     }
 
     fn fit(&self, guess: &Guess) -> Fit {

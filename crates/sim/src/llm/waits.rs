@@ -21,6 +21,8 @@ pub(super) struct Waits {
     pub are_slots_full: bool,
     /// The usual tokens held while requests were kept out with slots to spare.
     pub kv_when_blocked: Option<f64>,
+    /// The fewest held while requests were kept out and `peak_running` ran.
+    pub least_kv_at_peak: Option<f64>,
     /// Nobody is seen to wait for the step in flight.
     pub are_arrivals_between_steps: bool,
 }
@@ -43,6 +45,8 @@ impl Waits {
         let usual =
             closest_quantile(blocked.iter().map(|blocked| f64::from(blocked.running)), 0.75);
         let peak_running = usual.map(|it| it as u32).filter(is_near_peak).unwrap_or(peak_running);
+        let at_peak = blocked.iter().filter(|blocked| blocked.running >= peak_running);
+        let least_kv_at_peak = at_peak.map(|blocked| blocked.kv).reduce(f64::min);
         blocked.retain(|blocked| blocked.running < peak_running);
         let with_room: f64 = blocked.iter().map(|blocked| blocked.length).sum();
         let was_anybody_kept_out = total > step;
@@ -62,6 +66,7 @@ impl Waits {
             was_anybody_kept_out,
             are_slots_full,
             kv_when_blocked,
+            least_kv_at_peak,
             are_arrivals_between_steps: are_arrivals_between_steps(engines, step),
         }
     }

@@ -61,7 +61,7 @@ fn each_verdict_has_its_case() {
     assert_verdict(&group(&before, &steady(5.0, 10.0)), "improved", "(-25%)");
     assert_verdict(&group(&before, &steady(10.0, 10.5)), "unchanged", "within 10%");
     let moved = group(&before, &steady(4.0, 16.0));
-    assert_verdict(&moved, "moved", "queue lost 6.1 ms and model gained 6.1 ms");
+    assert_verdict(&moved, "moved", "queue takes 6.1 ms less and model takes 6.1 ms more");
     assert_eq!(moved["moved"], json!(["queue", "model"]));
 }
 

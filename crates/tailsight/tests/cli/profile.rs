@@ -178,6 +178,7 @@ fn two_profiles_are_compared_by_step() {
     assert_eq!(diff(&steady, &quick, &[]).json()["groups"][0]["verdict"], "improved");
     assert_eq!(diff(&quick, &steady, &["--fail-on", "regressed"]).code, Some(1));
     let report = diff(&quick, &slow, &[]).json();
+    assert_eq!(report["groups"][0]["verdict"], "regressed");
     assert_eq!(report["groups"][0]["change"]["kernels"][0]["name"], "radix");
     check_schema::<tailsight_report::ProfileDiff>("diff-profiles", &report);
 }
@@ -253,4 +254,41 @@ fn no_operator_is_blamed_for_a_slow_machine_a_larger_input_or_another_run() {
     );
     assert_eq!(first(&[traces.clone(), unrelated])["cause"], "unexplained");
     assert_contains(first(&[traces])["next_check"].as_str().unwrap(), "torch.profiler");
+}
+
+/// A hundred steps on a CPU. `rare` follows the usual work in four, and a few others are disturbed.
+fn on_a_cpu(rare: impl Fn(&mut Kineto, usize)) -> Value {
+    let mut profile = Kineto::default();
+    for nth in 0..100 {
+        profile.step(&format!("ProfilerStep#{nth}"), |it| {
+            usual(it, if nth % 7 == 0 { 1.7 } else { 1.0 });
+            (nth % 25 == 3).then(|| rare(it, nth / 25));
+        });
+    }
+    report(&profile)["findings"].clone()
+}
+
+#[test]
+fn a_rare_path_is_one_finding_whichever_of_its_operators_is_longest() {
+    let findings = on_a_cpu(|it, nth| {
+        (0..5).for_each(|op| {
+            it.compute(&format!("aten::op{op}"), 100, if op == nth { 8000.0 } else { 3000.0 })
+        })
+    });
+    assert_eq!(causes(&findings), ["slow_operator"]);
+    assert_contains(
+        findings[0]["summary"].as_str().unwrap(),
+        "4 of the 100 ProfilerStep steps spent 20 ms in 5 operators",
+    );
+}
+
+#[test]
+fn work_between_the_operators_is_named_beside_a_busy_machines_noise() {
+    let findings = on_a_cpu(|it, _| it.spend("user_annotation", "enumerate(DataLoader)", 30_000.0));
+    assert_eq!(causes(&findings), ["host_bound"]);
+    assert_contains(
+        findings[0]["summary"].as_str().unwrap(),
+        "30 ms in enumerate(DataLoader), outside any operator",
+    );
+    assert_eq!(causes(&on_a_cpu(|it, _| it.now += 30_000.0)), ["untraced"]);
 }

@@ -27,8 +27,10 @@ fn every_device_has_its_events_and_its_busy_and_whole_time() {
         ("vllm-prefill-b200", 929, 84.4872, 11.5965, None),
         ("alexnet-a100", 98, 12920.2440, 66.1410, None),
         ("event-sync-a100", 6, 19.5060, 0.3720, None),
-        // Holistic Trace Analysis has 4,876 events, since it drops the last step.
-        ("resnet-ddp-v100", 6095, 480.0292, 472.4625, None),
+        // Holistic Trace Analysis has 4,876 events, since it drops the last step. The list of
+        // sources has 472.4625 ms busy, from floats, which round these times to a quarter of a
+        // microsecond. Added up as decimals, they come to 472.454441.
+        ("resnet-ddp-v100", 6095, 480.0292, 472.4544, None),
         ("legacy-2021-resnet50", 9096, 996.4770, 603.5580, None),
     ] {
         let device = &profile(&format!("kineto/{file}.json"))["devices"][0];

@@ -34,6 +34,8 @@ const MAX_REQUESTS: usize = 5000;
 const MAX_LEFT_OUT: f64 = 0.1;
 /// The least that a search tries.
 const MIN_STEP_TOKENS: u32 = 32;
+/// A fitted limit this near the stated size is that size, as the simulator counts.
+const KV_SCALES: std::ops::Range<f64> = 0.6..1.5;
 const MS_PER_SECOND: f64 = 1000.0;
 
 pub(super) struct Engines<'a> {
@@ -97,9 +99,13 @@ impl<'a> Engines<'a> {
             Unanswered::Refused(reason.to_owned())
         })?;
         if let Some(size @ Change { what: What::KvTokens(tokens), .. }) = kv_size {
+            let scale = server.settings.limits.kv_tokens.map(|held| held as f64 / tokens as f64);
             // A shared prefix is held once and counted here for each request, so a cache that seems
             // overfull while nobody was kept out has more room than its size.
-            if server.settings.limits.kv_tokens.is_some() || server.peak_kv_tokens <= tokens {
+            if let Some(scale) = scale.filter(|it| KV_SCALES.contains(it)) {
+                today.kv_scale = scale;
+                stated.push(size);
+            } else if scale.is_some() || server.peak_kv_tokens <= tokens {
                 let known = Known { kv_tokens: Some(tokens), ..known };
                 server = Server::fit(&traffic.run, &others, known).unwrap_or(server);
                 stated.push(size);
@@ -222,7 +228,7 @@ impl Model for Engines<'_> {
         let fewer = [batch * 3 / 4, batch / 2, batch / 4, 1]
             .into_iter()
             .filter(|&it| (1..batch).contains(&it));
-        let kv = limits.kv_tokens.into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
+        let kv = self.today.kv_size().into_iter().flat_map(|tokens| [tokens * 3 / 2, tokens * 2]);
         // A step must hold a token of every sequence, and gains only by cutting some prompt.
         let longest = self.server.jobs.iter().map(|job| job.prompt - job.cached).max().unwrap_or(0);
         let today =

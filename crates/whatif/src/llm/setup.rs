@@ -19,6 +19,9 @@ pub(super) struct Setup {
     pub priority: Option<Condition>,
     /// The share of draft tokens accepted. `None` leaves each job its own.
     pub acceptance: Option<f64>,
+    /// The simulator's tokens for each of the server's. It knows no blocks, and counts a shared
+    /// prefix for each request.
+    pub kv_scale: f64,
 }
 
 impl Setup {
@@ -30,6 +33,7 @@ impl Setup {
             is_balanced: false,
             priority: None,
             acceptance: None,
+            kv_scale: 1.0,
         }
     }
 
@@ -37,6 +41,11 @@ impl Setup {
     pub(super) fn adopt(&mut self, server: &Server) {
         let Limits { max_queue, draft_tokens, .. } = self.limits;
         self.limits = Limits { max_queue, draft_tokens, ..server.settings.limits };
+    }
+
+    /// As the server would state it.
+    pub(super) fn kv_size(&self) -> Option<u64> {
+        self.limits.kv_tokens.map(|tokens| (tokens as f64 / self.kv_scale).round() as u64)
     }
 
     /// `name` is the engine's.
@@ -49,7 +58,9 @@ impl Setup {
         let limits = &mut self.limits;
         match change.what.clone() {
             What::MaxBatch(slots) => limits.slots = Some(slots),
-            What::KvTokens(tokens) => limits.kv_tokens = Some(tokens),
+            What::KvTokens(tokens) => {
+                limits.kv_tokens = Some((tokens as f64 * self.kv_scale).round() as u64)
+            }
             What::StepTokens(most) => limits.step_tokens = most,
             What::Admit(waiting) => limits.max_queue = Some(waiting),
             What::Instances(count) => self.instances = count,

@@ -22,7 +22,7 @@ pub(super) fn describe(engines: &Engines) -> QueueSettings {
     let total = |tokens: fn(&Job) -> f64| jobs.iter().map(tokens).sum::<f64>();
     let acceptance = (100.0 * total(|job| job.accepted) / total(|job| job.drafted)).round() / 100.0;
     let speculative = What::Speculative { draft_tokens: limits.draft_tokens, acceptance };
-    let kv_tokens = What::KvTokens(limits.kv_tokens.unwrap_or(server.peak_kv_tokens));
+    let kv_tokens = What::KvTokens(today.kv_size().unwrap_or(server.peak_kv_tokens));
     // Each with whether the recording shows it, and not just a bound for it.
     let all = [
         Some((What::Instances(today.instances), true)),

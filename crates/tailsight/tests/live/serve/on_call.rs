@@ -323,7 +323,7 @@ fn an_alert_names_where_requests_fail_and_stays_on_the_chart_after_a_restart() {
     assert_contains(&browser.text("#past-alerts"), "100% of them had a failure in lookup");
     browser.follow(|it| it.click(".endpoints a"));
     let marks = each(&mut browser, ":is(.alerted, .version, .limit) text", "it.textContent");
-    assert_eq!(marks, json!(["alert", "api 1.1", "limit 25.0 ms"]));
+    assert_eq!(marks, json!(["alert", "api 1.1", "limit 25 ms"]));
 }
 
 #[test]
@@ -348,7 +348,7 @@ fn a_dot_opens_its_request_with_every_span() {
             it.call("Input.dispatchMouseEvent", event);
         }
     });
-    assert_contains(&browser.text("h1"), &format!("trace {:032x}", 101));
+    assert_contains(&browser.text("h1"), &format!("trace {:016x}", 101));
     let rows = "document.querySelector('.spans').querySelectorAll('rect').length";
     assert_eq!(browser.evaluate(rows), 62);
     browser.follow(|it| it.click("#waterfall .chips a"));
