@@ -120,7 +120,8 @@ pub fn doubts(recording: &Recording) -> Vec<String> {
 /// For the spans of a store of ours. `None` if nothing is missing, as with a quiet service.
 pub fn describe_stored_sample(coverage: &SourceCoverage) -> Option<String> {
     let mut sentences = Vec::new();
-    if let Some(sample) = coverage.sample.filter(|_| coverage.selection.is_none())
+    if let Some(sample) =
+        coverage.sample.filter(|it| coverage.selection.is_none() || it.kept_spans > 0)
         && sample.reason != SampleReason::MemoryLimit
         && sample.kept_spans != sample.spans
     {
@@ -131,6 +132,9 @@ pub fn describe_stored_sample(coverage: &SourceCoverage) -> Option<String> {
         ));
         sentences.push(match sample.reason {
             SampleReason::Retention => "The others are older than the store keeps whole".to_owned(),
+            _ if coverage.selection.is_some() => {
+                "A few slices of time were read whole too".to_owned()
+            }
             _ => "For queues and batches, take a shorter range".to_owned(),
         });
     }

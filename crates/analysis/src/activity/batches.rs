@@ -13,7 +13,7 @@ use crate::traces::Traces;
 
 /// Spans opened one after another around one call differ by about this much.
 const MAX_STAMP_DIFFERENCE: Nanos = 200 * MICROSECOND;
-const LAST_DIGITS: [Nanos; 4] = [MILLISECOND, 100 * MICROSECOND, 10 * MICROSECOND, MICROSECOND];
+const MAX_ROUNDING: Nanos = 100 * MICROSECOND;
 /// With several workers, other batches may start between the members of one.
 const MAX_INTERLEAVED: usize = 4;
 
@@ -132,16 +132,12 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
                 let (other_start, other_end) = times(&jobs[other as usize]);
                 let (late, longer) =
                     ((start - other_start).abs(), (end - start - (other_end - other_start)).abs());
-                let is_of_both = |tick: &Nanos| {
-                    [end - start, other_end - other_start].iter().all(|it| it % tick == 0)
-                };
                 match () {
                     // Ids start again after a restart.
                     _ if is_stated => start < other_end || start == other_start,
-                    // A log rounds the stages and their total apart, so the last may be cut by a digit.
+                    // A log rounds the stages and their total apart, and they were made to fit it.
                     _ if is_derived
-                        && LAST_DIGITS.into_iter().find(is_of_both) == Some(longer)
-                        && longer < MILLISECOND =>
+                        && (3..=MAX_ROUNDING.min((end - start) / 200)).contains(&longer) =>
                     {
                         late <= MILLISECOND.min((end - start) / 4)
                     }

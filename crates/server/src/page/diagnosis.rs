@@ -98,11 +98,9 @@ fn sort_by_guilt(groups: &mut [(usize, Timings)], percentile: f64) {
 
 /// Says that the range was sampled, and offers its worst seconds whole.
 pub(super) fn thinning(view: &View, window: &Window) -> Result<Option<Html>, Unanswered> {
-    let sliced = (window.coverage.selection.as_ref())
-        .filter(|it| it.is_partial())
-        .map(|_| "this range is too large to be read whole, so its figures come from a sample");
-    let stored = tailsight_report::describe_stored_sample(&window.coverage);
-    let Some(message) = sliced.map(str::to_owned).or(stored) else { return Ok(None) };
+    let Some(message) = tailsight_report::describe_stored_sample(&window.coverage) else {
+        return Ok(None);
+    };
     let mut link = None;
     if let Some((length, endpoint)) =
         window.whole_length(&view.range).zip(view.asked.get("endpoint"))

@@ -155,6 +155,7 @@ fn a_queue_is_found_in_the_whole_slices_of_a_large_range() {
     // One worker takes a millisecond for each, and every two seconds thirty come at once.
     for nth in 0..100_000 {
         let arrival = 2 * MILLISECOND * if nth % 1000 < 30 { nth / 1000 * 1000 } else { nth };
+        let arrival = arrival + nth % 1000 * 317;
         let wait = (free - arrival).max(0) + 1000;
         free = arrival + wait + MILLISECOND;
         spans.extend(request(

@@ -32,7 +32,11 @@ fn more_work_is_told_from_slower_work() {
     let slower = compared([(100, 1.0, 9.0), (100, 1.0, 14.0)]);
     assert_verdict(&slower, "regressed", "The largest rise is in compute_infer");
     assert!(slower["change_ms"]["p99"].is_null());
-    assert_verdict(&compared([(100, 6.0, 9.0), (100, 1.0, 14.0)]), "moved", "queue lost 5.0 ms");
+    assert_verdict(
+        &compared([(100, 6.0, 9.0), (100, 1.0, 14.0)]),
+        "moved",
+        "queue takes 5.0 ms less",
+    );
 }
 
 #[test]

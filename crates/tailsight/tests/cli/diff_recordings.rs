@@ -25,8 +25,8 @@ fn triton(scenario: &str) -> [Value; 3] {
 #[ignore = "needs ../shared"]
 fn a_larger_batch_moves_the_wait_into_compute() {
     for group in triton("07_batch_size_moves_wait") {
-        assert_verdict(&group, "moved", "queue lost 8.0 ms");
-        assert_verdict(&group, "moved", "compute_infer gained 7.5 ms");
+        assert_verdict(&group, "moved", "queue takes 8.0 ms less");
+        assert_verdict(&group, "moved", "compute_infer takes 7.5 ms more");
         let sum: f64 = items(&group["stages"]).iter().map(|it| number(&it["mean_change_ms"])).sum();
         assert_close(&group["change_ms"]["mean"], sum, 1e-6);
     }

@@ -46,7 +46,8 @@ fn every_device_has_its_events_and_its_busy_and_whole_time() {
     }
     // Holistic Trace Analysis rounds each event inward to whole microseconds, which makes it idler.
     let mtia = &profile("kineto/mtia-idle.json")["devices"][0];
-    assert_close(&mtia["total_ms"], 13_328.347, 0.003);
+    // It also leaves out two copies from before the step, and so starts 7.489 ms later.
+    assert_close(&mtia["total_ms"], 13_328.347 + 7.489, 0.003);
     assert_close(&mtia["compute_ms"], 7305.596, 3.453 * 2.0);
     assert_close(&mtia["busy_ms"], 7305.596 + 373.924, 25.814 * 2.0);
     assert_eq!(profile("kineto/cpu-only.json")["devices"][0]["name"], "CPU");

@@ -261,3 +261,21 @@ fn a_search_ranks_its_changes_and_recommends_bucket_edges() {
     assert!(found.iter().all(|it| number(&it["latency_ms"]["p99"]) < 0.9 * today), "{report}");
     assert!(found.iter().any(|it| it["change"].as_str().unwrap().starts_with("--buckets ")));
 }
+
+#[test]
+fn a_log_whose_stages_are_rounded_apart_from_their_total_keeps_its_batches() {
+    let mut log = "request_id,arrival_time,queue_ms,forward_ms,total_ms,batch_size\n".to_owned();
+    for nth in 0..900u32 {
+        let (batch, place) = (f64::from(nth / 3), f64::from(nth % 3));
+        let (arrival, forward) = (100.0 * batch + 2.0 * place, 30.1 + batch % 7.0);
+        let queue = 5.0 - 2.0 * place;
+        let total = queue + forward - if nth % 4 == 1 { 0.1 } else { 0.0 };
+        log += &format!(
+            "r{nth},{:.3},{queue:.1},{forward:.1},{total:.1},3\n",
+            1_772_000_000.0 + arrival / 1e3
+        );
+    }
+    let report = piped(&["whatif", "-", "--instances", "2", "--json"], log.as_bytes()).json();
+    assert_eq!(report["refused"], Value::Null);
+    assert_eq!(crate::whatif_llm::setting(&report, "instances"), "1 (inferred)");
+}

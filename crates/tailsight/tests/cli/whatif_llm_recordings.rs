@@ -72,11 +72,8 @@ fn the_settings_of_real_servers_are_found() {
     assert_eq!(found("ollama/queue", "max-batch"), "1 (inferred)");
     assert_eq!(found("llama.cpp/spec-ngram", "speculative"), "4,0.9 (inferred)");
     assert_eq!(found("vllm/kv-preemption", "kv-tokens"), "832 (config)");
-    // Without the scrapes, which state it.
-    let kv = found("vllm/kv-preemption/otlp", "kv-tokens");
-    let tokens: u32 = kv.strip_suffix(" (inferred)").unwrap().parse().unwrap();
-    // Six requests place 26 blocks of 32 tokens to within a tenth.
-    assert!(tokens.abs_diff(26 * 32) < 84, "{kv}");
+    // Without the scrapes, nothing shows that the cache was ever full.
+    assert_eq!(found("vllm/kv-preemption/otlp", "kv-tokens"), "1054 (lower_bound)");
 }
 
 #[test]
@@ -85,8 +82,8 @@ fn the_sequences_that_fill_a_kv_cache_are_not_taken_for_a_limit() {
     let input = shared("cases/llm/vllm-kv-preemption");
     let report = tailsight(&["whatif", &input, "--kv-tokens", "8000", "--json"]).json();
     assert_eq!(setting(&report, "max-batch"), "5 (lower_bound)");
-    let today = number(&report["baseline"]["measured_ms"]["p99"]);
-    assert!(number(&report["predictions"][0]["latency_ms"]["p99"]) < 0.7 * today);
+    let today = number(&report["baseline"]["ttft"]["measured_ms"]["p99"]);
+    assert!(number(&report["predictions"][0]["ttft"]["predicted_ms"]["p99"]) < 0.5 * today);
 }
 
 #[test]
