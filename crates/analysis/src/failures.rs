@@ -1,6 +1,7 @@
 //! The stage in which a group's requests fail, or fall back on a default.
 
-use tailsight_model::{Status, vocabulary};
+use tailsight_model::{Status, TraceId, vocabulary};
+use tailsight_report::number::percent;
 
 use crate::Study;
 use crate::groups::Group;
@@ -20,7 +21,7 @@ pub enum Outcome {
 
 /// What shows the stage, the surest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sign {
+enum Sign {
     /// Its span failed, and none inside it did.
     Failed,
     /// Its span says that the fallback was used.
@@ -31,9 +32,23 @@ pub enum Sign {
 
 pub struct FailingStage {
     pub name: String,
-    pub sign: Sign,
+    sign: Sign,
     /// Of the requests that went wrong, 0 to 1.
-    pub share: f64,
+    share: f64,
+    /// The latest of them that shows it.
+    pub example: TraceId,
+}
+
+impl FailingStage {
+    /// Such as `80% of them had a failure in lookup.`
+    pub fn sentence(&self) -> String {
+        let what = match self.sign {
+            Sign::Failed => "had a failure in",
+            Sign::Flagged => "fell back in",
+            Sign::Last => "got no further than",
+        };
+        format!("{} of them {what} {}.", percent(self.share.min(1.0)), self.name)
+    }
 }
 
 const SIGNS: [Sign; 3] = [Sign::Failed, Sign::Flagged, Sign::Last];
@@ -42,6 +57,9 @@ const SIGNS: [Sign; 3] = [Sign::Failed, Sign::Flagged, Sign::Last];
 pub fn failing_stage(study: &Study, group: &Group, outcome: Outcome) -> Option<FailingStage> {
     let (recording, mut tracer) = (&study.recording, Tracer::default());
     let flag = recording.keys(&[vocabulary::FALLBACK_USED]);
+    if outcome == Outcome::Fallback && flag.is_empty() {
+        return None;
+    }
     let is_flagged = |span| {
         let value = recording.spans.first_attribute(span, &flag);
         outcome == Outcome::Fallback
@@ -67,7 +85,7 @@ pub fn failing_stage(study: &Study, group: &Group, outcome: Outcome) -> Option<F
             innermost(nodes, |_| outcome == Outcome::Error),
         ];
         let cohort = &mut cohorts[usize::from(went_wrong)];
-        cohort.extend((cohort.len() < MAX_FOLLOWED).then_some((request.weight, stages)));
+        cohort.extend((cohort.len() < MAX_FOLLOWED).then_some((request, stages)));
         if cohorts.iter().all(|cohort| cohort.len() == MAX_FOLLOWED) {
             break;
         }
@@ -75,10 +93,10 @@ pub fn failing_stage(study: &Study, group: &Group, outcome: Outcome) -> Option<F
     let labels = labels(&tracer.catalog, &recording.strings);
     SIGNS.into_iter().enumerate().find_map(|(nth, sign)| {
         let [others, wrong] = cohorts.each_ref().map(|cohort| {
-            let total: f64 = cohort.iter().map(|it| it.0).sum();
+            let total: f64 = cohort.iter().map(|it| it.0.weight).sum();
             let mut shares = vec![0.0; labels.len()];
-            for (weight, stages) in cohort {
-                stages[nth].into_iter().for_each(|stage| shares[stage] += weight / total);
+            for (request, stages) in cohort {
+                stages[nth].into_iter().for_each(|stage| shares[stage] += request.weight / total);
             }
             shares
         });
@@ -87,7 +105,9 @@ pub fn failing_stage(study: &Study, group: &Group, outcome: Outcome) -> Option<F
         let marked = (0..labels.len()).filter(|&at| is_telling && wrong[at] > 2.0 * others[at]);
         let stage = marked.max_by(|&a, &b| wrong[a].total_cmp(&wrong[b]))?;
         let (name, share) = (labels[stage].name.clone(), wrong[stage]);
-        (share >= MIN_SHARE).then_some(FailingStage { name, sign, share })
+        let example =
+            recording.spans.trace_id(cohorts[1].iter().find(|it| it.1[nth] == Some(stage))?.0.root);
+        (share >= MIN_SHARE).then_some(FailingStage { name, sign, share, example })
     })
 }
 

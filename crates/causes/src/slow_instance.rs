@@ -39,8 +39,18 @@ fn examine(case: &Case) -> Verdict {
         share: main.contrast.met_share,
         effect: main.contrast.effect(case),
     };
-    Verdict::explains(Strength::Correlated, claims, evidence)
-        .then(NextStep::SplitBy(main.members.key().to_owned()))
+    // A split goes by the request's own service, which may have places of its own.
+    let recording = &case.study.recording;
+    let service = claims.first().map(|it| recording.resource_of(case.item(it.0).row.span).service);
+    let next_step = match service.map(|it| recording.strings.get(it)) {
+        Some(inner)
+            if !inner.is_empty() && case.group.service.as_deref().is_some_and(|it| it != inner) =>
+        {
+            NextStep::Service(inner.to_owned())
+        }
+        _ => NextStep::SplitBy(main.members.key().to_owned()),
+    };
+    Verdict::explains(Strength::Correlated, claims, evidence).then(next_step)
 }
 
 fn count(counters: &Counters) -> Option<Counted> {

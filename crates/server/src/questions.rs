@@ -82,7 +82,9 @@ impl App {
             (None, since) => end - since.unwrap_or(USUAL_LENGTH)..end,
         };
         match range.is_empty() {
-            true => Err(Unanswered::BadQuestion("from must be before to, and past".to_owned())),
+            true => Err(Unanswered::BadQuestion(
+                "give a start that is before the end, and not in the future".to_owned(),
+            )),
             false => Ok(range),
         }
     }

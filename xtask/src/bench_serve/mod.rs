@@ -145,7 +145,7 @@ fn measure(args: &Args, address: &str, tally: &Tally) -> Result<(Vec<Diagnosis>,
             let group = get(&mut connection, "analyze?since=1m")?["groups"][0].take();
             let requests = group["estimated_requests"].as_f64().context("no requests")?;
             let seconds = asked.elapsed().as_secs_f64();
-            let alert = get(&mut connection, "alerts")?["alerts"][0].take();
+            let alert = get(&mut connection, "alerts")?["alerts"][0].clone();
             let causes = [&group["findings"][0]["cause"], &alert["annotations"]["cause"]];
             diagnoses.push(Diagnosis {
                 seconds,

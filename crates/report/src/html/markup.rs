@@ -60,7 +60,11 @@ pub fn join(parts: impl IntoIterator<Item = Html>) -> Html {
 /// A line must not break at a date's hyphens.
 pub fn with_whole_times(sentence: &str) -> Html {
     let is_time = |word: &str| {
-        let start = word.bytes().take(11).map(|it| if it.is_ascii_digit() { b'0' } else { it });
+        let start = word
+            .trim_start_matches('(')
+            .bytes()
+            .take(11)
+            .map(|it| if it.is_ascii_digit() { b'0' } else { it });
         word.len() <= 30 && start.eq(*b"0000-00-00T")
     };
     let word = |word: &str| match word.trim_end_matches(' ') {

@@ -81,7 +81,7 @@ pub fn card(id: &str, heading: &str, caption: &str, content: Html) -> Html {
     html! {
         section.card id=(id) {
             h2 { (text(heading)) }
-            @if !caption.is_empty() { p.caption { (text(caption)) } }
+            @if !caption.is_empty() { p.caption { (markup::with_whole_times(caption)) } }
             (content)
         }
     }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tailsight_analysis::failures::{Outcome, Sign, failing_stage};
+use tailsight_analysis::failures::{Outcome, failing_stage};
 use tailsight_causes::analyze_requests as analyze;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, StageLabel, StageSelector, is_within};
@@ -101,13 +101,7 @@ impl<'a> Diagnoses<'a> {
         let Some(stage) = group.and_then(|group| failing_stage(study, group, outcome)) else {
             return plain(subject, &limit.message, None);
         };
-        let what = match stage.sign {
-            Sign::Failed => "had a failure in",
-            Sign::Flagged => "fell back in",
-            Sign::Last => "got no further than",
-        };
-        let (share, name) = (percent(stage.share.min(1.0)), &stage.name);
-        plain(subject, &format!("{} {share} of them {what} {name}.", limit.message), Some(name))
+        plain(subject, &format!("{} {}", limit.message, stage.sentence()), Some(&stage.name))
     }
 
     fn finding(&mut self, view: View, subject: &Subject, of: &Group, id: &str) -> Option<Finding> {

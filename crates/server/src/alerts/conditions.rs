@@ -92,7 +92,7 @@ pub(super) fn evaluate(app: &App, alerting: &Alerting, range: Range<Nanos>) -> E
     // Without requests, stages that were wrong are not known to be right.
     evaluator.evaluation.conditions.sound_by_default.clear();
     let (labels, url) = (evaluator.labels(NO_DATA, None, None), format!("{}/", app.url));
-    evaluator.add_broken(labels, Labels::from([("summary".to_owned(), summary)]), url);
+    evaluator.add_broken(labels, Labels::from([("summary".to_owned(), summary)]), url, 0.0);
     evaluator.evaluation
 }
 
@@ -162,7 +162,8 @@ impl Evaluator<'_> {
                 true => plain(subject, &limit.message, key),
                 false => diagnoses.annotate(subject, group, limit),
             };
-            self.add_broken(labels, annotations, self.link(subject, limit.rule == "ttft"));
+            let excess = -limit.headroom.unwrap_or(0.0);
+            self.add_broken(labels, annotations, self.link(subject, limit.rule == "ttft"), excess);
         } else if let (Some(headroom), Some(most)) = (limit.headroom, limit.limit)
             && most - headroom <= SOUND_SHARE * most
         {
@@ -190,7 +191,7 @@ impl Evaluator<'_> {
             match drift.message {
                 Some(message) => {
                     let annotations = plain(subject, &message, Some(&drift.stage.name));
-                    self.add_broken(labels, annotations, self.link(subject, false));
+                    self.add_broken(labels, annotations, self.link(subject, false), 0.0);
                 }
                 None => self.evaluation.conditions.unsure.push(labels),
             }
@@ -228,8 +229,11 @@ impl Evaluator<'_> {
         format!("{}/{}", self.app.url, view.link("endpoint"))
     }
 
-    fn add_broken(&mut self, labels: Labels, annotations: Labels, url: String) {
-        self.evaluation.conditions.known.insert(labels, Condition::Broken { annotations, url });
+    fn add_broken(&mut self, labels: Labels, annotations: Labels, url: String, excess: f64) {
+        self.evaluation
+            .conditions
+            .known
+            .insert(labels, Condition::Broken { annotations, url, excess });
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) enum Condition {
     Broken {
         annotations: Labels,
         url: String,
+        /// How far it is over its limit, in that limit's unit. Zero if it has none.
+        excess: f64,
     },
     /// With room to spare.
     Sound,
@@ -43,6 +45,8 @@ struct Tracked {
     broken_since: Nanos,
     unbroken_since: Option<Nanos>,
     sound_since: Option<Nanos>,
+    /// Its last figure is that of the recovery, so it is resolved with its worst.
+    worst: Option<(f64, Labels, String)>,
 }
 
 pub(super) struct States {
@@ -98,7 +102,10 @@ impl States {
             let before = tracked.alert.status.clone();
             tracked.alert.ends_at = show_time(now + LIFETIME);
             match condition.or(by_default.then_some(Condition::Sound)) {
-                Some(Condition::Broken { annotations, url }) => {
+                Some(Condition::Broken { annotations, url, excess }) => {
+                    if tracked.worst.as_ref().is_none_or(|it| it.0 <= excess) {
+                        tracked.worst = Some((excess, annotations.clone(), url.clone()));
+                    }
                     (tracked.alert.annotations, tracked.alert.generator_url) = (annotations, url);
                     (tracked.unbroken_since, tracked.sound_since) = (None, None);
                     if now - tracked.broken_since >= self.hold {
@@ -116,6 +123,10 @@ impl States {
                     {
                         tracked.alert.status = RESOLVED.to_owned();
                         tracked.alert.ends_at = show_time(now);
+                        if let Some((_, annotations, url)) = tracked.worst.take() {
+                            (tracked.alert.annotations, tracked.alert.generator_url) =
+                                (annotations, url);
+                        }
                     }
                 }
             }
@@ -128,7 +139,7 @@ impl States {
 
 impl Tracked {
     fn new(alert: Alert, now: Nanos) -> Tracked {
-        Tracked { alert, broken_since: now, unbroken_since: None, sound_since: None }
+        Tracked { alert, broken_since: now, unbroken_since: None, sound_since: None, worst: None }
     }
 }
 
@@ -142,7 +153,11 @@ mod tests {
         let mut states = States::new(2, 3, Vec::new(), 0);
         let tick = |(now, letter)| {
             let condition = match letter {
-                'B' => Some(Condition::Broken { annotations: Labels::new(), url: String::new() }),
+                'B' => Some(Condition::Broken {
+                    annotations: Labels::new(),
+                    url: String::new(),
+                    excess: 0.0,
+                }),
                 's' => Some(Condition::Sound),
                 _ => None,
             };

@@ -27,6 +27,13 @@ pub(super) fn current(view: &View) -> Html {
     }
 }
 
+/// Those that fire now, if the view is of now.
+pub(super) fn of_endpoint(view: &View) -> Html {
+    let endpoint = view.asked.get("endpoint").filter(|_| view.is_live());
+    let board = locked(&view.app.board);
+    join(board.firing().filter(|it| endpoint.is_some_and(|own| is_about(it, own))).map(alert))
+}
+
 pub(super) fn history(view: &View) -> Html {
     let resolved = locked(&view.app.board).resolved.clone();
     let (recent, older) = resolved.split_at(resolved.len().min(RECENT));

@@ -19,7 +19,7 @@ use super::marks::Marks;
 use crate::api::{self, History, Step};
 use crate::error::Unanswered;
 use crate::parameters::BASELINE;
-use crate::questions;
+use crate::questions::{self, overlap};
 
 /// What the chart covers, where that is more than the range in question.
 pub(super) const SHOWN: [&str; 2] = ["chart_from", "chart_to"];
@@ -48,6 +48,9 @@ pub(super) fn card(
     let Some(endpoint) = asked.get("endpoint") else { return Ok(Html::default()) };
     let shown = (asked.range(SHOWN)?.iter().chain(compared.iter().flatten()))
         .fold(range.clone(), |all, one| all.start.min(one.start)..all.end.max(one.end));
+    // A young store's few minutes would be one bar of a week.
+    let first = app.source.extent()?.map_or(0, |it| it.start / SECOND * SECOND);
+    let shown = if shown.contains(&first) { first..shown.end } else { shown };
     let history = &api::history(app, endpoint, &shown, None, asked.percentile()?)?;
     let is_of_mean = asked.get("split") == Some("mean");
     let marks = Marks::of(app, endpoint, &shown, (!is_of_mean).then_some(history.percentile));
@@ -63,7 +66,10 @@ pub(super) fn card(
             (chart.band("baseline", Some("before"), before))
             (chart.band("chosen", Some("after"), after))
         },
-        None => join((*range != chart.shown).then(|| chart.band("chosen", None, range))),
+        None => join(
+            (overlap(range, &chart.shown) != chart.shown)
+                .then(|| chart.band("chosen", None, range)),
+        ),
     };
     let step_ms = history.steps.first().map_or(1000, |step| step.to_ms - step.from_ms);
     let [from_ms, to_ms] = [chart.shown.start, chart.shown.end].map(|time| num(to_ms(time)));
@@ -92,7 +98,7 @@ pub(super) fn card(
             )
         }
     };
-    let is_narrowed = asked.only(&[&["where", "metric"]]).pairs().next().is_some();
+    let is_narrowed = asked.only(&[&["where", "metric", "by"]]).pairs().next().is_some();
     let scope = if is_narrowed { ", over all requests, end to end" } else { "" };
     let caption = format!("{bar}{scope}. {caption}");
     let content =

@@ -15,7 +15,7 @@ use tailsight_report::{AnalyzeReport, Group};
 
 use super::frame::chip;
 use super::links::GroupLinks;
-use super::{View, chart, is_named, request};
+use super::{View, alerts, chart, is_named, news, request};
 use crate::api;
 use crate::error::Unanswered;
 use crate::questions::{self, Window};
@@ -59,6 +59,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
         view.paint(&mut charts.coloured);
         let controls = match sections.is_empty() {
             true => html! {
+                (alerts::of_endpoint(view))
                 (chart::card(view, &charts.coloured, None)?)
                 (view.selection_form())
                 (join(thinning(view, &window)?))
@@ -66,7 +67,8 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
             false => Html::default(),
         };
         let links = GroupLinks { view, group, start: starts[nth].start };
-        let live = Some((&links as &dyn Links, controls));
+        let after_cause = html! { (news::render(view, &window.study, nth, group)) (controls) };
+        let live = Some((&links as &dyn Links, after_cause));
         sections.push(group_section(&format!("g{nth}"), &report, group, &charts, live));
     }
     let command = html! {
@@ -76,6 +78,14 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let left_out = timed.len().saturating_sub(MAX_GROUPS) as u64;
     Ok(html! {
         (view.tabs())
+        @if timed.len() > 1 {
+            nav.chips aria-label="Groups" { @for &(nth, _) in timed.iter().take(MAX_GROUPS) {
+                @let group = &report.groups[nth];
+                a href={ "#g" (nth) } {
+                    (name(&group.name)) " " small { "p" (report.percentile) " " (duration(group.percentile_ms)) }
+                }
+            } }
+        }
         (join(sections))
         @if left_out > 0 {
             p.notice { "Not shown: " (counted(left_out, "group")) " with fewer of the slow requests." }

@@ -7,7 +7,7 @@ use tailsight_report::html::markup::{join, name, text, with_whole_times};
 
 use super::{SHARED, View, chart, compare, diagnosis, request, whatif};
 use crate::error::Unanswered;
-use crate::parameters::{Parameters, RANGE, SELECTION, show_time};
+use crate::parameters::{BASELINE, Parameters, RANGE, SELECTION, show_time};
 
 const RECENT: [&str; 6] = ["5m", "15m", "1h", "6h", "24h", "7d"];
 const TABS: [(&str, &str); 4] = [
@@ -105,8 +105,10 @@ impl View<'_> {
         let [from, to] = [self.range.start, self.range.end].map(show_time);
         // With no range given, a store that gets nothing shows the last time in which it did.
         let is_silent = self.range.end < crate::questions::present() - 60 * SECOND;
-        let (pause, resume) =
-            (self.asked.clone().during(&self.range), rangeless.clone().without(&["request"]));
+        let (pause, resume) = (
+            self.asked.clone().during(&self.range),
+            rangeless.clone().without(&["request"]).without(&BASELINE),
+        );
         html! {
             // The overview has the present alerts, whatever its range.
             p.liveness data-renews[self.is_live() || self.path.is_empty()] {
@@ -156,6 +158,7 @@ impl View<'_> {
                 b {
                     a href={ "./" (text(&self.asked.only(&[RANGE]).link(""))) } { "Services" } " › "
                     (name(self.subject().unwrap_or("all requests")))
+                    @for condition in self.asked.all("where") { " " small { (name(condition)) } }
                 }
                 nav aria-label="Views" { (join(TABS.iter().map(tab))) }
             }

@@ -9,6 +9,7 @@ mod diagnosis;
 mod frame;
 mod links;
 mod marks;
+mod news;
 mod overview;
 mod request;
 mod services;

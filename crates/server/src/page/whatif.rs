@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use maud::html;
 use tailsight_analysis::Study;
-use tailsight_model::Change;
 use tailsight_model::ChangeKind::{self, *};
+use tailsight_model::{Change, TimeClass};
 use tailsight_report::html::markup::{join, name, text};
 use tailsight_report::html::{Html, card, prose};
 use tailsight_report::{QueueSettings, SettingSource, WhatIf};
@@ -176,6 +176,7 @@ fn stages(study: &Study, group: &str) -> Vec<String> {
         timings.critical_path(request).for_each(|(stage, time)| totals[stage] += time);
     }
     let mut stages = Vec::from_iter(timings.stages.iter().zip(totals).filter(|it| it.1 > 0));
-    stages.sort_by_key(|(_, total)| Reverse(*total));
+    // A wait follows from the rest, and can seldom be changed by itself.
+    stages.sort_by_key(|(it, total)| (it.kind.class() == TimeClass::Waiting, Reverse(*total)));
     stages.into_iter().take(MAX_STAGES).map(|(stage, _)| stage.name.clone()).collect()
 }

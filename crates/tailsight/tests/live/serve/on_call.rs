@@ -320,8 +320,11 @@ fn an_alert_names_where_requests_fail_and_stays_on_the_chart_after_a_restart() {
 
     let served = Served::on(&files.path("store"), &flags[..2]);
     let mut browser = opened(&served, "?since=5m");
+    assert_contains(&browser.text("#past-alerts"), "error rate is 25%");
     assert_contains(&browser.text("#past-alerts"), "100% of them had a failure in lookup");
     browser.follow(|it| it.click(".endpoints a"));
+    assert_contains(&browser.text(".news"), "100% of them had a failure in lookup. Open one");
+    assert_contains(&browser.text(".news + .news"), "api changed to version 1.1");
     let marks = each(&mut browser, ":is(.alerted, .version, .limit) text", "it.textContent");
     assert_eq!(marks, json!(["alert", "api 1.1", "limit 25 ms"]));
 }
