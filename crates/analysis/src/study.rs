@@ -10,7 +10,7 @@ use tailsight_report::number::counted;
 use crate::activity::{Activity, Reach, Site, Visit};
 use crate::counters::{Comparisons, FAVOURED_SLOW, LOST_SLOW, View};
 use crate::groups::{self, Chosen, Group};
-use crate::steps::{self, Timeline};
+use crate::steps::{self, Joined, Stay, Timeline};
 use crate::traces::{Request, Seen, Traces, fetched_weight};
 use crate::{Error, Options};
 
@@ -62,6 +62,12 @@ impl Study {
             let _ = self.timelines.set(steps::timelines(&self.recording.profiles, None));
         }
         self.timelines.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// The profiled steps that ran during some stays in one stage.
+    pub fn steps_during(&self, stays: &[Stay]) -> Option<Joined<'_>> {
+        let span = stays.first().filter(|_| !self.recording.profiles.is_empty())?.span;
+        Joined::of(&self.recording, self.timelines(), stays, self.spans_named_like(span))
     }
 
     /// The visit that `span` is part of: as the wait, or as the work or a piece of it.

@@ -8,7 +8,7 @@ use tailsight_model::{SpanIdx, Sym, Value, privacy};
 use tailsight_report::RequestClass;
 
 use crate::case::{Case, Row, View};
-use crate::contrast::{Contrast, Table, threshold};
+use crate::contrast::{Contrast, MIN_COVERAGE, Table, threshold};
 use crate::key_words::{Keys, is_measure, is_searched};
 use crate::lengths::{self, Curve};
 
@@ -41,9 +41,20 @@ pub(super) fn search<'a>(case: &'a Case, keys: Keys) -> Search<'a> {
         let independent = if keys == Keys::Places { independent_share(view) } else { 1.0 };
         let is_beyond_chance =
             |class: &Class| class.contrast.table.thinned(independent).is_telling(columns.len());
-        search.found.extend(best_class(case, view, &columns).filter(is_beyond_chance));
+        let found = best_class(case, view, &columns).filter(is_beyond_chance);
+        search.found.extend(found.filter(|class| holds_outside_slices(case, view, class)));
     }
     search
+}
+
+/// A few slices of time hold a few incidents, each with all its victims on one host.
+fn holds_outside_slices(case: &Case, view: &View, class: &Class) -> bool {
+    const MIN_ROWS: usize = 5;
+    let is_outside =
+        |row: &&Row| case.group.is_sliced && case.study.slice_of(case.root(row)).is_none();
+    let slow = || view.rows.iter().filter(is_outside).filter(|row| view.is_slow(row));
+    let members = slow().filter(|row| class.requests.contains(&row.request)).count();
+    slow().count() < MIN_ROWS || members as f64 >= MIN_COVERAGE * slow().count() as f64
 }
 
 /// The members of one slow batch are all on one host, and count as one.

@@ -11,7 +11,7 @@ const FALSE_DISCOVERY_CHANCE: f64 = 0.001;
 /// With many requests the slightest link is significant. This one must also be strong.
 const MIN_ODDS_RATIO: f64 = 6.0;
 /// And it must not leave most of the slow requests out.
-const MIN_COVERAGE: f64 = 0.25;
+pub(super) const MIN_COVERAGE: f64 = 0.25;
 const MAX_THRESHOLDS: usize = 24;
 
 /// Requests by whether they meet the condition, and whether they are slow.

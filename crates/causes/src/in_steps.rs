@@ -26,7 +26,7 @@ fn joined<'a>(case: &'a Case, view: &View) -> Option<(Vec<(usize, &'a Item)>, Jo
     let items = Vec::from_iter(case.slow_items().filter(|it| it.1.stage == view.stage));
     let stay =
         |(_, it): &(usize, &Item)| Stay { span: it.row.span, start: it.row.start, end: it.row.end };
-    let joined = Joined::of(case.study, &Vec::from_iter(items.iter().map(stay)))?;
+    let joined = case.study.steps_during(&Vec::from_iter(items.iter().map(stay)))?;
     Some((items, joined))
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn inside(case: &Case) -> Option<Inside> {
         let own = case.items_in(view).filter(|it| case.subject(it.1).request == it.1.victim);
         let stays =
             own.map(|(_, it)| Stay { span: it.row.span, start: it.row.start, end: it.row.end });
-        Some(Joined::of(case.study, &Vec::from_iter(stays))?.describe(case.name(view.stage)))
+        Some(case.study.steps_during(&Vec::from_iter(stays))?.describe(case.name(view.stage)))
     })
 }
 

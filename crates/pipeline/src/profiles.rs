@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tailsight_analysis::steps::timelines;
 use tailsight_formats::ReadOptions;
 use tailsight_model::Recording;
+use tailsight_report::ANALYZE;
 use tailsight_report::{Flag, Problem, Profile, ProfileDiff};
 
 use crate::Watchers;
@@ -26,7 +27,7 @@ fn read(paths: &[PathBuf], watchers: Watchers) -> Result<Recording> {
     let recording = tailsight_formats::load(paths, &ReadOptions::default(), watchers.bytes)?;
     ensure!(
         !recording.profiles.is_empty(),
-        "found no profile in {}. Give the output of torch.profiler, of ONNX Runtime's profiler or of `nsys export --type sqlite`. For traces and logs, use `tailsight analyze`",
+        "found no profile in {}. Give the output of torch.profiler, of ONNX Runtime's profiler or the SQLite export of Nsight Systems. For traces and logs, use `{ANALYZE}`",
         Vec::from_iter(paths.iter().map(|it| it.display().to_string())).join(", ")
     );
     Ok(recording)

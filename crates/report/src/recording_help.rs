@@ -7,6 +7,10 @@ pub const TRITON_WHOLE_FILES: &str = "--trace-config triton,log-frequency=1000";
 pub const NVIDIA_SMI_FIELDS: &str = "--query-gpu";
 pub const VLLM_BENCH_RESULT: &str = "--save-result";
 pub const VLLM_BENCH_DETAILS: &str = "--save-detailed";
+pub const NSIGHT_RECORDING: &str = "Record with nsys profile --trace cuda,nvtx";
+pub const NSIGHT_EXPORT: &str = "nsys export --type sqlite";
+pub const VLLM_PROFILER: &str =
+    r#"--profiler-config '{"profiler": "torch", "torch_profiler_dir": "DIR"}'"#;
 
 /// The server of metrics that no dialect knows.
 pub const UNKNOWN_SERVER: &str = "unknown";

@@ -6,6 +6,8 @@ use tailsight_report::{Baseline, Fidelity, StageFidelity};
 
 /// Each with the error allowed, and the requests that make it more than a few freaks.
 const LIMITS: [(&str, f64, u64); 3] = [("p50", 0.2, 0), ("p95", 0.3, 100), ("p99", 0.5, 400)];
+/// A first token is mostly a wait, whose median swings further than that of the whole.
+const FIRST_TOKEN_LIMIT: f64 = 0.3;
 /// A stage may be off by this share of all the stages' time. Beyond it, the total is right only
 /// because two errors cancel, and a change to either stage would undo that.
 const STAGE_LIMIT: f64 = 0.3;
@@ -13,7 +15,7 @@ const STAGE_LIMIT: f64 = 0.3;
 /// Why nothing can be predicted.
 pub(super) fn misfit(baseline: &Baseline, requests: u64, needs_ttft: bool) -> Option<String> {
     let of_ttft = || ttft_misfit(baseline, requests).filter(|_| needs_ttft);
-    let miss = (percentile_misfit(&baseline.latency, "", requests))
+    let miss = (percentile_misfit(&baseline.latency, "", requests, 0.0))
         .or_else(of_ttft)
         .or_else(|| stage_misfit(&baseline.stages))?;
     Some(format!(
@@ -24,13 +26,18 @@ pub(super) fn misfit(baseline: &Baseline, requests: u64, needs_ttft: bool) -> Op
 }
 
 pub(super) fn ttft_misfit(baseline: &Baseline, requests: u64) -> Option<String> {
-    percentile_misfit(baseline.ttft.as_ref()?, "first token's ", requests)
+    percentile_misfit(baseline.ttft.as_ref()?, "first token's ", requests, FIRST_TOKEN_LIMIT)
 }
 
-fn percentile_misfit(fidelity: &Fidelity, whose: &str, requests: u64) -> Option<String> {
+fn percentile_misfit(
+    fidelity: &Fidelity,
+    whose: &str,
+    requests: u64,
+    least_allowed: f64,
+) -> Option<String> {
     let pairs = fidelity.measured_ms.all().into_iter().zip(fidelity.simulated_ms?.all());
     pairs.zip(LIMITS).find_map(|((measured, simulated), (rank, allowed, least))| {
-        (requests >= least && (simulated - measured).abs() > allowed * measured)
+        (requests >= least && (simulated - measured).abs() > allowed.max(least_allowed) * measured)
             .then(|| miss(&format!("{whose}{rank}"), simulated, measured))
     })
 }

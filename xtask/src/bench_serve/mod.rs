@@ -76,7 +76,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         diagnoses.iter().for_each(|it| *causes.entry(&it.causes[nth]).or_default() += 1);
         causes
     });
-    let is_named = diagnoses.last().is_some_and(|it| it.causes == [PLANTED_CAUSE; 2]);
+    // The first may come before the alert.
+    let is_named = diagnoses.iter().skip(1).all(|it| it.causes == [PLANTED_CAUSE; 2]);
     let cores = (usage.utime + usage.stime).as_secs_f64() / args.seconds as f64;
     println!(
         "{spans} spans in {} s, {rate:.0} a second; {retries} exports sent again",
@@ -99,7 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (megabytes < MAX_MEGABYTES, "the server needs too much memory"),
         (slowest < MAX_DIAGNOSIS_SECONDS, "a diagnosis is too slow"),
         (coverage.is_none_or(|it| it >= MIN_COVERAGE), "a diagnosis misses too much of its minute"),
-        (is_named, "the last diagnosis or alert does not name the planted cause"),
+        (is_named, "a diagnosis or an alert does not name the planted cause"),
         (counted == requests, "requests were lost or counted twice"),
     ];
     let missed: Vec<_> = targets.iter().filter(|(is_met, _)| !is_met).collect();

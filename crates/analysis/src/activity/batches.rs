@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 use tailsight_model::time::{MICROSECOND, MILLISECOND};
-use tailsight_model::{Nanos, SpanIdx, Value};
+use tailsight_model::{Nanos, Origin, SpanIdx, Value};
 
 use super::jobs::Job;
 use crate::stats::{correlation, sort_nearly_sorted};
@@ -128,6 +128,9 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
         for &(_, idx) in same_key {
             let job = &jobs[idx as usize];
             let ((start, end), is_derived) = (times(job), spans.role(job.main).is_some());
+            let role = spans.role(job.main);
+            let is_logged =
+                role.is_some_and(|it| it.kind.is_none() && it.origin == Origin::Derived);
             let shares = |&&other: &&u32| {
                 let (other_start, other_end) = times(&jobs[other as usize]);
                 let (late, longer) =
@@ -136,7 +139,7 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
                     // Ids start again after a restart.
                     _ if is_stated => start < other_end || start == other_start,
                     // A log rounds the stages and their total apart, and they were made to fit it.
-                    _ if is_derived
+                    _ if is_logged
                         && (3..=MAX_ROUNDING.min((end - start) / 200)).contains(&longer) =>
                     {
                         late <= MILLISECOND.min((end - start) / 4)

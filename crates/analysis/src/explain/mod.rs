@@ -13,7 +13,7 @@ use tailsight_report::Flag::Where;
 
 use crate::groups::Group;
 use crate::path::StageId;
-use crate::steps::{Joined, Stay};
+use crate::steps::Stay;
 use crate::summary::Inquiry;
 use crate::tail::Attribution;
 use crate::traces::Request;
@@ -68,7 +68,7 @@ fn inside(study: &Study, attribution: &Attribution, root: SpanIdx) -> Option<rep
         let origin = study.recording.spans.start[node.span as usize] - node.whole.0;
         let stay =
             Stay { span: node.span, start: origin + segment.start, end: origin + segment.end };
-        Some(Joined::of(study, &[stay])?.describe(&attribution.labels.get(stage.index())?.name))
+        Some(study.steps_during(&[stay])?.describe(&attribution.labels.get(stage.index())?.name))
     })
 }
 

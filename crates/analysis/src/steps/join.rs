@@ -3,12 +3,11 @@
 
 use tailsight_model::profile::{HostEvent, HostKind};
 use tailsight_model::time::MILLISECOND;
-use tailsight_model::{Clock, Nanos, SpanIdx, Sym};
+use tailsight_model::{Clock, Nanos, Recording, SpanIdx, Sym};
 use tailsight_report::Inside;
 
 use super::ranges::Ranges;
 use super::{Comparison, Like, Step, Timeline};
-use crate::Study;
 
 /// A profiler's clock and a tracer's may disagree by this much.
 const SLACK: Nanos = MILLISECOND;
@@ -44,12 +43,14 @@ enum Held<'a> {
 
 impl<'a> Joined<'a> {
     /// The stays are all of one stage. Of several devices, it is the one that lost most by itself.
-    pub fn of(study: &'a Study, stays: &[Stay]) -> Option<Joined<'a>> {
-        let span = stays.first().filter(|_| !study.recording.profiles.is_empty())?.span;
-        let (spans, own) = (&study.recording.spans, study.recording.resource_of(span));
-        let namesakes = study
-            .spans_named_like(span)
-            .map(|it| (spans.start[it as usize], spans.end[it as usize]));
+    pub(crate) fn of(
+        recording: &Recording,
+        timelines: &'a [Timeline],
+        stays: &[Stay],
+        namesakes: impl Iterator<Item = SpanIdx>,
+    ) -> Option<Joined<'a>> {
+        let (spans, own) = (&recording.spans, recording.resource_of(stays.first()?.span));
+        let namesakes = namesakes.map(|it| (spans.start[it as usize], spans.end[it as usize]));
         let mut namesakes = Vec::from_iter(namesakes);
         namesakes.sort_unstable();
         let join = |timeline: &'a Timeline| {
@@ -75,7 +76,7 @@ impl<'a> Joined<'a> {
                 |key: &super::Key| key.activity != tailsight_report::DeviceActivity::Communication;
             it.stays.iter().flatten().map(|it| it.excess(is_own)).sum::<f64>()
         };
-        study.timelines().iter().filter_map(join).max_by(|a, b| own_loss(a).total_cmp(&own_loss(b)))
+        timelines.iter().filter_map(join).max_by(|a, b| own_loss(a).total_cmp(&own_loss(b)))
     }
 
     pub fn timeline(&self) -> &Timeline {

@@ -10,6 +10,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, MAIN_DB, OpenFlags};
 use tailsight_model::profile::{DeviceWork, HostEvent, HostKind, Profile};
 use tailsight_model::{Recording, Repair};
+use tailsight_report::recording_help::{NSIGHT_EXPORT, NSIGHT_RECORDING};
 
 use crate::format::Format;
 use crate::input::Input;
@@ -52,7 +53,9 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     opened.and_then(|database| export.read(&database)).map_err(|error| {
         // SQLite's own message may quote the file.
         let code = error.sqlite_error_code().map(|it| format!(" ({it:?})")).unwrap_or_default();
-        input.unusable(format!("the database is damaged{code}. Copy it again, or export it anew with nsys export --type sqlite"))
+        input.unusable(format!(
+            "the database is damaged{code}. Copy it again, or export it anew with {NSIGHT_EXPORT}"
+        ))
     })?;
     for _ in 0..export.n_untimed {
         recording.log.repaired(Repair::Untimed, input.source, || {
@@ -71,7 +74,7 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
             ..profile
         }
     });
-    super::keep(input, profiles, "Record with nsys profile --trace cuda,nvtx", recording)
+    super::keep(input, profiles, NSIGHT_RECORDING, recording)
 }
 
 #[derive(Default)]

@@ -21,9 +21,10 @@ impl Target {
         let plan = Plan { repeats_content: true, seed: !plan.seed.rotate_left(32), ..plan.clone() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         tokio::task::LocalSet::new().block_on(&runtime.map_err(Error::Setup)?, async {
-            let pool = http1::Pool::new(self.connector.clone());
             let (channels, mut replies) = (grpc::Channels::new(&self.connector), Vec::new());
             for serial in 0..count {
+                // Some servers hang up a moment after a stream, which only a reply that is parsed tells.
+                let pool = http1::Pool::new(self.connector.clone());
                 let mut request = self.builder.make(&plan, plan.seed, serial, None);
                 let mut exchange = Exchange::new(Reading::Keep);
                 let call = self.builder.send(&mut request, (&pool, &channels), &mut exchange);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tailsight_net::{Endpoint, Error};
+use tailsight_report::recording_help::VLLM_PROFILER;
 
 /// A server answers the stop only once it has written the profile.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -15,7 +16,7 @@ impl Profiler {
     pub async fn start(&self) -> Result<()> {
         self.call("start_profile").await.map_err(|error| match error {
             Error::Refused { status, .. } if status.as_u16() == 404 => anyhow!(
-                "{} has no /start_profile. Give its address without a path, and start vLLM with --profiler-config '{{\"profiler\": \"torch\", \"torch_profiler_dir\": \"DIR\"}}'",
+                "{} has no /start_profile. Give its address without a path, and start vLLM with {VLLM_PROFILER}",
                 self.0.name()
             ),
             error => error.into(),

@@ -154,7 +154,7 @@ fn metrics_alone_give_means_over_time_and_counter_increases() {
     let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
     assert_in_order(
         &page,
-        &["ranker", "Mean latency", "model=ranker", "<th>requests</th><td>500<", "<td>1,500<"],
+        &["ranker", "Mean latency", "model=ranker", "<th>requests</th>", ">500<", ">1,500<"],
     );
 }
 

@@ -277,5 +277,5 @@ fn a_log_whose_stages_are_rounded_apart_from_their_total_keeps_its_batches() {
     }
     let report = piped(&["whatif", "-", "--instances", "2", "--json"], log.as_bytes()).json();
     assert_eq!(report["refused"], Value::Null);
-    assert_eq!(crate::whatif_llm::setting(&report, "instances"), "1 (inferred)");
+    assert_contains(report["queues"][0]["cost"].as_str().unwrap(), "Batches were all of 3");
 }
