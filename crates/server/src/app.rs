@@ -49,15 +49,16 @@ pub(crate) struct Lanes {
     searchers: LazyLock<Option<ThreadPool>>,
 }
 
+pub(crate) fn half_of_the_cores() -> Option<ThreadPool> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build().ok()
+}
+
 impl Lanes {
     pub(crate) fn new() -> Lanes {
-        let searchers = || {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build().ok()
-        };
         Lanes {
             turns: [2, 1, 1].map(|it| Arc::new(Semaphore::new(it))),
-            searchers: LazyLock::new(searchers),
+            searchers: LazyLock::new(half_of_the_cores),
         }
     }
 

@@ -24,7 +24,7 @@ const CONTEXT: Second = 5;
 /// More of a sample adds little but time.
 const MAX_SAMPLE_SPANS: u64 = 200_000;
 /// Where slices come with it, they get the rest of that time.
-const MAX_SAMPLE_SPANS_WITH_SLICES: u64 = 70_000;
+const MAX_SAMPLE_SPANS_WITH_SLICES: u64 = 50_000;
 /// A sample is made of at least about this many cells, as each has only so many traces.
 const MIN_CELLS: Second = 5;
 

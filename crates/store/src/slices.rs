@@ -79,17 +79,21 @@ fn choose(
 
     let mut timeline = Timeline::new(range.clone(), requests, slow_latency, affordable);
     let step = timeline.step;
-    let mut slow = HashMap::<Nanos, f64>::default();
+    // A slow pick is one request of its own cell. The others that it stands for are anywhere in its tile.
+    let (mut slow, mut slow_per_second) =
+        (HashMap::<Nanos, f64>::default(), vec![0.0; tiles.len()]);
     for (pick, start) in dated() {
-        if thresholds.get(&pick.class).is_some_and(|least| pick.latency >= *least) {
-            *slow.entry((start - range.start) / step).or_default() += pick.factor;
+        let is_slow = thresholds.get(&pick.class).is_some_and(|least| pick.latency >= *least);
+        if let Some(at) = tile_of(start).filter(|_| is_slow) {
+            *slow.entry((start - range.start) / step).or_default() += 1.0;
+            slow_per_second[at] += (pick.factor - 1.0) / tiles[at].width as f64;
         }
     }
     // Most cells have no request in the sample, so each gets its tile's rate.
     let cell = |nth: Nanos| {
-        let rate = per_second[tile_of(range.start + nth * step)?];
-        let (requests, slow) = (rate * step as f64 / SECOND as f64, slow.get(&nth));
-        (rate > 0.0).then(|| Cell { nth, requests, slow: slow.copied().unwrap_or(0.0) })
+        let (at, seconds) = (tile_of(range.start + nth * step)?, step as f64 / SECOND as f64);
+        let slow = slow.get(&nth).unwrap_or(&0.0) + slow_per_second[at] * seconds;
+        (per_second[at] > 0.0).then(|| Cell { nth, requests: per_second[at] * seconds, slow })
     };
     let settled = range.end.min(unsettled.saturating_mul(SECOND)) - range.start;
     timeline.cells = (0..settled / step).filter_map(cell).collect();

@@ -76,8 +76,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         diagnoses.iter().for_each(|it| *causes.entry(&it.causes[nth]).or_default() += 1);
         causes
     });
-    // The first may come before the alert.
-    let is_named = diagnoses.iter().skip(1).all(|it| it.causes == [PLANTED_CAUSE; 2]);
+    // The first may come before the alert. A diagnosis whose slices miss the cause must say so.
+    let is_named = diagnoses.iter().skip(1).all(|it| it.causes[1] == PLANTED_CAUSE)
+        && by_page.keys().all(|it| [PLANTED_CAUSE, "unexplained"].contains(it))
+        && by_page.get(PLANTED_CAUSE).is_some_and(|it| 10 * it >= 9 * diagnoses.len());
     let cores = (usage.utime + usage.stime).as_secs_f64() / args.seconds as f64;
     println!(
         "{spans} spans in {} s, {rate:.0} a second; {retries} exports sent again",

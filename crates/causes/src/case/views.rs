@@ -86,6 +86,16 @@ fn fair_sample(study: &Study, group: &Group, most: usize) -> impl Iterator<Item 
         .chain(even_by_weight(in_slices, from_slices))
 }
 
+/// They show whether what the slices' slow requests share is true of the rest of the tail.
+fn slow_outside_slices(study: &Study, group: &Group, attribution: &Attribution) -> Vec<usize> {
+    const MOST: usize = 30;
+    let tail = attribution.cohorts.tail().iter().map(|&it| it as usize);
+    let outside =
+        tail.filter(|&it| group.is_sliced && study.slice_of(group.requests[it].root).is_none());
+    let outside = Vec::from_iter(outside);
+    outside.iter().copied().step_by(outside.len().div_ceil(MOST).max(1)).collect()
+}
+
 pub(super) fn views(
     study: &Study,
     group: &Group,
@@ -117,7 +127,9 @@ pub(super) fn views(
     let subjects = ledger.subjects.iter().map(|subject| subject.request);
     let sample: BTreeSet<usize> = match study.partial_selection_of(group.requests[0].root) {
         None => (0..count / step).map(drawn).chain(subjects).collect(),
-        Some(_) => fair_sample(study, group, most).chain(subjects).collect(),
+        Some(_) => (fair_sample(study, group, most).chain(subjects))
+            .chain(slow_outside_slices(study, group, attribution))
+            .collect(),
     };
 
     let mut rows = vec![Vec::with_capacity(sample.len()); stages.len()];

@@ -24,7 +24,7 @@ use tokio::time::MissedTickBehavior;
 use self::notify::Notifier;
 use self::states::States;
 use crate::api::Alert;
-use crate::app::App;
+use crate::app::{App, half_of_the_cores};
 use crate::health::locked;
 
 const EVALUATIONS_PER_WINDOW: Nanos = 20;
@@ -98,11 +98,17 @@ impl Alerting {
         let mut ticks = tokio::time::interval(Duration::from_nanos(interval as u64));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (alerting, delay) = (Arc::new(self), |window: Nanos| (window / 2).min(MAX_DELAY));
+        // In the shared pool, a check would hold up whoever is waiting for the page.
+        let pool = Arc::new(half_of_the_cores());
         loop {
             ticks.tick().await;
             let end = (now() - delay(alerting.window)) / SECOND * SECOND;
-            let (own_app, own) = (app.clone(), alerting.clone());
+            let (own_app, own, pool) = (app.clone(), alerting.clone(), pool.clone());
             let evaluate = move || conditions::evaluate(&own_app, &own, end - own.window..end);
+            let evaluate = move || match &*pool {
+                Some(pool) => pool.install(evaluate),
+                None => evaluate(),
+            };
             let Ok(evaluation) = tokio::task::spawn_blocking(evaluate).await else { continue };
 
             let time = now();

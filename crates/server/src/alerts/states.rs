@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tailsight_model::Nanos;
 use tailsight_model::time::SECOND;
+use tailsight_report::CauseId;
 
 use super::conditions::NO_DATA;
 use crate::api::Alert;
@@ -47,6 +48,8 @@ struct Tracked {
     sound_since: Option<Nanos>,
     /// Its last figure is that of the recovery, so it is resolved with its worst.
     worst: Option<(f64, Labels, String)>,
+    /// When it last had a cause, and its annotations then.
+    explained: Option<(Nanos, Labels)>,
 }
 
 pub(super) struct States {
@@ -102,7 +105,8 @@ impl States {
             let before = tracked.alert.status.clone();
             tracked.alert.ends_at = show_time(now + LIFETIME);
             match condition.or(by_default.then_some(Condition::Sound)) {
-                Some(Condition::Broken { annotations, url, excess }) => {
+                Some(Condition::Broken { mut annotations, url, excess }) => {
+                    tracked.keep_cause(&mut annotations, now, self.window);
                     if tracked.worst.as_ref().is_none_or(|it| it.0 <= excess) {
                         tracked.worst = Some((excess, annotations.clone(), url.clone()));
                     }
@@ -138,8 +142,36 @@ impl States {
 }
 
 impl Tracked {
+    /// Of a large window only a few moments are read whole, and they may not show the cause. One that
+    /// was found in the same stage, in a window with mostly the same requests, still holds.
+    fn keep_cause(&mut self, annotations: &mut Labels, now: Nanos, window: Nanos) {
+        match annotations.get("cause") {
+            Some(cause) if cause != CauseId::Unexplained.name() => {
+                self.explained = Some((now, annotations.clone()));
+            }
+            Some(_) => {
+                let holds = |(then, earlier): &&(Nanos, Labels)| {
+                    now - then < window / 2 && earlier.get("stage") == annotations.get("stage")
+                };
+                if let Some((_, earlier)) = self.explained.as_ref().filter(holds) {
+                    let of_cause =
+                        earlier.iter().filter(|it| ["cause", "finding"].contains(&&**it.0));
+                    annotations.extend(of_cause.map(|(key, value)| (key.clone(), value.clone())));
+                }
+            }
+            None => {}
+        }
+    }
+
     fn new(alert: Alert, now: Nanos) -> Tracked {
-        Tracked { alert, broken_since: now, unbroken_since: None, sound_since: None, worst: None }
+        Tracked {
+            alert,
+            broken_since: now,
+            unbroken_since: None,
+            sound_since: None,
+            worst: None,
+            explained: None,
+        }
     }
 }
 
@@ -178,6 +210,24 @@ mod tests {
         assert_eq!(changes("a", "BBsBBsBB?BB"), "...........");
         assert_eq!(changes("a", "BBBssBssBsss"), "..F........R");
         assert_eq!(changes("a", "BBB????B??????"), "..F..........R");
+    }
+
+    #[test]
+    fn a_cause_outlasts_an_unexplained_check_only_while_their_windows_overlap() {
+        let mut states = States::new(0, 10, Vec::new(), 0);
+        let mut tick = |now, stage: &str, cause: &str| {
+            let pairs = [("stage", stage), ("cause", cause)];
+            let annotations = Labels::from(pairs.map(|it| (it.0.to_owned(), it.1.to_owned())));
+            let labels = Labels::from([("alertname".to_owned(), "a".to_owned())]);
+            let known =
+                [(labels, Condition::Broken { annotations, url: String::new(), excess: 0.0 })];
+            states.update(Conditions { known: known.into(), ..Conditions::default() }, false, now);
+            states.all()[0].annotations["cause"].clone()
+        };
+        assert_eq!(tick(0, "queue", "padding"), "padding");
+        assert_eq!(tick(1, "queue", "unexplained"), "padding");
+        assert_eq!(tick(2, "forward", "unexplained"), "unexplained");
+        assert_eq!(tick(5, "queue", "unexplained"), "unexplained");
     }
 
     #[test]

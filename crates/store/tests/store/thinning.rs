@@ -167,7 +167,7 @@ fn a_queue_is_found_in_the_whole_slices_of_a_large_range() {
     }
     fixture.send(&spans);
     fixture.wait(0);
-    let [whole, sliced, sampled] = [1 << 20, 200_000, 70_000].map(|it| fixture.analyze(ALL, it));
+    let [whole, sliced, sampled] = [1 << 20, 200_000, 50_000].map(|it| fixture.analyze(ALL, it));
     let cause = |it: &Analysis| it.groups[0].findings[0].cause.name();
     assert_eq!([cause(&whole), cause(&sliced)], ["saturation"; 2]);
     assert_ne!(cause(&sampled), "saturation");
