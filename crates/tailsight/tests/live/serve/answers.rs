@@ -156,7 +156,7 @@ fn a_question_without_an_answer_says_why() {
         ("analyze?since=1h", 404, "no spans in that time"),
         ("analyze?sinse=1h", 400, "Did you mean since?"),
         ("analyze?from=yesterday", 400, "from cannot be \"yesterday\""),
-        ("analyze?from=1767225700&to=1767225600", 400, "before to"),
+        ("analyze?from=1767225700&to=1767225600", 400, "before the end"),
         ("analyze?percentile=100", 400, "just under 100"),
         ("analyze?service=apx", 400, "Did you mean \"api\"?"),
         ("explain?request=nobody", 404, "no request has the id"),
