@@ -46,19 +46,31 @@ pub(crate) enum Lane {
 pub(crate) struct Lanes {
     turns: [Arc<Semaphore>; 3],
     /// In the shared pool, a search's jobs would go before every other question's and the alerts'.
-    searchers: LazyLock<Option<ThreadPool>>,
+    searchers: LazyLock<HalfOfTheCores>,
 }
 
-pub(crate) fn half_of_the_cores() -> Option<ThreadPool> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build().ok()
+/// For parallel work that must leave room for other work. Without threads it uses the shared pool.
+pub(crate) struct HalfOfTheCores(Option<ThreadPool>);
+
+impl HalfOfTheCores {
+    pub(crate) fn new() -> HalfOfTheCores {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        HalfOfTheCores(ThreadPoolBuilder::new().num_threads(cores.div_ceil(2)).build().ok())
+    }
+
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.0 {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
 }
 
 impl Lanes {
     pub(crate) fn new() -> Lanes {
         Lanes {
             turns: [2, 1, 1].map(|it| Arc::new(Semaphore::new(it))),
-            searchers: LazyLock::new(half_of_the_cores),
+            searchers: LazyLock::new(HalfOfTheCores::new),
         }
     }
 
@@ -72,9 +84,9 @@ impl Lanes {
         let outcome = tokio::task::spawn_blocking(move || {
             // The work goes on if the client hangs up, and so must its turn.
             let _turn = turn;
-            match matches!(lane, Lane::Search).then(|| self.searchers.as_ref()).flatten() {
-                Some(pool) => pool.install(work),
-                None => work(),
+            match lane {
+                Lane::Search => self.searchers.run(work),
+                Lane::Totals | Lane::Spans => work(),
             }
         });
         outcome.await.ok()

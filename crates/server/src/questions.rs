@@ -13,7 +13,7 @@ use tailsight_report::number::duration;
 use tailsight_report::{
     AnalyzeReport, Arguments, BudgetCheck, Diff, Explanation, Flag, Operand, WhatIf,
 };
-use tailsight_store::{Detail, Ended, Extract, Query};
+use tailsight_store::{Detail, Ended, Extract, Query, Step};
 use tailsight_whatif as whatif;
 use tailsight_whatif::Question;
 
@@ -121,22 +121,30 @@ impl App {
         })
     }
 
-    /// The part of `range` from its first request to its last.
-    pub(crate) fn busy_part(
+    /// The totals of a range in a few dozen steps.
+    pub(crate) fn outline(
         &self,
         range: &Range<Nanos>,
         detail: Detail,
-    ) -> Result<Option<Range<Nanos>>, Unanswered> {
+    ) -> Result<Vec<Step>, Unanswered> {
         const STEPS: Nanos = 45;
-        let outline = |range: &Range<Nanos>| {
-            let steps = self.source.history(range.clone(), usual_step(range, STEPS), detail)?;
-            let ends = steps.first().zip(steps.last());
-            Ok::<_, Unanswered>(ends.map(|it| [it.0, it.1].map(|it| overlap(&it.range, range))))
+        Ok(self.source.history(range.clone(), usual_step(range, STEPS), detail)?)
+    }
+
+    /// The part of `range` from its first request to its last, given its `outline`.
+    pub(crate) fn busy_part(
+        &self,
+        range: &Range<Nanos>,
+        outline: &[Step],
+        detail: Detail,
+    ) -> Result<Option<Range<Nanos>>, Unanswered> {
+        let ends_of = |steps: &[Step], range: &Range<Nanos>| {
+            Some([steps.first()?, steps.last()?].map(|it| overlap(&it.range, range)))
         };
-        let Some(mut ends) = outline(range)? else { return Ok(None) };
+        let Some(mut ends) = ends_of(outline, range) else { return Ok(None) };
         for (side, end) in ends.iter_mut().enumerate() {
             while end.end - end.start > SECOND {
-                match outline(end)?.map(|finer| finer[side].clone()) {
+                match ends_of(&self.outline(end, detail)?, end).map(|finer| finer[side].clone()) {
                     Some(finer) if finer != *end => *end = finer,
                     _ => break,
                 }

@@ -22,9 +22,10 @@ use tokio::task::block_in_place;
 use tokio::time::MissedTickBehavior;
 
 use self::notify::Notifier;
+pub(crate) use self::states::RESOLVED;
 use self::states::States;
 use crate::api::Alert;
-use crate::app::{App, half_of_the_cores};
+use crate::app::{App, HalfOfTheCores};
 use crate::health::locked;
 
 const EVALUATIONS_PER_WINDOW: Nanos = 20;
@@ -99,23 +100,20 @@ impl Alerting {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (alerting, delay) = (Arc::new(self), |window: Nanos| (window / 2).min(MAX_DELAY));
         // In the shared pool, a check would hold up whoever is waiting for the page.
-        let pool = Arc::new(half_of_the_cores());
+        let pool = Arc::new(HalfOfTheCores::new());
         loop {
             ticks.tick().await;
             let end = (now() - delay(alerting.window)) / SECOND * SECOND;
             let (own_app, own, pool) = (app.clone(), alerting.clone(), pool.clone());
             let evaluate = move || conditions::evaluate(&own_app, &own, end - own.window..end);
-            let evaluate = move || match &*pool {
-                Some(pool) => pool.install(evaluate),
-                None => evaluate(),
-            };
+            let evaluate = move || pool.run(evaluate);
             let Ok(evaluation) = tokio::task::spawn_blocking(evaluate).await else { continue };
 
             let time = now();
             let changes = states.update(evaluation.conditions, evaluation.is_blind, time);
             let (alerts, is_over) = (states.all(), evaluation.is_over);
             let mut resolved = changes.clone();
-            resolved.retain(|alert| alert.status == states::RESOLVED);
+            resolved.retain(|alert| alert.status == RESOLVED);
             resolved.extend(locked(&app.board).resolved.iter().cloned());
             resolved.truncate(MAX_HISTORY);
             *locked(&app.board) =

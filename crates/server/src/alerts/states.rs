@@ -12,7 +12,7 @@ use crate::parameters::show_time;
 
 pub(super) const PENDING: &str = "pending";
 pub(super) const FIRING: &str = "firing";
-pub(super) const RESOLVED: &str = "resolved";
+pub(crate) const RESOLVED: &str = "resolved";
 /// Alertmanager ends an alert that is not sent again. This is long enough for a restart.
 const LIFETIME: Nanos = 300 * SECOND;
 /// A sender can make up endpoints without end.

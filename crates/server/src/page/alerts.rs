@@ -10,6 +10,7 @@ use tailsight_report::html::markup::{join, text};
 use tailsight_report::number::{counted, duration};
 
 use super::{View, is_named};
+use crate::alerts::RESOLVED;
 use crate::api::Alert;
 use crate::health::locked;
 use crate::parameters;
@@ -61,7 +62,7 @@ pub(super) fn is_about(alert: &Alert, endpoint: &str) -> bool {
 /// Until now, if it has not ended.
 pub(super) fn time_of(alert: &Alert) -> Option<Range<Nanos>> {
     let [start, end] = [&alert.starts_at, &alert.ends_at].map(|it| parameters::time(it).ok());
-    Some(start?..end.filter(|_| alert.status == "resolved").unwrap_or_else(present))
+    Some(start?..end.filter(|_| alert.status == RESOLVED).unwrap_or_else(present))
 }
 
 fn alert(alert: &Alert) -> Html {
@@ -69,7 +70,7 @@ fn alert(alert: &Alert) -> Html {
         ["summary", "finding", "cause"].map(|it| alert.annotations.get(it));
     // The server may have had another address when it fired.
     let link = alert.generator_url.split_once("/endpoint?").map(|it| format!("endpoint?{}", it.1));
-    let length = time_of(alert).filter(|_| alert.status == "resolved").map(|it| it.end - it.start);
+    let length = time_of(alert).filter(|_| alert.status == RESOLVED).map(|it| it.end - it.start);
     html! {
         div.alert {
             span.state.(alert.status) { (alert.status) }

@@ -9,7 +9,7 @@ use tailsight_report::charts::StageName;
 use tailsight_report::html::markup::{join, num, pct, text};
 use tailsight_report::html::plot;
 use tailsight_report::html::scale::Scale;
-use tailsight_report::html::stages::colour;
+use tailsight_report::html::stages::{COLOURS, colour};
 use tailsight_report::html::{self as parts, Html};
 use tailsight_report::number::{counted, duration, figure, timestamp};
 
@@ -23,7 +23,6 @@ use crate::questions::{self, overlap};
 
 /// What the chart covers, where that is more than the range in question.
 pub(super) const SHOWN: [&str; 2] = ["chart_from", "chart_to"];
-const MAX_COLOURED: usize = 7;
 /// A stage that never has this much of the highest bar gets no colour of its own.
 const MIN_COLOURED_SHARE: f64 = 0.02;
 const MAX_TICKS: Nanos = 6;
@@ -135,7 +134,7 @@ impl Chart<'_> {
         seen.sort_by(|&a, &b| peak(b).total_cmp(&peak(a)));
         let mut coloured = coloured.to_vec();
         for stage in seen.iter().map(|&at| &stages[at]) {
-            if coloured.len() < MAX_COLOURED && coloured.iter().all(|own| own.id != stage.id) {
+            if coloured.len() < COLOURS.len() && coloured.iter().all(|own| own.id != stage.id) {
                 coloured.push(StageName::new(&stage.id, &stage.name));
             }
         }

@@ -34,7 +34,8 @@ pub(super) fn ranges(view: &View) -> Result<Compared, Unanswered> {
     }
     let step = api::usual_step(&baseline, 1);
     if (baseline.is_empty() || view.app.source.history(baseline.clone(), step, detail)?.is_empty())
-        && let Some(Range { start, end }) = view.app.busy_part(&range, detail)?
+        && let Some(Range { start, end }) =
+            view.app.busy_part(&range, &view.app.outline(&range, detail)?, detail)?
         && let middle = start.midpoint(end) / SECOND * SECOND
         && start < middle
     {

@@ -77,22 +77,21 @@ pub(super) fn time_field(label: &str, key: &str, value: &str) -> Html {
 }
 
 impl View<'_> {
-    /// `typed` has the times as they were given, which may be wrong.
-    pub(super) fn document(&self, typed: &Parameters, body: Html) -> String {
+    /// `mistyped` is the question as it was given, if its times could not be read.
+    pub(super) fn document(&self, mistyped: Option<&Parameters>, body: Html) -> String {
         let rangeless = self.asked.clone().without(RANGE).without(&chart::SHOWN);
         let recent = |since: &&str| {
             let link = self.link(&rangeless.clone().with("since", since));
             chip(since, &link, self.asked.get("since") == Some(since))
         };
-        let is_mistyped = self.app.range(typed).is_err();
         let times = [("from", self.range.start), ("to", self.range.end)].map(|(key, time)| {
-            let typed = typed.get(key).filter(|_| is_mistyped).map(str::to_owned);
+            let typed = mistyped.and_then(|it| it.get(key)).map(str::to_owned);
             time_field(key, key, &typed.unwrap_or(show_time(time)))
         });
         let controls = html! {
             (self.liveness(&rangeless))
             nav.chips aria-label="Recent" { (join(RECENT.iter().map(recent))) }
-            details.picker open[is_mistyped] {
+            details.picker open[mistyped.is_some()] {
                 summary { "Pick times" }
                 (self.form("times", &rangeless, join(times), "Show"))
             }
@@ -131,7 +130,8 @@ impl View<'_> {
             request::PATH => request::form(self),
             whatif::PATH => whatif::asked_changes(self),
             path => {
-                let compared = compare::ranges(self).ok().filter(|_| path == compare::PATH);
+                let compared =
+                    (path == compare::PATH).then(|| compare::ranges(self).ok()).flatten();
                 let chart = chart::card(self, &[], compared.map(|it| it.ranges)).ok();
                 html! { (join(chart)) (self.selection_form()) }
             }

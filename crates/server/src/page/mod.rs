@@ -113,7 +113,9 @@ impl Page {
         let prepared = (self.prepare)(app, typed.clone());
         let asked = of_one_subject(prepared.as_ref().unwrap_or(typed).only(&known));
         let checked = prepared.and_then(|it| it.refuse_all_but(&known));
-        let (asked, range, checked) = match app.range(&asked) {
+        let own_range = app.range(&asked);
+        let mistyped = own_range.is_err().then_some(typed);
+        let (asked, range, checked) = match own_range {
             Ok(range) => (asked, range, checked),
             Err(error) => {
                 let asked = asked.without(RANGE);
@@ -123,8 +125,8 @@ impl Page {
         };
         let view = View { app, asked: &asked, range, path: self.path };
         Ok(match checked.and_then(|()| (self.render)(&view)) {
-            Ok(body) => (StatusCode::OK, view.document(typed, body)),
-            Err(error) => (error.status(), view.document(typed, view.failure(&error))),
+            Ok(body) => (StatusCode::OK, view.document(mistyped, body)),
+            Err(error) => (error.status(), view.document(mistyped, view.failure(&error))),
         })
     }
 }

@@ -19,7 +19,6 @@ use crate::parameters::{RANGE, show_time};
 use crate::questions;
 
 pub(super) const SEARCH: &str = "search";
-const SPARKLINE_STEPS: i64 = 45;
 /// As in a budget that sets no limit on errors.
 const NOTABLE_FAILURES: f64 = 0.01;
 
@@ -78,9 +77,8 @@ pub(super) fn is_sought(view: &View, name: &str) -> bool {
 
 fn with_requests(view: &View, mut endpoints: Vec<Endpoint>) -> Result<Html, Unanswered> {
     let View { app, asked, range, .. } = view;
-    let step = api::usual_step(range, SPARKLINE_STEPS);
-    let steps = app.source.history(range.clone(), step, Detail::Endpoints)?;
-    let busy = app.busy_part(range, Detail::Endpoints)?.unwrap_or(range.clone());
+    let steps = app.outline(range, Detail::Endpoints)?;
+    let busy = app.busy_part(range, &steps, Detail::Endpoints)?.unwrap_or(range.clone());
     let seconds = (busy.end - busy.start) as f64 / SECOND as f64;
     endpoints.retain(|endpoint| is_sought(view, &endpoint.id));
     endpoints.sort_by(|a, b| {

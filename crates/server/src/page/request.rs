@@ -5,6 +5,7 @@ use tailsight_charts::{example, whole_example};
 use tailsight_report::Explanation;
 use tailsight_report::charts::StageName;
 use tailsight_report::html::markup::{join, name, text};
+use tailsight_report::html::stages::COLOURS;
 use tailsight_report::html::{Html, card, prose, waterfall};
 use tailsight_report::number::{change, duration, figure};
 
@@ -16,7 +17,6 @@ use crate::parameters::Parameters;
 pub(super) const PATH: &str = "request";
 /// With `all`, no span is left out or folded.
 pub(super) const ROWS: &str = "rows";
-const MAX_COLOURED: usize = 7;
 /// A stage with less of the request gets no colour of its own.
 const MIN_COLOURED_SHARE: f64 = 0.01;
 
@@ -40,7 +40,7 @@ pub(super) fn render(view: &View) -> Result<Html, Unanswered> {
     let least = MIN_COLOURED_SHARE * explanation.request.latency_ms;
     let mut coloured: Vec<_> = (explanation.stages.iter())
         .filter(|stage| stage.request_ms.max(stage.control_ms.unwrap_or(0.0)) >= least)
-        .take(MAX_COLOURED)
+        .take(COLOURS.len())
         .map(|stage| StageName::new(&stage.id, &stage.name))
         .collect();
     view.paint(&mut coloured);
