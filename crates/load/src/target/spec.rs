@@ -66,6 +66,10 @@ const NAMES: [(&str, Protocol); 12] = [
 ];
 
 impl Protocol {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.iter().map(|(name, _)| *name)
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.iter().find(|(_, protocol)| *protocol == self).map_or("", |(name, _)| name)
     }

@@ -39,7 +39,7 @@ fn the_demo_runs_anywhere_and_what_it_suggests_can_be_run() {
 
 #[cfg(unix)]
 #[test]
-fn bash_completes_commands_and_flags() {
+fn bash_completes_commands_flags_and_values() {
     let script = tailsight(&["completions", "bash"]).text();
     let complete = |words: &[&str]| {
         let (last, before) = (words.len() - 1, words[words.len() - 2]);
@@ -55,4 +55,11 @@ fn bash_completes_commands_and_flags() {
     };
     assert_eq!(complete(&["tailsight", "ana"]), "analyze\n");
     assert_eq!(complete(&["tailsight", "whatif", "--buck"]), "--buckets\n");
+    assert_eq!(complete(&["tailsight", "demo", "--ht"]), "--html\n");
+    assert_eq!(complete(&["tailsight", "load", "--protocol", "kse"]), "kserve kserve-grpc\n");
+    assert_eq!(complete(&["tailsight", "diff", "--fail-on", "reg"]), "regressed\n");
+    // Neither a command for Tailsight's own use, nor a file for a number.
+    assert_eq!(complete(&["tailsight", "re"]), "record\n");
+    assert_eq!(complete(&["tailsight", "load", "--rate", "Car"]), "Car\n");
+    assert_eq!(complete(&["tailsight", "check", "--budget", "Car"]), "Cargo.toml\n");
 }
