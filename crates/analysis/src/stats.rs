@@ -110,12 +110,6 @@ impl Distribution {
             .unwrap_or(0)
     }
 
-    /// The share of the weight at or below `value`.
-    pub fn rank_of(&self, value: Nanos) -> f64 {
-        let no_slower = self.sorted.iter().take_while(|&&(other, _)| other <= value);
-        no_slower.map(|&(_, weight)| weight).sum::<f64>() / self.weight
-    }
-
     pub fn summary(&self) -> Percentiles {
         let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| to_ms(self.quantile(share)));
         let max = self.sorted.last().map_or(0.0, |&(value, _)| to_ms(value));

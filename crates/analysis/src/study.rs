@@ -1,7 +1,7 @@
 //! A recording made ready for questions: linked into trees, its requests chosen and grouped.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
@@ -11,6 +11,7 @@ use crate::activity::{Activity, Reach, Site, Visit};
 use crate::counters::{Comparisons, FAVOURED_SLOW, LOST_SLOW, View};
 use crate::groups::{self, Chosen, Group};
 use crate::steps::{self, Joined, Stay, Timeline};
+use crate::tail::Attribution;
 use crate::traces::{Request, Seen, Traces, fetched_weight};
 use crate::{Error, Options};
 
@@ -24,6 +25,7 @@ pub struct Study {
     activity: Activity,
     comparisons: Comparisons,
     timelines: OnceLock<Vec<Timeline>>,
+    of_largest: OnceLock<Arc<Attribution>>,
 }
 
 impl std::ops::Deref for Study {
@@ -52,7 +54,17 @@ impl Study {
                 is_corrected: compared.reweighting.is_some(),
             });
         }
-        Ok(Study { traces, counters, chosen, activity, comparisons, timelines: OnceLock::new() })
+        let (timelines, of_largest) = Default::default();
+        Ok(Study { traces, counters, chosen, activity, comparisons, timelines, of_largest })
+    }
+
+    /// That of the largest group is kept, since a report, its charts and `whatif` each ask for it.
+    pub fn attribution(&self, group: &Group) -> Arc<Attribution> {
+        let is_largest = self.groups().first().is_some_and(|it| std::ptr::eq(it, group));
+        self.of_largest.get().filter(|_| is_largest).cloned().unwrap_or_else(|| {
+            let made = Arc::new(Attribution::new(self, group));
+            if is_largest { self.of_largest.get_or_init(|| made).clone() } else { made }
+        })
     }
 
     /// Of the profiles among its inputs.

@@ -135,9 +135,14 @@ fn count_fall(Counters { steps, work, .. }: &Counters) -> Option<Counted> {
     const MIN_FALL_IN_HIT_RATE: f64 = 0.2;
     const MAX_SPLITS: usize = 40;
     let hit_rate = |sums: &Sums| sums.cache_hits / sums.cache_lookups.max(1.0);
-    let splits = (1..steps.len()).step_by(steps.len().div_ceil(MAX_SPLITS).max(1));
-    let sides = splits
-        .map(|at| (at, [&steps[..at], &steps[at..]].map(|side| Sums::of(side.iter().copied()))));
+    // The splits lie after the first step, and then at even distances.
+    let (first, rest) = steps.split_at_checked(1)?;
+    let length = steps.len().div_ceil(MAX_SPLITS);
+    let parts = [first].into_iter().chain(rest.chunks(length));
+    let parts = Vec::from_iter(parts.map(|part| Sums::of(part.iter().copied())));
+    let total = |side: &[Sums]| side.iter().copied().fold(Sums::default(), Sums::plus);
+    let sides = (1..parts.len())
+        .map(|nth| (1 + (nth - 1) * length, [&parts[..nth], &parts[nth..]].map(total)));
     let sides = sides.filter(|(_, sides)| {
         sides.iter().all(|side| side.requests >= MIN_REQUESTS && side.cache_lookups > 0.0)
     });

@@ -149,12 +149,11 @@ impl Counters<'_> {
         // A server that receives KV caches only decodes, and is no peer of one that prefills.
         let decodes =
             |steps: &[&Step]| steps.iter().any(|it| it.timed(Timing::KvTransfer)[1] > 0.0);
-        let against_the_rest = |(&name, steps): (&&str, &Vec<&Step>)| {
-            let others = replicas
-                .iter()
-                .filter(|(other, theirs)| **other != name && decodes(theirs) == decodes(steps))
-                .flat_map(|(_, steps)| steps.iter().copied());
-            let (own, rest) = (Sums::of(steps.iter().copied()), Sums::of(others));
+        let summed = |(name, steps): (_, Vec<&Step>)| (name, decodes(&steps), Sums::of(steps));
+        let replicas = Vec::from_iter(replicas.into_iter().map(summed));
+        let against_the_rest = |&(name, decodes, own): &(&str, bool, Sums)| {
+            let peers = replicas.iter().filter(|other| other.0 != name && other.1 == decodes);
+            let rest = peers.map(|peer| peer.2).fold(Sums::default(), Sums::plus);
             test(name, &own, &rest).filter(|_| own.requests.min(rest.requests) >= MIN_REQUESTS)
         };
         replicas.iter().filter_map(against_the_rest).max_by(|a, b| a.ms.total_cmp(&b.ms))

@@ -8,7 +8,6 @@ use tailsight_analysis::Study;
 use tailsight_analysis::activity::{Reach, Station};
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::summary::Inquiry;
-use tailsight_analysis::tail::Attribution;
 use tailsight_model::SpanIdx;
 use tailsight_report::{CauseId, Scope};
 
@@ -52,7 +51,7 @@ pub(crate) fn holder_of(inquiry: Inquiry, request: usize) -> Option<(CauseId, Sp
 
 /// The stage in which most of the tail waited, with its queues, if only timing shows those.
 pub fn inferred_queue(study: &Study, group: &Group) -> Option<(String, Vec<Arc<Station>>)> {
-    let attribution = Attribution::new(study, group);
+    let attribution = study.attribution(group);
     let inquiry = Inquiry::new(study, group, &attribution);
     let case = Case::new(inquiry, Scope::Tail, None);
     let station = |item: &Item| {
@@ -74,7 +73,7 @@ pub fn inferred_queue(study: &Study, group: &Group) -> Option<(String, Vec<Arc<S
 
 /// The same, with the queue of every replica, where spans show it.
 pub fn replica_queues(study: &Study, group: &Group) -> Option<(String, Vec<Arc<Station>>)> {
-    let attribution = Attribution::new(study, group);
+    let attribution = study.attribution(group);
     let case = Case::new(Inquiry::new(study, group, &attribution), Scope::Tail, None);
     let waits = case.open_items().filter_map(|(_, it)| Some((it, crate::queues::behind(it)?)));
     let (item, visit) = waits.max_by(|a, b| a.0.worth.total_cmp(&b.0.worth))?;

@@ -20,6 +20,7 @@ fn examine(case: &Case) -> Verdict {
         .all()
         .iter()
         .filter(|series| is_retries(recording.strings.get(series.key.name)))
+        .map(|series| series.points.to_vec())
         .collect();
     if views().next().is_none() {
         return Verdict::Silent;
@@ -38,12 +39,10 @@ fn examine(case: &Case) -> Verdict {
                 keys.iter().any(|&key| case.study.nearby_number(row.span, &[key]) > Some(0.0)),
             );
         }
-        let rose = counters.iter().filter_map(|series| {
-            let before = series.points
-                [..series.points.partition_point(|point| point.time <= row.start)]
-                .last()?;
-            let after =
-                series.points.get(series.points.partition_point(|point| point.time < row.end))?;
+        let rose = counters.iter().filter_map(|points| {
+            let before =
+                points[..points.partition_point(|point| point.time <= row.start)].last()?;
+            let after = points.get(points.partition_point(|point| point.time < row.end))?;
             Some(after.value > before.value)
         });
         rose.reduce(|a, b| a || b)

@@ -1,6 +1,6 @@
 //! The requests that get a waterfall.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tailsight_analysis::Study;
 use tailsight_analysis::explain::explain_in;
 use tailsight_analysis::groups::Group;
@@ -23,7 +23,7 @@ const MAX_SPARED_SHARE: f64 = 0.1;
 pub(super) fn of_group(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
     report: &report::Group,
     limit: usize,
 ) -> Vec<Example> {
@@ -34,15 +34,14 @@ pub(super) fn of_group(
         })
         .collect();
     wanted.sort_by_key(|&(rank, _)| rank);
-    // Of several requests with one id the slowest is meant, and comes last.
-    let mut places: HashMap<&String, Option<usize>> =
-        wanted.iter().map(|&(_, id)| (id, None)).collect();
-    for &at in attribution.cohorts.ranked.iter().filter(|_| !wanted.is_empty()) {
-        if let Some(place) = places.get_mut(&group.requests[at as usize].id(study)) {
-            *place = Some(at as usize);
-        }
+    // Of several requests with one id the slowest is meant.
+    let mut missing: HashSet<&String> = wanted.iter().map(|&(_, id)| id).collect();
+    let (mut places, mut slowest) = (HashMap::default(), attribution.cohorts.ranked.iter().rev());
+    while let Some(&at) = slowest.next().filter(|_| !missing.is_empty()) {
+        let found = missing.take(&group.requests[at as usize].id(study));
+        places.extend(found.map(|id| (id, at as usize)));
     }
-    let named = wanted.iter().filter_map(|(_, id)| places.remove(id).flatten());
+    let named = wanted.iter().filter_map(|(_, id)| places.remove(id));
     let mut examples: Vec<Example> = Vec::new();
     for at in [None].into_iter().chain(named.map(Some)).take(limit) {
         let Ok(explanation) = explain_in(study, group, attribution, at) else { continue };

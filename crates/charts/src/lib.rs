@@ -12,7 +12,6 @@ pub use examples::{example, whole_example};
 use rayon::prelude::*;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::metrics::MetricsOptions;
-use tailsight_analysis::tail::Attribution;
 use tailsight_analysis::{Study, summary};
 use tailsight_report::charts::{Charts, GroupCharts, StageName};
 use tailsight_report::{self as report, AnalyzeReport};
@@ -58,22 +57,24 @@ fn of_group(
     coloured: Option<Vec<StageName>>,
     max_examples: usize,
 ) -> GroupCharts {
-    let mut attribution = Attribution::new(study, group);
+    let attribution = &*study.attribution(group);
     // The report lists no workers where it cannot trust how they were rebuilt.
-    let stations = match report.workers.is_empty() {
+    let stations = &match report.workers.is_empty() {
         true => Vec::new(),
-        false => summary::stations_of(study, group, &mut attribution),
+        false => summary::stations_of(study, group, attribution),
     };
-    let (coloured, bands) = stages::bands(&attribution, coloured);
-    GroupCharts {
-        histograms: stages::histograms(&attribution, report, &coloured),
-        coloured,
-        bands,
-        over_time: over_time::of_group(study, group, &attribution, &stations),
-        by_length: scatter::by_length(study, group, &attribution),
-        batches: batches::makeup(study, group, &stations),
-        examples: examples::of_group(study, group, &mut attribution, report, max_examples),
-    }
+    let (mut over_time, mut by_length, mut batches, mut examples) = Default::default();
+    let (histograms, coloured, bands) = rayon::scope(|scope| {
+        scope.spawn(|_| over_time = over_time::of_group(study, group, attribution, stations));
+        scope.spawn(|_| by_length = scatter::by_length(study, group, attribution));
+        scope.spawn(|_| batches = batches::makeup(study, group, stations));
+        scope.spawn(|_| {
+            examples = examples::of_group(study, group, attribution, report, max_examples);
+        });
+        let (coloured, bands) = stages::bands(attribution, coloured);
+        (stages::histograms(attribution, report, &coloured), coloured, bands)
+    });
+    GroupCharts { histograms, coloured, bands, over_time, by_length, batches, examples }
 }
 
 /// Scrapes that miss the chosen time leave the traces' page without counters, which is no fault.
@@ -91,7 +92,8 @@ fn bin(share: f64, bins: usize) -> usize {
     ((share * bins as f64) as usize).min(bins - 1)
 }
 
-/// How far `value` lies from `low` to `high` on a log axis.
-fn log_share(value: f64, [low, high]: [f64; 2]) -> f64 {
-    (value / low).ln() / (high / low).ln()
+/// Says how far a value lies from `low` to `high` on a log axis.
+fn log_axis([low, high]: [f64; 2]) -> impl Fn(f64) -> f64 {
+    let length = (high / low).ln();
+    move |value| (value / low).ln() / length
 }

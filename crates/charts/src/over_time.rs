@@ -6,6 +6,7 @@ use tailsight_analysis::Study;
 use tailsight_analysis::activity::Station;
 use tailsight_analysis::counters::{Gpu, Track};
 use tailsight_analysis::groups::Group;
+use tailsight_analysis::stats::sort_nearly_sorted;
 use tailsight_analysis::tail::Attribution;
 use tailsight_model::signals::{Detail, Gauge, Signal};
 use tailsight_model::time::{MICROSECOND, MILLISECOND, to_ms};
@@ -206,9 +207,13 @@ impl Window {
     fn peaks(self, intervals: impl Iterator<Item = (Nanos, Nanos)>) -> Vec<[f64; 2]> {
         let inside =
             intervals.filter(|&(start, end)| start < end && start < self.to && end > self.from);
-        let mut changes: Vec<(Nanos, i64)> =
-            inside.flat_map(|(start, end)| [(start, 1), (end, -1)]).collect();
-        changes.sort_unstable();
+        let (mut changes, mut ends): (Vec<(Nanos, i64)>, Vec<_>) =
+            inside.map(|(start, end)| ((start, 1), (end, -1))).unzip();
+        sort_nearly_sorted(&mut changes, Ord::cmp);
+        sort_nearly_sorted(&mut ends, Ord::cmp);
+        changes.extend(ends);
+        // It only has to merge the two.
+        changes.sort();
         let mut peaks = vec![0; if changes.is_empty() { 0 } else { BINS }];
         let mut level = 0;
         for pair in changes.windows(2) {

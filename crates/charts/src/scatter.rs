@@ -4,11 +4,11 @@ use tailsight_analysis::Study;
 use tailsight_analysis::groups::Group;
 use tailsight_analysis::stats::{median, weighted_quantile};
 use tailsight_analysis::tail::Attribution;
-use tailsight_model::SpanIdx;
 use tailsight_model::time::to_ms;
+use tailsight_model::{Nanos, SpanIdx};
 use tailsight_report::charts::Scatter;
 
-use super::{bin, log_share};
+use super::{bin, log_axis};
 
 /// One dot is kept in each cell of this grid.
 const COLUMNS: usize = 140;
@@ -27,13 +27,7 @@ pub(super) fn by_length(
     let lengths: Vec<Option<f64>> =
         group.requests.iter().map(|request| input_length(study, request.root)).collect();
     let range = extent(lengths.iter().flatten().copied()).filter(|[least, most]| least < most)?;
-    Some(thinned(
-        study,
-        group,
-        attribution,
-        |request| lengths[request],
-        |length| log_share(length, range),
-    ))
+    Some(thinned(study, group, attribution, |request| lengths[request], log_axis(range)))
 }
 
 /// The outermost that any span of the request states.
@@ -43,7 +37,10 @@ fn input_length(study: &Study, root: SpanIdx) -> Option<f64> {
         let value = recording.spans.first_attribute(span, &study.keys.input_tokens)?;
         value.number(&recording.strings).filter(|length| length.is_finite() && *length >= 1.0)
     };
-    let mut level = vec![root];
+    if let Some(length) = stated(&root) {
+        return Some(length);
+    }
+    let mut level = study.forest.children(root).to_vec();
     while !level.is_empty() {
         if let Some(length) = level.iter().find_map(stated) {
             return Some(length);
@@ -72,29 +69,34 @@ pub(super) fn thinned(
     let mut is_tail = vec![false; profile.len()];
     cohorts.tail().iter().for_each(|&request| is_tail[request as usize] = true);
 
-    let mut scatter = Scatter::default();
-    let mut is_taken = vec![[false; 2]; COLUMNS * ROWS];
-    let mut slices = vec![Vec::new(); (profile.len() / REQUESTS_PER_MEDIAN).clamp(1, MAX_MEDIANS)];
     // A cell keeps its slowest request. Keeping its earliest would draw a rhythm that is not there.
-    for request in cohorts.ranked.iter().rev().map(|&request| request as usize) {
-        let is_tail = is_tail[request];
-        let Some(x) = x_of(request) else { continue };
-        let ms = to_ms(profile.latency[request]);
-        let cell = bin(across(x), COLUMNS) * ROWS + bin(log_share(ms, range), ROWS);
-        if !std::mem::replace(&mut is_taken[cell][usize::from(is_tail)], true) {
-            if is_tail { &mut scatter.tail } else { &mut scatter.ordinary }.push([x, ms]);
-            let trace = study.recording.spans.trace_id(group.requests[request].root);
-            scatter.traces.push(([x, ms], trace));
-        }
-        let slice = bin(across(x), slices.len());
-        slices[slice].push((x, (ms, profile.weight[request])));
+    let mut slowest = vec![[None::<(Nanos, usize)>; 2]; COLUMNS * ROWS];
+    let mut slices = vec![Vec::new(); (profile.len() / REQUESTS_PER_MEDIAN).clamp(1, MAX_MEDIANS)];
+    let up = log_axis(range);
+    for (request, &latency) in profile.latency.iter().enumerate() {
+        let Some(share) = x_of(request).map(&across) else { continue };
+        let cell = bin(share, COLUMNS) * ROWS + bin(up(to_ms(latency)), ROWS);
+        let kept = &mut slowest[cell][usize::from(is_tail[request])];
+        *kept = Some((latency, request)).max(*kept);
+        let slice = bin(share, slices.len());
+        slices[slice].push(request as u32);
+    }
+    let mut dots = Vec::from_iter(slowest.into_iter().flatten().flatten());
+    dots.sort_unstable_by(|a, b| b.cmp(a));
+    let mut scatter = Scatter::default();
+    for (latency, request) in dots {
+        let dot = [x_of(request).unwrap_or_default(), to_ms(latency)];
+        if is_tail[request] { &mut scatter.tail } else { &mut scatter.ordinary }.push(dot);
+        scatter.traces.push((dot, study.recording.spans.trace_id(group.requests[request].root)));
     }
     // The median of one or two requests would only trace their noise.
     scatter.median = (slices.iter().filter(|slice| slice.len() > 2))
         .map(|slice| {
+            let requests = slice.iter().map(|&request| request as usize);
+            let weighted = |at: usize| (to_ms(profile.latency[at]), profile.weight[at]);
             [
-                median(slice.iter().map(|one| one.0)),
-                weighted_quantile(slice.iter().map(|one| one.1), 0.5),
+                median(requests.clone().filter_map(&x_of)),
+                weighted_quantile(requests.map(weighted), 0.5),
             ]
         })
         .collect();

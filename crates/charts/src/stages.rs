@@ -1,14 +1,13 @@
 //! Stages across the percentiles, and the distribution of each.
 
+use rayon::prelude::*;
 use tailsight_analysis::path::StageId;
-use tailsight_analysis::stats::Distribution;
 use tailsight_analysis::tail::{Attribution, Means};
-use tailsight_model::Nanos;
 use tailsight_model::time::to_ms;
-use tailsight_report as report;
 use tailsight_report::charts::{Band, Histogram, Histograms, StageName};
+use tailsight_report::{self as report, Percentiles};
 
-use super::{bin, log_share};
+use super::{bin, log_axis};
 
 const PERCENTILES: [f64; 6] = [50.0, 75.0, 90.0, 95.0, 99.0, 99.9];
 /// A band reaches this part of the way to p100 on either side: p40 to p60, p98.8 to p99.2.
@@ -86,29 +85,28 @@ pub(super) fn histograms(
     chosen.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let of_stage = |stage: &&report::Stage| {
         let idx = index_of(attribution, &stage.id)?;
-        let timed =
-            |at| Some((profile.cell(at, StageId(idx as u32))?.duration, profile.weight[at]));
-        Some((stage_name(attribution, idx), (0..profile.len()).filter_map(timed).collect()))
+        Some((stage_name(attribution, idx), Some(StageId(idx as u32)), stage.duration_ms))
     };
-    let whole = StageName::new("", "whole request");
-    let mut rows: Vec<(StageName, Vec<(Nanos, f64)>)> = vec![(
-        whole,
-        profile.latency.iter().copied().zip(profile.weight.iter().copied()).collect(),
-    )];
+    let mut rows = vec![(StageName::new("", "whole request"), None, report.latency_ms)];
     rows.extend(chosen.iter().take(MAX_HISTOGRAMS).filter_map(of_stage));
+    let times = |stage: Option<StageId>| {
+        (0..profile.len()).filter_map(move |at| {
+            let of_stage = |stage| Some(profile.cell(at, stage)?.duration);
+            Some((stage.map_or(Some(profile.latency[at]), of_stage)?, profile.weight[at]))
+        })
+    };
 
-    let times =
-        || rows.iter().flat_map(|(_, times)| times).map(|time| time.0).filter(|&time| time > 0);
-    let longest = times().max().map_or(1.0, to_ms);
-    let shortest = times().min().map_or(1.0, to_ms).max(longest * MIN_OF_LONGEST);
+    let least = |stage| times(stage).map(|time| time.0).filter(|&time| time > 0).min();
+    let shortest = rows.par_iter().filter_map(|row| least(row.1)).min();
+    let longest = shortest.map_or(1.0, |_| rows.iter().map(|row| row.2.max).fold(0.0, f64::max));
+    let shortest = shortest.map_or(1.0, to_ms).max(longest * MIN_OF_LONGEST);
     let range_ms = [shortest.min(longest / 10.0) / 1.2, longest * 1.2];
-    let histogram = |(stage, times): (StageName, Vec<(Nanos, f64)>)| {
-        let mut weights = vec![0.0; BINS];
-        for &(time, weight) in &times {
-            weights[bin(log_share(to_ms(time), range_ms), BINS)] += weight;
+    let histogram = |(stage, id, summary): (StageName, Option<StageId>, Percentiles)| {
+        let (mut weights, share_of) = (vec![0.0; BINS], log_axis(range_ms));
+        for (time, weight) in times(id) {
+            weights[bin(share_of(to_ms(time)), BINS)] += weight;
         }
-        let summary = Distribution::new(times).summary();
         Histogram { stage, p50_ms: summary.p50, p99_ms: summary.p99, weights }
     };
-    Histograms { range_ms, rows: rows.into_iter().map(histogram).collect() }
+    Histograms { range_ms, rows: rows.into_par_iter().map(histogram).collect() }
 }

@@ -8,6 +8,7 @@ use flate2::bufread::MultiGzDecoder;
 use tailsight_model::SourceId;
 
 use crate::limits::{Compressed, Decompressed, Layer, MAX_LAYERS, Overgrown};
+use crate::prometheus::Repeats;
 use crate::{ReadError, text};
 
 /// Enough to see past a long resource, or a program's start-up output, to the first span.
@@ -24,6 +25,8 @@ pub(crate) struct Input<'a> {
     pub chunk_bytes: usize,
     /// Set by a reader that knows the format more exactly than by its own name.
     pub format: Option<&'static str>,
+    /// What the file before it showed, if that was a scrape of the same server.
+    pub repeats: Repeats,
     head: Cursor<Vec<u8>>,
     rest: Stream<'a>,
     failure: Option<io::Error>,
@@ -41,6 +44,7 @@ impl<'a> Input<'a> {
             source,
             chunk_bytes,
             format: None,
+            repeats: Repeats::default(),
             head: Cursor::default(),
             rest: stream,
             failure: None,
@@ -70,6 +74,7 @@ impl<'a> Input<'a> {
     /// As [`Input::head`], made at least `len` long unless the input is shorter.
     pub(crate) fn peek(&mut self, len: usize) -> &[u8] {
         let missing = len.saturating_sub(self.head.get_ref().len());
+        self.head.get_mut().reserve(missing.min(HEAD_BYTES));
         if let Err(error) = (&mut self.rest).take(missing as u64).read_to_end(self.head.get_mut()) {
             self.fail(error);
         }

@@ -1,15 +1,21 @@
 //! Reads every input and joins the results.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tailsight_model::{Recording, Repair, Source, SourceId};
+use tailsight_report::Flag::MaxMemory;
+use tailsight_report::number::count;
 
 use crate::dialects::disaggregated;
 use crate::files::{self, File};
 use crate::format::{Format, ReadOptions};
 use crate::input::{Input, Stream};
 use crate::parallel::map_in_order;
+use crate::prometheus::Repeats;
 use crate::{
     ReadError, clients, console, dialects, exports, gpu, jaeger, manifest, otlp, parquet, profiles,
     prometheus, refusal, request_log, triton, zipkin,
@@ -17,6 +23,9 @@ use crate::{
 
 /// Files up to this size are read side by side; a larger one has all threads to itself.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// The most that one thread takes at a time of the files whose names differ only in their time.
+const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_FILES: usize = 100;
 
 /// The first match wins, so looser formats come later.
 const FORMATS: &[&Format] = &[
@@ -95,42 +104,84 @@ pub fn load_with(
 ) -> Result<Recording, ReadError> {
     let files = files::list(inputs)?;
     progress.begin(files.iter().map(|file| file.size).sum());
-    let read = |(idx, file): &(usize, &File), recording: &mut Recording| {
+    let read = |(idx, file): (usize, &File), recording: &mut Recording, repeats: &mut Repeats| {
+        let name = file.name();
         if file.is_passed_over {
-            return Err(ReadError::unrecognised(&file.name).into());
+            return Err(ReadError::unrecognised(&name).into());
         }
-        let stream =
-            open(file).map_err(|cause| ReadError::Io { file: file.name.clone(), cause })?;
+        let stream = open(file).map_err(|cause| ReadError::Io { file: name.clone(), cause })?;
         let stream = Box::new(Counted { stream, progress });
-        read_stream(&file.name, SourceId(*idx as u32), stream, options, recording)
+        read_stream(&name, SourceId(idx as u32), stream, options, recording, repeats)
     };
 
-    let mut recording = Recording::with_memory_limit(options.max_memory);
-    let mut outcomes = Vec::new();
-    let is_small = |(_, file): &(usize, &File)| file.size.is_some_and(|n| n <= SMALL_FILE_BYTES);
-    let numbered: Vec<_> = files.iter().enumerate().collect();
-    for run in numbered.chunk_by(|a, b| is_small(a) && is_small(b)) {
+    let listing: u64 = files.iter().map(File::memory).sum();
+    let limit = options.max_memory - listing.min(options.max_memory / 2);
+    let mut recording = Recording::with_memory_limit(limit, dialects::metrics::signal_of);
+    let mut outcomes = Vec::with_capacity(files.len() + in_memory.len());
+    let is_small = |file: &File| file.size.is_some_and(|n| n <= SMALL_FILE_BYTES);
+    for run in files.chunk_by(|a, b| is_small(a) && is_small(b)) {
+        let first = outcomes.len();
         if let [file] = run {
-            outcomes.push(read(file, &mut recording));
+            outcomes.push(read((first, file), &mut recording, &mut Repeats::default()));
+            check_series(&recording, file, options)?;
             continue;
         }
-        let read_apart = |file| {
-            let mut piece = Recording::default();
-            (read(file, &mut piece), piece)
+        let read_apart = |batch: Range<usize>| {
+            let (mut piece, mut repeats) = Default::default();
+            let own = batch.map(|nth| read((first + nth, &run[nth]), &mut piece, &mut repeats));
+            (Vec::from_iter(own), piece)
         };
-        map_in_order(run.iter(), read_apart, |(outcome, piece)| {
-            outcomes.push(outcome);
+        let is_full = AtomicBool::new(false);
+        let batches = batches(run).take_while(|_| !is_full.load(Relaxed));
+        map_in_order(batches, read_apart, |(own, piece)| {
+            outcomes.extend(own);
             recording.absorb(piece);
+            is_full.store(recording.has_too_many_series(options.max_memory), Relaxed);
         });
+        check_series(&recording, &files[outcomes.len() - 1], options)?;
     }
     recording.lift_memory_limit();
-    let mut names: Vec<_> = files.into_iter().map(|file| file.name).collect();
+    let mut names: Vec<_> = files.into_iter().map(|file| file.name()).collect();
     for InMemory { name, bytes } in in_memory {
-        let source = SourceId(names.len() as u32);
-        outcomes.push(read_stream(name, source, Box::new(&bytes[..]), options, &mut recording));
+        let (source, stream) = (SourceId(names.len() as u32), Box::new(&bytes[..]));
+        let repeats = &mut Repeats::default();
+        outcomes.push(read_stream(name, source, stream, options, &mut recording, repeats));
         names.push(name.clone());
     }
     finish(recording, names.into_iter().zip(outcomes), options)
+}
+
+/// Scrapes can be dropped to fit in memory, but series cannot.
+fn check_series(
+    recording: &Recording,
+    last: &File,
+    options: &ReadOptions,
+) -> Result<(), ReadError> {
+    if !recording.has_too_many_series(options.max_memory) {
+        return Ok(());
+    }
+    let message = format!(
+        "by this file the input has {} series, which are too many for the memory limit. A scrape \
+         counts as new series unless its file is named after its time, as in 1772357400.prom. Name \
+         the files so, raise {MaxMemory} or pass fewer files",
+        count(recording.series.all().len() as u64)
+    );
+    Err(ReadError::Unusable { file: last.name(), message })
+}
+
+/// Scrapes of one server are read together, so that its series are parsed and joined once for all.
+fn batches(files: &[File]) -> impl Iterator<Item = Range<usize>> {
+    let target = |file: &File| prometheus::timed_target(&file.name()).map(|it| it.0);
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (start, ours, mut bytes) = (end, target(files.get(end)?), 0);
+        let fits = |file: &&File| {
+            bytes += file.size.unwrap_or(0);
+            ours.is_some() && bytes <= BATCH_BYTES && target(file) == ours
+        };
+        end += files[start..].iter().take(BATCH_FILES).take_while(fits).count().max(1);
+        Some(start..end)
+    })
 }
 
 /// As [`load`], for inputs that are all in memory, each with a name.
@@ -164,14 +215,14 @@ pub fn open_text(path: &Path) -> Result<impl Read + use<>, ReadError> {
 type Outcome = Result<&'static str, Refusal>;
 
 struct Refusal {
-    error: ReadError,
+    error: Box<ReadError>,
     /// The recording holds its start, which would pass for all of it.
     is_partly_read: bool,
 }
 
 impl From<ReadError> for Refusal {
     fn from(error: ReadError) -> Refusal {
-        Refusal { error, is_partly_read: false }
+        Refusal { error: Box::new(error), is_partly_read: false }
     }
 }
 
@@ -188,15 +239,24 @@ fn read_stream(
     stream: Stream,
     options: &ReadOptions,
     recording: &mut Recording,
+    repeats: &mut Repeats,
 ) -> Outcome {
     let mut input = Input::open(name, source, options.chunk_bytes, stream)?;
-    let format = recognise(&mut input, options)
+    // Trying every format on each scrape of a server would cost more than reading it.
+    let like_the_last = (!repeats.is_empty()).then_some(&prometheus::TEXT);
+    let format = (like_the_last.filter(|format| (format.recognises)(input.head())))
+        .or_else(|| recognise(&mut input, options))
         .ok_or_else(|| refusal::refuse(name, input.head(), options))?;
     let cuts_before = recording.log.repairs.get(Repair::CutShort);
     let content_before = content(recording);
+    std::mem::swap(&mut input.repeats, repeats);
     let outcome = (format.read)(&mut input, options, recording);
+    std::mem::swap(&mut input.repeats, repeats);
     if let Err(error) = input.check_growth().and(outcome) {
-        return Err(Refusal { error, is_partly_read: content(recording) != content_before });
+        return Err(Refusal {
+            is_partly_read: content(recording) != content_before,
+            ..error.into()
+        });
     }
     if let Some(error) = input.failure() {
         if recording.log.repairs.get(Repair::CutShort) == cuts_before {
@@ -232,7 +292,7 @@ fn recognise(input: &mut Input, options: &ReadOptions) -> Option<&'static Format
 }
 
 fn content(recording: &Recording) -> (u64, usize) {
-    (recording.log.spans_read, recording.series.all().iter().map(|it| it.points.len()).sum())
+    (recording.log.spans_read, recording.series.point_count())
 }
 
 fn finish(
@@ -245,6 +305,7 @@ fn finish(
         let source = SourceId(recording.sources.len() as u32);
         recording.sources.push(Source { name, format: outcome.as_ref().ok().copied() });
         if let Err(Refusal { error, is_partly_read }) = outcome {
+            let error = *error;
             // The other files of a newer recording may read, and mean something else.
             if is_partly_read || matches!(error, ReadError::NewerRecording { .. }) {
                 return Err(error);

@@ -13,6 +13,8 @@ pub struct Coverage {
     /// How many traces each stands for, where a sampler of ours has made that other than one. It is
     /// no attribute, which would be taken for a cause of the tail.
     pub trace_weights: HashMap<TraceId, f64>,
+    /// The memory limit left about one scrape in each stretch of this length.
+    pub scrape_interval: Option<Nanos>,
 }
 
 /// What one file or store lacks. The default lacks nothing.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::downsampling::{BYTES_A_SERIES, Downsampler, SignalOf};
 use crate::thinning::Thinner;
 use crate::{Recording, SampleReason, SampleSize, Strings, Sym};
 
@@ -15,9 +16,13 @@ const BYTES_A_STRING: usize = 30;
 
 impl Recording {
     /// One that is thinned whenever it absorbs more than can be analysed in so many bytes.
-    pub fn with_memory_limit(bytes: u64) -> Recording {
+    pub fn with_memory_limit(bytes: u64, signal_of: SignalOf) -> Recording {
         let thinner = Some(Arc::new(Mutex::new(Thinner::new(bytes))));
-        Recording { thinner, ..Recording::default() }
+        Recording {
+            thinner,
+            downsampler: Some(Downsampler::new(signal_of)),
+            ..Recording::default()
+        }
     }
 
     /// An empty one under the same limit, to be absorbed by this one.
@@ -27,6 +32,8 @@ impl Recording {
 
     /// Gives the thinned traces their weights.
     pub fn lift_memory_limit(&mut self) {
+        self.fit_series(true);
+        self.downsampler = None;
         let Some(thinner) = self.thinner.take() else { return };
         let mut thinner = thinner.lock().unwrap_or_else(PoisonError::into_inner);
         if thinner.dropped_spans.is_empty() {
@@ -45,10 +52,37 @@ impl Recording {
         }
     }
 
+    /// Whether they would need more than so many bytes, however few points each kept.
+    pub fn has_too_many_series(&self, bytes: u64) -> bool {
+        (BYTES_A_SERIES * self.series.all().len()) as u64 > bytes
+    }
+
+    /// For a reader that adds points itself. Each [`Sym`] and series keeps its number.
+    #[inline]
+    pub fn keep_series_within_limit(&mut self) {
+        if self.downsampler.as_ref().is_some_and(|it| it.is_due(&self.series)) {
+            self.fit_series(false);
+        }
+    }
+
+    /// Spans and metrics may each have half of the limit, and whatever the other leaves.
+    fn fit_series(&mut self, is_last: bool) {
+        let Some((thinner, mut downsampler)) = self.thinner.clone().zip(self.downsampler.take())
+        else {
+            return;
+        };
+        let mut thinner = thinner.lock().unwrap_or_else(PoisonError::into_inner);
+        let half = thinner.limit / 2;
+        downsampler.fit(self, thinner.limit - self.footprint().min(half), is_last);
+        thinner.reserved = downsampler.bytes.min(half);
+        self.downsampler = Some(downsampler);
+    }
+
     pub(crate) fn keep_within_limit(&mut self) {
+        self.keep_series_within_limit();
         let Some(thinner) = self.thinner.clone() else { return };
         let mut thinner = thinner.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.footprint() > thinner.next_at {
+        if self.footprint() + thinner.reserved > thinner.next_at {
             thinner.thin(self, false);
         }
     }

@@ -49,10 +49,28 @@ pub fn weighted_quantile<T: Number>(
     values: impl IntoIterator<Item = (T, f64)>,
     share: f64,
 ) -> Option<T> {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(|a, b| a.0.compare(&b.0));
-    let total = values.iter().map(|&(_, weight)| weight).sum();
-    nearest_rank(values, total, share)
+    weighted_quantiles(&mut Vec::from_iter(values), [share]).map(|[value]| value)
+}
+
+/// `shares` are in ascending order. Values that each weigh one, as most do, are not sorted.
+pub fn weighted_quantiles<T: Number, const N: usize>(
+    values: &mut [(T, f64)],
+    shares: [f64; N],
+) -> Option<[T; N]> {
+    let (count, last) = (values.len(), values.last()?.0);
+    let compare = |a: &(T, f64), b: &(T, f64)| a.0.compare(&b.0);
+    if values.iter().any(|&(_, weight)| weight != 1.0) {
+        values.sort_by(compare);
+        let total = values.iter().map(|&(_, weight)| weight).sum();
+        return Some(
+            shares.map(|it| nearest_rank(values.iter().copied(), total, it).unwrap_or(last)),
+        );
+    }
+    let mut from = 0;
+    Some(shares.map(|share| {
+        let before = std::mem::replace(&mut from, rank_among(count, share).min(count - 1));
+        values[before..].select_nth_unstable_by(from - before, compare).1.0
+    }))
 }
 
 /// The first of `sorted` at which the running weight reaches `share` of `total`.
@@ -93,6 +111,9 @@ mod tests {
             let (share, expected) = (percent as f64 / 100.0, Some((count * percent + 99) / 100));
             assert_eq!(quantile((1..=count).rev(), share), expected);
             assert_eq!(weighted_quantile((1..=count).rev().map(|it| (it, 0.1)), share), expected);
+            let mut ones = Vec::from_iter((1..=count).rev().map(|it| (it, 1.0)));
+            let found = weighted_quantiles(&mut ones, [0.0, share, 1.0]);
+            assert_eq!(found, expected.map(|it| [1, it, count]));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use crate::downsampling::Downsampler;
 use crate::resources::Resources;
 use crate::thinning::Thinner;
 use crate::time::{MAX_DURATION, MAX_INSTANT};
@@ -38,6 +39,7 @@ pub struct Recording {
     pub(crate) resources: Resources,
     /// Shared with the recordings that are read apart from this one.
     pub(crate) thinner: Option<Arc<Mutex<Thinner>>>,
+    pub(crate) downsampler: Option<Downsampler>,
 }
 
 impl Recording {
@@ -165,7 +167,7 @@ impl Recording {
         self.spans.shift(&shifts);
     }
 
-    /// Under a memory limit it may drop spans, and no [`Sym`] from before the call holds after it.
+    /// Under a memory limit it may drop spans and scrapes, and no [`Sym`] from before the call holds after it.
     pub fn absorb(&mut self, mut piece: Recording) {
         if self.strings.count() == 1 && self.spans.trace_ids().is_empty() {
             // Taking a large first piece over, not copying it, halves the peak memory.
@@ -173,6 +175,7 @@ impl Recording {
             std::mem::swap(&mut self.log, &mut piece.log);
             std::mem::swap(&mut self.profiles, &mut piece.profiles);
             std::mem::swap(&mut self.thinner, &mut piece.thinner);
+            std::mem::swap(&mut self.downsampler, &mut piece.downsampler);
             self.spans.discard_pending();
         }
         let syms = self.strings.absorb(&piece.strings);

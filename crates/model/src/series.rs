@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use crate::points::SharedTimes;
 use crate::signals::Meaning;
-use crate::{Nanos, Sym};
+use crate::{Nanos, Point, Points, Sym};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SeriesId(u32);
@@ -26,18 +27,11 @@ impl SeriesKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
-    /// On the wall clock.
-    pub time: Nanos,
-    pub value: f64,
-}
-
 #[derive(Clone, Debug)]
 pub struct Series {
     pub key: SeriesKey,
     /// In order of time, once the recording is loaded.
-    pub points: Vec<Point>,
+    pub points: Points,
 }
 
 /// Where the times of a target's scrapes come from, the most trustworthy first.
@@ -99,11 +93,21 @@ pub struct SeriesSet {
     pub without_unit: Vec<String>,
     all: Vec<Series>,
     ids: HashMap<SeriesKey, SeriesId>,
+    times: SharedTimes,
+    point_count: usize,
 }
 
 impl SeriesSet {
     pub fn all(&self) -> &[Series] {
         &self.all
+    }
+
+    pub fn into_all(self) -> Vec<Series> {
+        self.all
+    }
+
+    pub fn point_count(&self) -> usize {
+        self.point_count
     }
 
     pub fn is_empty(&self) -> bool {
@@ -114,26 +118,62 @@ impl SeriesSet {
     pub fn id(&mut self, mut key: SeriesKey) -> SeriesId {
         key.labels.sort_unstable();
         *self.ids.entry(key).or_insert_with_key(|key| {
-            self.all.push(Series { key: key.clone(), points: Vec::new() });
+            self.all.push(Series { key: key.clone(), points: Points::default() });
             SeriesId(self.all.len() as u32 - 1)
         })
     }
 
-    pub fn points_mut(&mut self, id: SeriesId) -> &mut Vec<Point> {
-        &mut self.all[id.0 as usize].points
+    #[inline]
+    pub fn push(&mut self, id: SeriesId, point: Point) {
+        self.all[id.0 as usize].points.push(point, &mut self.times);
+        self.point_count += 1;
+    }
+
+    pub fn extend(&mut self, key: SeriesKey, points: impl IntoIterator<Item = Point>) {
+        let id = self.id(key);
+        points.into_iter().for_each(|point| self.push(id, point));
+    }
+
+    /// As [`SeriesSet::extend`], but a new series keeps its points as they are packed.
+    pub fn add(&mut self, Series { key, points }: Series) {
+        let id = self.id(key);
+        if !self.all[id.0 as usize].points.is_empty() {
+            return points.iter().for_each(|point| self.push(id, point));
+        }
+        self.point_count += points.len();
+        self.all[id.0 as usize].points = points;
     }
 
     /// Puts every series in order of time, keeping the first of several points at one instant.
     pub fn sort(&mut self) {
-        for series in &mut self.all {
-            series.points.sort_by_key(|point| point.time);
-            series.points.dedup_by_key(|point| point.time);
-        }
+        self.rebuild(|series, times| series.points.sort(times));
         for target in self.targets.values_mut() {
             target.scrapes.sort_unstable();
             target.scrapes.dedup();
             target.damaged.sort_unstable();
         }
+    }
+
+    /// A target without an entry keeps all.
+    pub(crate) fn retain_scrapes(&mut self, kept: &HashMap<Sym, HashSet<Nanos>>) {
+        self.rebuild(|Series { key, points }, times| {
+            if let Some(kept) = kept.get(&key.target) {
+                *points = Points::of(points.iter().filter(|it| kept.contains(&it.time)), times);
+            }
+        });
+        for (name, target) in &mut self.targets {
+            if let Some(kept) = kept.get(name) {
+                target.scrapes.retain(|time| kept.contains(time));
+                target.damaged.retain(|time| kept.contains(time));
+            }
+        }
+    }
+
+    fn rebuild(&mut self, mut change: impl FnMut(&mut Series, &mut SharedTimes)) {
+        // The times of the old blocks go with them.
+        self.times = SharedTimes::default();
+        self.all.iter_mut().for_each(|series| change(series, &mut self.times));
+        self.point_count = self.all.iter().map(|series| series.points.len()).sum();
     }
 
     pub fn add_target(&mut self, name: Sym, target: Target) {
@@ -146,9 +186,8 @@ impl SeriesSet {
         let move_of = |target: Sym| moves.get(&target).copied().unwrap_or((target, 0));
         for Series { key, points } in old.all {
             let (target, shift) = move_of(key.target);
-            let id = self.id(SeriesKey { target, ..key });
             let shifted = |point: Point| Point { time: point.time.saturating_add(shift), ..point };
-            self.points_mut(id).extend(points.into_iter().map(shifted));
+            self.extend(SeriesKey { target, ..key }, points.iter().map(shifted));
         }
         for (name, mut target) in old.targets {
             let (name, shift) = move_of(name);
@@ -171,8 +210,8 @@ impl SeriesSet {
         other.targets.into_iter().for_each(|(name, target)| self.add_target(ours(name), target));
         for Series { key, points } in other.all {
             let labels = key.labels.iter().map(|&(key, value)| (ours(key), ours(value))).collect();
-            let id = self.id(SeriesKey { target: ours(key.target), name: ours(key.name), labels });
-            self.points_mut(id).extend(points);
+            let key = SeriesKey { target: ours(key.target), name: ours(key.name), labels };
+            self.add(Series { key, points });
         }
     }
 }

@@ -109,6 +109,16 @@ impl Signal {
     pub fn is_cumulative(self) -> bool {
         !matches!(self, Signal::Gauge(_) | Signal::Quantile(_) | Signal::StartTime)
     }
+
+    /// Of two values in a row. The last digits of a start time wobble with the system's clock.
+    pub fn shows_restart(self, before: f64, after: f64) -> bool {
+        /// A smaller fall is a sum printed with fewer digits.
+        const ROUNDING: f64 = 1e-9;
+        match self {
+            Signal::StartTime => after - before > 2.0,
+            _ => self.is_cumulative() && after < before * (1.0 - ROUNDING),
+        }
+    }
 }
 
 /// What tells apart the series of one signal.

@@ -25,6 +25,8 @@ pub(crate) struct Thinner {
     pub limit: u64,
     /// Above the limit, if what cannot be thinned fills it.
     pub next_at: u64,
+    /// What metrics take of the limit.
+    pub reserved: u64,
     pub dropped_spans: BTreeMap<SourceId, u64>,
 
     /// More spans of these may come.
@@ -47,7 +49,7 @@ struct Trace {
 impl Thinner {
     pub(crate) fn new(limit: u64) -> Thinner {
         let (dropped_spans, dropped, weights) = Default::default();
-        Thinner { limit, next_at: limit, dropped_spans, dropped, weights }
+        Thinner { limit, next_at: limit, reserved: 0, dropped_spans, dropped, weights }
     }
 
     /// With `is_last`, returns the weights that are not one.
@@ -61,7 +63,8 @@ impl Thinner {
         }
         let leaders = leaders(recording, &keys, &traces);
         let ids = recording.spans.trace_ids();
-        let factors = draw(&traces, &leaders, ids, (SHARE_KEPT * self.limit as f64) as u64);
+        let room = SHARE_KEPT * (self.limit - self.reserved) as f64;
+        let factors = draw(&traces, &leaders, ids, room as u64);
         for (trace, &leader) in traces.iter_mut().zip(&leaders) {
             trace.is_dropped |= factors[leader as usize] == 0.0;
             trace.weight *= factors[leader as usize];
@@ -86,7 +89,7 @@ impl Thinner {
             }
         }
         recording.retain_traces(&Vec::from_iter(traces.iter().map(|trace| !trace.is_dropped)));
-        self.next_at = self.limit.max(recording.footprint() / 2 * 3);
+        self.next_at = self.limit.max(recording.footprint() / 2 * 3 + self.reserved);
         weighted
     }
 }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use tailsight_model::time::to_ms;
 use tailsight_model::{Recording, Repair, SampleReason, SourceCoverage};
 
 use crate::Problem;
@@ -69,6 +70,17 @@ impl Problem {
                 count(read)
             );
             problems.push(problem(source, message));
+        }
+        if let Some(interval) = coverage.scrape_interval {
+            let first = recording.series.targets.keys().next();
+            let file = first.map_or("", |&target| recording.strings.get(target)).to_owned();
+            let message = format!(
+                "the metrics are too large for the memory limit, so one scrape in every {} was kept. \
+                 Totals are exact, but a gauge's peak or a short episode may be missed. For all \
+                 scrapes, raise --max-memory or pass fewer files",
+                duration(to_ms(interval))
+            );
+            problems.push(Problem { file, message, is_of_invalid_run: false });
         }
         // A run's log and its summary both give its reasons.
         let mut told = std::collections::BTreeSet::new();

@@ -42,8 +42,8 @@ pub struct InputArgs {
     /// Date a Triton trace file: a reading of its host's monotonic clock, and the time then
     #[arg(long, value_name = "SECONDS=TIME", value_parser = anchor)]
     pub anchor: Option<Anchor>,
-    /// Thin the ordinary requests of files that would need more, such as 4GB [default: half of
-    /// the machine's or the container's]
+    /// Thin the ordinary requests and the scrapes of files that would need more, such as 4GB
+    /// [default: half of the machine's or the container's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_memory: Option<u64>,
     #[command(flatten)]

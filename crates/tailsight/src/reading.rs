@@ -1,6 +1,7 @@
 //! What the user sees while the inputs are read.
 
-use std::time::Duration;
+use std::sync::Once;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -13,14 +14,18 @@ use crate::console::Console;
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
 pub fn reading<T>(read: impl FnOnce(Watchers) -> Result<T>) -> Result<T> {
-    let bar = Bar(ProgressBar::hidden());
+    let bar = Bar { bar: ProgressBar::hidden(), began: Instant::now(), shown: Once::new() };
     let outcome = read(Watchers { observer: &Console::new(), bytes: &bar });
-    bar.0.finish_and_clear();
+    bar.bar.finish_and_clear();
     outcome
 }
 
 /// Drawn on standard error, and only if that is a terminal.
-struct Bar(ProgressBar);
+struct Bar {
+    bar: ProgressBar,
+    began: Instant,
+    shown: Once,
+}
 
 impl Progress for Bar {
     fn begin(&self, total: Option<u64>) {
@@ -29,16 +34,16 @@ impl Progress for Bar {
             None => "Reading {spinner} {decimal_bytes}",
         };
         if let Ok(style) = ProgressStyle::with_template(template) {
-            self.0.set_style(style);
+            self.bar.set_style(style);
         }
-        self.0.set_position(0);
-        self.0.set_length(total.unwrap_or(u64::MAX));
+        self.bar.set_position(0);
+        self.bar.set_length(total.unwrap_or(u64::MAX));
     }
 
     fn advance(&self, bytes: u64) {
-        if self.0.is_hidden() && self.0.elapsed() > PROGRESS_DELAY {
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        if self.began.elapsed() > PROGRESS_DELAY {
+            self.shown.call_once(|| self.bar.set_draw_target(ProgressDrawTarget::stderr()));
         }
-        self.0.inc(bytes);
+        self.bar.inc(bytes);
     }
 }

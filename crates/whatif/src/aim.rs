@@ -1,7 +1,7 @@
 //! What the user wants to improve, and how far a run is from it.
 
 use tailsight_analysis::stats::median;
-use tailsight_model::quantile::nearest_rank;
+use tailsight_model::quantile::weighted_quantile;
 use tailsight_report::SloResult;
 use tailsight_sweep::{Objectives, Timed};
 
@@ -58,9 +58,10 @@ impl Aim<'_> {
                 Timed::Ttft => TTFT,
                 Timed::TimePerToken => TIME_PER_TOKEN,
             };
-            let (values, total) = run.sorted(figure, chosen.iter().copied());
+            let values = run.weighted(figure, chosen.iter().copied());
+            let total: f64 = values.iter().map(|it| it.1).sum();
             match percentile {
-                Some(at) => nearest_rank(values, total, at / 100.0),
+                Some(at) => weighted_quantile(values, at / 100.0),
                 None => Some(values.iter().map(|it| it.0 * it.1).sum::<f64>() / total)
                     .filter(|mean| mean.is_finite()),
             }

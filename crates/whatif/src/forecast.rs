@@ -4,7 +4,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use tailsight_analysis::stats::{median, quantile_of};
-use tailsight_model::quantile::nearest_rank;
+use tailsight_model::quantile::weighted_quantiles;
 use tailsight_model::{Change, What};
 use tailsight_report::{
     Baseline, CohortChange, Fidelity, Forecast, Prediction, Ranks, SettingSource, SloResult,
@@ -58,11 +58,11 @@ impl Forecaster {
         let open_limits = open.map(|it| it.name).collect();
         let mut forecaster =
             Forecaster { baseline, unchanged: Vec::new(), seed, requests, open_limits };
-        let unchanged = forecaster.central(scenario.as_ref(), most);
+        let (unchanged, remarks) =
+            rayon::join(|| forecaster.central(scenario.as_ref(), most), || scenario.remarks());
         let [latency, ttft, time_per_token] =
             FIGURES.map(|figure| fidelity(measured, &unchanged, figure));
-        let (latency, throughput_limit) =
-            (latency.unwrap_or_default(), scenario.remarks().throughput_limit);
+        let (latency, throughput_limit) = (latency.unwrap_or_default(), remarks.throughput_limit);
         let stage = |(nth, name): (usize, String)| StageFidelity {
             name,
             measured_ms: measured.stages[nth],
@@ -86,7 +86,8 @@ impl Forecaster {
         scenario: &dyn Scenario,
         aim: Aim,
     ) -> Prediction {
-        let central = self.central(scenario, usize::MAX);
+        let (remarks, central) =
+            rayon::join(|| scenario.remarks(), || self.central(scenario, usize::MAX));
         let (wide, met): (Vec<[_; 3]>, Vec<bool>) = (0..self.runs(WIDE_RUNS))
             .into_par_iter()
             .map(|nth| {
@@ -104,7 +105,6 @@ impl Forecaster {
             Some(forecast(typical(&central, FIGURES[nth])?, &spread, fidelities[nth]))
         });
         let latency = latency.unwrap_or_else(|| forecast([0.0; 3], &[], None));
-        let remarks = scenario.remarks();
         let mut prediction = Prediction {
             change: change_flags(changes),
             changes: changes.to_vec(),
@@ -173,8 +173,9 @@ impl Forecaster {
     fn compare(&self, cohort: &Cohort, changed: &[Outcome]) -> Option<CohortChange> {
         let members = || cohort.members.iter().map(|&member| member as usize);
         let [latency, ttft, time_per_token] = FIGURES.map(|figure| {
-            let [before, after] = [&self.unchanged[..], changed]
-                .map(|runs| middle(runs.iter().filter_map(|run| ranks(run, figure, members()))));
+            let [before, after] = [&self.unchanged[..], changed].map(|runs| {
+                middle(runs.par_iter().filter_map(|run| ranks(run, figure, members())))
+            });
             Some([before?, after?].map(Ranks::from))
         });
         let rises = |[before, after]: &[Ranks<f64>; 2]| {
@@ -222,7 +223,7 @@ pub(super) fn unsimulated(measured: &Outcome) -> Baseline {
 
 /// The median over the runs of each percentile.
 pub(super) fn typical(runs: &[Outcome], figure: Figure) -> Option<[f64; 3]> {
-    middle(runs.iter().filter_map(|run| ranks(run, figure, 0..figure(run).len())))
+    middle(runs.par_iter().filter_map(|run| ranks(run, figure, 0..figure(run).len())))
 }
 
 pub(super) fn refused_share(outcome: &Outcome) -> f64 {
@@ -230,7 +231,7 @@ pub(super) fn refused_share(outcome: &Outcome) -> f64 {
     refused as f64 / outcome.latency.len().max(1) as f64
 }
 
-fn middle(runs: impl Iterator<Item = [f64; 3]>) -> Option<[f64; 3]> {
+fn middle(runs: impl ParallelIterator<Item = [f64; 3]>) -> Option<[f64; 3]> {
     let runs: Vec<[f64; 3]> = runs.collect();
     (!runs.is_empty()).then(|| [0, 1, 2].map(|rank| median(runs.iter().map(|run| run[rank]))))
 }
@@ -240,9 +241,7 @@ fn ranks(
     figure: Figure,
     chosen: impl Iterator<Item = usize>,
 ) -> Option<[f64; 3]> {
-    let (values, total) = outcome.sorted(figure, chosen);
-    let [p50, p95, p99] = SHARES.map(|share| nearest_rank(values.iter().copied(), total, share));
-    Some([p50?, p95?, p99?])
+    weighted_quantiles(&mut outcome.weighted(figure, chosen), SHARES)
 }
 
 fn fidelity(measured: &Outcome, unchanged: &[Outcome], figure: Figure) -> Option<Fidelity> {

@@ -112,9 +112,9 @@ pub fn ratios(
 
 fn answer(basis: Basis, question: &Question) -> Result<WhatIf, Error> {
     let Basis { study, group, .. } = basis;
-    let profile = Profile::new(study, &group.requests);
+    let profile = &study.attribution(group).profile;
     let latency = profile.latency.iter().map(|&latency| to_ms(latency)).collect();
-    let measured = Outcome { latency, weight: profile.weight, ..Outcome::default() };
+    let measured = Outcome { latency, weight: profile.weight.clone(), ..Outcome::default() };
     let mut report = WhatIf {
         schema: SCHEMA_VERSION,
         group: group.name.clone(),

@@ -78,20 +78,19 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    /// The values that the chosen requests have, in order and each with its weight, and the sum of those.
-    pub(super) fn sorted(
+    /// The values that the chosen requests have, each with its weight.
+    pub(super) fn weighted(
         &self,
         figure: fn(&Outcome) -> &[f64],
         chosen: impl Iterator<Item = usize>,
-    ) -> (Vec<(f64, f64)>, f64) {
+    ) -> Vec<(f64, f64)> {
         let weighted = |nth: usize| {
             let value = *figure(self).get(nth).filter(|value| !value.is_nan())?;
             Some((value, self.weight.get(nth).copied().unwrap_or(1.0)))
         };
-        let mut values: Vec<(f64, f64)> = chosen.filter_map(weighted).collect();
-        values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let total = values.iter().map(|&(_, weight)| weight).sum();
-        (values, total)
+        let mut values = Vec::with_capacity(figure(self).len());
+        values.extend(chosen.filter_map(weighted));
+        values
     }
 }
 

@@ -1,5 +1,6 @@
 //! With no change named: tries the model's candidates, and ranks the best few.
 
+use rayon::prelude::*;
 use tailsight_analysis::{Metric, Options};
 use tailsight_model::{Change, What};
 use tailsight_report::{Calibration, Prediction, change_flags};
@@ -16,9 +17,21 @@ const MIN_GAIN: f64 = 0.05;
 const MARGIN: f64 = 0.02;
 const MAX_SHOWN: usize = 4;
 
+#[derive(Clone)]
 struct Scored {
     changes: Vec<Change>,
     score: f64,
+    /// Between its best run and its worst.
+    spread: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Judge<'a> {
+    model: &'a dyn Model,
+    forecaster: &'a Forecaster,
+    aim: Aim<'a>,
+    /// The level of the unchanged service.
+    today: f64,
 }
 
 /// With a sentence on a change that the recording cannot judge.
@@ -27,19 +40,22 @@ pub(super) fn best(
     forecaster: &Forecaster,
     aim: Aim,
 ) -> (Vec<Prediction>, Option<String>) {
-    let score = |changes| score(model, forecaster, aim, changes);
+    let Some(judge) = Judge::new(model, forecaster, aim) else { return Default::default() };
     let candidates = model.candidates();
     let mut singles: Vec<Scored> = Vec::new();
-    for scored in candidates.iter().filter_map(|change| score(vec![change.clone()])) {
-        match singles.iter_mut().find(|kept| kept.changes[0].is_same_setting(&scored.changes[0])) {
-            Some(kept) if scored.score < kept.score - MARGIN => *kept = scored,
-            Some(_) => {}
-            None => singles.push(scored),
+    for glanced in judge.glance(candidates.iter().map(|change| vec![change.clone()]).collect()) {
+        match singles.iter_mut().find(|kept| kept.changes[0].is_same_setting(&glanced.changes[0])) {
+            Some(kept) => {
+                if let Some(better) = judge.below(glanced, kept.score - MARGIN, kept.spread) {
+                    *kept = better;
+                }
+            }
+            None => singles.extend(judge.score(glanced.changes, RUNS)),
         }
     }
     singles.sort_by(|a, b| a.score.total_cmp(&b.score));
     let fruitless = singles.split_off(singles.partition_point(|it| it.score <= -MIN_GAIN));
-    let combined = combine(&singles, &candidates, &score);
+    let combined = combine(&singles, &candidates, judge);
     singles.extend(combined);
     singles.sort_by(|a, b| a.score.total_cmp(&b.score));
     singles.truncate(MAX_SHOWN);
@@ -58,7 +74,7 @@ pub(super) fn best(
     let predict = |Scored { changes, .. }| {
         Some(forecaster.predict(&changes, model.scenario(&changes).ok()?.as_ref(), aim))
     };
-    let mut predictions = Vec::from_iter(singles.into_iter().filter_map(predict));
+    let mut predictions = Vec::from_par_iter(singles.into_par_iter().filter_map(predict));
     // Of those that meet the objectives, one that was seen to is better than a quicker guess.
     predictions.sort_by_key(|it| {
         it.slo.as_ref().map(|slo| (!slo.holds, slo.holds && !it.unseen.is_empty()))
@@ -71,10 +87,10 @@ pub(super) fn any_gains(model: &dyn Model, changes: &[Change], metric: Metric) -
     let Ok(forecaster) = Forecaster::of_runs(model, 0, 3) else { return false };
     let is_of_ttft = metric == Metric::Ttft && forecaster.baseline.ttft.is_some();
     let aim = Aim { is_of_ttft, ..Aim::default() };
+    let Some(judge) = Judge::new(model, &forecaster, aim) else { return false };
     // With a margin, since more runs will give a slightly different figure.
     let gains = |change: &Change| {
-        score(model, &forecaster, aim, vec![change.clone()])
-            .is_some_and(|it| it.score <= -MIN_GAIN - MARGIN)
+        judge.score(vec![change.clone()], RUNS).is_some_and(|it| it.score <= -MIN_GAIN - MARGIN)
     };
     misfit(&forecaster.baseline, model.measured().latency.len() as u64, is_of_ttft).is_none()
         && changes.iter().any(gains)
@@ -102,39 +118,62 @@ pub(super) fn ratios(
     fits.then(|| candidates.iter().map(ratio).collect())
 }
 
-fn score(
-    model: &dyn Model,
-    forecaster: &Forecaster,
-    aim: Aim,
-    changes: Vec<Change>,
-) -> Option<Scored> {
-    let unchanged = &forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())];
-    let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), unchanged.len());
-    let score = aim.level(&runs)? - aim.level(unchanged)?;
-    // Turning requests away is no way to win.
-    let is_fair = refused_share(&runs[0]) <= refused_share(&unchanged[0]);
-    (is_fair && score.is_finite()).then_some(Scored { changes, score })
+impl<'a> Judge<'a> {
+    fn new(model: &'a dyn Model, forecaster: &'a Forecaster, aim: Aim<'a>) -> Option<Judge<'a>> {
+        let today = aim.level(&forecaster.unchanged[..RUNS.min(forecaster.unchanged.len())])?;
+        Some(Judge { model, forecaster, aim, today })
+    }
+
+    fn score(self, changes: Vec<Change>, most_runs: usize) -> Option<Scored> {
+        let Judge { model, forecaster, aim, today } = self;
+        let most_runs = most_runs.min(forecaster.unchanged.len());
+        let runs = forecaster.central(model.scenario(&changes).ok()?.as_ref(), most_runs);
+        let score = aim.level(&runs)? - today;
+        let each: Vec<f64> = match runs.len() {
+            1 => Vec::new(),
+            _ => runs.par_chunks(1).filter_map(|run| aim.level(run)).collect(),
+        };
+        let gaps = each.iter().flat_map(|a| each.iter().map(move |b| a - b));
+        let spread = gaps.fold(0.0, f64::max);
+        // Turning requests away is no way to win.
+        let is_fair = refused_share(&runs[0]) <= refused_share(&forecaster.unchanged[0]);
+        (is_fair && score.is_finite()).then_some(Scored { changes, score, spread })
+    }
+
+    /// One run of each, which shows of most that they need no more.
+    fn glance(self, candidates: Vec<Vec<Change>>) -> Vec<Scored> {
+        candidates.into_par_iter().filter_map(|changes| self.score(changes, 1)).collect()
+    }
+
+    /// Its full score, if that is below `bar`. `spread` is that of its rival's runs, and one whose
+    /// first run missed the bar by twice as much is given no others.
+    fn below(self, glanced: Scored, bar: f64, spread: f64) -> Option<Scored> {
+        let has_chance = glanced.score < bar + 2.0 * spread;
+        has_chance.then(|| self.score(glanced.changes, RUNS))?.filter(|it| it.score < bar)
+    }
 }
 
 /// Adds to the best change that costs neither hardware nor answers, for as long as that gains.
-fn combine(
-    singles: &[Scored],
-    candidates: &[Change],
-    score: &impl Fn(Vec<Change>) -> Option<Scored>,
-) -> Option<Scored> {
+fn combine(singles: &[Scored], candidates: &[Change], judge: Judge) -> Option<Scored> {
     let is_free = |change: &Change| {
         !matches!(change.what, What::Instances(_) | What::KvTokens(_) | What::Timeout(_))
     };
-    let first = singles.iter().find(|single| is_free(&single.changes[0]))?;
-    let mut best = Scored { changes: first.changes.clone(), score: first.score };
+    let mut best = singles.iter().find(|single| is_free(&single.changes[0]))?.clone();
     loop {
         let is_new = |change: &&Change| {
             is_free(change) && !best.changes.iter().any(|made| made.is_same_setting(change))
         };
-        let with =
-            |change: &Change| score([&best.changes[..], std::slice::from_ref(change)].concat());
-        let better = |a: Scored, b: Scored| if b.score < a.score - MARGIN { b } else { a };
-        match candidates.iter().filter(is_new).filter_map(with).reduce(better) {
+        let with = |change: &Change| [&best.changes[..], std::slice::from_ref(change)].concat();
+        let mut next: Option<Scored> = None;
+        for glanced in judge.glance(candidates.iter().filter(is_new).map(with).collect()) {
+            let (bar, spread) = match &next {
+                Some(rival) => (rival.score - MARGIN, rival.spread),
+                // One that gains a little too little still holds off those that are barely better.
+                None => (best.score - MIN_GAIN + MARGIN, best.spread),
+            };
+            next = judge.below(glanced, bar, spread).or(next);
+        }
+        match next {
             Some(next) if next.score <= best.score - MIN_GAIN => best = next,
             _ => return Some(best).filter(|best| best.changes.len() > 1),
         }

@@ -109,7 +109,7 @@ pub(super) fn assemble(traces: &Traces, jobs: &mut [Job], may_batch: bool) -> Ve
         (spans.start[job.main as usize].max(job.start), spans.end[job.main as usize].min(job.end))
     };
     let in_time = |a: &Job, b: &Job| {
-        let identity = |job: &Job| (spans.trace_id(job.first), spans.id[job.first as usize]);
+        let identity = |job: &Job| (spans.trace_id(job.first), traces.forest.id_rank(job.first));
         (a.start, a.arrived).cmp(&(b.start, b.arrived)).then_with(|| identity(a).cmp(&identity(b)))
     };
     sort_nearly_sorted(jobs, in_time);

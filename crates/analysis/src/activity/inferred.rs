@@ -114,7 +114,7 @@ fn family(traces: &Traces, parent: SpanIdx) -> impl Iterator<Item = SpanIdx> {
     let children = traces.forest.children(parent).iter().copied().take(MAX_SIBLINGS);
     let mut family = Vec::from_iter(children.filter(|&it| spans.kind[it as usize].is_awaited()));
     // Ties must not go by the order in which they were read.
-    family.sort_unstable_by_key(|&it| (spans.start[it as usize], spans.id[it as usize]));
+    family.sort_unstable_by_key(|&it| (spans.start[it as usize], traces.forest.id_rank(it)));
     family.into_iter()
 }
 
@@ -213,7 +213,8 @@ pub(super) fn infer<'a>(
         let own = all.filter(|&span| shares(sharing, span));
         let mut jobs =
             Vec::from_iter(own.filter_map(|span| job(traces, Site { span, ..site }, hold)));
-        jobs.sort_by_key(|job| (job.arrived, job.end, spans.id[job.first as usize]));
+        let identity = |span| (spans.trace_id(span), traces.forest.id_rank(span));
+        jobs.sort_by_key(|job| (job.arrived, job.end, identity(job.first)));
         jobs
     };
     let sharings: &[Sharing] = match () {

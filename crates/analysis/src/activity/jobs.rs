@@ -33,7 +33,7 @@ pub(super) struct StationKey {
     /// Empty if no span shows the wait.
     pub wait: Sym,
     pub work: Sym,
-    reach: Reach,
+    pub reach: Reach,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +74,8 @@ pub(super) struct Siblings<'a> {
     /// The same for a few names, found without hashing.
     recent_kinds: [Option<((Sym, bool), StageKind)>; 32],
     pub has_seen_decode: bool,
+    /// Some job had several model stages in a row.
+    pub has_seen_steps: bool,
     parent: SpanIdx,
     /// In order of start.
     spans: Vec<SpanIdx>,
@@ -88,6 +90,7 @@ impl<'a> Siblings<'a> {
             kinds: HashMap::default(),
             recent_kinds: Default::default(),
             has_seen_decode: false,
+            has_seen_steps: false,
             parent: 0,
             spans: Vec::new(),
             times: Vec::new(),
@@ -209,7 +212,7 @@ impl<'a> Siblings<'a> {
                 .filter(|&&span| spans.kind[span as usize].is_awaited()),
         );
         self.spans.sort_unstable_by_key(|&span| {
-            (spans.start[span as usize], spans.end[span as usize], spans.id[span as usize])
+            (spans.start[span as usize], spans.end[span as usize], self.traces.forest.id_rank(span))
         });
         let times = |&span: &SpanIdx| (spans.start[span as usize], spans.end[span as usize]);
         self.times.clear();
@@ -241,6 +244,7 @@ impl<'a> Siblings<'a> {
             }
             (end, at) = (end.max(self.times(next).1), next);
         }
+        self.has_seen_steps |= at != first;
         self.has_seen_decode |= self.kind_of(self.spans[at]) == StageKind::Decode;
         let (first, main) = (self.spans[first], self.spans[main]);
         Job {

@@ -81,6 +81,11 @@ impl Activity {
         let (key, first) = Siblings::new(traces).locate(span, reach)?;
         let by_name = self.spans_by_name(traces);
         let mut stations = self.stations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut whole = key;
+        whole.reach = Reach::Whole;
+        // Where each job is one step, a station of steps would be the same again.
+        let is_same = reach == Reach::Step && stations.get(&whole).is_some_and(|it| !it.has_steps);
+        let key = if is_same { whole } else { key };
         let station =
             stations.entry(key).or_insert_with(|| Arc::new(Station::new(traces, &key, by_name)));
         Some(Visit { job: station.job_starting_with(first)?, station: station.clone() })

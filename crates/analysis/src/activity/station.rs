@@ -38,6 +38,8 @@ pub struct Station {
     /// An execution is slow from this many times its normal length.
     slow_factor: f64,
     is_generating: bool,
+    /// Some job has several model stages in a row.
+    pub(super) has_steps: bool,
     overall_busy_share: OnceLock<f64>,
     /// When all workers were busy, in order.
     pub(super) full: Vec<(Nanos, Nanos)>,
@@ -60,6 +62,7 @@ impl Station {
         Station {
             instance: key.instance,
             wait: key.wait,
+            has_steps: siblings.has_seen_steps,
             has_missing_members: has_missing_members(
                 traces,
                 key,
@@ -118,6 +121,7 @@ impl Station {
             median_length,
             slow_factor,
             is_generating,
+            has_steps: false,
             full,
             overall_busy_share: OnceLock::new(),
             replay: OnceLock::new(),

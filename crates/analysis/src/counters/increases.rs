@@ -9,24 +9,27 @@
 use std::collections::BTreeSet;
 
 use tailsight_model::signals::{Counter, Signal};
-use tailsight_model::{Nanos, Point, Target};
+use tailsight_model::{Nanos, Packed, Point, Points, Target};
 
 use super::{Key, Step};
-
-/// A smaller fall is a sum printed with fewer digits.
-const ROUNDING: f64 = 1e-9;
 
 pub(super) struct Column<'a> {
     pub key: Key,
     pub scale: f64,
-    pub points: &'a [Point],
+    pub points: &'a Points,
 }
 
 impl Column<'_> {
     fn at(&self, time: Nanos) -> Option<f64> {
-        let idx = self.points.binary_search_by_key(&time, |point| point.time).ok()?;
-        let value = self.points[idx].value * self.scale;
-        (value.is_finite() && value >= 0.0).then_some(value)
+        self.value(self.points.iter().find(|point| point.time == time)?)
+    }
+
+    fn value(&self, point: Point) -> Option<f64> {
+        Some(point.value * self.scale).filter(|value| value.is_finite() && *value >= 0.0)
+    }
+
+    pub(super) fn is_bucket(&self) -> bool {
+        matches!(self.key.0, Signal::Bucket(_))
     }
 
     /// Failures outlive an unloaded model, so they neither show a reset nor share in one.
@@ -46,72 +49,93 @@ pub(super) fn drop_lost_series(columns: &mut Vec<Column>, target: &Target) {
 }
 
 pub(super) fn since_start(columns: &[Column]) -> Step {
-    let mut step = Step::default();
+    let (mut step, mut buckets) = (Step::default(), Vec::new());
     for column in columns {
-        let Some(&Point { time, .. }) = column.points.first() else { continue };
-        step.to = step.to.max(time);
-        match column.at(time) {
+        let first = column.points.first();
+        step.to = first.map_or(step.to, |first| step.to.max(first.time));
+        match first.and_then(|first| column.value(first)) {
+            value if column.is_bucket() => buckets.push(value.unwrap_or(0.0)),
             Some(value) if column.key.0.is_cumulative() => step.increases.push((column.key, value)),
             Some(value) => step.levels.push((column.key, [value; 2])),
             None => {}
         }
     }
-    step
+    Step { buckets: Packed::new(&buckets), ..step }
 }
 
 /// `restarts` are the scrapes at which the process was seen to have a new start time.
 pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> Vec<Step> {
-    let has_counters = columns.iter().any(Column::resets_with_others);
-    let leading = || columns.iter().filter(|column| column.resets_with_others() || !has_counters);
-    let times: BTreeSet<Nanos> =
-        leading().flat_map(|column| column.points).map(|point| point.time).collect();
+    let together =
+        Vec::from_iter((0..columns.len()).filter(|&it| columns[it].resets_with_others()));
+    let leading = if together.is_empty() { (0..columns.len()).collect() } else { together.clone() };
+    let earliest = leading.iter().flat_map(|&idx| columns[idx].points.iter().take(3));
+    let earliest = BTreeSet::from_iter(earliest.map(|point| point.time));
     let is_sound = |time: &&Nanos| target.damaged.binary_search(time).is_err();
 
     let mut steps = Vec::new();
     let mut last: Vec<Option<f64>> = vec![None; columns.len()];
+    let mut now = last.clone();
     // What a whole scrape lacked did not exist yet, and so started from zero.
-    let first = times.first().copied().unwrap_or(Nanos::MIN);
+    let first = earliest.first().copied().unwrap_or(Nanos::MIN);
     let mut from = target.scrapes.iter().filter(is_sound).rfind(|&&time| time < first).copied();
     let mut starts_at_zero = from.is_some();
-    for &to in &times {
-        let now: Vec<Option<f64>> = columns.iter().map(|column| column.at(to)).collect();
-        let has_fallen = |idx: usize| {
-            now[idx].zip(last[idx]).is_some_and(|(new, old)| new < old * (1.0 - ROUNDING))
+    let mut unread = Vec::from_iter(columns.iter().map(|column| column.points.iter()));
+    let mut next = Vec::from_iter(unread.iter_mut().map(Iterator::next));
+    let (mut increases, mut buckets, mut levels) = (Vec::new(), Vec::new(), Vec::new());
+    while let Some(to) = leading.iter().filter_map(|&idx| Some(next[idx]?.time)).min() {
+        for (idx, column) in columns.iter().enumerate() {
+            now[idx] = None;
+            while let Some(point) = next[idx].filter(|point| point.time <= to) {
+                now[idx] = column.value(point).filter(|_| point.time == to);
+                next[idx] = unread[idx].next();
+            }
+        }
+        let has_fallen = |idx: usize, last: &[Option<f64>]| {
+            let values = last[idx].zip(now[idx]);
+            values.is_some_and(|(old, new)| columns[idx].key.0.shows_restart(old, new))
         };
-        let together = || (0..columns.len()).filter(|&idx| columns[idx].resets_with_others());
-        let fallen = together().filter(|&idx| has_fallen(idx)).count();
-        let is_incomplete = together().any(|idx| now[idx].is_none());
-        if !is_sound(&&to) && (fallen == 1 || (is_incomplete && times.len() > 2)) {
+        let fallen = together.iter().filter(|&&idx| has_fallen(idx, &last)).count();
+        let is_incomplete = || together.iter().any(|&idx| now[idx].is_none());
+        if !is_sound(&&to) && (fallen == 1 || (is_incomplete() && earliest.len() > 2)) {
             // A lost digit is no reset, and a count without its sum would spoil the mean.
             continue;
         }
         let is_between = |time: &Nanos| from.is_some_and(|from| from < *time && *time <= to);
-        let mut step = Step {
-            from,
-            to,
-            is_reset: fallen > 0 || (to > first && restarts.iter().any(is_between)),
-            had_vanished: has_vanished(target, from, to),
-            ..Step::default()
-        };
-        let restarted: Vec<bool> = (0..columns.len())
-            .map(|idx| has_fallen(idx) || (step.is_reset && columns[idx].resets_with_others()))
-            .collect();
+        let is_reset = fallen > 0 || (to > first && restarts.iter().any(is_between));
         for (idx, column) in columns.iter().enumerate() {
-            if restarted[idx] && column.key.0.is_cumulative() {
+            if has_fallen(idx, &last) || (is_reset && column.resets_with_others()) {
                 last[idx] = Some(0.0);
             }
-            let Some(value) = now[idx] else { continue };
-            let before = last[idx].replace(value);
-            if !column.key.0.is_cumulative() {
-                step.levels.push((column.key, [before.unwrap_or(value), value]));
-            } else if let Some(before) = before.or(starts_at_zero.then_some(0.0)) {
-                step.increases.extend((value > before).then_some((column.key, value - before)));
+            let before = last[idx];
+            last[idx] = now[idx].or(before);
+            let rise = (before.or(starts_at_zero.then_some(0.0)).zip(now[idx]))
+                .and_then(|(before, value)| (value > before).then_some(value - before));
+            if column.is_bucket() {
+                buckets.push(rise.unwrap_or(0.0));
+            } else if column.key.0.is_cumulative() {
+                increases.extend(rise.map(|rise| (column.key, rise)));
+            } else {
+                levels.extend(now[idx].map(|value| (column.key, [before.unwrap_or(value), value])));
             }
         }
-        steps.extend(from.is_some().then_some(step));
+        // Copies, which have no room to spare.
+        steps.extend(from.is_some().then(|| Step {
+            from,
+            to,
+            is_reset,
+            had_vanished: has_vanished(target, from, to),
+            increases: increases.clone(),
+            buckets: Packed::new(&buckets),
+            levels: levels.clone(),
+            ..Step::default()
+        }));
+        increases.clear();
+        buckets.clear();
+        levels.clear();
         from = Some(to);
         starts_at_zero |= is_sound(&&to) && target.scrapes.binary_search(&to).is_ok();
     }
+    steps.shrink_to_fit();
     steps
 }
 

@@ -104,6 +104,22 @@ impl Sums {
         sums
     }
 
+    pub fn plus(self, other: Sums) -> Sums {
+        Sums {
+            seconds: self.seconds + other.seconds,
+            requests: self.requests + other.requests,
+            queue_ms: self.queue_ms + other.queue_ms,
+            work_ms: self.work_ms + other.work_ms,
+            prefill_ms: self.prefill_ms + other.prefill_ms,
+            waiting_ms: self.waiting_ms + other.waiting_ms,
+            batches: self.batches + other.batches,
+            tokens: self.tokens + other.tokens,
+            cache_lookups: self.cache_lookups + other.cache_lookups,
+            cache_hits: self.cache_hits + other.cache_hits,
+            preemptions: self.preemptions + other.preemptions,
+        }
+    }
+
     /// Over the steps that `is_in` accepts, and over the others.
     pub fn split(steps: &[&Step], is_in: impl Fn(&Step) -> bool) -> [Sums; 2] {
         let (inside, outside): (Vec<&Step>, Vec<&Step>) =

@@ -44,7 +44,7 @@ impl Gpu {
     /// Those whose clock or throttling was recorded.
     pub fn all(recording: &Recording) -> Vec<Gpu> {
         let strings = &recording.strings;
-        let mut by_gpu = BTreeMap::<_, (BTreeMap<&str, &[Point]>, Vec<String>)>::new();
+        let mut by_gpu = BTreeMap::<_, (BTreeMap<&str, Vec<Point>>, Vec<String>)>::new();
         for series in recording
             .series
             .all()
@@ -59,7 +59,7 @@ impl Gpu {
             };
             let identity = (label(gpu::HOST), label(gpu::INDEX), strings.get(series.key.target));
             let (readings, pods) = by_gpu.entry(identity).or_default();
-            readings.insert(strings.get(series.key.name), &series.points);
+            readings.insert(strings.get(series.key.name), series.points.to_vec());
             pods.extend(Some(label(gpu::POD).to_owned()).filter(|pod| !pod.is_empty()));
         }
         by_gpu
@@ -68,12 +68,12 @@ impl Gpu {
             .collect()
     }
 
-    fn new(host: &str, pods: Vec<String>, readings: &BTreeMap<&str, &[Point]>) -> Option<Gpu> {
+    fn new(host: &str, pods: Vec<String>, readings: &BTreeMap<&str, Vec<Point>>) -> Option<Gpu> {
         let telling = [gpu::CLOCK, gpu::THROTTLE_REASONS, gpu::THERMAL_THROTTLED];
         let ticks = telling.iter().find_map(|name| readings.get(name))?;
         let position = |name, time| {
             readings.get(name).and_then(|points| {
-                Some((*points, points.binary_search_by_key(&time, |point| point.time).ok()?))
+                Some((points, points.binary_search_by_key(&time, |point| point.time).ok()?))
             })
         };
         let at = |name, time| position(name, time).map(|(points, idx)| points[idx].value);

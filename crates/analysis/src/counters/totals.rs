@@ -95,11 +95,14 @@ impl Totals {
         for &key in track.keys.iter().filter(|key| key.0.is_cumulative()) {
             self.increases.entry(key).or_default();
         }
+        let mut buckets = vec![0.0; track.buckets.len()];
+        let mut add = |(key, increase): (Key, f64)| {
+            let (total, rate) = self.increases.entry(key).or_default();
+            (*total, *rate) = (*total + increase, *rate + increase / seconds);
+        };
         for step in steps {
-            for &(key, increase) in &step.increases {
-                let (total, rate) = self.increases.entry(key).or_default();
-                (*total, *rate) = (*total + increase, *rate + increase / seconds);
-            }
+            step.increases.iter().copied().for_each(&mut add);
+            buckets.iter_mut().enumerate().for_each(|(nth, sum)| *sum += step.buckets.get(nth));
             let weight = if own > 0 { step.length() as f64 / period as f64 } else { 1.0 };
             for &(key, [start, end]) in &step.levels {
                 let level = self.levels.entry(key).or_default();
@@ -108,6 +111,7 @@ impl Totals {
                 (level.max, level.last) = (level.max.max(start).max(end), end);
             }
         }
+        track.buckets.iter().copied().zip(buckets).for_each(add);
     }
 
     /// Each detail of a signal with its increase, numbers in ascending order.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use tailsight_model::signals::{
     Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
 };
-use tailsight_model::{Nanos, Point, Recording, Sym, Target, TimeSource};
+use tailsight_model::{Nanos, Packed, Points, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
 
@@ -75,6 +75,8 @@ pub struct Track {
     pub is_duplicate: bool,
     /// What it exports, moving or not.
     pub keys: BTreeSet<Key>,
+    /// What each of [`Step::buckets`] counts.
+    pub(super) buckets: Vec<Key>,
     /// In order of time, and without gaps.
     pub steps: Vec<Step>,
 }
@@ -93,6 +95,8 @@ pub struct Step {
     pub remainder_is_work: bool,
     /// Those that are not zero; times in milliseconds.
     pub increases: Vec<(Key, f64)>,
+    /// The increases of the histograms' buckets, which are most of a page and are only added up.
+    pub(super) buckets: Packed,
     /// Gauges and quantiles at `from` and at `to`.
     pub levels: Vec<(Key, [f64; 2])>,
 }
@@ -178,6 +182,7 @@ impl View {
                 is_assumed: target.is_assumed,
                 is_duplicate: target.is_second_view,
                 keys,
+                buckets: columns.iter().filter(|it| it.is_bucket()).map(|it| it.key).collect(),
                 steps,
             });
         }
@@ -201,9 +206,10 @@ impl View {
     }
 }
 
-/// The times at which a start time had moved. Its last digits wobble with the system's clock.
-fn changes(points: &[Point]) -> impl Iterator<Item = Nanos> {
-    points.windows(2).filter(|pair| pair[1].value - pair[0].value > 2.0).map(|pair| pair[1].time)
+/// The times at which a start time had moved.
+fn changes(points: &Points) -> impl Iterator<Item = Nanos> {
+    let moves = points.pairs().filter(|(a, b)| Signal::StartTime.shows_restart(a.value, b.value));
+    moves.map(|(_, after)| after.time)
 }
 
 /// A second view is no duplicate where it is the only view of its model.

@@ -15,7 +15,7 @@ use crate::groups::Group;
 use crate::path::StageId;
 use crate::steps::Stay;
 use crate::summary::Inquiry;
-use crate::tail::Attribution;
+use crate::tail::{Attribution, Cohorts};
 use crate::traces::Request;
 use crate::{Error, Study};
 
@@ -42,10 +42,10 @@ pub fn explain(
             study.groups().len()
         ));
     }
-    let mut attribution = Attribution::new(study, group);
+    let attribution = study.attribution(group);
     let request =
         named.or_else(|| representative(study, group, &attribution)).ok_or(Error::NoRequests)?;
-    let explanation = explain_in(study, group, &mut attribution, Some(request))?;
+    let explanation = explain_in(study, group, &attribution, Some(request))?;
     let origin = study.recording.spans.start[group.requests[request].root as usize];
     let holder = holder_of(Inquiry::new(study, group, &attribution), request)
         .map(|(cause, span)| holder::describe(study, cause, span, origin));
@@ -83,7 +83,7 @@ fn representative(study: &Study, group: &Group, attribution: &Attribution) -> Op
 pub fn explain_in(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
     named: Option<usize>,
 ) -> Result<report::Explanation, Error> {
     let request =
@@ -137,21 +137,17 @@ fn find<'a>(
 
 /// The most ordinary of the typical requests: one that succeeded, if any did.
 fn control(attribution: &Attribution, group: &Group, request: usize) -> Option<usize> {
-    let others = |requests: &[u32]| -> Vec<usize> {
-        requests.iter().map(|&other| other as usize).filter(|&other| other != request).collect()
+    let among = |requests: &[u32], must_succeed: bool| {
+        let others = requests.iter().map(|&other| other as usize).filter(|&other| {
+            other != request && (!must_succeed || group.requests[other].status == Status::Ok)
+        });
+        nearest(attribution, others, |stage| attribution.typical.stage(stage))
     };
-    let typical = others(attribution.cohorts.typical());
-    let succeeded = typical
-        .iter()
-        .copied()
-        .filter(|&other| group.requests[other].status == Status::Ok)
-        .collect();
-    let candidates = [succeeded, typical, others(&attribution.cohorts.ranked)];
-    let candidates = candidates.into_iter().find(|candidates| !candidates.is_empty())?;
-    nearest(attribution, candidates.into_iter(), |stage| attribution.typical.stage(stage))
+    let Cohorts { typical_by_start: typical, ranked, .. } = &attribution.cohorts;
+    among(typical, true).or_else(|| among(typical, false)).or_else(|| among(ranked, false))
 }
 
-/// The request whose time in each stage differs least from `wanted`.
+/// The request whose time in each stage differs least from `wanted`; of equals, the quickest.
 fn nearest(
     attribution: &Attribution,
     requests: impl Iterator<Item = usize>,
@@ -167,9 +163,10 @@ fn nearest(
             })
             .sum()
     };
+    let rank = |request: usize| (attribution.profile.latency[request], request);
     requests
         .map(|request| (distance(request), request))
-        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .min_by(|a, b| a.0.total_cmp(&b.0).then_with(|| rank(a.1).cmp(&rank(b.1))))
         .map(|nearest| nearest.1)
 }
 

@@ -17,22 +17,22 @@ const CANCELLED: &str = "cancelled: a lower bound";
 pub(super) fn build(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
     at: usize,
 ) -> report::Timeline {
     let (recording, request) = (&study.recording, &group.requests[at]);
-    attribution.profile.tracer.follow(study, request.root);
+    let mut tracer = attribution.profile.tracer.clone();
+    tracer.follow(study, request.root);
     let latency = attribution.profile.latency[at];
     let is_dated = recording.resource_of(request.root).clock == Clock::Wall;
-    let rows =
-        Rows { study, tracer: &attribution.profile.tracer, labels: &attribution.labels, group };
+    let rows = Rows { study, tracer: &tracer, labels: &attribution.labels, group };
     report::Timeline {
         id: request.id(study),
         trace_id: recording.spans.trace_id(request.root).to_string(),
         started_at: is_dated
             .then(|| number::timestamp(recording.spans.start[request.root as usize])),
         latency_ms: to_ms(latency),
-        percentile: 100.0 * attribution.latencies(|_| true).rank_of(latency),
+        percentile: 100.0 * attribution.rank_of(latency),
         status: status_name(request.status).to_owned(),
         company: match group.is_timed && (!study.is_sampled(group) || is_among_all(study, request))
         {

@@ -1,5 +1,6 @@
 //! `--where`, `--from` and `--to`.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
@@ -81,7 +82,7 @@ fn timeline(traces: &Traces, request: &Request) -> Timeline {
     }
 }
 
-pub(super) fn apply(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error> {
+pub(super) fn apply<'a>(traces: &Traces, all: &'a [Request]) -> Result<Cow<'a, [Request]>, Error> {
     let mut kept = within_times(traces, all)?;
     if kept.is_empty() && !all.is_empty() {
         let (start, end) = extents(traces, all)
@@ -98,12 +99,12 @@ pub(super) fn apply(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Er
         return Err(Error::NothingSelected { requests: all.len(), hint });
     }
     if traces.options.metric == Metric::Ttft {
-        keep_streams(traces, &mut kept)?;
+        keep_streams(traces, kept.to_mut())?;
     }
     for condition in &traces.options.conditions {
         let attribute = Attribute::resolve(traces, &condition.key)?;
         let holds = |request: &Request| attribute.satisfies(traces, request, condition);
-        kept.retain(holds);
+        kept.to_mut().retain(holds);
         if !kept.is_empty() || all.is_empty() {
             continue;
         }
@@ -141,10 +142,10 @@ fn keep_streams(traces: &Traces, requests: &mut Vec<Request>) -> Result<(), Erro
     if requests.is_empty() { Err(Error::NoFirstToken) } else { Ok(()) }
 }
 
-fn within_times(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error> {
+fn within_times<'a>(traces: &Traces, all: &'a [Request]) -> Result<Cow<'a, [Request]>, Error> {
     let (from, to) = (traces.options.from, traces.options.to);
     if from.is_none() && to.is_none() {
-        return Ok(all.to_vec());
+        return Ok(all.into());
     }
     let recording = &traces.recording;
     let extents = extents(traces, all);
@@ -171,5 +172,5 @@ fn within_times(traces: &Traces, all: &[Request]) -> Result<Vec<Request>, Error>
             kept.push(*request);
         }
     }
-    Ok(kept)
+    Ok(kept.into())
 }

@@ -67,7 +67,7 @@ pub fn select(traces: &Traces) -> Result<Chosen, Error> {
     let spans = &traces.recording.spans;
     sort_nearly_sorted(&mut requests, |a, b| {
         let rest = |span: SpanIdx| {
-            (spans.end[span as usize], spans.trace_id(span), spans.id[span as usize])
+            (spans.end[span as usize], spans.trace_id(span), traces.forest.id_rank(span))
         };
         (spans.start[a.root as usize].cmp(&spans.start[b.root as usize]))
             .then_with(|| rest(a.root).cmp(&rest(b.root)))
@@ -87,9 +87,9 @@ pub fn select(traces: &Traces) -> Result<Chosen, Error> {
     let kept = filters::apply(traces, &requests)?;
     let counted = |requests: &[Request]| requests.iter().filter(|it| it.weight > 0.0).count();
     let filtered_out = counted(&requests) - counted(&kept);
-    let strays = filters::strays(traces, &requests);
-    drop(requests);
-    Ok(Chosen { groups: group(traces, &kept, &tail_sampled)?, set_aside, filtered_out, strays })
+    let (groups, strays) =
+        rayon::join(|| group(traces, &kept, &tail_sampled), || filters::strays(traces, &requests));
+    Ok(Chosen { groups: groups?, set_aside, filtered_out, strays })
 }
 
 fn entry_spans(traces: &Traces) -> Result<Vec<SpanIdx>, Error> {

@@ -68,11 +68,9 @@ fn decisions(recording: &Recording) -> Option<[f64; 2]> {
     let own = all.filter(|it| text(it.key.name).starts_with(vocabulary::TAIL_SAMPLER_DECISIONS));
     Some(["true", "false"].map(|value| {
         let series = own.clone().filter(|it| it.key.label(label).map(text) == Some(value));
-        let steps = series.flat_map(|it| it.points.windows(2));
+        let steps = series.flat_map(|it| it.points.pairs());
         // A counter that falls has started again.
-        steps
-            .map(|it| it[1].value - if it[1].value < it[0].value { 0.0 } else { it[0].value })
-            .sum()
+        steps.map(|it| it.1.value - if it.1.value < it.0.value { 0.0 } else { it.0.value }).sum()
     }))
 }
 

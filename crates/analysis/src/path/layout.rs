@@ -124,9 +124,8 @@ impl Tree {
         let (recording, siblings) = (&traces.recording, &mut self.nodes[first..]);
         siblings.sort_unstable_by(|a, b| {
             let times = |node: &Node| (node.whole.0, Reverse(node.whole.1));
-            let rest = |node: &Node| {
-                (recording.name_of(node.span), recording.spans.id[node.span as usize])
-            };
+            let rest =
+                |node: &Node| (recording.name_of(node.span), traces.forest.id_rank(node.span));
             times(a).cmp(&times(b)).then_with(|| rest(a).cmp(&rest(b)))
         });
         end_waits_early(traces, siblings);

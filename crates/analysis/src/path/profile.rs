@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tailsight_model::{Nanos, Repairs, SpanIdx};
 
+use super::cells::{Cell, Cells};
 use super::critical::Walker;
 use super::{Catalog, Fit, Place, Segment, StageId, Tree, in_turn};
 use crate::intervals::union_length;
@@ -91,25 +92,6 @@ impl Tracer {
     }
 }
 
-/// One stage in one request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cell {
-    pub stage: StageId,
-    /// Its time on the critical path. A request's cells sum to its latency.
-    pub critical: Nanos,
-    /// The union of its spans, on the path or not.
-    pub duration: Nanos,
-}
-
-/// A [`Cell`] in half the room: there are more of them than there are spans.
-#[derive(Clone, Copy)]
-struct PackedCell {
-    stage: StageId,
-    /// With `duration` at its maximum, an index into the profile's `long_cells`.
-    critical: u32,
-    duration: u32,
-}
-
 /// Requests are numbered as in their group.
 #[derive(Default)]
 pub struct Profile {
@@ -120,10 +102,7 @@ pub struct Profile {
     pub is_weighted: bool,
     pub repairs: Repairs,
     pub spans: usize,
-    bounds: Vec<u32>,
-    cells: Vec<PackedCell>,
-    /// Those of over four seconds.
-    long_cells: Vec<Cell>,
+    cells: Cells,
 }
 
 impl Profile {
@@ -133,7 +112,7 @@ impl Profile {
         let (first, rest) = requests.split_at(requests.len().min(PART));
         let mut profile = Profile::of_part(traces, first, Tracer::default());
         profile.latency.reserve_exact(rest.len());
-        profile.bounds.reserve_exact(rest.len());
+        profile.cells.reserve(rest.len());
         for wave in rest.chunks(PARTS_A_WAVE * PART) {
             let known = profile.stage_count();
             if known > MAX_STAGES_COPIED {
@@ -156,7 +135,7 @@ impl Profile {
     }
 
     fn of_part(traces: &Traces, requests: &[Request], tracer: Tracer) -> Profile {
-        let mut part = Profile { tracer, bounds: vec![0], ..Profile::default() };
+        let mut part = Profile { tracer, ..Profile::default() };
         part.follow(traces, requests);
         part
     }
@@ -177,7 +156,7 @@ impl Profile {
                 let repairs = nodes.iter().filter_map(|node| node.fit.repair());
                 repairs.for_each(|repair| self.repairs.count(repair));
             }
-            self.add_cells(&cells);
+            self.cells.push(&cells);
         }
     }
 
@@ -187,13 +166,7 @@ impl Profile {
         self.latency.extend(part.latency);
         self.repairs.absorb(&part.repairs);
         self.spans += part.spans;
-        let (cells, long_cells) = (self.cells.len() as u32, self.long_cells.len() as u32);
-        self.bounds.extend(part.bounds[1..].iter().map(|bound| cells + bound));
-        self.cells.extend(part.cells.into_iter().map(|cell| match cell.duration {
-            u32::MAX => PackedCell { critical: long_cells + cell.critical, ..cell },
-            _ => cell,
-        }));
-        self.long_cells.extend(part.long_cells);
+        self.cells.append(part.cells);
     }
 
     #[expect(clippy::len_without_is_empty, reason = "a group always has a request")]
@@ -212,59 +185,18 @@ impl Profile {
     /// In order of stage.
     #[inline]
     pub fn cells(&self, request: usize) -> impl Iterator<Item = Cell> + '_ {
-        self.packed(request).iter().map(|&cell| self.unpack(cell))
+        self.cells.of(request)
     }
 
     #[inline]
     pub fn cell(&self, request: usize, stage: StageId) -> Option<Cell> {
-        let cells = self.packed(request);
-        // Most requests have all of the first stages, which puts each at its own number.
-        let at_its_number = cells.get(stage.index().wrapping_sub(1)).filter(|it| it.stage == stage);
-        let sought = || Some(&cells[cells.binary_search_by_key(&stage, |cell| cell.stage).ok()?]);
-        at_its_number.or_else(sought).map(|&cell| self.unpack(cell))
-    }
-
-    #[inline]
-    fn packed(&self, request: usize) -> &[PackedCell] {
-        &self.cells[self.bounds[request] as usize..self.bounds[request + 1] as usize]
-    }
-
-    #[inline]
-    fn unpack(&self, PackedCell { stage, critical, duration }: PackedCell) -> Cell {
-        match duration {
-            u32::MAX => self.long_cells[critical as usize],
-            _ => Cell { stage, critical: critical.into(), duration: duration.into() },
-        }
+        self.cells.get(request, stage)
     }
 
     /// For each stage, the requests that have it. The stages that all have share one list.
     pub fn requests_by_stage(&self) -> Vec<Arc<Vec<u32>>> {
-        let mut counts = vec![0; self.stage_count()];
-        self.cells.iter().for_each(|cell| counts[cell.stage.index()] += 1);
-        let mut requests = vec![Vec::new(); self.stage_count()];
-        for request in 0..self.len() {
-            let stages = self.packed(request).iter().map(|cell| cell.stage.index());
-            stages
-                .filter(|&stage| counts[stage] < self.len())
-                .for_each(|stage| requests[stage].push(request as u32));
-        }
         let all = Arc::new((0..self.len() as u32).collect::<Vec<_>>());
-        let list = |(own, count): (Vec<u32>, usize)| {
-            if count == self.len() { all.clone() } else { Arc::new(own) }
-        };
-        requests.into_iter().zip(counts).map(list).collect()
-    }
-
-    fn add_cells(&mut self, cells: &[Cell]) {
-        for &cell in cells {
-            let fits = |time: Nanos| u32::try_from(time).ok().filter(|&time| time < u32::MAX);
-            let (critical, duration) =
-                fits(cell.critical).zip(fits(cell.duration)).unwrap_or_else(|| {
-                    self.long_cells.push(cell);
-                    (self.long_cells.len() as u32 - 1, u32::MAX)
-                });
-            self.cells.push(PackedCell { stage: cell.stage, critical, duration });
-        }
-        self.bounds.push(self.cells.len() as u32);
+        let lists = self.cells.requests_by_stage(self.stage_count()).into_iter();
+        lists.map(|own| own.map_or_else(|| all.clone(), Arc::new)).collect()
     }
 }

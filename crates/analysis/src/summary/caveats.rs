@@ -37,15 +37,15 @@ pub fn of_group(report: &report::Group, group: &Group, percentile: f64) -> Vec<S
 }
 
 /// Names the stages that were cut short: their work would have taken longer than the table says.
-pub fn lower_bounds(study: &Study, group: &Group, attribution: &mut Attribution) -> Option<String> {
+pub fn lower_bounds(study: &Study, group: &Group, attribution: &Attribution) -> Option<String> {
     if study.keys.cancelled.is_empty() {
         return None;
     }
     let tail: BTreeSet<u32> = attribution.cohorts.tail().iter().copied().collect();
     // For each stage: in how many of the tail's requests, and of all.
     let mut counts = BTreeMap::<_, (u64, u64)>::new();
+    let mut tracer = attribution.profile.tracer.clone();
     for (request, at) in group.requests.iter().zip(0..) {
-        let tracer = &mut attribution.profile.tracer;
         tracer.follow(study, request.root);
         let cancelled = tracer.tree.nodes.iter().filter(|node| study.is_cancelled(node.span));
         for stage in cancelled.map(|node| node.stage).collect::<BTreeSet<_>>() {

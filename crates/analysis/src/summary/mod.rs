@@ -96,16 +96,62 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
     let mut sliced = is_diagnosed.then(|| slices::with_neighbours(study, group)).flatten();
     sliced.take_if(|(wide, _)| study.is_sampled(wide));
     let has_load = is_diagnosed && (!is_sampled || sliced.is_some()) && group.is_timed;
-    let ((mut attribution, in_flight), load) = rayon::join(
-        || (Attribution::new(study, group), has_load.then(|| in_flight(study, group)).flatten()),
+    let find_causes = |attribution: &Attribution| {
+        let mut report = figures(study, group, attribution);
+        let is_periodic = report.recurrence.is_some();
+        let inquiry = match &sliced {
+            Some((group, attribution)) => {
+                Inquiry { study, group, attribution, is_sampled: false, is_periodic }
+            }
+            None => Inquiry { study, group, attribution, is_sampled, is_periodic },
+        };
+        (is_diagnosed && diagnose(inquiry, &mut report), report)
+    };
+    // The causes wait for the stations, so the table of stages is made while those are rebuilt.
+    let ((attribution, stages, (has_workers, mut report)), load) = rayon::join(
+        || {
+            let attribution = study.attribution(group);
+            let (stages, found) = rayon::join(
+                || stage_table::stages(study, group, &attribution),
+                || find_causes(&attribution),
+            );
+            (attribution, stages, found)
+        },
         || if has_load { Utilisation::new(study, group) } else { Utilisation::default() },
     );
-    let Attribution { profile, cohorts, typical, excess, .. } = &attribution;
+    report.stages = stages;
+    (report.episodes, (report.in_flight, report.replicas)) = rayon::join(
+        || episodes::episodes(study, group, &attribution),
+        || {
+            let replicas = if is_diagnosed { replicas::replicas(study, group) } else { Vec::new() };
+            (has_load.then(|| in_flight(study, group)).flatten(), replicas)
+        },
+    );
+    if has_workers {
+        report.workers = load.workers(study, &attribution);
+    }
+    report.caveats = caveats::of_group(&report, group, study.options.percentile);
+    report.caveats.extend(caveats::missing_at_engine(study, group, &attribution));
+    report.caveats.extend(caveats::buffering(&report));
+    report.caveats.extend(caveats::lower_bounds(study, group, &attribution));
+    if group.is_thinned && report.findings.iter().all(|it| !it.lacks_memory) {
+        report.caveats.push(report::THINNED_FOR_MEMORY.to_owned());
+    }
+    report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
+    if !is_diagnosed && !group.is_left_over {
+        report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with {Where}."));
+    }
+    (report, attribution.profile.repairs.clone())
+}
+
+/// All that the attribution alone gives.
+fn figures(study: &Study, group: &Group, attribution: &Attribution) -> report::Group {
+    let Attribution { profile, cohorts, typical, excess, .. } = attribution;
     let latency_ms = attribution.latencies(|_| true).summary();
     let tail_excess_ms = mean_to_ms(excess.total);
     let tail_weight: f64 =
         cohorts.tail().iter().map(|&request| profile.weight[request as usize]).sum();
-    let mut report = report::Group {
+    report::Group {
         name: group.name.clone(),
         service: group.service.clone(),
         labels: group.labels.clone(),
@@ -115,7 +161,7 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         requests_per_second: group
             .recorded
             .map(|length| cohorts.total_weight * 1000.0 / to_ms(length)),
-        failures: failures(group, &attribution),
+        failures: failures(group, attribution),
         latency_ms,
         tail_sampling: group.tail_sampling,
         streams: streams::summary(study, &group.requests),
@@ -127,59 +173,26 @@ pub fn of_group(study: &Study, group: &Group, diagnose: Diagnose) -> (report::Gr
         tail_is_notable: is_notable(tail_excess_ms, latency_ms.p50),
         tail_is_ordinary: cohorts.is_ordinary,
         outliers_ms: mean_to_ms(excess.outliers),
-        outliers: outliers(study, group, &attribution),
+        outliers: outliers(study, group, attribution),
         typical_split: attribution.split(|stage| typical.stage(stage)),
         tail_split: attribution.split(|stage| attribution.tail_time(stage)),
         stages: Vec::new(),
         slo: study.options.slo.map(|limit| report::Slo {
             limit_ms: to_ms(limit),
-            share_over: 1.0 - attribution.latencies(|_| true).rank_of(limit),
+            share_over: 1.0 - attribution.rank_of(limit),
         }),
-        in_flight,
+        in_flight: None,
         workers: Vec::new(),
         replicas: Vec::new(),
         episodes: Vec::new(),
         inside: None,
-        recurrence: period::recurrence(study, group, &attribution),
+        recurrence: period::recurrence(study, group, attribution),
         findings: Vec::new(),
         ruled_out: Vec::new(),
         not_checked: Vec::new(),
         counters: study.check_against_counters(group).cloned(),
         caveats: Vec::new(),
-    };
-    let is_periodic = report.recurrence.is_some();
-    let inquiry = match &sliced {
-        Some((group, attribution)) => {
-            Inquiry { study, group, attribution, is_sampled: false, is_periodic }
-        }
-        None => Inquiry { study, group, attribution: &attribution, is_sampled, is_periodic },
-    };
-    let (has_workers, described) = rayon::join(
-        || is_diagnosed && diagnose(inquiry, &mut report),
-        || {
-            (
-                stage_table::stages(study, group, &attribution),
-                episodes::episodes(study, group, &attribution),
-                if is_diagnosed { replicas::replicas(study, group) } else { Vec::new() },
-            )
-        },
-    );
-    (report.stages, report.episodes, report.replicas) = described;
-    if has_workers {
-        report.workers = load.workers(study, &mut attribution);
     }
-    report.caveats = caveats::of_group(&report, group, study.options.percentile);
-    report.caveats.extend(caveats::missing_at_engine(study, group, &attribution));
-    report.caveats.extend(caveats::buffering(&report));
-    report.caveats.extend(caveats::lower_bounds(study, group, &mut attribution));
-    if group.is_thinned && report.findings.iter().all(|it| !it.lacks_memory) {
-        report.caveats.push(report::THINNED_FOR_MEMORY.to_owned());
-    }
-    report.caveats.extend(slices::caveat(study, group, sliced.is_some()));
-    if !is_diagnosed && !group.is_left_over {
-        report.caveats.push(format!("Causes are sought in the {MAX_DIAGNOSED_GROUPS} largest groups only. Choose this one with {Where}."));
-    }
-    (report, attribution.profile.repairs)
 }
 
 fn failures(group: &Group, attribution: &Attribution) -> report::Failures {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailsight_model::quantile::weighted_quantiles;
 use tailsight_model::signals::{Counter, Gauge};
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, SpanIdx, TimeClass};
@@ -13,7 +14,7 @@ use crate::activity::{Execution, Job, Reach, Station, Visit, levels};
 use crate::counters::{Sums, peak};
 use crate::groups::Group;
 use crate::path::Tracer;
-use crate::stats::{Distribution, quantile_of, sort_nearly_sorted};
+use crate::stats::{sort_nearly_sorted, summary_of_equals};
 use crate::tail::Attribution;
 
 /// So many requests, spread over the group, are followed to find its stations.
@@ -36,7 +37,7 @@ impl Utilisation {
     }
 
     /// With their stages named as in the rest of the report.
-    pub fn workers(self, study: &Study, attribution: &mut Attribution) -> Vec<report::Workers> {
+    pub fn workers(self, study: &Study, attribution: &Attribution) -> Vec<report::Workers> {
         let named = |((root, node, _), workers)| report::Workers {
             stage: stage_name(study, attribution, root, node),
             ..workers
@@ -49,7 +50,7 @@ impl Utilisation {
 pub fn stations_of(
     study: &Study,
     group: &Group,
-    attribution: &mut Attribution,
+    attribution: &Attribution,
 ) -> Vec<(String, Arc<Station>)> {
     let named = |(root, node, station)| (stage_name(study, attribution, root, node), station);
     probe(study, group).into_iter().map(named).collect()
@@ -82,8 +83,8 @@ fn probe(study: &Study, group: &Group) -> Vec<(SpanIdx, usize, Arc<Station>)> {
     found
 }
 
-fn stage_name(study: &Study, attribution: &mut Attribution, root: SpanIdx, node: usize) -> String {
-    let tracer = &mut attribution.profile.tracer;
+fn stage_name(study: &Study, attribution: &Attribution, root: SpanIdx, node: usize) -> String {
+    let mut tracer = attribution.profile.tracer.clone();
     tracer.follow(study, root);
     attribution.labels[tracer.tree.nodes[node].stage.index()].name.clone()
 }
@@ -192,8 +193,7 @@ fn batches(station: &Station, executions: &[Execution]) -> report::Batches {
     let lengths = || jobs().map(|job| f64::from(job.length)).filter(|&length| length > 0.0);
     let computed: f64 = executions.iter().map(|execution| execution.padded_tokens()).sum();
     let tokens: f64 = executions.iter().map(|execution| f64::from(execution.tokens)).sum();
-    let fill_times =
-        || executions.iter().map(|execution| (station.fill_time(execution), 1.0)).collect();
+    let fill_times = || Vec::from_iter(executions.iter().map(|it| station.fill_time(it)));
     report::Batches {
         count: executions.len() as u64,
         mean_size: jobs().count() as f64 / executions.len().max(1) as f64,
@@ -201,9 +201,11 @@ fn batches(station: &Station, executions: &[Execution]) -> report::Batches {
             .into_iter()
             .map(|(size, batches)| report::BatchSize { size, batches })
             .collect(),
-        fill_ms: (!station.wait.is_empty()).then(|| Distribution::new(fill_times()).summary()),
+        fill_ms: (!station.wait.is_empty()).then(|| summary_of_equals(&mut fill_times())),
         input_length: (computed > 0.0).then(|| {
-            let [p50, p95, p99] = [0.5, 0.95, 0.99].map(|share| quantile_of(lengths(), share));
+            let mut lengths = Vec::from_iter(lengths().map(|length| (length, 1.0)));
+            let [p50, p95, p99] =
+                weighted_quantiles(&mut lengths, [0.5, 0.95, 0.99]).unwrap_or_default();
             report::Lengths { p50, p95, p99 }
         }),
         padding_share: (computed > 0.0 && !station.is_packed()).then(|| 1.0 - tokens / computed),

@@ -1,6 +1,6 @@
 //! A group's tail set against its typical requests.
 
-use tailsight_model::{StageLabel, TimeClass};
+use tailsight_model::{Nanos, StageLabel, TimeClass};
 use tailsight_report as report;
 
 use super::{Cohorts, Excess, Means};
@@ -44,6 +44,17 @@ impl Attribution {
                 .map(|request| (self.profile.latency[request], self.profile.weight[request]))
                 .collect(),
         )
+    }
+
+    /// The share of the requests that took no longer.
+    pub fn rank_of(&self, latency: Nanos) -> f64 {
+        let (profile, ranked) = (&self.profile, &self.cohorts.ranked);
+        let quicker = ranked.partition_point(|&at| profile.latency[at as usize] <= latency);
+        let weight = |requests: &[u32]| match profile.is_weighted {
+            true => requests.iter().map(|&at| profile.weight[at as usize]).sum(),
+            false => requests.len() as f64,
+        };
+        weight(&ranked[..quicker]) / weight(ranked)
     }
 
     /// Mean critical-path time in the tail, after the outlier cap.

@@ -50,7 +50,8 @@ impl Traces {
 
     #[inline]
     pub(super) fn selection_of(&self, span: SpanIdx) -> Option<&Selection> {
-        self.recording.coverage().of(self.recording.resource_of(span).source)?.selection.as_ref()
+        let source = self.has_selections.then(|| self.recording.resource_of(span).source)?;
+        self.recording.coverage().of(source)?.selection.as_ref()
     }
 
     /// What the span's store gave, if it left requests out.

@@ -39,7 +39,7 @@ impl Mended {
 /// Fills in `parent` for the `unlinked` traces, and joins the views of all.
 pub(super) fn link(
     recording: &Recording,
-    mut traces: Buckets,
+    traces: &mut Buckets,
     unlinked: &[u32],
     parent: &mut [SpanIdx],
 ) -> (Joins, Mended) {
@@ -48,7 +48,7 @@ pub(super) fn link(
         Linker { recording, parent, visit, unique: Vec::new(), mended: Mended::default() };
     let mut with_orphans = unlinked.to_vec();
     with_orphans.retain(|&trace| linker.link_trace(traces.get_mut(trace)));
-    let joins = linker.join_views(&traces);
+    let joins = linker.join_views(traces);
     if !with_orphans.is_empty() {
         let is_attached = |&span: &SpanIdx| linker.parent[span as usize] < DROPPED;
         let attached = recording.spans.indices().filter(is_attached);

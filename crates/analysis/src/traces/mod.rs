@@ -35,6 +35,8 @@ pub struct Traces {
     /// For each trace, whether it passed through a service that lost any to the memory limit. Empty
     /// if none did.
     lacks_neighbours: Vec<bool>,
+    /// Whether any source is a store that was asked for a part of its traces.
+    has_selections: bool,
     /// For each resource.
     processes: Vec<Process>,
     lives: std::sync::OnceLock<std::collections::BTreeMap<Process, Life>>,
@@ -47,12 +49,15 @@ impl Traces {
         let ((forest, mended), names) =
             rayon::join(|| Forest::link(&recording), || Names::gather(&recording));
         mended.note_in(&mut recording);
-        recording.spans.forget_parent_ids();
+        // A store names the requests that it drew by their spans' ids.
+        let has_selections = recording.coverage().selections().next().is_some();
+        recording.spans.forget_ids(has_selections);
         let names = Names::fold(names, &mut recording.strings);
         let (keys, lacks_neighbours) =
             (Keys::find(&recording), coverage::affected_traces(&recording));
         let processes = places::processes(&recording);
         let mut traces = Traces {
+            has_selections,
             recording,
             options,
             forest,

@@ -102,7 +102,7 @@ impl Traces {
         let (spans, children) = (&self.recording.spans, self.forest.children(span).iter().copied());
         let is_callee = |&it: &SpanIdx| self.is_entry(it) && spans.kind[it as usize].is_awaited();
         (children.take(MAX_DEPTH).filter(is_callee))
-            .min_by_key(|&it| (spans.start[it as usize], spans.id[it as usize]))
+            .min_by_key(|&it| (spans.start[it as usize], self.forest.id_rank(it)))
     }
 
     pub fn is_call(&self, span: SpanIdx) -> bool {

@@ -154,9 +154,8 @@ impl Timeline {
         }
         for (nth, (name, counter, values)) in self.series.iter().enumerate() {
             let key = SeriesKey { name: recording.strings.intern(name), ..SeriesKey::default() };
-            let id = recording.series.id(key);
             let point = |(&value, second)| Point { time: EPOCH + nanos(1000.0) * second, value };
-            recording.series.points_mut(id).extend(values.iter().zip(0..).map(point));
+            recording.series.extend(key, values.iter().zip(0..).map(point));
             recording.series.meanings.extend(counter.map(|counter| {
                 let (server, signal) = (&Server::UNDESCRIBED, Signal::Counter(counter));
                 (

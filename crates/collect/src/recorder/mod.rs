@@ -261,6 +261,9 @@ mod tests {
         assert_eq!((label(gpu::INDEX), label(gpu::HOST)), (Some("1"), manifest.host.as_deref()));
         let values: Vec<_> = second.points.iter().map(|point| point.value as u64).collect();
         assert_eq!(values, Vec::from_iter(61..61 + tally.gpu_samples));
-        assert!((manifest.first.wall_ns..manifest.last.wall_ns).contains(&second.points[1].time));
+        assert!(
+            (manifest.first.wall_ns..manifest.last.wall_ns)
+                .contains(&second.points.to_vec()[1].time)
+        );
     }
 }

@@ -48,24 +48,23 @@ pub(super) fn rename(recording: &mut Recording) {
     if SERIES.iter().all(|(name, ..)| recording.strings.find(name).is_none()) {
         return;
     }
-    let old = std::mem::take(&mut recording.series);
+    let mut old = std::mem::take(&mut recording.series);
     let rank = |key: &SeriesKey| {
         SERIES.iter().position(|(name, ..)| *name == recording.strings.get(key.name))
     };
-    let mut ranked: Vec<_> = old.all().iter().map(|series| (rank(&series.key), series)).collect();
+    let mut renamed = SeriesSet::default();
+    renamed.targets = std::mem::take(&mut old.targets);
+    let mut ranked = Vec::from_iter(old.into_all().into_iter().map(|it| (rank(&it.key), it)));
     // Sorting the set keeps the first of two points at one instant.
     ranked.sort_by_key(|(rank, _)| *rank);
-    let mut renamed = SeriesSet::default();
-    renamed.targets = old.targets.clone();
     for (rank, series) in ranked {
         let Some((_, name, scale)) = rank.map(|rank| SERIES[rank]) else {
-            let id = renamed.id(series.key.clone());
-            renamed.points_mut(id).extend(&series.points);
+            renamed.add(series);
             continue;
         };
         let readings = series.points.iter().filter(|point| is_dcgm_reading(point.value));
         let points: Vec<Point> =
-            readings.map(|point| Point { value: point.value * scale, ..*point }).collect();
+            readings.map(|point| Point { value: point.value * scale, ..point }).collect();
         if points.is_empty() {
             continue;
         }
@@ -73,13 +72,9 @@ pub(super) fn rename(recording: &mut Recording) {
         if let Some(pod) = pod.filter(|_| name == gpu::CLOCK) {
             let mut key = canonical_key(recording, &series.key, gpu::USED_BY);
             key.labels.push((recording.strings.intern(gpu::POD), pod));
-            let id = renamed.id(key);
-            renamed
-                .points_mut(id)
-                .extend(points.iter().map(|point| Point { value: 1.0, ..*point }));
+            renamed.extend(key, points.iter().map(|point| Point { value: 1.0, ..*point }));
         }
-        let id = renamed.id(canonical_key(recording, &series.key, name));
-        renamed.points_mut(id).extend(points);
+        renamed.extend(canonical_key(recording, &series.key, name), points);
     }
     renamed.sort();
     recording.series = renamed;

@@ -39,8 +39,7 @@ impl Device<'_> {
         let mut labels = vec![(intern(gpu::INDEX), intern(self.index))];
         labels.extend(self.host.map(|host| (intern(gpu::HOST), intern(host))));
         let key = SeriesKey { target: intern(self.target), name: intern(name), labels };
-        let series = recording.series.id(key);
-        recording.series.points_mut(series).push(point);
+        recording.series.extend(key, [point]);
     }
 }
 

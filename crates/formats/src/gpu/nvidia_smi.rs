@@ -79,6 +79,10 @@ fn find_header(head: &[u8]) -> Option<u8> {
     let is_no_json = |line: &&[u8]| !line.starts_with(b"{") && !line.starts_with(b"[{");
     lines.take(MAX_LINES_BEFORE_HEADER).filter(is_no_json).find_map(|line| {
         [b',', b';', b'\t'].into_iter().find(|&delimiter| {
+            // Building a parser costs more than all the other formats' tests together.
+            if delimiter != b',' && !line.contains(&delimiter) {
+                return false;
+            }
             let mut row = Row::default();
             CsvRows::new(line, 0, delimiter).next(&mut row);
             let names: Vec<_> = row.cells().map(column_name).collect();

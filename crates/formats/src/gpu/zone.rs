@@ -102,7 +102,7 @@ fn of_requests(recording: &Recording) -> Option<Interval> {
 
 fn of_series(recording: &Recording, is_wanted: impl Fn(Sym) -> bool) -> Option<Interval> {
     let series = recording.series.all().iter().filter(|series| is_wanted(series.key.target));
-    let times = series.flat_map(|series| &series.points).map(|point| point.time);
+    let times = series.flat_map(|series| series.points.iter()).map(|point| point.time);
     times.map(|time| (time, time)).reduce(hull)
 }
 
@@ -131,13 +131,13 @@ fn only_offset(log: Interval, reference: Interval) -> Result<i64, &'static str> 
 fn retime(recording: &mut Recording, target: Sym, offset: Option<Nanos>) {
     let mut kept = SeriesSet::default();
     kept.targets = std::mem::take(&mut recording.series.targets);
-    for series in recording.series.all() {
-        let Some(offset) = (if series.key.target == target { offset } else { Some(0) }) else {
-            continue;
-        };
-        let id = kept.id(series.key.clone());
-        let moved = series.points.iter().map(|point| Point { time: point.time - offset, ..*point });
-        kept.points_mut(id).extend(moved);
+    for series in std::mem::take(&mut recording.series).into_all() {
+        if series.key.target != target {
+            kept.add(series);
+        } else if let Some(offset) = offset {
+            let moved = |point: Point| Point { time: point.time - offset, ..point };
+            kept.extend(series.key, series.points.iter().map(moved));
+        }
     }
     recording.series = kept;
 }

@@ -8,8 +8,15 @@ use tailsight_model::time::{MAX_INSTANT, Unit};
 type Text<'a> = Cow<'a, [u8]>;
 
 pub(super) struct Sample<'a> {
+    /// The name and the labels, as they are written.
+    pub series: &'a [u8],
     pub name: Text<'a>,
     pub labels: Vec<(Text<'a>, Text<'a>)>,
+    pub reading: Reading<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading<'a> {
     pub value: f64,
     pub timestamp: Option<&'a [u8]>,
 }
@@ -17,7 +24,8 @@ pub(super) struct Sample<'a> {
 /// The error completes "a line that ...".
 pub(super) fn parse(line: &[u8]) -> Result<Sample<'_>, &'static str> {
     let (name, mut rest) = split_name(line);
-    let mut sample = Sample { name: name.into(), labels: Vec::new(), value: 0.0, timestamp: None };
+    let mut sample =
+        Sample { series: line, name: name.into(), labels: Vec::new(), reading: Reading::default() };
     if let Some(inside) = rest.trim_ascii_start().strip_prefix(b"{") {
         rest = labels(inside, &mut sample).ok_or("has malformed labels")?;
     } else if !rest.first().is_none_or(u8::is_ascii_whitespace) {
@@ -26,13 +34,21 @@ pub(super) fn parse(line: &[u8]) -> Result<Sample<'_>, &'static str> {
     if sample.name.first().is_none_or(u8::is_ascii_digit) {
         return Err("has no metric name");
     }
+    Ok(Sample { series: &line[..line.len() - rest.len()], reading: reading(rest)?, ..sample })
+}
+
+/// From what follows the labels.
+pub(super) fn reading(rest: &[u8]) -> Result<Reading<'_>, &'static str> {
+    if let Some(value) = number(rest) {
+        return Ok(Reading { value, timestamp: None });
+    }
     let before_exemplar = &rest[..memchr::memchr(b'#', rest).unwrap_or(rest.len())];
     let mut words = before_exemplar.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    sample.value = words.next().and_then(number).ok_or("has no number for a value")?;
-    sample.timestamp = words.next();
-    match (sample.timestamp.map(number), words.next()) {
-        (None, _) => Ok(sample),
-        (Some(Some(time)), None) if time.is_finite() => Ok(sample),
+    let value = words.next().and_then(number).ok_or("has no number for a value")?;
+    let timestamp = words.next();
+    match (timestamp.map(number), words.next()) {
+        (None, _) => Ok(Reading { value, timestamp }),
+        (Some(Some(time)), None) if time.is_finite() => Ok(Reading { value, timestamp }),
         _ => Err("has something other than a timestamp after its value"),
     }
 }

@@ -20,12 +20,7 @@ pub(crate) struct Origin {
 
 impl Origin {
     pub(crate) fn of(path: &str) -> Origin {
-        let (folder, file) = split_path(path);
-        if let Some((place, time)) = time_in(file) {
-            let rest = format!("{}{}", &file[..place.start], &file[place.end..]);
-            let stem = stem(&rest).trim_matches(|c: char| !c.is_alphanumeric());
-            let target =
-                if stem.is_empty() { folder.to_owned() } else { format!("{folder}/{stem}") };
+        if let Some((target, time)) = timed_target(path) {
             return Origin { target, time, time_source: TimeSource::FileName };
         }
         let (time, time_source) = match modified(path) {
@@ -34,6 +29,15 @@ impl Origin {
         };
         Origin { target: path.to_owned(), time, time_source }
     }
+}
+
+/// `None` unless the file's name holds a time.
+pub(crate) fn timed_target(path: &str) -> Option<(String, Nanos)> {
+    let (folder, file) = split_path(path);
+    let (place, time) = time_in(file)?;
+    let rest = format!("{}{}", &file[..place.start], &file[place.end..]);
+    let stem = stem(&rest).trim_matches(|c: char| !c.is_alphanumeric());
+    Some((if stem.is_empty() { folder.to_owned() } else { format!("{folder}/{stem}") }, time))
 }
 
 /// The folder and the file's name.

@@ -80,10 +80,7 @@ fn object(
         Some(key) if key.name.is_empty() => piece.log.repaired(Repair::BadRecord, chunk.source, || {
             format!("{}: a series without a name, as rate() and sum() return, was skipped. Query the raw metrics, such as {{__name__=~\"nv_.*\"}}", chunk.place(start))
         }),
-        Some(key) => {
-            let id = piece.series.id(key);
-            piece.series.points_mut(id).extend(points);
-        }
+        Some(key) => piece.series.extend(key, points),
         None => {}
     }
     Ok(())

@@ -40,8 +40,10 @@ pub fn withhold_labels(scrape: &[u8]) -> Vec<u8> {
             true => format!("{{{name},{labels}}}"),
             false => format!("{name}{{{labels}}}"),
         };
-        let time = sample.timestamp.map(|it| format!(" {}", String::from_utf8_lossy(it)));
-        out.extend(format!("{series} {}{}{end}", sample.value, time.unwrap_or_default()).bytes());
+        let time = sample.reading.timestamp.map(|it| format!(" {}", String::from_utf8_lossy(it)));
+        out.extend(
+            format!("{series} {}{}{end}", sample.reading.value, time.unwrap_or_default()).bytes(),
+        );
     }
     out
 }

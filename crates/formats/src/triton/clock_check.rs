@@ -16,13 +16,13 @@ const MAX_INSTANTS: usize = 1000;
 /// Triton counted in it.
 pub(crate) fn contradicts_scrapes(recording: &Recording, instance: Sym, shift: Nanos) -> bool {
     let (spans, model_key) = (&recording.spans, recording.keys(&["model"]));
-    let mut counters = HashMap::<Sym, Vec<&[Point]>>::default();
+    let mut counters = HashMap::<Sym, Vec<Vec<Point>>>::default();
     let all = recording.series.all().iter();
     for series in all.filter(|it| recording.strings.get(it.key.name) == SUCCESSES) {
         let Some(model) = model_key.first().and_then(|&key| series.key.label(key)) else {
             continue;
         };
-        counters.entry(model).or_default().push(&series.points);
+        counters.entry(model).or_default().push(series.points.to_vec());
     }
     let mut ends = HashMap::<Sym, Vec<Nanos>>::default();
     for span in spans.indices().filter(|&it| recording.resource_of(it).instance == instance) {
@@ -34,8 +34,8 @@ pub(crate) fn contradicts_scrapes(recording: &Recording, instance: Sym, shift: N
     ends.into_iter().any(|(model, ends)| counters.get(&model).is_some_and(|it| exceeds(ends, it)))
 }
 
-fn exceeds(mut ends: Vec<Nanos>, counters: &[&[Point]]) -> bool {
-    let has_restarted = |points: &&[Point]| !points.is_sorted_by(|a, b| a.value <= b.value);
+fn exceeds(mut ends: Vec<Nanos>, counters: &[Vec<Point>]) -> bool {
+    let has_restarted = |points: &Vec<Point>| !points.is_sorted_by(|a, b| a.value <= b.value);
     let Some(longest) = counters.iter().max_by_key(|it| it.len()) else { return false };
     if counters.iter().any(has_restarted) {
         return false;
@@ -46,10 +46,10 @@ fn exceeds(mut ends: Vec<Nanos>, counters: &[&[Point]]) -> bool {
     let mut lead = f64::NEG_INFINITY;
     longest.iter().step_by(longest.len().div_ceil(MAX_INSTANTS).max(1)).any(
         |&Point { time, .. }| {
-            let from = |points: &&[Point]| {
+            let from = |points: &Vec<Point>| {
                 points.get(points.partition_point(|it| it.time < time)).map(|it| it.value)
             };
-            let until = |points: &&[Point]| {
+            let until = |points: &Vec<Point>| {
                 points[..points.partition_point(|it| it.time <= time)].last().map(|it| it.value)
             };
             let most = counters.iter().map(from).sum::<Option<f64>>();

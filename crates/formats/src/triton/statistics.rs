@@ -112,8 +112,8 @@ impl Model {
                 .map(|(key, value)| (strings.intern(key), strings.intern(value)))
                 .collect();
             let (target, name) = (strings.intern(&origin.target), strings.intern(metric));
-            let id = piece.series.id(SeriesKey { target, name, labels });
-            piece.series.points_mut(id).push(Point { time: origin.time, value: *value });
+            let point = Point { time: origin.time, value: *value };
+            piece.series.extend(SeriesKey { target, name, labels }, [point]);
         }
     }
 }

@@ -29,7 +29,7 @@ fn readings(recording: &Recording, name: &str) -> Vec<String> {
 }
 
 fn first_time(recording: &Recording) -> Option<i64> {
-    Some(series(recording, gpu::TEMPERATURE).next()?.points[0].time)
+    Some(series(recording, gpu::TEMPERATURE).next()?.points.first()?.time)
 }
 
 fn problems(recording: &Recording) -> String {

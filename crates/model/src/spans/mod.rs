@@ -50,11 +50,11 @@ pub struct Spans {
 
 impl Spans {
     pub fn len(&self) -> usize {
-        self.id.len()
+        self.trace.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.id.is_empty()
+        self.trace.is_empty()
     }
 
     pub fn indices(&self) -> Range<SpanIdx> {
@@ -142,7 +142,8 @@ impl Spans {
 
     /// Frees what only reading and linking need. No span can be added, or read by [`Spans::row`],
     /// afterwards.
-    pub fn forget_parent_ids(&mut self) {
+    pub fn forget_ids(&mut self, keeps_own_ids: bool) {
+        self.id.truncate(if keeps_own_ids { self.len() } else { 0 });
         self.parent = Vec::new();
         self.trace_table = HashTable::new();
         // Room to grow takes memory where it lies in a huge page.

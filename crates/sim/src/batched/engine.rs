@@ -4,6 +4,7 @@
 //! Only what must happen in order goes through the heap: arrivals at a queue, races, freed workers
 //! and timers. The recorded arrivals stay in a sorted list beside it, which keeps the heap small.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
@@ -89,9 +90,11 @@ pub fn simulate(graph: &Graph, servers: &[Server], seed: u64) -> Run {
         batch: Vec::new(),
         done: Vec::new(),
     };
-    let mut timed = graph.timed.clone();
-    timed.sort_unstable();
-    for (time, node) in timed {
+    let mut timed = Cow::from(&graph.timed);
+    if !timed.is_sorted() {
+        timed.to_mut().sort_unstable();
+    }
+    for &(time, node) in timed.iter() {
         engine.run_before(time);
         engine.reach(node, time, false);
     }

@@ -81,6 +81,12 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// For so many more visits at times that are known.
+    pub fn reserve(&mut self, visits: usize) {
+        self.nodes.reserve(visits);
+        self.timed.reserve(visits);
+    }
+
     /// Joins queue number `queue` at `arrival`, and gives the time at which it is served.
     pub fn visit(&mut self, arrival: Point, queue: usize, work: Work) -> Point {
         let node = self.add(Kind::Visit { queue: queue as u32, work });
@@ -121,6 +127,11 @@ impl Graph {
                 self.links.push(Link { to, next, delay: from.delay });
             }
         }
+    }
+
+    /// Spares each run of a finished graph from doing it.
+    pub fn sort_arrivals(&mut self) {
+        self.timed.sort();
     }
 
     pub(super) fn links_out(&self, node: NodeId) -> impl Iterator<Item = (NodeId, Nanos)> {

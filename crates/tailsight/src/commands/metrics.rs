@@ -18,7 +18,8 @@ use crate::reading::reading;
   tailsight metrics scrapes/ --by pod --interval 1m --from -30m")]
 #[command(mut_arg("config", |arg| arg.hide(true)))]
 #[command(mut_arg("unit", |arg| arg.help("The unit of a histogram whose name states none: ns, us, ms or s")))]
-#[command(mut_arg("anchor", |arg| arg.hide(true)), mut_arg("max_memory", |arg| arg.hide(true)))]
+#[command(mut_arg("anchor", |arg| arg.hide(true)), mut_arg("max_spans", |arg| arg.hide(true)))]
+#[command(mut_arg("max_memory", |arg| arg.help("Keep fewer scrapes of files that would need more, such as 4GB [default: half of the machine's or the container's]")))]
 pub struct Metrics {
     #[command(flatten)]
     input: InputArgs,

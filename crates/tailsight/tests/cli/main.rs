@@ -32,6 +32,7 @@ mod html_browser;
 mod instrumented;
 mod instrumented_sampling;
 mod limits;
+mod many_scrapes;
 
 mod llm_clients;
 mod llm_recordings;

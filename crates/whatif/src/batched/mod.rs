@@ -15,6 +15,7 @@ mod stations;
 mod wiring;
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use network::Network;
 pub(super) use network::replayed;
@@ -52,6 +53,7 @@ pub(super) struct Pipeline<'a> {
     closed_loop: Option<ClosedLoop>,
     noise: Noise,
     drift: f64,
+    as_recorded: OnceLock<wiring::Wired>,
 }
 
 impl<'a> Pipeline<'a> {
@@ -75,6 +77,7 @@ impl<'a> Pipeline<'a> {
             closed_loop: is_whole.then(|| ClosedLoop::detect(&Vec::from_iter(times))).flatten(),
             drift: drift(&queues, &measured),
             noise: Noise::Resampled,
+            as_recorded: OnceLock::new(),
             study,
             group,
             requests,

@@ -1,5 +1,7 @@
 //! The pipeline with its changes made, and one run of it.
 
+use std::sync::OnceLock;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tailsight_analysis::Error;
@@ -12,7 +14,7 @@ use tailsight_sim::batched::{Noise, Point, Server, Usage, simulate};
 use super::queue::Queue;
 use super::settings::{ClosingRule, Settings};
 use super::stage_edits::{self, Edit, UNCHANGED};
-use super::wiring::{Conditions, Wiring};
+use super::wiring::{Conditions, Wired, Wiring};
 use super::{Pipeline, infer, lanes, remarks};
 use crate::model::{Draw, Outcome, Remarks, Scenario, Unanswered};
 
@@ -73,11 +75,11 @@ impl<'a> Plan<'a> {
             false => ((self.pipeline.drift * logistic(drift)).exp(), 2.0 * extrapolation - 1.0),
         };
         let (priorities, edits) = (&self.priorities[..], &self.edits[..]);
-        let mut wiring = Wiring::new(
-            Conditions { queues, priorities, edits, slowness, extrapolation },
-            rng.random(),
-        );
-        let times = self.send(&mut wiring);
+        let conditions = Conditions { queues, priorities, edits, slowness, extrapolation };
+        let (wiring, own) = (Wiring::new(conditions, rng.random()), OnceLock::new());
+        let is_as_recorded = draw.is_central && self.leaves_requests_alone();
+        let wired = if is_as_recorded { &self.pipeline.as_recorded } else { &own };
+        let wired = wired.get_or_init(|| self.send(wiring));
         let server = |(queue, settings): (&'a Queue, &Settings)| {
             let roomier = queue.if_roomier(settings).filter(|_| !draw.is_central && room < 0.5);
             let settings = roomier.as_ref().unwrap_or(settings);
@@ -101,18 +103,18 @@ impl<'a> Plan<'a> {
             server
         };
         let servers: Vec<Server> = queues.iter().zip(&self.settings).map(server).collect();
-        let run = simulate(&wiring.graph, &servers, rng.random());
+        let run = simulate(&wired.graph, &servers, rng.random());
 
         let latency = |&(start, end): &(Point, Point)| match run.is_refused(end) {
             true => f64::NAN,
             false => to_ms(run.time(end) - run.time(start)),
         };
-        let defaulted = wiring.defaulted(&run).into_iter().zip(&measured.weight);
+        let defaulted = wired.defaulted(&run).into_iter().zip(&measured.weight);
         let defaulted =
             defaulted.fold(0.0, |sum, (is, weight)| sum + if is { *weight } else { 0.0 });
 
         let outcome = Outcome {
-            latency: times.iter().map(latency).collect(),
+            latency: wired.times.iter().map(latency).collect(),
             weight: measured.weight.clone(),
             defaulted: defaulted / measured.weight.iter().sum::<f64>(),
             stages: (run.usage.iter())
@@ -125,12 +127,20 @@ impl<'a> Plan<'a> {
         (outcome, run.usage)
     }
 
-    /// The start and end of each request.
-    fn send(&self, wiring: &mut Wiring) -> Vec<(Point, Point)> {
+    /// Most candidates of a search change only how a queue is served.
+    fn leaves_requests_alone(&self) -> bool {
+        let mut queues = self.pipeline.queues.iter().zip(&self.settings);
+        self.traffic == 1.0
+            && !self.changes.iter().any(|change| change.what.is_of_stage())
+            && queues.all(|(queue, settings)| settings.priority == queue.today.priority)
+    }
+
+    fn send(&self, mut wiring: Wiring) -> Wired {
         let Pipeline { outline, closed_loop, .. } = self.pipeline;
         let paced = |time: Nanos| (time as f64 / self.traffic) as Nanos;
         let closed_loop = closed_loop.as_ref().filter(|_| self.traffic.is_finite());
         let mut times: Vec<(Point, Point)> = Vec::with_capacity(outline.requests.len());
+        wiring.graph.reserve(self.pipeline.queues.iter().map(|queue| queue.jobs.len()).sum());
         for (nth, request) in outline.requests.iter().enumerate() {
             let start = closed_loop.map_or(Point::at(paced(request.arrival)), |closed| {
                 let clients = (closed.clients as f64 * self.traffic).round().max(1.0) as usize;
@@ -146,7 +156,7 @@ impl<'a> Plan<'a> {
                 wiring.background(at, nth, paced(job.arrived));
             }
         }
-        times
+        wiring.finish(times)
     }
 
     /// A job that ran alone shows its own cost, which no fit can better.

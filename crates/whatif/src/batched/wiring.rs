@@ -40,6 +40,26 @@ pub(super) struct Wiring<'a> {
     ends: Vec<Point>,
 }
 
+/// All requests, ready for any number of runs.
+pub(super) struct Wired {
+    pub graph: Graph,
+    /// The start and end of each request.
+    pub times: Vec<(Point, Point)>,
+    defaulted: Vec<bool>,
+    races: Vec<(usize, Point, Point)>,
+}
+
+impl Wired {
+    /// For each request, whether it got a default in place of an answer.
+    pub(super) fn defaulted(&self, run: &Run) -> Vec<bool> {
+        let mut defaulted = self.defaulted.clone();
+        for &(request, end, deadline) in &self.races {
+            defaulted[request] |= run.time(end) > run.time(deadline);
+        }
+        defaulted
+    }
+}
+
 /// Of one part of the current request.
 #[derive(Clone, Copy)]
 struct State {
@@ -76,7 +96,14 @@ impl<'a> Wiring<'a> {
         self.defaulted.push(false);
         self.scale(parts);
         (0..parts.len()).rev().for_each(|at| self.measure(parts, at));
-        let end = self.end_of(parts, 0, arrival);
+        // Nothing is linked to a request's end before it is known, so it needs no placeholder.
+        let is_open = self.states[0].is_queued
+            && parts[0].visit.is_none()
+            && self.edit(&parts[0]).timeout.is_none();
+        let end = match is_open {
+            true => self.replay_children(parts, 0, arrival),
+            false => self.end_of(parts, 0, arrival),
+        };
         for at in 0..parts.len() {
             if let Some((start, node)) = self.states[at].place {
                 let end = self.replay_children(parts, at, start);
@@ -92,12 +119,10 @@ impl<'a> Wiring<'a> {
         self.graph.visit(Point::at(arrival), queue, work);
     }
 
-    /// For each request, whether it got a default in place of an answer.
-    pub(super) fn defaulted(mut self, run: &Run) -> Vec<bool> {
-        for (request, end, deadline) in self.races {
-            self.defaulted[request] |= run.time(end) > run.time(deadline);
-        }
-        self.defaulted
+    pub(super) fn finish(self, times: Vec<(Point, Point)>) -> Wired {
+        let Wiring { mut graph, defaulted, races, .. } = self;
+        graph.sort_arrivals();
+        Wired { graph, times, defaulted, races }
     }
 
     fn edit(&self, part: &Part) -> Edit {
@@ -138,7 +163,10 @@ impl<'a> Wiring<'a> {
             return self.merge_calls(parts, at);
         }
         self.merge_calls(parts, at);
-        let length = self.replay_children(parts, at, Point::at(0)).delay();
+        let length = match part.children.is_empty() {
+            true => self.scaled(part, at, part.rest),
+            false => self.replay_children(parts, at, Point::at(0)).delay(),
+        };
 
         let limit = self.edit(part).timeout.filter(|_| part.visit.is_none()).unwrap_or(Nanos::MAX);
         self.states[at].is_queued = part.visit.is_some();
@@ -178,11 +206,6 @@ impl<'a> Wiring<'a> {
     /// When the part ends if it starts at `start`, from the ends of its children.
     fn replay_children(&mut self, parts: &[Part], at: usize, start: Point) -> Point {
         let (part, children) = (&parts[at], &parts[parts[at].children.clone()]);
-        let (factor, edits) = (self.states[at].factor, self.conditions.edits);
-        let scaled = |gap: Gap| {
-            let own = if gap.stage == part.stage { 1.0 } else { edits[gap.stage.index()].factor };
-            (gap.length as f64 * factor * own) as Nanos
-        };
         let (mut all_done, mut done) = (start, 0);
         self.ends.clear();
         for nth in 0..=children.len() {
@@ -197,12 +220,22 @@ impl<'a> Wiring<'a> {
             }
             if let Some(child) = children.get(nth) {
                 let place = part.children.start + nth;
-                let gap = if self.states[place].is_merged { 0 } else { scaled(child.before) };
+                let gap = if self.states[place].is_merged {
+                    0
+                } else {
+                    self.scaled(part, at, child.before)
+                };
                 let end = self.end_of(parts, place, all_done.plus(gap));
                 self.ends.push(end);
             }
         }
-        all_done.plus(scaled(part.rest))
+        all_done.plus(self.scaled(part, at, part.rest))
+    }
+
+    fn scaled(&self, part: &Part, at: usize, gap: Gap) -> Nanos {
+        let edits = self.conditions.edits;
+        let own = if gap.stage == part.stage { 1.0 } else { edits[gap.stage.index()].factor };
+        (gap.length as f64 * self.states[at].factor * own) as Nanos
     }
 
     fn end_of(&mut self, parts: &[Part], at: usize, start: Point) -> Point {

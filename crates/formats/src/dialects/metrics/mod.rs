@@ -91,6 +91,12 @@ impl Lexicon {
     }
 }
 
+/// As far as a name tells before everything is read.
+pub(crate) fn signal_of(name: &str, strings: &Strings) -> Option<Signal> {
+    let known = DIALECTS.iter().find_map(|dialect| dialect.look_up(name));
+    Some(known.or_else(|| Family::of(name, strings)?.entry(Some(Unit::Seconds)))?.signal)
+}
+
 /// Whether it is a part of a histogram or summary of times that only grows.
 pub(crate) fn is_ordinary_counter(name: &str, strings: &Strings) -> bool {
     let entry = Family::of(name, strings).and_then(|it| it.entry(Some(Unit::Seconds)));

@@ -400,8 +400,8 @@ impl<'a> KnownRows<'a> {
                 })
                 .collect();
             let target = strings.intern(self.file);
-            let id = piece.series.id(SeriesKey { target, name: strings.intern(name), labels });
-            piece.series.points_mut(id).push(Point { time, value });
+            let key = SeriesKey { target, name: strings.intern(name), labels };
+            piece.series.extend(key, [Point { time, value }]);
             piece.series.add_target(target, Target::default());
         }
         Ok(())

@@ -209,7 +209,11 @@ fn what_a_log_only_implies_is_worked_out() {
 #[test]
 fn vllms_line_gives_gauges_unless_its_scrapes_do() {
     let log = read(sample("vllm.log"));
-    let last = log.series.all().iter().map(|it| (log.strings.get(it.key.name), it.points[1].value));
+    let last = log
+        .series
+        .all()
+        .iter()
+        .map(|it| (log.strings.get(it.key.name), it.points.to_vec()[1].value));
     let names = ["num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"];
     let last = Vec::from_iter(last.map(|(name, value)| (&name["vllm:".len()..], value)));
     assert_eq!(last, Vec::from_iter(names.into_iter().zip([8.0, 9.0, 1.0])));
