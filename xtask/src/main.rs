@@ -25,7 +25,7 @@ use clap::Parser;
 enum Job {
     /// Write a seeded recording of an embedding service
     Generate(generate::Args),
-    /// Check the speed of `tailsight analyze` against DuckDB, its memory, and how both grow
+    /// Check the speed and memory of `tailsight analyze`, `whatif` and `metrics`, and how they grow
     Bench(bench::Args),
     /// Check the time, memory and answer of `tailsight analyze` on a large ClickHouse table
     BenchClickhouse(bench_clickhouse::Args),

@@ -11,6 +11,7 @@ use wait4::Wait4;
 pub struct Finished {
     pub stdout: Vec<u8>,
     pub wall_time: Duration,
+    pub processor_time: Duration,
     pub peak_rss_bytes: u64,
 }
 
@@ -57,5 +58,6 @@ pub fn run(command: &mut Command) -> Result<Finished> {
     child.stdout.take().context("no pipe from the child")?.read_to_end(&mut stdout)?;
     let usage = child.wait4()?;
     ensure!(usage.status.success(), "{program} failed ({})", usage.status);
-    Ok(Finished { stdout, wall_time: started.elapsed(), peak_rss_bytes: usage.rusage.maxrss })
+    let (wall_time, processor_time) = (started.elapsed(), usage.rusage.utime + usage.rusage.stime);
+    Ok(Finished { stdout, wall_time, processor_time, peak_rss_bytes: usage.rusage.maxrss })
 }

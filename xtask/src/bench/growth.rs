@@ -68,7 +68,7 @@ fn print_header() {
 
 /// Says whether the second input's time and memory are within `limit` times the first's.
 fn compare(bench: &Bench, name: &str, [ordinary, other]: [&Input; 2], limit: f64) -> Result<bool> {
-    let [base, Cost { seconds, peak_rss_bytes }] =
+    let [base, Cost { seconds, peak_rss_bytes, .. }] =
         in_turn(bench.runs.min(3), [&|| bench.analyze(ordinary), &|| bench.analyze(other)])?;
     let mut is_met = true;
     println!(

@@ -40,7 +40,7 @@ pub(super) fn refusals(bench: &Bench) -> Result<bool> {
             let output = shell.args(["-c", CAPPED]).arg(&bench.binary).arg(file.path()).output()?;
             let said = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.code() == Some(2) && said.contains(words), "{name}: {said}");
-            Ok(Cost { seconds: started.elapsed().as_secs_f64(), peak_rss_bytes: 0.0 })
+            Ok(Cost { seconds: started.elapsed().as_secs_f64(), ..Cost::default() })
         };
         let [cost] = in_turn(bench.runs, [&refusal])?;
         println!("| {name} | {} |", held_to(cost.seconds, MAX_SECONDS, 2, &mut is_met));

@@ -1,8 +1,10 @@
-//! Holds `tailsight analyze` to its budgets of time and memory.
+//! Holds `analyze`, `whatif` and `metrics` to their budgets of time and memory.
 
+mod beyond_analyze;
 mod growth;
 mod limits;
 mod peer;
+mod scrapes;
 mod text_log;
 
 use std::path::{Path, PathBuf};
@@ -17,7 +19,11 @@ use crate::process;
 #[derive(clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "peer,log,scale,shapes,limits")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "peer,log,scale,shapes,limits,beyond,scrapes"
+    )]
     only: Vec<Part>,
     /// The size of the generated files. The budgets assume large ones
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
@@ -42,6 +48,10 @@ enum Part {
     Shapes,
     /// Files that must be refused
     Limits,
+    /// `--html` and the search of `whatif`, beside `analyze`
+    Beyond,
+    /// `metrics` on a day of scrapes, beside gzip
+    Scrapes,
 }
 
 struct Bench {
@@ -57,9 +67,10 @@ struct Input {
     spans: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Cost {
     seconds: f64,
+    processor_seconds: f64,
     peak_rss_bytes: f64,
 }
 
@@ -76,6 +87,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Part::Scale => growth::at_ten_times(&bench)?,
             Part::Shapes => growth::on_awkward_shapes(&bench)?,
             Part::Limits => limits::refusals(&bench)?,
+            Part::Beyond => beyond_analyze::page_and_search(&bench)?,
+            Part::Scrapes => scrapes::of_a_day(&bench)?,
         };
         println!();
     }
@@ -109,16 +122,21 @@ impl Input {
     }
 }
 
-/// Runs a program that prints JSON, in which `count_pointer` leads to the number of spans it saw.
-fn measure(command: &mut Command, count_pointer: &str, spans: u64) -> Result<(Cost, Value)> {
+/// Runs a program that prints JSON, in which `count_pointer` leads to how many spans or requests
+/// it saw.
+fn measure(command: &mut Command, count_pointer: &str, count: u64) -> Result<(Cost, Value)> {
     let finished = process::run(command)?;
     let program = command.get_program().display();
     let output: Value = serde_json::from_slice(&finished.stdout)
         .with_context(|| format!("{program} did not print JSON"))?;
     let seen = output.pointer(count_pointer).unwrap_or(&Value::Null);
-    ensure!(seen.as_u64() == Some(spans), "{program} saw {seen} spans of {spans}");
-    let seconds = finished.wall_time.as_secs_f64();
-    Ok((Cost { seconds, peak_rss_bytes: finished.peak_rss_bytes as f64 }, output))
+    ensure!(seen.as_u64() == Some(count), "{program} saw {seen} of {count}");
+    let [seconds, processor_seconds] =
+        [finished.wall_time, finished.processor_time].map(|it| it.as_secs_f64());
+    Ok((
+        Cost { seconds, processor_seconds, peak_rss_bytes: finished.peak_rss_bytes as f64 },
+        output,
+    ))
 }
 
 /// The median cost of each. They run in turn, so that a machine that drifts slows all alike.
@@ -138,7 +156,11 @@ fn in_turn<const N: usize>(
             figures.sort_by(f64::total_cmp);
             figures[figures.len() / 2]
         };
-        Cost { seconds: middle(|it| it.seconds), peak_rss_bytes: middle(|it| it.peak_rss_bytes) }
+        Cost {
+            seconds: middle(|it| it.seconds),
+            processor_seconds: middle(|it| it.processor_seconds),
+            peak_rss_bytes: middle(|it| it.peak_rss_bytes),
+        }
     }))
 }
 

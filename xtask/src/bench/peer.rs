@@ -68,5 +68,5 @@ fn bare_read(path: &Path) -> Result<Cost> {
     let (started, mut buffer) = (Instant::now(), vec![0; 256 << 10]);
     let mut file = std::fs::File::open(path)?;
     while file.read(&mut buffer)? > 0 {}
-    Ok(Cost { seconds: started.elapsed().as_secs_f64(), peak_rss_bytes: 0.0 })
+    Ok(Cost { seconds: started.elapsed().as_secs_f64(), ..Cost::default() })
 }

@@ -31,7 +31,7 @@ pub(super) fn reading(bench: &Bench) -> Result<bool> {
         let output = Command::new(&bench.binary).arg("metrics").arg(input.path()).output()?;
         let said = String::from_utf8_lossy(&output.stderr);
         ensure!(said.contains("For traces and request logs"), "the log was not read: {said}");
-        Ok(Cost { seconds: started.elapsed().as_secs_f64(), peak_rss_bytes: 0.0 })
+        Ok(Cost { seconds: started.elapsed().as_secs_f64(), ..Cost::default() })
     };
     let [read, whole] = in_turn(bench.runs, [&read, &|| bench.analyze(&input)])?;
     let [read, whole] = [read, whole].map(|cost| megabytes / cost.seconds);

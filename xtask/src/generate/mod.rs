@@ -3,6 +3,7 @@
 mod csv;
 mod json;
 mod protobuf;
+mod scrapes;
 mod service;
 mod shapes;
 mod triton;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 pub use protobuf::ProtobufExport;
+pub use scrapes::{SCRAPES_A_DAY, Scraped, write_pod};
 pub use service::Service;
 pub use shapes::Shape;
 
