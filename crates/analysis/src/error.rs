@@ -52,6 +52,11 @@ pub enum Error {
          widen {FromTime} and {To}, or scrape for longer"
     )]
     NoScrapes { start: String, length: String },
+    #[error(
+        "only one scrape in every {interval} fitted in memory, and no two of those lie in that time. \
+         Raise {MaxMemory}, or widen {FromTime} and {To}"
+    )]
+    NoScrapesKept { interval: String },
     #[error("{message}")]
     UnknownMetrics { message: String },
     #[error(

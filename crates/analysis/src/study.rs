@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use tailsight_model::time::to_ms;
 use tailsight_model::{Recording, Repairs, SpanIdx};
 use tailsight_report as report;
 use tailsight_report::number::counted;
@@ -117,6 +118,10 @@ impl Study {
                 "the traces lack slow requests that the counters saw",
             ),
             (2 * turned_away > requests().count(), "most requests were turned away with HTTP 4xx"),
+            (
+                self.groups().is_empty() && self.recording.coverage().scrape_interval.is_some(),
+                "scrapes were dropped to fit in memory",
+            ),
         ];
         let own = own.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
         report::doubts(&self.recording).into_iter().chain(own).collect()
@@ -185,6 +190,7 @@ impl Study {
             filtered_out: self.chosen.filtered_out as u64,
             sampling: report::Sampling {
                 left_out_spans: recording.coverage().dropped_spans().map(|(_, spans)| spans).sum(),
+                scrape_interval_ms: recording.coverage().scrape_interval.map(to_ms),
                 weighted_requests: requests().filter(|request| request.is_weighted).count() as u64,
                 estimated_requests: (self.groups().iter().filter(|group| !group.is_left_over))
                     .flat_map(|group| &group.requests)

@@ -18,6 +18,8 @@ pub(crate) const BYTES_A_SERIES: usize = 700;
 /// What an analysis adds for each point of a series that it understands.
 const BYTES_A_BUCKET: usize = 3;
 const BYTES_AN_INCREASE: usize = 50;
+/// Where so few do not fit, the room goes to something else, such as restarts.
+const MIN_SCRAPES: Nanos = 32;
 /// Weighing takes a pass over all series, so it waits until the points have grown by this part.
 const GROWTH_BETWEEN_CHECKS: usize = 16;
 
@@ -64,7 +66,7 @@ impl Downsampler {
                 log.coverage.scrape_interval = Some(self.interval);
             }
             needed = weigh(series, &signals)[1];
-            goes_on = needed > wanted && self.interval < longest(series);
+            goes_on = needed > wanted && self.interval < longest(series) / (2 * MIN_SCRAPES);
             self.interval = self.interval.saturating_mul(if goes_on { 2 } else { 1 });
         }
         self.bytes = fixed + needed;

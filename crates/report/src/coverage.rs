@@ -75,9 +75,10 @@ impl Problem {
             let first = recording.series.targets.keys().next();
             let file = first.map_or("", |&target| recording.strings.get(target)).to_owned();
             let message = format!(
-                "the metrics are too large for the memory limit, so one scrape in every {} was kept. \
-                 Totals are exact, but a gauge's peak or a short episode may be missed. For all \
-                 scrapes, raise --max-memory or pass fewer files",
+                "the metrics are too large for the memory limit, so of each server one scrape in \
+                 every {} was kept. Totals over the whole input are exact, but --from and --to move to \
+                 the nearest scrape, and a gauge's peak may be missed. For all scrapes, raise \
+                 --max-memory or pass fewer files",
                 duration(to_ms(interval))
             );
             problems.push(Problem { file, message, is_of_invalid_run: false });

@@ -34,6 +34,9 @@ pub struct Sampling {
     pub estimated_requests: f64,
     /// Spans dropped to stay within `--max-memory`. They are counted in `spans`.
     pub left_out_spans: u64,
+    /// If scrapes were dropped for it, about one was kept in each stretch of this length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scrape_interval_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

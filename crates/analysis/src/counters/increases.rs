@@ -63,7 +63,7 @@ pub(super) fn since_start(columns: &[Column]) -> Step {
     Step { buckets: Packed::new(&buckets), ..step }
 }
 
-/// `restarts` are the scrapes at which the process was seen to have a new start time.
+/// `restarts` are the scrapes at which the process or the series was seen to have a new start time.
 pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> Vec<Step> {
     let together =
         Vec::from_iter((0..columns.len()).filter(|&it| columns[it].resets_with_others()));
@@ -101,9 +101,13 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
             continue;
         }
         let is_between = |time: &Nanos| from.is_some_and(|from| from < *time && *time <= to);
-        let is_reset = fallen > 0 || (to > first && restarts.iter().any(is_between));
+        let has_restarted = to > first && restarts.iter().any(is_between);
+        let is_reset = fallen > 0 || has_restarted;
         for (idx, column) in columns.iter().enumerate() {
-            if has_fallen(idx, &last) || (is_reset && column.resets_with_others()) {
+            if has_fallen(idx, &last)
+                || (is_reset && column.resets_with_others())
+                || (has_restarted && column.key.0.is_cumulative())
+            {
                 last[idx] = Some(0.0);
             }
             let before = last[idx];

@@ -67,7 +67,9 @@ impl Totals {
         for &(track, steps) in &chosen {
             totals.add(track, steps, covered);
             let process = ["target", "instance", "pod"].map(|key| track.label(key));
-            resets.extend(steps.iter().filter(|step| step.is_reset).map(|step| (process, step.to)));
+            resets.extend(
+                steps.iter().filter(|step| step.is_reset).map(|it| (process, it.to, it.from)),
+            );
         }
         for (&key, level) in &mut totals.levels {
             if matches!(key.0, Signal::Gauge(gauge) if gauge.counts_requests()) {
@@ -76,7 +78,8 @@ impl Totals {
             }
         }
         resets.sort_unstable();
-        resets.dedup();
+        // A series that came back late shows a reset that the others have shown already.
+        resets.dedup_by(|later, first| later.0 == first.0 && later.2 < Some(first.1));
         Totals { resets: resets.len() as u64, ..totals }
     }
 

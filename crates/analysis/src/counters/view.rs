@@ -134,17 +134,23 @@ impl View {
             let own = meaning.owner.iter().filter(|(key, _)| process_keys.contains(key));
             (target, own.copied().collect::<Vec<_>>())
         };
+        // A histogram's own start time says nothing of other series: a client library makes each
+        // set of labels anew when it is first used, which may be long after a restart.
         let mut restarts = HashMap::<_, Vec<Nanos>>::default();
+        let mut renewals = HashMap::<_, Vec<Nanos>>::default();
         let mut members = BTreeMap::<_, (&Meaning, Vec<Column>)>::new();
         for (idx, meaning) in &series.meanings {
             let own = &series.all()[*idx];
+            let identity = (own.key.target, meaning.server.name, &meaning.owner);
             if meaning.signal == Signal::StartTime {
-                let times = restarts.entry(process(own.key.target, meaning)).or_default();
+                let times = match meaning.server.timers.is_empty() {
+                    true => restarts.entry(process(own.key.target, meaning)).or_default(),
+                    false => renewals.entry(identity).or_default(),
+                };
                 times.extend(changes(&own.points));
                 continue;
             }
             let key = (meaning.signal, meaning.detail);
-            let identity = (own.key.target, meaning.server.name, &meaning.owner);
             let (_, columns) = members.entry(identity).or_insert((meaning, Vec::new()));
             columns.push(Column { key, scale: meaning.scale, points: &own.points });
         }
@@ -154,9 +160,10 @@ impl View {
 
         let unlisted = Target::default();
         let mut tracks = Vec::new();
-        for ((name, ..), (meaning, columns)) in &mut members {
+        for (identity @ (name, ..), (meaning, columns)) in &mut members {
             let target = series.targets.get(name).unwrap_or(&unlisted);
-            let restarts = restarts.get(&process(*name, meaning)).map_or(&[][..], Vec::as_slice);
+            let known = [restarts.get(&process(*name, meaning)), renewals.get(identity)];
+            let restarts = Vec::from_iter(known.into_iter().flatten().flatten().copied());
             let is_one_scrape = target.scrapes.len() <= 1 && !with_history.contains(name);
             increases::drop_lost_series(columns, target);
             let text = |&(key, value): &(Sym, Sym)| {
@@ -166,7 +173,7 @@ impl View {
             labels.entry("target".to_owned()).or_insert_with(|| strings.get(*name).to_owned());
             let mut steps = match is_one_scrape {
                 true => vec![increases::since_start(columns)],
-                false => increases::steps(columns, target, restarts),
+                false => increases::steps(columns, target, &restarts),
             };
             steps.iter_mut().for_each(|it| it.remainder_is_work = meaning.server.remainder_is_work);
             let mut keys: BTreeSet<Key> = columns.iter().map(|column| column.key).collect();

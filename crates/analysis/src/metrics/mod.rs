@@ -95,6 +95,9 @@ pub fn report(
             let message = format!("{} {}", unknown.summary(), UnrecognisedTarget::REMEDY);
             Err(Error::UnknownMetrics { message })
         }
+        _ if let Some(interval) = study.recording.coverage().scrape_interval => {
+            Err(Error::NoScrapesKept { interval: duration(to_ms(interval)) })
+        }
         (None, extent) => {
             let (first, last) = extent.unwrap_or_default();
             Err(Error::NoScrapes {

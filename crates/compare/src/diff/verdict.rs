@@ -305,7 +305,7 @@ fn inconclusive(pair: &Pair) -> Judgement {
         Some(((high - low) / 2.0 / room).powi(2))
     };
     let reason = format!(
-        "no change shows, but the runs are too noisy to rule out one of {}.",
+        "no change of {} shows, but the runs are too noisy to rule one out.",
         fine_percent(pair.threshold)
     );
     asking_for_more(

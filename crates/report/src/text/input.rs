@@ -4,7 +4,7 @@ use tailsight_model::Repair;
 
 use super::page::Page;
 use crate::Input;
-use crate::number::{count, counted, list};
+use crate::number::{count, counted, duration, list};
 
 /// More names than this are counted, not listed.
 const MAX_LISTED: usize = 3;
@@ -30,6 +30,9 @@ pub(super) fn write_labelled(page: &mut Page, label: &str, opening: &str, input:
     if let left_out @ 1.. = input.sampling.left_out_spans {
         let kept = counted(input.spans.saturating_sub(left_out), "span");
         sentences.push(format!("Thinned to a weighted sample of {kept}, to fit in --max-memory."));
+    }
+    if let Some(interval) = input.sampling.scrape_interval_ms.map(duration) {
+        sentences.push(format!("Kept one scrape in every {interval}, to fit in --max-memory."));
     }
     if input.joined_requests > 0 {
         sentences.push(format!(

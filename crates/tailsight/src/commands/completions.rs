@@ -23,7 +23,9 @@ impl Completions {
         // Through a buffer, because the generator panics on a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut offered(), "tailsight", &mut script);
-        output::print_plain(&String::from_utf8_lossy(&script))
+        // After an argument that is described with two colons, zsh offers no more flags.
+        let script = String::from_utf8_lossy(&script);
+        output::print_plain(&script.replace("\n'*::", "\n'*:"))
     }
 }
 
@@ -63,7 +65,7 @@ fn offered_arg(arg: &Arg) -> Arg {
         _ if !words.is_empty() => offered.value_parser(PossibleValuesParser::new(words)),
         (_, Some("DIR")) => offered.value_hint(ValueHint::DirPath),
         (ValueHint::AnyPath, _) | (_, Some("FILE" | "INPUT" | "PATH")) => {
-            offered.value_hint(ValueHint::AnyPath)
+            offered.value_hint(ValueHint::FilePath)
         }
         _ => offered.value_hint(ValueHint::Other),
     }

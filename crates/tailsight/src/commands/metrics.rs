@@ -16,6 +16,7 @@ use crate::reading::reading;
   tailsight metrics http://prometheus:9090 --since 1h
   tailsight metrics before.prom after.prom
   tailsight metrics scrapes/ --by pod --interval 1m --from -30m")]
+#[command(mut_arg("all", |arg| arg.help("Show every model and GPU in full")))]
 #[command(mut_arg("config", |arg| arg.hide(true)))]
 #[command(mut_arg("unit", |arg| arg.help("The unit of a histogram whose name states none: ns, us, ms or s")))]
 #[command(mut_arg("anchor", |arg| arg.hide(true)), mut_arg("max_spans", |arg| arg.hide(true)))]

@@ -58,6 +58,7 @@ fn fewer_are_kept_and_the_totals_stay_exact_across_a_restart() {
             let options = ReadOptions { max_memory, ..ReadOptions::default() };
             let recording = load(&[folder.path("").into()], &options, &()).unwrap();
             let study = Study::new(recording, Default::default()).unwrap();
+            assert_eq!(study.doubts().is_empty(), max_memory == u64::MAX);
             serde_json::json!(analyze_metrics(&study, &Default::default()).unwrap())
         };
         let (whole, fewer) = (report(u64::MAX), report(200_000));

@@ -50,6 +50,26 @@ fn a_new_start_time_is_a_reset_though_nothing_fell() {
     assert_eq!(counts(&series), [35.0, 1.0]);
 }
 
+/// As Python's client writes a route, from its first request on.
+fn route(labels: &str, count: u64, created: u64) -> String {
+    let parts = [("count", count), ("sum", count), ("created", 1_700_000_000 + created)];
+    parts.map(|(part, value)| format!("http_request_seconds_{part}{{{labels}}} {value}\n")).concat()
+}
+
+#[test]
+fn a_route_that_is_first_used_long_after_a_restart_resets_no_other() {
+    let busy = |count, created| route("route=\"/a\",status=\"200\"", count, created);
+    let rare = |count, created| {
+        ["200", "500"]
+            .map(|it| route(&format!("route=\"/b\",status=\"{it}\""), count, created))
+            .concat()
+    };
+    let scrapes =
+        [busy(100, 0) + &rare(2, 0), busy(30, 10), busy(60, 10), busy(90, 10) + &rare(3, 25)];
+    let series = only_series(10, scrapes);
+    assert_eq!((counts(&series), number(&series["failures"])), ([93.0, 1.0], 3.0));
+}
+
 #[test]
 fn counters_that_return_no_lower_carry_on_with_a_caveat() {
     let series = only_series(10, [steady(100), "nv_cpu_utilization 0.1\n".to_owned(), steady(120)]);
