@@ -111,6 +111,7 @@ impl Study {
         let turned_away = requests().filter(|request| request.is_client_error(self)).count();
         let lost_slow =
             |group| self.check_against_counters(group).is_some_and(|it| it.verdict == LOST_SLOW);
+        let dropped_scrapes = format!("scrapes were dropped to fit in {}", report::Flag::MaxMemory);
         let own = [
             (self.is_tail_sampled(), "a sampler favoured the slow requests"),
             (
@@ -120,7 +121,7 @@ impl Study {
             (2 * turned_away > requests().count(), "most requests were turned away with HTTP 4xx"),
             (
                 self.groups().is_empty() && self.recording.coverage().scrape_interval.is_some(),
-                "scrapes were dropped to fit in memory",
+                &*dropped_scrapes,
             ),
         ];
         let own = own.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());

@@ -81,14 +81,16 @@ impl Activity {
         let (key, first) = Siblings::new(traces).locate(span, reach)?;
         let by_name = self.spans_by_name(traces);
         let mut stations = self.stations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut station_of = |key| {
+            let build = || Arc::new(Station::new(traces, &key, by_name));
+            stations.entry(key).or_insert_with(build).clone()
+        };
         let mut whole = key;
         whole.reach = Reach::Whole;
         // Where each job is one step, a station of steps would be the same again.
-        let is_same = reach == Reach::Step && stations.get(&whole).is_some_and(|it| !it.has_steps);
-        let key = if is_same { whole } else { key };
-        let station =
-            stations.entry(key).or_insert_with(|| Arc::new(Station::new(traces, &key, by_name)));
-        Some(Visit { job: station.job_starting_with(first)?, station: station.clone() })
+        let same = (reach == Reach::Step).then(|| station_of(whole)).filter(|it| !it.has_steps);
+        let station = same.unwrap_or_else(|| station_of(key));
+        Some(Visit { job: station.job_starting_with(first)?, station })
     }
 
     /// The first site of its kind that is asked about decides for all, so ask about a slow one.
