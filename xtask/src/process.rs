@@ -51,6 +51,8 @@ pub fn python_with(requirement: &str, venv: &Path) -> Result<PathBuf> {
 /// Fails unless the command succeeds. Its standard error goes to ours.
 pub fn run(command: &mut Command) -> Result<Finished> {
     let program = command.get_program().display().to_string();
+    // On Linux a child's peak memory starts from ours. This lowers ours to what we hold now.
+    let _ = std::fs::write("/proc/self/clear_refs", "5");
     let started = Instant::now();
     let spawned = command.stdout(Stdio::piped()).spawn();
     let mut child = spawned.with_context(|| format!("cannot start {program}"))?;

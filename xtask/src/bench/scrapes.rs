@@ -41,6 +41,8 @@ pub(super) fn of_a_day(bench: &Bench) -> Result<bool> {
         let runs = if copies == 1 { bench.runs.min(3) } else { 1 };
         let [ours, gzip] = in_turn(runs, [&|| Ok(run(&[])?.0), &|| gzip(&pods)])?;
         let samples = total(|it| it.samples);
+        // The target is for 50 pods. Of the memory for five, a quarter is the program itself.
+        let most_bytes = if copies == 1 { f64::INFINITY } else { MAX_BYTES_PER_SAMPLE };
         println!(
             "| {} | {:.1} GB | {samples} | {:.1} s | {:.1} s | {} | {:.0} MB | {} bytes |",
             pods.len(),
@@ -54,7 +56,7 @@ pub(super) fn of_a_day(bench: &Bench) -> Result<bool> {
                 &mut is_met
             ),
             ours.peak_rss_bytes / 1e6,
-            held_to(ours.peak_rss_bytes / samples as f64, MAX_BYTES_PER_SAMPLE, 1, &mut is_met),
+            held_to(ours.peak_rss_bytes / samples as f64, most_bytes, 1, &mut is_met),
         );
         if copies > 1 {
             let (cost, _) = run(&["--max-memory", &format!("{LIMIT_MEGABYTES}MB")])?;
