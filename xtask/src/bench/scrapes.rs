@@ -14,7 +14,9 @@ use crate::generate::{SCRAPES_A_DAY, SEED, Scraped, write_pod};
 const PODS: u64 = 5;
 /// Of processor time.
 const MAX_SHARE_OF_GZIP: f64 = 0.4;
-const MAX_BYTES_PER_SAMPLE: f64 = 8.0;
+/// Copies of the pods, and the bytes that a sample may take. The target is for 50 pods. Five are
+/// held to what was reached, since the memory that reading takes weighs more there.
+const SIZES: [(u64, f64); 2] = [(1, 9.0), (10, 8.0)];
 const LIMIT_MEGABYTES: f64 = 200.0;
 
 /// Says whether the targets are met.
@@ -34,15 +36,13 @@ pub(super) fn of_a_day(bench: &Bench) -> Result<bool> {
     println!("| pods | files | samples | processor time | gzip -1 | ratio | memory | a sample |");
     println!("| --: | --: | --: | --: | --: | --: | --: | --: |");
     let mut is_met = true;
-    for copies in [1, 10] {
+    for (copies, most_bytes) in SIZES {
         let pods = Vec::from_iter((0..copies * PODS).map(pod));
         let total = |figure: fn(&Scraped) -> u64| copies * written.iter().map(figure).sum::<u64>();
         let run = |flags: &[&str]| metrics(bench, &pods, flags, total(|it| it.requests));
         let runs = if copies == 1 { bench.runs.min(3) } else { 1 };
         let [ours, gzip] = in_turn(runs, [&|| Ok(run(&[])?.0), &|| gzip(&pods)])?;
         let samples = total(|it| it.samples);
-        // The target is for 50 pods. Of the memory for five, a quarter is the program itself.
-        let most_bytes = if copies == 1 { f64::INFINITY } else { MAX_BYTES_PER_SAMPLE };
         println!(
             "| {} | {:.1} GB | {samples} | {:.1} s | {:.1} s | {} | {:.0} MB | {} bytes |",
             pods.len(),
