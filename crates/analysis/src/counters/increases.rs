@@ -143,6 +143,23 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     steps
 }
 
+/// The first values of the counters that begin after `settled` with no whole scrape before them.
+/// Such a series may be new, or only newly collected, so its first value is no increase.
+pub(super) fn late_starts(
+    columns: &[Column],
+    target: &Target,
+    settled: Nanos,
+) -> Vec<(Signal, Point)> {
+    let is_late = |time| time > settled && target.scrapes.first().is_none_or(|&it| it >= time);
+    let start = |column: &Column| {
+        let first = column.points.first().filter(|first| is_late(first.time))?;
+        Some((column.key.0, Point { value: column.value(first)?, ..first }))
+    };
+    let counters =
+        columns.iter().filter(|it| matches!(it.key.0, Signal::Counter(_) | Signal::Count(_)));
+    counters.filter_map(start).collect()
+}
+
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {
     let Some(from) = from else { return false };
     let later = &target.scrapes[target.scrapes.partition_point(|&time| time <= from)..];

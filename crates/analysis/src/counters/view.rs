@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use tailsight_model::signals::{
     Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
 };
-use tailsight_model::{Nanos, Packed, Points, Recording, Sym, Target, TimeSource};
+use tailsight_model::{Nanos, Packed, Point, Points, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
 
@@ -79,6 +79,8 @@ pub struct Track {
     pub(super) buckets: Vec<Key>,
     /// In order of time, and without gaps.
     pub steps: Vec<Step>,
+    /// The first values of counters that begin midway, which no step includes.
+    pub late_starts: Vec<(Signal, Point)>,
 }
 
 /// From one scrape to the next. Counters move when a request ends, so a stall shows up late.
@@ -154,9 +156,13 @@ impl View {
             let (_, columns) = members.entry(identity).or_insert((meaning, Vec::new()));
             columns.push(Column { key, scale: meaning.scale, points: &own.points });
         }
-        let with_history: BTreeSet<Sym> =
-            (series.all().iter().filter(|own| own.points.len() > 1).map(|own| own.key.target))
-                .collect();
+        // Pods and queries start a little apart, so only what begins after a whole step is late.
+        let mut settled = HashMap::<Sym, Nanos>::default();
+        for own in series.all() {
+            if let Some(Point { time, .. }) = own.points.iter().nth(1) {
+                settled.entry(own.key.target).and_modify(|it| *it = time.min(*it)).or_insert(time);
+            }
+        }
 
         let unlisted = Target::default();
         let mut tracks = Vec::new();
@@ -164,7 +170,7 @@ impl View {
             let target = series.targets.get(name).unwrap_or(&unlisted);
             let known = [restarts.get(&process(*name, meaning)), renewals.get(identity)];
             let restarts = Vec::from_iter(known.into_iter().flatten().flatten().copied());
-            let is_one_scrape = target.scrapes.len() <= 1 && !with_history.contains(name);
+            let is_one_scrape = target.scrapes.len() <= 1 && !settled.contains_key(name);
             increases::drop_lost_series(columns, target);
             let text = |&(key, value): &(Sym, Sym)| {
                 (strings.get(key).to_owned(), strings.get(value).to_owned())
@@ -191,6 +197,8 @@ impl View {
                 keys,
                 buckets: columns.iter().filter(|it| it.is_bucket()).map(|it| it.key).collect(),
                 steps,
+                late_starts: (settled.get(name))
+                    .map_or(Vec::new(), |&time| increases::late_starts(columns, target, time)),
             });
         }
         keep_only_views(&mut tracks);

@@ -28,6 +28,7 @@ pub(super) fn of_series(series: &MetricSeries, scope: &Scope, totals: &Totals) -
             "The files of one folder were taken for scrapes of one server. If they come from different pods, give each pod a folder.".to_owned()
         }),
         resets(series, scope),
+        late_starts(scope, totals),
         match &server.pipelines {
             Some(pipelines) if is_pipeline => Some(pipelines.caveat.to_owned()),
             _ => figures::stages_overlap(server, totals).then(|| {
@@ -89,6 +90,25 @@ fn resets(series: &MetricSeries, scope: &Scope) -> Option<String> {
     }
     scope.steps().any(|step| step.had_vanished).then(|| {
         "The counters vanished for a while and came back no lower. They are taken to have carried on; if the server restarted, some requests are missing.".to_owned()
+    })
+}
+
+fn late_starts(scope: &Scope, totals: &Totals) -> Option<String> {
+    let left_out = |(signal, noun): (Signal, &str)| {
+        let starts = scope.tracks.iter().flat_map(|track| &track.late_starts);
+        let own =
+            starts.filter(|(own, it)| *own == signal && (scope.from..scope.to).contains(&it.time));
+        let sum = figures::rounded(own.map(|(_, it)| it.value).sum());
+        (sum > 0).then(|| counted(sum, noun))
+    };
+    let signals =
+        [(totals.request_signal(), "request"), (Signal::Counter(Counter::Failures), "failure")];
+    let amounts = Vec::from_iter(signals.into_iter().filter_map(left_out));
+    (!amounts.is_empty()).then(|| {
+        format!(
+            "The figures leave out {} that some series had already counted when they first appear. This input does not say whether those series were new or only newly collected. Pages saved from /metrics do.",
+            list(&amounts)
+        )
     })
 }
 

@@ -80,6 +80,7 @@ fn counters_that_return_no_lower_carry_on_with_a_caveat() {
 #[test]
 fn a_model_loaded_later_counts_from_zero() {
     let series = only_series(10, ["nv_cpu_utilization 0.1\n".to_owned(), steady(7), steady(10)]);
+    assert!(!caveats(&series).contains("first appear"));
     assert_eq!(counts(&series), [10.0, 0.0]);
 }
 
@@ -198,6 +199,31 @@ fn a_range_query_is_taken_apart_by_pod_before_it_is_added_up() {
         names(&metrics(&files, &["--by", "pod"])["series"]),
         ["ranker v1 [pod=b]", "ranker v1 [pod=a]"]
     );
+}
+
+#[test]
+fn what_a_late_series_of_a_query_had_counted_is_named_and_not_added() {
+    let series = |status: &str, part: &str, start: u64, values: &[u64]| {
+        let point = |(nth, value): (u64, &u64)| json!([start + 15 * nth, value.to_string()]);
+        let metric = json!({"__name__": format!("http_request_seconds_{part}"), "status": status});
+        json!({"metric": metric, "values": Vec::from_iter((0..).zip(values).map(point))})
+    };
+    let reply = |status, delay: u64, values: &[u64]| {
+        let result = ["count", "sum"].map(|it| series(status, it, 1_800_000_000 + delay, values));
+        json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string()
+    };
+    let report = |delay| {
+        let files = [
+            ("a.json", reply("200", 0, &[900, 910, 920, 930])),
+            ("b.json", reply("500", delay, &[53, 55])),
+        ];
+        metrics(&files, &[])["series"][0].clone()
+    };
+    let (late, just_behind) = (report(30), report(2));
+    assert_eq!([number(&late["requests"]), number(&late["failures"])], [30.0, 2.0]);
+    let words = "leave out 53 failures that some series had already counted when they first appear";
+    assert_contains(&caveats(&late), words);
+    assert!(!caveats(&just_behind).contains("first appear"));
 }
 
 #[test]
