@@ -175,6 +175,11 @@ fn a_slow_pod_is_named_and_by_tells_pods_apart() {
     );
 }
 
+/// The reply to a range query.
+fn matrix(result: &[Value]) -> String {
+    json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string()
+}
+
 #[test]
 fn a_range_query_is_taken_apart_by_pod_before_it_is_added_up() {
     let series = |name: &str, pod: &str, values: [u64; 3], scale: u64| {
@@ -184,9 +189,7 @@ fn a_range_query_is_taken_apart_by_pod_before_it_is_added_up() {
         json!({"metric": {"__name__": name, "model": "ranker", "version": "1", "pod": pod}, "values": values})
     };
     let reply = |name: &str, scale| {
-        let result =
-            [series(name, "a", [100, 130, 20], scale), series(name, "b", [0, 500, 900], scale)];
-        json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string()
+        matrix(&[series(name, "a", [100, 130, 20], scale), series(name, "b", [0, 500, 900], scale)])
     };
     let files = [
         ("ok.json", reply("nv_inference_request_success", 1)),
@@ -209,8 +212,7 @@ fn what_a_late_series_of_a_query_had_counted_is_named_and_not_added() {
         json!({"metric": metric, "values": Vec::from_iter((0..).zip(values).map(point))})
     };
     let reply = |status, delay: u64, values: &[u64]| {
-        let result = ["count", "sum"].map(|it| series(status, it, 1_800_000_000 + delay, values));
-        json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string()
+        matrix(&["count", "sum"].map(|it| series(status, it, 1_800_000_000 + delay, values)))
     };
     let report = |delay| {
         let files = [
