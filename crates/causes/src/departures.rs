@@ -1,7 +1,7 @@
 //! A prompt differs from the earlier ones near its head, so the text that follows, which they had
 //! too, is computed again.
 
-use tailsight_analysis::stats::{mean_to_ms, quantile_of};
+use tailsight_analysis::stats::{mean_to_ms, quantile_of, weighted_quantile};
 use tailsight_analysis::traces::CACHED_TOKENS;
 use tailsight_model::StageKind;
 use tailsight_model::vocabulary::prefix;
@@ -50,18 +50,21 @@ pub(crate) fn examine(case: &Case) -> Option<Verdict> {
         |(idx, item): (usize, &Item)| Some((idx, (cost(&item.row)? / item.excess).min(1.0)));
     let claims: Claims = case.items_in(view).filter_map(claim).collect();
 
-    let part_of = |item: &Item| study.nearby_attribute(item.row.span, &part);
+    let part_of = |row: &Row| study.nearby_attribute(row.span, &part);
     let worth_in = |wanted| {
         case.worth(
-            &claims.iter().copied().filter(|it| part_of(case.item(it.0)) == wanted).collect(),
+            &claims.iter().copied().filter(|it| part_of(&case.item(it.0).row) == wanted).collect(),
         )
     };
-    let parts = claims.iter().map(|it| part_of(case.item(it.0)));
+    let parts = claims.iter().map(|it| part_of(&case.item(it.0).row));
     let main = parts.max_by(|&a, &b| worth_in(a).total_cmp(&worth_in(b)))?;
     let costs = claims.iter().filter_map(|it| cost(&case.item(it.0).row));
+    // The place is said of all that depart, of which the claims may be only one or two.
+    let places = (departing.iter().filter(|row| part_of(row) == main))
+        .filter_map(|row| Some((number(row, &at)?, cost(row)? * row.weight)));
     let departure = Departure {
         part: main?.text(&recording.strings).into_owned(),
-        at: case.median_of(&claims, |it| number(&it.row, &at).filter(|_| part_of(it) == main)),
+        at: weighted_quantile(places, 0.5),
         share,
         repeated_chars: case.median_of(&claims, |it| number(&it.row, &repeated)),
         cost: mean_to_ms(costs.sum::<f64>() / claims.len() as f64),

@@ -1,4 +1,4 @@
-//! A server's slots, where only its client timed anything.
+//! A server's slots and its prompt cache, as the proxy's log shows them.
 
 use serde_json::{Value, json};
 
@@ -62,4 +62,27 @@ fn a_wait_with_free_slots_is_for_the_long_prompt_under_way() {
     let findings = analyze_text(&log, &[])["groups"][0]["findings"].take();
     assert_eq!(findings[0]["cause"], "head_of_line", "{findings:#}");
     assert!(!findings.to_string().contains("untraced"), "{findings:#}");
+}
+
+#[test]
+fn a_prompt_is_said_to_differ_where_most_of_them_do() {
+    // A time in a prompt differs further ahead when the minute turns, whichever request that is.
+    for turn in 1..6 {
+        let line = |nth: u64| {
+            let at = if nth == turn { 40 } else { 48 };
+            let (at, repeated) = if nth == 0 { (0, 0) } else { (at, 600) };
+            let prefill = 500 + 10 * nth;
+            let server = json!({"timings.cache_n": at / 4, "timings.prompt_n": 170 - at / 4,
+                "timings.prompt_ms": prefill, "timings.predicted_n": 4, "timings.predicted_ms": 100});
+            let line = json!({"id": format!("r{nth}"), "start_ns": (1_800_000_000 + nth) * 1_000_000_000,
+                "latency_ms": prefill + 102, "sent_ms": 0.1, "first_token_ms": prefill + 2,
+                "input_tokens": 170, "output_tokens": 4, "server": server,
+                "prompt_chars": 680, "shared_chars": at, "repeated_chars": repeated,
+                "departs_in": "system message", "departs_at": at});
+            format!("{line}\n")
+        };
+        let log = "{\"tailsight_proxy\":1}\n".to_owned() + &String::from_iter((0..6).map(line));
+        let findings = analyze_text(&log, &[])["groups"][0]["findings"].to_string();
+        assert_contains(&findings, "differs from about character 48 in 83% of the requests");
+    }
 }

@@ -1,6 +1,5 @@
 """An app on the real `openai` client. Usage: BASE_URL SCENARIO [COUNT]. It prints what it was told."""
 
-import datetime
 import json
 import random
 import sys
@@ -75,10 +74,11 @@ def burst(count):
 
 
 def timestamped(count):
-    def system():
-        return f"You help in a shop. The time is {datetime.datetime.now().isoformat()}. {RULES}"
+    # A clock of its own, since a real one differs at another character when the minute turns.
+    def system(nth):
+        return f"You help in a shop. The time is 2026-03-01T09:30:{nth:02}. {RULES}"
 
-    return [streamed(question(nth), system=system()) for nth in range(count)]
+    return [streamed(question(nth), system=system(nth)) for nth in range(count)]
 
 
 def healthy(seconds):
