@@ -108,7 +108,7 @@ fn kept_times(
     interval: Nanos,
 ) -> HashMap<Sym, HashSet<Nanos>> {
     let mut kept = HashMap::<Sym, HashSet<Nanos>>::default();
-    for Series { key, points } in set.all() {
+    for Series { key, points, .. } in set.all() {
         if !set.targets.contains_key(&key.target) {
             continue;
         }

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::points::SharedTimes;
 use crate::signals::Meaning;
-use crate::{Nanos, Point, Points, Sym};
+use crate::{Nanos, Point, Points, SourceId, Sym};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SeriesId(u32);
@@ -32,6 +32,17 @@ pub struct Series {
     pub key: SeriesKey,
     /// In order of time, once the recording is loaded.
     pub points: Points,
+    /// One for each reply to a query that had it.
+    pub appearances: Vec<Appearance>,
+}
+
+/// A series in the reply to one query, which asked for the same time range of all its series.
+#[derive(Clone, Copy, Debug)]
+pub struct Appearance {
+    /// The file, and where the reply begins in it if that is known.
+    pub reply: (SourceId, Option<u64>),
+    pub first: Nanos,
+    pub second: Option<Nanos>,
 }
 
 /// Where the times of a target's scrapes come from, the most trustworthy first.
@@ -118,7 +129,11 @@ impl SeriesSet {
     pub fn id(&mut self, mut key: SeriesKey) -> SeriesId {
         key.labels.sort_unstable();
         *self.ids.entry(key).or_insert_with_key(|key| {
-            self.all.push(Series { key: key.clone(), points: Points::default() });
+            self.all.push(Series {
+                key: key.clone(),
+                points: Points::default(),
+                appearances: Vec::new(),
+            });
             SeriesId(self.all.len() as u32 - 1)
         })
     }
@@ -134,9 +149,25 @@ impl SeriesSet {
         points.into_iter().for_each(|point| self.push(id, point));
     }
 
-    /// As [`SeriesSet::extend`], but a new series keeps its points as they are packed.
-    pub fn add(&mut self, Series { key, points }: Series) {
+    /// As [`SeriesSet::extend`], for a series in the reply to a query.
+    pub fn extend_from_reply(
+        &mut self,
+        key: SeriesKey,
+        points: &[Point],
+        reply: (SourceId, Option<u64>),
+    ) {
         let id = self.id(key);
+        points.iter().for_each(|&point| self.push(id, point));
+        let second = points.get(1).map(|it| it.time);
+        let appearance =
+            points.first().map(|first| Appearance { reply, first: first.time, second });
+        self.all[id.0 as usize].appearances.extend(appearance);
+    }
+
+    /// As [`SeriesSet::extend`], but a new series keeps its points as they are packed.
+    pub fn add(&mut self, Series { key, points, appearances }: Series) {
+        let id = self.id(key);
+        self.all[id.0 as usize].appearances.extend(appearances);
         if !self.all[id.0 as usize].points.is_empty() {
             return points.iter().for_each(|point| self.push(id, point));
         }
@@ -156,7 +187,7 @@ impl SeriesSet {
 
     /// A target without an entry keeps all.
     pub(crate) fn retain_scrapes(&mut self, kept: &HashMap<Sym, HashSet<Nanos>>) {
-        self.rebuild(|Series { key, points }, times| {
+        self.rebuild(|Series { key, points, .. }, times| {
             if let Some(kept) = kept.get(&key.target) {
                 *points = Points::of(points.iter().filter(|it| kept.contains(&it.time)), times);
             }
@@ -183,14 +214,16 @@ impl SeriesSet {
     /// Gives targets another name, and shifts their times. Those with one name become one.
     pub fn move_targets(&mut self, moves: &HashMap<Sym, (Sym, Nanos)>) {
         let old = std::mem::take(self);
-        let move_of = |target: Sym| moves.get(&target).copied().unwrap_or((target, 0));
-        for Series { key, points } in old.all {
-            let (target, shift) = move_of(key.target);
+        for series in old.all {
+            let Some(&(target, shift)) = moves.get(&series.key.target) else {
+                self.add(series);
+                continue;
+            };
             let shifted = |point: Point| Point { time: point.time.saturating_add(shift), ..point };
-            self.extend(SeriesKey { target, ..key }, points.iter().map(shifted));
+            self.extend(SeriesKey { target, ..series.key }, series.points.iter().map(shifted));
         }
         for (name, mut target) in old.targets {
-            let (name, shift) = move_of(name);
+            let (name, shift) = moves.get(&name).copied().unwrap_or((name, 0));
             for time in target.scrapes.iter_mut().chain(&mut target.damaged) {
                 *time = time.saturating_add(shift);
             }
@@ -208,10 +241,10 @@ impl SeriesSet {
     pub(crate) fn absorb(&mut self, other: SeriesSet, syms: &[Sym]) {
         let ours = |sym: Sym| syms[sym.index()];
         other.targets.into_iter().for_each(|(name, target)| self.add_target(ours(name), target));
-        for Series { key, points } in other.all {
+        for Series { key, points, appearances } in other.all {
             let labels = key.labels.iter().map(|&(key, value)| (ours(key), ours(value))).collect();
             let key = SeriesKey { target: ours(key.target), name: ours(key.name), labels };
-            self.add(Series { key, points });
+            self.add(Series { key, points, appearances });
         }
     }
 }

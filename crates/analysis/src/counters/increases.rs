@@ -17,6 +17,8 @@ pub(super) struct Column<'a> {
     pub key: Key,
     pub scale: f64,
     pub points: &'a Points,
+    /// A query's result shows that this counter did not exist yet at that time.
+    pub absent_at: Option<Nanos>,
 }
 
 impl Column<'_> {
@@ -73,12 +75,13 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     let is_sound = |time: &&Nanos| target.damaged.binary_search(time).is_err();
 
     let mut steps = Vec::new();
-    let mut last: Vec<Option<f64>> = vec![None; columns.len()];
-    let mut now = last.clone();
+    let mut last = Vec::from_iter(columns.iter().map(|column| column.absent_at.map(|_| 0.0)));
+    let mut now = vec![None; columns.len()];
     // What a whole scrape lacked did not exist yet, and so started from zero.
     let first = earliest.first().copied().unwrap_or(Nanos::MIN);
     let mut from = target.scrapes.iter().filter(is_sound).rfind(|&&time| time < first).copied();
     let mut starts_at_zero = from.is_some();
+    from = from.or(columns.iter().filter_map(|it| it.absent_at).filter(|&time| time < first).min());
     let mut unread = Vec::from_iter(columns.iter().map(|column| column.points.iter()));
     let mut next = Vec::from_iter(unread.iter_mut().map(Iterator::next));
     let (mut increases, mut buckets, mut levels) = (Vec::new(), Vec::new(), Vec::new());
@@ -143,8 +146,8 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     steps
 }
 
-/// The first values of the counters that begin after `settled` with no whole scrape before them.
-/// Such a series may be new, or only newly collected, so its first value is no increase.
+/// The first values of the counters that begin after `settled` with nothing to show that they
+/// are new. Such a series may be only newly collected, so its first value is no increase.
 pub(super) fn late_starts(
     columns: &[Column],
     target: &Target,
@@ -157,7 +160,7 @@ pub(super) fn late_starts(
     };
     let counters =
         columns.iter().filter(|it| matches!(it.key.0, Signal::Counter(_) | Signal::Count(_)));
-    counters.filter_map(start).collect()
+    counters.filter(|it| it.absent_at.is_none()).filter_map(start).collect()
 }
 
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {

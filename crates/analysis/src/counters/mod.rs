@@ -8,6 +8,7 @@ mod calls;
 mod congestion;
 pub(crate) mod figures;
 mod increases;
+mod new_series;
 mod reweighting;
 mod sampling;
 mod sums;

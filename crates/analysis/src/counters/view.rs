@@ -9,6 +9,7 @@ use tailsight_model::signals::{
 use tailsight_model::{Nanos, Packed, Point, Points, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
+use super::new_series::NewSeries;
 
 /// The labels by which Prometheus tells apart the processes that it scrapes.
 const PROCESS_LABELS: &[&str] = &["instance", "pod"];
@@ -35,7 +36,7 @@ pub const ROUTE_LABELS: &[&str] = &[
 ];
 
 /// The labels that tell apart processes which do the same work.
-const REPLICA_LABELS: &[&str] = &[
+pub(super) const REPLICA_LABELS: &[&str] = &[
     "target",
     "instance",
     "pod",
@@ -141,6 +142,7 @@ impl View {
         let mut restarts = HashMap::<_, Vec<Nanos>>::default();
         let mut renewals = HashMap::<_, Vec<Nanos>>::default();
         let mut members = BTreeMap::<_, (&Meaning, Vec<Column>)>::new();
+        let new_series = NewSeries::new(recording);
         for (idx, meaning) in &series.meanings {
             let own = &series.all()[*idx];
             let identity = (own.key.target, meaning.server.name, &meaning.owner);
@@ -154,7 +156,8 @@ impl View {
             }
             let key = (meaning.signal, meaning.detail);
             let (_, columns) = members.entry(identity).or_insert((meaning, Vec::new()));
-            columns.push(Column { key, scale: meaning.scale, points: &own.points });
+            let absent_at = new_series.absent_at(own, meaning.signal);
+            columns.push(Column { key, scale: meaning.scale, points: &own.points, absent_at });
         }
         // Pods and queries start a little apart, so only what begins after a whole step is late.
         let mut settled = HashMap::<Sym, Nanos>::default();

@@ -21,7 +21,7 @@ pub(super) fn is_gpu_series(name: &str) -> bool {
 pub(super) fn summarise(recording: &Recording, from: Nanos, to: Nanos) -> Vec<GpuSummary> {
     let text = |sym| recording.strings.get(sym);
     let mut gpus = BTreeMap::<_, BTreeMap<&str, Vec<Point>>>::new();
-    for Series { key, points } in
+    for Series { key, points, .. } in
         recording.series.all().iter().filter(|own| is_gpu_series(text(own.key.name)))
     {
         let label =

@@ -47,24 +47,26 @@ fn read(input: &mut Input, _: &ReadOptions, recording: &mut Recording) -> Result
     recording.series.add_target(name, Target::default());
     read_records(input, &["data", "result"], recording, |cursor, chunk, piece| {
         let target = piece.strings.intern(&target);
-        object(cursor, chunk, target, piece, 0)
+        object(cursor, chunk, target, piece, (0, None))
     })
 }
 
-/// The reply, its `data`, or one series.
+/// The reply, its `data`, or one series. A file may hold several replies, so `reply` is where the
+/// one around it begins.
 fn object(
     cursor: &mut Cursor,
     chunk: &Chunk,
     target: Sym,
     piece: &mut Recording,
-    depth: usize,
+    (depth, reply): (usize, Option<u64>),
 ) -> Parsed {
     let start = cursor.position();
+    let inside = reply.or(Some(chunk.byte(start)));
     let mut key = None;
     let mut points = Vec::new();
     cursor.object(|cursor, member| match member {
-        b"data" if depth == 0 => object(cursor, chunk, target, piece, 1),
-        b"result" if depth < 2 => cursor.array(|cursor| object(cursor, chunk, target, piece, 2)),
+        b"data" if depth == 0 => object(cursor, chunk, target, piece, (1, inside)),
+        b"result" if depth < 2 => cursor.array(|cursor| object(cursor, chunk, target, piece, (2, inside))),
         b"metric" => series_key(cursor, target, piece).map(|found| key = Some(found)),
         b"values" => cursor.array(|cursor| point(cursor, chunk, piece, &mut points)),
         b"value" => point(cursor, chunk, piece, &mut points),
@@ -80,7 +82,7 @@ fn object(
         Some(key) if key.name.is_empty() => piece.log.repaired(Repair::BadRecord, chunk.source, || {
             format!("{}: a series without a name, as rate() and sum() return, was skipped. Query the raw metrics, such as {{__name__=~\"nv_.*\"}}", chunk.place(start))
         }),
-        Some(key) => piece.series.extend(key, points),
+        Some(key) => piece.series.extend_from_reply(key, &points, (chunk.source, reply)),
         None => {}
     }
     Ok(())

@@ -81,7 +81,7 @@ fn candidates(recording: &Recording) -> Vec<Candidate<'_>> {
         recording.sources.iter().map(|source| split_path(&source.name).0).collect();
     let mut lexicon = Lexicon::default();
     let mut found = BTreeMap::<Sym, Candidate>::new();
-    for Series { key, points } in recording.series.all() {
+    for Series { key, points, .. } in recording.series.all() {
         let path = strings.get(key.target);
         let target = recording.series.targets.get(&key.target).filter(|_| !folders.contains(path));
         let (Some(target), Some(first), Some(last)) = (target, points.first(), points.last())

@@ -41,6 +41,7 @@ mod llm_vllm;
 mod metrics;
 mod metrics_cases;
 mod metrics_ordinary;
+mod metrics_queries;
 mod metrics_recordings;
 mod metrics_sampling;
 mod metrics_servers;

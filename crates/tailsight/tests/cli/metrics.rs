@@ -175,59 +175,6 @@ fn a_slow_pod_is_named_and_by_tells_pods_apart() {
     );
 }
 
-/// The reply to a range query.
-fn matrix(result: &[Value]) -> String {
-    json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string()
-}
-
-#[test]
-fn a_range_query_is_taken_apart_by_pod_before_it_is_added_up() {
-    let series = |name: &str, pod: &str, values: [u64; 3], scale: u64| {
-        let values: Vec<_> = (0..3)
-            .map(|nth| json!([1_800_000_000 + 15 * nth, (values[nth] * scale).to_string()]))
-            .collect();
-        json!({"metric": {"__name__": name, "model": "ranker", "version": "1", "pod": pod}, "values": values})
-    };
-    let reply = |name: &str, scale| {
-        matrix(&[series(name, "a", [100, 130, 20], scale), series(name, "b", [0, 500, 900], scale)])
-    };
-    let files = [
-        ("ok.json", reply("nv_inference_request_success", 1)),
-        ("time.json", reply("nv_inference_request_duration_us", 7000)),
-    ];
-    let all = &metrics(&files, &[])["series"][0];
-    assert_eq!(counts(all), [950.0, 1.0]);
-    assert_close(&all["latencies"][0]["mean_ms"], 7.0, 1e-9);
-    assert_eq!(
-        names(&metrics(&files, &["--by", "pod"])["series"]),
-        ["ranker v1 [pod=b]", "ranker v1 [pod=a]"]
-    );
-}
-
-#[test]
-fn what_a_late_series_of_a_query_had_counted_is_named_and_not_added() {
-    let series = |status: &str, part: &str, start: u64, values: &[u64]| {
-        let point = |(nth, value): (u64, &u64)| json!([start + 15 * nth, value.to_string()]);
-        let metric = json!({"__name__": format!("http_request_seconds_{part}"), "status": status});
-        json!({"metric": metric, "values": Vec::from_iter((0..).zip(values).map(point))})
-    };
-    let reply = |status, delay: u64, values: &[u64]| {
-        matrix(&["count", "sum"].map(|it| series(status, it, 1_800_000_000 + delay, values)))
-    };
-    let report = |delay| {
-        let files = [
-            ("a.json", reply("200", 0, &[900, 910, 920, 930])),
-            ("b.json", reply("500", delay, &[53, 55])),
-        ];
-        metrics(&files, &[])["series"][0].clone()
-    };
-    let (late, just_behind) = (report(30), report(2));
-    assert_eq!([number(&late["requests"]), number(&late["failures"])], [30.0, 2.0]);
-    let words = "leave out 53 failures that some series had already counted when they first appear";
-    assert_contains(&caveats(&late), words);
-    assert!(!caveats(&just_behind).contains("first appear"));
-}
-
 #[test]
 fn statistics_beside_scrapes_add_only_their_batches() {
     let time = |count: u64, ms: u64| json!({"count": count, "ns": ms * 1_000_000});
