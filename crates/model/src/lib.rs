@@ -45,7 +45,7 @@ pub use read_log::{Problem, ReadLog, Repair, Repairs};
 pub use recording::{Recording, Source, SourceId};
 pub use resources::{Clock, Resource, ResourceId};
 pub use selector::{StageLabel, StageSelector, is_within, matches_pattern};
-pub use series::{Appearance, Series, SeriesId, SeriesKey, SeriesSet, Target, TimeSource};
+pub use series::{Reply, Series, SeriesId, SeriesKey, SeriesSet, Target, TimeSource};
 pub use spans::{Event, Link, NewSpan, SpanIdx, SpanKind, Spans, Status};
 pub use stage::{Origin, Pool, Role, StageKind, TimeClass};
 pub use strings::{Strings, Sym};

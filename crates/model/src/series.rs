@@ -32,17 +32,16 @@ pub struct Series {
     pub key: SeriesKey,
     /// In order of time, once the recording is loaded.
     pub points: Points,
-    /// One for each reply to a query that had it.
-    pub appearances: Vec<Appearance>,
+    /// The replies to queries that had it, each with the time of its first sample there.
+    pub replies: Vec<(Reply, Nanos)>,
 }
 
-/// A series in the reply to one query, which asked for the same time range of all its series.
-#[derive(Clone, Copy, Debug)]
-pub struct Appearance {
-    /// The file, and where the reply begins in it if that is known.
-    pub reply: (SourceId, Option<u64>),
-    pub first: Nanos,
-    pub second: Option<Nanos>,
+/// The reply to one query, which covers the same time for all of its series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reply {
+    pub source: SourceId,
+    /// Where it begins in a file that may hold several, if that is known.
+    pub offset: Option<u64>,
 }
 
 /// Where the times of a target's scrapes come from, the most trustworthy first.
@@ -132,7 +131,7 @@ impl SeriesSet {
             self.all.push(Series {
                 key: key.clone(),
                 points: Points::default(),
-                appearances: Vec::new(),
+                replies: Vec::new(),
             });
             SeriesId(self.all.len() as u32 - 1)
         })
@@ -150,24 +149,16 @@ impl SeriesSet {
     }
 
     /// As [`SeriesSet::extend`], for a series in the reply to a query.
-    pub fn extend_from_reply(
-        &mut self,
-        key: SeriesKey,
-        points: &[Point],
-        reply: (SourceId, Option<u64>),
-    ) {
+    pub fn extend_from_reply(&mut self, key: SeriesKey, points: &[Point], reply: Reply) {
         let id = self.id(key);
         points.iter().for_each(|&point| self.push(id, point));
-        let second = points.get(1).map(|it| it.time);
-        let appearance =
-            points.first().map(|first| Appearance { reply, first: first.time, second });
-        self.all[id.0 as usize].appearances.extend(appearance);
+        self.all[id.0 as usize].replies.extend(points.first().map(|first| (reply, first.time)));
     }
 
     /// As [`SeriesSet::extend`], but a new series keeps its points as they are packed.
-    pub fn add(&mut self, Series { key, points, appearances }: Series) {
+    pub fn add(&mut self, Series { key, points, replies }: Series) {
         let id = self.id(key);
-        self.all[id.0 as usize].appearances.extend(appearances);
+        self.all[id.0 as usize].replies.extend(replies);
         if !self.all[id.0 as usize].points.is_empty() {
             return points.iter().for_each(|point| self.push(id, point));
         }
@@ -241,10 +232,10 @@ impl SeriesSet {
     pub(crate) fn absorb(&mut self, other: SeriesSet, syms: &[Sym]) {
         let ours = |sym: Sym| syms[sym.index()];
         other.targets.into_iter().for_each(|(name, target)| self.add_target(ours(name), target));
-        for Series { key, points, appearances } in other.all {
+        for Series { key, points, replies } in other.all {
             let labels = key.labels.iter().map(|&(key, value)| (ours(key), ours(value))).collect();
             let key = SeriesKey { target: ours(key.target), name: ours(key.name), labels };
-            self.add(Series { key, points, appearances });
+            self.add(Series { key, points, replies });
         }
     }
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Input;
+use crate::number::requests_and_failures;
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Metrics {
@@ -35,6 +36,10 @@ pub struct MetricSeries {
     pub whole: Period,
     /// Failures by the server's reason for them.
     pub failure_reasons: BTreeMap<String, u64>,
+    /// What series that begin midway had counted at their first sample, if that may be from before
+    /// the input's time. No other figure includes it.
+    pub requests_left_out: u64,
+    pub failures_left_out: u64,
     pub quantiles: Vec<Quantile>,
     /// `null` unless the rate or the time per request clearly shifted.
     pub change: Option<LoadChange>,
@@ -47,6 +52,16 @@ pub struct MetricSeries {
     pub caveats: Vec<String>,
     /// How to get a time for each request, which the tail needs.
     pub tracing: String,
+}
+
+impl MetricSeries {
+    /// The caveat on `requests_left_out` and `failures_left_out`.
+    pub fn left_out(&self) -> Option<String> {
+        Some(format!(
+            "The figures leave out {} that some series had already counted when they first appear, since the input does not show that those series were new. Pages saved from /metrics do.",
+            requests_and_failures([self.requests_left_out, self.failures_left_out])?
+        ))
+    }
 }
 
 /// What the metrics say about one stretch of time. A figure that the server lacks is `null`.

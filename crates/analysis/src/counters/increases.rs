@@ -11,14 +11,14 @@ use std::collections::BTreeSet;
 use tailsight_model::signals::{Counter, Signal};
 use tailsight_model::{Nanos, Packed, Point, Points, Target};
 
+use super::late_starts::{Age, LateStart};
 use super::{Key, Step};
 
 pub(super) struct Column<'a> {
     pub key: Key,
     pub scale: f64,
     pub points: &'a Points,
-    /// A query's result shows that this counter did not exist yet at that time.
-    pub absent_at: Option<Nanos>,
+    pub late_start: Option<LateStart>,
 }
 
 impl Column<'_> {
@@ -28,6 +28,17 @@ impl Column<'_> {
 
     fn value(&self, point: Point) -> Option<f64> {
         Some(point.value * self.scale).filter(|value| value.is_finite() && *value >= 0.0)
+    }
+
+    /// The first value of a count that begins midway.
+    pub(super) fn late_count(&self) -> Option<(Signal, Age, Point)> {
+        let (signal, age, first) = (self.key.0, self.late_start?.age, self.points.first()?);
+        let is_count = matches!(signal, Signal::Counter(_) | Signal::Count(_));
+        is_count.then_some((signal, age, Point { value: self.value(first)?, ..first }))
+    }
+
+    fn is_new(&self) -> bool {
+        self.late_start.is_some_and(|it| it.age != Age::MaybeOld)
     }
 
     pub(super) fn is_bucket(&self) -> bool {
@@ -75,13 +86,16 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     let is_sound = |time: &&Nanos| target.damaged.binary_search(time).is_err();
 
     let mut steps = Vec::new();
-    let mut last = Vec::from_iter(columns.iter().map(|column| column.absent_at.map(|_| 0.0)));
+    let mut last = Vec::from_iter(columns.iter().map(|column| column.is_new().then_some(0.0)));
     let mut now = vec![None; columns.len()];
     // What a whole scrape lacked did not exist yet, and so started from zero.
     let first = earliest.first().copied().unwrap_or(Nanos::MIN);
     let mut from = target.scrapes.iter().filter(is_sound).rfind(|&&time| time < first).copied();
     let mut starts_at_zero = from.is_some();
-    from = from.or(columns.iter().filter_map(|it| it.absent_at).filter(|&time| time < first).min());
+    // A track with one sample gets a step in any case, or what it leaves out would go unreported.
+    let late = columns.iter().filter(|it| it.is_new() || earliest.len() == 1);
+    let absences = late.filter_map(|it| Some(it.late_start?.absent_at));
+    from = from.or(absences.filter(|&time| time < first).min());
     let mut unread = Vec::from_iter(columns.iter().map(|column| column.points.iter()));
     let mut next = Vec::from_iter(unread.iter_mut().map(Iterator::next));
     let (mut increases, mut buckets, mut levels) = (Vec::new(), Vec::new(), Vec::new());
@@ -144,23 +158,6 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     }
     steps.shrink_to_fit();
     steps
-}
-
-/// The first values of the counters that begin after `settled` with nothing to show that they
-/// are new. Such a series may be only newly collected, so its first value is no increase.
-pub(super) fn late_starts(
-    columns: &[Column],
-    target: &Target,
-    settled: Nanos,
-) -> Vec<(Signal, Point)> {
-    let is_late = |time| time > settled && target.scrapes.first().is_none_or(|&it| it >= time);
-    let start = |column: &Column| {
-        let first = column.points.first().filter(|first| is_late(first.time))?;
-        Some((column.key.0, Point { value: column.value(first)?, ..first }))
-    };
-    let counters =
-        columns.iter().filter(|it| matches!(it.key.0, Signal::Counter(_) | Signal::Count(_)));
-    counters.filter(|it| it.absent_at.is_none()).filter_map(start).collect()
 }
 
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {

@@ -8,7 +8,7 @@ mod calls;
 mod congestion;
 pub(crate) mod figures;
 mod increases;
-mod new_series;
+mod late_starts;
 mod reweighting;
 mod sampling;
 mod sums;
@@ -17,6 +17,7 @@ mod totals;
 mod view;
 
 pub use congestion::Congestion;
+pub use late_starts::Age;
 pub(crate) use sampling::{Comparisons, FAVOURED_SLOW, LOST_SLOW};
 pub use sums::{Sums, peak};
 pub use throttling::{Gpu, GpuSample};

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tailsight_model::signals::{
     Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
 };
 use tailsight_model::{Nanos, Packed, Point, Points, Recording, Sym, Target, TimeSource};
 
 use super::increases::{self, Column};
-use super::new_series::NewSeries;
+use super::late_starts::{self, Age};
 
 /// The labels by which Prometheus tells apart the processes that it scrapes.
 const PROCESS_LABELS: &[&str] = &["instance", "pod"];
@@ -80,8 +80,8 @@ pub struct Track {
     pub(super) buckets: Vec<Key>,
     /// In order of time, and without gaps.
     pub steps: Vec<Step>,
-    /// The first values of counters that begin midway, which no step includes.
-    pub late_starts: Vec<(Signal, Point)>,
+    /// The first values of counters that begin midway. No step includes those that may be old.
+    pub late_starts: Vec<(Signal, Age, Point)>,
 }
 
 /// From one scrape to the next. Counters move when a request ends, so a stall shows up late.
@@ -142,7 +142,7 @@ impl View {
         let mut restarts = HashMap::<_, Vec<Nanos>>::default();
         let mut renewals = HashMap::<_, Vec<Nanos>>::default();
         let mut members = BTreeMap::<_, (&Meaning, Vec<Column>)>::new();
-        let new_series = NewSeries::new(recording);
+        let late_starts = late_starts::find(recording);
         for (idx, meaning) in &series.meanings {
             let own = &series.all()[*idx];
             let identity = (own.key.target, meaning.server.name, &meaning.owner);
@@ -156,16 +156,11 @@ impl View {
             }
             let key = (meaning.signal, meaning.detail);
             let (_, columns) = members.entry(identity).or_insert((meaning, Vec::new()));
-            let absent_at = new_series.absent_at(own, meaning.signal);
-            columns.push(Column { key, scale: meaning.scale, points: &own.points, absent_at });
+            let late_start = late_starts.get(idx).copied();
+            columns.push(Column { key, scale: meaning.scale, points: &own.points, late_start });
         }
-        // Pods and queries start a little apart, so only what begins after a whole step is late.
-        let mut settled = HashMap::<Sym, Nanos>::default();
-        for own in series.all() {
-            if let Some(Point { time, .. }) = own.points.iter().nth(1) {
-                settled.entry(own.key.target).and_modify(|it| *it = time.min(*it)).or_insert(time);
-            }
-        }
+        let sampled_twice = series.all().iter().filter(|it| it.points.len() > 1);
+        let has_steps = HashSet::from_iter(sampled_twice.map(|it| it.key.target));
 
         let unlisted = Target::default();
         let mut tracks = Vec::new();
@@ -173,7 +168,7 @@ impl View {
             let target = series.targets.get(name).unwrap_or(&unlisted);
             let known = [restarts.get(&process(*name, meaning)), renewals.get(identity)];
             let restarts = Vec::from_iter(known.into_iter().flatten().flatten().copied());
-            let is_one_scrape = target.scrapes.len() <= 1 && !settled.contains_key(name);
+            let is_one_scrape = target.scrapes.len() <= 1 && !has_steps.contains(name);
             increases::drop_lost_series(columns, target);
             let text = |&(key, value): &(Sym, Sym)| {
                 (strings.get(key).to_owned(), strings.get(value).to_owned())
@@ -200,8 +195,7 @@ impl View {
                 keys,
                 buckets: columns.iter().filter(|it| it.is_bucket()).map(|it| it.key).collect(),
                 steps,
-                late_starts: (settled.get(name))
-                    .map_or(Vec::new(), |&time| increases::late_starts(columns, target, time)),
+                late_starts: columns.iter().filter_map(Column::late_count).collect(),
             });
         }
         keep_only_views(&mut tracks);

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use tailsight_model::TimeSource;
 use tailsight_model::signals::{Counter, Server, Signal, Timing};
 use tailsight_report::Flag::By;
-use tailsight_report::number::{count, counted, duration, figure, list};
+use tailsight_report::number::{count, counted, duration, figure, list, requests_and_failures};
 use tailsight_report::{MeanTime, MetricSeries, Period, Quantile};
 
 use super::series::Scope;
-use crate::counters::{ROUTE_LABELS, Totals, figures};
+use crate::counters::{Age, ROUTE_LABELS, Totals, figures};
 
 /// Means this far apart are worth telling apart.
 const UNLIKE_FACTOR: f64 = 1.5;
@@ -28,7 +28,8 @@ pub(super) fn of_series(series: &MetricSeries, scope: &Scope, totals: &Totals) -
             "The files of one folder were taken for scrapes of one server. If they come from different pods, give each pod a folder.".to_owned()
         }),
         resets(series, scope),
-        late_starts(scope, totals),
+        series.left_out(),
+        likely_new(scope, totals),
         match &server.pipelines {
             Some(pipelines) if is_pipeline => Some(pipelines.caveat.to_owned()),
             _ => figures::stages_overlap(server, totals).then(|| {
@@ -93,23 +94,11 @@ fn resets(series: &MetricSeries, scope: &Scope) -> Option<String> {
     })
 }
 
-fn late_starts(scope: &Scope, totals: &Totals) -> Option<String> {
-    let left_out = |(signal, noun): (Signal, &str)| {
-        let starts = scope.tracks.iter().flat_map(|track| &track.late_starts);
-        let own =
-            starts.filter(|(own, it)| *own == signal && (scope.from..scope.to).contains(&it.time));
-        let sum = figures::rounded(own.map(|(_, it)| it.value).sum());
-        (sum > 0).then(|| counted(sum, noun))
-    };
-    let signals =
-        [(totals.request_signal(), "request"), (Signal::Counter(Counter::Failures), "failure")];
-    let amounts = Vec::from_iter(signals.into_iter().filter_map(left_out));
-    (!amounts.is_empty()).then(|| {
-        format!(
-            "The figures leave out {} that some series had already counted when they first appear. This input does not say whether those series were new or only newly collected. Pages saved from /metrics do.",
-            list(&amounts)
-        )
-    })
+fn likely_new(scope: &Scope, totals: &Totals) -> Option<String> {
+    Some(format!(
+        "The figures include {} from the first samples of series that begin midway and look new. If those series were only newly collected, these are from earlier.",
+        requests_and_failures(scope.first_values(Age::LikelyNew, totals))?
+    ))
 }
 
 fn unobserved(series: &MetricSeries, server: &Server, totals: &Totals) -> Option<String> {

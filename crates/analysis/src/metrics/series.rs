@@ -10,7 +10,7 @@ use tailsight_report::recording_help::UNKNOWN_SERVER;
 use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
 
 use super::{caveats, change, quantiles, queueing};
-use crate::counters::{Step, Totals, Track, figures};
+use crate::counters::{Age, Step, Totals, Track, figures};
 
 /// What fits on a screen beside the means.
 const DEFAULT_INTERVALS: Nanos = 12;
@@ -38,6 +38,16 @@ impl Scope<'_> {
     pub fn totals(&self) -> Totals {
         Totals::between(&self.tracks, self.from, self.to)
     }
+
+    /// The requests and the failures in the first values of the series of this age that begin midway.
+    pub fn first_values(&self, age: Age, totals: &Totals) -> [u64; 2] {
+        [totals.request_signal(), Signal::Counter(Counter::Failures)].map(|signal| {
+            let starts = self.tracks.iter().flat_map(|track| &track.late_starts);
+            let own = starts.filter(|it| (it.0, it.1) == (signal, age)).map(|it| it.2);
+            let in_range = own.filter(|it| (self.from..=self.to).contains(&it.time));
+            figures::rounded(in_range.map(|it| it.value).sum())
+        })
+    }
 }
 
 /// `statistics` are the tracks that count the same requests a second time.
@@ -63,6 +73,7 @@ pub fn describe(
         _ => None,
     };
     let time_source = scope.tracks.iter().map(|track| track.time_source).max().unwrap_or_default();
+    let [requests_left_out, failures_left_out] = scope.first_values(Age::MaybeOld, &totals);
     let mut series = MetricSeries {
         name: name(server, &labels),
         server: server.name.to_owned(),
@@ -77,6 +88,8 @@ pub fn describe(
             .details(Signal::Counter(Counter::Failures))
             .filter_map(reason)
             .collect(),
+        requests_left_out,
+        failures_left_out,
         quantiles: server
             .timers
             .iter()

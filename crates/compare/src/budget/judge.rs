@@ -27,6 +27,8 @@ pub(super) enum Reading {
     },
     /// This kind of data cannot tell, for this reason.
     Unknown(String),
+    /// The data leaves it open, for this reason, which must not pass either.
+    Unsettled(String),
     /// The data should have it and does not, which must not pass for being within the limit.
     Missing(String),
 }
@@ -121,7 +123,9 @@ impl Question {
                 self.limit.bounds = Some((low, high));
                 self.decide(low, high, requests)
             }
-            Reading::Unknown(reason) => (LimitOutcome::NotChecked, reason),
+            Reading::Unknown(reason) | Reading::Unsettled(reason) => {
+                (LimitOutcome::NotChecked, reason)
+            }
             Reading::Missing(reason) => {
                 let message =
                     format!("{} matches no data{}: {reason}", self.limit.title(), self.line());

@@ -5,6 +5,7 @@ use tailsight_analysis::{Error, Study};
 use tailsight_model::signals::METRIC_LABEL;
 use tailsight_model::time::to_ms;
 use tailsight_model::{Nanos, StageKind};
+use tailsight_report::number::counted;
 use tailsight_report::{CheckedGroup, LimitOutcome, MeanTime, MetricSeries, Metrics};
 
 use super::judge::{Judged, Question, Reading, stated};
@@ -51,6 +52,21 @@ pub(super) fn error_rate(series: &MetricSeries) -> Option<f64> {
     Some(series.whole.failures? as f64 / requests(series)? as f64)
 }
 
+/// A limit that holds only without the failures that were left out has not been shown to hold.
+fn read_error_rate(series: &MetricSeries, most: f64) -> Option<Reading> {
+    let (value, requests) = (error_rate(series)?, requests(series)?);
+    let failures = series.whole.failures? + series.failures_left_out;
+    let all = requests + series.requests_left_out + series.failures_left_out;
+    if value <= most && failures as f64 / all as f64 > most {
+        return Some(Reading::Unsettled(format!(
+            "It holds only without {} that may be from before this time. Give a range that \
+             starts after those series do, or pages saved from /metrics.",
+            counted(series.failures_left_out, "failure")
+        )));
+    }
+    Some(Reading::Exact { value, requests })
+}
+
 /// A time divided by tokens is not a time for each request.
 fn is_per_request(time: &MeanTime) -> bool {
     time.mean_ms.is_some() && !time.denominator.ends_with("tokens")
@@ -87,8 +103,7 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
     for (&rate, &most) in &rules.rates {
         let reading = match rate {
             Rate::Timeout => timeout_rate(series, rules.timeout.map(|own| own.value - network)),
-            Rate::Error => (error_rate(series).zip(requests(series)))
-                .map(|(value, requests)| Reading::Exact { value, requests }),
+            Rate::Error => read_error_rate(series, most.value),
             Rate::Fallback => None,
         };
         let uncounted =
@@ -123,6 +138,7 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
         warnings
             .push("One scrape: the figures cover all the time since the server started.".into());
     }
+    warnings.extend(series.left_out());
     let group = CheckedGroup {
         name: series.name.clone(),
         requests: requests(series),

@@ -1,7 +1,7 @@
 //! The reply of Prometheus's `query_range`, and of `query` for a range or an instant.
 
 use tailsight_model::time::{MAX_INSTANT, Unit};
-use tailsight_model::{Point, Recording, Repair, SeriesKey, Sym, Target};
+use tailsight_model::{Point, Recording, Repair, Reply, SeriesKey, Sym, Target};
 
 use super::origin::split_path;
 use crate::chunks::Chunk;
@@ -82,7 +82,7 @@ fn object(
         Some(key) if key.name.is_empty() => piece.log.repaired(Repair::BadRecord, chunk.source, || {
             format!("{}: a series without a name, as rate() and sum() return, was skipped. Query the raw metrics, such as {{__name__=~\"nv_.*\"}}", chunk.place(start))
         }),
-        Some(key) => piece.series.extend_from_reply(key, &points, (chunk.source, reply)),
+        Some(key) => piece.series.extend_from_reply(key, &points, Reply { source: chunk.source, offset: reply }),
         None => {}
     }
     Ok(())

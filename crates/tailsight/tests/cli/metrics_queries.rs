@@ -63,26 +63,37 @@ fn outcome(files: &[String]) -> (Value, String) {
     (json!([series["requests"], series["failures"]]), caveats(&series))
 }
 
+/// That of `labels`' histogram, which began at the `start`th second and was made at the `made`th.
+fn created(labels: &str, start: u64, made: i64) -> Vec<Value> {
+    let time = 1_800_000_000u64.strict_add_signed(made);
+    vec![series("http_request_seconds_created", labels, start, &[time; 2])]
+}
+
+const FAILED: &str = "route=/a status=500";
+
 #[test]
-fn a_series_that_its_process_lacked_before_counts_from_zero() {
-    for (new, expected) in [
-        (timed("route=/a status=500", 30, &[53, 55]), [30, 55]),
-        (timed("route=/a status=500", 45, &[53]), [30, 53]),
-        (timed("route=/b status=200", 30, &[7, 9]), [39, 0]),
+fn a_series_that_begins_midway_with_one_scrapes_worth_counts_from_zero() {
+    for (new, expected, words) in [
+        (timed(FAILED, 30, &[53, 55]), [30, 55], "53 failures"),
+        (timed(FAILED, 15, &[53, 55]), [30, 55], "53 failures"),
+        (timed(FAILED, 45, &[53]), [30, 53], "53 failures"),
+        (timed("route=/b status=200", 30, &[7, 9]), [39, 0], "7 requests"),
+        (timed("route=/a status=500 instance=b:80", 40, &[53]), [30, 53], "53 failures"),
     ] {
         let (counts, caveats) = outcome(&[matrix(&[steady(), new].concat())]);
         assert_eq!(counts, json!(expected));
-        assert!(!caveats.contains("first appear"), "{caveats}");
+        assert_contains(&caveats, &format!("include {words} from the first samples"));
+        assert!(!caveats.contains("leave out"), "{caveats}");
     }
 }
 
 #[test]
-fn a_new_series_is_known_in_any_window_of_a_long_range() {
-    let later = [
-        timed("route=/a status=200", 60, &[940, 950, 960, 970]),
-        timed("route=/a status=500", 90, &[53, 55]),
-    ];
-    assert_eq!(outcome(&[matrix(&steady()), matrix(&later.concat())]).0, json!([70, 55]));
+fn a_new_series_is_known_at_the_start_of_a_later_reply() {
+    let later = [timed("route=/a status=200", 60, &[940]), timed(FAILED, 60, &[53])].concat();
+    let before = timed("route=/a status=200", 0, &[900]);
+    for earlier in [steady(), before] {
+        assert_eq!(outcome(&[matrix(&earlier), matrix(&later)]).0, json!([40, 53]));
+    }
 }
 
 #[test]
@@ -97,53 +108,76 @@ fn a_metric_that_is_made_at_the_first_failure_counts_from_zero() {
 }
 
 #[test]
-fn what_a_series_may_have_counted_earlier_is_named_and_not_added() {
-    let failures = |labels: &str| timed(&format!("route=/a status=500 {labels}"), 30, &[53, 55]);
-    let (early, late) = (matrix(&steady()), matrix(&failures("")));
-    for (case, files) in [
-        ("another query", vec![early.clone(), late.clone()]),
-        ("another query in the same file", vec![format!("{early}\n{late}\n")]),
-        ("another process", vec![matrix(&[steady(), failures("instance=b:80")].concat())]),
-        ("behind a collector", vec![matrix(&[steady(), failures("exported_job=b")].concat())]),
-    ] {
-        let (counts, caveats) = outcome(&files);
-        assert_eq!(counts, json!([30, 2]), "{case}");
-        assert_contains(&caveats, "leave out 53 failures that some series had already counted");
+fn a_creation_time_settles_it_either_way() {
+    for (first, made, failures, is_left_out) in [(5000, 22, 5002, false), (5, -9000, 2, true)] {
+        let late = [timed(FAILED, 30, &[first, first + 2]), created(FAILED, 30, made)].concat();
+        let (counts, caveats) = outcome(&[matrix(&[steady(), late].concat())]);
+        assert_eq!(counts, json!([30, failures]));
+        assert_eq!(caveats.contains("leave out"), is_left_out, "{caveats}");
+        assert!(!caveats.contains("look new"), "{caveats}");
     }
 }
 
 #[test]
-fn replies_that_start_a_little_apart_add_nothing_though_they_are_merged() {
-    for delay in [2, 15] {
-        let behind = timed("route=/a status=500", delay, &[53, 54, 55]);
-        let (counts, caveats) = outcome(&[matrix(&[steady(), behind].concat())]);
+fn what_a_series_may_have_counted_earlier_is_named_and_not_added() {
+    let failures = || timed(FAILED, 30, &[53, 55]);
+    let (early, late) = (matrix(&steady()), matrix(&failures()));
+    let beside = |other| vec![matrix(&[steady(), failures(), other].concat())];
+    for (case, files, left_out) in [
+        ("another query", vec![early.clone(), late.clone()], "53 failures"),
+        ("one in the same file", vec![format!("{early}\n{late}\n")], "53 failures"),
+        (
+            "collected along with an old series",
+            beside(timed("route=/b status=200", 30, &[8000, 8000])),
+            "8,000 requests and 53 failures",
+        ),
+    ] {
+        let (counts, caveats) = outcome(&files);
+        assert_eq!(counts, json!([30, 2]), "{case}");
+        assert_contains(&caveats, &format!("leave out {left_out} that some series had"));
+    }
+    let (counts, caveats) = outcome(&[matrix(&[steady(), timed(FAILED, 45, &[400])].concat())]);
+    assert_eq!(counts, json!([30, 0]));
+    assert_contains(&caveats, "leave out 400 failures");
+}
+
+#[test]
+fn series_that_start_a_little_apart_are_not_late() {
+    let behind = |labels, delay| timed(&format!("{FAILED} {labels}"), delay, &[53, 54, 55]);
+    for files in [
+        vec![matrix(&[steady(), behind("", 2)].concat())],
+        vec![matrix(&[steady(), behind("instance=b:80", 14)].concat())],
+        vec![matrix(&steady()), matrix(&behind("", 15))],
+    ] {
+        let (counts, caveats) = outcome(&files);
         assert_eq!(counts, json!([30, 2]));
-        assert!(!caveats.contains("first appear"), "{caveats}");
+        assert!(!caveats.contains("The figures"), "{caveats}");
     }
 }
 
 #[test]
 fn a_relabelled_series_does_not_bring_its_whole_life() {
     // A range query goes on repeating the old series' last value.
-    let old = timed("route=/a status=200 node_pool=x", 0, &[900, 910, 910, 910]);
-    for (labels, values) in
-        [("node_pool=x zone=1", &[920, 930][..]), ("node_pool=y", &[920, 930, 930])]
-    {
-        let new = timed(&format!("route=/a status=200 {labels}"), 30, values);
-        let report = metrics(&[("a.json", matrix(&[old.clone(), new].concat()))], &[]);
-        let requests = items(&report["series"]).iter().map(|it| number(&it["requests"]));
-        assert_eq!(requests.sum::<f64>(), 20.0, "{labels}");
-    }
+    let old = timed("route=/a status=200", 0, &[900, 910, 910, 910]);
+    let new = timed("route=/a status=200 zone=1", 30, &[920, 930]);
+    let report = metrics(&[("a.json", matrix(&[old, new].concat()))], &[]);
+    let sum = |key| items(&report["series"]).iter().map(|it| number(&it[key])).sum::<f64>();
+    assert_eq!([sum("requests"), sum("requests_left_out")], [20.0, 920.0]);
 }
 
 #[test]
-fn a_metric_that_was_filtered_out_does_not_bring_its_whole_life() {
-    let triton = |name: &str, start, values: &[u64]| {
-        series(&format!("nv_inference_{name}"), "model=ranker version=1", start, values)
+fn an_error_limit_does_not_pass_on_failures_that_were_left_out() {
+    let check = |late: Vec<Value>| {
+        let steady = timed("route=/a status=200", 0, &[900, 1200, 1500, 1800]);
+        let reply = matrix(&[steady, late].concat());
+        let budget = b"version = 1\nmax_error_rate = \"1%\"\n";
+        let folder = Folder::with(&[("budget.toml", budget), ("reply.json", reply.as_bytes())]);
+        tailsight(&["check", "--budget", &folder.path("budget.toml"), &folder.path("reply.json")])
     };
-    let result = [
-        triton("request_duration_us", 0, &[9000, 9100, 9200, 9300]),
-        triton("request_success", 30, &[920, 930]),
-    ];
-    assert_eq!(outcome(&[matrix(&result)]).0[0], 10);
+    let burst = check(timed(FAILED, 30, &[9000, 9000]));
+    assert_ne!(burst.code, Some(0));
+    assert_contains(&burst.stdout, "without 9,000 failures");
+    let old_pod = |status, value| timed(&format!("status={status} instance=b:80"), 30, &[value; 2]);
+    let collected = check([old_pod(200, 900_000), old_pod(500, 70)].concat());
+    assert_contains(&collected.text(), "70 failures");
 }
