@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Input;
-use crate::number::requests_and_failures;
+use crate::number::{counted, list};
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Metrics {
@@ -36,10 +36,11 @@ pub struct MetricSeries {
     pub whole: Period,
     /// Failures by the server's reason for them.
     pub failure_reasons: BTreeMap<String, u64>,
-    /// What series that begin midway had counted at their first sample, if that may be from before
-    /// the input's time. No other figure includes it.
-    pub requests_left_out: u64,
-    pub failures_left_out: u64,
+    /// What series that begin midway had counted at their first sample. The figures include this,
+    /// since those series look new, though nothing proves it.
+    pub assumed_new: FirstValues,
+    /// The same, for series that may be older than the input's time. No figure includes it.
+    pub left_out: FirstValues,
     pub quantiles: Vec<Quantile>,
     /// `null` unless the rate or the time per request clearly shifted.
     pub change: Option<LoadChange>,
@@ -54,13 +55,33 @@ pub struct MetricSeries {
     pub tracing: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct FirstValues {
+    /// Those that succeeded.
+    pub requests: u64,
+    pub failures: u64,
+}
+
+impl FirstValues {
+    /// `9 requests and 1 failure`, without whichever is zero.
+    fn words(self) -> Option<String> {
+        let some = [(self.requests, "request"), (self.failures, "failure")].into_iter();
+        let amounts = Vec::from_iter(some.filter(|it| it.0 > 0).map(|it| counted(it.0, it.1)));
+        (!amounts.is_empty()).then(|| list(&amounts))
+    }
+}
+
 impl MetricSeries {
-    /// The caveat on `requests_left_out` and `failures_left_out`.
-    pub fn left_out(&self) -> Option<String> {
-        Some(format!(
-            "The figures leave out {} that some series had already counted when they first appear, since the input does not show that those series were new. Pages saved from /metrics do.",
-            requests_and_failures([self.requests_left_out, self.failures_left_out])?
-        ))
+    /// The caveats on `assumed_new` and `left_out`, which a gate repeats.
+    pub fn late_start_caveats(&self) -> [Option<String>; 2] {
+        [
+            self.assumed_new.words().map(|amounts| format!(
+                "The figures include {amounts} from the first samples of series that begin midway and look new. If those series were only newly collected, these are from earlier."
+            )),
+            self.left_out.words().map(|amounts| format!(
+                "The figures leave out {amounts} that some series had already counted when they first appear, since those series may be older and only newly collected. Pages saved from /metrics leave no such doubt."
+            )),
+        ]
     }
 }
 

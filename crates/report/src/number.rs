@@ -18,13 +18,6 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// `9 requests and 1 failure`, without whichever is zero. `None` if both are.
-pub fn requests_and_failures(numbers: [u64; 2]) -> Option<String> {
-    let some = numbers.into_iter().zip(["request", "failure"]).filter(|(number, _)| *number > 0);
-    let amounts = Vec::from_iter(some.map(|(number, noun)| counted(number, noun)));
-    (!amounts.is_empty()).then(|| list(&amounts))
-}
-
 /// `0`, `0.04`, `9.3`, `28`, `1,250`.
 pub fn figure(value: f64) -> String {
     let sign = if value < 0.0 { "-" } else { "" };

@@ -160,6 +160,18 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     steps
 }
 
+/// A count of failures may come back from a restart no lower than it was. These are the times at
+/// which the `successes` of its route fell while it was away.
+pub(super) fn falls_while_away(failures: &Points, successes: &Points) -> Vec<Nanos> {
+    let lengths = successes.pairs().map(|(before, after)| after.time - before.time);
+    let Some(usual) = lengths.min() else { return Vec::new() };
+    let gaps = failures.pairs().map(|(before, after)| (before.time, after.time));
+    let gaps = Vec::from_iter(gaps.filter(|(from, to)| to - from > usual + usual / 2));
+    let falls = successes.pairs().filter(|(before, after)| after.value < before.value);
+    let is_away = |time: &Nanos| gaps.iter().any(|(from, to)| from < time && time <= to);
+    falls.map(|(_, after)| after.time).filter(is_away).collect()
+}
+
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {
     let Some(from) = from else { return false };
     let later = &target.scrapes[target.scrapes.partition_point(|&time| time <= from)..];

@@ -29,6 +29,7 @@ pub enum Age {
     New,
     /// The same query had earlier samples, and its first value could be one scrape's.
     LikelyNew,
+    /// Its first value is left out.
     MaybeOld,
 }
 
@@ -66,9 +67,15 @@ pub(super) fn find(recording: &Recording) -> HashMap<usize, LateStart> {
     let names = names.flat_map(|name| [name.to_string(), format!("exported_{name}")]);
     let process_keys = HashSet::from_iter(names.flat_map(|name| recording.keys(&[&name])));
 
+    // Series that mean nothing here, such as `up`, still show what time was asked for.
+    let mut all = HashMap::<Sym, Vec<&Series>>::default();
+    for series in recording.series.all().iter().filter(|it| targets.contains_key(&it.key.target)) {
+        all.entry(series.key.target).or_default().push(series);
+    }
+
     let mut found = HashMap::default();
-    for members in targets.values() {
-        let Some(history) = History::new(members, recording) else { continue };
+    for (target, members) in &targets {
+        let Some(history) = History::new(&all[target], members, recording) else { continue };
         let mut processes = HashMap::<Vec<_>, Vec<Member>>::default();
         for member in members {
             let own = member.series.key.labels.iter().filter(|it| process_keys.contains(&it.0));
@@ -104,20 +111,21 @@ type Work = (&'static str, Option<Sym>, Signal);
 
 impl History {
     /// `None` if there is only one scrape.
-    fn new(members: &[Member], recording: &Recording) -> Option<History> {
-        let seconds = members.iter().filter_map(|it| it.series.points.iter().nth(1));
+    fn new(all: &[&Series], members: &[Member], recording: &Recording) -> Option<History> {
+        let nth = |nth| all.iter().filter_map(|it| Some(it.points.iter().nth(nth)?.time)).min();
         let mut history = History {
-            start: members.iter().map(|it| it.first.time).min()?,
-            settled: seconds.map(|it| it.time).min()?,
+            start: nth(0)?,
+            settled: nth(1)?,
             replies: HashMap::default(),
             busiest: HashMap::default(),
             job_key: recording.keys(&["job"]).pop(),
         };
-        for member in members {
-            for &(reply, _) in &member.series.replies {
-                let earliest = history.replies.entry(reply).or_insert(member.first.time);
-                *earliest = member.first.time.min(*earliest);
+        for (series, first) in all.iter().filter_map(|it| Some((it, it.points.first()?.time))) {
+            for &(reply, _) in &series.replies {
+                history.replies.entry(reply).and_modify(|it| *it = first.min(*it)).or_insert(first);
             }
+        }
+        for member in members {
             if let Some(work) = history.work(member) {
                 let rises = member.series.points.pairs().map(|(a, b)| b.value - a.value);
                 let busiest = history.busiest.entry(work).or_default();
@@ -139,7 +147,8 @@ impl History {
         Some((member.meaning.server.name, job, signal))
     }
 
-    /// `batch` begins at one of its process's `times`. `None` if it is not late.
+    /// `batch` begins at one of its process's `times`. `None` if it is not late, or if its process
+    /// is an old one that had only not been reached yet.
     fn judge(&self, batch: &[Member], times: &BTreeSet<Nanos>) -> Option<LateStart> {
         let first = batch[0].first.time;
         // The samples of one push, or of queries on different grids, lie a little apart.
@@ -158,10 +167,14 @@ impl History {
         let created = creations.map(|it| (it.first.value * SECOND as f64) as Nanos).min();
         // The server's clock may differ a little from that of the scrapes.
         let slack = first - absent_at;
-        let age = match created {
-            Some(time) if time >= absent_at - slack => Age::New,
-            Some(time) if time < self.start - slack && scraped_before.is_some() => Age::MaybeOld,
-            _ if was_asked_for && self.fits_one_scrape(batch) => Age::LikelyNew,
+        let is_old = created.is_some_and(|time| time < self.start - slack);
+        let could_be_new = !is_old && self.fits_one_scrape(batch);
+        let age = match (created, scraped_before) {
+            (Some(time), _) if time >= absent_at - slack && time >= self.start => Age::New,
+            // Size alone says little of a process, since a quiet one's whole life fits in a scrape.
+            (Some(_), _) | (_, Some(_)) if was_asked_for && could_be_new => Age::LikelyNew,
+            // It is scraped less often than the others, or missed one scrape, or is plainly old.
+            (_, None) if absent_at - interval < self.start || !could_be_new => return None,
             _ => Age::MaybeOld,
         };
         Some(LateStart { age, absent_at })

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use tailsight_model::signals::{
-    Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal,
+    Counter, Detail, METRIC_LABEL, Meaning, STATUS_LABEL, Server, Signal, Timing,
 };
 use tailsight_model::{Nanos, Packed, Point, Points, Recording, Sym, Target, TimeSource};
 
@@ -159,6 +159,9 @@ impl View {
             let late_start = late_starts.get(idx).copied();
             columns.push(Column { key, scale: meaning.scale, points: &own.points, late_start });
         }
+        for (identity, times) in restarts_of_failures(recording) {
+            renewals.entry(identity).or_default().extend(times);
+        }
         let sampled_twice = series.all().iter().filter(|it| it.points.len() > 1);
         let has_steps = HashSet::from_iter(sampled_twice.map(|it| it.key.target));
 
@@ -216,6 +219,32 @@ impl View {
     pub fn reported(&self) -> impl Iterator<Item = &Track> {
         self.models().chain(&self.apart)
     }
+}
+
+/// What tells one track from another: its target, its server and its labels.
+type Identity<'a> = (Sym, &'static str, &'a Vec<(Sym, Sym)>);
+
+/// Where each status has a track of its own, that of a failure restarts with its route's successes.
+fn restarts_of_failures(recording: &Recording) -> Vec<(Identity<'_>, Vec<Nanos>)> {
+    let Some(status) = recording.strings.find(STATUS_LABEL) else { return Vec::new() };
+    let counts = |signal| {
+        let own = recording.series.meanings.iter().filter(move |(_, it)| it.signal == signal);
+        own.filter(|(_, it)| it.owner.iter().any(|label| label.0 == status)).map(|(idx, it)| {
+            let series = &recording.series.all()[*idx];
+            let route = Vec::from_iter(it.owner.iter().filter(|label| label.0 != status));
+            ((series.key.target, route), (it, &series.points))
+        })
+    };
+    let mut successes = HashMap::<_, Vec<_>>::default();
+    for (route, (_, points)) in counts(Signal::Count(Timing::Request)) {
+        successes.entry(route).or_default().push(points);
+    }
+    let restarts = counts(Signal::Counter(Counter::Failures)).map(|(route, (meaning, points))| {
+        let others = successes.get(&route).into_iter().flatten();
+        let times = others.flat_map(|other| increases::falls_while_away(points, other)).collect();
+        ((route.0, meaning.server.name, &meaning.owner), times)
+    });
+    restarts.collect()
 }
 
 /// The times at which a start time had moved.

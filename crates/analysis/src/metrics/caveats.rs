@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use tailsight_model::TimeSource;
 use tailsight_model::signals::{Counter, Server, Signal, Timing};
 use tailsight_report::Flag::By;
-use tailsight_report::number::{count, counted, duration, figure, list, requests_and_failures};
+use tailsight_report::number::{count, counted, duration, figure, list};
 use tailsight_report::{MeanTime, MetricSeries, Period, Quantile};
 
 use super::series::Scope;
-use crate::counters::{Age, ROUTE_LABELS, Totals, figures};
+use crate::counters::{ROUTE_LABELS, Totals, figures};
 
 /// Means this far apart are worth telling apart.
 const UNLIKE_FACTOR: f64 = 1.5;
@@ -22,14 +22,15 @@ const REPEATED_LOOKUPS: f64 = 1.1;
 pub(super) fn of_series(series: &MetricSeries, scope: &Scope, totals: &Totals) -> Vec<String> {
     let server = scope.server();
     let is_pipeline = figures::is_pipeline(server, totals);
+    let [assumed_new, left_out] = series.late_start_caveats();
     let caveats = [
         timing(series),
         scope.tracks.iter().any(|track| track.is_assumed).then(|| {
             "The files of one folder were taken for scrapes of one server. If they come from different pods, give each pod a folder.".to_owned()
         }),
         resets(series, scope),
-        series.left_out(),
-        likely_new(scope, totals),
+        assumed_new,
+        left_out,
         match &server.pipelines {
             Some(pipelines) if is_pipeline => Some(pipelines.caveat.to_owned()),
             _ => figures::stages_overlap(server, totals).then(|| {
@@ -92,13 +93,6 @@ fn resets(series: &MetricSeries, scope: &Scope) -> Option<String> {
     scope.steps().any(|step| step.had_vanished).then(|| {
         "The counters vanished for a while and came back no lower. They are taken to have carried on; if the server restarted, some requests are missing.".to_owned()
     })
-}
-
-fn likely_new(scope: &Scope, totals: &Totals) -> Option<String> {
-    Some(format!(
-        "The figures include {} from the first samples of series that begin midway and look new. If those series were only newly collected, these are from earlier.",
-        requests_and_failures(scope.first_values(Age::LikelyNew, totals))?
-    ))
 }
 
 fn unobserved(series: &MetricSeries, server: &Server, totals: &Totals) -> Option<String> {

@@ -7,7 +7,7 @@ use tailsight_model::time::SECOND;
 use tailsight_model::{Nanos, Strings};
 use tailsight_report::number::{duration, figure, percent};
 use tailsight_report::recording_help::UNKNOWN_SERVER;
-use tailsight_report::{BatchCost, MeanTime, MetricSeries, Period};
+use tailsight_report::{BatchCost, FirstValues, MeanTime, MetricSeries, Period};
 
 use super::{caveats, change, quantiles, queueing};
 use crate::counters::{Age, Step, Totals, Track, figures};
@@ -39,14 +39,18 @@ impl Scope<'_> {
         Totals::between(&self.tracks, self.from, self.to)
     }
 
-    /// The requests and the failures in the first values of the series of this age that begin midway.
-    pub fn first_values(&self, age: Age, totals: &Totals) -> [u64; 2] {
-        [totals.request_signal(), Signal::Counter(Counter::Failures)].map(|signal| {
+    /// Of the series of this age that begin midway.
+    fn first_values(&self, age: Age, totals: &Totals) -> FirstValues {
+        let sum = |signal| {
             let starts = self.tracks.iter().flat_map(|track| &track.late_starts);
             let own = starts.filter(|it| (it.0, it.1) == (signal, age)).map(|it| it.2);
             let in_range = own.filter(|it| (self.from..=self.to).contains(&it.time));
             figures::rounded(in_range.map(|it| it.value).sum())
-        })
+        };
+        FirstValues {
+            requests: sum(totals.request_signal()),
+            failures: sum(Signal::Counter(Counter::Failures)),
+        }
     }
 }
 
@@ -73,7 +77,6 @@ pub fn describe(
         _ => None,
     };
     let time_source = scope.tracks.iter().map(|track| track.time_source).max().unwrap_or_default();
-    let [requests_left_out, failures_left_out] = scope.first_values(Age::MaybeOld, &totals);
     let mut series = MetricSeries {
         name: name(server, &labels),
         server: server.name.to_owned(),
@@ -88,8 +91,8 @@ pub fn describe(
             .details(Signal::Counter(Counter::Failures))
             .filter_map(reason)
             .collect(),
-        requests_left_out,
-        failures_left_out,
+        assumed_new: scope.first_values(Age::LikelyNew, &totals),
+        left_out: scope.first_values(Age::MaybeOld, &totals),
         quantiles: server
             .timers
             .iter()

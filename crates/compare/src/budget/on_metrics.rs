@@ -55,13 +55,13 @@ pub(super) fn error_rate(series: &MetricSeries) -> Option<f64> {
 /// A limit that holds only without the failures that were left out has not been shown to hold.
 fn read_error_rate(series: &MetricSeries, most: f64) -> Option<Reading> {
     let (value, requests) = (error_rate(series)?, requests(series)?);
-    let failures = series.whole.failures? + series.failures_left_out;
-    let all = requests + series.requests_left_out + series.failures_left_out;
+    let failures = series.whole.failures? + series.left_out.failures;
+    let all = requests + series.left_out.requests + series.left_out.failures;
     if value <= most && failures as f64 / all as f64 > most {
         return Some(Reading::Unsettled(format!(
-            "It holds only without {} that may be from before this time. Give a range that \
-             starts after those series do, or pages saved from /metrics.",
-            counted(series.failures_left_out, "failure")
+            "It holds only without {} that a series had counted when it first appears. Give pages \
+             saved from /metrics, which show whether those belong to this time.",
+            counted(series.left_out.failures, "failure")
         )));
     }
     Some(Reading::Exact { value, requests })
@@ -138,7 +138,7 @@ pub(super) fn check(series: &MetricSeries, rules: &Rules) -> (CheckedGroup, Vec<
         warnings
             .push("One scrape: the figures cover all the time since the server started.".into());
     }
-    warnings.extend(series.left_out());
+    warnings.extend(series.late_start_caveats().into_iter().flatten());
     let group = CheckedGroup {
         name: series.name.clone(),
         requests: requests(series),

@@ -66,10 +66,11 @@ fn outcome(files: &[String]) -> (Value, String) {
 /// That of `labels`' histogram, which began at the `start`th second and was made at the `made`th.
 fn created(labels: &str, start: u64, made: i64) -> Vec<Value> {
     let time = 1_800_000_000u64.strict_add_signed(made);
-    vec![series("http_request_seconds_created", labels, start, &[time; 2])]
+    vec![series("http_request_seconds_created", labels, start, &[time])]
 }
 
 const FAILED: &str = "route=/a status=500";
+const POD: &str = "route=/a status=500 instance=b:80";
 
 #[test]
 fn a_series_that_begins_midway_with_one_scrapes_worth_counts_from_zero() {
@@ -78,7 +79,7 @@ fn a_series_that_begins_midway_with_one_scrapes_worth_counts_from_zero() {
         (timed(FAILED, 15, &[53, 55]), [30, 55], "53 failures"),
         (timed(FAILED, 45, &[53]), [30, 53], "53 failures"),
         (timed("route=/b status=200", 30, &[7, 9]), [39, 0], "7 requests"),
-        (timed("route=/a status=500 instance=b:80", 40, &[53]), [30, 53], "53 failures"),
+        ([timed(POD, 45, &[53]), created(POD, 45, 5)].concat(), [30, 53], "53 failures"),
     ] {
         let (counts, caveats) = outcome(&[matrix(&[steady(), new].concat())]);
         assert_eq!(counts, json!(expected));
@@ -125,6 +126,11 @@ fn what_a_series_may_have_counted_earlier_is_named_and_not_added() {
     let beside = |other| vec![matrix(&[steady(), failures(), other].concat())];
     for (case, files, left_out) in [
         ("another query", vec![early.clone(), late.clone()], "53 failures"),
+        (
+            "a quiet process",
+            vec![matrix(&[steady(), timed(POD, 30, &[53, 55])].concat())],
+            "53 failures",
+        ),
         ("one in the same file", vec![format!("{early}\n{late}\n")], "53 failures"),
         (
             "collected along with an old series",
@@ -148,6 +154,9 @@ fn series_that_start_a_little_apart_are_not_late() {
         vec![matrix(&[steady(), behind("", 2)].concat())],
         vec![matrix(&[steady(), behind("instance=b:80", 14)].concat())],
         vec![matrix(&steady()), matrix(&behind("", 15))],
+        // A process that missed one scrape, and an old one that missed several.
+        vec![matrix(&[steady(), timed(POD, 20, &[53, 55])].concat())],
+        vec![matrix(&[steady(), timed(POD, 40, &[53, 55]), created(POD, 40, -9000)].concat())],
     ] {
         let (counts, caveats) = outcome(&files);
         assert_eq!(counts, json!([30, 2]));
@@ -161,8 +170,10 @@ fn a_relabelled_series_does_not_bring_its_whole_life() {
     let old = timed("route=/a status=200", 0, &[900, 910, 910, 910]);
     let new = timed("route=/a status=200 zone=1", 30, &[920, 930]);
     let report = metrics(&[("a.json", matrix(&[old, new].concat()))], &[]);
-    let sum = |key| items(&report["series"]).iter().map(|it| number(&it[key])).sum::<f64>();
-    assert_eq!([sum("requests"), sum("requests_left_out")], [20.0, 920.0]);
+    let sum = |path| {
+        items(&report["series"]).iter().map(|it| number(it.pointer(path).unwrap())).sum::<f64>()
+    };
+    assert_eq!([sum("/requests"), sum("/left_out/requests")], [20.0, 920.0]);
 }
 
 #[test]
@@ -177,7 +188,25 @@ fn an_error_limit_does_not_pass_on_failures_that_were_left_out() {
     let burst = check(timed(FAILED, 30, &[9000, 9000]));
     assert_ne!(burst.code, Some(0));
     assert_contains(&burst.stdout, "without 9,000 failures");
-    let old_pod = |status, value| timed(&format!("status={status} instance=b:80"), 30, &[value; 2]);
-    let collected = check([old_pod(200, 900_000), old_pod(500, 70)].concat());
+    let old = |status, value| timed(&format!("route=/b status={status}"), 30, &[value; 2]);
+    let collected = check([old(200, 900_000), old(500, 70)].concat());
     assert_contains(&collected.text(), "70 failures");
+    let likely = check(timed(FAILED, 30, &[40, 40]));
+    assert_ne!(likely.code, Some(0));
+    assert_contains(&likely.stdout, "The figures include 40 failures");
+}
+
+#[test]
+fn failures_that_were_away_during_a_restart_begin_again_though_they_are_no_fewer() {
+    let failures =
+        |away: u64| [timed(FAILED, 0, &[12, 12]), timed(FAILED, 30 + away, &[12])].concat();
+    for (successes, away, expected) in [
+        ([900, 910, 5, 15], 15, [25, 12]),
+        ([900, 910, 920, 930], 15, [30, 0]),
+        // An exporter may forget a series that is idle, and keep the others.
+        ([900, 910, 5, 15], 0, [25, 0]),
+    ] {
+        let result = [timed("route=/a status=200", 0, &successes), failures(away)].concat();
+        assert_eq!(outcome(&[matrix(&result)]).0, json!(expected));
+    }
 }
