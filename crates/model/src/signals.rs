@@ -169,6 +169,8 @@ pub struct Server {
     pub caveat: Option<&'static str>,
     /// Which failures its counters miss.
     pub uncounted_failures: Option<&'static str>,
+    /// Its counts of failures carry on when a model is reloaded, while the others start again.
+    pub failures_outlive_model: bool,
     /// It neither traces nor counts a request whose client gave up.
     pub omits_aborted: bool,
     pub pipelines: Option<Pipelines>,
@@ -197,6 +199,7 @@ impl Server {
         remainder_is_work: false,
         caveat: None,
         uncounted_failures: None,
+        failures_outlive_model: false,
         omits_aborted: false,
         pipelines: None,
         request_spans: &[],

@@ -6,9 +6,10 @@
 //! increase           40              22    38      22 is a reset, seen only by remembering 140
 //! ```
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use tailsight_model::signals::{Counter, Signal};
+use tailsight_model::signals::{Counter, Server, Signal};
 use tailsight_model::{Nanos, Packed, Point, Points, Target};
 
 use super::late_starts::{Age, LateStart};
@@ -45,9 +46,13 @@ impl Column<'_> {
         matches!(self.key.0, Signal::Bucket(_))
     }
 
-    /// Failures outlive an unloaded model, so they neither show a reset nor share in one.
-    fn resets_with_others(&self) -> bool {
-        self.key.0.is_cumulative() && self.key.0 != Signal::Counter(Counter::Failures)
+    fn counts_failures(&self) -> bool {
+        self.key.0 == Signal::Counter(Counter::Failures)
+    }
+
+    /// Failures may come and go apart from the other series, so they show no reset of those.
+    fn shows_resets(&self) -> bool {
+        self.key.0.is_cumulative() && !self.counts_failures()
     }
 }
 
@@ -77,9 +82,13 @@ pub(super) fn since_start(columns: &[Column]) -> Step {
 }
 
 /// `restarts` are the scrapes at which the process or the series was seen to have a new start time.
-pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> Vec<Step> {
-    let together =
-        Vec::from_iter((0..columns.len()).filter(|&it| columns[it].resets_with_others()));
+pub(super) fn steps(
+    columns: &[Column],
+    server: &Server,
+    target: &Target,
+    restarts: &[Nanos],
+) -> Vec<Step> {
+    let together = Vec::from_iter((0..columns.len()).filter(|&it| columns[it].shows_resets()));
     let leading = if together.is_empty() { (0..columns.len()).collect() } else { together.clone() };
     let earliest = leading.iter().flat_map(|&idx| columns[idx].points.iter().take(3));
     let earliest = BTreeSet::from_iter(earliest.map(|point| point.time));
@@ -88,6 +97,13 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
     let mut steps = Vec::new();
     let mut last = Vec::from_iter(columns.iter().map(|column| column.is_new().then_some(0.0)));
     let mut now = vec![None; columns.len()];
+    // A range query may repeat a dead process's last values for minutes, which are no increase.
+    // So after a reset a series starts from zero only once it has moved or been away.
+    let is_query = target.scrapes.is_empty();
+    let mut awaits_zero = vec![false; columns.len()];
+    let mut seen_at = vec![None; columns.len()];
+    let usual =
+        LazyCell::new(|| leading.iter().filter_map(|&it| shortest_gap(columns[it].points)).min());
     // What a whole scrape lacked did not exist yet, and so started from zero.
     let first = earliest.first().copied().unwrap_or(Nanos::MIN);
     let mut from = target.scrapes.iter().filter(is_sound).rfind(|&&time| time < first).copied();
@@ -111,7 +127,8 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
             let values = last[idx].zip(now[idx]);
             values.is_some_and(|(old, new)| columns[idx].key.0.shows_restart(old, new))
         };
-        let fallen = together.iter().filter(|&&idx| has_fallen(idx, &last)).count();
+        let fallen =
+            together.iter().filter(|&&idx| !awaits_zero[idx] && has_fallen(idx, &last)).count();
         let is_incomplete = || together.iter().any(|&idx| now[idx].is_none());
         if !is_sound(&&to) && (fallen == 1 || (is_incomplete() && earliest.len() > 2)) {
             // A lost digit is no reset, and a count without its sum would spoil the mean.
@@ -120,13 +137,25 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
         let is_between = |time: &Nanos| from.is_some_and(|from| from < *time && *time <= to);
         let has_restarted = to > first && restarts.iter().any(is_between);
         let is_reset = fallen > 0 || has_restarted;
+        let has_moved = together.iter().any(|&idx| now[idx].is_some() && now[idx] != last[idx]);
         for (idx, column) in columns.iter().enumerate() {
-            if has_fallen(idx, &last)
-                || (is_reset && column.resets_with_others())
-                || (has_restarted && column.key.0.is_cumulative())
-            {
-                last[idx] = Some(0.0);
+            let was_away = || {
+                let gap = now[idx].and(seen_at[idx]).map(|time| to - time);
+                gap.zip(*usual).is_none_or(|(gap, usual)| misses_a_scrape(gap, usual))
+            };
+            let outlives = || {
+                let may_outlive = column.counts_failures() && server.failures_outlive_model;
+                may_outlive && !has_restarted && !(is_query && was_away())
+            };
+            awaits_zero[idx] |= is_reset && column.key.0.is_cumulative() && !outlives();
+            let is_repeat = || {
+                let is_still = now[idx] == last[idx] && (column.counts_failures() || !has_moved);
+                is_query && is_still && !was_away()
+            };
+            if has_fallen(idx, &last) || (awaits_zero[idx] && !is_repeat()) {
+                (last[idx], awaits_zero[idx]) = (Some(0.0), false);
             }
+            seen_at[idx] = now[idx].map(|_| to).or(seen_at[idx]);
             let before = last[idx];
             last[idx] = now[idx].or(before);
             let rise = (before.or(starts_at_zero.then_some(0.0)).zip(now[idx]))
@@ -163,13 +192,20 @@ pub(super) fn steps(columns: &[Column], target: &Target, restarts: &[Nanos]) -> 
 /// A count of failures may come back from a restart no lower than it was. These are the times at
 /// which the `successes` of its route fell while it was away.
 pub(super) fn falls_while_away(failures: &Points, successes: &Points) -> Vec<Nanos> {
-    let lengths = successes.pairs().map(|(before, after)| after.time - before.time);
-    let Some(usual) = lengths.min() else { return Vec::new() };
+    let Some(usual) = shortest_gap(successes) else { return Vec::new() };
     let gaps = failures.pairs().map(|(before, after)| (before.time, after.time));
-    let gaps = Vec::from_iter(gaps.filter(|(from, to)| to - from > usual + usual / 2));
+    let gaps = Vec::from_iter(gaps.filter(|(from, to)| misses_a_scrape(to - from, usual)));
     let falls = successes.pairs().filter(|(before, after)| after.value < before.value);
     let is_away = |time: &Nanos| gaps.iter().any(|(from, to)| from < time && time <= to);
     falls.map(|(_, after)| after.time).filter(is_away).collect()
+}
+
+fn shortest_gap(points: &Points) -> Option<Nanos> {
+    points.pairs().map(|(before, after)| after.time - before.time).min()
+}
+
+fn misses_a_scrape(gap: Nanos, usual: Nanos) -> bool {
+    gap > usual + usual / 2
 }
 
 fn has_vanished(target: &Target, from: Option<Nanos>, to: Nanos) -> bool {

@@ -180,7 +180,7 @@ impl View {
             labels.entry("target".to_owned()).or_insert_with(|| strings.get(*name).to_owned());
             let mut steps = match is_one_scrape {
                 true => vec![increases::since_start(columns)],
-                false => increases::steps(columns, target, &restarts),
+                false => increases::steps(columns, meaning.server, target, &restarts),
             };
             steps.iter_mut().for_each(|it| it.remainder_is_work = meaning.server.remainder_is_work);
             let mut keys: BTreeSet<Key> = columns.iter().map(|column| column.key).collect();

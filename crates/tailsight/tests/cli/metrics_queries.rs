@@ -65,7 +65,7 @@ fn outcome(files: &[String]) -> (Value, String) {
 
 /// That of `labels`' histogram, which began at the `start`th second and was made at the `made`th.
 fn created(labels: &str, start: u64, made: i64) -> Vec<Value> {
-    let time = 1_800_000_000u64.strict_add_signed(made);
+    let time = 1_800_000_000u64.checked_add_signed(made).unwrap();
     vec![series("http_request_seconds_created", labels, start, &[time])]
 }
 
@@ -209,4 +209,49 @@ fn failures_that_were_away_during_a_restart_begin_again_though_they_are_no_fewer
         let result = [timed("route=/a status=200", 0, &successes), failures(away)].concat();
         assert_eq!(outcome(&[matrix(&result)]).0, json!(expected));
     }
+}
+
+/// The replies of a server whose requests are `names`' first, and whose failures are the last.
+fn with_failures(names: [&str; 3], successes: &[u64], failures: &[(u64, &[u64])]) -> String {
+    let labels = "model=ranker version=1";
+    let served = names[..2].iter().map(|name| series(name, labels, 0, successes));
+    let failed = failures.iter().map(|(start, values)| series(names[2], labels, *start, values));
+    matrix(&Vec::from_iter(served.chain(failed)))
+}
+
+const TGI: [&str; 3] =
+    ["tgi_request_duration_count", "tgi_request_duration_sum", "tgi_request_failure"];
+const TRITON: [&str; 3] = [
+    "nv_inference_request_success",
+    "nv_inference_request_duration_us",
+    "nv_inference_request_failure",
+];
+
+#[test]
+fn failures_begin_again_with_the_other_counters_of_their_process() {
+    for (case, names, failures, expected) in [
+        ("higher", TGI, &[(0, &[40, 40, 45, 45, 45][..])][..], 45),
+        ("away, and then the same", TGI, &[(0, &[8, 8]), (45, &[8, 8])], 8),
+        ("repeated by the query", TGI, &[(0, &[40; 5])], 0),
+        ("repeated, and then higher", TGI, &[(0, &[40, 40, 40, 40, 45])], 45),
+        ("repeated, and then lower", TGI, &[(0, &[40, 40, 40, 3, 4])], 4),
+        ("a model was reloaded", TRITON, &[(0, &[40, 40, 45, 45, 45])], 5),
+        ("its server was away", TRITON, &[(0, &[40]), (30, &[45, 45, 45])], 45),
+    ] {
+        let reply = with_failures(names, &[900, 910, 5, 15, 25], failures);
+        assert_eq!(outcome(&[reply]).0, json!([35, expected]), "{case}");
+    }
+}
+
+#[test]
+fn a_dead_processs_series_that_a_query_repeats_is_not_counted_again() {
+    let started = [1_700_000_000, 1_700_000_000, 1_800_000_020, 1_800_000_020, 1_800_000_020];
+    let result = [
+        vec![series("process_start_time_seconds", "", 0, &started)],
+        timed("route=/a status=200", 0, &[900, 910, 5, 15, 25]),
+        timed("route=/b status=200", 0, &[700, 700, 700, 2, 3]),
+        timed(FAILED, 0, &[40; 5]),
+    ];
+    let all = &metrics(&[("a.json", matrix(&result.concat()))], &[])["series"][0];
+    assert_eq!([&all["requests"], &all["failures"], &all["resets"]], [38, 0, 1]);
 }

@@ -48,6 +48,7 @@ pub(super) const DIALECT: Dialect = Dialect {
             "Triton counts no rejection by a full queue, and counts a Python model's error for \
              one request as a success.",
         ),
+        failures_outlive_model: true,
         pipelines: Some(Pipelines {
             max_queue: 12 * MICROSECOND,
             caveat: "This looks like an ensemble. Its compute times are sums over its steps, \
