@@ -94,7 +94,8 @@ fn the_best_is_verified_and_a_crash_or_a_hang_is_a_result() {
 #[ignore = "needs Python, and a minute"]
 fn the_runner_up_is_taken_if_the_quickest_changes_the_answers() {
     let (folder, _turn) = (Folder::with(&[]), take_turn());
-    let report = finish(start(&folder, &["mode=plain,sloppy,brisk"], SHORT_LOAD));
+    let flags = "--slo p95<500ms --rate 60 --duration 1500ms";
+    let report = finish(start(&folder, &["mode=sluggish,sloppy,brisk"], flags));
     assert_eq!(report["rejected"][0]["answers"], "different", "{report:#}");
     assert_eq!(
         (&report["verdict"], &report["best"]["settings"]["mode"]),
@@ -203,8 +204,9 @@ fn more_slots_bring_llama_cpps_first_token_sooner() {
         "--url",
         "http://127.0.0.1:{port}",
     ]);
+    // With shorter replies, the wait for a slot is less than a shared machine's speed varies.
     command.args(
-        "--slo ttft.p50<1s --concurrency 4 --requests 48 --input-tokens 2 --output-tokens 4 --json"
+        "--slo ttft.p50<1s --concurrency 4 --requests 48 --input-tokens 2 --output-tokens 12 --json"
             .split(' '),
     );
     command.args(["--extra", r#"{"temperature": 0}"#, "--out", &folder.path("out")]);

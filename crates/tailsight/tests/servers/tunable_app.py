@@ -22,6 +22,8 @@ if mode == "crash":
 if mode == "hang":
     time.sleep(300)
 SECONDS = {"sloppy": 0.005, "flaky": 0.005, "brisk": 0.015}
+# These hold no worker. They set the modes further apart than a noisy machine's pauses.
+DELAYS = {"sluggish": 0.3, "brisk": 0.05}
 served = itertools.count()
 places = threading.Semaphore(int(workers))
 
@@ -34,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         text = self.rfile.read(int(self.headers["content-length"]))
         with places:
             time.sleep(SECONDS.get(mode, 0.04))
+        time.sleep(DELAYS.get(mode, 0))
         nth = next(served)
         if mode == "freeze" and nth > 20:
             time.sleep(300)
