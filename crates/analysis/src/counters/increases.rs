@@ -9,7 +9,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use tailsight_model::signals::{Counter, Server, Signal};
+use tailsight_model::signals::{Counter, Server, Signal, Timing};
 use tailsight_model::{Nanos, Packed, Point, Points, Target};
 
 use super::late_starts::{Age, LateStart};
@@ -192,12 +192,18 @@ pub(super) fn steps(
 /// A count of failures may come back from a restart no lower than it was. These are the times at
 /// which the `successes` of its route fell while it was away.
 pub(super) fn falls_while_away(failures: &Points, successes: &Points) -> Vec<Nanos> {
-    let Some(usual) = shortest_gap(successes) else { return Vec::new() };
-    let gaps = failures.pairs().map(|(before, after)| (before.time, after.time));
-    let gaps = Vec::from_iter(gaps.filter(|(from, to)| misses_a_scrape(to - from, usual)));
-    let falls = successes.pairs().filter(|(before, after)| after.value < before.value);
-    let is_away = |time: &Nanos| gaps.iter().any(|(from, to)| from < time && time <= to);
-    falls.map(|(_, after)| after.time).filter(is_away).collect()
+    let signal = Signal::Count(Timing::Request);
+    let falls = successes.pairs().filter(|(a, b)| signal.shows_restart(a.value, b.value));
+    let mut falls = Vec::from_iter(falls.map(|(_, after)| after.time));
+    // Most series never fall, and so are read only once.
+    if !falls.is_empty()
+        && let Some(usual) = shortest_gap(successes)
+    {
+        let gaps = failures.pairs().map(|(before, after)| (before.time, after.time));
+        let gaps = Vec::from_iter(gaps.filter(|(from, to)| misses_a_scrape(to - from, usual)));
+        falls.retain(|time| gaps.iter().any(|(from, to)| from < time && time <= to));
+    }
+    falls
 }
 
 fn shortest_gap(points: &Points) -> Option<Nanos> {
